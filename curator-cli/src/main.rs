@@ -1,0 +1,3 @@
+//! curatorctl, a command line for ZooKeeper, its locks and BookKeeper ledgers.
+
+fn main() {}

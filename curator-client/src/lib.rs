@@ -1,0 +1,1 @@
+//! Managed ZooKeeper sessions on tokio: wire protocol, failover, leases and retries.

@@ -1,0 +1,1 @@
+//! Builders, listeners, namespaces and transactions for ZooKeeper, with writes of known outcome.

@@ -1,0 +1,1 @@
+//! Locks, elections, caches, queues and discovery on ZooKeeper, compatible with Apache Curator.

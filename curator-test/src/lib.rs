@@ -1,0 +1,1 @@
+//! Real ZooKeeper servers, bookies and injected faults for tests.

@@ -1,0 +1,1 @@
+//! Replicated ledgers and logs on Apache BookKeeper.
