@@ -1,1 +1,53 @@
 //! Real ZooKeeper servers, bookies and injected faults for tests.
+//!
+//! The servers are the Apache ones, each in a JVM of its own on the loopback interface. Maven
+//! fetches their jars on first use, so a Unix machine needs only a JDK (17 or later) and `mvn`.
+//!
+//! ```no_run
+//! use curator_test::{Match, Op, Probe, ZooKeeper};
+//!
+//! # async fn test() -> curator_test::Result<()> {
+//! let zk = ZooKeeper::shared().await;
+//! let path = zk.unique_path();
+//! let proxy = zk.proxy();
+//! let mut client = Probe::connect(proxy.address()).await?;
+//!
+//! let lost = proxy.on(Match::request(Op::Create)).lose_reply();
+//! assert!(client.create(&path, b"once").await.is_err());
+//! lost.fired().await;
+//! assert_eq!(zk.probe().await.data(&path).await?.as_deref(), Some(&b"once"[..]));
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! - [`ZooKeeper`] is a single server or an ensemble.
+//! - [`Proxy`] sits on a link and cuts, silences or delays it, or acts on single frames.
+//! - [`eventually`] waits for a condition.
+//!
+//! Nothing here is tied to the tokio runtime that made it, so tests can share servers through
+//! statics. No JVM and no data folder outlives the process that owns it, however that ends.
+//!
+//! # Panics
+//!
+//! This is test equipment: a control that cannot do its job panics, with the end of the server's
+//! log where that helps. Programs that want an [`Error`] use `try_start` on the builders.
+
+mod daemon;
+mod error;
+pub mod java;
+mod jute;
+mod port;
+mod probe;
+mod process;
+mod proxy;
+mod wait;
+mod zookeeper;
+
+pub use daemon::Daemon;
+pub use error::{Error, Result};
+pub use port::Port;
+pub use probe::{Credentials, Probe};
+pub use process::{Output, Process, ScratchDir};
+pub use proxy::{Direction, Frame, Framing, Match, Op, Proxy, Rule, RuleBuilder};
+pub use wait::{PATIENCE, eventually, eventually_some, within};
+pub use zookeeper::{Role, Server, ZooKeeper, ZooKeeperBuilder};

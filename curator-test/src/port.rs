@@ -1,0 +1,64 @@
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::ops::Range;
+
+use tokio::net::TcpSocket;
+
+use crate::error::{Context, Result};
+
+/// Below the ephemeral ports of Linux and macOS, so that no outgoing connection takes the port of
+/// a server that is down. All of these also take three bytes as a protobuf varint, which lets a
+/// bookie's registration be patched in place.
+const RANGE: Range<u16> = 16_384..32_768;
+
+/// A loopback TCP port that no other user of this crate, in any process, gets while this lives.
+///
+/// The port itself stays unbound, so a server can take it, stop and take it again.
+#[derive(Debug)]
+pub struct Port {
+    address: SocketAddr,
+    /// The UDP port of the same number is the lock: machine-wide, and gone with its process.
+    _claim: UdpSocket,
+}
+
+impl Port {
+    /// Reserves a free port.
+    ///
+    /// # Errors
+    ///
+    /// If no port is free, or sockets cannot be opened.
+    pub fn reserve() -> Result<Self> {
+        let first = fastrand::u16(RANGE);
+        let mut last_error = io::ErrorKind::AddrInUse.into();
+        for number in (first..RANGE.end).chain(RANGE.start..first) {
+            match Self::claim((Ipv4Addr::LOCALHOST, number).into()) {
+                Ok(port) => return Ok(port),
+                Err(error) => last_error = error,
+            }
+        }
+        Err(last_error).context("reserve a loopback port")
+    }
+
+    fn claim(address: SocketAddr) -> io::Result<Self> {
+        let port = Self { address, _claim: UdpSocket::bind(address)? };
+        port.bind()?;
+        Ok(port)
+    }
+
+    pub(crate) fn bind(&self) -> io::Result<TcpSocket> {
+        let socket = TcpSocket::new_v4()?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(self.address)?;
+        Ok(socket)
+    }
+
+    /// The port's number.
+    pub fn number(&self) -> u16 {
+        self.address.port()
+    }
+
+    /// `127.0.0.1` and the port.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+}

@@ -1,0 +1,219 @@
+//! Processes and folders that end with their owner.
+//!
+//! Destructors do not run for statics or after SIGKILL, but the kernel always closes a dead
+//! process's pipes. So each process and folder has a watchdog: a shell that waits for the end of a
+//! pipe which the owner holds, and then cleans up.
+
+use std::io::{self, PipeWriter, Read};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid,
+};
+use tempfile::TempDir;
+
+use crate::error::{Context, Error, Result};
+use crate::wait::Backoff;
+
+#[derive(Debug)]
+struct Watchdog {
+    shell: Child,
+    lifeline: PipeWriter,
+}
+
+impl Watchdog {
+    /// The shell leads a process group of its own, out of reach of Ctrl-C. It ignores SIGHUP,
+    /// which the kernel sends to an orphaned group that has a stopped member.
+    fn spawn(clean_up: &str, argument: &Path) -> Result<Self> {
+        let (end, lifeline) = io::pipe().context("open a pipe")?;
+        let shell = Command::new("/bin/sh")
+            .args(["-c", &format!("trap '' HUP INT TERM; read _; {clean_up}"), "watchdog"])
+            .arg(argument)
+            .stdin(end)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()
+            .context("start a watchdog")?;
+        Ok(Self { shell, lifeline })
+    }
+
+    fn group(&self) -> Pid {
+        Pid::from_child(&self.shell)
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        // The shell is not reaped yet, so the group's id cannot belong to anyone else.
+        _ = kill_process_group(self.group(), Signal::KILL);
+        _ = self.shell.wait();
+    }
+}
+
+/// A child process that is killed, with its descendants, when this is dropped or its owner dies.
+#[derive(Debug)]
+pub struct Process {
+    child: Child,
+    watchdog: Watchdog,
+}
+
+/// How a tool ended and what it printed.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Output {
+    /// The exit status.
+    pub status: ExitStatus,
+    /// Standard output and standard error, interleaved.
+    pub text: String,
+}
+
+impl Process {
+    /// Starts `command` in a process group of its own.
+    ///
+    /// # Errors
+    ///
+    /// If the program cannot be started.
+    pub fn spawn(mut command: Command) -> Result<Self> {
+        let program = Path::new(command.get_program()).to_owned();
+        let watchdog = Watchdog::spawn("kill -s KILL 0", &program)?;
+        command.process_group(watchdog.group().as_raw_nonzero().get());
+        let child = command.spawn().context(format!("start {}", program.display()))?;
+        Ok(Self { child, watchdog })
+    }
+
+    /// Runs `command` to its end, with no input.
+    ///
+    /// # Errors
+    ///
+    /// If the program cannot be started or takes longer than `limit`.
+    pub async fn run(mut command: Command, limit: Duration) -> Result<Output> {
+        let program = command.get_program().display().to_string();
+        let (mut reader, writer) = io::pipe().context("open a pipe")?;
+        command.stdin(Stdio::null());
+        command.stdout(writer.try_clone().context("share a pipe")?).stderr(writer);
+        let mut process = Self::spawn(command)?;
+        let reading = tokio::task::spawn_blocking(move || {
+            let mut bytes = Vec::new();
+            reader.read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into_owned())
+        });
+        let status = tokio::time::timeout(limit, process.wait()).await;
+        drop(process);
+        let text = reading.await.context("read a pipe")?.context("read a pipe")?;
+        match status {
+            Ok(status) => Ok(Output { status, text }),
+            Err(_) => Err(Error::process(format!("{program} ran longer than {limit:?}"), &text)),
+        }
+    }
+
+    /// The process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// The process's input and output, once, if the command asked for pipes on both.
+    pub fn take_pipes(&mut self) -> Option<(ChildStdin, ChildStdout)> {
+        self.child.stdin.take().zip(self.child.stdout.take())
+    }
+
+    /// The exit status, if the process has ended.
+    pub fn status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().expect("only this value reaps its child")
+    }
+
+    /// Waits for the process to end.
+    pub async fn wait(&mut self) -> ExitStatus {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.status() {
+                Some(status) => return status,
+                None => backoff.pause().await,
+            }
+        }
+    }
+
+    /// Asks the process to end, with SIGTERM.
+    pub fn terminate(&mut self) {
+        self.signal(Signal::TERM);
+        self.resume();
+    }
+
+    /// Ends the process with SIGKILL, and returns once it is gone.
+    pub fn kill(&mut self) {
+        _ = kill_process_group(self.watchdog.group(), Signal::KILL);
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+
+    /// Freezes the process with SIGSTOP, and returns once all its threads stand still.
+    pub fn pause(&mut self) {
+        if self.signal(Signal::STOP) {
+            let changes = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            let child = Pid::from_child(&self.child);
+            rustix::io::retry_on_intr(|| waitid(WaitId::Pid(child), changes))
+                .expect("only this value reaps its child");
+        }
+    }
+
+    /// Lets a paused process go on.
+    pub fn resume(&mut self) {
+        self.signal(Signal::CONT);
+    }
+
+    /// The id of a reaped child may be another process's by now, so that gets no signal.
+    fn signal(&mut self, signal: Signal) -> bool {
+        self.status().is_none() && kill_process(Pid::from_child(&self.child), signal).is_ok()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// A temporary folder that is removed when this is dropped or its owner dies.
+#[derive(Debug)]
+pub struct ScratchDir {
+    dir: TempDir,
+    watchdog: Watchdog,
+}
+
+impl ScratchDir {
+    /// Makes a folder in the system's temporary directory.
+    ///
+    /// # Errors
+    ///
+    /// If the folder cannot be made.
+    pub fn new() -> Result<Self> {
+        Self::new_in(&std::env::temp_dir())
+    }
+
+    /// Makes a folder in `parent`.
+    ///
+    /// # Errors
+    ///
+    /// If the folder cannot be made.
+    pub fn new_in(parent: &Path) -> Result<Self> {
+        let dir = tempfile::Builder::new()
+            .prefix("curator-test-")
+            .tempdir_in(parent)
+            .context(format!("make a folder in {}", parent.display()))?;
+        let watchdog = Watchdog::spawn(r#"rm -rf -- "$1""#, dir.path())?;
+        Ok(Self { dir, watchdog })
+    }
+
+    /// Where the folder is.
+    pub fn path(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// Standard input for a process that writes here. The watchdog then waits for that process to
+    /// die too, so that no file appears behind its back.
+    pub(crate) fn lifeline(&self) -> Result<Stdio> {
+        self.watchdog.lifeline.try_clone().map(Stdio::from).context("share a pipe")
+    }
+}

@@ -1,0 +1,341 @@
+mod frame;
+mod relay;
+mod rule;
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::{Context as TaskContext, Poll, Waker};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+use std::{fmt, io, mem};
+
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::{self, Handle};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+pub use self::frame::{Direction, Frame, Op};
+use self::relay::Connection;
+use self::rule::Rules;
+pub use self::rule::{Match, Rule, RuleBuilder};
+use crate::error::{Context, OrPanic, Result};
+use crate::port::Port;
+use crate::probe::Credentials;
+use crate::wait::{Backoff, PATIENCE};
+
+/// How a [`Proxy`] splits a connection's bytes into frames.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Framing {
+    /// ZooKeeper's client protocol, decoded as far as operations and paths.
+    ZooKeeper,
+    /// A four-byte length and an opaque body, as bookies speak.
+    LengthPrefixed,
+    /// Whatever one read yields, for TLS and for links between servers.
+    Raw,
+}
+
+/// A loopback TCP proxy that injects faults into a link or into single frames.
+///
+/// ```no_run
+/// use curator_test::{Match, Op, ZooKeeper};
+///
+/// # async fn test() {
+/// let proxy = ZooKeeper::shared().await.proxy();
+/// let held = proxy.on(Match::reply(Op::GetChildren).path_contains("/locks")).hold();
+/// // Let a client of `proxy.connect_string()` list the locks.
+/// held.fired().await;
+/// // Change the children while the stale list is on its way.
+/// held.release();
+/// # }
+/// ```
+///
+/// It runs on a thread of its own, so it keeps working while a test blocks, and it closes all its
+/// connections when dropped.
+#[derive(Debug)]
+pub struct Proxy {
+    shared: Arc<Shared>,
+    runtime: Handle,
+    stop: CancellationToken,
+    thread: Option<JoinHandle<()>>,
+    port: Port,
+}
+
+struct Shared {
+    framing: Framing,
+    links: Mutex<Links>,
+    faults: watch::Sender<Faults>,
+    rules: Mutex<Rules>,
+    record: Mutex<Record>,
+}
+
+struct Links {
+    listener: Option<TcpListener>,
+    acceptor: Waker,
+    target: SocketAddr,
+    connect_patience: Duration,
+    cut: CancellationToken,
+    accepted: usize,
+    open: usize,
+    session: Option<Credentials>,
+}
+
+#[derive(Debug, Default)]
+struct Faults {
+    /// Indexed by [`Direction`].
+    silent: [bool; 2],
+    delay: Duration,
+}
+
+#[derive(Default)]
+struct Record {
+    frames: VecDeque<Frame>,
+    bytes: usize,
+}
+
+impl Proxy {
+    /// Starts a proxy in front of `target`.
+    ///
+    /// # Panics
+    ///
+    /// If the system has no port or thread to spare.
+    pub fn start(target: SocketAddr, framing: Framing) -> Self {
+        Self::try_start(target, framing).or_panic()
+    }
+
+    pub(crate) fn try_start(target: SocketAddr, framing: Framing) -> Result<Self> {
+        let port = Port::reserve()?;
+        let links = Links {
+            listener: None,
+            acceptor: Waker::noop().clone(),
+            target,
+            connect_patience: Duration::ZERO,
+            cut: CancellationToken::new(),
+            accepted: 0,
+            open: 0,
+            session: None,
+        };
+        let shared = Arc::new(Shared {
+            framing,
+            links: Mutex::new(links),
+            faults: watch::Sender::default(),
+            rules: Mutex::default(),
+            record: Mutex::default(),
+        });
+        let stop = CancellationToken::new();
+        let serve = stop.clone().run_until_cancelled_owned(Arc::clone(&shared).serve());
+        let runtime = runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.context("start a proxy's runtime")?;
+        let handle = runtime.handle().clone();
+        let thread = thread::Builder::new()
+            .name(format!("proxy-{}", port.number()))
+            .spawn(move || _ = runtime.block_on(serve))
+            .context("start a proxy's thread")?;
+        let proxy = Self { shared, runtime: handle, stop, thread: Some(thread), port };
+        proxy.listen().context("listen on a reserved port")?;
+        Ok(proxy)
+    }
+
+    /// Where clients connect.
+    pub fn address(&self) -> SocketAddr {
+        self.port.address()
+    }
+
+    /// [`address`](Self::address) as text.
+    pub fn connect_string(&self) -> String {
+        self.address().to_string()
+    }
+
+    /// Sends new connections to `target`. Those that are open stay where they are.
+    pub fn retarget(&self, target: SocketAddr) {
+        self.shared.links.lock().target = target;
+    }
+
+    /// Keeps trying a target that refuses, on behalf of a client that would do so itself.
+    pub(crate) fn retry_connects_for(&self, patience: Duration) {
+        self.shared.links.lock().connect_patience = patience;
+    }
+
+    /// Closes every open connection, dropping what was on its way. New ones are still accepted.
+    pub fn cut(&self) {
+        mem::take(&mut self.shared.links.lock().cut).cancel();
+    }
+
+    /// Refuses new connections until [`accept`](Self::accept) or [`heal`](Self::heal).
+    pub fn refuse(&self) {
+        self.shared.links.lock().listener = None;
+    }
+
+    /// Cuts the open connections and refuses new ones, like a server that is down.
+    pub fn sever(&self) {
+        self.refuse();
+        self.cut();
+    }
+
+    /// Accepts new connections again.
+    pub fn accept(&self) {
+        // A child process that is being spawned holds a copy of the old listener until it execs.
+        let start = Instant::now();
+        while let Err(error) = self.listen() {
+            assert!(start.elapsed() < PATIENCE, "cannot listen on {}: {error}", self.address());
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    fn listen(&self) -> io::Result<()> {
+        let _runtime = self.runtime.enter();
+        let mut links = self.shared.links.lock();
+        if links.listener.is_none() {
+            links.listener = Some(self.port.bind()?.listen(1024)?);
+            links.acceptor.wake_by_ref();
+        }
+        Ok(())
+    }
+
+    /// Lets nothing through, not even the closing of a connection, until [`heal`](Self::heal).
+    ///
+    /// As with TCP across a partition, what was sent meanwhile arrives after the healing, unless
+    /// the connection is [cut](Self::cut) first. New connections are accepted and hear nothing;
+    /// those that their clients give up never reach the server.
+    pub fn silence(&self) {
+        self.shared.faults.send_modify(|faults| faults.silent = [true; 2]);
+    }
+
+    /// Like [`silence`](Self::silence), for one direction.
+    pub fn silence_only(&self, direction: Direction) {
+        self.shared.faults.send_modify(|faults| faults.silent[direction as usize] = true);
+    }
+
+    /// Makes every frame take `delay` longer in each direction, keeping their order.
+    pub fn delay(&self, delay: Duration) {
+        self.shared.faults.send_modify(|faults| faults.delay = delay);
+    }
+
+    /// Ends silence, delay and refusal. Rules stay armed.
+    pub fn heal(&self) {
+        self.shared.faults.send_replace(Faults::default());
+        self.accept();
+    }
+
+    /// Begins a rule for the next frame that `frames` picks. The oldest rule that fits gets a frame.
+    pub fn on(&self, frames: Match) -> RuleBuilder<'_> {
+        RuleBuilder { proxy: &self.shared, frames, skip: 0, always: false }
+    }
+
+    /// How many connections the proxy has accepted in all.
+    pub fn accepted(&self) -> usize {
+        self.shared.links.lock().accepted
+    }
+
+    /// How many connections are open.
+    pub fn open(&self) -> usize {
+        self.shared.links.lock().open
+    }
+
+    /// The ZooKeeper session of the latest successful handshake.
+    pub fn session(&self) -> Option<Credentials> {
+        self.shared.links.lock().session.clone()
+    }
+
+    /// The frames since [`clear_frames`](Self::clear_frames), in the order in which they reached
+    /// the proxy, whatever became of them. The latest 32 MiB are kept: about 200,000 small frames.
+    pub fn frames(&self) -> Vec<Frame> {
+        self.shared.record.lock().frames.iter().cloned().collect()
+    }
+
+    /// How many of the [`frames`](Self::frames) `frames` picks.
+    pub fn count(&self, frames: Match) -> usize {
+        self.frames().iter().filter(|frame| frames.matches(frame)).count()
+    }
+
+    /// How many bursts of requests there are among the [`frames`](Self::frames), each ended by a
+    /// reply. Pings and watch events do not count.
+    ///
+    /// Requests that are sent without waiting, but not in one write, need a
+    /// [`delay`](Self::delay) to be sure to count as one burst.
+    pub fn round_trips(&self) -> usize {
+        let mut frames = self.frames();
+        frames.retain(|frame| !matches!(frame.op, Op::Ping | Op::WatchEvent));
+        frames.dedup_by_key(|frame| frame.direction);
+        frames.iter().filter(|frame| frame.direction == Direction::ToServer).count()
+    }
+
+    /// Forgets the frames seen so far.
+    pub fn clear_frames(&self) {
+        *self.shared.record.lock() = Record::default();
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.refuse();
+        self.stop.cancel();
+        _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl Shared {
+    async fn serve(self: Arc<Self>) {
+        loop {
+            match std::future::poll_fn(|task| self.poll_accept(task)).await {
+                Ok((client, connection)) => _ = tokio::spawn(connection.run(client)),
+                // Most likely the process is out of file descriptors for now.
+                Err(_) => Backoff::default().pause().await,
+            }
+        }
+    }
+
+    fn poll_accept(
+        self: &Arc<Self>,
+        task: &mut TaskContext,
+    ) -> Poll<io::Result<(TcpStream, Connection)>> {
+        // One lock spans accepting and enrolling, so that no connection slips past `sever`.
+        let mut links = self.links.lock();
+        links.acceptor.clone_from(task.waker());
+        let Some(listener) = &links.listener else { return Poll::Pending };
+        let accepted = listener.poll_accept(task);
+        accepted.map_ok(|(client, _)| (client, Connection::new(Arc::clone(self), &mut links)))
+    }
+
+    async fn audible(&self, direction: Direction) {
+        _ = self.faults.subscribe().wait_for(|faults| !faults.silent[direction as usize]).await;
+    }
+}
+
+impl fmt::Debug for Shared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} to {}, {:?}", self.framing, self.links.lock().target, *self.faults.borrow())
+    }
+}
+
+impl Record {
+    const LIMIT: usize = 32 << 20;
+
+    fn push(&mut self, frame: Frame) {
+        let weight = |frame: &Frame| size_of::<Frame>() + frame.body.len();
+        self.bytes += weight(&frame);
+        self.frames.push_back(frame);
+        while self.bytes > Self::LIMIT
+            && let Some(oldest) = self.frames.pop_front()
+        {
+            self.bytes -= weight(&oldest);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_record_keeps_the_latest_frames_within_its_limit() {
+        let body = bytes::Bytes::from(vec![0; 1 << 20]);
+        let mut record = Record::default();
+        for connection in 0..100 {
+            record.push(Frame::opaque(Direction::ToServer, connection, body.clone()));
+        }
+        assert!(record.frames.iter().map(|frame| frame.connection).eq(69..100));
+    }
+}

@@ -1,0 +1,237 @@
+use std::fs;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use super::links::Links;
+use super::{Member, Ports, ZooKeeper};
+use crate::daemon::{Daemon, Options, properties};
+use crate::error::{Context, Error, OrPanic, Result};
+use crate::java;
+use crate::port::Port;
+
+/// Also starts a lone server, when the configuration names no others.
+const MAIN: &str = "org.apache.zookeeper.server.quorum.QuorumPeerMain";
+
+const FLAGS: [&str; 5] = [
+    "-Dzookeeper.extendedTypesEnabled=true",
+    "-Dznode.container.checkIntervalMs=200",
+    // Container clean-up otherwise pauses 6 ms for each node.
+    "-Dznode.container.maxPerMinute=1000000",
+    "-Dzookeeper.jmx.log4j.disable=true",
+    // The digest of `ZooKeeper::SUPER_USER`.
+    "-Dzookeeper.DigestAuthenticationProvider.superDigest=super:uxNaVGR/Fnb2n6RNntffbGypk+E=",
+];
+
+/// Settings for a [`ZooKeeper`].
+///
+/// The defaults suit tests on a busy machine: a tick of 250 ms, sessions from two ticks to two
+/// minutes, 20 s before servers give up on each other, no limit on connections, no `fsync`, TTL
+/// nodes, container clean-up five times a second, all four-letter words, and `reconfig`.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct ZooKeeperBuilder {
+    servers: usize,
+    tick: Duration,
+    sync_limit: Option<u32>,
+    proxied_links: bool,
+    secure_port: bool,
+    options: Options,
+}
+
+impl ZooKeeperBuilder {
+    /// The most servers in an ensemble.
+    pub const MAX_SERVERS: usize = 9;
+
+    pub(super) fn new() -> Self {
+        Self {
+            servers: 1,
+            tick: Duration::from_millis(250),
+            sync_limit: None,
+            proxied_links: false,
+            secure_port: false,
+            options: Options { flags: FLAGS.map(String::from).into(), ..Options::default() },
+        }
+    }
+
+    /// How many servers to start. One, the default, is a standalone server.
+    pub fn servers(self, servers: usize) -> Self {
+        Self { servers, ..self }
+    }
+
+    /// ZooKeeper's `tickTime`.
+    pub fn tick(self, tick: Duration) -> Self {
+        Self { tick, ..self }
+    }
+
+    /// ZooKeeper's `syncLimit`: the ticks after which a leader and a follower give up on each other.
+    pub fn sync_limit(self, ticks: u32) -> Self {
+        Self { sync_limit: Some(ticks), ..self }
+    }
+
+    /// The timing that ZooKeeper ships with: a tick of 2 s, `initLimit=10`, `syncLimit=5`, and
+    /// sessions of 4 to 40 s.
+    pub fn stock_timing(self) -> Self {
+        self.tick(Duration::from_secs(2))
+            .sync_limit(5)
+            .property("initLimit", 10)
+            .property("maxSessionTimeout", 40_000)
+    }
+
+    /// Puts a proxy on every link between servers, for [`Server::isolate`](crate::Server::isolate).
+    ///
+    /// Each server then knows the others under addresses of its own, so `reconfig` is off.
+    pub fn proxied_links(self) -> Self {
+        Self { proxied_links: true, ..self }
+    }
+
+    /// Lets a server that has lost its quorum serve read-only clients.
+    ///
+    /// Such a server opens only local sessions, so this turns those on: a session is tied to its
+    /// server until it creates an ephemeral node.
+    pub fn read_only_mode(self) -> Self {
+        self.jvm_flag("-Dreadonlymode.enabled=true")
+            .property("localSessionsEnabled", true)
+            .property("localSessionsUpgradingEnabled", true)
+    }
+
+    /// Serves clients with Netty instead of NIO.
+    pub fn netty(self) -> Self {
+        self.property("serverCnxnFactory", "org.apache.zookeeper.server.NettyServerCnxnFactory")
+    }
+
+    /// Also serves TLS, with Netty, at [`Server::secure_address`](crate::Server::secure_address).
+    /// Name the key and trust stores with the `ssl.*` [properties](Self::property).
+    pub fn secure_port(self) -> Self {
+        Self { secure_port: true, ..self.netty() }
+    }
+
+    /// Makes the servers' folders in `parent`, such as `/dev/shm`, not in the temporary directory.
+    pub fn data_in(mut self, parent: impl Into<PathBuf>) -> Self {
+        self.options.parent = Some(parent.into());
+        self
+    }
+
+    /// Sets a line of every server's `zoo.cfg`, overriding the default.
+    pub fn property(mut self, key: impl Into<String>, value: impl ToString) -> Self {
+        self.options.properties.push((key.into(), value.to_string()));
+        self
+    }
+
+    /// Adds a flag to every server's JVM, after the default ones.
+    pub fn jvm_flag(mut self, flag: impl Into<String>) -> Self {
+        self.options.flags.push(flag.into());
+        self
+    }
+
+    /// Starts the servers and waits until all of them serve clients.
+    ///
+    /// # Panics
+    ///
+    /// Where [`try_start`](Self::try_start) fails.
+    pub async fn start(self) -> ZooKeeper {
+        self.try_start().await.or_panic()
+    }
+
+    /// Starts the servers and waits until all of them serve clients.
+    ///
+    /// # Errors
+    ///
+    /// If the settings are impossible, Java or the jars cannot be had, or a server does not come up.
+    pub async fn try_start(self) -> Result<ZooKeeper> {
+        self.check().map_err(Error::Settings)?;
+        let class_path = java::zookeeper_class_path().await?;
+        let ports = (0..self.servers).map(|_| self.reserve_ports()).collect::<Result<Vec<_>>>()?;
+        let links = self.proxied_links.then(|| Links::start(&ports)).transpose()?;
+
+        let mut daemons = Vec::new();
+        for index in 0..self.servers {
+            let name = format!("ZooKeeper server {index}");
+            let daemon = Daemon::new(name, &class_path, &[MAIN, Daemon::CONFIG], &self.options)?;
+            let data = daemon.dir().join("data");
+            fs::create_dir(&data).context("make a data folder")?;
+            fs::write(data.join("myid"), (index + 1).to_string()).context("write a server's id")?;
+            let mut settings = properties(&[("dataDir", &data.display())]);
+            settings.extend(self.settings(index, &ports, links.as_ref()));
+            daemon.configure(&settings)?;
+            daemon.launch()?;
+            daemons.push(daemon);
+        }
+        let members = daemons.into_iter().zip(ports);
+        let members = members.map(|(daemon, ports)| Member {
+            daemon,
+            ports,
+            isolated: AtomicBool::new(false),
+        });
+        let zookeeper = ZooKeeper { members: members.collect(), links };
+        zookeeper.settle().await?;
+        Ok(zookeeper)
+    }
+
+    fn check(&self) -> std::result::Result<(), String> {
+        let Self { servers, tick, .. } = self;
+        if !(1..=Self::MAX_SERVERS).contains(servers) {
+            Err(format!("an ensemble has 1 to {} servers, not {servers}", Self::MAX_SERVERS))
+        } else if !(1..=60_000).contains(&tick.as_millis()) {
+            Err(format!("a tick lasts from 1 ms to a minute, not {tick:?}"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn reserve_ports(&self) -> Result<Ports> {
+        Ok(Ports {
+            client: Port::reserve()?,
+            quorum: Port::reserve()?,
+            election: Port::reserve()?,
+            secure: self.secure_port.then(Port::reserve).transpose()?,
+        })
+    }
+
+    fn settings(
+        &self,
+        own: usize,
+        ports: &[Ports],
+        links: Option<&Links>,
+    ) -> Vec<(String, String)> {
+        let tick = self.tick.as_millis();
+        let ticks = |millis: u128| millis.div_ceil(tick);
+        let mut settings = properties(&[
+            ("tickTime", &tick),
+            ("initLimit", &ticks(30_000)),
+            ("syncLimit", &self.sync_limit.map_or(ticks(20_000), u128::from)),
+            ("maxSessionTimeout", &120_000),
+            ("clientPortAddress", &"127.0.0.1"),
+            ("clientPort", &ports[own].client.number()),
+            ("clientPortListenBacklog", &1024),
+            ("maxClientCnxns", &0),
+            ("forceSync", &"no"),
+            ("preAllocSize", &1024),
+            ("admin.enableServer", &false),
+            ("4lw.commands.whitelist", &"*"),
+            // A server that was long cut off would otherwise take up to a minute to vote again.
+            ("fastleader.maxNotificationInterval", &1000),
+        ]);
+        if let Some(secure) = &ports[own].secure {
+            settings.extend(properties(&[
+                ("secureClientPortAddress", &"127.0.0.1"),
+                ("secureClientPort", &secure.number()),
+            ]));
+        }
+        if self.servers > 1 {
+            settings.extend(properties(&[
+                ("standaloneEnabled", &false),
+                ("reconfigEnabled", &links.is_none()),
+            ]));
+            settings.extend(ports.iter().enumerate().map(|(index, peer)| {
+                let (quorum, election) = links
+                    .and_then(|links| links.route(own, index))
+                    .unwrap_or((peer.quorum.address(), peer.election.address()));
+                let line = format!("{quorum}:{};{}", election.port(), peer.client.address());
+                (format!("server.{}", index + 1), line)
+            }));
+        }
+        settings.extend(self.options.properties.iter().cloned());
+        settings
+    }
+}

@@ -1,0 +1,227 @@
+mod builder;
+mod links;
+mod server;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tokio::sync::OnceCell;
+
+pub use self::builder::ZooKeeperBuilder;
+use self::links::Links;
+pub use self::server::{Role, Server};
+use crate::daemon::Daemon;
+use crate::error::{OrPanic, Result};
+use crate::port::Port;
+use crate::probe::{Credentials, Probe};
+use crate::proxy::Proxy;
+use crate::wait::{Backoff, within};
+
+/// A real ZooKeeper server or ensemble on the loopback interface. Dropping it ends the servers.
+///
+/// ```no_run
+/// use curator_test::ZooKeeper;
+///
+/// # async fn test() {
+/// let zk = ZooKeeper::builder().servers(3).start().await;
+/// // Connect a client to `zk.connect_string()`.
+/// let old = zk.leader().await;
+/// old.kill();
+/// assert_ne!(zk.leader().await, old);
+/// old.start().await;
+/// # }
+/// ```
+#[derive(Debug)]
+#[doc(alias = "TestingServer", alias = "TestingCluster")]
+pub struct ZooKeeper {
+    members: Vec<Member>,
+    links: Option<Links>,
+}
+
+#[derive(Debug)]
+struct Member {
+    daemon: Daemon,
+    ports: Ports,
+    isolated: AtomicBool,
+}
+
+#[derive(Debug)]
+struct Ports {
+    client: Port,
+    quorum: Port,
+    election: Port,
+    secure: Option<Port>,
+}
+
+impl ZooKeeper {
+    /// The `digest` credentials that pass every ACL on these servers and may `reconfig`.
+    pub const SUPER_USER: &str = "super:curator-test";
+
+    /// Settings for servers of one's own.
+    pub fn builder() -> ZooKeeperBuilder {
+        ZooKeeperBuilder::new()
+    }
+
+    /// The standalone server that all tests of this process share, started on first use.
+    ///
+    /// Work under a [`unique_path`](Self::unique_path), inject faults through a
+    /// [`proxy`](Self::proxy), and leave the server itself running.
+    pub async fn shared() -> &'static Self {
+        static SHARED: OnceCell<ZooKeeper> = OnceCell::const_new();
+        SHARED.get_or_init(|| Self::builder().start()).await
+    }
+
+    /// All servers' addresses, separated by commas.
+    pub fn connect_string(&self) -> String {
+        self.servers().map(Server::connect_string).collect::<Vec<_>>().join(",")
+    }
+
+    /// A path directly under the root that nobody else gets. The node is not created.
+    pub fn unique_path(&self) -> String {
+        format!("/test-{}", uuid::Uuid::new_v4().simple())
+    }
+
+    /// The server at `index`, counted from 0.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such server.
+    pub fn server(&self, index: usize) -> Server<'_> {
+        assert!(index < self.members.len(), "no server {index} among {}", self.members.len());
+        Server { ensemble: self, index }
+    }
+
+    /// All servers, running or not.
+    pub fn servers(&self) -> impl ExactSizeIterator<Item = Server<'_>> + Clone {
+        (0..self.members.len()).map(|index| Server { ensemble: self, index })
+    }
+
+    /// A new fault proxy in front of the first server.
+    pub fn proxy(&self) -> Proxy {
+        self.server(0).proxy()
+    }
+
+    /// A new bare session on the leader.
+    pub async fn probe(&self) -> Probe {
+        Probe::connect(self.leader().await.address()).await.or_panic()
+    }
+
+    /// Waits for a leader, or the standalone server, that is neither paused nor isolated.
+    pub async fn leader(&self) -> Server<'_> {
+        within("a server leads", self.first_in(&[Role::Leader, Role::Standalone])).await
+    }
+
+    /// Waits for a follower that is neither paused nor isolated.
+    pub async fn follower(&self) -> Server<'_> {
+        within("a server follows", self.first_in(&[Role::Follower])).await
+    }
+
+    async fn first_in(&self, roles: &[Role]) -> Server<'_> {
+        let mut backoff = Backoff::default();
+        loop {
+            for server in self.servers() {
+                if server.is_available() && server.role().await.is_some_and(|r| roles.contains(&r))
+                {
+                    return server;
+                }
+            }
+            backoff.pause().await;
+        }
+    }
+
+    /// Waits for the servers that are not stopped, paused or isolated: until each serves clients
+    /// if they are a majority, and otherwise until each answers on its port.
+    pub async fn ready(&self) {
+        self.settle().await.or_panic();
+    }
+
+    async fn settle(&self) -> Result<()> {
+        let servers: Vec<_> = self.servers().filter(|server| server.is_expected()).collect();
+        let majority = servers.len() * 2 > self.members.len();
+        let daemons: Vec<&Daemon> = servers.iter().map(|server| &**server).collect();
+        let all_serve = || async {
+            let mut leaders = 0;
+            for server in &servers {
+                if !majority {
+                    server.poll("ruok").await?;
+                    continue;
+                }
+                let role = server.role().await.filter(|&role| role != Role::ReadOnly)?;
+                leaders += usize::from(matches!(role, Role::Leader | Role::Standalone));
+            }
+            (leaders == usize::from(majority)).then_some(())
+        };
+        Daemon::wait_for(&daemons, all_serve).await
+    }
+
+    /// Ends every fault on the links between servers. [`ready`](Self::ready) waits for the result.
+    ///
+    /// # Panics
+    ///
+    /// Without [`proxied_links`](ZooKeeperBuilder::proxied_links).
+    pub fn heal(&self) {
+        self.servers().flat_map(Server::peer_links).for_each(Proxy::heal);
+        self.members.iter().for_each(|member| member.isolated.store(false, Ordering::Relaxed));
+    }
+
+    /// Ends a session on the server, as its timeout would, even while its client reconnects.
+    ///
+    /// When this returns, the servers have removed the session's ephemeral nodes. A session that is
+    /// already gone is left at that. [`Proxy::session`] tells the id and password of a client that
+    /// does not.
+    ///
+    /// # Panics
+    ///
+    /// If the session lives on after [`PATIENCE`](crate::PATIENCE), as with a wrong password.
+    #[doc(alias = "KillSession")]
+    pub async fn expire_session(&self, id: i64, password: &[u8]) {
+        let session = Credentials { id, password: password.to_vec() };
+        within("the session ends (is the password right?)", async {
+            let mut backoff = Backoff::default();
+            // A wrong password gets the same answer as an expired session, and the client may take
+            // its session back between the two steps. So the servers have the last word.
+            while let Some(server) = self.server_that_knows(id).await {
+                if let Ok(probe) = Probe::attach(server.address(), &session).await {
+                    _ = probe.close().await;
+                }
+                backoff.pause().await;
+            }
+        })
+        .await;
+    }
+
+    /// The leader comes first: others know only their local sessions better than it does.
+    async fn server_that_knows(&self, session: i64) -> Option<Server<'_>> {
+        let leader = self.leader().await;
+        let mut servers: Vec<_> = self.servers().filter(|server| server.is_available()).collect();
+        servers.sort_by_key(|server| *server != leader);
+        for server in servers {
+            if server.knows(session).await.unwrap_or(server == leader) {
+                return Some(server);
+            }
+        }
+        None
+    }
+
+    /// The [watches](Server::watches) of all available servers on `path` and below it.
+    pub async fn watches_under(&self, path: &str) -> Vec<(i64, String)> {
+        let prefix = format!("{}/", path.trim_end_matches('/'));
+        self.watches(|_, watched| watched == path || watched.starts_with(&prefix)).await
+    }
+
+    /// The [watches](Server::watches) of all available servers that belong to a session.
+    pub async fn watches_of(&self, session: i64) -> Vec<(i64, String)> {
+        self.watches(|owner, _| owner == session).await
+    }
+
+    async fn watches(&self, wanted: impl Fn(i64, &str) -> bool) -> Vec<(i64, String)> {
+        let mut watches = Vec::new();
+        for server in self.servers() {
+            if server.is_available() {
+                watches.extend(server.watches().await);
+            }
+        }
+        watches.retain(|(session, path)| wanted(*session, path));
+        watches.sort();
+        watches
+    }
+}

@@ -1,0 +1,65 @@
+use std::time::Duration;
+
+use curator_test::{Error, Probe, Role, ZooKeeper, eventually};
+use tokio::time::timeout;
+
+#[tokio::test]
+async fn an_ensemble_fails_over_and_its_last_server_turns_read_only() {
+    let zk = ZooKeeper::builder().servers(3).read_only_mode().start().await;
+    assert_eq!(zk.connect_string().split(',').count(), 3);
+    let mut client = Probe::connect(zk.follower().await.address()).await.unwrap();
+    client.create("/kept", b"1").await.unwrap();
+    client.create_ephemeral("/mine", b"").await.unwrap();
+    let config = client.data("/zookeeper/config").await.unwrap().unwrap();
+    assert!(String::from_utf8(config).unwrap().contains(&zk.server(2).connect_string()));
+    zk.expire_session(client.credentials().id, &client.credentials().password).await;
+    assert_eq!(zk.probe().await.data("/mine").await.unwrap(), None);
+
+    let old = zk.leader().await;
+    old.kill();
+    let new = zk.leader().await;
+    assert_ne!(new, old);
+    old.start().await;
+    assert_eq!(old.role().await, Some(Role::Follower));
+
+    zk.servers().filter(|server| *server != old).for_each(|server| server.kill());
+    eventually("it is read-only", async || old.role().await == Some(Role::ReadOnly)).await;
+    let mut reader = Probe::connect(old.address()).await.unwrap();
+    assert_eq!(reader.data("/kept").await.unwrap().unwrap(), b"1");
+    assert!(matches!(reader.create("/new", b"").await, Err(Error::Refused { code: -119, .. })));
+}
+
+#[tokio::test]
+async fn an_isolated_server_answers_its_clients_but_commits_nothing() {
+    let zk = ZooKeeper::builder().servers(3).proxied_links().sync_limit(32).start().await;
+
+    let follower = zk.follower().await;
+    let mut stale = Probe::connect(follower.address()).await.unwrap();
+    let mut fresh = zk.probe().await;
+    follower.isolate();
+    fresh.create("/news", b"").await.unwrap();
+    assert_eq!(stale.data("/news").await.unwrap(), None);
+    zk.heal();
+    stale.sync().await.unwrap();
+    assert!(stale.data("/news").await.unwrap().is_some());
+
+    let old = zk.leader().await;
+    old.isolate();
+    assert!(fresh.data("/news").await.unwrap().is_some());
+    assert!(timeout(Duration::from_millis(300), fresh.create("/lost", b"")).await.is_err());
+    assert_ne!(zk.leader().await, old);
+    eventually("the old leader resigns", async || old.role().await.is_none()).await;
+    zk.heal();
+    zk.ready().await;
+    assert_eq!(old.role().await, Some(Role::Follower));
+    assert_eq!(zk.probe().await.data("/lost").await.unwrap(), None);
+
+    // The server with the lowest id gets its election links by being called back.
+    let lowest = zk.server(0);
+    lowest.peer_links().for_each(|link| link.clear_frames());
+    lowest.restart().await;
+    let called_back = lowest.peer_links().skip(1).step_by(2).any(|election| {
+        election.frames().iter().any(|frame| frame.direction == curator_test::Direction::ToClient)
+    });
+    assert!(called_back, "votes went past the proxies");
+}

@@ -1,0 +1,186 @@
+use std::time::{Duration, Instant};
+
+use curator_test::{
+    Direction, Error, Framing, Match, Op, Port, Probe, Proxy, ZooKeeper, eventually,
+};
+use tokio::time::timeout;
+
+/// How long to wait for something that must not happen.
+const A_WHILE: Duration = Duration::from_millis(200);
+
+struct Bench {
+    proxy: Proxy,
+    client: Probe,
+    direct: Probe,
+    path: String,
+}
+
+async fn bench() -> Bench {
+    let zk = ZooKeeper::shared().await;
+    let proxy = zk.proxy();
+    let client = Probe::connect(proxy.address()).await.unwrap();
+    Bench { proxy, client, direct: zk.probe().await, path: zk.unique_path() }
+}
+
+async fn exists(probe: &mut Probe, path: &str) -> bool {
+    probe.data(path).await.unwrap().is_some()
+}
+
+#[tokio::test]
+async fn a_create_commits_and_its_reply_is_lost() {
+    let Bench { proxy, mut client, mut direct, path } = bench().await;
+    let rule = proxy.on(Match::request(Op::Create).path_contains("/child")).lose_reply();
+    client.create(&path, b"").await.unwrap();
+    assert!(!rule.has_fired());
+
+    let child = format!("{path}/child");
+    assert!(matches!(client.create(&child, b"").await, Err(Error::Io { .. })));
+    let reply = rule.fired().await;
+    assert_eq!((reply.op, reply.path(), reply.error), (Op::Create, Some(&*child), Some(0)));
+    assert!(exists(&mut direct, &child).await);
+
+    let mut again = Probe::attach(proxy.address(), &proxy.session().unwrap()).await.unwrap();
+    assert_eq!(again.credentials(), client.credentials());
+    again.create(&format!("{child}2"), b"").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_dropped_request_never_reaches_the_server() {
+    let Bench { proxy, mut client, mut direct, path } = bench().await;
+    let discard = proxy.on(Match::request(Op::Create)).discard();
+    let cut = proxy.on(Match::request(Op::Create)).cut();
+    assert!(timeout(A_WHILE, client.create(&path, b"")).await.is_err());
+    discard.fired().await;
+    assert!(!exists(&mut client, &path).await);
+
+    assert!(client.create(&path, b"").await.is_err());
+    cut.fired().await;
+    assert!(!exists(&mut direct, &path).await);
+}
+
+#[tokio::test]
+async fn held_frames_go_on_when_released() {
+    let Bench { proxy, mut client, mut direct, path } = bench().await;
+    let request = proxy.on(Match::request(Op::Create)).hold();
+    let reply = proxy.on(Match::reply(Op::Create)).hold();
+    let created = path.clone();
+    let mut call = tokio::spawn(async move { client.create(&created, b"").await });
+
+    request.fired().await;
+    assert!(timeout(A_WHILE, reply.fired()).await.is_err());
+    assert!(!exists(&mut direct, &path).await);
+    request.release();
+    reply.fired().await;
+    assert!(exists(&mut direct, &path).await);
+    assert!(timeout(A_WHILE, &mut call).await.is_err());
+    reply.release();
+    call.await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn replies_and_handshakes_can_be_rewritten() {
+    let Bench { proxy, mut client, path, .. } = bench().await;
+    client.create(&path, b"a").await.unwrap();
+    let rule = proxy.on(Match::reply(Op::GetData)).skip(1).always().rewrite(|body| body[20] = b'b');
+    for expected in [b"a", b"b", b"b"] {
+        assert_eq!(client.data(&path).await.unwrap().unwrap(), expected);
+    }
+    drop(rule);
+    assert_eq!(client.data(&path).await.unwrap().unwrap(), b"a");
+
+    let _huge = proxy.on(Match::reply(Op::GetData)).replace_raw(i32::MAX.to_be_bytes().to_vec());
+    assert!(client.data(&path).await.unwrap_err().to_string().contains("2147483647 bytes"));
+
+    let _no_timeout = proxy.on(Match::reply(Op::Connect)).rewrite(|body| body[4..8].fill(0));
+    assert!(matches!(Probe::connect(proxy.address()).await, Err(Error::SessionExpired)));
+}
+
+#[tokio::test]
+async fn silence_stalls_a_link_until_it_heals() {
+    let Bench { proxy, mut client, mut direct, path } = bench().await;
+    proxy.silence();
+    assert!(timeout(A_WHILE, client.create(&path, b"")).await.is_err());
+    assert!(!exists(&mut direct, &path).await);
+    // This handshake would take the session from `client` if it ever arrived.
+    assert!(timeout(A_WHILE, Probe::attach(proxy.address(), client.credentials())).await.is_err());
+    eventually("it is given up", async || (proxy.accepted(), proxy.open()) == (2, 1)).await;
+    let patient = tokio::spawn(Probe::connect(proxy.address()));
+    eventually("it connects", async || proxy.open() == 2).await;
+    proxy.heal();
+    patient.await.unwrap().unwrap();
+    assert!(exists(&mut client, &path).await);
+
+    proxy.silence_only(Direction::ToClient);
+    assert!(timeout(A_WHILE, client.delete(&path)).await.is_err());
+    eventually("the delete arrives", async || !exists(&mut direct, &path).await).await;
+    let session = client.credentials();
+    ZooKeeper::shared().await.expire_session(session.id, &session.password).await;
+    assert!(timeout(A_WHILE, client.sync()).await.is_err(), "the closing came through");
+    proxy.heal();
+    assert!(client.sync().await.is_err());
+}
+
+#[tokio::test]
+async fn connections_are_cut_refused_and_retargeted() {
+    let Bench { proxy, mut client, .. } = bench().await;
+    let address = proxy.address();
+    proxy.refuse();
+    client.sync().await.unwrap();
+    assert!(Probe::connect(address).await.is_err());
+    proxy.cut();
+    assert!(client.sync().await.is_err());
+    eventually("all is closed", async || proxy.open() == 0).await;
+
+    proxy.accept();
+    let second = ZooKeeper::shared().await.proxy();
+    proxy.retarget(second.address());
+    let mut client = Probe::connect(address).await.unwrap();
+    assert_eq!((proxy.accepted(), second.accepted()), (2, 1));
+
+    let nobody = Port::reserve().unwrap();
+    proxy.retarget(nobody.address());
+    assert!(Probe::connect(address).await.is_err());
+    client.sync().await.unwrap();
+    drop(proxy);
+    assert!(client.sync().await.is_err());
+}
+
+#[tokio::test]
+async fn frames_are_delayed_and_recorded_in_order() {
+    let Bench { proxy, mut client, path, .. } = bench().await;
+    proxy.clear_frames();
+    proxy.delay(A_WHILE);
+    let start = Instant::now();
+    client.create(&path, b"").await.unwrap();
+    assert!(start.elapsed() >= 2 * A_WHILE);
+    proxy.heal();
+    client.children(&path).await.unwrap();
+
+    let frames = proxy.frames();
+    let seen: Vec<_> = frames.iter().map(|f| (f.direction, f.op, f.xid.unwrap())).collect();
+    let expected = [
+        (Direction::ToServer, Op::Create, 1),
+        (Direction::ToClient, Op::Create, 1),
+        (Direction::ToServer, Op::GetChildren, 2),
+        (Direction::ToClient, Op::GetChildren, 2),
+    ];
+    assert_eq!(seen, expected);
+    assert!(frames.iter().all(|frame| frame.path() == Some(&path)));
+    assert_eq!(proxy.round_trips(), 2);
+}
+
+#[tokio::test]
+async fn opaque_framings_carry_large_frames_and_lose_replies() {
+    let zk = ZooKeeper::shared().await;
+    for framing in [Framing::LengthPrefixed, Framing::Raw] {
+        let (proxy, path) = (Proxy::start(zk.server(0).address(), framing), zk.unique_path());
+        let mut client = Probe::connect(proxy.address()).await.unwrap();
+        let data: Vec<_> = (0..=250).cycle().take(500_000).collect();
+        client.create(&path, &data).await.unwrap();
+        assert_eq!(client.data(&path).await.unwrap().unwrap(), data);
+
+        let _rule = proxy.on(Match::requests()).lose_reply();
+        assert!(client.delete(&path).await.is_err());
+        assert!(!exists(&mut zk.probe().await, &path).await);
+    }
+}

@@ -1,0 +1,109 @@
+use std::collections::HashSet;
+use std::time::Duration;
+
+use curator_test::{Error, Match, Op, Port, Probe, Role, ZooKeeper, eventually, within};
+use tokio::time::timeout;
+
+#[tokio::test]
+async fn a_server_keeps_its_data_until_it_is_wiped() {
+    let zk = ZooKeeper::builder().netty().start().await;
+    let server = zk.server(0);
+    assert_eq!(server.role().await, Some(Role::Standalone));
+    assert!(server.log().contains("NettyServerCnxnFactory"));
+    let mut probe = zk.probe().await;
+    probe.create("/kept", b"1").await.unwrap();
+
+    server.pause();
+    assert!(timeout(Duration::from_millis(300), probe.data("/kept")).await.is_err());
+    server.resume();
+    assert_eq!(probe.data("/kept").await.unwrap().unwrap(), b"1");
+
+    server.pause();
+    server.stop().await;
+    assert!(Probe::connect(server.address()).await.is_err());
+    server.start().await;
+    assert_eq!(zk.probe().await.data("/kept").await.unwrap().unwrap(), b"1");
+
+    server.wipe();
+    assert_eq!(server.pid(), None);
+    server.restart().await;
+    assert_eq!(zk.probe().await.data("/kept").await.unwrap(), None);
+
+    let (address, dir) = (server.address(), server.dir().to_owned());
+    drop(zk);
+    assert!(Probe::connect(address).await.is_err());
+    assert!(!dir.exists());
+}
+
+#[tokio::test]
+async fn a_failed_start_shows_the_log() {
+    let error = ZooKeeper::builder().property("tickTime", "soon").try_start().await.unwrap_err();
+    assert!(error.to_string().contains(r#"For input string: "soon""#), "{error}");
+}
+
+#[tokio::test]
+async fn impossible_settings_are_refused() {
+    let builder = ZooKeeper::builder;
+    for builder in [builder().servers(0), builder().servers(10), builder().tick(Duration::ZERO)] {
+        assert!(matches!(builder.try_start().await, Err(Error::Settings(_))));
+    }
+}
+
+#[tokio::test]
+async fn a_session_expires_although_its_client_keeps_reconnecting() {
+    let zk = ZooKeeper::shared().await;
+    let path = zk.unique_path();
+    let mut client = zk.probe().await;
+    client.create_ephemeral(&path, b"").await.unwrap();
+    let session = client.credentials().clone();
+    assert_eq!(zk.server(0).knows(session.id).await, Some(true));
+    assert!(zk.server(0).ephemerals().await.contains(&(session.id, path.clone())));
+
+    let wrong_password = zk.expire_session(session.id, &[7; 16]);
+    assert!(timeout(Duration::from_millis(300), wrong_password).await.is_err());
+
+    let address = zk.server(0).address();
+    let credentials = session.clone();
+    let stubborn = tokio::spawn(async move {
+        loop {
+            while client.sync().await.is_ok() {}
+            match Probe::attach(address, &credentials).await {
+                Ok(again) => client = again,
+                Err(Error::SessionExpired) => return,
+                Err(_) => {}
+            }
+        }
+    });
+    tokio::spawn(async move { zk.expire_session(session.id, &session.password).await })
+        .await
+        .unwrap();
+    assert_eq!(zk.probe().await.data(&path).await.unwrap(), None);
+    within("the client hears of it", stubborn).await.unwrap();
+}
+
+#[tokio::test]
+async fn watches_are_listed_by_path_and_by_session() {
+    let zk = ZooKeeper::shared().await;
+    let (root, proxy) = (zk.unique_path(), zk.proxy());
+    let mut client = Probe::connect(proxy.address()).await.unwrap();
+    let id = client.credentials().id;
+    let (child, sibling) = (format!("{root}/a"), format!("{root}-b"));
+    client.watch(&child).await.unwrap();
+    client.watch(&sibling).await.unwrap();
+    assert_eq!(zk.watches_under(&root).await, [(id, child.clone())]);
+    assert_eq!(zk.watches_of(id).await.len(), 2);
+    assert!(zk.server(0).metric("zk_watch_count").await >= 2);
+
+    client.create_parents(&child).await.unwrap();
+    client.create(&child, b"").await.unwrap();
+    assert_eq!(proxy.count(Match::reply(Op::WatchEvent).path_contains(&child)), 1);
+    client.close().await.unwrap();
+    eventually("the watches go", async || zk.watches_of(id).await.is_empty()).await;
+}
+
+#[test]
+fn reserved_ports_are_distinct() {
+    // Unguarded random picks would collide among this many, 99 times in 100.
+    let ports: Vec<_> = (0..400).map(|_| Port::reserve().unwrap()).collect();
+    assert_eq!(ports.iter().map(Port::number).collect::<HashSet<_>>().len(), ports.len());
+}
