@@ -1,13 +1,14 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use crate::error::{Context, Error, Result};
 use crate::java;
-use crate::process::{Process, ScratchDir};
+use crate::process::{Output, Process, ScratchDir};
 use crate::wait::{Backoff, within};
 
 /// Many JVMs may be starting at once on few cores.
@@ -19,6 +20,12 @@ pub(crate) struct Options {
     pub(crate) properties: Vec<(String, String)>,
     pub(crate) flags: Vec<String>,
     pub(crate) parent: Option<PathBuf>,
+}
+
+impl Options {
+    pub(crate) fn set(&mut self, key: impl Into<String>, value: impl ToString) {
+        self.properties.push((key.into(), value.to_string()));
+    }
 }
 
 /// A server's JVM with its folder and log: the controls that ZooKeeper servers and bookies share.
@@ -87,12 +94,23 @@ impl Daemon {
         }
         let log = File::options().create(true).append(true).open(self.log_path());
         let log = log.context("open a log")?;
-        let mut java = java::command(&self.class_path);
-        java.args(&self.arguments).current_dir(self.dir()).stdin(self.dir.lifeline()?);
+        let mut java = self.command();
+        java.stdin(self.dir.lifeline()?);
         java.stdout(log.try_clone().context("share a log")?).stderr(log);
         *self.state.lock() =
             State { process: Some(Process::spawn(java)?), intent: Intent::Running };
         Ok(())
+    }
+
+    /// Runs a tool to its end.
+    pub(crate) async fn run(self) -> Result<Output> {
+        Process::run(self.command(), START_LIMIT).await
+    }
+
+    fn command(&self) -> Command {
+        let mut java = java::command(&self.class_path);
+        java.args(&self.arguments).current_dir(self.dir());
+        java
     }
 
     /// Polls `ready` until it yields, one of the JVMs ends or the time for starting is up.

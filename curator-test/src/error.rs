@@ -40,7 +40,8 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn process(problem: String, log: &str) -> Self {
+    /// An [`Error::Process`] that keeps the last lines of `log`.
+    pub fn process(problem: String, log: &str) -> Self {
         const LINES: usize = 40;
         let lines: Vec<_> = log.lines().collect();
         Self::Process { problem, log: lines[lines.len().saturating_sub(LINES)..].join("\n") }

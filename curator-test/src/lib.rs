@@ -20,7 +20,7 @@
 //! # }
 //! ```
 //!
-//! - [`ZooKeeper`] is a single server or an ensemble.
+//! - [`ZooKeeper`] is a single server or an ensemble, and [`BookKeeper`] a cluster of bookies.
 //! - [`Proxy`] sits on a link and cuts, silences or delays it, or acts on single frames.
 //! - [`eventually`] waits for a condition.
 //!
@@ -32,6 +32,7 @@
 //! This is test equipment: a control that cannot do its job panics, with the end of the server's
 //! log where that helps. Programs that want an [`Error`] use `try_start` on the builders.
 
+mod bookkeeper;
 mod daemon;
 mod error;
 pub mod java;
@@ -39,15 +40,20 @@ mod jute;
 mod port;
 mod probe;
 mod process;
+#[cfg(feature = "proptest")]
+mod property;
 mod proxy;
 mod wait;
 mod zookeeper;
 
+pub use bookkeeper::{BookKeeper, BookKeeperBuilder, Bookie, BookieSettings, Layout};
 pub use daemon::Daemon;
 pub use error::{Error, Result};
 pub use port::Port;
 pub use probe::{Credentials, Probe};
 pub use process::{Output, Process, ScratchDir};
+#[cfg(feature = "proptest")]
+pub use property::proptest_config;
 pub use proxy::{Direction, Frame, Framing, Match, Op, Proxy, Rule, RuleBuilder};
 pub use wait::{PATIENCE, eventually, eventually_some, within};
 pub use zookeeper::{Role, Server, ZooKeeper, ZooKeeperBuilder};

@@ -1,1 +1,5 @@
-//! Tests that cross crates or need the Java clients.
+//! What the tests that cross crates or need the Java clients have in common.
+
+mod java_peer;
+
+pub use java_peer::JavaPeer;

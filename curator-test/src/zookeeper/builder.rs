@@ -114,7 +114,7 @@ impl ZooKeeperBuilder {
 
     /// Sets a line of every server's `zoo.cfg`, overriding the default.
     pub fn property(mut self, key: impl Into<String>, value: impl ToString) -> Self {
-        self.options.properties.push((key.into(), value.to_string()));
+        self.options.set(key, value);
         self
     }
 

@@ -1,0 +1,243 @@
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::net::TcpStream;
+
+use super::BookKeeper;
+use super::metadata::Metadata;
+use crate::daemon::{Daemon, Options, properties};
+use crate::error::{OrPanic, Result};
+use crate::port::Port;
+use crate::proxy::{Framing, Match, Op, Proxy, Rule};
+
+const MAIN: [&str; 3] = ["org.apache.bookkeeper.server.Main", "--conf", Daemon::CONFIG];
+const JOURNAL: &str = "journal";
+const LEDGERS: &str = "ledgers";
+
+/// What sets one bookie apart from the rest of its cluster; see [`BookKeeper::add_bookie`].
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct BookieSettings(Options);
+
+impl BookieSettings {
+    /// Gives the bookie an id that is not its address.
+    pub fn id(self, id: &str) -> Self {
+        self.property("bookieId", id)
+    }
+
+    /// Makes the bookie refuse writes and register as read-only.
+    pub fn read_only(self) -> Self {
+        self.property("forceReadOnlyBookie", true)
+    }
+
+    /// Runs the auditor and a replication worker inside the bookie.
+    pub fn auto_recovery(self) -> Self {
+        self.property("autoRecoveryDaemonEnabled", true)
+    }
+
+    /// Sets a line of this bookie's `bk_server.conf`, such as those for TLS or SASL.
+    pub fn property(mut self, key: impl Into<String>, value: impl ToString) -> Self {
+        self.0.set(key, value);
+        self
+    }
+
+    /// Adds a flag to this bookie's JVM.
+    pub fn jvm_flag(mut self, flag: impl Into<String>) -> Self {
+        self.0.flags.push(flag.into());
+        self
+    }
+}
+
+/// One bookie of a [`BookKeeper`] cluster. It stops, dies and pauses through [`Daemon`].
+///
+/// Clones are the same bookie, which runs until they and the cluster are all dropped.
+#[derive(Debug, Clone)]
+pub struct Bookie(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    daemon: Daemon,
+    id: String,
+    port: Port,
+    front: Option<Front>,
+    metadata: Metadata,
+    settings: Mutex<Vec<(String, String)>>,
+}
+
+/// A bookie always advertises the port that it binds. To send clients to a proxy instead, its own
+/// ZooKeeper traffic passes through proxies too, which change the port in its registration.
+#[derive(Debug)]
+struct Front {
+    proxy: Proxy,
+    registrars: Vec<(Proxy, Rule)>,
+}
+
+impl Front {
+    fn start(bookie: &Port, metadata: &Metadata) -> Result<Self> {
+        let proxy = Proxy::try_start(bookie.address(), Framing::LengthPrefixed)?;
+        let (real, advertised) = (port_field(bookie.address()), port_field(proxy.address()));
+        let registrars = metadata.servers.iter().map(|&server| {
+            let registrar = Proxy::try_start(server, Framing::ZooKeeper)?;
+            let registrations = Match::request(Op::Create).path_contains("/available/");
+            let rule = registrar.on(registrations).always().rewrite(move |request| {
+                if let Some(at) = request.windows(real.len()).rposition(|bytes| bytes == real) {
+                    request[at..at + real.len()].copy_from_slice(&advertised);
+                }
+            });
+            Ok((registrar, rule))
+        });
+        Ok(Self { registrars: registrars.collect::<Result<_>>()?, proxy })
+    }
+}
+
+/// The port of an `Endpoint` in protobuf: field 2, and a varint of three bytes for any [`Port`].
+fn port_field(address: SocketAddr) -> [u8; 4] {
+    let group = |shift: u16| (address.port() >> shift) as u8;
+    [0x10, group(0) | 0x80, group(7) | 0x80, group(14)]
+}
+
+impl Bookie {
+    pub(super) fn launch(
+        cluster: &BookKeeper,
+        BookieSettings(own): BookieSettings,
+    ) -> Result<Self> {
+        let port = Port::reserve()?;
+        let front = cluster.proxied.then(|| Front::start(&port, &cluster.metadata)).transpose()?;
+        let mut options = cluster.options.clone();
+        options.flags.extend(own.flags);
+        let name = format!("the bookie on port {}", port.number());
+        let daemon = Daemon::new(name, &cluster.class_path, &MAIN, &options)?;
+
+        let mut settings = cluster.settings();
+        settings.extend(properties(&[
+            ("bookiePort", &port.number()),
+            ("journalDirectories", &daemon.dir().join(JOURNAL).display()),
+            ("ledgerDirectories", &daemon.dir().join(LEDGERS).display()),
+        ]));
+        if let Some(Front { proxy, registrars }) = &front {
+            let servers = registrars.iter().map(|(registrar, _)| registrar.address()).collect();
+            let uri = Metadata { servers, ..cluster.metadata.clone() }.uri();
+            settings.extend(properties(&[
+                ("bookieId", &proxy.address()),
+                ("metadataServiceUri", &uri),
+            ]));
+        }
+        settings.extend(own.properties);
+        let named = settings.iter().rfind(|(key, _)| key == "bookieId");
+        let id = named.map_or_else(|| port.address().to_string(), |(_, id)| id.clone());
+
+        daemon.configure(&settings)?;
+        daemon.launch()?;
+        let (metadata, settings) = (cluster.metadata.clone(), Mutex::new(settings));
+        Ok(Self(Arc::new(Inner { daemon, id, port, front, metadata, settings })))
+    }
+
+    /// The name under which the bookie appears in ZooKeeper and in ledger metadata.
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    /// The address that clients find in ZooKeeper: the proxy's, if there is one.
+    pub fn address(&self) -> SocketAddr {
+        self.0.front.as_ref().map_or(self.0.port.address(), |front| front.proxy.address())
+    }
+
+    /// The proxy that all clients of this bookie pass through. Its frames are
+    /// [length-prefixed](Framing::LengthPrefixed), so it cannot carry TLS.
+    ///
+    /// # Panics
+    ///
+    /// Without [`proxied`](crate::BookKeeperBuilder::proxied).
+    pub fn proxy(&self) -> &Proxy {
+        &self.0.front.as_ref().expect("the builder has no `proxied()`").proxy
+    }
+
+    /// The folder of the journal.
+    pub fn journal_dir(&self) -> PathBuf {
+        self.dir().join(JOURNAL)
+    }
+
+    /// The folder of the entry logs and indexes. The cookie is `current/VERSION` in it.
+    pub fn ledger_dir(&self) -> PathBuf {
+        self.dir().join(LEDGERS)
+    }
+
+    /// Changes a line of the bookie's configuration, from its next start on.
+    pub fn set_property(&self, key: &str, value: impl ToString) {
+        let mut settings = self.0.settings.lock();
+        settings.extend(properties(&[(key, &value)]));
+        self.configure(&settings).or_panic();
+    }
+
+    /// Starts a bookie that was stopped or killed, and waits until it is registered.
+    ///
+    /// # Panics
+    ///
+    /// Where [`try_start`](Self::try_start) fails.
+    pub async fn start(&self) {
+        self.try_start().await.or_panic();
+    }
+
+    /// Starts a bookie that was stopped or killed, and waits until it is registered.
+    ///
+    /// # Errors
+    ///
+    /// If it does not come up, as when its cookie does not match.
+    pub async fn try_start(&self) -> Result<()> {
+        if !self.is_running() {
+            self.remove_registration().await?;
+        }
+        self.0.daemon.launch()?;
+        self.registered().await
+    }
+
+    /// Kills the bookie if it runs, and [starts](Self::start) it on the same port and data.
+    pub async fn restart(&self) {
+        self.kill();
+        self.start().await;
+    }
+
+    /// Kills the bookie and erases its disks. It will not start while ZooKeeper has its cookie.
+    pub fn wipe(&self) {
+        self.erase(&[JOURNAL, LEDGERS]).or_panic();
+    }
+
+    /// Removes the registration of a killed or paused bookie now. ZooKeeper would do so only when
+    /// the bookie's session expires, after 30 s (`zkTimeout`).
+    pub async fn unregister(&self) {
+        self.remove_registration().await.or_panic();
+    }
+
+    async fn remove_registration(&self) -> Result<()> {
+        let mut probe = self.0.metadata.probe().await?;
+        for path in self.0.metadata.registrations(self.id()) {
+            probe.delete(&path).await?;
+        }
+        probe.close().await
+    }
+
+    pub(super) async fn registered(&self) -> Result<()> {
+        let Inner { daemon, id, port, metadata, .. } = &*self.0;
+        Daemon::wait_for(&[daemon], || async {
+            TcpStream::connect(port.address()).await.ok()?;
+            let mut probe = metadata.probe().await.ok()?;
+            let mut found = None;
+            for path in metadata.registrations(id) {
+                found = found.or(probe.data(&path).await.ok()?);
+            }
+            probe.close().await.ok().and(found).map(drop)
+        })
+        .await
+    }
+}
+
+impl Deref for Bookie {
+    type Target = Daemon;
+
+    fn deref(&self) -> &Daemon {
+        &self.0.daemon
+    }
+}

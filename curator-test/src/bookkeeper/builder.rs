@@ -1,0 +1,113 @@
+use std::path::PathBuf;
+
+use parking_lot::Mutex;
+
+use super::metadata::{Layout, Metadata};
+use super::{BookKeeper, BookieSettings};
+use crate::daemon::Options;
+use crate::error::{Error, OrPanic, Result};
+use crate::java;
+use crate::zookeeper::{Server, ZooKeeper};
+
+/// Settings for a [`BookKeeper`] cluster.
+///
+/// By default there are three bookies with small files and few threads, which write their journal
+/// at once but do not `fsync` it, under a root of their own with the hierarchical layout.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct BookKeeperBuilder {
+    bookies: usize,
+    layout: Layout,
+    root: Option<String>,
+    proxied: bool,
+    options: Options,
+}
+
+impl BookKeeperBuilder {
+    /// The most bookies that a cluster starts with.
+    pub const MAX_BOOKIES: usize = 16;
+
+    pub(super) fn new() -> Self {
+        let (layout, options) = Default::default();
+        Self { bookies: 3, layout, root: None, proxied: false, options }
+    }
+
+    /// How many bookies to start. With none, the root is only formatted.
+    pub fn bookies(self, bookies: usize) -> Self {
+        Self { bookies, ..self }
+    }
+
+    /// The layout to format the root with.
+    pub fn layout(self, layout: Layout) -> Self {
+        Self { layout, ..self }
+    }
+
+    /// The znode that holds the cluster's metadata. It must not exist; its parents are created.
+    pub fn root(self, root: impl Into<String>) -> Self {
+        Self { root: Some(root.into()), ..self }
+    }
+
+    /// Puts each bookie behind a [fault proxy](crate::Bookie::proxy), whose address is the one
+    /// that clients find in ZooKeeper.
+    pub fn proxied(self) -> Self {
+        Self { proxied: true, ..self }
+    }
+
+    /// Makes the bookies' folders in `parent`, such as `/dev/shm`, not in the temporary directory.
+    pub fn data_in(mut self, parent: impl Into<PathBuf>) -> Self {
+        self.options.parent = Some(parent.into());
+        self
+    }
+
+    /// Sets a line of `bk_server.conf` for every bookie, the shell and autorecovery.
+    pub fn property(mut self, key: impl Into<String>, value: impl ToString) -> Self {
+        self.options.set(key, value);
+        self
+    }
+
+    /// Adds a flag to the JVM of every bookie, the shell and autorecovery, after the default ones.
+    pub fn jvm_flag(mut self, flag: impl Into<String>) -> Self {
+        self.options.flags.push(flag.into());
+        self
+    }
+
+    /// Formats the root on `zookeeper`, starts the bookies and waits until they are registered.
+    ///
+    /// # Panics
+    ///
+    /// Where [`try_start`](Self::try_start) fails.
+    pub async fn start(self, zookeeper: &ZooKeeper) -> BookKeeper {
+        self.try_start(zookeeper).await.or_panic()
+    }
+
+    /// Formats the root on `zookeeper`, starts the bookies and waits until they are registered.
+    ///
+    /// # Errors
+    ///
+    /// If there are too many bookies, the root exists, Java or the jars cannot be had, or a bookie
+    /// does not come up.
+    pub async fn try_start(self, zookeeper: &ZooKeeper) -> Result<BookKeeper> {
+        let Self { bookies, layout, root, proxied, options } = self;
+        if bookies > Self::MAX_BOOKIES {
+            let problem =
+                format!("a cluster has at most {} bookies, not {bookies}", Self::MAX_BOOKIES);
+            return Err(Error::Settings(problem));
+        }
+        let metadata = Metadata {
+            servers: zookeeper.servers().map(Server::address).collect(),
+            root: root.unwrap_or_else(|| zookeeper.unique_path()),
+            layout,
+        };
+        let class_path = java::class_path(&[]).await?;
+        metadata.format().await?;
+        let cluster =
+            BookKeeper { metadata, class_path, proxied, options, bookies: Mutex::default() };
+        for _ in 0..bookies {
+            cluster.launch_bookie(BookieSettings::default())?;
+        }
+        for bookie in cluster.bookies() {
+            bookie.registered().await?;
+        }
+        Ok(cluster)
+    }
+}

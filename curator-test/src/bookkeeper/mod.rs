@@ -1,0 +1,159 @@
+mod bookie;
+mod builder;
+mod metadata;
+
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+pub use self::bookie::{Bookie, BookieSettings};
+pub use self::builder::BookKeeperBuilder;
+pub use self::metadata::Layout;
+use self::metadata::Metadata;
+use crate::daemon::{Daemon, Options, properties};
+use crate::error::{OrPanic, Result};
+use crate::process::Output;
+use crate::zookeeper::ZooKeeper;
+
+const SHELL: [&str; 3] = ["org.apache.bookkeeper.bookie.BookieShell", "-conf", Daemon::CONFIG];
+const AUTO_RECOVERY: [&str; 3] =
+    ["org.apache.bookkeeper.replication.AutoRecoveryMain", "--conf", Daemon::CONFIG];
+
+/// A cluster of real bookies on a [`ZooKeeper`], which must outlive it. Dropping it ends them.
+///
+/// ```no_run
+/// use curator_test::{BookKeeper, ZooKeeper};
+///
+/// # async fn test() {
+/// let cluster = BookKeeper::builder().bookies(4).proxied().start(ZooKeeper::shared().await).await;
+/// // Connect a client to `cluster.uri()`.
+/// cluster.bookie(0).kill();
+/// cluster.bookie(1).proxy().silence();
+/// # }
+/// ```
+#[derive(Debug)]
+pub struct BookKeeper {
+    metadata: Metadata,
+    class_path: String,
+    proxied: bool,
+    options: Options,
+    bookies: Mutex<Vec<Bookie>>,
+}
+
+impl BookKeeper {
+    /// Settings for a cluster of one's own.
+    pub fn builder() -> BookKeeperBuilder {
+        BookKeeperBuilder::new()
+    }
+
+    /// Four bookies under `/ledgers` on [`ZooKeeper::shared`], started on first use.
+    ///
+    /// All tests of this process share them, so leave them running.
+    pub async fn shared() -> &'static Self {
+        static SHARED: OnceCell<BookKeeper> = OnceCell::const_new();
+        let builder = Self::builder().bookies(4).root("/ledgers");
+        SHARED.get_or_init(|| async { builder.start(ZooKeeper::shared().await).await }).await
+    }
+
+    /// The metadata service URI, such as `zk+hierarchical://127.0.0.1:20181/ledgers`.
+    pub fn uri(&self) -> String {
+        self.metadata.uri()
+    }
+
+    /// The znode that holds the cluster's metadata.
+    pub fn root(&self) -> &str {
+        &self.metadata.root
+    }
+
+    /// All bookies, running or not, in the order in which they were added.
+    pub fn bookies(&self) -> Vec<Bookie> {
+        self.bookies.lock().clone()
+    }
+
+    /// The bookie at `index`, counted from 0.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such bookie.
+    pub fn bookie(&self, index: usize) -> Bookie {
+        self.bookies.lock()[index].clone()
+    }
+
+    /// The bookie that ledger metadata calls `id`.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such bookie.
+    pub fn bookie_with_id(&self, id: &str) -> Bookie {
+        let found = self.bookies().into_iter().find(|bookie| bookie.id() == id);
+        found.unwrap_or_else(|| panic!("the cluster has no bookie {id:?}"))
+    }
+
+    /// Starts one more bookie and waits until it is registered.
+    pub async fn add_bookie(&self, settings: BookieSettings) -> Bookie {
+        let bookie = self.launch_bookie(settings).or_panic();
+        bookie.registered().await.or_panic();
+        bookie
+    }
+
+    fn launch_bookie(&self, settings: BookieSettings) -> Result<Bookie> {
+        let bookie = Bookie::launch(self, settings)?;
+        self.bookies.lock().push(bookie.clone());
+        Ok(bookie)
+    }
+
+    /// Runs `bookkeeper shell` with `arguments` against this cluster.
+    ///
+    /// The shell prints most results through its logger, so they come among its log lines.
+    pub async fn shell(&self, arguments: &[&str]) -> Output {
+        self.tool("the bookie shell", &[&SHELL, arguments].concat()).run().await.or_panic()
+    }
+
+    /// Starts Java's auditor and a replication worker, which run until the result is dropped.
+    pub async fn auto_recovery(&self) -> Daemon {
+        let daemon = self.tool("autorecovery", &AUTO_RECOVERY);
+        daemon.launch().or_panic();
+        let started = || async { daemon.log().contains("Started component").then_some(()) };
+        Daemon::wait_for(&[&daemon], started).await.or_panic();
+        daemon
+    }
+
+    fn tool(&self, name: &str, main: &[&str]) -> Daemon {
+        let daemon = Daemon::new(name.into(), &self.class_path, main, &self.options).or_panic();
+        let mut settings = properties(&[
+            ("journalDirectories", &daemon.dir().display()),
+            ("ledgerDirectories", &daemon.dir().display()),
+        ]);
+        settings.extend(self.settings());
+        daemon.configure(&settings).or_panic();
+        daemon
+    }
+
+    fn settings(&self) -> Vec<(String, String)> {
+        let mut settings = properties(&[
+            ("metadataServiceUri", &self.uri()),
+            ("zkTimeout", &30_000),
+            ("allowLoopback", &true),
+            ("advertisedAddress", &"127.0.0.1"),
+            // With any name here the bookie binds the advertised address, not all interfaces.
+            ("listeningInterface", &"lo"),
+            ("journalSyncData", &false),
+            ("journalFlushWhenQueueEmpty", &true),
+            ("journalRemoveFromPageCache", &false),
+            ("journalMaxSizeMB", &64),
+            ("journalPreAllocSizeMB", &1),
+            ("journalMaxBackups", &0),
+            ("logSizeLimit", &(64 << 20)),
+            ("entryLogFilePreallocationEnabled", &false),
+            ("skipListSizeLimit", &(8 << 20)),
+            ("pageLimit", &1024),
+            ("diskUsageThreshold", &0.999),
+            ("diskUsageWarnThreshold", &0.998),
+            ("diskUsageLwmThreshold", &0.997),
+            ("serverNumIOThreads", &1),
+            ("numReadWorkerThreads", &2),
+            ("numHighPriorityWorkerThreads", &2),
+        ]);
+        settings.extend(self.options.properties.iter().cloned());
+        settings
+    }
+}

@@ -1,0 +1,159 @@
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{ChildStdin, Stdio};
+use std::time::Duration;
+
+use curator_test::java::{self, CacheEntry};
+use curator_test::{Process, ScratchDir};
+use tokio::sync::{OnceCell, mpsc};
+
+/// The Java libraries that peers use, beside the ZooKeeper and BookKeeper clients.
+const LIBRARIES: [&str; 2] =
+    ["org.apache.curator:curator-recipes:5.9.0", "org.apache.curator:curator-x-discovery:5.9.0"];
+
+/// Long enough for a JVM to start on an overloaded machine.
+const LIMIT: Duration = Duration::from_secs(180);
+
+/// A Java program from `tests/java` that a test drives, one command at a time.
+///
+/// The program extends `Peer`, which runs the commands in order on one thread. It is killed when
+/// this is dropped or the test process dies.
+///
+/// ```no_run
+/// # async fn test(connect_string: &str) {
+/// let mut java = tests::JavaPeer::start("CuratorSmoke", &[connect_string]).await;
+/// java.call(&["create", "/greeting", "hello"]).await;
+/// assert_eq!(java.call(&["get", "/greeting"]).await, "hello");
+/// # }
+/// ```
+#[derive(Debug)]
+pub struct JavaPeer {
+    class: String,
+    process: Process,
+    input: ChildStdin,
+    answers: mpsc::Receiver<String>,
+    dir: ScratchDir,
+}
+
+impl JavaPeer {
+    /// Runs the `main` of `class` with `arguments`, and waits until it serves commands.
+    pub async fn start(class: &str, arguments: &[&str]) -> Self {
+        Self::start_with_flags(class, arguments, &[]).await
+    }
+
+    /// Like [`start`](Self::start), with more flags for the JVM.
+    pub async fn start_with_flags(class: &str, arguments: &[&str], flags: &[&str]) -> Self {
+        static CLASS_PATH: OnceCell<String> = OnceCell::const_new();
+        let mut command = java::command(CLASS_PATH.get_or_init(compile).await);
+        let dir = ScratchDir::new().expect("a folder for the peer");
+        let log = File::create(dir.path().join("peer.log")).expect("a log for the peer");
+        command.arg(format!("-Djava.io.tmpdir={}", dir.path().display()));
+        command.args(flags).arg(class).args(arguments);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log);
+        let mut process = Process::spawn(command).expect("java starts");
+        let (input, output) = process.take_pipes().expect("both pipes were asked for");
+
+        // A thread, unlike a task, lets the peer move between runtimes. It ends with the process.
+        let (sender, answers) = mpsc::channel(64);
+        std::thread::spawn(move || {
+            let lines = BufReader::new(output).lines().map_while(Result::ok);
+            // The JVM writes its own warnings to this pipe too.
+            let mut answers =
+                lines.filter(|line| line.starts_with("ok\t") || line.starts_with("err\t"));
+            answers.try_for_each(|line| sender.blocking_send(line))
+        });
+        let mut peer = Self { class: class.into(), process, input, answers, dir };
+        peer.answer().await;
+        peer
+    }
+
+    /// Runs a command, given as its name and its arguments, and returns its answer.
+    ///
+    /// # Panics
+    ///
+    /// If the command throws, or the peer dies or stays silent. The message has the peer's log.
+    pub async fn call(&mut self, command: &[&str]) -> String {
+        self.send(command);
+        self.answer().await
+    }
+
+    /// Like [`call`](Self::call), but an exception comes back as its class and message.
+    pub async fn try_call(&mut self, command: &[&str]) -> Result<String, String> {
+        self.send(command);
+        self.try_answer().await
+    }
+
+    /// Starts a command that may block, such as taking a lock. [`answer`](Self::answer) ends it.
+    pub fn send(&mut self, command: &[&str]) {
+        let line = command.iter().map(|word| escape(word)).collect::<Vec<_>>().join("\t") + "\n";
+        if let Err(error) = self.input.write_all(line.as_bytes()) {
+            self.fail(&format!("takes no commands ({error})"));
+        }
+    }
+
+    /// Waits for the answer to the oldest command that was sent. Cancelling this loses nothing.
+    pub async fn answer(&mut self) -> String {
+        self.try_answer().await.unwrap_or_else(|exception| self.fail(&format!("threw {exception}")))
+    }
+
+    /// Like [`answer`](Self::answer), but an exception comes back as its class and message.
+    pub async fn try_answer(&mut self) -> Result<String, String> {
+        let line = match tokio::time::timeout(LIMIT, self.answers.recv()).await {
+            Ok(Some(line)) => line,
+            Ok(None) => self.fail("has ended"),
+            Err(_) => self.fail(&format!("gave no answer in {LIMIT:?}")),
+        };
+        let (verdict, text) = line.split_once('\t').expect("other lines are filtered out");
+        if verdict == "ok" { Ok(unescape(text)) } else { Err(unescape(text)) }
+    }
+
+    /// The JVM, to pause or kill it.
+    pub fn process(&mut self) -> &mut Process {
+        &mut self.process
+    }
+
+    /// All that the peer has logged.
+    pub fn log(&self) -> String {
+        let log = fs::read(self.dir.path().join("peer.log")).unwrap_or_default();
+        String::from_utf8_lossy(&log).into_owned()
+    }
+
+    fn fail(&self, problem: &str) -> ! {
+        panic!("{}", curator_test::Error::process(format!("{} {problem}", self.class), &self.log()))
+    }
+}
+
+// `Peer.java` has the other half of these two.
+fn escape(word: &str) -> String {
+    word.replace('%', "%25").replace('\t', "%09").replace('\n', "%0A").replace('\r', "%0D")
+}
+
+fn unescape(word: &str) -> String {
+    word.replace("%0D", "\r").replace("%0A", "\n").replace("%09", "\t").replace("%25", "%")
+}
+
+/// Compiles all peers, unless the cache has these very sources, and returns their class path.
+async fn compile() -> String {
+    let jars = java::class_path(&LIBRARIES).await.unwrap_or_else(|error| panic!("{error}"));
+    let folder = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("java"));
+    let files = folder.expect("tests/java exists").map(|file| file.expect("a listing").path());
+    let mut sources: Vec<PathBuf> =
+        files.filter(|path| path.extension().is_some_and(|ending| ending == "java")).collect();
+    sources.sort();
+    let texts: Vec<_> = sources.iter().map(|path| fs::read(path).expect("a source")).collect();
+
+    let entry = CacheEntry::lock("peers", (&jars, texts)).await.expect("a cache folder");
+    let (classes, unfinished) = (entry.path().join("classes"), entry.path().join("unfinished"));
+    if !classes.exists() {
+        let mut javac = java::tool("javac");
+        javac.args(["-J-XX:+UseSerialGC", "-J-XX:TieredStopAtLevel=1", "-J-XX:-UsePerfData"]);
+        // The two lints that are off are about the libraries' jars, not about our sources.
+        javac.args(["-Xlint:all,-path,-classfile", "-Werror", "-proc:none", "-encoding", "UTF-8"]);
+        javac.args(["--release", "17", "-cp", &jars, "-d"]).arg(&unfinished).args(sources);
+        let output = Process::run(javac, LIMIT).await.unwrap_or_else(|error| panic!("{error}"));
+        assert!(output.status.success(), "javac failed:\n{}", output.text);
+        fs::rename(unfinished, &classes).expect("the cache is writable");
+    }
+    format!("{jars}:{}", classes.display())
+}

@@ -1,0 +1,3 @@
+//! Tests against the Java clients. Each module drives a program in `tests/java`.
+
+mod smoke;
