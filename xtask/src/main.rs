@@ -1,3 +1,80 @@
-//! The repository's chores.
+//! The repository's chores, the same on a laptop and in CI: `cargo xtask --help`.
 
-fn main() {}
+mod cargo;
+mod cluster;
+mod lint;
+mod setup;
+
+use std::env;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::cluster::Cluster;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Tests mostly wait for servers, so more of them than cores can run at once.
+const TEST_THREADS: &str = "6";
+
+/// The repository's chores.
+#[derive(Debug, Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Keep a local cluster up, or run a command against one
+    Cluster(Cluster),
+    /// Start a cluster and show a lock and a ledger surviving a cut link
+    Demo,
+    /// Run all unit, doc, property and real-server tests
+    Test {
+        /// Passed on to `cargo test`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Check formatting, clippy, every feature and the documentation; warnings are errors
+    Lint,
+    /// Install Java and Maven if they are missing, and fetch the servers
+    Setup,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Cluster(cluster) => cluster.run().await,
+        Task::Demo => demo().await,
+        // The parser swallows a leading `--`, which means something to `cargo test`.
+        Task::Test { .. } => test(env::args_os().skip(2).collect()).await,
+        Task::Lint => lint::run(),
+        Task::Setup => setup::servers().await.map(|_| ExitCode::SUCCESS),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        ExitCode::FAILURE
+    })
+}
+
+async fn demo() -> Result<ExitCode> {
+    const EXAMPLE: [&str; 4] = ["--package", "tests", "--example", "demo"];
+    if !cargo::command("build").args(EXAMPLE).status()?.success() {
+        return Err("the demo does not build".into());
+    }
+    let mut demo = cargo::command("run");
+    demo.arg("--quiet").args(EXAMPLE);
+    cluster::serve(1, 3, Some(demo)).await
+}
+
+async fn test(arguments: Vec<OsString>) -> Result<ExitCode> {
+    setup::servers().await?;
+    let mut test = cargo::command("test");
+    let mut for_cargo =
+        arguments.iter().filter_map(|word| word.to_str()).take_while(|&word| word != "--");
+    if !for_cargo
+        .any(|word| ["-p", "--package", "--workspace"].iter().any(|flag| word.starts_with(flag)))
+    {
+        test.arg("--workspace");
+    }
+    test.args(["--all-features", "--no-fail-fast"]).args(arguments);
+    test.env("RUST_TEST_THREADS", env::var_os("RUST_TEST_THREADS").unwrap_or(TEST_THREADS.into()));
+    Ok(cluster::exit_code(test.status()?))
+}

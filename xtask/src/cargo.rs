@@ -1,0 +1,22 @@
+use std::env;
+use std::process::Command;
+
+/// `cargo SUBCOMMAND` at the root of the workspace.
+pub(crate) fn command(subcommand: &str) -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    let package = env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
+    cargo.arg(subcommand).current_dir(std::path::Path::new(&package).join(".."));
+    forget_this_package(&mut cargo);
+    cargo
+}
+
+/// Hides what `cargo run` said about this package. Some build scripts watch those variables, and
+/// would run again whenever a build alternates between here and a shell.
+pub(crate) fn forget_this_package(command: &mut Command) {
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            command.env_remove(&name);
+        }
+    }
+}
