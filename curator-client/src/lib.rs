@@ -1,1 +1,64 @@
-//! Managed ZooKeeper sessions on tokio: wire protocol, failover, leases and retries.
+//! Keeps a ZooKeeper session alive: wire protocol, failover, expiry, leases and retries.
+//!
+//! Most programs want `curator-framework` or `curator-recipes`, which are built on this crate.
+//!
+//! A [`Client`] always has one current [`Session`], and replaces it when it ends. A request is
+//! queued when its method is called, leaves in that order, and belongs to that session alone.
+//!
+//! ```no_run
+//! use curator_client::{Client, CreateMode, NewNode};
+//!
+//! # async fn run() -> curator_client::Result<()> {
+//! let client = Client::builder("zk1,zk2,zk3").connect().await?;
+//! let session = client.session();
+//! let node = NewNode::new("/worker-", CreateMode::EphemeralSequential)?;
+//! let created = session.create(node).await?;
+//!
+//! // The node cannot have expired for as long as the lease is valid.
+//! let lease = session.lease().await?;
+//! println!("{} is ours", created.path);
+//! println!("it may not be any more: {}", lease.lost().await);
+//! client.close().await;
+//! # Ok(())
+//! # }
+//! ```
+
+mod acl;
+mod builder;
+mod client;
+mod clock;
+mod connect_string;
+mod deadline;
+pub mod driver;
+mod ensemble;
+mod error;
+mod lease;
+mod listener;
+mod node;
+mod path;
+mod request;
+pub mod retry;
+mod session;
+mod shared;
+mod state;
+mod telemetry;
+mod watch;
+mod wire;
+
+pub use acl::{Acl, Auth, Identity, Permissions};
+pub use async_trait::async_trait;
+pub use builder::ClientBuilder;
+pub use bytes::Bytes;
+pub use client::Client;
+pub use connect_string::{ConnectString, ServerAddress};
+pub use deadline::Deadline;
+pub use ensemble::EnsembleProvider;
+pub use error::{BoxError, Error, ErrorKind, Outcome, Result};
+pub use lease::{Lease, LeaseLoss};
+pub use listener::{Feed, Lagged, Listener};
+pub use node::{Children, CreateMode, Created, NewNode, Node, SessionId, Stat, Version, Zxid};
+pub use path::ZPath;
+pub use request::{Op, OpResult, ReadOp, ReadResult, Reconfig};
+pub use session::{Reply, Session, SessionEnd};
+pub use state::{ConnectionState, Continuity};
+pub use watch::{EventKind, Gap, Notice, PersistentWatch, Watch, WatchEvent, WatchMode};

@@ -1,0 +1,154 @@
+//! A client's settings and their defaults.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::driver::{Driver, Settings, WireDriver};
+use crate::retry::{ExponentialBackoff, RetryPolicy};
+use crate::shared::Shared;
+use crate::{
+    Auth, Client, ConnectString, Deadline, EnsembleProvider, Error, ErrorKind, Result, ZPath,
+};
+
+/// A client that has not started yet. Mistakes in its settings are reported when it does.
+#[derive(Clone, Debug)]
+#[must_use = "a builder does nothing until `connect` or `start`"]
+pub struct ClientBuilder {
+    settings: Result<Settings>,
+    retry_policy: Arc<dyn RetryPolicy>,
+    auth: Vec<Auth>,
+    driver: Option<Arc<dyn Driver>>,
+}
+
+impl ClientBuilder {
+    /// A builder for the servers and chroot of a [`ConnectString`].
+    pub fn new(connect_string: &str) -> Self {
+        Self::from_ensemble(connect_string.parse().map(|parsed: ConnectString| {
+            let chroot = parsed.chroot().clone();
+            (Arc::new(parsed) as _, chroot)
+        }))
+    }
+
+    /// A builder for the servers that `provider` names.
+    pub fn with_provider(provider: impl EnsembleProvider) -> Self {
+        Self::from_ensemble(Ok((Arc::new(provider), ZPath::root())))
+    }
+
+    fn from_ensemble(ensemble: Result<(Arc<dyn EnsembleProvider>, ZPath)>) -> Self {
+        let settings = ensemble.map(|(ensemble, chroot)| Settings {
+            ensemble,
+            chroot,
+            session_timeout: Duration::from_secs(60),
+            connection_timeout: Duration::from_secs(15),
+            allow_read_only: false,
+            max_request_bytes: 0xf_ffff,
+            max_reply_bytes: 64 << 20,
+        });
+        let retry_policy = Arc::new(ExponentialBackoff::default());
+        Self { settings, retry_policy, auth: Vec::new(), driver: None }
+    }
+
+    fn change(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        self.settings.iter_mut().next().map(change);
+        self
+    }
+
+    /// Puts every path below `chroot`, in place of the connect string's.
+    pub fn chroot(self, chroot: ZPath) -> Self {
+        self.change(|settings| settings.chroot = chroot)
+    }
+
+    /// The session timeout to ask for; 60 s by default. Servers keep it within their own limits,
+    /// which are 2 and 20 ticks unless configured.
+    pub fn session_timeout(self, timeout: Duration) -> Self {
+        self.change(|settings| settings.session_timeout = timeout)
+    }
+
+    /// How long [`connect`](Self::connect) waits, and one round of attempts over all servers may
+    /// take; 15 s by default.
+    pub fn connection_timeout(self, timeout: Duration) -> Self {
+        self.change(|settings| settings.connection_timeout = timeout)
+    }
+
+    /// Accepts a server without a quorum, for reads, while no better one can be reached.
+    #[doc(alias = "canBeReadOnly")]
+    pub fn allow_read_only(self) -> Self {
+        self.change(|settings| settings.allow_read_only = true)
+    }
+
+    /// The largest request to send. The default, 1,048,575, is that of the servers' `jute.maxbuffer`.
+    pub fn max_request_bytes(self, limit: usize) -> Self {
+        self.change(|settings| settings.max_request_bytes = limit)
+    }
+
+    /// The largest reply to accept; 64 MiB by default. A larger one fails its own request only.
+    pub fn max_reply_bytes(self, limit: usize) -> Self {
+        self.change(|settings| settings.max_reply_bytes = limit)
+    }
+
+    /// The policy of retry loops; [`ExponentialBackoff`] by default.
+    pub fn retry_policy(self, policy: impl RetryPolicy) -> Self {
+        Self { retry_policy: Arc::new(policy), ..self }
+    }
+
+    /// Adds credentials to present on every connection.
+    pub fn auth(mut self, auth: Auth) -> Self {
+        self.auth.push(auth);
+        self
+    }
+
+    /// Runs sessions on `driver` in place of [`WireDriver`].
+    pub fn driver(self, driver: impl Driver) -> Self {
+        Self { driver: Some(Arc::new(driver)), ..self }
+    }
+
+    /// Starts the client without waiting for a connection. It keeps trying until it is closed.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidConnectString`], or [`ErrorKind::InvalidArgument`] for another setting.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn start(self) -> Result<Client> {
+        let settings = self.settings?;
+        let sizes = 1024..=i32::MAX as usize;
+        let flaw = if settings.session_timeout.as_millis() == 0 {
+            "the session timeout is under 1 ms"
+        } else if settings.connection_timeout.as_millis() == 0 {
+            "the connection timeout is under 1 ms"
+        } else if !sizes.contains(&settings.max_request_bytes) {
+            "`max_request_bytes` must be at least 1 KiB and under 2 GiB"
+        } else if !sizes.contains(&settings.max_reply_bytes) {
+            "`max_reply_bytes` must be at least 1 KiB and under 2 GiB"
+        } else {
+            let driver = self.driver.unwrap_or_else(|| Arc::new(WireDriver::default()));
+            return Ok(Client::start(Shared::new(settings, self.retry_policy, self.auth), driver));
+        };
+        Err(Error::not_sent(ErrorKind::InvalidArgument, flaw))
+    }
+
+    /// Starts the client and waits for its first connection.
+    ///
+    /// # Errors
+    /// Those of [`start`](Self::start) and [`Client::wait_until_connected`], and
+    /// [`ErrorKind::ChrootMissing`].
+    pub async fn connect(self) -> Result<Client> {
+        let client = self.start()?;
+        let deadline = Deadline::after(client.settings().connection_timeout);
+        client.wait_until_connected(deadline).await?;
+        let chroot = &client.settings().chroot;
+        if !chroot.is_root() {
+            let exists = |session: crate::Session| session.exists(&ZPath::root());
+            match client.retry().deadline(deadline).run(exists).await {
+                Ok(None) => {
+                    let error = Error::not_sent(ErrorKind::ChrootMissing, "create it first");
+                    return Err(error.with_path(chroot.clone()));
+                }
+                // Only a node that exists can forbid reading.
+                Err(error) if error.kind() != ErrorKind::NoAuth => return Err(error),
+                Ok(Some(_)) | Err(_) => {}
+            }
+        }
+        Ok(client)
+    }
+}

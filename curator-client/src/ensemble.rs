@@ -1,0 +1,28 @@
+//! Where the servers are.
+
+use std::fmt::Debug;
+use std::io;
+use std::net::SocketAddr;
+
+use async_trait::async_trait;
+
+use crate::{BoxError, ConnectString, ServerAddress};
+
+/// Tells the client which servers to try. It is asked anew before every round of attempts.
+#[async_trait]
+pub trait EnsembleProvider: Debug + Send + Sync + 'static {
+    /// The servers, in any order.
+    async fn servers(&self) -> Result<Vec<ServerAddress>, BoxError>;
+
+    /// The addresses of one server, all of which are tried. By default the system resolves it.
+    async fn resolve(&self, server: &ServerAddress) -> io::Result<Vec<SocketAddr>> {
+        Ok(tokio::net::lookup_host((server.host.as_str(), server.port)).await?.collect())
+    }
+}
+
+#[async_trait]
+impl EnsembleProvider for ConnectString {
+    async fn servers(&self) -> Result<Vec<ServerAddress>, BoxError> {
+        Ok(ConnectString::servers(self).to_vec())
+    }
+}

@@ -1,0 +1,317 @@
+//! What went wrong, and what that means for the request.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{ZPath, Zxid};
+
+/// A result whose error is [`Error`] unless it names another.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Any error, as returned by the traits that users implement.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A failed call. [`kind`](Self::kind) says why, [`outcome`](Self::outcome) whether it took effect.
+#[derive(Clone, Debug)]
+pub struct Error(Box<Parts>);
+
+#[derive(Clone, Debug)]
+struct Parts {
+    kind: ErrorKind,
+    outcome: Outcome,
+    path: Option<ZPath>,
+    detail: Option<String>,
+    operation: Option<usize>,
+    written_after: Option<Zxid>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+/// What became of a failed request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    /// The server said no. Nothing changed.
+    Refused,
+    /// The request never left, or is known not to have arrived. Nothing changed, and nothing will.
+    NotSent,
+    /// The request left and no answer came. A write may have been applied, or may still be.
+    Unknown,
+}
+
+/// Why a call failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The node, or the parent of a node to create, does not exist.
+    #[error("no such node")]
+    NoNode,
+    /// The node to create exists.
+    #[error("the node already exists")]
+    NodeExists,
+    /// The node's version is not the expected one.
+    #[error("the node has another version")]
+    BadVersion,
+    /// The node to delete has children.
+    #[error("the node has children")]
+    NotEmpty,
+    /// The parent of the node to create is ephemeral.
+    #[error("an ephemeral node cannot have children")]
+    NoChildrenForEphemerals,
+    /// An ACL forbids the operation.
+    #[error("permission denied")]
+    NoAuth,
+    /// The ACL is empty or malformed, or names the creator of an unauthenticated session.
+    #[error("invalid ACL")]
+    InvalidAcl,
+    /// A hard quota forbids the write.
+    #[error("quota exceeded")]
+    QuotaExceeded,
+    /// The server has no quorum and takes no writes.
+    #[error("the server is read-only")]
+    ReadOnly,
+    /// The watch does not exist, or was removed before it fired.
+    #[error("no such watch")]
+    NoWatch,
+    /// The servers do not allow reconfiguration (`reconfigEnabled`).
+    #[error("reconfiguration is disabled on the servers")]
+    ReconfigDisabled,
+    /// Another reconfiguration has not finished.
+    #[error("another reconfiguration is in progress")]
+    ReconfigInProgress,
+    /// Too few members of the new configuration are up to date.
+    #[error("the new configuration has no quorum")]
+    NewConfigNoQuorum,
+    /// An error code that has no variant here.
+    #[error("the server answered with error {0}")]
+    Server(i32),
+    /// The connection broke.
+    #[error("the connection was lost")]
+    ConnectionLoss,
+    /// The session that the call belongs to has ended.
+    #[error("the session was lost")]
+    SessionLost,
+    /// The server or the client's own queue has too much work.
+    #[error("too many requests are waiting")]
+    Overloaded,
+    /// The deadline passed.
+    #[error("timed out")]
+    Timeout,
+    /// The client is closed.
+    #[error("the client is closed")]
+    Closed,
+    /// The server rejected the credentials, or demands some.
+    #[error("authentication failed")]
+    Authentication,
+    /// A request or a reply is over its limit.
+    #[error("{size} bytes are over the limit of {limit} bytes")]
+    TooLarge {
+        /// The size, or as much of it as was seen.
+        size: usize,
+        /// The limit that it exceeds.
+        limit: usize,
+    },
+    /// The text is not a ZooKeeper path.
+    #[error("invalid path")]
+    InvalidPath,
+    /// The text is not a connect string.
+    #[error("invalid connect string")]
+    InvalidConnectString,
+    /// An argument or a setting makes no sense.
+    #[error("invalid argument")]
+    InvalidArgument,
+    /// A node's data could not be encoded or decoded.
+    #[error("invalid data")]
+    InvalidData,
+    /// The chroot of the connect string does not exist.
+    #[error("the chroot does not exist")]
+    ChrootMissing,
+    /// The lock or leadership that guards a transaction is gone.
+    #[error("the guard was lost")]
+    GuardLost,
+    /// The driver or the server cannot do this safely.
+    #[error("unsupported")]
+    Unsupported,
+}
+
+impl ErrorKind {
+    /// Whether the same call may succeed later, with nothing else changed.
+    #[deny(clippy::wildcard_enum_match_arm)]
+    pub fn is_transient(self) -> bool {
+        match self {
+            Self::ConnectionLoss | Self::SessionLost | Self::Overloaded => true,
+            Self::NoNode
+            | Self::NodeExists
+            | Self::BadVersion
+            | Self::NotEmpty
+            | Self::NoChildrenForEphemerals
+            | Self::NoAuth
+            | Self::InvalidAcl
+            | Self::QuotaExceeded
+            | Self::ReadOnly
+            | Self::NoWatch
+            | Self::ReconfigDisabled
+            | Self::ReconfigInProgress
+            | Self::NewConfigNoQuorum
+            | Self::Server(_)
+            | Self::Timeout
+            | Self::Closed
+            | Self::Authentication
+            | Self::TooLarge { .. }
+            | Self::InvalidPath
+            | Self::InvalidConnectString
+            | Self::InvalidArgument
+            | Self::InvalidData
+            | Self::ChrootMissing
+            | Self::GuardLost
+            | Self::Unsupported => false,
+        }
+    }
+}
+
+impl Error {
+    /// An error with nothing but its kind and outcome.
+    pub fn new(kind: ErrorKind, outcome: Outcome) -> Self {
+        Self(Box::new(Parts {
+            kind,
+            outcome,
+            path: None,
+            detail: None,
+            operation: None,
+            written_after: None,
+            source: None,
+        }))
+    }
+
+    /// An error found before anything was sent.
+    pub fn not_sent(kind: ErrorKind, detail: impl Into<String>) -> Self {
+        Self::new(kind, Outcome::NotSent).with_detail(detail)
+    }
+
+    /// The error that a code in a server's reply stands for.
+    pub fn from_code(code: i32) -> Self {
+        use ErrorKind as Kind;
+        let refused = |kind| Self::new(kind, Outcome::Refused);
+        match code {
+            -101 => refused(Kind::NoNode),
+            -102 => refused(Kind::NoAuth),
+            -103 => refused(Kind::BadVersion),
+            -108 => refused(Kind::NoChildrenForEphemerals),
+            -110 => refused(Kind::NodeExists),
+            -111 => refused(Kind::NotEmpty),
+            -112 | -12 => refused(Kind::SessionLost),
+            -114 => refused(Kind::InvalidAcl),
+            -115 => refused(Kind::Authentication),
+            -118 => refused(Kind::ConnectionLoss).with_detail("the session has moved"),
+            -119 => refused(Kind::ReadOnly),
+            -120 => refused(Kind::Unsupported).with_detail("ephemeral nodes in a local session"),
+            -121 => refused(Kind::NoWatch),
+            -123 => refused(Kind::ReconfigDisabled),
+            -124 => refused(Kind::Authentication).with_detail("the server demands credentials"),
+            -125 => refused(Kind::QuotaExceeded),
+            -127 => refused(Kind::Overloaded),
+            -6 => refused(Kind::Unsupported).with_detail(
+                "the server does not implement this (TTL nodes need `extendedTypesEnabled`)",
+            ),
+            -8 => refused(Kind::InvalidArgument),
+            -13 => refused(Kind::NewConfigNoQuorum),
+            -14 => refused(Kind::ReconfigInProgress),
+            -4 | -7 | -122 => Self::new(Kind::ConnectionLoss, Outcome::Unknown),
+            // A server reports its internal faults even after it has applied the request.
+            _ => Self::new(Kind::Server(code), Outcome::Unknown),
+        }
+    }
+
+    /// Why the call failed.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// What became of the request.
+    pub fn outcome(&self) -> Outcome {
+        self.0.outcome
+    }
+
+    /// The path concerned, as the caller knows it.
+    pub fn path(&self) -> Option<&ZPath> {
+        self.0.path.as_ref()
+    }
+
+    /// The position of the operation that failed a transaction.
+    pub fn operation(&self) -> Option<usize> {
+        self.0.operation
+    }
+
+    /// Whether the call was a write that may have been applied.
+    pub fn may_have_written(&self) -> bool {
+        self.written_after().is_some()
+    }
+
+    /// For a write of unknown outcome, a zxid that is older than the write, if it was applied.
+    pub fn written_after(&self) -> Option<Zxid> {
+        self.0.written_after
+    }
+
+    /// Names the path concerned.
+    #[must_use]
+    pub fn with_path(mut self, path: ZPath) -> Self {
+        self.0.path = Some(path);
+        self
+    }
+
+    /// Adds an explanation for people.
+    #[must_use]
+    pub fn with_detail(mut self, detail: impl Into<String>) -> Self {
+        let detail = detail.into();
+        self.0.detail = Some(match self.0.detail.take() {
+            Some(earlier) => format!("{earlier}; {detail}"),
+            None => detail,
+        });
+        self
+    }
+
+    /// Names the cause.
+    #[must_use]
+    pub fn with_source(mut self, source: impl Into<BoxError>) -> Self {
+        self.0.source = Some(source.into().into());
+        self
+    }
+
+    /// Names the position of the operation that failed a transaction, or none.
+    #[must_use]
+    pub fn with_operation(mut self, index: Option<usize>) -> Self {
+        self.0.operation = index;
+        self
+    }
+
+    /// Says that a write, sent when `after` was the newest known zxid, may have been applied.
+    #[must_use]
+    pub fn in_doubt(mut self, after: Zxid) -> Self {
+        self.0.outcome = Outcome::Unknown;
+        self.0.written_after = Some(after);
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(index) = self.0.operation {
+            write!(f, "operation {index} of the transaction: ")?;
+        }
+        if let Some(path) = &self.0.path {
+            write!(f, "{path}: ")?;
+        }
+        write!(f, "{}", self.0.kind)?;
+        if let Some(detail) = &self.0.detail {
+            write!(f, ": {detail}")?;
+        }
+        if self.may_have_written() {
+            f.write_str(" (outcome unknown: the write may have been applied)")?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}

@@ -1,0 +1,254 @@
+//! Proof that a session cannot have expired yet.
+//!
+//! Only the leader expires sessions, at least one timeout `T` after it last *heard of* the client.
+//! A new leader starts every session's count afresh. So a lease needs two facts.
+//!
+//! 1. **Our server was part of a working quorum at some moment `s`.** A request that the quorum
+//!    committed shows this for the moment at which we sent it. Pings, reads and `sync` do not: a
+//!    server that is cut off goes on answering them for `syncLimit` ticks.
+//! 2. **The leader had heard of us by then.** A forwarded write does not renew the session. A
+//!    follower reports its active clients only when the leader pings it, every half tick, and
+//!    servers grant no timeout under two ticks unless told to. So whatever our server had answered
+//!    `T/4` before `s` (we allow 0.3 `T`) had been reported, and renewed the session no earlier
+//!    than we sent it. The handshake counts at once, since the leader itself validates it.
+//!
+//! The lease ends 0.9 `T` after the contact of fact 2; the last tenth is for clock drift and for
+//! the holder to stop. It also ends `T/2` after `s`, which is usually the earlier of the two, and
+//! leaves room for a leader whose pings are late. The first bound is the one that matters after
+//! the process was paused: a write can commit just before the leader expires the session.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::SessionEnd;
+use crate::clock::Moment;
+
+/// While valid, proves that its session, and so the session's ephemeral nodes, have not expired.
+///
+/// As long as any lease exists, the session's heartbeat is a request that the quorum must commit,
+/// six times per session timeout. The lease lasts at most half a timeout past the last one. A
+/// reconnect within that time costs nothing. Once lost, a lease is never valid again.
+///
+/// A process can be paused between checking a lease and acting on it. Nor can a lease foresee that
+/// somebody closes the session or deletes its nodes.
+#[derive(Debug)]
+#[must_use = "the heartbeats stop when the lease is dropped"]
+pub struct Lease {
+    clock: Arc<LeaseClock>,
+    term: u64,
+}
+
+/// Why a [`Lease`] is no longer valid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum LeaseLoss {
+    /// The quorum confirmed nothing in time. The session may or may not be alive.
+    #[error("the quorum did not confirm the session in time")]
+    Lapsed,
+    /// The session has ended.
+    #[error(transparent)]
+    SessionEnded(SessionEnd),
+}
+
+impl Lease {
+    /// Whether the session is provably alive now. It reads the clock, so it is right after a pause.
+    pub fn is_valid(&self) -> bool {
+        self.remaining().is_ok()
+    }
+
+    /// How long the lease lasts if nothing more is confirmed.
+    ///
+    /// # Errors
+    /// The reason, once the lease is lost.
+    pub fn remaining(&self) -> Result<Duration, LeaseLoss> {
+        let state = self.clock.state.lock();
+        // The clock is read under the lock, here and in `confirm`, so that a lease which one thread
+        // saw run out cannot be extended by another.
+        let now = Moment::now();
+        match state.ended {
+            _ if state.term != self.term => Err(LeaseLoss::Lapsed),
+            Some(end) => Err(LeaseLoss::SessionEnded(end)),
+            None if now >= state.until => Err(LeaseLoss::Lapsed),
+            None => Ok(state.until.since(now)),
+        }
+    }
+
+    /// Waits until the lease is lost.
+    ///
+    /// # Cancel safety
+    /// Dropping the future has no effect.
+    pub async fn lost(&self) -> LeaseLoss {
+        // tokio's timers stand still while the machine sleeps, so none is set for long.
+        const LONGEST_NAP: Duration = Duration::from_secs(1);
+        loop {
+            let shortened = pin!(self.clock.shortened.notified());
+            match self.remaining() {
+                Ok(left) => _ = tokio::time::timeout(left.min(LONGEST_NAP), shortened).await,
+                Err(loss) => return loss,
+            }
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let mut state = self.clock.state.lock();
+        if state.term == self.term {
+            state.holders -= 1;
+        }
+    }
+}
+
+/// The time until which one session is provably alive.
+#[derive(Debug, Default)]
+pub(crate) struct LeaseClock {
+    state: Mutex<State>,
+    shortened: Notify,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    timeout: Duration,
+    until: Moment,
+    /// When the last confirmed request of the current connection was sent.
+    confirmed: Option<Moment>,
+    /// Rises whenever the proof has had a gap, which makes the loss of older leases final.
+    term: u64,
+    /// The leases of the current term.
+    holders: usize,
+    ended: Option<SessionEnd>,
+}
+
+impl State {
+    fn note_any_gap(&mut self) -> Moment {
+        let now = Moment::now();
+        if now >= self.until {
+            self.term += 1;
+            self.holders = 0;
+        }
+        now
+    }
+
+    fn heartbeat_due(&self) -> Moment {
+        self.confirmed.map_or(Moment::default(), |sent| sent + heartbeat_interval(self.timeout))
+    }
+}
+
+/// What the connection needs to know to time its heartbeats.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Schedule {
+    pub(crate) now: Moment,
+    pub(crate) heartbeat_due: Moment,
+    /// When the lease ends, if anybody holds it.
+    pub(crate) held_until: Option<Moment>,
+}
+
+impl LeaseClock {
+    /// A lease, if one with a useful time left can be given without asking the quorum.
+    pub(crate) fn grant(self: &Arc<Self>) -> Option<Lease> {
+        let mut state = self.state.lock();
+        let now = Moment::now();
+        // The connection looks for holders when the next heartbeat falls due. Past that moment it
+        // has found none, and a first holder would not be served.
+        let is_served = state.holders > 0 || now < state.heartbeat_due();
+        let is_useful = state.until.since(now) > state.timeout / 4;
+        (is_served && is_useful && state.ended.is_none()).then(|| {
+            state.holders += 1;
+            Lease { clock: self.clone(), term: state.term }
+        })
+    }
+
+    /// Whether the driver reports confirmations at all.
+    pub(crate) fn is_driven(&self) -> bool {
+        !self.state.lock().timeout.is_zero()
+    }
+
+    /// Starts a new connection, whose server may have granted a shorter timeout.
+    pub(crate) fn connected(&self, handshake_sent: Moment, timeout: Duration) {
+        let mut state = self.state.lock();
+        state.timeout = timeout;
+        state.until = state.until.min(handshake_sent + timeout / 2);
+        state.confirmed = None;
+        self.shortened.notify_waiters();
+    }
+
+    /// Extends the lease, as the quorum has committed the request that `claim` was made for.
+    pub(crate) fn confirm(&self, claim: Claim) {
+        let mut state = self.state.lock();
+        if state.ended.is_none() {
+            state.note_any_gap();
+            state.until = state.until.max(claim.until);
+            state.confirmed = Some(claim.sent);
+        }
+    }
+
+    pub(crate) fn schedule(&self) -> Schedule {
+        let state = self.state.lock();
+        let now = Moment::now();
+        let held_until = (state.holders > 0 && now < state.until).then_some(state.until);
+        Schedule { now, heartbeat_due: state.heartbeat_due(), held_until }
+    }
+
+    pub(crate) fn end(&self, end: SessionEnd) {
+        let mut state = self.state.lock();
+        if state.ended.is_none() {
+            state.note_any_gap();
+            state.ended = Some(end);
+        }
+        self.shortened.notify_waiters();
+    }
+}
+
+/// The time between heartbeats, and between pings on an idle connection.
+///
+/// A lease of half a timeout thus has a sixth for the next heartbeat to fall due, a sixth for it
+/// to be answered, and a sixth to reach another server if it is not.
+pub(crate) fn heartbeat_interval(timeout: Duration) -> Duration {
+    timeout / 6
+}
+
+/// What a request will prove if the quorum commits it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Claim {
+    pub(crate) sent: Moment,
+    until: Moment,
+}
+
+/// The recent exchanges of one connection, from which follows when the leader heard of us.
+#[derive(Debug)]
+pub(crate) struct Contacts {
+    timeout: Duration,
+    /// When we sent the newest request that has had time to be reported.
+    reported: Moment,
+    /// Requests as (sent, answered), thinned to 64 per timeout.
+    unreported: VecDeque<(Moment, Moment)>,
+}
+
+impl Contacts {
+    pub(crate) fn new(handshake_sent: Moment, timeout: Duration) -> Self {
+        Self { timeout, reported: handshake_sent, unreported: VecDeque::new() }
+    }
+
+    pub(crate) fn answered(&mut self, sent: Moment, now: Moment) {
+        if self.unreported.back().is_none_or(|&(_, last)| now.since(last) >= self.timeout / 64) {
+            self.unreported.push_back((sent, now));
+        }
+    }
+
+    /// The claim of a request that is sent `now` or later.
+    pub(crate) fn claim(&mut self, now: Moment) -> Claim {
+        while let Some(&(sent, answered)) = self.unreported.front()
+            && now.since(answered) >= self.timeout * 3 / 10
+        {
+            self.reported = self.reported.max(sent);
+            self.unreported.pop_front();
+        }
+        let until = (now + self.timeout / 2).min(self.reported + self.timeout * 9 / 10);
+        Claim { sent: now, until }
+    }
+}

@@ -1,0 +1,98 @@
+//! Runs a block of calls again after a transient failure.
+
+use std::sync::Arc;
+
+use super::{Retries, RetryPolicy};
+use crate::{Deadline, Error, ErrorKind, Outcome, Result, Session};
+
+/// Runs a block of calls from its start until it succeeds, fails for good or is out of retries.
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # async fn run(client: curator_client::Client) -> curator_client::Result<()> {
+/// let path = "/config".parse()?;
+/// let retry = client.retry().deadline(Duration::from_secs(10));
+/// let node = retry.run(|session| session.get(&path)).await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug)]
+#[must_use = "a retry loop does nothing until `run`"]
+pub struct RetryLoop {
+    session: Session,
+    follows_client: bool,
+    policy: Arc<dyn RetryPolicy>,
+    deadline: Deadline,
+    idempotent: bool,
+}
+
+impl RetryLoop {
+    pub(crate) fn bound_to(session: Session) -> Self {
+        let policy = session.shared.retry_policy.clone();
+        Self {
+            session,
+            follows_client: false,
+            policy,
+            deadline: Deadline::Never,
+            idempotent: false,
+        }
+    }
+
+    pub(crate) fn following(session: Session) -> Self {
+        Self { follows_client: true, ..Self::bound_to(session) }
+    }
+
+    /// Uses `policy` in place of the client's.
+    pub fn policy(self, policy: impl RetryPolicy) -> Self {
+        Self { policy: Arc::new(policy), ..self }
+    }
+
+    /// Ends the loop at `deadline`, even in the middle of an attempt. By default there is none.
+    pub fn deadline(self, deadline: impl Into<Deadline>) -> Self {
+        Self { deadline: deadline.into(), ..self }
+    }
+
+    /// Also retries after a write whose outcome is unknown: the block is harmless to run twice.
+    pub fn idempotent(self) -> Self {
+        Self { idempotent: true, ..self }
+    }
+
+    /// Runs the loop. Writes that succeeded in an attempt are not undone when a later call fails.
+    ///
+    /// # Errors
+    /// The last attempt's, [`ErrorKind::Closed`] or [`ErrorKind::Timeout`]. If an attempt was cut
+    /// short, or a write of an earlier one was in doubt, the outcome is unknown.
+    pub async fn run<T, F>(self, mut attempt: impl FnMut(Session) -> F) -> Result<T>
+    where
+        F: IntoFuture<Output = Result<T>>,
+    {
+        let mut retries = Retries::new(self.policy, self.deadline);
+        let shared = &self.session.shared;
+        let mut doubt = None;
+        let error = loop {
+            let session = match self.follows_client {
+                true => shared.session(self.session.root.clone()),
+                false => self.session.clone(),
+            };
+            let started_at = shared.last_zxid();
+            let block = retries.enclose(|| attempt(session).into_future());
+            let error = match self.deadline.run(block).await {
+                Some(Ok(value)) => return Ok(value),
+                Some(Err(error)) => error,
+                None => {
+                    let timeout = Error::new(ErrorKind::Timeout, Outcome::Unknown);
+                    break shared.explain(timeout).in_doubt(started_at);
+                }
+            };
+            doubt = doubt.or(error.written_after());
+            let is_stranded = !self.follows_client && error.kind() == ErrorKind::SessionLost;
+            if is_stranded || doubt.is_some() && !self.idempotent {
+                break error;
+            }
+            if let Err(error) = retries.pause(&self.session, error).await {
+                break error;
+            }
+        };
+        Err(doubt.into_iter().fold(error, Error::in_doubt))
+    }
+}

@@ -1,0 +1,255 @@
+//! The two ends of one request: the driver's [`Call`] and the caller's [`Reply`].
+
+use std::fmt;
+use std::mem;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::Mutex;
+
+use super::Session;
+use crate::driver::{Request, Response, WatchSender};
+use crate::watch::Registration;
+use crate::{Deadline, Error, ErrorKind, Outcome, Result, ZPath, Zxid, wire};
+
+/// A response, and the watch that came with it.
+pub(super) type Answer = (Response, Option<Registration>);
+
+/// Turns an answer into what the caller asked for, with paths below the given root.
+/// `None` means that the answer does not fit the request.
+pub(super) type Convert<T> = fn(Answer, &ZPath) -> Option<T>;
+
+struct Slot {
+    session: Session,
+    state: Mutex<(Progress, Option<Waker>)>,
+}
+
+enum Progress {
+    Queued,
+    /// With the driver since this was the newest known zxid.
+    Sent(Zxid),
+    Answered(Result<Answer>),
+    /// The caller has the answer, or no longer wants it.
+    Over,
+}
+
+/// A request and the way back to its caller. Dropping it reports a lost connection.
+pub struct Call {
+    request: Request,
+    weight: usize,
+    sent_after: Zxid,
+    /// `None` once answered.
+    slot: Option<Arc<Slot>>,
+}
+
+impl Call {
+    /// What to send.
+    pub fn request(&self) -> &Request {
+        &self.request
+    }
+
+    /// Answers the caller.
+    pub fn finish(mut self, result: Result<Response>) {
+        self.answer(result.map(|response| (response, None)));
+    }
+
+    /// Answers a caller who asked for a watch on `path`, which is now in place.
+    pub fn finish_watching(mut self, response: Response, path: ZPath) -> WatchSender {
+        let slot = self.slot.as_ref().expect("a call is answered once");
+        let (sender, registration) = Registration::new(slot.session.clone(), path);
+        self.answer(Ok((response, Some(registration))));
+        sender
+    }
+
+    fn answer(&mut self, result: Result<Answer>) {
+        let Some(slot) = self.slot.take() else { return };
+        let mut state = slot.state.lock();
+        if matches!(state.0, Progress::Over) {
+            // The result is dropped after the lock, since a watch in it reports to the outbox.
+            return drop(state);
+        }
+        state.0 = Progress::Answered(result.map_err(|error| match error.outcome() {
+            Outcome::Unknown if self.request.is_write() => error.in_doubt(self.sent_after),
+            _ => error,
+        }));
+        let waker = state.1.take();
+        drop(state);
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    /// Marks the call as sent, unless its caller has cancelled it.
+    pub(super) fn start(&mut self, last_zxid: Zxid) -> bool {
+        self.sent_after = last_zxid;
+        self.slot.as_ref().is_some_and(|slot| {
+            let mut state = slot.state.lock();
+            let is_wanted = matches!(state.0, Progress::Queued);
+            if is_wanted {
+                state.0 = Progress::Sent(last_zxid);
+            }
+            is_wanted
+        })
+    }
+
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.slot.as_ref().is_none_or(|slot| matches!(slot.state.lock().0, Progress::Over))
+    }
+
+    /// About the memory that the call takes.
+    pub(super) fn weight(&self) -> usize {
+        self.weight
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        if self.slot.is_some() {
+            self.answer(Err(Error::new(ErrorKind::ConnectionLoss, Outcome::Unknown)));
+        }
+    }
+}
+
+impl fmt::Debug for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Call").field(&self.request.name()).finish()
+    }
+}
+
+/// The future answer to a request that is already queued.
+///
+/// # Cancel safety
+/// If it is dropped before the request has left, the request is never sent. After that a write
+/// may still be applied, and a watch that a read sets is removed again.
+#[must_use = "dropping a reply cancels its request, unless that has already left"]
+pub struct Reply<T> {
+    slot: Arc<Slot>,
+    /// The caller's paths: one for each operation of a multi, and otherwise one at most.
+    paths: Paths,
+    is_write: bool,
+    convert: Convert<T>,
+}
+
+pub(super) enum Paths {
+    None,
+    One(ZPath),
+    Each(Vec<ZPath>),
+}
+
+impl<T> Reply<T> {
+    pub(super) fn send(
+        session: &Session,
+        request: Request,
+        paths: Paths,
+        convert: Convert<T>,
+    ) -> Self {
+        let state = Mutex::new((Progress::Queued, None));
+        let slot = Arc::new(Slot { session: session.clone(), state });
+        let reply = Self { slot: slot.clone(), paths, is_write: request.is_write(), convert };
+        let size = wire::request_size(&request);
+        let limit = session.shared.settings.max_request_bytes;
+        let weight = size + size_of::<Call>() + size_of::<Slot>();
+        let call = Call { request, weight, sent_after: Zxid::default(), slot: Some(slot) };
+        if size > limit {
+            // The server would answer by closing the connection.
+            let detail =
+                "raise `max_request_bytes` only together with the servers' `jute.maxbuffer`";
+            call.finish(Err(Error::not_sent(ErrorKind::TooLarge { size, limit }, detail)));
+        } else if call.request.has_ambiguous_version() {
+            let detail = "the server would take version -1 for any version";
+            call.finish(Err(Error::not_sent(ErrorKind::InvalidArgument, detail)));
+        } else {
+            session.core.outbox.submit(call);
+        }
+        reply
+    }
+
+    /// Waits for the answer until `deadline`.
+    ///
+    /// # Errors
+    /// The request's own, or [`ErrorKind::Timeout`] with an outcome that says whether it had left.
+    pub async fn until(mut self, deadline: impl Into<Deadline>) -> Result<T> {
+        if let Some(result) = deadline.into().run(&mut self).await {
+            return result;
+        }
+        let timeout = |outcome| Error::new(ErrorKind::Timeout, outcome);
+        let result = match self.withdraw() {
+            Progress::Answered(result) => result,
+            Progress::Sent(after) if self.is_write => {
+                Err(timeout(Outcome::Unknown).in_doubt(after))
+            }
+            Progress::Sent(_) | Progress::Over => Err(timeout(Outcome::Unknown)),
+            Progress::Queued => Err(self.slot.session.shared.explain(timeout(Outcome::NotSent))),
+        };
+        self.present(result)
+    }
+
+    fn withdraw(&mut self) -> Progress {
+        let progress = mem::replace(&mut self.slot.state.lock().0, Progress::Over);
+        if matches!(progress, Progress::Queued) {
+            self.slot.session.core.outbox.note_cancelled();
+        }
+        progress
+    }
+
+    /// Puts a result into the caller's terms.
+    fn present(&self, result: Result<Answer>) -> Result<T> {
+        let session = &self.slot.session;
+        let converted = result.and_then(|mut answer| {
+            if let (Response::MultiRead(results), Paths::Each(paths)) = (&mut answer.0, &self.paths)
+            {
+                for (result, path) in results.iter_mut().zip(paths) {
+                    if let Err(error) = result {
+                        *error = error.clone().with_path(path.clone());
+                    }
+                }
+            }
+            (self.convert)(answer, &session.root).ok_or_else(|| {
+                let error = Error::new(ErrorKind::InvalidData, Outcome::Unknown)
+                    .with_detail("the reply does not fit the request");
+                if self.is_write { error.in_doubt(Zxid::default()) } else { error }
+            })
+        });
+        converted.map_err(|mut error| {
+            let chroot = &session.shared.settings.chroot;
+            if error.kind() == ErrorKind::NoNode && !chroot.is_root() && !session.root.is_root() {
+                error = error.with_detail(format!("under the chroot {chroot}"));
+            }
+            let path = match &self.paths {
+                Paths::None => None,
+                Paths::One(path) => Some(path),
+                Paths::Each(paths) => error.operation().and_then(|index| paths.get(index)),
+            };
+            path.into_iter().cloned().fold(error, Error::with_path)
+        })
+    }
+}
+
+impl<T> Future for Reply<T> {
+    type Output = Result<T>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        let mut state = self.slot.state.lock();
+        match mem::replace(&mut state.0, Progress::Over) {
+            Progress::Answered(result) => {
+                drop(state);
+                Poll::Ready(self.present(result))
+            }
+            waiting => {
+                *state = (waiting, Some(cx.waker().clone()));
+                Poll::Pending
+            }
+        }
+    }
+}
+
+impl<T> Drop for Reply<T> {
+    fn drop(&mut self) {
+        self.withdraw();
+    }
+}
+
+impl<T> fmt::Debug for Reply<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reply").field("session", &self.slot.session).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,183 @@
+//! One ZooKeeper session, from before its first connection to its end.
+
+mod call;
+mod operations;
+mod outbox;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+pub use call::{Call, Reply};
+pub(crate) use outbox::Outbox;
+pub use outbox::Work;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::driver::{Established, WatchId};
+use crate::lease::{LeaseClock, heartbeat_interval};
+use crate::retry::RetryLoop;
+use crate::shared::Shared;
+use crate::{Deadline, Error, ErrorKind, Lease, Outcome, Result, SessionId, ZPath};
+
+/// A handle to one session. Nothing sent through it ever runs in another.
+///
+/// Each operation queues its request at once and returns a [`Reply`] to await. Requests leave in
+/// that order. While there is no connection they wait, until the session ends. None is ever sent
+/// twice: see [`retry`](Self::retry) for that.
+///
+/// The handle is cheap to clone, and does not keep its [`Client`](crate::Client) open.
+#[derive(Clone)]
+pub struct Session {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) core: Arc<SessionCore>,
+    /// The server's path for what this handle calls `/`.
+    pub(crate) root: ZPath,
+}
+
+/// Why a session ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum SessionEnd {
+    /// A server said that it is over. None of its requests can take effect any more.
+    #[error("the session expired")]
+    Expired,
+    /// The client gave it up, having reached no server for a whole timeout. The servers may keep
+    /// it, and its ephemeral nodes, a little longer.
+    #[error("the session was given up, as no server could be reached")]
+    Abandoned,
+    /// The client was closed.
+    #[error("the client was closed")]
+    Closed,
+}
+
+impl SessionEnd {
+    /// The kind of error that the session's calls fail with.
+    pub fn error_kind(self) -> ErrorKind {
+        match self {
+            Self::Expired | Self::Abandoned => ErrorKind::SessionLost,
+            Self::Closed => ErrorKind::Closed,
+        }
+    }
+}
+
+impl Session {
+    /// The server's name for the session; `None` until it first connects.
+    pub fn id(&self) -> Option<SessionId> {
+        self.core.established.lock().as_ref().map(|established| established.id)
+    }
+
+    /// The timeout that the server granted; `None` until the session first connects.
+    pub fn timeout(&self) -> Option<Duration> {
+        self.core.established.lock().as_ref().map(|established| established.timeout)
+    }
+
+    /// The secret with which anyone can take over or close the session, as tests do.
+    pub fn password(&self) -> Option<Bytes> {
+        self.core.established.lock().as_ref().map(|established| established.password.clone())
+    }
+
+    /// Why the session ended, if it has.
+    pub fn end_reason(&self) -> Option<SessionEnd> {
+        self.core.outbox.end_reason()
+    }
+
+    /// Waits until the session ends.
+    pub async fn ended(&self) -> SessionEnd {
+        self.core.ended.cancelled().await;
+        self.end_reason().expect("the reason is stored before the end is announced")
+    }
+
+    /// Whether both handles are to the same session.
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.core, &other.core)
+    }
+
+    /// A handle whose paths are below `namespace`, which itself is below the chroot.
+    pub fn with_namespace(&self, namespace: &ZPath) -> Self {
+        Self { root: self.shared.settings.chroot.join(namespace), ..self.clone() }
+    }
+
+    /// A handle with the server's own paths, as `/zookeeper/config` needs.
+    pub fn without_chroot(&self) -> Self {
+        Self { root: ZPath::root(), ..self.clone() }
+    }
+
+    /// A retry loop that stays in this session, and fails when it ends.
+    #[doc(alias = "SessionFailRetryLoop")]
+    pub fn retry(&self) -> RetryLoop {
+        RetryLoop::bound_to(self.clone())
+    }
+
+    /// Takes a [`Lease`] on the session.
+    ///
+    /// That costs nothing shortly after a write or while another lease is held, and otherwise one
+    /// [`barrier`](Self::barrier). It waits through outages for as long as the session lives.
+    ///
+    /// # Errors
+    /// [`ErrorKind::SessionLost`], [`ErrorKind::Closed`], [`ErrorKind::ReadOnly`], or
+    /// [`ErrorKind::Unsupported`] if the driver cannot prove that a session is alive.
+    ///
+    /// # Cancel safety
+    /// Dropping the future leaves nothing behind.
+    pub async fn lease(&self) -> Result<Lease> {
+        let mut asked = false;
+        loop {
+            if let Some(lease) = self.core.lease.grant() {
+                return Ok(lease);
+            }
+            if asked {
+                // After a pause or an outage, the leader needs time to hear of us again.
+                let timeout = self.timeout().unwrap_or(self.shared.settings.session_timeout);
+                let pause = (heartbeat_interval(timeout) / 4).min(Duration::from_millis(250));
+                Deadline::after(pause).run(self.ended()).await;
+            }
+            asked = true;
+            match self.barrier().await {
+                Ok(()) if !self.core.lease.is_driven() => {
+                    let detail = "the driver cannot prove that a session is alive";
+                    return Err(Error::not_sent(ErrorKind::Unsupported, detail));
+                }
+                Err(error) if !error.kind().is_transient() => return Err(error),
+                Ok(()) | Err(_) => {}
+            }
+            if let Some(end) = self.end_reason() {
+                return Err(Error::new(end.error_kind(), Outcome::NotSent));
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session")
+            .field("id", &self.id())
+            .field("root", &self.root)
+            .finish_non_exhaustive()
+    }
+}
+
+/// What all handles to a session share with its driver.
+#[derive(Debug, Default)]
+pub(crate) struct SessionCore {
+    pub(crate) outbox: Outbox,
+    pub(crate) lease: Arc<LeaseClock>,
+    pub(crate) established: Mutex<Option<Established>>,
+    pub(crate) ended: CancellationToken,
+    watches: AtomicU64,
+}
+
+impl SessionCore {
+    pub(crate) fn next_watch_id(&self) -> WatchId {
+        WatchId(self.watches.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// Ends the session for its users. Holders come first: they must have been told by the time
+    /// the driver closes the session on the server.
+    pub(crate) fn end(&self, end: SessionEnd) {
+        self.lease.end(end);
+        self.outbox.end(end);
+        self.ended.cancel();
+    }
+}

@@ -1,0 +1,125 @@
+//! The queue between a session's users and its driver.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::Mutex;
+
+use super::{Call, SessionEnd};
+use crate::driver::WatchId;
+use crate::{Error, ErrorKind, Outcome, ZPath, Zxid};
+
+/// How many bytes of requests may wait for a connection, or for room on it.
+const MAX_QUEUED_BYTES: usize = 64 << 20;
+
+/// Something for a driver to do.
+#[derive(Debug)]
+pub enum Work {
+    /// Send this request. From now on it counts as sent.
+    Call(Call),
+    /// The owner of this watch has dropped it.
+    Unwatch(ZPath, WatchId),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Outbox {
+    queue: Mutex<Queue>,
+    /// Whether a sweep for cancelled calls could find any.
+    has_cancelled: AtomicBool,
+}
+
+#[derive(Debug, Default)]
+struct Queue {
+    /// Calls are bounded by `bytes`, and removals by the number of watches that existed.
+    work: VecDeque<Work>,
+    bytes: usize,
+    driver: Option<Waker>,
+    ended: Option<SessionEnd>,
+}
+
+impl Outbox {
+    /// Queues `call`, or fails it.
+    pub(super) fn submit(&self, call: Call) {
+        let mut queue = self.queue.lock();
+        let is_full = |queue: &Queue| queue.bytes >= MAX_QUEUED_BYTES;
+        if is_full(&queue) && self.has_cancelled.swap(false, Ordering::Relaxed) {
+            let Queue { work, bytes, .. } = &mut *queue;
+            work.retain(|work| match work {
+                Work::Call(call) if call.is_cancelled() => {
+                    *bytes -= call.weight();
+                    false
+                }
+                _ => true,
+            });
+        }
+        let refusal = match queue.ended {
+            Some(end) => Error::new(end.error_kind(), Outcome::NotSent),
+            None if is_full(&queue) => Error::not_sent(
+                ErrorKind::Overloaded,
+                format!("the client queues {MAX_QUEUED_BYTES} bytes at most"),
+            ),
+            None => {
+                queue.bytes += call.weight();
+                return Self::push(queue, Work::Call(call));
+            }
+        };
+        drop(queue);
+        call.finish(Err(refusal));
+    }
+
+    pub(crate) fn unwatch(&self, path: ZPath, id: WatchId) {
+        let queue = self.queue.lock();
+        if queue.ended.is_none() {
+            Self::push(queue, Work::Unwatch(path, id));
+        }
+    }
+
+    fn push(mut queue: parking_lot::MutexGuard<'_, Queue>, work: Work) {
+        queue.work.push_back(work);
+        let driver = queue.driver.take();
+        drop(queue);
+        driver.into_iter().for_each(Waker::wake);
+    }
+
+    pub(super) fn note_cancelled(&self) {
+        self.has_cancelled.store(true, Ordering::Relaxed);
+    }
+
+    /// The next piece of work, skipping cancelled calls; `None` once the session has ended.
+    pub(crate) fn poll_work(&self, cx: &mut Context<'_>, last_zxid: Zxid) -> Poll<Option<Work>> {
+        let mut queue = self.queue.lock();
+        while let Some(mut work) = queue.work.pop_front() {
+            if let Work::Call(call) = &mut work {
+                queue.bytes -= call.weight();
+                if !call.start(last_zxid) {
+                    continue;
+                }
+            }
+            return Poll::Ready(Some(work));
+        }
+        if queue.ended.is_some() {
+            return Poll::Ready(None);
+        }
+        queue.driver = Some(cx.waker().clone());
+        Poll::Pending
+    }
+
+    pub(super) fn end_reason(&self) -> Option<SessionEnd> {
+        self.queue.lock().ended
+    }
+
+    pub(super) fn end(&self, end: SessionEnd) {
+        let mut queue = self.queue.lock();
+        let ended = Some(queue.ended.unwrap_or(end));
+        let Queue { work, driver, .. } =
+            std::mem::replace(&mut *queue, Queue { ended, ..Queue::default() });
+        drop(queue);
+        for work in work {
+            if let Work::Call(call) = work {
+                call.finish(Err(Error::new(end.error_kind(), Outcome::NotSent)));
+            }
+        }
+        driver.into_iter().for_each(Waker::wake);
+    }
+}

@@ -1,0 +1,202 @@
+//! What outlives a session: settings, credentials, the connection state, and which session is current.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use crate::driver::{Established, Settings};
+use crate::retry::RetryPolicy;
+use crate::session::SessionCore;
+use crate::{
+    Auth, ConnectionState, Continuity, Error, ErrorKind, Feed, Listener, Outcome, Result, Session,
+    SessionEnd, SessionId, WatchEvent, ZPath, Zxid, telemetry,
+};
+
+/// How many events a listener may be behind.
+const LISTENER_BACKLOG: usize = 1024;
+
+/// How many servers' failures are remembered for error messages.
+const MAX_FAILURES: usize = 32;
+
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub(crate) settings: Settings,
+    pub(crate) retry_policy: Arc<dyn RetryPolicy>,
+    pub(crate) auth: Mutex<Vec<Auth>>,
+    pub(crate) watch_events: Feed<WatchEvent>,
+    pub(crate) closed: CancellationToken,
+    last_zxid: AtomicI64,
+    current: RwLock<Arc<SessionCore>>,
+    /// Also orders the ends of sessions, and the publishing of states.
+    status: Mutex<Status>,
+    status_changed: Notify,
+    states: Feed<ConnectionState>,
+}
+
+#[derive(Debug, Default)]
+struct Status {
+    state: Option<ConnectionState>,
+    /// The session of the last connection that took writes.
+    last_writable: Option<SessionId>,
+    /// Why each server could not be reached since the last connection.
+    failures: BTreeMap<String, String>,
+    /// A refusal of our credentials since the last connection.
+    rejection: Option<Error>,
+}
+
+impl Shared {
+    pub(crate) fn new(settings: Settings, retry: Arc<dyn RetryPolicy>, auth: Vec<Auth>) -> Self {
+        Self {
+            settings,
+            retry_policy: retry,
+            auth: Mutex::new(auth),
+            watch_events: Feed::new(LISTENER_BACKLOG),
+            closed: CancellationToken::new(),
+            last_zxid: AtomicI64::new(0),
+            current: RwLock::default(),
+            status: Mutex::default(),
+            status_changed: Notify::new(),
+            states: Feed::new(LISTENER_BACKLOG),
+        }
+    }
+
+    pub(crate) fn session(self: &Arc<Self>, root: ZPath) -> Session {
+        Session { shared: self.clone(), core: self.current.read().clone(), root }
+    }
+
+    pub(crate) fn last_zxid(&self) -> Zxid {
+        Zxid(self.last_zxid.load(Ordering::Acquire))
+    }
+
+    pub(crate) fn set_last_zxid(&self, zxid: Zxid) {
+        self.last_zxid.store(zxid.0, Ordering::Release);
+    }
+
+    pub(crate) fn state(&self) -> Option<ConnectionState> {
+        self.status.lock().state
+    }
+
+    pub(crate) fn states(&self) -> Listener<ConnectionState> {
+        let status = self.status.lock();
+        self.states.subscribe(status.state, |state| Some(*state))
+    }
+
+    /// Waits for a connection, or for the news that waiting is pointless.
+    pub(crate) async fn connection(&self) -> Result<()> {
+        loop {
+            let changed = self.status_changed.notified();
+            {
+                let status = self.status.lock();
+                if self.closed.is_cancelled() {
+                    return Err(Error::new(ErrorKind::Closed, Outcome::NotSent));
+                }
+                if status.state.is_some_and(ConnectionState::is_connected) {
+                    return Ok(());
+                }
+                if let Some(rejection) = &status.rejection {
+                    return Err(rejection.clone());
+                }
+            }
+            changed.await;
+        }
+    }
+
+    /// Adds to `error` why there is no connection.
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        let status = self.status.lock();
+        status.failures.iter().fold(error, |error, (server, failure)| {
+            error.with_detail(format!("{server}: {failure}"))
+        })
+    }
+
+    pub(crate) fn attempt_failed(&self, server: String, failure: String) {
+        let mut status = self.status.lock();
+        status.failures.insert(server, failure);
+        if status.failures.len() > MAX_FAILURES {
+            status.failures.pop_first();
+        }
+    }
+
+    pub(crate) fn attempt_started(&self, server: &str) {
+        if !self.status.lock().failures.contains_key(server) {
+            self.attempt_failed(server.to_owned(), "no answer".to_owned());
+        }
+    }
+
+    pub(crate) fn rejected(&self, error: Error) {
+        self.status.lock().rejection = Some(error);
+        self.status_changed.notify_waiters();
+    }
+
+    pub(crate) fn connected(&self, core: &SessionCore, established: Established) {
+        let Some(mut status) = self.status_while_alive(core) else { return };
+        let state = match status.last_writable {
+            _ if established.read_only => ConnectionState::ReadOnly,
+            None => ConnectionState::Connected,
+            Some(_) if established.history_went_backwards => {
+                ConnectionState::Reconnected(Continuity::HistoryWentBackwards)
+            }
+            Some(last) if last == established.id => {
+                ConnectionState::Reconnected(Continuity::SameSession)
+            }
+            Some(_) => ConnectionState::Reconnected(Continuity::NewSession),
+        };
+        if !established.read_only {
+            status.last_writable = Some(established.id);
+        }
+        status.failures.clear();
+        status.rejection = None;
+        *core.established.lock() = Some(established);
+        self.publish(&mut status, state);
+    }
+
+    pub(crate) fn suspended(&self, core: &SessionCore) {
+        if let Some(mut status) = self.status_while_alive(core)
+            && status.state.is_some_and(ConnectionState::is_connected)
+        {
+            self.publish(&mut status, ConnectionState::Suspended);
+        }
+    }
+
+    /// Ends the current session, if that is `core`, and puts a new one in its place.
+    pub(crate) fn replace(&self, core: &SessionCore, end: SessionEnd) {
+        let Some(mut status) = self.status_while_alive(core) else { return };
+        // Whoever learns of the end must find the successor in place.
+        *self.current.write() = Arc::default();
+        core.end(end);
+        if core.established.lock().is_some() {
+            self.publish(&mut status, ConnectionState::Lost);
+        }
+    }
+
+    pub(crate) fn close(&self) {
+        let mut status = self.status.lock();
+        self.current.read().end(SessionEnd::Closed);
+        self.closed.cancel();
+        status.state = None;
+        self.states.close();
+        self.watch_events.close();
+        self.status_changed.notify_waiters();
+    }
+
+    /// News from a session that has ended is stale, and must not change the state (CURATOR-525).
+    fn status_while_alive(
+        &self,
+        core: &SessionCore,
+    ) -> Option<parking_lot::MutexGuard<'_, Status>> {
+        let status = self.status.lock();
+        (!core.ended.is_cancelled()).then_some(status)
+    }
+
+    fn publish(&self, status: &mut Status, state: ConnectionState) {
+        if status.state.replace(state) != Some(state) {
+            telemetry::state_changed(state);
+            self.states.publish(|| state);
+            self.status_changed.notify_waiters();
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Every metric of this crate. `docs/metrics.md` lists them for users.
+
+use std::time::Duration;
+
+use metrics::{Counter, Histogram, counter, histogram};
+
+use crate::{ConnectionState, Continuity};
+
+pub(crate) fn state_changed(state: ConnectionState) {
+    if state == ConnectionState::Reconnected(Continuity::HistoryWentBackwards) {
+        tracing::error!("history went backwards: the ensemble was wiped or restored");
+    }
+    tracing::info!(?state, "connection state changed");
+    counter!("curator_connection_states_total", "state" => state.name()).increment(1);
+}
+
+pub(crate) fn attempt_failed() {
+    counter!("curator_connect_failures_total").increment(1);
+}
+
+pub(crate) fn watch_fired() {
+    counter!("curator_watch_events_total").increment(1);
+}
+
+pub(crate) fn retried() {
+    counter!("curator_retries_total").increment(1);
+}
+
+/// The meters of one connection, looked up once for each kind of request.
+#[derive(Debug, Default)]
+pub(crate) struct RequestMeters(Vec<Meters>);
+
+#[derive(Debug)]
+struct Meters {
+    operation: &'static str,
+    requests: Counter,
+    errors: Counter,
+    seconds: Histogram,
+}
+
+impl RequestMeters {
+    /// Counts a request that was sent and has ended, one way or another.
+    pub(crate) fn record(&mut self, operation: &'static str, failed: bool, took: Duration) {
+        let known = self.0.iter().position(|meters| meters.operation == operation);
+        let index = known.unwrap_or_else(|| {
+            let labels = [("operation", operation)];
+            self.0.push(Meters {
+                operation,
+                requests: counter!("curator_requests_total", &labels),
+                errors: counter!("curator_request_errors_total", &labels),
+                seconds: histogram!("curator_request_seconds", &labels),
+            });
+            self.0.len() - 1
+        });
+        let meters = &self.0[index];
+        meters.requests.increment(1);
+        meters.errors.increment(failed.into());
+        meters.seconds.record(took);
+        tracing::trace!(operation, failed, ?took, "request ended");
+    }
+}

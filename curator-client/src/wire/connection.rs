@@ -1,0 +1,128 @@
+//! Moves bytes between a socket and its [`Pipeline`], and sets the timer.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Buf;
+use tokio::io::AsyncWrite;
+use tokio::time::{Instant, Sleep};
+use tokio_util::codec::{Decoder, FramedParts};
+use tokio_util::io::{poll_read_buf, poll_write_buf};
+
+use super::frame::Framer;
+use super::handshake::{Channel, Stream, hung_up};
+use super::pipeline::{Break, Pipeline};
+use crate::clock::Moment;
+use crate::driver::Link;
+
+/// How much is gathered for one write. What is gathered counts as sent, and cannot be cancelled.
+const WRITE_BATCH_BYTES: usize = 64 << 10;
+
+/// The room that each read has at least.
+const MIN_READ_BYTES: usize = 16 << 10;
+
+pub(super) struct Connection<'a> {
+    link: &'a Link,
+    pub(super) pipeline: Pipeline<'a>,
+    socket: FramedParts<Box<dyn Stream>, Framer>,
+    needs_flush: bool,
+    is_closing: bool,
+    timer: Pin<Box<Sleep>>,
+    timer_due: Moment,
+}
+
+impl<'a> Connection<'a> {
+    pub(super) fn new(link: &'a Link, pipeline: Pipeline<'a>, channel: Channel) -> Self {
+        Self {
+            link,
+            pipeline,
+            socket: channel.0.into_parts(),
+            needs_flush: false,
+            is_closing: false,
+            timer: Box::pin(tokio::time::sleep_until(Instant::now())),
+            timer_due: Moment::now(),
+        }
+    }
+
+    /// Serves the link until the connection is over.
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Break> {
+        loop {
+            match self.turn(cx) {
+                Ok(true) => {}
+                Ok(false) => return Poll::Pending,
+                Err(broken) => return Poll::Ready(broken),
+            }
+        }
+    }
+
+    /// Reads once and writes once, so that neither starves the other or the heartbeat. It says
+    /// whether anything happened; if not, everything that can happen will wake the task.
+    fn turn(&mut self, cx: &mut Context<'_>) -> Result<bool, Break> {
+        let has_read = self.read(cx)?;
+        self.gather(cx);
+        let due = self.pipeline.keep_alive()?;
+        let has_written = self.write(cx)?;
+        Ok(has_read || has_written || self.poll_timer(cx, due).is_ready())
+    }
+
+    fn read(&mut self, cx: &mut Context<'_>) -> Result<bool, Break> {
+        let FramedParts { io, codec, read_buf, .. } = &mut self.socket;
+        read_buf.reserve(MIN_READ_BYTES);
+        match poll_read_buf(Pin::new(io), cx, read_buf)? {
+            Poll::Pending => return Ok(false),
+            Poll::Ready(0) => return Err(hung_up().into()),
+            Poll::Ready(_) => {}
+        }
+        let now = Moment::now();
+        self.pipeline.pulse.last_received = now;
+        while let Some(frame) = codec.decode(read_buf)? {
+            self.pipeline.receive(frame, now)?;
+        }
+        Ok(true)
+    }
+
+    fn gather(&mut self, cx: &mut Context<'_>) {
+        let pipeline = &mut self.pipeline;
+        if !pipeline.out.is_empty() {
+            return;
+        }
+        let now = Moment::now();
+        while !self.is_closing && pipeline.out.len() < WRITE_BATCH_BYTES && pipeline.has_room() {
+            match self.link.poll_work(cx) {
+                Poll::Ready(Some(work)) => pipeline.start(work, now),
+                Poll::Ready(None) => {
+                    self.is_closing = true;
+                    pipeline.close_session(now);
+                }
+                Poll::Pending => break,
+            }
+        }
+    }
+
+    fn write(&mut self, cx: &mut Context<'_>) -> Result<bool, Break> {
+        let mut socket = Pin::new(&mut self.socket.io);
+        let out = &mut self.pipeline.out;
+        let written = match out.has_remaining() {
+            true => poll_write_buf(socket.as_mut(), cx, out)?,
+            false => Poll::Pending,
+        };
+        if written == Poll::Ready(0) {
+            return Err(hung_up().into());
+        }
+        self.needs_flush |= written.is_ready();
+        if self.needs_flush && out.is_empty() {
+            self.needs_flush = socket.poll_flush(cx)?.is_pending();
+        }
+        Ok(written.is_ready())
+    }
+
+    /// Most turns only postpone what is due. The timer is then left to fire early, which is cheaper
+    /// than moving it.
+    fn poll_timer(&mut self, cx: &mut Context<'_>, due: Moment) -> Poll<()> {
+        if due < self.timer_due || self.timer.is_elapsed() {
+            self.timer_due = due;
+            self.timer.as_mut().reset(Instant::now() + due.since(Moment::now()));
+        }
+        self.timer.as_mut().poll(cx)
+    }
+}

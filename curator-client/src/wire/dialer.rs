@@ -1,0 +1,168 @@
+//! Chooses which server to try next, and when.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+
+use super::handshake::{self, Failure, Ready, Standing};
+use crate::driver::Link;
+use crate::lease::heartbeat_interval;
+use crate::retry::{ExponentialBackoff, RetryPolicy};
+use crate::{Deadline, ServerAddress};
+
+/// No attempt gets less time than this, however short the session timeout.
+const MIN_ATTEMPT: Duration = Duration::from_secs(1);
+
+/// The session to resume has expired.
+#[derive(Debug)]
+pub(super) struct Expired;
+
+/// Finds connections for one session.
+pub(super) struct Dialer<'a> {
+    link: &'a Link,
+    pub(super) standing: Option<Standing>,
+    /// The address that failed us last. It is tried after all others.
+    pub(super) avoid: Option<SocketAddr>,
+    /// The rounds since a connection was of any use.
+    pub(super) rounds: u32,
+    /// Whether failures are the client's business, or only those of an errand on the side.
+    reports: bool,
+}
+
+impl<'a> Dialer<'a> {
+    pub(super) fn new(link: &'a Link) -> Self {
+        Self { link, standing: None, avoid: None, rounds: 0, reports: true }
+    }
+
+    /// A dialer for an errand in a known session.
+    pub(super) fn on_the_side(link: &'a Link, standing: Standing) -> Self {
+        Self { standing: Some(standing), reports: false, ..Self::new(link) }
+    }
+
+    /// Tries until there is a connection. Servers with a quorum are preferred.
+    pub(super) async fn connect(&mut self, allow_read_only: bool) -> Result<Ready, Expired> {
+        loop {
+            self.back_off().await;
+            if let Some(ready) = self.round(false).await? {
+                return Ok(ready);
+            }
+            if allow_read_only && let Some(ready) = self.round(true).await? {
+                return Ok(ready);
+            }
+        }
+    }
+
+    /// The cap is small beside the session timeout, so that a server which is back in time is found
+    /// in time.
+    async fn back_off(&mut self) {
+        let timeout = self.standing.as_ref().map_or(Duration::MAX, |standing| standing.timeout);
+        let base = Duration::from_millis(20);
+        let cap = (timeout / 20).clamp(base, Duration::from_secs(1));
+        let policy = ExponentialBackoff { base, cap, max_retries: u32::MAX };
+        if let Some(retries) = self.rounds.checked_sub(1) {
+            tokio::time::sleep(policy.delay(retries, Duration::ZERO).unwrap_or(cap)).await;
+        }
+        self.rounds = self.rounds.saturating_add(1);
+    }
+
+    /// Tries every address of every server once, as the names resolve.
+    pub(super) async fn round(&mut self, allow_read_only: bool) -> Result<Option<Ready>, Expired> {
+        let settings = self.link.settings();
+        let patience = || Deadline::after(settings.connection_timeout);
+        let mut servers = match patience().run(settings.ensemble.servers()).await {
+            Some(Ok(servers)) if !servers.is_empty() => servers,
+            failed => {
+                let failure = match failed {
+                    Some(Ok(_)) => "it names no server".into(),
+                    Some(Err(error)) => error.to_string(),
+                    None => "no answer".into(),
+                };
+                self.report("the ensemble provider", failure);
+                return Ok(None);
+            }
+        };
+        fastrand::shuffle(&mut servers);
+        // A name that hangs must not hold up the others, so all are looked up at once. Those that
+        // finish together are taken in the shuffled order.
+        let lookup = |server| async move { (server, settings.ensemble.resolve(server).await) };
+        let mut lookups: FuturesUnordered<_> = servers.iter().map(lookup).collect();
+        let mut unresolved: Vec<_> = servers.iter().collect();
+        let mut last_resort = None;
+        let mut wait = patience();
+        while let Some(Some((server, found))) = wait.run(lookups.next()).await {
+            unresolved.retain(|other| *other != server);
+            let mut addresses = found.unwrap_or_else(|error| {
+                self.report(server, format!("the name does not resolve: {error}"));
+                Vec::new()
+            });
+            fastrand::shuffle(&mut addresses);
+            let limit = self.attempt_limit(servers.len().max(addresses.len()));
+            if !addresses.is_empty() {
+                // With an address to come back to, the round no longer waits long for slow names.
+                wait = Deadline::after(limit);
+            }
+            for address in addresses {
+                if Some(address) == self.avoid {
+                    last_resort = Some((server, address, limit));
+                } else if let Some(ready) =
+                    self.attempt(server, address, limit, allow_read_only).await?
+                {
+                    return Ok(Some(ready));
+                }
+            }
+        }
+        unresolved
+            .iter()
+            .for_each(|server| self.report(server, "the name was not resolved in time"));
+        if let Some((server, address, limit)) = last_resort
+            && let Some(ready) = self.attempt(server, address, limit, allow_read_only).await?
+        {
+            return Ok(Some(ready));
+        }
+        Ok(None)
+    }
+
+    /// A silent server may use up neither the connection timeout nor the lease of a live session.
+    fn attempt_limit(&self, candidates: usize) -> Duration {
+        let candidates = u32::try_from(candidates).unwrap_or(u32::MAX);
+        let share = self.link.settings().connection_timeout / candidates;
+        let urgency = self.standing.as_ref().map(|standing| heartbeat_interval(standing.timeout));
+        urgency.map_or(share, |urgency| urgency.min(share)).max(MIN_ATTEMPT)
+    }
+
+    async fn attempt(
+        &mut self,
+        server: &ServerAddress,
+        address: SocketAddr,
+        limit: Duration,
+        allow_read_only: bool,
+    ) -> Result<Option<Ready>, Expired> {
+        let name = match server.host == address.ip().to_string() {
+            true => server.to_string(),
+            false => format!("{server} ({})", address.ip()),
+        };
+        if self.reports {
+            self.link.attempt_started(&name);
+        }
+        let attempt = handshake::connect(address, self.link, &mut self.standing, allow_read_only);
+        match Deadline::after(limit).run(attempt).await {
+            Some(Ok(ready)) => return Ok(Some(ready)),
+            Some(Err(Failure::Expired)) => return Err(Expired),
+            Some(Err(Failure::Rejected(error))) if self.reports => {
+                self.link.attempt_failed(&name, &error);
+                self.link.rejected(error.with_detail(format!("at {name}")));
+            }
+            Some(Err(failure)) => self.report(name, failure),
+            None => self.report(name, format!("no answer within {limit:.1?}")),
+        }
+        Ok(None)
+    }
+
+    fn report(&self, server: impl std::fmt::Display, failure: impl std::fmt::Display) {
+        if self.reports {
+            self.link.attempt_failed(server, failure);
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Messages on a stream, each after its length.
+
+use std::io;
+
+use bytes::{Buf, Bytes, BytesMut};
+use tokio_util::codec::Decoder;
+
+use super::jute::{Malformed, Sink};
+
+/// The size of a reply's header: xid, zxid and error code.
+const HEADER_BYTES: usize = 16;
+
+/// Appends what `body` writes, as one frame.
+pub(super) fn write_frame(out: &mut BytesMut, body: impl FnOnce(&mut BytesMut)) {
+    let start = out.len();
+    out.put(&0i32);
+    body(out);
+    let length = i32::try_from(out.len() - start - 4).expect("requests are limited to under 2 GiB");
+    out[start..start + 4].copy_from_slice(&length.to_be_bytes());
+}
+
+/// One message from the server.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Frame {
+    /// The message, or only its header if it is oversized.
+    pub(super) body: Bytes,
+    /// The size of a message that is over the limit.
+    pub(super) oversized: Option<usize>,
+}
+
+/// Splits a stream into frames. It skips the body of an oversized one, so the connection lives on.
+#[derive(Debug)]
+pub(super) struct Framer {
+    limit: usize,
+    skip: usize,
+}
+
+impl Framer {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { limit, skip: 0 }
+    }
+}
+
+impl Decoder for Framer {
+    type Item = Frame;
+    type Error = io::Error;
+
+    fn decode(&mut self, input: &mut BytesMut) -> io::Result<Option<Frame>> {
+        let skipped = self.skip.min(input.len());
+        input.advance(skipped);
+        self.skip -= skipped;
+        let Some(length) = input.first_chunk().copied().map(i32::from_be_bytes) else {
+            return Ok(None);
+        };
+        let length = usize::try_from(length).map_err(|_| Malformed("a length is negative"))?;
+        let oversized = Some(length).filter(|&length| length > self.limit.max(HEADER_BYTES));
+        let kept = if oversized.is_some() { HEADER_BYTES } else { length };
+        if input.len() - 4 < kept {
+            return Ok(None);
+        }
+        input.advance(4);
+        self.skip = length - kept;
+        Ok(Some(Frame { body: input.split_to(kept).freeze(), oversized }))
+    }
+}
+
+impl From<Malformed> for io::Error {
+    fn from(malformed: Malformed) -> Self {
+        Self::new(io::ErrorKind::InvalidData, malformed)
+    }
+}

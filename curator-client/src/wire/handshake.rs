@@ -1,0 +1,155 @@
+//! Opens one connection to one address, up to the point where it can take requests.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use futures::StreamExt;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio_util::codec::Framed;
+
+use super::decode::{Header, Welcome};
+use super::encode::{Hello, Ticket, opcode, xid};
+use super::frame::{Framer, write_frame};
+use super::jute::{Encode, Malformed, Sink, take};
+use crate::clock::Moment;
+use crate::driver::{Established, Link, Request};
+use crate::{Error, ErrorKind, ZPath, Zxid};
+
+/// A byte stream to a server.
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+/// Why an attempt gave no connection.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Failure {
+    /// Another attempt may work.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// The server does not accept who we are, or we do not accept who it is.
+    #[error(transparent)]
+    Rejected(Error),
+    #[error("the session has expired")]
+    Expired,
+}
+
+impl From<Malformed> for Failure {
+    fn from(malformed: Malformed) -> Self {
+        Self::Io(malformed.into())
+    }
+}
+
+/// What the client knows of a session that a server has granted.
+#[derive(Clone)]
+pub(super) struct Standing {
+    pub(super) ticket: Ticket,
+    pub(super) timeout: Duration,
+    pub(super) last_contact: Moment,
+    /// Whether the session has been seen to hold everything that earlier sessions saw. Until then
+    /// it asks no server for a minimum of history.
+    pub(super) is_caught_up: bool,
+}
+
+/// A connection on which one exchange at a time takes place.
+pub(super) struct Channel(pub(super) Framed<Box<dyn Stream>, Framer>);
+
+impl Channel {
+    async fn open(address: SocketAddr, link: &Link) -> io::Result<Self> {
+        const READ_BUFFER_BYTES: usize = 32 << 10;
+        let socket = TcpStream::connect(address).await?;
+        socket.set_nodelay(true)?;
+        let framer = Framer::new(link.settings().max_reply_bytes);
+        Ok(Self(Framed::with_capacity(Box::new(socket), framer, READ_BUFFER_BYTES)))
+    }
+
+    async fn exchange(&mut self, message: impl FnOnce(&mut BytesMut)) -> io::Result<Bytes> {
+        let mut out = BytesMut::new();
+        write_frame(&mut out, message);
+        self.0.get_mut().write_all(&out).await?;
+        self.0.get_mut().flush().await?;
+        Ok(self.0.next().await.ok_or_else(hung_up)??.body)
+    }
+
+    async fn ask(&mut self, xid: i32, request: &(impl Encode + Sync)) -> Result<Header, Failure> {
+        let header: Header = take(&mut self.exchange(|out| _ = out.put(&xid).put(request)).await?)?;
+        if header.xid != xid {
+            return Err(Malformed("a reply has the wrong xid").into());
+        }
+        if header.code == 0 {
+            return Ok(header);
+        }
+        let error = Error::from_code(header.code);
+        Err(match error.kind() {
+            ErrorKind::Authentication => Failure::Rejected(error),
+            ErrorKind::SessionLost => Failure::Expired,
+            _ => io::Error::other(error).into(),
+        })
+    }
+
+    pub(super) async fn close_session(&mut self) -> Result<(), Failure> {
+        self.ask(1, &opcode::CLOSE_SESSION).await.map(drop)
+    }
+}
+
+pub(super) fn hung_up() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed the connection")
+}
+
+/// A connection that is ready for work.
+pub(super) struct Ready {
+    pub(super) channel: Channel,
+    pub(super) address: SocketAddr,
+    pub(super) hello_sent: Moment,
+    pub(super) established: Established,
+    /// Where the ensemble's history stands, if this is the session's first writable connection.
+    pub(super) history: Option<Zxid>,
+}
+
+/// Opens a session at `address`, or resumes the one in `standing`, which it keeps up to date even
+/// if a later step fails.
+pub(super) async fn connect(
+    address: SocketAddr,
+    link: &Link,
+    standing: &mut Option<Standing>,
+    allow_read_only: bool,
+) -> Result<Ready, Failure> {
+    let mut channel = Channel::open(address, link).await?;
+    let is_caught_up = standing.as_ref().is_some_and(|standing| standing.is_caught_up);
+    let hello = Hello {
+        resume: standing.as_ref().map(|standing| &standing.ticket),
+        // A wiped ensemble would refuse the old zxid for ever, so a new session checks for itself.
+        last_zxid: if is_caught_up { link.last_zxid() } else { Zxid::default() },
+        timeout: link.settings().session_timeout,
+        allow_read_only,
+    };
+    let hello_sent = Moment::now();
+    let Welcome { ticket, timeout, read_only } =
+        take(&mut channel.exchange(|out| hello.encode(out)).await?)?;
+    match hello.resume {
+        Some(asked) if timeout.is_zero() || asked.id != ticket.id => return Err(Failure::Expired),
+        None if timeout.is_zero() => return Err(Malformed("a new session has no timeout").into()),
+        _ => {}
+    }
+    let Ticket { id, password } = ticket.clone();
+    let standing =
+        standing.insert(Standing { ticket, timeout, last_contact: Moment::now(), is_caught_up });
+
+    for auth in link.credentials() {
+        let scheme = format!("the server refused the {:?} credentials", auth.scheme());
+        channel.ask(xid::AUTH, &Request::AddAuth(auth)).await.map_err(|failure| match failure {
+            Failure::Rejected(error) => Failure::Rejected(error.with_detail(scheme)),
+            other => other,
+        })?;
+    }
+    let mut history = None;
+    if !is_caught_up && !read_only {
+        history = Some(channel.ask(1, &Request::Sync { path: ZPath::root() }).await?.zxid);
+        standing.is_caught_up = true;
+    }
+    let history_went_backwards = history.is_some_and(|zxid| zxid < link.last_zxid());
+    let established = Established { id, password, timeout, read_only, history_went_backwards };
+    Ok(Ready { channel, address, hello_sent, established, history })
+}

@@ -1,0 +1,214 @@
+//! Jute, ZooKeeper's serialisation: big-endian integers, and strings and lists after their length.
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+
+use crate::{Acl, Identity, Node, Permissions, SessionId, Stat, Version, ZPath, Zxid};
+
+/// Bytes from a server that break the protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the server broke the protocol: {0}")]
+pub(crate) struct Malformed(pub(crate) &'static str);
+
+/// Where encoded bytes go: a buffer, or a count of them.
+pub(crate) trait Sink {
+    fn raw(&mut self, bytes: &[u8]);
+
+    fn put(&mut self, value: &(impl Encode + ?Sized)) -> &mut Self
+    where
+        Self: Sized,
+    {
+        value.encode(self);
+        self
+    }
+}
+
+impl Sink for BytesMut {
+    fn raw(&mut self, bytes: &[u8]) {
+        self.put_slice(bytes);
+    }
+}
+
+impl Sink for usize {
+    fn raw(&mut self, bytes: &[u8]) {
+        *self += bytes.len();
+    }
+}
+
+pub(crate) trait Encode {
+    fn encode(&self, out: &mut impl Sink);
+}
+
+pub(crate) trait Decode: Sized {
+    fn decode(input: &mut Bytes) -> Result<Self, Malformed>;
+}
+
+/// Reads the next value, of whatever type is wanted.
+pub(crate) fn take<T: Decode>(input: &mut Bytes) -> Result<T, Malformed> {
+    T::decode(input)
+}
+
+const SHORT: Malformed = Malformed("a message ends early");
+
+macro_rules! integer {
+    ($($type:ty => $get:ident),*) => {$(
+        impl Encode for $type {
+            fn encode(&self, out: &mut impl Sink) {
+                out.raw(&self.to_be_bytes());
+            }
+        }
+
+        impl Decode for $type {
+            fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
+                input.$get().map_err(|_| SHORT)
+            }
+        }
+    )*};
+}
+
+integer!(u8 => try_get_u8, i32 => try_get_i32, u32 => try_get_u32, i64 => try_get_i64);
+
+impl Encode for bool {
+    fn encode(&self, out: &mut impl Sink) {
+        out.put(&u8::from(*self));
+    }
+}
+
+impl Decode for bool {
+    fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
+        Ok(take::<u8>(input)? != 0)
+    }
+}
+
+/// A length. One that does not fit belongs to a request which is measured, refused and never sent.
+impl Encode for usize {
+    fn encode(&self, out: &mut impl Sink) {
+        out.put(&i32::try_from(*self).unwrap_or(i32::MAX));
+    }
+}
+
+/// Reads the length of a string or a list, which cannot exceed what is left. Null counts as empty.
+fn length(input: &mut Bytes) -> Result<usize, Malformed> {
+    match take::<i32>(input)? {
+        -1 => Ok(0),
+        length => usize::try_from(length).ok().filter(|&length| length <= input.len()).ok_or(SHORT),
+    }
+}
+
+fn text<T>(input: &mut Bytes, convert: impl FnOnce(&str) -> T) -> Result<T, Malformed> {
+    let length = length(input)?;
+    let text = str::from_utf8(&input[..length]).map_err(|_| Malformed("a string is not UTF-8"))?;
+    let value = convert(text);
+    input.advance(length);
+    Ok(value)
+}
+
+impl Encode for Bytes {
+    fn encode(&self, out: &mut impl Sink) {
+        out.put(&self.len()).raw(self);
+    }
+}
+
+impl Decode for Bytes {
+    fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
+        /// A slice keeps the whole read buffer alive, so only large payloads share it.
+        const SHARE_FROM: usize = 32 << 10;
+        let length = length(input)?;
+        let data = input.split_to(length);
+        Ok(if length < SHARE_FROM { Bytes::copy_from_slice(&data) } else { data })
+    }
+}
+
+impl Encode for str {
+    fn encode(&self, out: &mut impl Sink) {
+        out.put(&self.len()).raw(self.as_bytes());
+    }
+}
+
+impl Decode for String {
+    fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
+        text(input, str::to_owned)
+    }
+}
+
+impl Encode for ZPath {
+    fn encode(&self, out: &mut impl Sink) {
+        out.put(self.as_str());
+    }
+}
+
+impl Decode for ZPath {
+    fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
+        text(input, ZPath::new)?.map_err(|_| Malformed("a path is invalid"))
+    }
+}
+
+impl<T: Encode> Encode for Vec<T> {
+    fn encode(&self, out: &mut impl Sink) {
+        out.put(&self.len());
+        self.iter().for_each(|item| item.encode(out));
+    }
+}
+
+impl<T: Decode> Decode for Vec<T> {
+    fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
+        // The list grows with the items that are really there, not with the length it claims.
+        (0..length(input)?).map(|_| take(input)).collect()
+    }
+}
+
+impl Encode for Version {
+    fn encode(&self, out: &mut impl Sink) {
+        out.put(match self {
+            Self::Any => &-1,
+            Self::Exactly(version) => version,
+        });
+    }
+}
+
+impl Encode for Acl {
+    fn encode(&self, out: &mut impl Sink) {
+        out.put(&self.permissions.bits()).put(&*self.identity.scheme).put(&*self.identity.id);
+    }
+}
+
+impl Decode for Acl {
+    fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
+        Ok(Self::new(Permissions::from_bits_retain(take(input)?), take(input)?))
+    }
+}
+
+impl Decode for Identity {
+    fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
+        Ok(Self::new(take::<String>(input)?, take::<String>(input)?))
+    }
+}
+
+impl Decode for Zxid {
+    fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
+        take(input).map(Self)
+    }
+}
+
+impl Decode for Stat {
+    fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
+        Ok(Self {
+            czxid: take(input)?,
+            mzxid: take(input)?,
+            ctime: take(input)?,
+            mtime: take(input)?,
+            version: take(input)?,
+            cversion: take(input)?,
+            aversion: take(input)?,
+            ephemeral_owner: Some(SessionId(take(input)?)).filter(|owner| owner.0 != 0),
+            data_length: take(input)?,
+            num_children: take(input)?,
+            pzxid: take(input)?,
+        })
+    }
+}
+
+impl Decode for Node {
+    fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
+        Ok(Self { data: take(input)?, stat: take(input)? })
+    }
+}

@@ -1,0 +1,203 @@
+//! The default driver: ZooKeeper's client protocol on tokio.
+
+#![warn(clippy::cast_possible_truncation)]
+
+mod connection;
+mod decode;
+mod dialer;
+mod encode;
+mod frame;
+mod handshake;
+mod jute;
+mod pipeline;
+mod pulse;
+mod watches;
+
+use std::future::{pending, poll_fn};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use connection::Connection;
+use dialer::{Dialer, Expired};
+pub(crate) use encode::request_size;
+use handshake::{Ready, Standing};
+use parking_lot::Mutex;
+use pipeline::{Break, Pipeline};
+use watches::Watches;
+
+use crate::clock::Moment;
+use crate::driver::{Driver, Link};
+use crate::{Deadline, Error, ErrorKind, Outcome, SessionEnd};
+
+/// How long closing a session may take.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The default [`Driver`]. It speaks to ZooKeeper 3.6 and later, and supports everything.
+///
+/// Each value serves one client; a clone is a driver with the same settings for another.
+#[derive(Default)]
+pub struct WireDriver {
+    /// The last session that was given up. The servers may still count it as alive.
+    abandoned: Mutex<Option<Standing>>,
+}
+
+impl Clone for WireDriver {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+impl std::fmt::Debug for WireDriver {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("WireDriver").finish_non_exhaustive()
+    }
+}
+
+#[async_trait]
+impl Driver for WireDriver {
+    async fn run(&self, link: &Link) {
+        let mut run = SessionRun { link, dialer: Dialer::new(link), watches: Watches::default() };
+        let (connected, has_connected) = tokio::sync::oneshot::channel();
+        let bury_predecessor = async {
+            if has_connected.await.is_ok() {
+                self.close_abandoned(link).await;
+            }
+            pending().await
+        };
+        let give_up_closing = async {
+            link.ended().await;
+            tokio::time::sleep(CLOSE_TIMEOUT).await;
+        };
+        tokio::select! {
+            biased;
+            end = run.serve(connected) => {
+                link.end(end);
+                if end == SessionEnd::Abandoned && run.dialer.standing.is_some() {
+                    *self.abandoned.lock() = run.dialer.standing.take();
+                }
+            }
+            () = give_up_closing => tracing::warn!("could not close the session; it will expire"),
+            () = bury_predecessor => {}
+        }
+    }
+}
+
+impl WireDriver {
+    /// After an outage of the whole ensemble, the servers give every session a full timeout again.
+    /// Closing the one that we gave up frees its locks now. Its leases ended long ago.
+    async fn close_abandoned(&self, link: &Link) {
+        let abandoned = self.abandoned.lock().take();
+        if let Some(standing) = abandoned {
+            close_session(link, standing).await;
+        }
+    }
+}
+
+/// Makes one round of attempts to close a session that has no connection.
+async fn close_session(link: &Link, standing: Standing) {
+    if let Ok(Some(mut ready)) = Dialer::on_the_side(link, standing).round(false).await {
+        let closed = Deadline::after(CLOSE_TIMEOUT).run(ready.channel.close_session()).await;
+        if !matches!(closed, Some(Ok(()))) {
+            tracing::debug!(session = %ready.established.id, "could not close the session");
+        }
+    }
+}
+
+/// One session across its connections.
+struct SessionRun<'a> {
+    link: &'a Link,
+    dialer: Dialer<'a>,
+    watches: Watches,
+}
+
+impl SessionRun<'_> {
+    async fn serve(&mut self, connected: tokio::sync::oneshot::Sender<()>) -> SessionEnd {
+        let mut connected = Some(connected);
+        let mut next = None;
+        loop {
+            let ready = match next.take() {
+                Some(ready) => ready,
+                None => match self.find_server().await {
+                    Ok(ready) => ready,
+                    Err(end) => return end,
+                },
+            };
+            if !ready.established.read_only {
+                connected.take().map(|connected| connected.send(()));
+            }
+            match self.use_connection(ready).await {
+                Ok(better) => next = better,
+                Err(end) => return end,
+            }
+        }
+    }
+
+    /// Connects, unless the session turns out to be over first.
+    async fn find_server(&mut self) -> Result<Ready, SessionEnd> {
+        let link = self.link;
+        let time_left = self.dialer.standing.as_ref().map_or(Duration::MAX, |standing| {
+            (standing.last_contact + standing.timeout).since(Moment::now())
+        });
+        let search = self.dialer.connect(link.settings().allow_read_only);
+        tokio::select! {
+            biased;
+            end = link.ended() => {
+                if let Some(standing) = self.dialer.standing.take() {
+                    close_session(link, standing).await;
+                }
+                Err(end)
+            }
+            found = Deadline::after(time_left).run(search) => match found {
+                Some(found) => found.map_err(|Expired| SessionEnd::Expired),
+                None => Err(SessionEnd::Abandoned),
+            },
+        }
+    }
+
+    /// Serves the link until the connection breaks, or a writable one replaces a read-only one.
+    async fn use_connection(&mut self, ready: Ready) -> Result<Option<Ready>, SessionEnd> {
+        /// A connection that does no work must last this long for the next attempt to be immediate.
+        const STABLE: Duration = Duration::from_secs(1);
+        let Ready { channel, address, hello_sent, established, history } = ready;
+        let (link, read_only) = (self.link, established.read_only);
+        let standing = self.dialer.standing.as_mut().expect("a connection has a session");
+        standing.timeout = established.timeout;
+        history.into_iter().for_each(|zxid| link.set_last_zxid(zxid));
+        link.lease().connected(hello_sent, established.timeout);
+        let pipeline = Pipeline::new(link, &mut self.watches, &established, hello_sent);
+        let mut connection = Connection::new(link, pipeline, channel);
+        tracing::info!(server = %address, timeout = ?established.timeout, read_only, "connected");
+        link.connected(established);
+
+        // Only a server with a quorum accepts this dialer. It reports a session that began on a
+        // read-only server as expired, which is how that one is replaced.
+        let mut scout = Dialer::on_the_side(link, standing.clone());
+        let outcome = tokio::select! {
+            biased;
+            broken = poll_fn(|cx| connection.poll(cx)) => Err(broken),
+            found = scout.connect(false), if read_only => found.map_err(|Expired| Break::Expired),
+        };
+        let pipeline = &mut connection.pipeline;
+        standing.last_contact = pipeline.pulse.last_received;
+        let lost = |kind| Error::new(kind, Outcome::Unknown);
+        let (error, result) = match outcome {
+            Ok(writable) => (lost(ErrorKind::ConnectionLoss), Ok(Some(writable))),
+            Err(Break::Closed) => (lost(ErrorKind::Closed), Err(SessionEnd::Closed)),
+            Err(Break::Expired) => {
+                link.end(SessionEnd::Expired);
+                (lost(ErrorKind::SessionLost), Err(SessionEnd::Expired))
+            }
+            Err(Break::Failed(cause)) => {
+                tracing::info!(server = %address, %cause, "the connection broke");
+                link.suspended();
+                self.dialer.avoid = Some(address);
+                if pipeline.was_useful || Moment::now().since(hello_sent) > STABLE {
+                    self.dialer.rounds = 0;
+                }
+                (lost(ErrorKind::ConnectionLoss).with_source(cause), Ok(None))
+            }
+        };
+        pipeline.fail(&error);
+        result
+    }
+}

@@ -1,0 +1,357 @@
+//! Matches the replies on one connection with its requests. It does no I/O.
+
+use std::collections::VecDeque;
+use std::io;
+
+use bytes::BytesMut;
+
+use super::decode::{self, Header};
+use super::encode::{opcode, xid};
+use super::frame::{Frame, write_frame};
+use super::jute::{Encode, Malformed, Sink, take};
+use super::pulse::{Due, Pulse};
+use super::watches::{Kind, Plan, Watches};
+use crate::clock::Moment;
+use crate::driver::{Call, Established, Link, Request, Response, Work};
+use crate::lease::{Claim, Contacts};
+use crate::telemetry::RequestMeters;
+use crate::{Error, ErrorKind, Gap, Notice, Outcome, Result, WatchMode, ZPath};
+
+/// How many requests may be unanswered. Beyond that they wait where they can still be cancelled.
+const MAX_IN_FLIGHT: usize = 2048;
+
+/// How many bytes of requests may be unanswered.
+const MAX_IN_FLIGHT_BYTES: usize = 16 << 20;
+
+/// Why a connection is over.
+#[derive(Debug)]
+pub(super) enum Break {
+    /// The session may live on elsewhere.
+    Failed(io::Error),
+    Expired,
+    /// The server has closed the session, as we asked.
+    Closed,
+}
+
+impl<E: Into<io::Error>> From<E> for Break {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+struct InFlight {
+    xid: i32,
+    bytes: usize,
+    claim: Claim,
+    purpose: Purpose,
+}
+
+enum Purpose {
+    Call(Call),
+    Ping,
+    Heartbeat,
+    Restore { is_last: bool },
+    RemoveUnwanted,
+    RearmRecursive(ZPath),
+    Close,
+}
+
+pub(super) struct Pipeline<'a> {
+    link: &'a Link,
+    watches: &'a mut Watches,
+    /// Encoded requests that the socket has not taken yet.
+    pub(super) out: BytesMut,
+    pub(super) pulse: Pulse,
+    /// Whether any call has been answered.
+    pub(super) was_useful: bool,
+    read_only: bool,
+    next_xid: i32,
+    /// Unanswered requests, pings and credentials. Each lane is answered in its own order.
+    lanes: [VecDeque<InFlight>; 3],
+    in_flight_bytes: usize,
+    contacts: Contacts,
+    meters: RequestMeters,
+}
+
+fn lane(xid: i32) -> usize {
+    match xid {
+        xid::PING => 1,
+        xid::AUTH => 2,
+        _ => 0,
+    }
+}
+
+impl<'a> Pipeline<'a> {
+    /// A pipeline whose first requests restore the session's watches.
+    pub(super) fn new(
+        link: &'a Link,
+        watches: &'a mut Watches,
+        established: &Established,
+        hello_sent: Moment,
+    ) -> Self {
+        let &Established { timeout, read_only, .. } = established;
+        let now = Moment::now();
+        let batches = watches.restore(link.last_zxid(), link.settings().max_request_bytes);
+        let mut pipeline = Self {
+            link,
+            watches,
+            out: BytesMut::new(),
+            pulse: Pulse::new(now, timeout, read_only),
+            was_useful: false,
+            read_only,
+            next_xid: 1,
+            lanes: Default::default(),
+            in_flight_bytes: 0,
+            contacts: Contacts::new(hello_sent, timeout),
+            meters: RequestMeters::default(),
+        };
+        for (index, batch) in batches.iter().enumerate() {
+            pipeline.send(batch, Purpose::Restore { is_last: index + 1 == batches.len() }, now);
+        }
+        pipeline
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.lanes[0].len() < MAX_IN_FLIGHT && self.in_flight_bytes < MAX_IN_FLIGHT_BYTES
+    }
+
+    pub(super) fn start(&mut self, work: Work, now: Moment) {
+        let call = match work {
+            Work::Call(call) => call,
+            Work::Unwatch(path, id) => {
+                self.watches.unwatch(&path, id);
+                return self.remove_unwanted(now);
+            }
+        };
+        let request = call.request();
+        if let Request::RemoveWatches { path } = request {
+            self.watches.removing_all(path);
+        }
+        let plan =
+            Kind::of(request).map(|(path, kind)| (self.watches.request(path, kind), path.clone()));
+        let xid = if matches!(request, Request::AddAuth(_)) { xid::AUTH } else { self.take_xid() };
+        let bytes = self.write(xid, request);
+        self.expect(xid, bytes, Purpose::Call(call), now);
+        match plan {
+            // The flag that asks for a watch is the last byte of each read.
+            Some((Plan::Unwatched, _)) => *self.out.last_mut().expect("a read was written") = 0,
+            Some((Plan::ThenRecursive, path)) => {
+                let again = Request::AddWatch { path: path.clone(), mode: WatchMode::Recursive };
+                self.send(&again, Purpose::RearmRecursive(path), now);
+            }
+            Some((Plan::AsItIs, _)) | None => {}
+        }
+    }
+
+    pub(super) fn close_session(&mut self, now: Moment) {
+        self.send(&opcode::CLOSE_SESSION, Purpose::Close, now);
+    }
+
+    /// Sends any ping or heartbeat that is due, and says when to call again.
+    pub(super) fn keep_alive(&mut self) -> Result<Moment, Break> {
+        loop {
+            let schedule = self.link.lease().schedule();
+            let oldest = self.lanes.iter().filter_map(|lane| Some(lane.front()?.claim.sent)).min();
+            match self.pulse.due(schedule, oldest) {
+                Due::At(next) => return Ok(next),
+                Due::GiveUp => {
+                    return Err(
+                        io::Error::new(io::ErrorKind::TimedOut, "the server is silent").into()
+                    );
+                }
+                Due::Heartbeat => {
+                    self.pulse.heartbeat_sent();
+                    self.send(&Request::Barrier, Purpose::Heartbeat, schedule.now);
+                }
+                Due::Ping => {
+                    let bytes = self.write(xid::PING, &opcode::PING);
+                    self.expect(xid::PING, bytes, Purpose::Ping, schedule.now);
+                }
+            }
+        }
+    }
+
+    fn remove_unwanted(&mut self, now: Moment) {
+        while let Some(path) = self.watches.unwanted.pop() {
+            self.send(&Request::RemoveWatches { path }, Purpose::RemoveUnwanted, now);
+        }
+    }
+
+    fn take_xid(&mut self) -> i32 {
+        let xid = self.next_xid;
+        self.next_xid = xid.checked_add(1).unwrap_or(1);
+        xid
+    }
+
+    fn send(&mut self, request: &impl Encode, purpose: Purpose, now: Moment) {
+        let xid = self.take_xid();
+        let bytes = self.write(xid, request);
+        self.expect(xid, bytes, purpose, now);
+    }
+
+    fn write(&mut self, xid: i32, request: &impl Encode) -> usize {
+        let before = self.out.len();
+        write_frame(&mut self.out, |out| _ = out.put(&xid).put(request));
+        self.out.len() - before
+    }
+
+    fn expect(&mut self, xid: i32, bytes: usize, purpose: Purpose, now: Moment) {
+        // Credentials are checked beside the session, and do not renew it.
+        if xid != xid::AUTH {
+            self.pulse.last_sent = now;
+        }
+        self.in_flight_bytes += bytes;
+        let claim = self.contacts.claim(now);
+        self.lanes[lane(xid)].push_back(InFlight { xid, bytes, claim, purpose });
+    }
+
+    /// Handles a message that had arrived by `now`.
+    pub(super) fn receive(&mut self, frame: Frame, now: Moment) -> Result<(), Break> {
+        let Frame { mut body, oversized } = frame;
+        let header: Header = take(&mut body)?;
+        if header.xid == xid::EVENT {
+            if let Some(event) = decode::event(header, &mut body)? {
+                self.watches.dispatch(&event);
+                self.link.watch_fired(&event);
+            }
+        } else {
+            let lane = &mut self.lanes[lane(header.xid)];
+            let InFlight { bytes, claim, purpose, .. } = lane
+                .pop_front_if(|oldest| oldest.xid == header.xid)
+                .ok_or(Malformed("a reply has the wrong xid"))?;
+            self.in_flight_bytes -= bytes;
+            self.note_progress(header, claim, now);
+            self.settle(purpose, claim, header.code, Frame { body, oversized }, now)?;
+        }
+        self.remove_unwanted(now);
+        Ok(())
+    }
+
+    fn note_progress(&mut self, header: Header, claim: Claim, now: Moment) {
+        if header.xid != xid::AUTH {
+            self.contacts.answered(claim.sent, now);
+        }
+        // A server without a quorum may hold changes that the quorum will never have.
+        if !self.read_only && header.zxid > self.link.last_zxid() {
+            self.link.set_last_zxid(header.zxid);
+        }
+    }
+
+    fn settle(
+        &mut self,
+        purpose: Purpose,
+        claim: Claim,
+        code: i32,
+        mut rest: Frame,
+        now: Moment,
+    ) -> Result<(), Break> {
+        match purpose {
+            Purpose::Call(call) => return self.answer(call, claim, code, rest, now),
+            Purpose::Heartbeat => {
+                let result = decode::response(&Request::Barrier, code, &mut rest.body)?;
+                self.meters.record("heartbeat", result.is_err(), now.since(claim.sent));
+                self.pulse.heartbeat_answered(claim.sent);
+                match result {
+                    Ok(_) => self.link.lease().confirm(claim),
+                    Err(error) => return fatal(&error).map_or(Ok(()), Err),
+                }
+            }
+            Purpose::Close if code == 0 => return Err(Break::Closed),
+            // The watch fired while its removal was on the way.
+            Purpose::RemoveUnwanted if Error::from_code(code).kind() == ErrorKind::NoWatch => {}
+            // What the server holds is no longer what we think it holds. A new connection mends that.
+            _ if code != 0 => {
+                let error = Error::from_code(code);
+                return Err(fatal(&error).unwrap_or_else(|| io::Error::other(error).into()));
+            }
+            Purpose::Restore { is_last: true } => self.watches.restored(),
+            Purpose::RearmRecursive(path) => {
+                self.watches.recursive_at(&path).for_each(|w| w.send(Notice::Missed(Gap::Rearmed)));
+            }
+            Purpose::Ping | Purpose::Restore { .. } | Purpose::RemoveUnwanted | Purpose::Close => {}
+        }
+        Ok(())
+    }
+
+    fn answer(
+        &mut self,
+        call: Call,
+        claim: Claim,
+        code: i32,
+        mut rest: Frame,
+        now: Moment,
+    ) -> Result<(), Break> {
+        let request = call.request();
+        let result = match rest.oversized {
+            None => decode::response(request, code, &mut rest.body)?,
+            Some(size) => {
+                let limit = self.link.settings().max_reply_bytes;
+                let error = Error::new(ErrorKind::TooLarge { size, limit }, Outcome::Unknown);
+                Err(error.with_detail("the reply is larger than `max_reply_bytes`"))
+            }
+        };
+        self.was_useful = true;
+        self.meters.record(request.name(), result.is_err(), now.since(claim.sent));
+        let mut broken = result.as_ref().err().and_then(fatal);
+        match (request, &result) {
+            (Request::AddAuth(auth), Ok(_)) => self.link.keep_credentials(auth),
+            (Request::RemoveWatches { path }, Ok(_)) => self.watches.removed_all(path),
+            // Later requests may have been planned around this one.
+            (Request::AddWatch { .. } | Request::RemoveWatches { .. }, Err(error))
+                if error.kind() != ErrorKind::NoWatch =>
+            {
+                broken.get_or_insert_with(|| io::Error::other(error.clone()).into());
+            }
+            // The lease is extended before the caller hears, so that it can take one at once.
+            (_, Ok(_)) if request.is_write() || *request == Request::Barrier => {
+                self.link.lease().confirm(claim);
+            }
+            _ => {}
+        }
+        if matches!(broken, Some(Break::Expired)) {
+            self.link.end(crate::SessionEnd::Expired);
+        }
+        self.deliver(call, result, code == 0);
+        broken.map_or(Ok(()), Err)
+    }
+
+    /// Answers the caller, with the watch that it asked for.
+    fn deliver(&mut self, call: Call, result: Result<Response>, server_succeeded: bool) {
+        let Some((path, kind)) = Kind::of(call.request()) else { return call.finish(result) };
+        let path = path.clone();
+        let (set, owner) = match result {
+            Ok(response) => {
+                (Some(kind.given(&response)), Some(call.finish_watching(response, path.clone())))
+            }
+            // The server has set the watch even if its reply was too large for us.
+            Err(error) => {
+                call.finish(Err(error));
+                (server_succeeded.then_some(kind), None)
+            }
+        };
+        self.watches.answered(&path, set, owner);
+    }
+
+    /// Fails every unanswered call with `error`.
+    pub(super) fn fail(&mut self, error: &Error) {
+        let now = Moment::now();
+        for InFlight { purpose, claim, .. } in self.lanes.iter_mut().flat_map(|lane| lane.drain(..))
+        {
+            if let Purpose::Call(call) = purpose {
+                self.meters.record(call.request().name(), true, now.since(claim.sent));
+                call.finish(Err(error.clone()));
+            }
+        }
+    }
+}
+
+/// What an error in a reply means for the whole connection, if anything.
+fn fatal(error: &Error) -> Option<Break> {
+    match error.kind() {
+        ErrorKind::SessionLost => Some(Break::Expired),
+        ErrorKind::ConnectionLoss | ErrorKind::Authentication => {
+            Some(io::Error::other(error.clone()).into())
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,224 @@
+//! A session's watches, and what the server has been told about them.
+//!
+//! Servers before 3.9 keep one mode for each path and connection, so that setting or removing one
+//! kind of watch destroys another (ZOOKEEPER-4466). Two rules avoid that on every version. A path's
+//! watches are removed together, once nobody here wants any. And a one-shot watch is not sent at all
+//! where a persistent one already brings its events.
+
+use std::collections::HashMap;
+
+use super::encode::SetWatches;
+use crate::driver::{Request, Response, WatchId, WatchSender};
+use crate::{EventKind, Gap, Notice, WatchEvent, WatchMode, ZPath, Zxid};
+
+/// The most that one request restores. It is far below any usual `jute.maxbuffer`.
+const RESTORE_BATCH_BYTES: usize = 64 << 10;
+
+/// A kind of watch, numbered as the lists of [`SetWatches`] are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Data,
+    /// A data watch on a node that does not exist.
+    Absent,
+    Children,
+    Persistent,
+    Recursive,
+}
+
+impl Kind {
+    const ALL: [Self; 5] =
+        [Self::Data, Self::Absent, Self::Children, Self::Persistent, Self::Recursive];
+
+    /// The watch that `request` asks for.
+    pub(super) fn of(request: &Request) -> Option<(&ZPath, Self)> {
+        match request {
+            Request::Exists { path, watch: true } | Request::Get { path, watch: true } => {
+                Some((path, Self::Data))
+            }
+            Request::Children { path, watch: true } => Some((path, Self::Children)),
+            Request::AddWatch { path, mode: WatchMode::Node } => Some((path, Self::Persistent)),
+            Request::AddWatch { path, mode: WatchMode::Recursive } => Some((path, Self::Recursive)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn given(self, response: &Response) -> Self {
+        if matches!(response, Response::Exists(None)) { Self::Absent } else { self }
+    }
+
+    pub(super) fn is_one_shot(self) -> bool {
+        !matches!(self, Self::Persistent | Self::Recursive)
+    }
+
+    fn sees(self, event: EventKind) -> bool {
+        match self {
+            Self::Data | Self::Absent | Self::Recursive => event != EventKind::ChildrenChanged,
+            Self::Children => matches!(event, EventKind::ChildrenChanged | EventKind::Deleted),
+            Self::Persistent => true,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct PathWatches {
+    watchers: Vec<(Kind, WatchSender)>,
+    /// Requests for a watch that are on their way. A removal sent now would undo them.
+    requested: usize,
+    /// The kinds that the server may hold on this connection.
+    armed: [bool; 5],
+}
+
+impl PathWatches {
+    fn is_armed(&self, kind: Kind) -> bool {
+        self.armed[kind as usize]
+    }
+
+    fn is_unwanted(&self) -> bool {
+        self.watchers.is_empty() && self.requested == 0
+    }
+}
+
+/// How a request for a watch must be sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Plan {
+    AsItIs,
+    /// Without its watch, as a persistent one covers it.
+    Unwatched,
+    /// Followed by the path's recursive watch, which an old server forgets over it.
+    ThenRecursive,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Watches {
+    paths: HashMap<ZPath, PathWatches>,
+    /// Paths whose watches the server holds and nobody wants. They must be removed before any
+    /// further request is sent.
+    pub(super) unwanted: Vec<ZPath>,
+    /// Every change up to here has been reported. It is set while a restore is unfinished: the
+    /// replies to its first batches say nothing about the watches of the later ones.
+    restoring_since: Option<Zxid>,
+}
+
+impl Watches {
+    /// Notes that a request for a watch is being sent.
+    pub(super) fn request(&mut self, path: &ZPath, kind: Kind) -> Plan {
+        let entry = self.paths.entry(path.clone()).or_default();
+        entry.requested += 1;
+        let persistent = entry.is_armed(Kind::Persistent);
+        let recursive = entry.is_armed(Kind::Recursive);
+        if !kind.is_one_shot() {
+            entry.armed[kind as usize] = true;
+        }
+        match kind {
+            Kind::Data | Kind::Absent if persistent || recursive => Plan::Unwatched,
+            Kind::Children if persistent => Plan::Unwatched,
+            Kind::Persistent if recursive => Plan::ThenRecursive,
+            _ => Plan::AsItIs,
+        }
+    }
+
+    /// Notes the reply to such a request: whether the server set the watch, and who wants it.
+    pub(super) fn answered(&mut self, path: &ZPath, set: Option<Kind>, owner: Option<WatchSender>) {
+        let Some(entry) = self.paths.get_mut(path) else { return };
+        entry.requested -= 1;
+        if let Some(kind) = set {
+            entry.armed[kind as usize] |= kind.is_one_shot();
+            entry.watchers.extend(owner.map(|owner| (kind, owner)));
+        }
+        self.tidy(path);
+    }
+
+    pub(super) fn unwatch(&mut self, path: &ZPath, id: WatchId) {
+        if let Some(entry) = self.paths.get_mut(path) {
+            entry.watchers.retain(|(_, owner)| owner.id() != id);
+            self.tidy(path);
+        }
+    }
+
+    /// Notes that a user's request to remove every watch on `path` is being sent.
+    pub(super) fn removing_all(&mut self, path: &ZPath) {
+        if let Some(entry) = self.paths.get_mut(path) {
+            entry.armed = Default::default();
+        }
+    }
+
+    /// Ends the watches that were set before that request.
+    pub(super) fn removed_all(&mut self, path: &ZPath) {
+        if let Some(entry) = self.paths.get_mut(path) {
+            entry.watchers.clear();
+            self.tidy(path);
+        }
+    }
+
+    fn tidy(&mut self, path: &ZPath) {
+        if self.paths.get(path).is_some_and(PathWatches::is_unwanted)
+            && self.paths.remove(path).is_some_and(|entry| entry.armed.contains(&true))
+        {
+            self.unwanted.push(path.clone());
+        }
+    }
+
+    pub(super) fn dispatch(&mut self, event: &WatchEvent) {
+        let tell = |owner: &WatchSender| owner.send(Notice::Event(event.clone()));
+        if let Some(entry) = self.paths.get_mut(&event.path) {
+            for kind in Kind::ALL {
+                entry.armed[kind as usize] &= !(kind.is_one_shot() && kind.sees(event.kind));
+            }
+            entry.watchers.retain(|(kind, owner)| {
+                let sees = kind.sees(event.kind);
+                sees.then(|| tell(owner));
+                !(sees && kind.is_one_shot())
+            });
+            self.tidy(&event.path);
+        }
+        if Kind::Recursive.sees(event.kind) && !event.path.is_root() {
+            for (slash, _) in event.path.match_indices('/') {
+                self.recursive_at(&event.path[..slash.max(1)]).for_each(tell);
+            }
+        }
+    }
+
+    pub(super) fn recursive_at(&self, path: &str) -> impl Iterator<Item = &WatchSender> {
+        let watchers = self.paths.get(path).into_iter().flat_map(|entry| &entry.watchers);
+        watchers.filter(|(kind, _)| *kind == Kind::Recursive).map(|(_, owner)| owner)
+    }
+
+    /// Starts over on a new connection, and returns the requests that must go first on it.
+    pub(super) fn restore(&mut self, last_zxid: Zxid, request_limit: usize) -> Vec<SetWatches> {
+        let since = *self.restoring_since.get_or_insert(last_zxid);
+        let batch_limit = RESTORE_BATCH_BYTES.min(request_limit / 2);
+        let (mut batches, mut batch_bytes) = (Vec::<SetWatches>::new(), 0);
+        self.unwanted.clear();
+        self.paths.retain(|path, entry| {
+            entry.watchers.retain(|(_, owner)| !owner.is_closed());
+            (entry.requested, entry.armed) = Default::default();
+            for (kind, owner) in &entry.watchers {
+                entry.armed[*kind as usize] = true;
+                if !kind.is_one_shot() {
+                    owner.send(Notice::Missed(Gap::Rearmed));
+                }
+            }
+            // The persistent kinds come last, so on an old server theirs is the mode that stays.
+            for kind in Kind::ALL.into_iter().filter(|&kind| entry.is_armed(kind)) {
+                let bytes = size_of::<i32>() + path.len();
+                batch_bytes += bytes;
+                if batches.is_empty() || batch_bytes > batch_limit {
+                    batches.push(SetWatches { since, ..SetWatches::default() });
+                    batch_bytes = bytes;
+                }
+                let batch = batches.last_mut().expect("there is a batch by now");
+                batch.paths[kind as usize].push(path.clone());
+            }
+            !entry.is_unwanted()
+        });
+        if batches.is_empty() {
+            self.restored();
+        }
+        batches
+    }
+
+    /// Notes that the server has answered every request of [`restore`](Self::restore).
+    pub(super) fn restored(&mut self) {
+        self.restoring_since = None;
+    }
+}
