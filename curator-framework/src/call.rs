@@ -1,0 +1,248 @@
+//! One call from start to end: its deadline, its retries, and what it knows about its write.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::Instrument;
+
+use crate::lookup::{Lookup, Verdict, Write};
+use crate::retry::{Forever, Retries, RetryPolicy};
+use crate::{
+    Curator, Deadline, Error, ErrorKind, Event, Lifecycle, Outcome, Pending, Reply, Result,
+    Session, ZPath, Zxid,
+};
+
+/// What every builder holds.
+#[derive(Clone, Debug)]
+pub(crate) struct Options {
+    pub(crate) zk: Curator,
+    pub(crate) deadline: Option<Deadline>,
+    pub(crate) policy: Option<Arc<dyn RetryPolicy>>,
+}
+
+impl Options {
+    pub(crate) fn new(zk: &Curator) -> Self {
+        Self { zk: zk.clone(), deadline: None, policy: None }
+    }
+
+    /// The call that `body` carries out on `path`, unless that is invalid or the client is closed.
+    pub(crate) fn run<T, F>(
+        self,
+        operation: &'static str,
+        path: Result<ZPath>,
+        body: impl FnOnce(Call, ZPath) -> F + Send + 'static,
+    ) -> Pending<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send,
+    {
+        Pending::new(async move {
+            let (zk, path) = (self.zk.clone(), path?);
+            let result = if zk.is_background() || zk.lifecycle() == Lifecycle::Started {
+                let span = tracing::debug_span!("curator", operation, %path);
+                body(Call::new(self), path.clone()).instrument(span).await
+            } else {
+                Err(Error::new(ErrorKind::Closed, Outcome::NotSent).with_path(path.clone()))
+            };
+            zk.shared().operations.publish(|| Event::Operation {
+                operation,
+                path: zk.namespace().join(&path),
+                failure: result.as_ref().err().map(|error| (error.kind(), error.outcome())),
+            });
+            result
+        })
+    }
+}
+
+/// The methods that every builder has, given its field `options`.
+macro_rules! call_options {
+    () => {
+        /// Ends the call at `deadline`, in place of the client's operation timeout.
+        pub fn deadline(mut self, deadline: impl Into<$crate::Deadline>) -> Self {
+            self.options.deadline = Some(deadline.into());
+            self
+        }
+
+        /// Ends the call `timeout` from now, in place of the client's operation timeout.
+        pub fn timeout(self, timeout: std::time::Duration) -> Self {
+            self.deadline(timeout)
+        }
+
+        /// Retries by `policy`, in place of the client's.
+        pub fn retry_policy(mut self, policy: impl $crate::retry::RetryPolicy) -> Self {
+            self.options.policy = Some(std::sync::Arc::new(policy));
+            self
+        }
+    };
+}
+
+/// Makes a builder awaitable, given its method `fn run(self) -> Pending<Output>`.
+macro_rules! awaitable {
+    ($builder:ty => $output:ty) => {
+        impl $builder {
+            $crate::call::call_options!();
+
+            /// Queues the call's first request now. The answer can be awaited later.
+            #[doc(alias = "inBackground")]
+            pub fn send(self) -> $crate::Pending<$output> {
+                self.run().started()
+            }
+        }
+
+        impl IntoFuture for $builder {
+            type Output = $crate::Result<$output>;
+            type IntoFuture = $crate::Pending<$output>;
+
+            fn into_future(self) -> Self::IntoFuture {
+                self.run()
+            }
+        }
+    };
+}
+
+pub(crate) use {awaitable, call_options};
+
+pub(crate) struct Call {
+    pub(crate) zk: Curator,
+    pub(crate) deadline: Deadline,
+    policy: Arc<dyn RetryPolicy>,
+    retries: Retries,
+    /// Set while an attempt at the call's write may have been applied, to a zxid before it.
+    doubt: Option<Zxid>,
+}
+
+impl Call {
+    pub(crate) fn new(Options { zk, deadline, policy }: Options) -> Self {
+        let deadline = deadline.unwrap_or_else(|| zk.default_deadline());
+        let policy = policy.unwrap_or_else(|| match zk.is_background() {
+            true => Arc::new(Forever { pause: Duration::from_millis(100) }),
+            false => zk.client().retry_policy().clone(),
+        });
+        Self { zk, deadline, retries: Retries::new(policy.clone(), deadline), policy, doubt: None }
+    }
+
+    /// A part of this call that runs beside others, on `zk`.
+    pub(crate) fn fork(&self, zk: Curator) -> Self {
+        Self::new(Options { zk, deadline: Some(self.deadline), policy: Some(self.policy.clone()) })
+    }
+
+    /// Marks `error` if the call's write may have been applied all the same.
+    pub(crate) fn qualify(&self, error: Error) -> Error {
+        self.doubt.into_iter().fold(error, Error::in_doubt)
+    }
+
+    /// Sends a request that is harmless to repeat, until it is answered.
+    pub(crate) async fn repeat<T>(&mut self, send: impl Fn(&Session) -> Reply<T>) -> Result<T> {
+        loop {
+            let session = self.session()?;
+            match send(&session).until(self.deadline).await {
+                Ok(value) => return Ok(value),
+                Err(error) => self.pause(&session, error).await?,
+            }
+        }
+    }
+
+    /// Sends a write until it is answered, or has turned out to be applied.
+    pub(crate) async fn write<W: Write>(&mut self, write: &W) -> Result<W::Output> {
+        loop {
+            let session = self.session()?;
+            let mut error = match write.send(&session).until(self.deadline).await {
+                Ok(output) => return Ok(write.output(output)),
+                Err(error) => error,
+            };
+            if let Some(after) = error.written_after() {
+                let earlier = self.doubt;
+                self.doubt.get_or_insert(after);
+                if !error.kind().is_transient() {
+                    return Err(self.qualify(error));
+                }
+                match self.look_up(write, &session, earlier.is_none()).await {
+                    Ok(Verdict::Applied(output)) => return Ok(output),
+                    Ok(Verdict::NotApplied) => {
+                        self.doubt = earlier;
+                        let path = error.path().cloned().into_iter();
+                        error =
+                            path.fold(Error::new(error.kind(), Outcome::NotSent), Error::with_path);
+                    }
+                    Ok(Verdict::Harmless) => {}
+                    Ok(Verdict::Unclear) => return Err(self.qualify(error)),
+                    Err(cause) => {
+                        let is_over =
+                            matches!(cause.kind(), ErrorKind::Timeout | ErrorKind::Closed);
+                        if is_over {
+                            let path = error.path().cloned().into_iter();
+                            error = path
+                                .fold(Error::new(cause.kind(), Outcome::Unknown), Error::with_path);
+                        }
+                        return Err(self.qualify(error.with_source(cause)));
+                    }
+                }
+            }
+            self.pause(&session, error).await?;
+        }
+    }
+
+    /// Finds out what became of a write that got no reply. Looking changes nothing, so it is done in
+    /// whichever session is current, even for a pinned view.
+    async fn look_up<W: Write>(
+        &mut self,
+        write: &W,
+        sent_in: &Session,
+        is_only_attempt: bool,
+    ) -> Result<Verdict<W::Output>> {
+        let after = self.doubt.expect("only a write in doubt is looked up");
+        loop {
+            if write.ends_with_session() && sent_in.end_reason().is_some() {
+                return Ok(Verdict::Harmless);
+            }
+            let session = self.zk.client().session();
+            let verdict = async {
+                let lookup = Lookup::new(&session, sent_in, after, is_only_attempt, self.deadline);
+                write.settle(&lookup.await?).await
+            };
+            match verdict.await {
+                Err(error) if error.kind() == ErrorKind::Unsupported && write.is_idempotent() => {
+                    return Ok(Verdict::Harmless);
+                }
+                Err(error) => self.retries.pause(&session, wait_for_quorum(error)).await?,
+                verdict => return verdict,
+            }
+        }
+    }
+
+    fn session(&self) -> Result<Session> {
+        match self.deadline.has_passed() {
+            true => Err(self.qualify(Error::new(ErrorKind::Timeout, Outcome::NotSent))),
+            false => Ok(self.zk.session()),
+        }
+    }
+
+    /// Waits for the next attempt, unless `error` ends the call.
+    async fn pause(&mut self, session: &Session, mut error: Error) -> Result<()> {
+        if self.zk.is_pinned() && error.kind() == ErrorKind::SessionLost {
+            return Err(self.qualify(error));
+        }
+        if self.zk.is_background() {
+            error = wait_for_quorum(error);
+        }
+        self.retries.pause(session, error).await.map_err(|error| self.qualify(error))
+    }
+}
+
+/// Makes a read-only server's refusal a reason to wait.
+fn wait_for_quorum(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::ReadOnly => {
+            Error::new(ErrorKind::ConnectionLoss, Outcome::Refused).with_source(error)
+        }
+        _ => error,
+    }
+}
+
+/// Turns one kind of error into `None`.
+pub(crate) fn unless<T>(kind: ErrorKind, result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == kind => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,239 @@
+//! The client's handle, its views and its lifecycle.
+
+use std::fmt;
+use std::sync::Arc;
+
+use tokio_util::sync::DropGuard;
+
+use crate::background::Background;
+use crate::builder::Config;
+use crate::transaction::Sweeps;
+use crate::{
+    Acl, Bytes, Client, ClientBuilder, ConnectionState, CuratorBuilder, Deadline, Event, Feed,
+    Listener, Node, Result, Session, ZPath,
+};
+
+/// How many events a listener may be behind.
+pub(crate) const LISTENER_BACKLOG: usize = 1024;
+
+/// A started ZooKeeper client, or one view of it. Cloning is cheap, and all views share one session.
+///
+/// The client closes in the background once its last handle is dropped, counting those in pending
+/// calls, watchers and recipes. [`close`](Self::close) does so at once, and waits.
+#[doc(alias = "CuratorFramework")]
+#[derive(Clone)]
+pub struct Curator(Arc<View>);
+
+#[derive(Clone)]
+struct View {
+    shared: Arc<Shared>,
+    client: Client,
+    namespace: ZPath,
+    pinned: Option<Session>,
+    /// Starts closing the client when the last one is dropped. Clean-up has none.
+    owner: Option<Arc<DropGuard>>,
+}
+
+pub(crate) struct Shared {
+    pub(crate) config: Config,
+    pub(crate) background: Background,
+    /// Calls that ended, with the namespace in their paths.
+    pub(crate) operations: Feed<Event>,
+    pub(crate) sweeps: Sweeps,
+}
+
+/// Where a client is in its life. Before it starts it is a [`CuratorBuilder`]; it never restarts.
+#[doc(alias = "CuratorFrameworkState")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lifecycle {
+    /// It takes calls, whether or not it has a connection.
+    Started,
+    /// It refuses new calls, and is finishing its clean-up.
+    Stopping,
+    /// It is closed.
+    Stopped,
+}
+
+impl Curator {
+    /// A builder for the servers of a [`ConnectString`](crate::ConnectString).
+    pub fn builder(connect_string: impl AsRef<str>) -> CuratorBuilder {
+        ClientBuilder::new(connect_string.as_ref()).into()
+    }
+
+    pub(crate) fn start(client: Client, namespace: ZPath, config: Config) -> Self {
+        let (background, worker) = Background::new();
+        let owner = Some(Arc::new(background.closing.clone().drop_guard()));
+        let operations = Feed::new(LISTENER_BACKLOG);
+        let shared = Arc::new(Shared { config, background, operations, sweeps: Sweeps::default() });
+        tokio::spawn(worker.run(shared.clone(), client.clone()));
+        let client = client.with_namespace(&namespace);
+        Self(Arc::new(View { shared, client, namespace, pinned: None, owner }))
+    }
+
+    fn view(&self, change: impl FnOnce(&mut View)) -> Self {
+        let mut view = View::clone(&self.0);
+        change(&mut view);
+        Self(Arc::new(view))
+    }
+
+    /// A view with `namespace` in place of this one's. An empty one means none.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidPath`](crate::ErrorKind::InvalidPath).
+    #[doc(alias = "usingNamespace")]
+    pub fn with_namespace(&self, namespace: &str) -> Result<Self> {
+        Ok(self.in_namespace(ZPath::from_setting(namespace)?))
+    }
+
+    pub(crate) fn in_namespace(&self, namespace: ZPath) -> Self {
+        self.view(|view| {
+            view.client = view.client.with_namespace(&namespace);
+            view.pinned = view.pinned.take().map(|session| session.with_namespace(&namespace));
+            view.namespace = namespace;
+        })
+    }
+
+    /// This view's namespace; `/` if it has none.
+    pub fn namespace(&self) -> &ZPath {
+        &self.0.namespace
+    }
+
+    /// A view whose calls all run in this view's present session. Once that has ended they fail with
+    /// [`SessionLost`](crate::ErrorKind::SessionLost).
+    ///
+    /// Anything that relies on an ephemeral node or a watch belongs on such a view.
+    pub fn pinned(&self) -> Self {
+        self.view(|view| view.pinned = Some(self.session()))
+    }
+
+    /// A view whose calls run in whichever session is current, as a new client's do.
+    pub fn unpinned(&self) -> Self {
+        self.view(|view| view.pinned = None)
+    }
+
+    /// Whether this view is [`pinned`](Self::pinned) to a session.
+    pub fn is_pinned(&self) -> bool {
+        self.0.pinned.is_some()
+    }
+
+    /// The session that this view's next call runs in, with this view's namespace.
+    pub fn session(&self) -> Session {
+        self.0.pinned.clone().unwrap_or_else(|| self.0.client.session())
+    }
+
+    /// The layer below, with this view's namespace.
+    pub fn client(&self) -> &Client {
+        &self.0.client
+    }
+
+    /// The deadline of a call that starts now and is given none.
+    pub fn default_deadline(&self) -> Deadline {
+        match self.is_background() {
+            true => Deadline::Never,
+            false => Deadline::after(self.config().operation_timeout),
+        }
+    }
+
+    /// The latest connection state; `None` before the first connection and after closing.
+    pub fn connection_state(&self) -> Option<ConnectionState> {
+        self.client().state()
+    }
+
+    /// The latest connection state, if any, and then every change until the client closes.
+    #[doc(alias = "ConnectionStateListener")]
+    pub fn connection_states(&self) -> Listener<ConnectionState> {
+        self.client().connection_states()
+    }
+
+    /// Waits until the client has a connection.
+    ///
+    /// # Errors
+    /// Those of [`Client::wait_until_connected`].
+    #[doc(alias = "blockUntilConnected")]
+    pub async fn wait_until_connected(&self, deadline: impl Into<Deadline>) -> Result<()> {
+        self.client().wait_until_connected(deadline).await
+    }
+
+    /// Where the client is in its life.
+    pub fn lifecycle(&self) -> Lifecycle {
+        if self.client().is_closed() {
+            Lifecycle::Stopped
+        } else if self.shared().background.closing.is_cancelled() {
+            Lifecycle::Stopping
+        } else {
+            Lifecycle::Started
+        }
+    }
+
+    /// Resolves when the client starts to close. The future does not keep the client open.
+    pub fn closing(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.shared().background.closing.clone().cancelled_owned()
+    }
+
+    /// Closes the client for every view.
+    ///
+    /// New calls fail at once. Clean-up gets five seconds to finish. Then guards are lost, pending
+    /// calls and streams end, and the session is closed, which deletes its ephemeral nodes.
+    ///
+    /// # Cancel safety
+    /// Once polled, the client closes whether or not the future is dropped.
+    pub async fn close(&self) {
+        let background = &self.shared().background;
+        background.closing.cancel();
+        background.stopped.cancelled().await;
+    }
+
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.0.shared
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.0.shared.config
+    }
+
+    /// A view for clean-up, which never gives up and does not keep the client open.
+    pub(crate) fn for_background(&self) -> Self {
+        self.view(|view| view.owner = None)
+    }
+
+    pub(crate) fn is_background(&self) -> bool {
+        self.0.owner.is_none()
+    }
+
+    pub(crate) fn default_acl(&self, path: &ZPath) -> Vec<Acl> {
+        self.config().acl.acl_for(&self.namespace().join(path))
+    }
+
+    /// The bytes to store for `data`, given the call's choice of compression.
+    pub(crate) fn pack(&self, path: &ZPath, data: Bytes, compress: Option<bool>) -> Result<Bytes> {
+        let Config { compression, compress_all, .. } = self.config();
+        if !compress.unwrap_or(*compress_all) {
+            return Ok(data);
+        }
+        let packed = compression.compress(&self.namespace().join(path), &data);
+        packed.map_err(|error| error.with_path(path.clone()))
+    }
+
+    /// Undoes [`pack`](Self::pack).
+    pub(crate) fn unpack(&self, path: &ZPath, node: Node, compress: Option<bool>) -> Result<Node> {
+        let Config { compression, compress_all, .. } = self.config();
+        if !compress.unwrap_or(*compress_all) || node.data.is_empty() {
+            return Ok(node);
+        }
+        match compression.decompress(&self.namespace().join(path), &node.data) {
+            Ok(data) => Ok(Node { data, ..node }),
+            Err(error) => Err(error.with_path(path.clone())),
+        }
+    }
+}
+
+impl fmt::Debug for Curator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Curator")
+            .field("namespace", self.namespace())
+            .field("session", &self.session().id())
+            .field("pinned", &self.is_pinned())
+            .field("lifecycle", &self.lifecycle())
+            .finish()
+    }
+}

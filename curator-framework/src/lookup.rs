@@ -1,0 +1,122 @@
+//! What can be known about a write whose reply was lost.
+//!
+//! The write's zxid, if it has one, is above every zxid that the client had seen when it sent the
+//! write. So a node whose relevant zxid is not above that was not touched by it.
+
+use crate::call::unless;
+use crate::{Deadline, ErrorKind, Node, Op, Reply, Result, Session, SessionEnd, Stat, ZPath, Zxid};
+
+/// A write that knows how to find its own traces.
+pub(crate) trait Write: Sync {
+    type Reply: Send;
+    type Output: Send;
+
+    fn send(&self, session: &Session) -> Reply<Self::Reply>;
+
+    fn output(&self, reply: Self::Reply) -> Self::Output;
+
+    fn settle(&self, lookup: &Lookup)
+    -> impl Future<Output = Result<Verdict<Self::Output>>> + Send;
+
+    /// Whether the write may be repeated even if the driver cannot look it up.
+    fn is_idempotent(&self) -> bool {
+        false
+    }
+
+    /// Whether all that the write does is undone when its session ends.
+    fn ends_with_session(&self) -> bool {
+        false
+    }
+}
+
+pub(crate) enum Verdict<T> {
+    Applied(T),
+    /// It was not applied and never will be.
+    NotApplied,
+    /// It cannot be known, but a repeat does no harm.
+    Harmless,
+    Unclear,
+}
+
+/// A session whose server has caught up with the lost write.
+pub(crate) struct Lookup {
+    pub(crate) session: Session,
+    pub(crate) deadline: Deadline,
+    after: Zxid,
+    /// Whether the write can no longer arrive. The leader refuses a request from an expired
+    /// session, or from a server that the session has left. But a session that we merely gave up
+    /// may still have a request on the way.
+    pub(crate) is_final: bool,
+}
+
+impl Lookup {
+    pub(crate) async fn new(
+        session: &Session,
+        sent_in: &Session,
+        after: Zxid,
+        is_only_attempt: bool,
+        deadline: Deadline,
+    ) -> Result<Self> {
+        // Our new server may lag. A `sync` would do, were it not answered by a deposed leader too.
+        session.barrier().until(deadline).await?;
+        let is_over = session.is_same(sent_in) || sent_in.end_reason() == Some(SessionEnd::Expired);
+        Ok(Self { session: session.clone(), deadline, after, is_final: is_over && is_only_attempt })
+    }
+
+    /// Whether the change at `zxid` came before the write was sent.
+    pub(crate) fn is_older(&self, zxid: Zxid) -> bool {
+        zxid <= self.after
+    }
+
+    pub(crate) async fn stat(&self, path: &ZPath) -> Result<Option<Stat>> {
+        self.session.exists(path).until(self.deadline).await
+    }
+
+    pub(crate) async fn node(&self, path: &ZPath) -> Result<Option<Node>> {
+        unless(ErrorKind::NoNode, self.session.get(path).until(self.deadline).await)
+    }
+
+    pub(crate) async fn children(&self, path: &ZPath) -> Result<Vec<String>> {
+        let listed = self.session.children(path).until(self.deadline).await;
+        Ok(unless(ErrorKind::NoNode, listed)?.map(|children| children.names).unwrap_or_default())
+    }
+
+    /// Whether the tree shows that `op` has not been applied so far.
+    pub(crate) async fn shows_no_trace(&self, op: &Op) -> Result<bool> {
+        let is_older = |stat: Option<Stat>, zxid: fn(Stat) -> Zxid| {
+            stat.is_some_and(|stat| self.is_older(zxid(stat)))
+        };
+        Ok(match op {
+            Op::Check(..) => false,
+            Op::Set(path, ..) => is_older(self.stat(path).await?, |stat| stat.mzxid),
+            Op::Delete(path, _) => is_older(self.stat(path).await?, |stat| stat.czxid),
+            Op::Create(node) => {
+                if !node.mode().is_sequential()
+                    && is_older(self.stat(node.path()).await?, |stat| stat.czxid)
+                {
+                    return Ok(true);
+                }
+                // If the parent is missing, it has been so for as long as its nearest ancestor's
+                // children have not changed.
+                let mut ancestor = node.parent();
+                while let Some(path) = ancestor {
+                    match self.stat(&path).await? {
+                        Some(stat) => return Ok(self.is_older(stat.pzxid)),
+                        None => ancestor = path.parent(),
+                    }
+                }
+                false
+            }
+        })
+    }
+
+    /// The verdict on a write that has not been applied so far.
+    pub(crate) fn absent<T>(&self, is_harmless_twice: bool) -> Verdict<T> {
+        if self.is_final { Verdict::NotApplied } else { Self::unknown(is_harmless_twice) }
+    }
+
+    /// The verdict on a write about which the tree says nothing.
+    pub(crate) fn unknown<T>(is_harmless_twice: bool) -> Verdict<T> {
+        if is_harmless_twice { Verdict::Harmless } else { Verdict::Unclear }
+    }
+}

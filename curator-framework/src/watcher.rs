@@ -1,0 +1,145 @@
+//! A persistent watch that outlives sessions.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures::{FutureExt, Stream, StreamExt};
+use parking_lot::Mutex;
+
+use crate::call::{Call, Options, awaitable};
+use crate::retry::Forever;
+use crate::{
+    Curator, Deadline, ErrorKind, Gap, Notice, Pending, PersistentWatch, Result, Session,
+    WatchMode, ZPath,
+};
+
+impl Curator {
+    /// Watches a node, which need not exist, and its list of children, until the watcher is dropped.
+    #[doc(alias = "addWatch")]
+    pub fn watcher(&self, path: impl AsRef<str>) -> AddWatcher {
+        AddWatcher {
+            options: Options::new(self),
+            path: ZPath::new(path.as_ref()),
+            mode: WatchMode::Node,
+        }
+    }
+}
+
+/// The builder of [`Curator::watcher`]. The watch is in place when it returns.
+#[derive(Clone, Debug)]
+#[must_use = "a builder does nothing until it is awaited"]
+pub struct AddWatcher {
+    options: Options,
+    path: Result<ZPath>,
+    mode: WatchMode,
+}
+
+awaitable!(AddWatcher => Watcher);
+
+impl AddWatcher {
+    /// Watches the node and everything below it, in place of its list of children.
+    pub fn recursive(self) -> Self {
+        Self { mode: WatchMode::Recursive, ..self }
+    }
+
+    fn run(self) -> Pending<Watcher> {
+        let Self { options, path, mode } = self;
+        options.run("add_watch", path, move |mut call, path| async move {
+            let state = arm(&mut call, &path, mode).await?;
+            Ok(Watcher { zk: call.zk, path, mode, state })
+        })
+    }
+}
+
+async fn arm(call: &mut Call, path: &ZPath, mode: WatchMode) -> Result<State> {
+    let used = Mutex::new(None);
+    let watch =
+        call.repeat(|session| used.lock().insert(session.clone()).add_watch(path, mode)).await?;
+    Ok(State::Armed(watch, used.into_inner().expect("a session has set the watch")))
+}
+
+/// A stream of every change to a node or a tree, which says when changes may have been missed.
+///
+/// ```no_run
+/// # use curator_framework::Notice;
+/// # use futures::StreamExt;
+/// # async fn run(zk: curator_framework::Curator) -> curator_framework::Result<()> {
+/// let mut watcher = zk.watcher("/config").recursive().await?;
+/// while let Some(notice) = watcher.next().await {
+///     match notice {
+///         Notice::Event(event) => println!("{:?} {}", event.kind, event.path),
+///         Notice::Missed(_) => println!("read everything again"),
+///     }
+/// }
+/// # Ok(())
+/// # }
+/// ```
+///
+/// When its session ends it sets the watch in the next one, as it is polled. It ends when the client
+/// closes or, on a pinned view, with the session. Dropping it removes the watch.
+#[doc(alias = "PersistentWatcher")]
+#[must_use = "dropping a watcher removes it"]
+pub struct Watcher {
+    zk: Curator,
+    path: ZPath,
+    mode: WatchMode,
+    state: State,
+}
+
+enum State {
+    Armed(PersistentWatch, Session),
+    /// The mutex is never locked: it only makes the watcher `Sync`.
+    Rearming(Mutex<Pending<State>>),
+    Ended,
+}
+
+impl Watcher {
+    fn rearm(&self) -> State {
+        let (path, mode) = (self.path.clone(), self.mode);
+        let options = Options {
+            zk: self.zk.clone(),
+            deadline: Some(Deadline::Never),
+            policy: Some(std::sync::Arc::new(Forever { pause: Duration::from_millis(100) })),
+        };
+        let armed = async move { arm(&mut Call::new(options), &path, mode).await };
+        State::Rearming(Mutex::new(Pending::new(armed)))
+    }
+}
+
+impl Stream for Watcher {
+    type Item = Notice;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Notice>> {
+        loop {
+            self.state = match &mut self.state {
+                State::Armed(watch, session) => match ready!(watch.poll_next_unpin(cx)) {
+                    Some(notice) => return Poll::Ready(Some(notice)),
+                    None if session.end_reason().is_some() => self.rearm(),
+                    // Somebody removed every watch on the path.
+                    None => State::Ended,
+                },
+                State::Rearming(armed) => match ready!(armed.get_mut().poll_unpin(cx)) {
+                    Ok(state) => {
+                        self.state = state;
+                        return Poll::Ready(Some(Notice::Missed(Gap::NewSession)));
+                    }
+                    Err(error) => {
+                        if !matches!(error.kind(), ErrorKind::Closed | ErrorKind::SessionLost) {
+                            self.zk.report_background_error(error);
+                        }
+                        State::Ended
+                    }
+                },
+                State::Ended => return Poll::Ready(None),
+            };
+        }
+    }
+}
+
+impl fmt::Debug for Watcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watcher").field("path", &self.path).field("mode", &self.mode).finish()
+    }
+}
