@@ -1,0 +1,5 @@
+//! The framework against real ZooKeeper servers.
+
+#![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
+
+mod basics;
