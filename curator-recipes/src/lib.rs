@@ -1,1 +1,15 @@
 //! Locks, elections, caches, queues and discovery on ZooKeeper, compatible with Apache Curator.
+//!
+//! Every recipe uses Java Curator's znode layout, so Rust and Java processes can share one. The
+//! framework's API is re-exported, so this is the only crate that a program needs.
+
+pub mod barriers;
+pub mod cache;
+pub mod discovery;
+pub mod leader;
+pub mod locks;
+pub mod nodes;
+pub mod queues;
+pub mod values;
+
+pub use curator_framework::*;

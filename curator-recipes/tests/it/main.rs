@@ -1,0 +1,13 @@
+//! The recipes against real ZooKeeper servers.
+
+#![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
+
+mod barriers;
+mod cache;
+mod discovery;
+mod leader;
+mod locks;
+mod nodes;
+mod queues;
+mod support;
+mod values;

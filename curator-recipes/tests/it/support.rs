@@ -1,0 +1,44 @@
+//! What the tests of all recipes share.
+
+use curator_recipes::Curator;
+use curator_test::{Proxy, ZooKeeper, eventually};
+
+/// One test's own namespace on the shared server.
+pub(crate) struct Site {
+    pub(crate) server: &'static ZooKeeper,
+    pub(crate) namespace: String,
+}
+
+impl Site {
+    pub(crate) async fn new() -> Self {
+        let server = ZooKeeper::shared().await;
+        Self { server, namespace: server.unique_path() }
+    }
+
+    /// A client with a session of its own.
+    pub(crate) async fn client(&self) -> Curator {
+        self.client_at(self.server.connect_string()).await
+    }
+
+    /// A client behind a fault proxy of its own.
+    pub(crate) async fn proxied_client(&self) -> (Curator, Proxy) {
+        let proxy = self.server.proxy();
+        (self.client_at(proxy.connect_string()).await, proxy)
+    }
+
+    async fn client_at(&self, address: String) -> Curator {
+        Curator::builder(address).namespace(&self.namespace).connect().await.unwrap()
+    }
+
+    /// Ends the client's present session on the server.
+    pub(crate) async fn expire(&self, zk: &Curator) {
+        let session = zk.session();
+        self.server.expire_session(session.id().unwrap().0, &session.password().unwrap()).await;
+    }
+
+    /// Waits until the server holds no watch within the namespace.
+    pub(crate) async fn assert_no_watches(&self) {
+        let is_clean = async || self.server.watches_under(&self.namespace).await.is_empty();
+        eventually("no watch is left", is_clean).await;
+    }
+}
