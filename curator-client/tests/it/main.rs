@@ -1,0 +1,6 @@
+//! The client against real ZooKeeper servers.
+
+#![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
+
+mod operations;
+mod support;
