@@ -43,7 +43,9 @@ impl Error {
     /// An [`Error::Process`] that keeps the last lines of `log`.
     pub fn process(problem: String, log: &str) -> Self {
         const LINES: usize = 40;
-        let lines: Vec<_> = log.lines().collect();
+        let mut lines: Vec<_> = log.lines().collect();
+        // Whole stack traces would crowd out the messages, so each keeps only its top frame.
+        lines.dedup_by(|line, previous| line.starts_with("\tat ") && previous.starts_with("\tat "));
         Self::Process { problem, log: lines[lines.len().saturating_sub(LINES)..].join("\n") }
     }
 }

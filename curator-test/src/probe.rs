@@ -1,8 +1,9 @@
 use std::net::SocketAddr;
+use std::time::Duration;
 use std::{fmt, io};
 
 use bytes::BufMut;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -11,6 +12,7 @@ use crate::jute::{Fields, put_bytes, read_frame};
 use crate::wait::PATIENCE;
 
 const SESSION_TIMEOUT_MS: i32 = 120_000;
+const CLOSE_SESSION: i32 = -11;
 const NO_NODE: i32 = -101;
 const NODE_EXISTS: i32 = -110;
 
@@ -61,16 +63,10 @@ impl Probe {
 
     /// Takes over an existing session, whose connection the server then closes.
     pub async fn attach(address: SocketAddr, session: &Credentials) -> Result<Self> {
-        let mut hello = vec![0; 12]; // The protocol's version and the last zxid seen.
-        hello.put_i32(SESSION_TIMEOUT_MS);
-        hello.put_i64(session.id);
-        put_bytes(&mut hello, &session.password);
-        hello.put_u8(1); // A read-only server will do.
-
         let action = format!("open a session on {address}");
         let mut stream = TcpStream::connect(address).await.context(&action)?;
         stream.set_nodelay(true).context(&action)?;
-        send(&mut stream, &hello).await.context(&action)?;
+        send(&mut stream, &[&handshake(session)]).await.context(&action)?;
         let reply = receive(&mut stream).await.context(&action)?;
         let credentials = Credentials::granted(&reply).ok_or(Error::SessionExpired)?;
         Ok(Self { stream, credentials, xid: 0 })
@@ -144,7 +140,7 @@ impl Probe {
 
     /// Ends the session.
     pub async fn close(mut self) -> Result<()> {
-        self.call(-11, None, &[]).await.map(drop)
+        self.call(CLOSE_SESSION, None, &[]).await.map(drop)
     }
 
     async fn on_node<T>(
@@ -170,7 +166,7 @@ impl Probe {
             put_bytes(&mut request, path.as_bytes());
         }
         request.put_slice(rest);
-        send(&mut self.stream, &request).await.context("send a request")?;
+        send(&mut self.stream, &[&request]).await.context("send a request")?;
         loop {
             let reply = receive(&mut self.stream).await.context("read a reply")?;
             let mut fields = Fields(&reply);
@@ -188,10 +184,31 @@ fn complete<T>(field: Option<T>) -> Result<T> {
     field.ok_or(io::ErrorKind::UnexpectedEof).context("decode a reply")
 }
 
-async fn send(stream: &mut TcpStream, body: &[u8]) -> io::Result<()> {
-    let mut frame = Vec::new();
-    put_bytes(&mut frame, body);
-    stream.write_all(&frame).await
+/// Takes a session over and closes it, in one write, which leaves its client little time to take it
+/// back. Whether that worked is for the caller to find out: the server may never say.
+pub(crate) async fn try_to_close(address: SocketAddr, session: &Credentials) {
+    let close = [1, CLOSE_SESSION].map(i32::to_be_bytes).concat();
+    let exchange = async {
+        let mut stream = TcpStream::connect(address).await?;
+        send(&mut stream, &[&handshake(session), &close]).await?;
+        stream.read_to_end(&mut Vec::new()).await
+    };
+    _ = timeout(Duration::from_secs(2), exchange).await;
+}
+
+fn handshake(session: &Credentials) -> Vec<u8> {
+    let mut hello = vec![0; 12]; // The protocol's version and the last zxid seen.
+    hello.put_i32(SESSION_TIMEOUT_MS);
+    hello.put_i64(session.id);
+    put_bytes(&mut hello, &session.password);
+    hello.put_u8(1); // A read-only server will do.
+    hello
+}
+
+async fn send(stream: &mut TcpStream, bodies: &[&[u8]]) -> io::Result<()> {
+    let mut frames = Vec::new();
+    bodies.iter().for_each(|body| put_bytes(&mut frames, body));
+    stream.write_all(&frames).await
 }
 
 async fn receive(stream: &mut TcpStream) -> io::Result<Vec<u8>> {

@@ -16,6 +16,7 @@ final class CuratorSmoke extends Peer {
         action("forbid", a -> client.setACL().withACL(ZooDefs.Ids.READ_ACL_UNSAFE).forPath(a[0]));
         action("set", a -> client.setData().forPath(a[0], bytes(a[1])));
         action("auth", a -> client.getZookeeperClient().getZooKeeper().addAuthInfo("digest", bytes(a[0])));
+        query("remove-server", a -> text(client.reconfig().leaving(a[0]).forEnsemble()));
         action("lock", a -> {
             mutex = new InterProcessMutex(client, a[0]);
             mutex.acquire();
@@ -24,7 +25,11 @@ final class CuratorSmoke extends Peer {
     }
 
     public static void main(String[] arguments) throws Exception {
-        CuratorFramework client = CuratorFrameworkFactory.newClient(arguments[0], new RetryNTimes(10, 100));
+        CuratorFramework client = CuratorFrameworkFactory.builder()
+                .connectString(arguments[0])
+                .ensembleTracker(false)
+                .retryPolicy(new RetryNTimes(10, 100))
+                .build();
         client.start();
         client.blockUntilConnected();
         new CuratorSmoke(client).serve();

@@ -3,3 +3,8 @@
 mod java_peer;
 
 pub use java_peer::JavaPeer;
+
+/// Compiles the examples in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/testing.md")]
+struct TestingManual;

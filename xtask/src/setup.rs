@@ -3,6 +3,7 @@
 use std::env;
 use std::io::{self, IsTerminal};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use curator_test::java;
 
@@ -76,7 +77,7 @@ pub(crate) async fn servers() -> Result<String> {
         java::class_path(&[]).await
     };
     tokio::pin!(fetch);
-    if let Ok(cached) = tokio::time::timeout(std::time::Duration::from_secs(1), &mut fetch).await {
+    if let Ok(cached) = tokio::time::timeout(Duration::from_secs(1), &mut fetch).await {
         return Ok(cached?);
     }
     eprintln!("Fetching ZooKeeper and BookKeeper with Maven; this happens once");

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Ports;
 use crate::error::Result;
+use crate::jute::Fields;
 use crate::proxy::{Framing, Match, Proxy, Rule};
 
 /// The proxies on the links between the servers of an ensemble, by caller and callee.
@@ -53,7 +54,7 @@ const GREETING: [u8; 8] = (-65_536_i64).to_be_bytes();
 /// call back, past the proxies. The older form is the id alone; the callee then goes by its own
 /// configuration.
 fn drop_return_address(bytes: &mut Vec<u8>) {
-    let mut fields = crate::jute::Fields(&bytes[GREETING.len()..]);
+    let mut fields = Fields(&bytes[GREETING.len()..]);
     if let (Some(id), Some(_address)) = (fields.take(8), fields.bytes()) {
         *bytes = [id, fields.0].concat();
     }

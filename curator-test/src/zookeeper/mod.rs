@@ -12,7 +12,7 @@ pub use self::server::{Role, Server};
 use crate::daemon::Daemon;
 use crate::error::{OrPanic, Result};
 use crate::port::Port;
-use crate::probe::{Credentials, Probe};
+use crate::probe::{Credentials, Probe, try_to_close};
 use crate::proxy::Proxy;
 use crate::wait::{Backoff, within};
 
@@ -169,6 +169,10 @@ impl ZooKeeper {
     /// already gone is left at that. [`Proxy::session`] tells the id and password of a client that
     /// does not.
     ///
+    /// ZooKeeper can lose track of a connection that is made in the very moment of the expiry, and
+    /// ignore it; that client hears of the expiry only after its own read timeout. A test that must
+    /// rule this out calls [`Proxy::refuse`] before and [`Proxy::accept`] after.
+    ///
     /// # Panics
     ///
     /// If the session lives on after [`PATIENCE`](crate::PATIENCE), as with a wrong password.
@@ -180,10 +184,15 @@ impl ZooKeeper {
             // A wrong password gets the same answer as an expired session, and the client may take
             // its session back between the two steps. So the servers have the last word.
             while let Some(server) = self.server_that_knows(id).await {
-                if let Ok(probe) = Probe::attach(server.address(), &session).await {
-                    _ = probe.close().await;
-                }
+                try_to_close(server.address(), &session).await;
                 backoff.pause().await;
+            }
+            // A client that took the session back while our close was queued keeps a connection
+            // on which the server drops every request. Any handshake for the session ends that.
+            for server in self.servers() {
+                if server.is_available() {
+                    try_to_close(server.address(), &session).await;
+                }
             }
         })
         .await;

@@ -1,4 +1,6 @@
-use curator_test::{BookKeeper, BookieSettings, Error, Layout, Match, Probe, ZooKeeper};
+use curator_test::{
+    BookKeeper, BookieSettings, Error, Layout, Match, Probe, ZooKeeper, eventually,
+};
 use tokio::net::TcpStream;
 
 async fn registered(probe: &mut Probe, cluster: &BookKeeper, parent: &str) -> Vec<String> {
@@ -49,7 +51,7 @@ async fn added_bookies_have_their_own_settings_and_autorecovery_runs() {
 
     let inside = BookieSettings::default().auto_recovery();
     let _running = tokio::join!(cluster.add_bookie(inside), cluster.auto_recovery());
-    curator_test::eventually("both stand for auditor", async || {
+    eventually("both stand for auditor", async || {
         registered(&mut probe, &cluster, "underreplication/auditorelection").await.len() == 2
     })
     .await;

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use curator_test::{Error, Probe, Role, ZooKeeper, eventually};
+use curator_test::{Direction, Error, Probe, Role, ZooKeeper, eventually};
 use tokio::time::timeout;
 
 #[tokio::test]
@@ -31,7 +31,7 @@ async fn an_ensemble_fails_over_and_its_last_server_turns_read_only() {
 
 #[tokio::test]
 async fn an_isolated_server_answers_its_clients_but_commits_nothing() {
-    let zk = ZooKeeper::builder().servers(3).proxied_links().sync_limit(32).start().await;
+    let zk = ZooKeeper::builder().servers(3).proxied_links().sync_limit(48).start().await;
 
     let follower = zk.follower().await;
     let mut stale = Probe::connect(follower.address()).await.unwrap();
@@ -59,7 +59,7 @@ async fn an_isolated_server_answers_its_clients_but_commits_nothing() {
     lowest.peer_links().for_each(|link| link.clear_frames());
     lowest.restart().await;
     let called_back = lowest.peer_links().skip(1).step_by(2).any(|election| {
-        election.frames().iter().any(|frame| frame.direction == curator_test::Direction::ToClient)
+        election.frames().iter().any(|frame| frame.direction == Direction::ToClient)
     });
     assert!(called_back, "votes went past the proxies");
 }

@@ -4,6 +4,9 @@ use std::time::Duration;
 use curator_test::{Error, Match, Op, Port, Probe, Role, ZooKeeper, eventually, within};
 use tokio::time::timeout;
 
+/// After this, a real client would try another connection too.
+const READ_TIMEOUT: Duration = Duration::from_secs(2);
+
 #[tokio::test]
 async fn a_server_keeps_its_data_until_it_is_wiped() {
     let zk = ZooKeeper::builder().netty().start().await;
@@ -51,7 +54,20 @@ async fn impossible_settings_are_refused() {
 
 #[tokio::test]
 async fn a_session_expires_although_its_client_keeps_reconnecting() {
+    // Who holds the session when it ends is a race, and each winner is a case of its own.
+    for _ in 0..30 {
+        expire_under_a_stubborn_client(ZooKeeper::shared().await).await;
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_password_does_not_pass_for_an_expiry() {
     let zk = ZooKeeper::shared().await;
+    let id = zk.probe().await.credentials().id;
+    assert!(timeout(Duration::from_millis(300), zk.expire_session(id, &[7; 16])).await.is_err());
+}
+
+async fn expire_under_a_stubborn_client(zk: &'static ZooKeeper) {
     let path = zk.unique_path();
     let mut client = zk.probe().await;
     client.create_ephemeral(&path, b"").await.unwrap();
@@ -59,14 +75,11 @@ async fn a_session_expires_although_its_client_keeps_reconnecting() {
     assert_eq!(zk.server(0).knows(session.id).await, Some(true));
     assert!(zk.server(0).ephemerals().await.contains(&(session.id, path.clone())));
 
-    let wrong_password = zk.expire_session(session.id, &[7; 16]);
-    assert!(timeout(Duration::from_millis(300), wrong_password).await.is_err());
-
     let address = zk.server(0).address();
     let credentials = session.clone();
     let stubborn = tokio::spawn(async move {
         loop {
-            while client.sync().await.is_ok() {}
+            while let Ok(Ok(())) = timeout(READ_TIMEOUT, client.sync()).await {}
             match Probe::attach(address, &credentials).await {
                 Ok(again) => client = again,
                 Err(Error::SessionExpired) => return,

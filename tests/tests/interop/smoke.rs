@@ -1,6 +1,6 @@
 //! The Java clients work on the test servers, before any client of ours is involved.
 
-use curator_test::{BookKeeper, ZooKeeper, eventually};
+use curator_test::{BookKeeper, PATIENCE, Process, ScratchDir, ZooKeeper, eventually, java};
 use tests::JavaPeer;
 
 #[tokio::test]
@@ -37,6 +37,53 @@ async fn java_curator_works_on_the_test_server() {
     assert!(java.try_call(&["set", &path, ""]).await.unwrap_err().contains("NoAuth"));
     java.call(&["auth", ZooKeeper::SUPER_USER]).await;
     java.call(&["set", &path, ""]).await;
+}
+
+#[tokio::test]
+async fn java_reconfigures_a_stock_ensemble_over_tls() {
+    let dir = ScratchDir::new().unwrap();
+    let [key, certificate] = ["key.p12", "certificate.pem"].map(|name| dir.path().join(name));
+    for step in [
+        "-genkeypair -keyalg EC -dname CN=localhost -ext SAN=IP:127.0.0.1,DNS:localhost",
+        "-exportcert -rfc -file certificate.pem",
+    ] {
+        let mut keytool = java::tool("keytool");
+        keytool.current_dir(dir.path()).args(step.split(' '));
+        keytool.args(["-keystore", "key.p12", "-storepass", "changeit"]);
+        assert!(Process::run(keytool, PATIENCE).await.unwrap().status.success());
+    }
+
+    let mut builder =
+        ZooKeeper::builder().servers(3).stock_timing().secure_port().data_in(dir.path());
+    let mut flags = vec![
+        "-Dzookeeper.client.secure=true".to_owned(),
+        "-Dzookeeper.clientCnxnSocket=org.apache.zookeeper.ClientCnxnSocketNetty".to_owned(),
+    ];
+    for (name, value) in [
+        ("ssl.keyStore.location", key.to_str().unwrap()),
+        ("ssl.keyStore.password", "changeit"),
+        ("ssl.trustStore.location", certificate.to_str().unwrap()),
+    ] {
+        builder = builder.property(name, value);
+        flags.push(format!("-Dzookeeper.{name}={value}"));
+    }
+    let zk = builder.start().await;
+    let leader = zk.leader().await;
+    let settings = leader.command("conf").await.unwrap();
+    for line in
+        ["tickTime=2000", "syncLimit=5", "minSessionTimeout=4000", "maxSessionTimeout=40000"]
+    {
+        assert!(settings.lines().any(|setting| setting == line), "{settings}");
+    }
+    assert!(leader.dir().starts_with(dir.path()));
+
+    let flags: Vec<_> = flags.iter().map(String::as_str).collect();
+    let address = leader.secure_address().to_string();
+    let mut java = JavaPeer::start_with_flags("CuratorSmoke", &[&address], &flags).await;
+    java.call(&["auth", ZooKeeper::SUPER_USER]).await;
+    let leaving = (zk.follower().await.index() + 1).to_string();
+    let members = java.call(&["remove-server", &leaving]).await;
+    assert_eq!(members.matches("server.").count(), 2, "{members}");
 }
 
 #[tokio::test]
