@@ -1,1 +1,62 @@
 //! Replicated ledgers and logs on Apache BookKeeper.
+//!
+//! A ledger is an append-only sequence of entries with one writer, replicated over storage servers
+//! called bookies. An append that has succeeded survives the death of the writer, and every reader
+//! sees the same entries. The formats are those of the Java client, so the two share clusters and
+//! ledgers.
+//!
+//! ```no_run
+//! use futures::TryStreamExt;
+//! use ledger_client::LedgerClient;
+//!
+//! # async fn example() -> ledger_client::Result<()> {
+//! let bk = LedgerClient::connect("zk://localhost:2181/ledgers").await?;
+//! let writer = bk.create_ledger().quorum(3, 2, 2).await?;
+//! writer.append("hello").await?;
+//!
+//! // Elsewhere, once the writer seems dead: fence it and settle where the ledger ends.
+//! let reader = bk.open_ledger(writer.id()).recover().await?;
+//! let entries: Vec<_> = reader.read(..).try_collect().await?;
+//! assert_eq!(entries[0].payload(), b"hello");
+//! assert!(writer.append("too late").await.is_err_and(|error| error.is_fenced()));
+//! # Ok(()) }
+//! ```
+
+mod bookie;
+mod builder;
+mod client;
+mod cluster;
+mod create;
+mod digest;
+mod driver;
+mod entry;
+mod error;
+mod ids;
+mod metadata;
+mod open;
+mod placement;
+mod protocol;
+mod quorum;
+mod reader;
+mod settings;
+mod writer;
+
+pub use bytes::Bytes;
+pub use curator_framework::{self, Curator};
+
+pub use self::bookie::{Bookie, BookieAddress, Quarantine};
+pub use self::builder::LedgerClientBuilder;
+pub use self::client::LedgerClient;
+pub use self::create::CreateLedger;
+pub use self::digest::DigestType;
+pub use self::entry::Entry;
+pub use self::error::{BookieError, Error, Exclusion, Result, Shortage};
+pub use self::ids::{BookieId, EntryId, EntryRange, LedgerId};
+pub use self::metadata::{
+    Fragment, Layout, LedgerMetadata, LedgerState, MetadataFormat, MetadataUri,
+};
+pub use self::open::OpenLedger;
+pub use self::placement::{PlacementPolicy, RackAwarePlacement, RandomPlacement};
+pub use self::quorum::Quorum;
+pub use self::reader::{Entries, LedgerReader};
+pub use self::writer::{AdvancedWriter, Append, LedgerWriter, WriteHandle};

@@ -1,0 +1,246 @@
+//! The task that owns one connection to one bookie, and makes a new one when it is next needed.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, Sleep};
+
+use super::dial::{Dialer, Stream};
+use super::health::{Health, Latency};
+use super::outbox::Outbox;
+use super::{Answer, Correlation, Lane, Reply, ReplyTo, Request, Tag, v2, v3};
+use crate::settings::Settings;
+use crate::{BookieError, BookieId, LedgerId};
+
+const READ_SIZE: usize = 64 << 10;
+/// Deadlines are checked so many times per request timeout, and only while requests are open.
+const SWEEPS: u32 = 16;
+
+pub(super) struct Outgoing {
+    pub(super) ledger: LedgerId,
+    pub(super) request: Request,
+    pub(super) reply_to: ReplyTo,
+    pub(super) at: Instant,
+}
+
+/// What stays the same from one connection of a lane to the next.
+pub(super) struct Link {
+    pub(super) bookie: BookieId,
+    pub(super) lane: Lane,
+    pub(super) dialer: Arc<Dialer>,
+    pub(super) settings: Settings,
+    pub(super) health: Arc<Health>,
+    pub(super) latency: Arc<Latency>,
+}
+
+impl Link {
+    /// Serves requests until their senders are gone. Each gets exactly one reply.
+    pub(super) async fn run(self, mut requests: mpsc::UnboundedReceiver<Outgoing>) {
+        let mut attempts = 0;
+        while let Some(first) = requests.recv().await {
+            attempts += 1;
+            let dial = self.dialer.dial(&self.bookie);
+            let dialed = tokio::time::timeout(self.settings.request_timeout, dial).await;
+            let error = match dialed.unwrap_or(Err(BookieError::Timeout)) {
+                Ok(stream) => {
+                    metrics::counter!("ledger_bookie_connections_total").increment(1);
+                    let mut connection = Connection::new(&self, attempts, stream);
+                    connection.enqueue(first);
+                    let mut sweep = pin!(tokio::time::sleep(Duration::ZERO));
+                    let ended = poll_fn(|cx| connection.poll(&mut requests, sweep.as_mut(), cx));
+                    let Err(error) = ended.await else { return };
+                    // Closing a connection that nobody uses says nothing against the bookie.
+                    if !connection.open.is_empty() {
+                        self.note(&error);
+                    }
+                    for (_, open) in connection.open {
+                        self.reply(&open.reply_to, open.tag, Err(error.clone()));
+                    }
+                    error
+                }
+                Err(error) => {
+                    self.note(&error);
+                    let mut waiting = vec![first];
+                    waiting.extend(std::iter::from_fn(|| requests.try_recv().ok()));
+                    for outgoing in waiting {
+                        self.reply(&outgoing.reply_to, outgoing.request.tag(), Err(error.clone()));
+                    }
+                    error
+                }
+            };
+            tracing::debug!(bookie = %self.bookie, lane = ?self.lane, %error, "no connection");
+        }
+    }
+
+    fn note(&self, error: &BookieError) {
+        // Bookies before 4.17 hang up on a batch read, and are none the worse for it.
+        if !(self.lane == Lane::Batches && matches!(error, BookieError::Disconnected(_))) {
+            self.health.record(error, Instant::now());
+        }
+    }
+
+    fn reply(&self, reply_to: &ReplyTo, tag: Tag, result: Result<Answer, BookieError>) {
+        // The operation may have been dropped, or have ended without this reply.
+        let _ = reply_to.send(Reply { bookie: self.bookie.clone(), tag, result });
+    }
+}
+
+/// A request that has been framed and not answered.
+struct Open {
+    reply_to: ReplyTo,
+    tag: Tag,
+    at: Instant,
+    deadline: Instant,
+    /// Where its frame ends in the stream.
+    end: u64,
+}
+
+struct Connection<'a> {
+    link: &'a Link,
+    number: u64,
+    stream: Stream,
+    outbox: Outbox,
+    inbox: BytesMut,
+    /// By ledger, entry and id for v2 adds, whose replies have no id; by `(0, 0, id)` otherwise.
+    open: BTreeMap<(i64, i64, u64), Open>,
+    next_id: u64,
+    last_heard: Option<Instant>,
+    batch: Vec<Outgoing>,
+}
+
+impl<'a> Connection<'a> {
+    fn new(link: &'a Link, number: u64, stream: Stream) -> Self {
+        Self {
+            link,
+            number,
+            stream,
+            outbox: Outbox::default(),
+            inbox: BytesMut::new(),
+            open: BTreeMap::new(),
+            next_id: 0,
+            last_heard: None,
+            batch: Vec::new(),
+        }
+    }
+
+    /// Ends with `Ok` when no more requests can come, and with an error when the connection does.
+    fn poll(
+        &mut self,
+        requests: &mut mpsc::UnboundedReceiver<Outgoing>,
+        mut sweep: Pin<&mut Sleep>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), BookieError>> {
+        // Reading comes first: replies that have arrived count even if this process was paused
+        // past their deadlines, and a connection that is already closed takes no new requests.
+        while self.poll_read(cx)?.is_ready() {}
+        let mut batch = std::mem::take(&mut self.batch);
+        while let Poll::Ready(count) = requests.poll_recv_many(cx, &mut batch, 1024) {
+            if count == 0 {
+                return Poll::Ready(Ok(()));
+            }
+            batch.drain(..).for_each(|outgoing| self.enqueue(outgoing));
+        }
+        self.batch = batch;
+        let _ = self.outbox.poll_write(self.stream.as_mut(), cx).map_err(disconnected)?;
+        while !self.open.is_empty() && sweep.as_mut().poll(cx).is_ready() {
+            let now = Instant::now();
+            self.expire(now)?;
+            sweep.as_mut().reset(now + self.link.settings.request_timeout / SWEEPS);
+        }
+        Poll::Pending
+    }
+
+    fn enqueue(&mut self, Outgoing { ledger, request, reply_to, at }: Outgoing) {
+        self.next_id += 1;
+        let tag = request.tag();
+        tracing::trace!(bookie = %self.link.bookie, %ledger, ?tag, "request");
+        let key = match (self.link.lane, tag) {
+            (Lane::Adds, Tag::Add(entry)) => (ledger.wire(), entry, self.next_id),
+            _ => (0, 0, self.next_id),
+        };
+        let mut deadline = at + self.link.settings.request_timeout;
+        if let Request::Poll { wait: Some(wait), .. } = request {
+            deadline += wait;
+        }
+        request.encode(self.next_id, ledger, &mut self.outbox);
+        self.open.insert(key, Open { reply_to, tag, at, deadline, end: self.outbox.framed() });
+    }
+
+    /// Reads once, and delivers the frames that are complete.
+    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BookieError>> {
+        if self.inbox.capacity() - self.inbox.len() < READ_SIZE / 16 {
+            self.inbox.reserve(READ_SIZE);
+        }
+        let read = tokio_util::io::poll_read_buf(Pin::new(&mut self.stream), cx, &mut self.inbox);
+        if ready!(read).map_err(disconnected)? == 0 {
+            return Poll::Ready(Err(disconnected("closed by the bookie")));
+        }
+        let now = Instant::now();
+        self.last_heard = Some(now);
+        while let Ok(len) = (&self.inbox[..]).try_get_u32() {
+            let (len, limit) = (len as usize, self.link.settings.max_frame_size);
+            if len > limit + Settings::FRAME_OVERHEAD {
+                let excess = format!("a reply of {len} bytes exceeds the frame limit of {limit}");
+                return Poll::Ready(Err(disconnected(excess)));
+            }
+            if self.inbox.len() < 4 + len {
+                self.inbox.reserve(4 + len - self.inbox.len() + READ_SIZE / 16);
+                break;
+            }
+            self.inbox.advance(4);
+            let frame = self.inbox.split_to(len).freeze();
+            let decoded = match self.link.lane {
+                Lane::Adds | Lane::Batches => v2::decode(frame),
+                Lane::General => v3::decode(frame),
+            };
+            let (correlation, result) = decoded.map_err(disconnected)?;
+            self.deliver(correlation, result, now);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn deliver(&mut self, to: Correlation, result: Result<Answer, BookieError>, now: Instant) {
+        let keys = match to {
+            Correlation::Id(id) => (0, 0, id)..=(0, 0, id),
+            // Two adds of one entry carry the same bytes, so either reply suits either.
+            Correlation::Add { ledger, entry } => (ledger, entry, 0)..=(ledger, entry, u64::MAX),
+        };
+        // A reply to a request that has timed out finds nothing.
+        let Some((_, open)) = self.open.extract_if(keys, |_, _| true).next() else { return };
+        match (&result, open.tag) {
+            (Err(error), _) => self.link.health.record(error, now),
+            (Ok(_), Tag::Read(_) | Tag::Batch(_)) => self.link.latency.record(now - open.at),
+            (Ok(_), _) => {}
+        }
+        let result = result.map(|answer| Answer { connection: self.number, ..answer });
+        self.link.reply(&open.reply_to, open.tag, result);
+    }
+
+    /// Fails the requests that are overdue, and the whole connection if it seems dead.
+    fn expire(&mut self, now: Instant) -> Result<(), BookieError> {
+        // A bookie that has moved or lost power sends no reset, so silence must end the
+        // connection. So must a frame that is still unwritten, or its payload would be kept
+        // here after its sender has stopped counting it.
+        let is_stuck = |open: &Open| {
+            self.last_heard.is_none_or(|heard| heard < open.at) || self.outbox.written() < open.end
+        };
+        if self.open.values().any(|open| open.deadline <= now && is_stuck(open)) {
+            return Err(BookieError::Timeout);
+        }
+        for (_, open) in self.open.extract_if(.., |_, open| open.deadline <= now) {
+            self.link.health.record(&BookieError::Timeout, now);
+            self.link.reply(&open.reply_to, open.tag, Err(BookieError::Timeout));
+        }
+        Ok(())
+    }
+}
+
+fn disconnected(reason: impl ToString) -> BookieError {
+    BookieError::Disconnected(reason.to_string().into())
+}

@@ -1,0 +1,93 @@
+//! The connections of one client, shared by all of its ledgers.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::RwLock;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::connection::{Link, Outgoing};
+use super::dial::Dialer;
+use super::health::{Health, Latency};
+use super::{Quarantine, Registry, Reply, Request};
+use crate::settings::Settings;
+use crate::{BookieError, BookieId, LedgerId};
+
+/// Where a request's reply goes. Neither this queue nor that of a connection needs a bound of its
+/// own: each operation limits the requests that it has open.
+pub(crate) type ReplyTo = mpsc::UnboundedSender<Reply>;
+
+/// Connections are made on first use. Their tasks end when the pool is dropped.
+pub(crate) struct Pool {
+    dialer: Arc<Dialer>,
+    settings: Settings,
+    quarantine: Option<Quarantine>,
+    runtime: Handle,
+    peers: RwLock<HashMap<BookieId, Peer>>,
+    pub(crate) latency: Arc<Latency>,
+}
+
+struct Peer {
+    health: Arc<Health>,
+    lanes: [OnceLock<mpsc::UnboundedSender<Outgoing>>; 3],
+}
+
+impl Pool {
+    pub(crate) fn new(
+        registry: Arc<Registry>,
+        settings: Settings,
+        quarantine: Option<Quarantine>,
+    ) -> Self {
+        let dialer = Arc::new(Dialer { registry });
+        let (peers, latency) = Default::default();
+        Self { dialer, settings, quarantine, runtime: Handle::current(), peers, latency }
+    }
+
+    /// Queues a request whose timeout runs from `at`. Exactly one reply follows.
+    pub(crate) fn send(
+        &self,
+        bookie: &BookieId,
+        ledger: LedgerId,
+        request: Request,
+        reply_to: &ReplyTo,
+        at: Instant,
+    ) {
+        let (lane, tag) = (request.lane(), request.tag());
+        let is_queued = self.with_peer(bookie, |peer| {
+            let queue = peer.lanes[lane as usize].get_or_init(|| {
+                let link = Link {
+                    bookie: bookie.clone(),
+                    lane,
+                    dialer: self.dialer.clone(),
+                    settings: self.settings,
+                    health: peer.health.clone(),
+                    latency: self.latency.clone(),
+                };
+                let (queue, requests) = mpsc::unbounded_channel();
+                self.runtime.spawn(link.run(requests));
+                queue
+            });
+            queue.send(Outgoing { ledger, request, reply_to: reply_to.clone(), at }).is_ok()
+        });
+        if !is_queued {
+            let result = Err(BookieError::Unreachable("the runtime has shut down".into()));
+            let _ = reply_to.send(Reply { bookie: bookie.clone(), tag, result });
+        }
+    }
+
+    pub(crate) fn health<T>(&self, bookie: &BookieId, look: impl FnOnce(&Health) -> T) -> T {
+        self.with_peer(bookie, |peer| look(&peer.health))
+    }
+
+    fn with_peer<T>(&self, bookie: &BookieId, act: impl FnOnce(&Peer) -> T) -> T {
+        if let Some(peer) = self.peers.read().get(bookie) {
+            return act(peer);
+        }
+        act(self.peers.write().entry(bookie.clone()).or_insert_with(|| Peer {
+            health: Arc::new(Health::new(bookie.clone(), self.quarantine)),
+            lanes: Default::default(),
+        }))
+    }
+}

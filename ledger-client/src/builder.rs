@@ -1,0 +1,138 @@
+//! A client's settings, and its start.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use curator_framework::Curator;
+use tokio::runtime::Handle;
+
+use crate::bookie::{Pool, Registry};
+use crate::cluster::Cluster;
+use crate::metadata::{ZooKeeperStore, tidy_root};
+use crate::settings::Settings;
+use crate::{
+    Error, LedgerClient, MetadataUri, PlacementPolicy, Quarantine, RandomPlacement, Result,
+};
+
+/// Settings for a [`LedgerClient`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct LedgerClientBuilder {
+    settings: Settings,
+    placement: Arc<dyn PlacementPolicy>,
+    quarantine: Option<Quarantine>,
+}
+
+impl Default for LedgerClientBuilder {
+    fn default() -> Self {
+        Self {
+            settings: Settings::default(),
+            placement: Arc::new(RandomPlacement),
+            quarantine: Some(Quarantine::default()),
+        }
+    }
+}
+
+impl LedgerClientBuilder {
+    /// How long one bookie has for one request, connecting included. A writer then replaces it.
+    /// The default is 10 s.
+    pub fn request_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.request_timeout = timeout;
+        self
+    }
+
+    /// How long an entry may take from being sent to being acknowledged, with all retries and
+    /// ensemble changes, before its writer stops. It also limits the wait for a missing entry id,
+    /// and each metadata update of a close or a recovery. The default is 30 s.
+    pub fn operation_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.operation_timeout = timeout;
+        self
+    }
+
+    /// How long after its last acknowledgement an idle writer tells the bookies, and so tailing
+    /// readers. The default is 20 ms. With `None` the last entries stay hidden until the next
+    /// append or the close.
+    #[doc(alias = "explicitLacInterval")]
+    pub fn publish_delay(mut self, delay: impl Into<Option<Duration>>) -> Self {
+        self.settings.publish_delay = delay.into();
+        self
+    }
+
+    /// How many bytes each writer may have that some bookie has not answered for. Further appends
+    /// wait, as they do beyond 8,192 entries. The default is 16 MiB.
+    pub fn max_pending_bytes(mut self, bytes: usize) -> Self {
+        self.settings.max_pending_bytes = bytes;
+        self
+    }
+
+    /// How many bytes each stream of entries, and each recovery, reads ahead, as judged by the
+    /// size of recent entries. The default is 8 MiB.
+    pub fn read_ahead_bytes(mut self, bytes: usize) -> Self {
+        self.settings.read_ahead_bytes = bytes;
+        self
+    }
+
+    /// The bookies' `nettyMaxFrameSizeBytes`. An entry can be 1 KiB less. The default is 5 MiB.
+    pub fn max_frame_size(mut self, bytes: usize) -> Self {
+        self.settings.max_frame_size = bytes;
+        self
+    }
+
+    /// Whether to read runs of entries with one request, which bookies can from 4.17 on. The
+    /// default is to try, and to read single entries from a bookie that hangs up.
+    pub fn batch_reads(mut self, enabled: bool) -> Self {
+        self.settings.batch_reads = enabled;
+        self
+    }
+
+    /// How bookies are chosen. The default is [`RandomPlacement`].
+    pub fn placement(mut self, policy: impl PlacementPolicy) -> Self {
+        self.placement = Arc::new(policy);
+        self
+    }
+
+    /// When a failing bookie is kept out of new ensembles, or `None` for never.
+    pub fn quarantine(mut self, quarantine: impl Into<Option<Quarantine>>) -> Self {
+        self.quarantine = quarantine.into();
+        self
+    }
+
+    /// Like [`LedgerClient::new`], with these settings.
+    pub async fn build(self, zk: &Curator, root: &str) -> Result<LedgerClient> {
+        self.settings.check()?;
+        let (zk, root) = (zk.unpinned(), tidy_root(root)?);
+        let store = ZooKeeperStore::open(zk.clone(), root.clone()).await?;
+        let registry = Arc::new(Registry::start(zk.clone(), root.clone()).await?);
+        let cluster = Cluster {
+            zk,
+            root,
+            layout: store.layout(),
+            store: Arc::new(store),
+            pool: Pool::new(registry.clone(), self.settings, self.quarantine),
+            registry,
+            placement: self.placement,
+            settings: self.settings,
+            runtime: Handle::current(),
+        };
+        Ok(LedgerClient { cluster: Arc::new(cluster) })
+    }
+
+    /// Like [`LedgerClient::connect`], with these settings.
+    ///
+    /// For a session with credentials or TLS, parse the [`MetadataUri`], connect to its hosts and
+    /// call [`build`](Self::build).
+    pub async fn connect(self, uri: &str) -> Result<LedgerClient> {
+        let uri: MetadataUri = uri.parse()?;
+        let zk = Curator::builder(uri.hosts.as_str()).connect().await?;
+        let client = self.build(&zk, &uri.root).await?;
+        match uri.layout {
+            Some(named) if named != client.layout() => Err(Error::InvalidArgument(format!(
+                "the URI asks for the layout {named:?}, but {} is formatted as {:?}; \
+                 the scheme zk:// accepts any",
+                uri.root,
+                client.layout()
+            ))),
+            _ => Ok(client),
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! What can go wrong, shaped by what the caller does next.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{BookieId, EntryId, LedgerId};
+
+/// The result of a ledger operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a ledger operation failed.
+///
+/// An append that fails with [`EntryTooLarge`](Self::EntryTooLarge),
+/// [`DuplicateEntry`](Self::DuplicateEntry), [`MissingEntry`](Self::MissingEntry),
+/// [`WriterClosed`](Self::WriterClosed) or [`WriterStopped`](Self::WriterStopped) was never sent.
+/// After any other error its outcome is unknown: recovery may keep the entry.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the fields are explained by the messages that show them")]
+pub enum Error {
+    /// A setting, URI or id that cannot be used.
+    #[error("{0}")]
+    InvalidArgument(String),
+
+    /// The three sizes do not describe a ledger.
+    #[error(
+        "impossible quorum: ensemble {ensemble}, write quorum {write}, ack quorum {ack}; \
+         they must satisfy ensemble >= write >= ack >= 1, with write at most 64"
+    )]
+    InvalidQuorum { ensemble: usize, write: usize, ack: usize },
+
+    /// There is no BookKeeper cluster at this path.
+    #[error(
+        "{root} is not a formatted BookKeeper root, as it has no LAYOUT node; \
+         check the path, or initialise a new cluster there"
+    )]
+    Unformatted { root: String },
+
+    /// A znode holds something that this client cannot use.
+    #[error("cannot use {path}: {reason}")]
+    BadMetadata { path: String, reason: String },
+
+    /// An ensemble could not be formed or repaired.
+    #[error("not enough bookies: {0}")]
+    NotEnoughBookies(Arc<Shortage>),
+
+    /// The ledger was never created, or has been deleted.
+    #[error("ledger {ledger} does not exist")]
+    NoSuchLedger { ledger: LedgerId },
+
+    /// The chosen ledger id is taken.
+    #[error("ledger {ledger} already exists")]
+    LedgerExists { ledger: LedgerId },
+
+    /// The password is not the one that the ledger was created with.
+    #[error("wrong password for ledger {ledger}")]
+    WrongPassword { ledger: LedgerId },
+
+    /// A bookie does not accept this client, or knows the ledger by another password.
+    #[error(
+        "bookie {bookie} denied access to ledger {ledger}: it wants authentication, \
+         or it knows the ledger by another password"
+    )]
+    Unauthorized { ledger: LedgerId, bookie: BookieId },
+
+    /// Another client has taken the ledger over. This writer can add no more.
+    #[error("ledger {ledger} was fenced by another client")]
+    Fenced { ledger: LedgerId },
+
+    /// The payload does not fit a bookie's frame. The writer carries on.
+    #[error("an entry of {size} bytes is too large for ledger {ledger}: the limit is {limit}")]
+    EntryTooLarge { ledger: LedgerId, size: usize, limit: usize },
+
+    /// The chosen entry id was used before. The writer carries on.
+    #[error("entry {entry} was already appended to ledger {ledger}")]
+    DuplicateEntry { ledger: LedgerId, entry: EntryId },
+
+    /// The append waited in vain for an earlier entry id. The writer carries on.
+    #[error("entry {entry} of ledger {ledger} was never appended, so no later entry can be")]
+    MissingEntry { ledger: LedgerId, entry: EntryId },
+
+    /// The writer was closed before this call.
+    #[error("the writer of ledger {ledger} is closed")]
+    WriterClosed { ledger: LedgerId },
+
+    /// The writer had failed before this append could be sent.
+    #[error("not sent, because the writer of ledger {ledger} has stopped: {cause}")]
+    WriterStopped {
+        ledger: LedgerId,
+        #[source]
+        cause: Box<Error>,
+    },
+
+    /// The entry lies past the end of a closed ledger, or no bookie has it.
+    #[error("ledger {ledger} has no entry {entry}")]
+    NoSuchEntry { ledger: LedgerId, entry: EntryId },
+
+    /// The entry lies past the last add confirmed of an open ledger.
+    #[error("entry {entry} of ledger {ledger} is not confirmed yet")]
+    Unconfirmed { ledger: LedgerId, entry: EntryId },
+
+    /// No replica gave a sound copy. Recovery also ends so when too few said that there is none.
+    #[error("cannot read entry {entry} of ledger {ledger}: {}", List(failures))]
+    Unreadable { ledger: LedgerId, entry: EntryId, failures: Vec<(BookieId, BookieError)> },
+
+    /// Too few bookies answered to fence the ledger or to know its last add confirmed.
+    #[error("too few bookies of ledger {ledger} answered: {}", List(failures))]
+    TooFewAnswers { ledger: LedgerId, failures: Vec<(BookieId, BookieError)> },
+
+    /// A bookie failed where no other can stand in, as under deferred sync.
+    #[error("bookie {bookie} failed for ledger {ledger}: {source}")]
+    Bookie { ledger: LedgerId, bookie: BookieId, source: BookieError },
+
+    /// The operation did not end in time. It may still take effect.
+    #[error("ledger {ledger}: gave up on {waiting_for} after {after:?}")]
+    Timeout { ledger: LedgerId, waiting_for: &'static str, after: Duration },
+
+    /// ZooKeeper refused a request or could not be reached.
+    #[error(transparent)]
+    ZooKeeper(#[from] curator_framework::Error),
+
+    /// The runtime that the client was made on has shut down.
+    #[error("the ledger client's runtime has shut down")]
+    Shutdown,
+}
+
+impl Error {
+    /// Whether another client has taken the ledger over, be it during this call or before it.
+    pub fn is_fenced(&self) -> bool {
+        match self {
+            Self::WriterStopped { cause, .. } => cause.is_fenced(),
+            other => matches!(other, Self::Fenced { .. }),
+        }
+    }
+
+    /// Whether a metadata request that failed so is worth repeating.
+    pub(crate) fn is_transient(&self) -> bool {
+        match self {
+            Self::ZooKeeper(error) => crate::metadata::is_transient(error),
+            other => matches!(other, Self::Timeout { .. }),
+        }
+    }
+}
+
+impl From<Shortage> for Error {
+    fn from(shortage: Shortage) -> Self {
+        Self::NotEnoughBookies(Arc::new(shortage))
+    }
+}
+
+/// Why one bookie did not serve one request.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BookieError {
+    /// The bookie has no such entry, or has never seen the ledger.
+    #[error("no such entry")]
+    Absent,
+    /// The ledger is fenced on this bookie.
+    #[error("the ledger is fenced")]
+    Fenced,
+    /// The master key is wrong, or the connection is not authenticated.
+    #[error("access denied")]
+    Unauthorized,
+    /// The bookie takes no more writes.
+    #[error("the bookie is read-only")]
+    ReadOnly,
+    /// The bookie's queues are full.
+    #[error("the bookie is overloaded")]
+    Overloaded,
+    /// The bookie does not understand the request.
+    #[error("the bookie does not support the request")]
+    Unsupported,
+    /// The bookie's storage failed, or may have lost the ledger. This never means "absent".
+    #[error("the bookie failed with status {0}")]
+    Failed(i32),
+    /// The reply's digest, ledger id or entry id is wrong.
+    #[error("the reply is corrupt")]
+    Corrupt,
+    /// No reply came within the request timeout.
+    #[error("no reply in time")]
+    Timeout,
+    /// No connection could be made.
+    #[error("cannot connect: {0}")]
+    Unreachable(Arc<str>),
+    /// The connection broke before the reply came.
+    #[error("the connection was lost: {0}")]
+    Disconnected(Arc<str>),
+}
+
+/// Why an ensemble could not be formed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Shortage {
+    /// The size of the ensemble.
+    pub needed: usize,
+    /// How many bookies are registered as writable.
+    pub writable: usize,
+    /// The bookies that could not be used, each with the reason.
+    pub left_out: Vec<(BookieId, Exclusion)>,
+}
+
+impl fmt::Display for Shortage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} needed, {} writable", self.needed, self.writable)?;
+        if !self.left_out.is_empty() {
+            write!(f, "; left out: {}", List(&self.left_out))?;
+        }
+        Ok(())
+    }
+}
+
+/// Why a bookie was left out of an ensemble.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Exclusion {
+    /// It is registered as read-only.
+    ReadOnly,
+    /// It belongs to the cluster but is not registered.
+    NotRunning,
+    /// It failed while this ledger was written to it.
+    Failed(BookieError),
+    /// The placement policy did not take it.
+    Policy,
+}
+
+impl fmt::Display for Exclusion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ReadOnly => f.write_str("read-only"),
+            Self::NotRunning => f.write_str("not running"),
+            Self::Failed(error) => error.fmt(f),
+            Self::Policy => f.write_str("not taken by the placement policy"),
+        }
+    }
+}
+
+struct List<'a, T>(&'a [(BookieId, T)]);
+
+impl<T: fmt::Display> fmt::Display for List<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, (bookie, reason)) in self.0.iter().enumerate() {
+            write!(f, "{}{bookie} ({reason})", if index == 0 { "" } else { ", " })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! The address of a cluster as BookKeeper's configuration files spell it.
+
+use std::str::FromStr;
+
+use crate::{Error, Layout, Result};
+
+/// A parsed `zk[+layout]://host:port[;host:port...]/root`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[doc(alias = "metadataServiceUri")]
+#[non_exhaustive]
+pub struct MetadataUri {
+    /// The ZooKeeper servers, separated by commas.
+    pub hosts: String,
+    /// The znode that the cluster lives under.
+    pub root: String,
+    /// The layout that the scheme insists on, if it names one.
+    pub layout: Option<Layout>,
+}
+
+impl FromStr for MetadataUri {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let invalid = |problem: &str| {
+            Error::InvalidArgument(format!(
+                "the metadata URI {problem}; expected the form zk://host:2181;host:2181/ledgers"
+            ))
+        };
+        let (scheme, rest) =
+            text.trim().split_once("://").ok_or_else(|| invalid("has no scheme"))?;
+        let layout = match scheme.to_ascii_lowercase().as_str() {
+            "zk" | "zk+null" => None,
+            "zk+flat" => Some(Layout::Flat),
+            "zk+hierarchical" => Some(Layout::Hierarchical),
+            "zk+longhierarchical" => Some(Layout::LongHierarchical),
+            other => return Err(invalid(&format!("has the unsupported scheme {other:?}"))),
+        };
+        let (hosts, root) = rest.split_once('/').ok_or_else(|| invalid("has no root path"))?;
+        if hosts.contains('@') {
+            return Err(invalid("cannot carry credentials"));
+        }
+        if root.contains("://") {
+            return Err(invalid("must name its servers before one root path"));
+        }
+        let hosts: Vec<_> =
+            hosts.split([';', ',']).map(str::trim).filter(|host| !host.is_empty()).collect();
+        if hosts.is_empty() {
+            return Err(invalid("names no server"));
+        }
+        Ok(Self { hosts: hosts.join(","), root: tidy_root(root)?, layout })
+    }
+}
+
+/// A root with one leading slash and no other stray ones.
+pub(crate) fn tidy_root(root: &str) -> Result<String> {
+    let levels = root.trim().split('/').filter(|level| !level.is_empty());
+    let root: String = levels.flat_map(|level| ["/", level]).collect();
+    if root.is_empty() {
+        return Err(Error::InvalidArgument(
+            "the ledger root must be a path such as /ledgers".into(),
+        ));
+    }
+    Ok(root)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn untidy_forms_equal_the_tidy_one() {
+        let tidy =
+            MetadataUri { hosts: "a:1,[::1]:2".into(), root: "/x/ledgers".into(), layout: None };
+        for text in [
+            "zk://a:1;[::1]:2/x/ledgers",
+            " ZK+null://a:1, [::1]:2;/x/ledgers/\r\n",
+            "zk://a:1,[::1]:2//x/ledgers",
+        ] {
+            assert_eq!(text.parse::<MetadataUri>().unwrap(), tidy);
+        }
+        assert_eq!("zk+flat://a/l".parse::<MetadataUri>().unwrap().layout, Some(Layout::Flat));
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (text, cause) in [
+            ("a:2181/ledgers", "no scheme"),
+            ("etcd://a/ledgers", "\"etcd\""),
+            ("zk://a:2181", "no root path"),
+            ("zk://a:2181/", "such as /ledgers"),
+            ("zk:///ledgers", "no server"),
+            ("zk://a/ledgers;zk://b/ledgers", "one root path"),
+            ("zk://me:hunter2@a/ledgers", "credentials"),
+        ] {
+            let message = text.parse::<MetadataUri>().unwrap_err().to_string();
+            assert!(message.contains(cause) && !message.contains("hunter2"), "{message}");
+        }
+    }
+}

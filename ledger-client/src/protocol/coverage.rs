@@ -1,0 +1,119 @@
+//! Asking a whole ensemble how far a ledger has got.
+
+use std::time::Instant;
+
+use super::{Event, Machine, Operation, World};
+use crate::bookie::{Answer, Reply, Request};
+use crate::entry::Seal;
+use crate::{BookieError, BookieId, Error, LedgerId, LedgerMetadata, Quorum, Result};
+
+/// Collects one answer from each bookie of the last fragment until every write set is covered.
+pub(super) struct Survey {
+    ledger: LedgerId,
+    quorum: Quorum,
+    ensemble: Vec<BookieId>,
+    /// By position; `None` while the bookie has not replied.
+    replies: Vec<Option<Result<(), BookieError>>>,
+    confirmed: i64,
+}
+
+impl Survey {
+    pub(super) fn start(
+        metadata: &LedgerMetadata,
+        request: &Request,
+        world: &mut dyn World,
+    ) -> Self {
+        let ensemble = metadata.last_fragment().ensemble.clone();
+        ensemble.iter().for_each(|bookie| world.send(bookie, request.clone()));
+        Self {
+            ledger: metadata.id,
+            quorum: metadata.quorum,
+            replies: vec![None; ensemble.len()],
+            ensemble,
+            // The bookies of an empty fragment know nothing, yet all before it is confirmed.
+            // Looking there would touch bookies that were replaced for a reason (BookKeeper #2615).
+            confirmed: metadata.confirmed(),
+        }
+    }
+
+    /// Takes the last add confirmed that a bookie knows.
+    pub(super) fn record(&mut self, bookie: &BookieId, confirmed: Result<i64, BookieError>) {
+        let mut slots = self.ensemble.iter().zip(&mut self.replies);
+        let Some((_, slot)) = slots.find(|(member, slot)| *member == bookie && slot.is_none())
+        else {
+            return;
+        };
+        *slot = Some(match confirmed {
+            Ok(confirmed) => {
+                self.confirmed = self.confirmed.max(confirmed);
+                Ok(())
+            }
+            Err(BookieError::Absent) => Ok(()),
+            // Nothing is known of a bookie that failed: it may be unfenced and taking adds.
+            Err(error) => Err(error),
+        });
+    }
+
+    /// The last add confirmed once enough have answered, or an error once they cannot any more.
+    pub(super) fn outcome(&self) -> Option<Result<i64>> {
+        if self.quorum.is_covered(|position| matches!(self.replies[position], Some(Ok(())))) {
+            return Some(Ok(self.confirmed));
+        }
+        if self.quorum.is_covered(|position| !matches!(self.replies[position], Some(Err(_)))) {
+            return None;
+        }
+        let failures: Vec<_> = (self.ensemble.iter().zip(&self.replies))
+            .filter_map(|(bookie, reply)| Some((bookie.clone(), reply.clone()?.err()?)))
+            .collect();
+        Some(Err(match failures.iter().find(|(_, error)| *error == BookieError::Unauthorized) {
+            Some((bookie, _)) => {
+                Error::Unauthorized { ledger: self.ledger, bookie: bookie.clone() }
+            }
+            None => Error::TooFewAnswers { ledger: self.ledger, failures },
+        }))
+    }
+}
+
+/// Finds the last add confirmed of an open ledger without disturbing its writer.
+pub(crate) struct LacQuery {
+    seal: Seal,
+    survey: Survey,
+}
+
+impl LacQuery {
+    pub(crate) fn start(metadata: &LedgerMetadata, seal: Seal, world: &mut dyn World) -> Self {
+        Self { seal, survey: Survey::start(metadata, &Request::ReadLac, world) }
+    }
+
+    /// A reply may have either of its two bodies, or both (BookKeeper #1195).
+    fn highest(&self, answer: Answer) -> Result<i64, BookieError> {
+        let mut confirmed = -1;
+        if let Some(body) = answer.explicit_lac {
+            confirmed = self.seal.verify_explicit_lac(&body)?;
+        }
+        for stored in answer.entries {
+            confirmed = confirmed.max(self.seal.verify_any(stored)?.confirmed());
+        }
+        Ok(confirmed)
+    }
+}
+
+impl Machine for LacQuery {
+    fn handle(&mut self, event: Event, _: &mut dyn World) {
+        if let Event::Reply(Reply { bookie, result, .. }) = event {
+            self.survey.record(&bookie, result.and_then(|answer| self.highest(answer)));
+        }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        None
+    }
+}
+
+impl Operation for LacQuery {
+    type Output = i64;
+
+    fn take_outcome(&mut self) -> Option<Result<i64>> {
+        self.survey.outcome()
+    }
+}

@@ -1,0 +1,296 @@
+//! Fetches consecutive entries ahead of their consumer, from whichever replica serves them.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Instant;
+
+use super::World;
+use crate::bookie::{Reply, Request, Tag};
+use crate::entry::Seal;
+use crate::settings::Settings;
+use crate::{BookieError, BookieId, Entry, EntryId, LedgerMetadata};
+
+const MAX_SPANS: usize = 256;
+/// The window before the size of entries is known. It grows with each entry that arrives.
+const FIRST_WINDOW: usize = 4;
+/// The window is split into so many batches, so that bookies work while the consumer does.
+const BATCHES: usize = 8;
+/// What an entry costs to hold, beyond its bytes.
+const ENTRY_OVERHEAD: usize = 64;
+
+pub(super) struct Fetcher {
+    seal: Seal,
+    read_ahead_bytes: usize,
+    max_batch_bytes: usize,
+    batch_reads: bool,
+    /// The entry that the consumer gets next.
+    next: i64,
+    /// The first entry that belongs to no span.
+    unrequested: i64,
+    /// By first entry. With `ready` they cover all from `next` to `unrequested`.
+    spans: BTreeMap<i64, Span>,
+    ready: VecDeque<Entry>,
+    held_bytes: usize,
+    received: usize,
+    /// The size of the largest recent entries.
+    entry_size: usize,
+    /// Bookies that failed a batch read as those before 4.17 do: by hanging up.
+    without_batches: Vec<BookieId>,
+    batches_sent: usize,
+    /// When the first span stops waiting for the bookie that it asked last.
+    patient_until: Option<Instant>,
+}
+
+enum Span {
+    Wanted(Wanted),
+    Fetched(Vec<Entry>),
+}
+
+#[derive(Default)]
+struct Wanted {
+    last: i64,
+    asked: Vec<BookieId>,
+    failures: Vec<(BookieId, BookieError)>,
+}
+
+impl Wanted {
+    fn is_waiting(&self) -> bool {
+        self.failures.len() < self.asked.len()
+    }
+}
+
+impl Fetcher {
+    pub(super) fn new(seal: Seal, first: i64, settings: &Settings) -> Self {
+        Self {
+            seal,
+            read_ahead_bytes: settings.read_ahead_bytes,
+            max_batch_bytes: (settings.read_ahead_bytes / BATCHES * 2)
+                .min(settings.max_entry_size()),
+            batch_reads: settings.batch_reads,
+            next: first,
+            unrequested: first,
+            spans: BTreeMap::new(),
+            ready: VecDeque::new(),
+            held_bytes: 0,
+            received: 0,
+            entry_size: 0,
+            without_batches: Vec::new(),
+            batches_sent: 0,
+            patient_until: None,
+        }
+    }
+
+    pub(super) fn next(&self) -> i64 {
+        self.next
+    }
+
+    pub(super) fn unrequested(&self) -> i64 {
+        self.unrequested
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.patient_until
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Entry> {
+        if self.ready.is_empty()
+            && let Some(mut first) = self.spans.first_entry()
+            && let Span::Fetched(entries) = first.get_mut()
+        {
+            self.ready = std::mem::take(entries).into();
+            first.remove();
+        }
+        let entry = self.ready.pop_front()?;
+        self.next += 1;
+        self.held_bytes -= entry.stored_len();
+        Some(entry)
+    }
+
+    /// Whether entries can be popped without looking at the spans.
+    pub(super) fn is_mid_batch(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    /// What each replica said, if all have failed the entry that the consumer needs next.
+    pub(super) fn dead_end(&self) -> Option<&[(BookieId, BookieError)]> {
+        match self.spans.get(&self.next)? {
+            Span::Wanted(wanted) if !wanted.is_waiting() => Some(&wanted.failures),
+            Span::Wanted(_) | Span::Fetched(_) => None,
+        }
+    }
+
+    /// Gives the spans that every replica has failed a fresh start.
+    pub(super) fn retry(&mut self, metadata: &LedgerMetadata, world: &mut dyn World) {
+        self.revisit(metadata, world, |wanted| {
+            let failed = !wanted.is_waiting();
+            if failed {
+                *wanted = Wanted { last: wanted.last, ..Wanted::default() };
+            }
+            failed
+        });
+    }
+
+    /// Takes an entry that came unasked, if it is the first that has not been requested.
+    pub(super) fn offer(&mut self, stored: bytes::Bytes) {
+        if self.spans.len() < MAX_SPANS
+            && self.held_bytes < self.read_ahead_bytes
+            && let Ok(entry) = self.seal.verify(self.unrequested, stored)
+        {
+            self.keep(self.unrequested, vec![entry]);
+            self.unrequested += 1;
+        }
+    }
+
+    /// Requests entries up to `limit`, as far as the window reaches.
+    pub(super) fn fill(&mut self, limit: i64, metadata: &LedgerMetadata, world: &mut dyn World) {
+        self.speculate(metadata, world);
+        let window = self.read_ahead_bytes / (self.entry_size + ENTRY_OVERHEAD);
+        let window = window.min(FIRST_WINDOW + 4 * self.received).max(1);
+        let batch = window.div_ceil(BATCHES);
+        while self.unrequested <= limit
+            && self.spans.len() < MAX_SPANS
+            && self.held_bytes < self.read_ahead_bytes
+            && (self.unrequested - self.next) as usize + batch <= window
+        {
+            let first = self.unrequested;
+            // A bookie knows neither where a fragment ends nor what is confirmed.
+            let fragment_end = metadata.fragment_end(EntryId::at(first)).unwrap_or(limit);
+            let last = (first + batch as i64 - 1).min(limit).min(fragment_end);
+            let mut wanted = Wanted { last, ..Wanted::default() };
+            wanted.last = self.ask(first, &mut wanted, metadata, world).unwrap_or(first);
+            self.unrequested = wanted.last + 1;
+            self.spans.insert(first, Span::Wanted(wanted));
+        }
+        if self.patient_until.is_none()
+            && let Some(Span::Wanted(wanted)) = self.spans.get(&self.next)
+            && wanted.is_waiting()
+            && wanted.asked.len() < metadata.quorum.write_quorum()
+        {
+            self.patient_until = Some(world.now() + world.read_patience());
+        }
+    }
+
+    pub(super) fn handle_reply(
+        &mut self,
+        first: i64,
+        reply: Reply,
+        metadata: &LedgerMetadata,
+        world: &mut dyn World,
+    ) {
+        let Some(mut wanted) = self.take_wanted(first) else { return };
+        if first == self.next {
+            self.patient_until = None;
+        }
+        // The sound start of a batch is kept, and the rest is asked for again (BookKeeper #4789).
+        let mut entries = Vec::new();
+        let mut failure = reply.result.as_ref().err().cloned();
+        for (id, stored) in
+            (first..=wanted.last).zip(reply.result.into_iter().flat_map(|a| a.entries))
+        {
+            match self.seal.verify(id, stored) {
+                Ok(entry) => entries.push(entry),
+                Err(error) => {
+                    tracing::warn!(ledger = %metadata.id, entry = id, bookie = %reply.bookie, "corrupt entry");
+                    metrics::counter!("ledger_corrupt_entries_total").increment(1);
+                    world.demote(&reply.bookie);
+                    failure = Some(error);
+                    break;
+                }
+            }
+        }
+        let rest = first + entries.len() as i64;
+        if rest > first {
+            self.keep(first, entries);
+            wanted = Wanted { last: wanted.last, ..Wanted::default() };
+        } else if matches!(reply.tag, Tag::Batch(_))
+            && matches!(failure, Some(BookieError::Disconnected(_) | BookieError::Unsupported))
+        {
+            wanted.asked.retain(|asked| *asked != reply.bookie);
+            if !self.without_batches.contains(&reply.bookie) {
+                self.without_batches.push(reply.bookie);
+            }
+        } else {
+            wanted.failures.push((reply.bookie, failure.unwrap_or(BookieError::Corrupt)));
+        }
+        if rest <= wanted.last {
+            self.ask(rest, &mut wanted, metadata, world);
+            self.spans.insert(rest, Span::Wanted(wanted));
+        }
+    }
+
+    fn take_wanted(&mut self, first: i64) -> Option<Wanted> {
+        let Span::Wanted(wanted) = self.spans.get_mut(&first)? else { return None };
+        Some(std::mem::take(wanted))
+    }
+
+    fn keep(&mut self, first: i64, entries: Vec<Entry>) {
+        let sizes = entries.iter().map(Entry::stored_len);
+        self.held_bytes += sizes.clone().sum::<usize>();
+        self.entry_size = sizes.max().unwrap_or(0).max(self.entry_size - self.entry_size / 8);
+        self.received += entries.len();
+        self.spans.insert(first, Span::Fetched(entries));
+    }
+
+    /// Turns from a bookie that keeps the consumer waiting, for all that it was asked.
+    fn speculate(&mut self, metadata: &LedgerMetadata, world: &mut dyn World) {
+        if self.patient_until.take_if(|until| *until <= world.now()).is_some()
+            && let Some(Span::Wanted(wanted)) = self.spans.get(&self.next)
+            && let Some(slow) = wanted.asked.last().cloned()
+        {
+            metrics::counter!("ledger_speculative_reads_total").increment(1);
+            world.demote(&slow);
+            self.revisit(metadata, world, |wanted| wanted.asked.last() == Some(&slow));
+        }
+    }
+
+    /// Asks one more replica for each wanted span that `pick` selects.
+    fn revisit(
+        &mut self,
+        metadata: &LedgerMetadata,
+        world: &mut dyn World,
+        pick: impl Fn(&mut Wanted) -> bool,
+    ) {
+        let mut spans = std::mem::take(&mut self.spans);
+        for (&first, span) in &mut spans {
+            if let Span::Wanted(wanted) = span
+                && pick(wanted)
+            {
+                self.ask(first, wanted, metadata, world);
+            }
+        }
+        self.spans = spans;
+    }
+
+    /// Asks the best replica not yet asked, and says up to which entry it may reply.
+    fn ask(
+        &mut self,
+        first: i64,
+        wanted: &mut Wanted,
+        metadata: &LedgerMetadata,
+        world: &mut dyn World,
+    ) -> Option<i64> {
+        let count = (wanted.last - first + 1) as usize;
+        let copies = metadata.quorum.write_quorum();
+        let (_, Reverse(count), _, bookie) = (metadata.bookies_of(EntryId::at(first)).enumerate())
+            .filter(|(_, bookie)| !wanted.asked.contains(bookie))
+            .map(|(replica, bookie)| {
+                let batches = self.batch_reads && !self.without_batches.contains(bookie);
+                let count = if batches { count.min(metadata.quorum.run(replica)) } else { 1 };
+                // Among equals, batches take turns. Single reads do so through the striping.
+                let position = first as usize + replica;
+                let turn =
+                    if count > 1 { (position + self.batches_sent) % copies } else { replica };
+                (world.read_rank(bookie), Reverse(count), turn, bookie)
+            })
+            .min()?;
+        wanted.asked.push(bookie.clone());
+        let request = if count == 1 {
+            Request::Read { entry: first }
+        } else {
+            self.batches_sent += 1;
+            Request::BatchRead { first, count, max_bytes: self.max_batch_bytes }
+        };
+        world.send(bookie, request);
+        Some(first + count as i64 - 1)
+    }
+}

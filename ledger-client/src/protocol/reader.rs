@@ -1,0 +1,266 @@
+//! Reads a ledger from some entry on, following its metadata and, when tailing, its writer.
+
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use super::fetcher::Fetcher;
+use super::update::RETRY_DELAY;
+use super::{Event, Machine, World, earliest};
+use crate::bookie::{Reply, Request, Tag};
+use crate::entry::Seal;
+use crate::ids::MAX_ENTRY_ID;
+use crate::metadata::{Version, Versioned};
+use crate::settings::Settings;
+use crate::{BookieError, BookieId, Entry, EntryId, Error, Result};
+
+/// How long a bookie holds a poll when nothing is confirmed.
+const LONG_POLL: Duration = Duration::from_secs(5);
+/// A bookie that is down, is fenced or has not seen the ledger answers a poll at once. The time
+/// from one fruitless poll to the next doubles between these bounds.
+const MIN_POLL_PAUSE: Duration = Duration::from_millis(5);
+const MAX_POLL_PAUSE: Duration = Duration::from_millis(250);
+
+/// Where a reader stops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Until {
+    /// After this entry, whether or not it is confirmed.
+    Entry(i64),
+    /// Before the first entry that no replica has.
+    Absent,
+    /// At the end of the ledger, once it is closed. Only confirmed entries are read.
+    Closed,
+}
+
+pub(crate) struct Reader {
+    ledger: Versioned,
+    confirmed: i64,
+    until: Until,
+    fetcher: Fetcher,
+    pollers: Vec<Poller>,
+    refresh: Refresh,
+    /// The entry that was last given a second round, and the metadata that it went by.
+    retried: Option<(i64, Version)>,
+    failure: Option<Error>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Refresh {
+    Idle,
+    Loading,
+    Due(Instant),
+}
+
+/// Long-polls one bookie. All of the ensemble are polled, since the news of any one entry
+/// reaches only a write set.
+struct Poller {
+    bookie: BookieId,
+    in_flight: bool,
+    sent_at: Instant,
+    pause: Duration,
+    /// A bookie that has just started would sit out a whole poll before it looks at its disk.
+    has_answered: bool,
+}
+
+impl Reader {
+    pub(crate) fn start(
+        ledger: Versioned,
+        seal: Seal,
+        confirmed: i64,
+        (first, until): (i64, Until),
+        settings: &Settings,
+        world: &mut dyn World,
+    ) -> Self {
+        let mut reader = Self {
+            confirmed: confirmed.max(ledger.metadata.confirmed()),
+            ledger,
+            until,
+            fetcher: Fetcher::new(seal, first, settings),
+            pollers: Vec::new(),
+            refresh: Refresh::Idle,
+            retried: None,
+            failure: None,
+        };
+        reader.progress(world);
+        reader
+    }
+
+    pub(crate) fn ledger(&self) -> &Versioned {
+        &self.ledger
+    }
+
+    pub(crate) fn confirmed(&self) -> i64 {
+        self.confirmed
+    }
+
+    /// Reads the metadata again, because it may have changed.
+    pub(crate) fn refresh(&mut self, world: &mut dyn World) {
+        world.load();
+        self.refresh = Refresh::Loading;
+    }
+
+    /// The next entry. After an error or the end, there is only the end.
+    pub(crate) fn poll_entry(&mut self, world: &mut dyn World) -> Poll<Option<Result<Entry>>> {
+        if self.end().is_some_and(|end| end < self.fetcher.next()) {
+            return Poll::Ready(None);
+        }
+        if let Some(entry) = self.fetcher.pop() {
+            if !self.fetcher.is_mid_batch() {
+                self.progress(world);
+            }
+            return Poll::Ready(Some(Ok(entry)));
+        }
+        let Some(error) = self.failure.take() else { return Poll::Pending };
+        let is_end = self.until == Until::Absent && matches!(error, Error::NoSuchEntry { .. });
+        self.until = Until::Entry(-1);
+        Poll::Ready((!is_end).then_some(Err(error)))
+    }
+
+    /// The last entry to deliver, if that is known. Bookies may hold entries beyond the end of a
+    /// closed ledger, which are not part of it.
+    fn end(&self) -> Option<i64> {
+        let closed_at = self.ledger.metadata.end();
+        match self.until {
+            Until::Entry(last) => Some(closed_at.map_or(last, |end| end.min(last))),
+            Until::Absent | Until::Closed => closed_at,
+        }
+    }
+
+    fn is_following(&self) -> bool {
+        self.until == Until::Closed && !self.ledger.metadata.is_closed()
+    }
+
+    fn progress(&mut self, world: &mut dyn World) {
+        if self.failure.is_some() {
+            return;
+        }
+        let limit = if self.is_following() { Some(self.confirmed) } else { self.end() };
+        self.fetcher.fill(limit.unwrap_or(MAX_ENTRY_ID), &self.ledger.metadata, world);
+        let must_refresh = match self.refresh {
+            // The entry may have moved, or lie in a fragment that is newer than the metadata.
+            Refresh::Idle => self.fetcher.dead_end().is_some(),
+            Refresh::Loading => false,
+            Refresh::Due(at) => at <= world.now(),
+        };
+        if must_refresh {
+            self.refresh(world);
+        }
+        if self.wants_news() {
+            self.poll_bookies(world);
+        }
+    }
+
+    fn wants_news(&self) -> bool {
+        self.is_following() && self.confirmed < self.fetcher.unrequested()
+    }
+
+    fn poll_bookies(&mut self, world: &mut dyn World) {
+        let (now, ensemble) = (world.now(), &self.ledger.metadata.last_fragment().ensemble);
+        self.pollers.retain(|poller| poller.in_flight || ensemble.contains(&poller.bookie));
+        for bookie in ensemble {
+            if !self.pollers.iter().any(|poller| poller.bookie == *bookie) {
+                self.pollers.push(Poller {
+                    bookie: bookie.clone(),
+                    in_flight: false,
+                    sent_at: now,
+                    pause: Duration::ZERO,
+                    has_answered: false,
+                });
+            }
+        }
+        for poller in &mut self.pollers {
+            if !poller.in_flight && poller.sent_at + poller.pause <= now {
+                (poller.in_flight, poller.sent_at) = (true, now);
+                let wait = poller.has_answered.then_some(LONG_POLL);
+                world.send(&poller.bookie, Request::Poll { previous: self.confirmed, wait });
+            }
+        }
+    }
+
+    fn handle_poll(&mut self, previous: i64, reply: Reply) {
+        if matches!(reply.result, Err(BookieError::Unauthorized)) {
+            let ledger = self.ledger.metadata.id;
+            self.failure = Some(Error::Unauthorized { ledger, bookie: reply.bookie });
+            return;
+        }
+        let answer = reply.result.ok();
+        let confirmed = answer.as_ref().and_then(|answer| answer.confirmed);
+        let news = confirmed.filter(|confirmed| (previous + 1..MAX_ENTRY_ID).contains(confirmed));
+        if let Some(poller) = self.pollers.iter_mut().find(|poller| poller.bookie == reply.bookie) {
+            let was_probe = !std::mem::replace(&mut poller.has_answered, answer.is_some());
+            poller.in_flight = false;
+            poller.pause = if news.is_some() || (was_probe && answer.is_some()) {
+                Duration::ZERO
+            } else {
+                (poller.pause * 2).clamp(MIN_POLL_PAUSE, MAX_POLL_PAUSE)
+            };
+        }
+        if let Some(news) = news.filter(|_| self.is_following()) {
+            self.confirmed = self.confirmed.max(news);
+            if self.fetcher.unrequested() == previous + 1
+                && let Some(stored) = answer.and_then(|answer| answer.into_entry().ok())
+            {
+                self.fetcher.offer(stored);
+            }
+        }
+    }
+
+    fn handle_loaded(&mut self, loaded: Result<Versioned>, world: &mut dyn World) {
+        self.refresh = Refresh::Idle;
+        match loaded {
+            Ok(fresh) if fresh.version > self.ledger.version => {
+                let floor = fresh.metadata.confirmed();
+                self.confirmed = fresh.metadata.end().unwrap_or(self.confirmed.max(floor));
+                self.ledger = fresh;
+            }
+            Ok(_) => {}
+            Err(error) if error.is_transient() && self.until == Until::Closed => {
+                self.refresh = Refresh::Due(world.now() + RETRY_DELAY);
+                return;
+            }
+            Err(error) => {
+                self.failure = Some(error);
+                return;
+            }
+        }
+        let Some(failures) = self.fetcher.dead_end() else { return };
+        let round = (self.fetcher.next(), self.ledger.version);
+        if self.retried.replace(round) != Some(round) {
+            self.fetcher.retry(&self.ledger.metadata, world);
+            return;
+        }
+        let (ledger, entry) = (self.ledger.metadata.id, EntryId::at(round.0));
+        let all_deny = failures.iter().all(|(_, error)| *error == BookieError::Absent);
+        self.failure = Some(if all_deny && round.0 > self.confirmed {
+            Error::NoSuchEntry { ledger, entry }
+        } else {
+            Error::Unreadable { ledger, entry, failures: failures.to_vec() }
+        });
+    }
+}
+
+impl Machine for Reader {
+    fn handle(&mut self, event: Event, world: &mut dyn World) {
+        match event {
+            Event::Reply(reply) => match reply.tag {
+                Tag::Read(first) | Tag::Batch(first) => {
+                    self.fetcher.handle_reply(first, reply, &self.ledger.metadata, world);
+                }
+                Tag::Poll(previous) => self.handle_poll(previous, reply),
+                _ => {}
+            },
+            Event::Loaded(loaded) => self.handle_loaded(loaded, world),
+            Event::Stored(_) | Event::Tick => {}
+        }
+        self.progress(world);
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        if self.failure.is_some() {
+            return None;
+        }
+        let refresh = if let Refresh::Due(at) = self.refresh { Some(at) } else { None };
+        let idle = self.pollers.iter().filter(|poller| !poller.in_flight && self.wants_news());
+        let poll = idle.map(|poller| poller.sent_at + poller.pause).min();
+        earliest([self.fetcher.deadline(), refresh, poll])
+    }
+}

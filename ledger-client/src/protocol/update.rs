@@ -1,0 +1,143 @@
+//! One change of a ledger's metadata, carried through conflicts and lost replies.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{Event, World, earliest};
+use crate::metadata::{Replacement, Versioned};
+use crate::{Error, LedgerMetadata, LedgerState, Result};
+
+pub(super) const RETRY_DELAY: Duration = Duration::from_millis(500);
+
+/// What an update is for. After a conflict it is applied again to the fresh record, which may
+/// already show the update's own first attempt, so each intent recognises its result.
+pub(super) enum Intent {
+    ChangeEnsemble(Replacement),
+    Close(LedgerState),
+    StartRecovery,
+    /// The replacements are stored only together with the end. Stored earlier, a newcomer that
+    /// has received nothing yet would tell the next recovery that entries are absent
+    /// (BOOKKEEPER-355).
+    FinishRecovery(LedgerState, Vec<Replacement>),
+}
+
+impl Intent {
+    fn apply(&self, found: &LedgerMetadata) -> Result<LedgerMetadata> {
+        let mut next = found.clone();
+        match (self, found.state) {
+            (Self::ChangeEnsemble(replacement), LedgerState::Open) => next.replace(replacement),
+            (Self::Close(end), LedgerState::Open) => next.state = *end,
+            (Self::Close(end), state) if *end == state => {}
+            (Self::ChangeEnsemble(_) | Self::Close(_), _) => {
+                return Err(Error::Fenced { ledger: found.id });
+            }
+            (Self::StartRecovery, LedgerState::Open) => next.state = LedgerState::InRecovery,
+            (Self::StartRecovery, _) | (Self::FinishRecovery(..), LedgerState::Closed { .. }) => {}
+            (Self::FinishRecovery(end, replacements), LedgerState::InRecovery) => {
+                replacements.iter().for_each(|replacement| next.replace(replacement));
+                next.state = *end;
+            }
+            // No ledger opens again, so this is another one that was created under the same id.
+            (Self::FinishRecovery(..), LedgerState::Open) => {
+                return Err(Error::NoSuchLedger { ledger: found.id });
+            }
+        }
+        Ok(next)
+    }
+}
+
+pub(super) struct Update {
+    intent: Intent,
+    known: Versioned,
+    step: Step,
+    started: Instant,
+    timeout: Option<Duration>,
+}
+
+enum Step {
+    Storing(Arc<LedgerMetadata>),
+    Loading,
+    Pausing(Instant),
+    Done(Result<Versioned>),
+}
+
+impl Update {
+    pub(super) fn start(
+        intent: Intent,
+        known: Versioned,
+        timeout: Option<Duration>,
+        world: &mut dyn World,
+    ) -> Self {
+        let mut update = Self { intent, known, step: Step::Loading, started: world.now(), timeout };
+        update.step = update.attempt(world);
+        update
+    }
+
+    pub(super) fn handle(&mut self, event: Event, world: &mut dyn World) {
+        let now = world.now();
+        self.step = match (&self.step, event) {
+            (Step::Done(_), _) => return,
+            (Step::Storing(metadata), Event::Stored(Ok(Some(version)))) => {
+                Step::Done(Ok(Versioned { metadata: metadata.clone(), version }))
+            }
+            (Step::Storing(_), Event::Stored(Ok(None))) => {
+                world.load();
+                Step::Loading
+            }
+            (Step::Loading, Event::Loaded(Ok(fresh))) => {
+                self.known = fresh;
+                self.attempt(world)
+            }
+            (Step::Storing(_), Event::Stored(Err(error)))
+            | (Step::Loading, Event::Loaded(Err(error))) => {
+                if error.is_transient() {
+                    tracing::debug!(ledger = %self.known.metadata.id, %error, "will retry an update");
+                    Step::Pausing(now + RETRY_DELAY)
+                } else {
+                    Step::Done(Err(error))
+                }
+            }
+            (_, Event::Tick) if self.gives_up_at().is_some_and(|at| at <= now) => {
+                Step::Done(Err(Error::Timeout {
+                    ledger: self.known.metadata.id,
+                    waiting_for: "an update of its metadata",
+                    after: now - self.started,
+                }))
+            }
+            (Step::Pausing(until), Event::Tick) if *until <= now => {
+                world.load();
+                Step::Loading
+            }
+            _ => return,
+        };
+    }
+
+    fn attempt(&self, world: &mut dyn World) -> Step {
+        match self.intent.apply(&self.known.metadata) {
+            Ok(next) if next == *self.known.metadata => Step::Done(Ok(self.known.clone())),
+            Ok(next) => {
+                let next = Arc::new(next);
+                world.store(next.clone(), self.known.version);
+                Step::Storing(next)
+            }
+            Err(error) => Step::Done(Err(error)),
+        }
+    }
+
+    /// The record with the intent in effect, once the update has ended.
+    pub(super) fn outcome(&self) -> Option<Result<Versioned>> {
+        if let Step::Done(outcome) = &self.step { Some(outcome.clone()) } else { None }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        match self.step {
+            Step::Pausing(until) => earliest([Some(until), self.gives_up_at()]),
+            Step::Storing(_) | Step::Loading => self.gives_up_at(),
+            Step::Done(_) => None,
+        }
+    }
+
+    fn gives_up_at(&self) -> Option<Instant> {
+        self.timeout.map(|timeout| self.started + timeout)
+    }
+}

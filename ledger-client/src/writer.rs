@@ -1,0 +1,326 @@
+//! The handles that append to a ledger, and the task behind them.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::ops::Deref;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::Bytes;
+use futures::FutureExt;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+
+use crate::cluster::Cluster;
+use crate::driver::Driver;
+use crate::metadata::Versioned;
+use crate::protocol::{Durability, World, Writer};
+use crate::{EntryId, Error, LedgerId, LedgerMetadata, LedgerReader, Result};
+
+type Ticket = oneshot::Sender<Result<i64>>;
+
+/// Appends to a ledger, numbering the entries itself. A ledger has one writer in its life.
+///
+/// ```no_run
+/// # async fn example(bk: ledger_client::LedgerClient) -> ledger_client::Result<()> {
+/// let writer = bk.create_ledger().quorum(3, 2, 2).await?;
+/// let first = writer.append("sent now");
+/// let second = writer.append("sent behind it, without waiting");
+/// assert!(first.await? < second.await?);
+/// writer.close().await?;
+/// # Ok(()) }
+/// ```
+///
+/// The methods that it shares with [`AdvancedWriter`] are those of [`WriteHandle`].
+#[derive(Debug)]
+#[doc(alias = "LedgerHandle")]
+pub struct LedgerWriter(pub(crate) WriteHandle);
+
+impl LedgerWriter {
+    /// Sends an entry now, and returns a future of its id.
+    ///
+    /// Entries get their ids, and succeed, in the order of the calls. An append that has
+    /// succeeded is on an ack quorum of bookies and survives any recovery. When the writer has
+    /// [no room](WriteHandle::ready) the entry waits its turn instead of being sent.
+    ///
+    /// # Errors
+    ///
+    /// [`Error`] says which errors mean that the entry was never sent. Any other stops the
+    /// writer, and only recovery can tell whether the entry is in the ledger.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future of an entry that was sent changes nothing: it is written all the same.
+    /// An entry that still waits is withdrawn, and takes no id.
+    pub fn append(&self, payload: impl Into<Bytes>) -> Append {
+        self.0.append(None, payload.into())
+    }
+}
+
+/// Appends to a ledger under entry ids that the caller chooses.
+///
+/// The methods that it shares with [`LedgerWriter`] are those of [`WriteHandle`].
+#[derive(Debug)]
+#[doc(alias = "LedgerHandleAdv", alias = "WriteAdvHandle")]
+pub struct AdvancedWriter(pub(crate) WriteHandle);
+
+impl AdvancedWriter {
+    /// Appends the entry with this id. Calls may come in any order, but the ids must come to
+    /// form a run from 0: an entry waits until all before it have been given.
+    ///
+    /// # Errors
+    ///
+    /// As for [`LedgerWriter::append`], and also [`Error::DuplicateEntry`], and
+    /// [`Error::MissingEntry`] if a gap stays open for the operation timeout or until the close.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`LedgerWriter::append`]. The id of a withdrawn entry is free again.
+    pub fn append(&self, entry: impl Into<EntryId>, payload: impl Into<Bytes>) -> Append {
+        self.0.append(Some(entry.into().wire()), payload.into())
+    }
+}
+
+impl Deref for LedgerWriter {
+    type Target = WriteHandle;
+
+    fn deref(&self) -> &WriteHandle {
+        &self.0
+    }
+}
+
+impl Deref for AdvancedWriter {
+    type Target = WriteHandle;
+
+    fn deref(&self) -> &WriteHandle {
+        &self.0
+    }
+}
+
+/// What both kinds of writer can do besides appending.
+///
+/// Dropping a writer closes its ledger in the background, after the pending appends.
+pub struct WriteHandle {
+    id: LedgerId,
+    cluster: Arc<Cluster>,
+    shared: Arc<Shared>,
+}
+
+/// Callers run the machine themselves, under the lock, so that an append goes straight to the
+/// connections. The task only feeds it replies and the time.
+struct Shared {
+    state: Mutex<State>,
+    /// Tells those who wait for room or for the close to look again.
+    changed: Notify,
+}
+
+struct State {
+    driver: Driver<Writer<Ticket>>,
+    task: Waker,
+}
+
+impl State {
+    fn hand_out_results(&mut self) {
+        while let Some((ticket, result)) = self.driver.machine.poll_completed() {
+            // The caller may have dropped its future.
+            let _ = ticket.send(result);
+        }
+    }
+}
+
+impl Shared {
+    fn call<T>(&self, call: impl FnOnce(&mut Writer<Ticket>, &mut dyn World) -> T) -> T {
+        let mut state = self.state.lock();
+        let output = state.driver.call(call);
+        state.hand_out_results();
+        if state.driver.needs_poll() || state.driver.machine.has_room().is_err() {
+            state.task.wake_by_ref();
+        }
+        output
+    }
+
+    async fn wait_for<T>(&self, look: impl Fn(&Writer<Ticket>) -> Option<T>) -> T {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(found) = look(&self.state.lock().driver.machine) {
+                return found;
+            }
+            changed.await;
+        }
+    }
+}
+
+/// Drives one writer until its close has ended.
+struct Task(Arc<Shared>);
+
+impl Task {
+    async fn run(self) {
+        let entries = metrics::counter!("ledger_appended_entries_total");
+        let bytes = metrics::counter!("ledger_appended_bytes_total");
+        let mut counted = (-1, 0);
+        let mut step = |cx: &mut Context<'_>| {
+            let mut state = self.0.state.lock();
+            state.task.clone_from(cx.waker());
+            let events = state.driver.poll_events(cx);
+            state.hand_out_results();
+            self.0.changed.notify_waiters();
+            let writer = &state.driver.machine;
+            entries.increment(writer.confirmed().abs_diff(counted.0));
+            bytes.increment(writer.length() - counted.1);
+            counted = (writer.confirmed(), writer.length());
+            if writer.closed().is_some() { Poll::Ready(false) } else { events.map(|()| true) }
+        };
+        while poll_fn(&mut step).await {}
+    }
+}
+
+impl Drop for Task {
+    /// Nobody must be left waiting if the runtime drops the task.
+    fn drop(&mut self) {
+        self.0.call(|writer, _| writer.abort(Error::Shutdown));
+        self.0.changed.notify_waiters();
+    }
+}
+
+impl WriteHandle {
+    pub(crate) fn start(cluster: Arc<Cluster>, ledger: Versioned, durability: Durability) -> Self {
+        let (id, settings) = (ledger.metadata.id, cluster.settings);
+        let driver =
+            Driver::new(cluster.clone(), id, |_| Writer::new(ledger, durability, settings));
+        let state = Mutex::new(State { driver, task: Waker::noop().clone() });
+        let shared = Arc::new(Shared { state, changed: Notify::new() });
+        cluster.runtime.spawn(Task(shared.clone()).run());
+        Self { id, cluster, shared }
+    }
+
+    /// The ledger's id.
+    pub fn id(&self) -> LedgerId {
+        self.id
+    }
+
+    /// The ledger's metadata as this writer last saw it.
+    pub fn metadata(&self) -> Arc<LedgerMetadata> {
+        self.shared.state.lock().driver.machine.ledger().metadata.clone()
+    }
+
+    /// The last entry that is certain to survive, with all before it.
+    pub fn last_add_confirmed(&self) -> Option<EntryId> {
+        EntryId::from_wire(self.shared.state.lock().driver.machine.confirmed())
+    }
+
+    /// The payload bytes up to the last add confirmed.
+    pub fn length(&self) -> u64 {
+        self.shared.state.lock().driver.machine.length()
+    }
+
+    /// The largest payload that an append takes.
+    pub fn max_entry_size(&self) -> usize {
+        self.cluster.settings.max_entry_size()
+    }
+
+    /// A reader that knows all that this writer has confirmed so far.
+    pub fn reader(&self) -> LedgerReader {
+        let state = self.shared.state.lock();
+        let writer = &state.driver.machine;
+        LedgerReader::new(self.cluster.clone(), writer.ledger().clone(), writer.confirmed())
+    }
+
+    /// Waits until an append would be sent at once.
+    ///
+    /// A producer that does not await its appends calls this before each. It is then held back
+    /// to the pace of the slowest bookie, and may drop the futures without losing an entry.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WriterStopped`] or [`Error::WriterClosed`], as an append would get.
+    pub async fn ready(&self) -> Result<()> {
+        let look =
+            |writer: &Writer<Ticket>| writer.has_room().map(|has| has.then_some(())).transpose();
+        self.shared.wait_for(look).await
+    }
+
+    /// Makes every entry that has been sent durable, and returns the last add confirmed.
+    ///
+    /// Under [deferred sync](crate::CreateLedger::deferred_sync) this syncs the journals of the
+    /// whole ensemble. Otherwise it only waits for those entries.
+    ///
+    /// # Cancel safety
+    ///
+    /// The force starts with the call and goes on if the future is dropped.
+    pub fn force(&self) -> impl Future<Output = Result<Option<EntryId>>> + Send + use<> {
+        let (ticket, result) = oneshot::channel();
+        self.shared.call(|writer, world| writer.force(ticket, world));
+        result.map(|result| result.unwrap_or(Err(Error::Shutdown)).map(EntryId::from_wire))
+    }
+
+    /// Waits for the pending appends, forces them if need be, and closes the ledger.
+    /// Calling it again gives the same result.
+    ///
+    /// # Errors
+    ///
+    /// If the writer has stopped, this returns why. It still tries to close the ledger at the
+    /// last add confirmed, and never touches one that another client has fenced. After any
+    /// error, [recovery](crate::OpenLedger::recover) tells where the ledger ends.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once the future has been polled, the close goes on if it is dropped.
+    pub async fn close(&self) -> Result<Arc<LedgerMetadata>> {
+        self.shared.call(Writer::close);
+        let closed = self.shared.wait_for(|writer| writer.closed().cloned()).await?;
+        Ok(closed.metadata)
+    }
+
+    fn append(&self, id: Option<i64>, payload: Bytes) -> Append {
+        let (ticket, result) = oneshot::channel();
+        let key = self.shared.call(|writer, world| writer.append(id, payload, ticket, world));
+        Append { result, waiting: key.map(|key| (self.shared.clone(), key)) }
+    }
+}
+
+impl Drop for WriteHandle {
+    fn drop(&mut self) {
+        self.shared.call(Writer::close);
+    }
+}
+
+impl fmt::Debug for WriteHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WriteHandle").field("ledger", &self.id).finish_non_exhaustive()
+    }
+}
+
+/// An append that is under way. It resolves to the entry's id once the entry is acknowledged.
+#[must_use = "an append that has to wait is withdrawn when its future is dropped"]
+pub struct Append {
+    result: oneshot::Receiver<Result<i64>>,
+    /// Where to withdraw the entry, if it could not be sent at once.
+    waiting: Option<(Arc<Shared>, i64)>,
+}
+
+impl Future for Append {
+    type Output = Result<EntryId>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let result = ready!(self.result.poll_unpin(cx));
+        self.waiting = None;
+        Poll::Ready(result.unwrap_or(Err(Error::Shutdown)).map(EntryId::at))
+    }
+}
+
+impl Drop for Append {
+    fn drop(&mut self) {
+        if let Some((shared, key)) = self.waiting.take() {
+            // The key may since have gone to another append, whose ticket is still open.
+            self.result.close();
+            shared.call(|writer, world| writer.withdraw(key, Ticket::is_closed, world));
+        }
+    }
+}
+
+impl fmt::Debug for Append {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Append").finish_non_exhaustive()
+    }
+}
