@@ -1,0 +1,11 @@
+//! The client against real bookies and a real ZooKeeper.
+
+mod advanced;
+mod basics;
+mod cluster;
+mod connections;
+mod faults;
+mod metadata;
+mod recovery;
+mod support;
+mod tailing;

@@ -1,0 +1,154 @@
+//! Fencing and recovery.
+
+use curator_test::{BookKeeper, Match, Op, eventually, within};
+use futures::future::{join_all, try_join_all};
+use ledger_client::{BookieError, EntryId, Error, LedgerState};
+
+use crate::support::{Rig, append, assert_entries, assert_recovers, client, client_behind_proxy};
+use crate::support::{client_with, patient, payload};
+
+#[tokio::test]
+async fn recovery_keeps_what_was_acknowledged_and_fences_the_writer() {
+    let writer = client_with(patient().publish_delay(None)).await.create_ledger().await.unwrap();
+    append(&writer, 0..2000).await.unwrap();
+    assert_recovers(&client().await, writer.id(), 2000).await;
+
+    assert!(matches!(writer.append("late").await, Err(Error::Fenced { .. })));
+    let error = writer.append("later").await.unwrap_err();
+    assert!(matches!(error, Error::WriterStopped { .. }) && error.is_fenced());
+    assert!(writer.ready().await.unwrap_err().is_fenced());
+    assert!(writer.close().await.unwrap_err().is_fenced());
+}
+
+/// BOOKKEEPER-135.
+#[tokio::test]
+async fn a_wrong_password_fences_nothing() {
+    let bk = client().await;
+    let writer = bk.create_ledger().password("right").await.unwrap();
+    append(&writer, 0..5).await.unwrap();
+    for open in
+        [bk.open_ledger(writer.id()), bk.open_ledger(writer.id()).password("wrong").recover()]
+    {
+        assert!(matches!(open.await, Err(Error::WrongPassword { .. })));
+    }
+    append(&writer, 5..10).await.unwrap();
+    assert_eq!(writer.close().await.unwrap().last_entry(), Some(EntryId(9)));
+}
+
+/// BOOKKEEPER-795.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn several_recoverers_agree_while_appends_are_in_flight() {
+    let bk = client_with(patient().max_pending_bytes(20_000)).await;
+    let (writer, other) = (bk.create_ledger().quorum(3, 3, 2).await.unwrap(), client().await);
+    let mut appends = (0..20_000).map(|entry| writer.append(payload(entry))).collect::<Vec<_>>();
+    (&mut appends[20]).await.unwrap();
+    appends.drain(..=20);
+    let recoveries =
+        [&bk, &other, &other].map(|bk| bk.open_ledger(writer.id()).recover().into_future());
+    let readers = within("all recover", try_join_all(recoveries)).await.unwrap();
+    let results = within("every append ends", join_all(appends)).await;
+
+    let acknowledged = 21 + results.iter().take_while(|result| result.is_ok()).count();
+    assert!(
+        results[acknowledged - 21..]
+            .iter()
+            .all(|result| result.as_ref().is_err_and(Error::is_fenced))
+    );
+    let count = readers[0].last_add_confirmed().unwrap().0 + 1;
+    assert!(count >= acknowledged as u64);
+    assert!(readers.iter().all(|reader| reader.metadata() == readers[0].metadata()));
+    assert_recovers(&bk, writer.id(), count).await;
+}
+
+#[tokio::test]
+async fn a_recovery_that_died_is_finished_by_the_next() {
+    let bk = client_with(patient().publish_delay(None)).await;
+    let writer = bk.create_ledger().await.unwrap();
+    append(&writer, 0..40).await.unwrap();
+    let (doomed, proxy) = client_behind_proxy(BookKeeper::shared().await.root()).await;
+    let closing = proxy.on(Match::request(Op::SetData)).skip(1).discard();
+    tokio::select! {
+        outcome = doomed.open_ledger(writer.id()).recover().into_future() => panic!("{outcome:?}"),
+        _ = closing.fired() => proxy.sever(),
+    }
+    assert_eq!(bk.ledger_metadata(writer.id()).await.unwrap().state(), LedgerState::InRecovery);
+    assert!(writer.close().await.unwrap_err().is_fenced());
+    assert_recovers(&bk, writer.id(), 40).await;
+}
+
+/// BOOKKEEPER-152, BOOKKEEPER-150 and BookKeeper commit f373cb5976.
+#[tokio::test]
+async fn recovery_with_bookies_down_succeeds_only_with_coverage_and_a_spare() {
+    let rig = Rig::take().await;
+    let bk = rig.client_with(patient().publish_delay(None)).await;
+    let writer = bk.create_ledger().quorum(2, 2, 2).await.unwrap();
+    append(&writer, 0..30).await.unwrap();
+    let recover = || bk.open_ledger(writer.id()).recover();
+
+    rig.bookies().iter().for_each(|bookie| bookie.proxy().sever());
+    assert!(matches!(recover().await, Err(Error::TooFewAnswers { .. })));
+    rig.member(&writer.metadata(), 1).proxy().heal();
+    let error = recover().await.unwrap_err();
+    assert!(matches!(error, Error::NotEnoughBookies(_)), "{error}");
+    let stored = bk.ledger_metadata(writer.id()).await.unwrap();
+    assert_eq!(
+        (stored.state(), stored.fragments()),
+        (LedgerState::InRecovery, writer.metadata().fragments())
+    );
+
+    let dead = rig.member(&writer.metadata(), 0);
+    rig.bookies()
+        .iter()
+        .filter(|bookie| bookie.id() != dead.id())
+        .for_each(|bookie| bookie.proxy().heal());
+    assert_recovers(&bk, writer.id(), 30).await;
+    rig.member(&writer.metadata(), 1).proxy().sever();
+    assert_entries(recover().await.unwrap().read(..), 0..30).await;
+}
+
+/// BOOKKEEPER-365.
+#[tokio::test]
+async fn recovery_does_not_wait_for_a_paused_bookie() {
+    let rig = Rig::take().await;
+    let never = std::time::Duration::from_secs(3600);
+    let bk = rig.client_with(patient().publish_delay(None).request_timeout(never)).await;
+    let writer = bk.create_ledger().quorum(3, 3, 2).await.unwrap();
+    append(&writer, 0..100).await.unwrap();
+    rig.member(&writer.metadata(), 0).pause();
+    assert_recovers(&bk, writer.id(), 100).await;
+}
+
+/// BookKeeper #4462 and #4657.
+#[tokio::test]
+async fn the_old_writer_is_refused_after_its_ledger_is_fenced_deleted_and_collected() {
+    let rig = Rig::take().await;
+    let bk = rig.client_with(patient().publish_delay(None)).await;
+    let writer = bk.create_ledger().quorum(1, 1, 1).await.unwrap();
+    append(&writer, 0..3).await.unwrap();
+    let reader = bk.open_ledger(writer.id()).recover().await.unwrap();
+    bk.delete_ledger(writer.id()).await.unwrap();
+    eventually("the bookie forgets the ledger", async || reader.read_entry(0).await.is_err()).await;
+    let error = writer.append("from the dead").await.unwrap_err();
+    assert!(error.is_fenced(), "{error}");
+}
+
+#[tokio::test]
+async fn an_entry_that_no_replica_serves_is_reported_with_each_reason() {
+    let rig = Rig::take().await;
+    let bk = rig.client().await;
+    let writer = bk.create_ledger().quorum(2, 2, 2).await.unwrap();
+    append(&writer, 0..1).await.unwrap();
+    let closed = writer.close().await.unwrap();
+    rig.member(&closed, 0).proxy().sever();
+    let _rule = rig
+        .member(&closed, 1)
+        .proxy()
+        .on(Match::replies())
+        .always()
+        .rewrite(crate::faults::corrupt);
+    let Err(Error::Unreadable { failures, .. }) = writer.reader().read_entry(0).await else {
+        panic!("a corrupt entry was accepted");
+    };
+    assert_eq!(failures.len(), 2);
+    assert!(failures.contains(&(closed.fragments()[0].ensemble[1].clone(), BookieError::Corrupt)));
+}

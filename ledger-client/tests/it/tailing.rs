@@ -1,0 +1,120 @@
+//! Following a ledger as it is written.
+
+use curator_test::{BookKeeper, Match, ZooKeeper, eventually, within};
+use futures::{StreamExt, TryStreamExt};
+use ledger_client::{Entries, EntryId, Error};
+
+use crate::support::{Rig, append, assert_entries, client, client_behind_proxy, client_with};
+use crate::support::{patient, payload};
+
+async fn expect(tail: &mut Entries, entries: std::ops::Range<u64>) {
+    for id in entries {
+        let entry = within("the tail yields", tail.try_next()).await.unwrap().unwrap();
+        assert_eq!((entry.id(), entry.into_payload()), (EntryId(id), payload(id)));
+    }
+}
+
+#[tokio::test]
+async fn a_tail_gets_each_entry_of_an_idle_writer_and_ends_at_the_close() {
+    let writer = client().await.create_ledger().await.unwrap();
+    let reader = client().await.open_ledger(writer.id()).await.unwrap();
+    let mut tail = reader.tail(0);
+    for entry in 0..7 {
+        let (appended, ()) =
+            tokio::join!(append(&writer, entry..entry + 1), expect(&mut tail, entry..entry + 1));
+        appended.unwrap();
+    }
+    let future = reader.tail(500);
+    append(&writer, 7..1000).await.unwrap();
+    writer.close().await.unwrap();
+    assert_entries(tail, 7..1000).await;
+    assert_entries(future, 500..1000).await;
+    assert!(reader.metadata().is_closed());
+}
+
+#[tokio::test]
+async fn a_tail_shows_nothing_unconfirmed_and_ends_with_a_recovery() {
+    let bk = client_with(patient().publish_delay(None)).await;
+    let writer = bk.create_ledger().quorum(3, 3, 2).await.unwrap();
+    let reader = bk.open_ledger(writer.id()).await.unwrap();
+    let mut tail = reader.tail(0);
+    append(&writer, 0..100).await.unwrap();
+    append(&writer, 100..200).await.unwrap();
+    expect(&mut tail, 0..100).await;
+    assert!(futures::poll!(tail.next()).is_pending());
+    assert_eq!(reader.last_add_confirmed(), Some(EntryId(99)));
+    bk.open_ledger(writer.id()).recover().await.unwrap();
+    assert_entries(tail, 100..200).await;
+}
+
+/// BOOKKEEPER-710.
+#[tokio::test]
+async fn a_tail_follows_the_writer_to_a_whole_new_ensemble() {
+    let rig = Rig::take().await;
+    let writer = rig.client().await.create_ledger().quorum(2, 2, 2).await.unwrap();
+    let reader = rig.client().await.open_ledger(writer.id()).await.unwrap();
+    let (mut tail, stale) =
+        (reader.tail(0), rig.client().await.open_ledger(writer.id()).await.unwrap());
+    append(&writer, 0..10).await.unwrap();
+    expect(&mut tail, 0..10).await;
+
+    let old = writer.metadata();
+    [0, 1].into_iter().for_each(|position| rig.member(&old, position).proxy().sever());
+    append(&writer, 10..20).await.unwrap();
+    expect(&mut tail, 10..20).await;
+    assert_entries(stale.read(10..20), 10..20).await;
+}
+
+#[tokio::test]
+async fn an_idle_tail_waits_in_long_polls() {
+    let rig = Rig::take().await;
+    let bk = rig.client().await;
+    let writer = bk.create_ledger().quorum(1, 1, 1).await.unwrap();
+    append(&writer, 0..1).await.unwrap();
+    let mut tail = writer.reader().tail(0);
+    expect(&mut tail, 0..1).await;
+    let (bookie, started) = (rig.member(&writer.metadata(), 0), std::time::Instant::now());
+    bookie.proxy().clear_frames();
+    assert!(tokio::time::timeout(std::time::Duration::from_secs(1), tail.next()).await.is_err());
+    let polls = bookie.proxy().count(Match::requests()) as u64;
+    assert!(polls <= 3 + started.elapsed().as_secs() / 5, "{polls} requests");
+    append(&writer, 1..2).await.unwrap();
+    expect(&mut tail, 1..2).await;
+}
+
+#[tokio::test]
+async fn a_tail_learns_of_a_close_during_which_its_session_expired() {
+    let writer = client().await.create_ledger().await.unwrap();
+    let (bk, proxy) = client_behind_proxy(BookKeeper::shared().await.root()).await;
+    let mut tail = bk.open_ledger(writer.id()).await.unwrap().tail(0);
+    append(&writer, 0..3).await.unwrap();
+    expect(&mut tail, 0..3).await;
+
+    let session = proxy.session().unwrap();
+    proxy.sever();
+    ZooKeeper::shared().await.expire_session(session.id, &session.password).await;
+    append(&writer, 3..6).await.unwrap();
+    expect(&mut tail, 3..6).await;
+    writer.close().await.unwrap();
+    proxy.heal();
+    assert_entries(tail, 0..0).await;
+}
+
+#[tokio::test]
+async fn a_tail_ends_with_an_error_when_its_ledger_is_deleted_and_leaves_no_watch() {
+    let bk = client().await;
+    let writer = bk.create_ledger().await.unwrap();
+    let mut tail = writer.reader().tail(0);
+    append(&writer, 0..1).await.unwrap();
+    expect(&mut tail, 0..1).await;
+    let (zk, session) = (ZooKeeper::shared().await, bk.zookeeper().session().id().unwrap().0);
+    let watches = async || {
+        zk.watches_of(session).await.iter().filter(|(_, path)| path.contains("/L")).count()
+    };
+    assert_eq!(watches().await, 1);
+
+    bk.delete_ledger(writer.id()).await.unwrap();
+    let rest: Vec<_> = within("the tail ends", tail.collect()).await;
+    assert!(matches!(rest[..], [Err(Error::NoSuchLedger { .. })]));
+    eventually("the watch is removed", async || watches().await == 0).await;
+}
