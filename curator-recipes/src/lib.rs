@@ -9,7 +9,9 @@ pub mod discovery;
 pub mod leader;
 pub mod locks;
 pub mod nodes;
+mod outage;
 pub mod queues;
 pub mod values;
+mod writes;
 
 pub use curator_framework::*;

@@ -1,7 +1,7 @@
 //! What the tests of all recipes share.
 
 use curator_recipes::Curator;
-use curator_test::{Proxy, ZooKeeper, eventually};
+use curator_test::{Match, Op, Proxy, ZooKeeper, eventually};
 
 /// One test's own namespace on the shared server.
 pub(crate) struct Site {
@@ -41,4 +41,10 @@ impl Site {
         let is_clean = async || self.server.watches_under(&self.namespace).await.is_empty();
         eventually("no watch is left", is_clean).await;
     }
+}
+
+/// Picks the reply to a transaction that committed and has `part` in one of its paths.
+pub(crate) fn commit_to(part: &str) -> Match {
+    // The first result follows a header of 16 bytes. Its type is -1 if the transaction failed.
+    Match::reply(Op::Multi).path_contains(part).when(|frame| frame.body[16..20] != [0xff; 4])
 }

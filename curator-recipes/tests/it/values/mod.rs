@@ -1,1 +1,1 @@
-//! The values recipes.
+mod shared;

@@ -1,0 +1,70 @@
+//! The node that holds a value.
+
+use super::Value;
+use crate::writes::{Receipts, set_at};
+use crate::{Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Result, ZPath};
+
+#[derive(Clone, Debug)]
+pub(super) struct Cell {
+    pub(super) zk: Curator,
+    pub(super) path: ZPath,
+    pub(super) receipts: Receipts,
+}
+
+impl Cell {
+    pub(super) fn new(zk: &Curator, path: &str) -> Result<Self> {
+        let path = ZPath::new(path)?;
+        Ok(Self { zk: zk.clone(), receipts: Receipts::near(&path)?, path })
+    }
+
+    pub(super) fn decode<T: Value>(&self, data: Bytes) -> Result<T> {
+        T::decode(data).map_err(|cause| {
+            Error::new(ErrorKind::InvalidData, Outcome::NotSent)
+                .with_path(self.path.clone())
+                .with_detail(cause.to_string())
+                .with_source(cause)
+        })
+    }
+
+    /// Writes `data`, exactly once, if the node has `version`; `None` stands for no node.
+    pub(super) async fn swap(
+        &self,
+        version: Option<i32>,
+        data: Bytes,
+        deadline: Deadline,
+    ) -> Result<bool> {
+        let tx = self.zk.transaction().deadline(deadline);
+        let tx = match version {
+            Some(version) => set_at(tx, &self.path, data, version),
+            None => tx.create(&self.path, data),
+        };
+        loop {
+            let Err(error) = self.receipts.commit(tx.clone()).await else { return Ok(true) };
+            match (error.kind(), version, self.path.parent()) {
+                _ if error.may_have_written() => return Err(error),
+                (ErrorKind::NoNode, None, Some(parent)) => {
+                    self.zk.ensure_path(parent).containers().deadline(deadline).await?;
+                }
+                (ErrorKind::NoNode | ErrorKind::NodeExists | ErrorKind::BadVersion, ..) => {
+                    return Ok(false);
+                }
+                _ => return Err(error),
+            }
+        }
+    }
+
+    /// Writes `data` whatever the node holds. A blind repeat could undo a later write by somebody
+    /// else, so this too is applied exactly once.
+    pub(super) async fn overwrite(&self, data: Bytes, deadline: Deadline) -> Result<()> {
+        loop {
+            let set = self.zk.transaction().deadline(deadline).set(&self.path, data.clone());
+            match self.receipts.commit(set).await {
+                Err(error) if error.kind() == ErrorKind::NoNode && !error.may_have_written() => {}
+                result => return result,
+            }
+            if self.swap(None, data.clone(), deadline).await? {
+                return Ok(());
+            }
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! A value of which every process keeps a copy.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream, StreamExt};
+use tokio::sync::{Mutex, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Value;
+use super::cell::Cell;
+use crate::outage::{outlast, unless};
+use crate::writes::Receipts;
+use crate::{Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Result, Stat};
+
+/// How soon a node that we may not read is tried again. No watch tells of a new ACL.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
+
+/// Shared bytes.
+pub type SharedValue = Shared<Bytes>;
+
+/// A shared 32-bit number.
+pub type SharedCount = Shared<i32>;
+
+/// A value in one node, with a local copy that follows it.
+///
+/// ```no_run
+/// use curator_recipes::values::SharedCount;
+/// use futures::StreamExt;
+///
+/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// let limit = SharedCount::start(&zk, "/limits/workers", 4).await?;
+/// let seen = limit.get()?;
+/// if !limit.try_set(&seen, seen.value * 2).await? {
+///     println!("somebody else was quicker");
+/// }
+/// let mut changes = limit.changes();
+/// while let Some(limit) = changes.next().await {
+///     println!("the limit is {}", limit?.value);
+/// }
+/// # Ok(())
+/// # }
+/// ```
+///
+/// Clones share the copy. Its watch and its task end with the last of them, or with the client.
+///
+/// # Layout
+/// A persistent node under container parents, as for Java's `SharedValue` and `SharedCount`.
+///
+/// # Suspension and expiry
+/// The copy keeps its last value while there is no connection, and catches up afterwards, in a new
+/// session too. A write whose reply is lost is applied exactly once. Unlike in Java, a node that
+/// is deleted is reported, and followed again when it is back.
+#[derive(Clone)]
+pub struct Shared<T> {
+    cell: Cell,
+    copy: Arc<LocalCopy<T>>,
+    _follower: Arc<AbortOnDropHandle<()>>,
+}
+
+/// A value as it was read.
+#[doc(alias = "VersionedValue")]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Versioned<T> {
+    /// The value.
+    pub value: T,
+    /// Its node's metadata, with the version.
+    pub stat: Stat,
+}
+
+impl<T: Value> Shared<T> {
+    /// Starts to follow `path`, which is created with `seed` if it is missing.
+    ///
+    /// # Errors
+    /// Those of reading or creating the node, and [`ErrorKind::InvalidData`] if it holds no `T`.
+    ///
+    /// # Cancel safety
+    /// The node may have been created. No watch is left.
+    pub async fn start(zk: &Curator, path: impl AsRef<str>, seed: T) -> Result<Self> {
+        let (cell, deadline) = (Cell::new(zk, path.as_ref())?, zk.default_deadline());
+        // Reading comes first, so that a client that may only read can start.
+        let first = loop {
+            if let Some(first) = unless(ErrorKind::NoNode, read(&cell, deadline).await)? {
+                break first;
+            }
+            let create = zk.create(&cell.path).data(seed.encode()).with_container_parents();
+            unless(ErrorKind::NodeExists, create.idempotent().deadline(deadline).await)?;
+        };
+        let latest = watch::Sender::new(Ok(first));
+        let copy = Arc::new(LocalCopy { cell: cell.clone(), latest, reading: Mutex::new(()) });
+        let follower = AbortOnDropHandle::new(tokio::spawn(copy.clone().follow()));
+        Ok(Self { cell, copy, _follower: Arc::new(follower) })
+    }
+
+    /// Keeps the receipts of this handle's writes in `folder`: see [the module](super).
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidPath`].
+    pub fn receipts_in(mut self, folder: impl AsRef<str>) -> Result<Self> {
+        self.cell.receipts = Receipts::in_folder(folder.as_ref())?;
+        Ok(self)
+    }
+
+    /// The local copy. It shows this handle's own writes, unless the connection broke right after.
+    ///
+    /// # Errors
+    /// Why there is no value at present: [`ErrorKind::NoNode`], [`ErrorKind::InvalidData`],
+    /// [`ErrorKind::NoAuth`], or for good [`ErrorKind::Closed`].
+    #[doc(alias = "getCount", alias = "getValue", alias = "getVersionedValue")]
+    pub fn get(&self) -> Result<Versioned<T>> {
+        self.copy.latest.borrow().clone()
+    }
+
+    /// What [`get`](Self::get) returns now, and then at each change until the client closes.
+    /// Quick changes may be merged into the last.
+    #[doc(alias = "SharedCountListener", alias = "SharedValueListener")]
+    pub fn changes(&self) -> BoxStream<'static, Result<Versioned<T>>> {
+        let mut latest = self.copy.latest.subscribe();
+        latest.mark_changed();
+        let changes = stream::unfold((self.clone(), latest), async |(this, mut latest)| {
+            latest.changed().await.ok()?;
+            let value = latest.borrow_and_update().clone();
+            let has_ended = value.as_ref().is_err_and(|error| is_final(error.kind()));
+            (!has_ended).then_some((value, (this, latest)))
+        });
+        changes.fuse().boxed()
+    }
+
+    /// Replaces the value, and creates the node if it is missing.
+    ///
+    /// # Cancel safety
+    /// The write may still be applied.
+    #[doc(alias = "setCount", alias = "setValue")]
+    pub async fn set(&self, value: T) -> Result<()> {
+        let deadline = self.cell.zk.default_deadline();
+        self.cell.overwrite(value.encode(), deadline).await?;
+        self.catch_up(deadline).await;
+        Ok(())
+    }
+
+    /// Replaces the value if it has not changed since `seen`, and says whether it did. Either way
+    /// the local copy is brought up to date.
+    ///
+    /// # Cancel safety
+    /// The write may still be applied.
+    #[doc(alias = "trySetCount", alias = "trySetValue")]
+    pub async fn try_set(&self, seen: &Versioned<T>, value: T) -> Result<bool> {
+        let deadline = self.cell.zk.default_deadline();
+        // The server compares versions alone, and those start again when a node is made again.
+        let now = self.cell.zk.exists(&self.cell.path).deadline(deadline).await?;
+        let is_set = now.is_some_and(|now| now.czxid == seen.stat.czxid)
+            && self.cell.swap(Some(seen.stat.version), value.encode(), deadline).await?;
+        self.catch_up(deadline).await;
+        Ok(is_set)
+    }
+
+    /// A failure here does not undo the caller's write, and the follower makes up for it.
+    async fn catch_up(&self, deadline: Deadline) {
+        deadline.run(self.copy.refresh()).await;
+    }
+}
+
+impl<T> fmt::Debug for Shared<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Shared").field(&self.cell.path).finish()
+    }
+}
+
+struct LocalCopy<T> {
+    cell: Cell,
+    latest: watch::Sender<Result<Versioned<T>>>,
+    /// Held from a read until its result is published, so that the copy never goes back.
+    reading: Mutex<()>,
+}
+
+impl<T: Value> LocalCopy<T> {
+    async fn follow(self: Arc<Self>) {
+        let rounds = async {
+            loop {
+                let Err(error) = self.follow_once().await else { continue };
+                match outlast(&self.cell.zk, error).await {
+                    Ok(()) => continue,
+                    Err(error) if is_final(error.kind()) => return error,
+                    Err(error) => self.publish(Err(error)),
+                }
+                tokio::time::sleep(REFUSAL_PAUSE).await;
+            }
+        };
+        let end = tokio::select! {
+            end = rounds => end,
+            () = self.cell.zk.closing() => Error::new(ErrorKind::Closed, Outcome::NotSent),
+        };
+        self.publish(Err(end.with_path(self.cell.path.clone())));
+    }
+
+    async fn follow_once(&self) -> Result<()> {
+        let (_, change) = self.cell.zk.exists(&self.cell.path).watched().await?;
+        self.refresh().await?;
+        change.await.map(drop)
+    }
+
+    async fn refresh(&self) -> Result<()> {
+        let _reading = self.reading.lock().await;
+        match read(&self.cell, Deadline::Never).await {
+            Err(error) if !matches!(error.kind(), ErrorKind::NoNode | ErrorKind::InvalidData) => {
+                return Err(error);
+            }
+            found => self.publish(found),
+        }
+        Ok(())
+    }
+
+    fn publish(&self, found: Result<Versioned<T>>) {
+        let mark = |state: &Result<Versioned<T>>| {
+            state.as_ref().map(|value| value.stat.mzxid).map_err(Error::kind)
+        };
+        self.latest.send_if_modified(|latest| {
+            let is_news = mark(latest) != mark(&found) && !mark(latest).is_err_and(is_final);
+            if is_news {
+                *latest = found;
+            }
+            is_news
+        });
+    }
+}
+
+async fn read<T: Value>(cell: &Cell, deadline: Deadline) -> Result<Versioned<T>> {
+    let node = cell.zk.get(&cell.path).deadline(deadline).await?;
+    Ok(Versioned { value: cell.decode(node.data)?, stat: node.stat })
+}
+
+/// Whether the client, or the session of a pinned view, has ended.
+fn is_final(kind: ErrorKind) -> bool {
+    matches!(kind, ErrorKind::Closed | ErrorKind::SessionLost)
+}

@@ -1,0 +1,49 @@
+//! How values are stored.
+
+use crate::{BoxError, Bytes};
+
+/// What a [`Shared`](super::Shared) or an atomic value can hold.
+pub trait Value: Clone + Send + Sync + 'static {
+    /// The node's data for this value.
+    fn encode(&self) -> Bytes;
+
+    /// The value that a node's data stands for.
+    ///
+    /// # Errors
+    /// What is wrong with the data. Callers see it as the source of an
+    /// [`InvalidData`](crate::ErrorKind::InvalidData) error.
+    fn decode(data: Bytes) -> Result<Self, BoxError>;
+}
+
+impl Value for Bytes {
+    fn encode(&self) -> Bytes {
+        self.clone()
+    }
+
+    fn decode(data: Bytes) -> Result<Self, BoxError> {
+        Ok(data)
+    }
+}
+
+macro_rules! integer {
+    ($type:ty) => {
+        /// Big-endian, as in Java. Java ignores further bytes, and so reads half of a long as an
+        /// int; here any other length is an error.
+        impl Value for $type {
+            fn encode(&self) -> Bytes {
+                Bytes::copy_from_slice(&self.to_be_bytes())
+            }
+
+            fn decode(data: Bytes) -> Result<Self, BoxError> {
+                let (size, found) = (size_of::<Self>(), data.len());
+                let bytes = data[..].try_into().map_err(|_| {
+                    format!("expected a binary integer of {size} bytes, found {found} bytes")
+                })?;
+                Ok(Self::from_be_bytes(bytes))
+            }
+        }
+    };
+}
+
+integer!(i32);
+integer!(i64);
