@@ -200,7 +200,34 @@ impl Curator {
         self.0.owner.is_none()
     }
 
-    pub(crate) fn default_acl(&self, path: &ZPath) -> Vec<Acl> {
+    /// The data of nodes that are created without any.
+    pub fn default_data(&self) -> &Bytes {
+        &self.config().default_data
+    }
+
+    /// Whether calls compress and decompress unless they opt out.
+    pub fn compresses_all(&self) -> bool {
+        self.config().compress_all
+    }
+
+    /// Compresses `data` for `path` as a call that asks for it would, for use on a [`Session`].
+    ///
+    /// # Errors
+    /// Those of the client's [`Compression`](crate::Compression).
+    pub fn compress(&self, path: &ZPath, data: Bytes) -> Result<Bytes> {
+        self.pack(path, data, Some(true))
+    }
+
+    /// Decompresses a node that was read from `path` as it is stored.
+    ///
+    /// # Errors
+    /// Those of the client's [`Compression`](crate::Compression).
+    pub fn decompress(&self, path: &ZPath, node: Node) -> Result<Node> {
+        self.unpack(path, node, Some(true))
+    }
+
+    /// The ACL of a node that is created at `path` without one.
+    pub fn default_acl(&self, path: &ZPath) -> Vec<Acl> {
         self.config().acl.acl_for(&self.namespace().join(path))
     }
 

@@ -30,6 +30,7 @@ mod acl;
 mod background;
 mod builder;
 mod call;
+mod codec;
 mod compression;
 mod curator;
 mod data;
@@ -42,6 +43,7 @@ mod watcher;
 
 pub use acl::AclProvider;
 pub use builder::CuratorBuilder;
+pub use codec::{Codec, Json};
 pub use compression::{Compression, Gzip};
 pub use curator::{Curator, Lifecycle};
 pub use curator_client::{

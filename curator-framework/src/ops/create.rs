@@ -150,7 +150,7 @@ impl Create {
                 let name = [&marked.prefix, node.name()].concat();
                 node = NewNode::new(&marked.parent.child(&name)?, mode)?;
             }
-            let data = data.unwrap_or_else(|| zk.config().default_data.clone());
+            let data = data.unwrap_or_else(|| zk.default_data().clone());
             node.data = zk.pack(&path, data, compressed)?;
             node.acl = acl.unwrap_or_else(|| zk.default_acl(&path));
             Creation { node, plan, protection }.run(call).await.map_err(|error| {
