@@ -60,3 +60,8 @@ pub use self::placement::{PlacementPolicy, RackAwarePlacement, RandomPlacement};
 pub use self::quorum::Quorum;
 pub use self::reader::{Entries, LedgerReader};
 pub use self::writer::{AdvancedWriter, Append, LedgerWriter, WriteHandle};
+
+/// Compiles the examples in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/ledgers.md")]
+struct LedgersManual;

@@ -229,7 +229,8 @@ impl WriteHandle {
     /// Waits until an append would be sent at once.
     ///
     /// A producer that does not await its appends calls this before each. It is then held back
-    /// to the pace of the slowest bookie, and may drop the futures without losing an entry.
+    /// to the pace of the slowest bookie. If it is the only producer it may drop the futures
+    /// without losing an entry; a second one could take the room in between.
     ///
     /// # Errors
     ///

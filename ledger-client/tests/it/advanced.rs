@@ -40,17 +40,15 @@ async fn entries_given_in_any_order_are_acknowledged_in_order() {
 
 #[tokio::test]
 async fn a_gap_ends_at_the_deadline_with_the_name_of_the_missing_entry() {
-    let bk = client_with(patient().operation_timeout(2 * SHORT)).await;
+    // Entry 0 has the same deadline, so the bookies are warmed up first.
+    append(&client().await.create_ledger().quorum(4, 4, 4).await.unwrap(), 0..1).await.unwrap();
+    let bk = client_with(patient().operation_timeout(4 * SHORT)).await;
     let writer = bk.create_ledger().advanced().await.unwrap();
-    let first = writer.append(0, payload(0));
+    writer.append(0, payload(0)).await.unwrap();
     let error = within("the gap is given up", writer.append(2, payload(2))).await.unwrap_err();
-    // On a stalled machine entry 0 itself can run into so short a deadline.
-    if first.await.is_ok() {
-        assert!(matches!(error, Error::MissingEntry { entry: EntryId(1), .. }), "{error}");
-        assert!(error.to_string().starts_with("entry 1 of ledger"), "{error}");
-    } else {
-        assert!(matches!(error, Error::WriterStopped { .. }), "{error}");
-    }
+    assert!(matches!(error, Error::MissingEntry { entry: EntryId(1), .. }), "{error}");
+    assert!(error.to_string().starts_with("entry 1 of ledger"), "{error}");
+    assert_recovers(&bk, writer.id(), 1).await;
 }
 
 #[tokio::test]

@@ -29,7 +29,7 @@ async fn a_named_bookie_is_followed_as_it_moves_turns_read_only_and_stops() {
     assert_eq!(writer.metadata().fragments()[0].ensemble[0].as_str(), "shelf-1");
     append(&writer, 0..10).await.unwrap();
 
-    // It registers anew, behind the proxy that stands for its new address.
+    // A proxy stands for its old address, which goes silent when the registration changes.
     let old = curator_test::Proxy::start(bookie.address(), curator_test::Framing::LengthPrefixed);
     let mut probe = zk.probe().await;
     let node = format!("{}/available/shelf-1", cluster.root());

@@ -137,19 +137,16 @@ async fn corrupt_replies_of_one_replica_are_never_believed() {
 #[tokio::test]
 async fn reads_go_in_batches_where_bookies_hold_runs_unless_turned_off() {
     let rig = Rig::take().await;
-    let (batches, all) = (v2(Match::requests(), BATCH_READ), Match::requests());
-    for ((ensemble, write), enabled, most) in
-        [((2, 2), true, 100), ((3, 2), true, 700), ((2, 2), false, 2000)]
+    for (ensemble, write, enabled, expected) in
+        [(2, 2, true, true), (3, 2, true, true), (3, 1, true, false), (2, 2, false, false)]
     {
-        let bk = rig.client_with(patient().batch_reads(enabled).publish_delay(None)).await;
-        let writer = bk.create_ledger().quorum(ensemble, write, 2).await.unwrap();
-        append(&writer, 0..1000).await.unwrap();
+        let bk = rig.client_with(patient().batch_reads(enabled)).await;
+        let writer = bk.create_ledger().quorum(ensemble, write, write).await.unwrap();
+        append(&writer, 0..500).await.unwrap();
         writer.close().await.unwrap();
         rig.bookies().iter().for_each(|bookie| bookie.proxy().clear_frames());
-        assert_entries(writer.reader().read(..), 0..1000).await;
-        assert_eq!(rig.count(&batches) > 0, enabled);
-        // A speculative read may repeat each request, and split a striped batch in two.
-        assert!(rig.count(&all) <= most * write, "{} requests", rig.count(&all));
+        assert_entries(writer.reader().read(..), 0..500).await;
+        assert_eq!(rig.count(&v2(Match::requests(), BATCH_READ)) > 0, expected);
     }
 }
 

@@ -6,6 +6,7 @@ mod cluster;
 mod connections;
 mod faults;
 mod metadata;
+mod metrics;
 mod recovery;
 mod support;
 mod tailing;

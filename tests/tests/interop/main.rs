@@ -1,3 +1,4 @@
 //! Tests against the Java clients. Each module drives a program in `tests/java`.
 
+mod ledger;
 mod smoke;

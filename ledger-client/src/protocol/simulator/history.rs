@@ -271,6 +271,24 @@ fn a_bookie_that_hangs_up_on_batches_is_read_an_entry_at_a_time() {
 }
 
 #[test]
+fn a_batch_takes_the_whole_run_that_a_bookie_holds() {
+    for (ensemble, write, most) in [(3, 3, 60), (3, 2, 510), (5, 4, 260)] {
+        let mut sim = Sim::with(ensemble, write, 2, 0);
+        sim.burst(1000);
+        let requests = Rc::new(Cell::new(0));
+        let counted = requests.clone();
+        sim.script(move |_, _, _| {
+            counted.update(|count| count + 1);
+            Fate::PROMPT
+        });
+        let reader = sim.read(Until::Entry(999));
+        sim.run_for(SECOND);
+        assert_eq!(sim.clients[reader].read.len(), 1000);
+        assert!(requests.get() <= most, "{} requests", requests.get());
+    }
+}
+
+#[test]
 fn a_reader_turns_from_a_silent_bookie_long_before_the_timeout() {
     let mut sim = Sim::with(3, 2, 2, 0);
     sim.burst(200);
