@@ -36,6 +36,7 @@ mod lease;
 mod listener;
 mod node;
 mod path;
+pub mod protocol;
 mod request;
 pub mod retry;
 mod session;

@@ -173,6 +173,32 @@ impl Request {
         }
     }
 
+    /// The path that the request names, if it names exactly one.
+    pub fn path(&self) -> Option<&ZPath> {
+        match self {
+            Self::Create(node) => Some(node.path()),
+            Self::Delete { path, .. }
+            | Self::Exists { path, .. }
+            | Self::Get { path, .. }
+            | Self::Set { path, .. }
+            | Self::Children { path, .. }
+            | Self::GetAcl { path }
+            | Self::SetAcl { path, .. }
+            | Self::Sync { path }
+            | Self::AddWatch { path, .. }
+            | Self::CheckWatches { path }
+            | Self::RemoveWatches { path }
+            | Self::Ephemerals { prefix: path }
+            | Self::CountDescendants { path } => Some(path),
+            Self::Barrier
+            | Self::Multi(_)
+            | Self::MultiRead(_)
+            | Self::Reconfig { .. }
+            | Self::AddAuth(_)
+            | Self::WhoAmI => None,
+        }
+    }
+
     /// Whether the request can change the tree.
     pub fn is_write(&self) -> bool {
         match self {

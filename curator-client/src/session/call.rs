@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::Session;
 use crate::driver::{Request, Response, WatchSender};
 use crate::watch::Registration;
-use crate::{Deadline, Error, ErrorKind, Outcome, Result, ZPath, Zxid, wire};
+use crate::{Deadline, Error, ErrorKind, Outcome, Result, ZPath, Zxid, protocol};
 
 /// A response, and the watch that came with it.
 pub(super) type Answer = (Response, Option<Registration>);
@@ -145,7 +145,7 @@ impl<T> Reply<T> {
         let state = Mutex::new((Progress::Queued, None));
         let slot = Arc::new(Slot { session: session.clone(), state });
         let reply = Self { slot: slot.clone(), paths, is_write: request.is_write(), convert };
-        let size = wire::request_size(&request);
+        let size = protocol::encode::request_size(&request);
         let limit = session.shared.settings.max_request_bytes;
         let weight = size + size_of::<Call>() + size_of::<Slot>();
         let call = Call { request, weight, sent_after: Zxid::default(), slot: Some(slot) };

@@ -1,14 +1,8 @@
 //! The default driver: ZooKeeper's client protocol on tokio.
 
-#![warn(clippy::cast_possible_truncation)]
-
 mod connection;
-mod decode;
 mod dialer;
-mod encode;
-mod frame;
 mod handshake;
-mod jute;
 mod pipeline;
 mod pulse;
 mod watches;
@@ -19,7 +13,6 @@ use std::time::Duration;
 use async_trait::async_trait;
 use connection::Connection;
 use dialer::{Dialer, Expired};
-pub(crate) use encode::request_size;
 use handshake::{Ready, Standing};
 use parking_lot::Mutex;
 use pipeline::{Break, Pipeline};
@@ -27,6 +20,7 @@ use watches::Watches;
 
 use crate::clock::Moment;
 use crate::driver::{Driver, Link};
+use crate::protocol::{decode, encode, frame, jute};
 use crate::{Deadline, Error, ErrorKind, Outcome, SessionEnd};
 
 /// How long closing a session may take.

@@ -2,6 +2,7 @@
 
 use curator_client::{Client, ClientBuilder, CreateMode, NewNode, ZPath};
 use curator_test::PATIENCE;
+use proptest::prelude::*;
 
 /// A builder that is patient enough for a busy machine.
 pub(crate) fn builder(connect_string: impl AsRef<str>) -> ClientBuilder {
@@ -18,4 +19,9 @@ pub(crate) fn path(text: &str) -> ZPath {
 
 pub(crate) fn persistent(path: &str) -> NewNode {
     NewNode::new(path, CreateMode::Persistent).unwrap()
+}
+
+pub(crate) fn any_path() -> impl Strategy<Value = ZPath> {
+    let names = prop::collection::vec(prop::sample::select(&["a", "ab", "...", "é 中"][..]), 0..4);
+    names.prop_map(|names| path(&format!("/{}", names.join("/"))))
 }

@@ -4,10 +4,10 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use crate::{Acl, Identity, Node, Permissions, SessionId, Stat, Version, ZPath, Zxid};
 
-/// Bytes from a server that break the protocol.
+/// Bytes that break the protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the server broke the protocol: {0}")]
-pub(crate) struct Malformed(pub(crate) &'static str);
+#[error("the peer broke the protocol: {0}")]
+pub struct Malformed(pub(crate) &'static str);
 
 /// Where encoded bytes go: a buffer, or a count of them.
 pub(crate) trait Sink {
@@ -124,6 +124,12 @@ impl Encode for str {
     }
 }
 
+impl Encode for String {
+    fn encode(&self, out: &mut impl Sink) {
+        out.put(self.as_str());
+    }
+}
+
 impl Decode for String {
     fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
         text(input, str::to_owned)
@@ -165,15 +171,27 @@ impl Encode for Version {
     }
 }
 
+impl Decode for Version {
+    fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
+        take(input).map(|version| if version == -1 { Self::Any } else { Self::Exactly(version) })
+    }
+}
+
 impl Encode for Acl {
     fn encode(&self, out: &mut impl Sink) {
-        out.put(&self.permissions.bits()).put(&*self.identity.scheme).put(&*self.identity.id);
+        out.put(&self.permissions.bits()).put(&self.identity);
     }
 }
 
 impl Decode for Acl {
     fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
         Ok(Self::new(Permissions::from_bits_retain(take(input)?), take(input)?))
+    }
+}
+
+impl Encode for Identity {
+    fn encode(&self, out: &mut impl Sink) {
+        out.put(&*self.scheme).put(&*self.id);
     }
 }
 
@@ -186,6 +204,15 @@ impl Decode for Identity {
 impl Decode for Zxid {
     fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
         take(input).map(Self)
+    }
+}
+
+impl Encode for Stat {
+    fn encode(&self, out: &mut impl Sink) {
+        out.put(&self.czxid.0).put(&self.mzxid.0).put(&self.ctime).put(&self.mtime);
+        out.put(&self.version).put(&self.cversion).put(&self.aversion);
+        out.put(&self.ephemeral_owner.map_or(0, |owner| owner.0));
+        out.put(&self.data_length).put(&self.num_children).put(&self.pzxid.0);
     }
 }
 
@@ -204,6 +231,12 @@ impl Decode for Stat {
             num_children: take(input)?,
             pzxid: take(input)?,
         })
+    }
+}
+
+impl Encode for Node {
+    fn encode(&self, out: &mut impl Sink) {
+        out.put(&self.data).put(&self.stat);
     }
 }
 

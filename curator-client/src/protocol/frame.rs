@@ -11,32 +11,33 @@ use super::jute::{Malformed, Sink};
 const HEADER_BYTES: usize = 16;
 
 /// Appends what `body` writes, as one frame.
-pub(super) fn write_frame(out: &mut BytesMut, body: impl FnOnce(&mut BytesMut)) {
+pub(crate) fn write_frame(out: &mut BytesMut, body: impl FnOnce(&mut BytesMut)) {
     let start = out.len();
     out.put(&0i32);
     body(out);
-    let length = i32::try_from(out.len() - start - 4).expect("requests are limited to under 2 GiB");
+    let length = i32::try_from(out.len() - start - 4).expect("a message is under 2 GiB");
     out[start..start + 4].copy_from_slice(&length.to_be_bytes());
 }
 
-/// One message from the server.
+/// One message, without its length.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Frame {
-    /// The message, or only its header if it is oversized.
-    pub(super) body: Bytes,
+pub struct Frame {
+    /// The message, or only its first 16 bytes if it is oversized.
+    pub body: Bytes,
     /// The size of a message that is over the limit.
-    pub(super) oversized: Option<usize>,
+    pub oversized: Option<usize>,
 }
 
 /// Splits a stream into frames. It skips the body of an oversized one, so the connection lives on.
 #[derive(Debug)]
-pub(super) struct Framer {
+pub struct Framer {
     limit: usize,
     skip: usize,
 }
 
 impl Framer {
-    pub(super) fn new(limit: usize) -> Self {
+    /// A [`Decoder`] for messages of up to `limit` bytes.
+    pub fn new(limit: usize) -> Self {
         Self { limit, skip: 0 }
     }
 }

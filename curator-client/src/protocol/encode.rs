@@ -1,16 +1,14 @@
 //! What the client sends. The numbers and the order of fields are fixed by the servers.
 
-use std::time::Duration;
+use bytes::BytesMut;
 
-use bytes::Bytes;
-
+use super::frame::write_frame;
+pub(crate) use super::greeting::{Hello, Ticket};
 use super::jute::{Encode, Sink};
 use crate::driver::Request;
-use crate::{
-    CreateMode, NewNode, Op, ReadOp, Reconfig, SessionId, Version, WatchMode, ZPath, Zxid,
-};
+use crate::{CreateMode, NewNode, Op, ReadOp, Reconfig, Version, WatchMode, ZPath, Zxid};
 
-pub(super) mod opcode {
+pub(crate) mod opcode {
     pub(crate) const ERROR: i32 = -1;
     pub(crate) const CLOSE_SESSION: i32 = -11;
     pub(crate) const CREATE: i32 = 1;
@@ -34,6 +32,7 @@ pub(super) mod opcode {
     pub(crate) const CREATE_TTL: i32 = 21;
     pub(crate) const MULTI_READ: i32 = 22;
     pub(crate) const AUTH: i32 = 100;
+    pub(crate) const SET_ONE_SHOT_WATCHES: i32 = 101;
     pub(crate) const GET_EPHEMERALS: i32 = 103;
     pub(crate) const COUNT_DESCENDANTS: i32 = 104;
     pub(crate) const SET_WATCHES: i32 = 105;
@@ -42,7 +41,7 @@ pub(super) mod opcode {
 }
 
 /// The xids of messages that are outside the order of requests and replies.
-pub(super) mod xid {
+pub(crate) mod xid {
     pub(crate) const EVENT: i32 = -1;
     pub(crate) const PING: i32 = -2;
     pub(crate) const AUTH: i32 = -4;
@@ -55,6 +54,14 @@ const ANY_WATCH: i32 = 3;
 pub(crate) fn request_size(request: &Request) -> usize {
     let mut xid_and_request = size_of::<i32>();
     *xid_and_request.put(request)
+}
+
+/// Appends `request` to `out`. Its reply will carry `xid`.
+///
+/// # Panics
+/// If it takes 2 GiB or more.
+pub fn write_request(xid: i32, request: &Request, out: &mut BytesMut) {
+    write_frame(out, |out| _ = out.put(&xid).put(request));
 }
 
 /// The opcode and the body; the xid goes before them.
@@ -128,8 +135,12 @@ struct Multi<'a, T>(&'a [T]);
 impl<T: Encode> Encode for Multi<'_, T> {
     fn encode(&self, out: &mut impl Sink) {
         self.0.iter().for_each(|op| op.encode(out));
-        out.put(&-1i32).put(&true).put(&-1i32);
+        end_of_parts(out);
     }
+}
+
+pub(super) fn end_of_parts(out: &mut impl Sink) {
+    out.put(&-1i32).put(&true).put(&-1i32);
 }
 
 fn part<S: Sink>(out: &mut S, opcode: i32) -> &mut S {
@@ -179,43 +190,17 @@ impl Encode for Reconfig {
 }
 
 /// Sets watches again on a new connection. One-shot ones fire if their node changed after `since`.
-#[derive(Debug, Default)]
-pub(super) struct SetWatches {
-    pub(super) since: Zxid,
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SetWatches {
+    /// The newest change that the client knows of.
+    pub since: Zxid,
     /// Data, exists, children, persistent and recursive watches. The server goes in this order.
-    pub(super) paths: [Vec<ZPath>; 5],
+    pub paths: [Vec<ZPath>; 5],
 }
 
 impl Encode for SetWatches {
     fn encode(&self, out: &mut impl Sink) {
         out.put(&opcode::SET_WATCHES).put(&self.since.0);
         self.paths.iter().for_each(|paths| paths.encode(out));
-    }
-}
-
-/// The id and password that resume a session.
-#[derive(Clone)]
-pub(super) struct Ticket {
-    pub(super) id: SessionId,
-    pub(super) password: Bytes,
-}
-
-/// The first message of a connection.
-pub(super) struct Hello<'a> {
-    pub(super) resume: Option<&'a Ticket>,
-    /// A server that is behind this closes the connection.
-    pub(super) last_zxid: Zxid,
-    pub(super) timeout: Duration,
-    pub(super) allow_read_only: bool,
-}
-
-impl Encode for Hello<'_> {
-    fn encode(&self, out: &mut impl Sink) {
-        const PROTOCOL_VERSION: i32 = 0;
-        let fresh = Ticket { id: SessionId(0), password: Bytes::from_static(&[0; 16]) };
-        let ticket = self.resume.unwrap_or(&fresh);
-        let timeout = i32::try_from(self.timeout.as_millis()).unwrap_or(i32::MAX);
-        out.put(&PROTOCOL_VERSION).put(&self.last_zxid.0).put(&timeout);
-        out.put(&ticket.id.0).put(&ticket.password).put(&self.allow_read_only);
     }
 }

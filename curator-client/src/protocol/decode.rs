@@ -1,44 +1,54 @@
 //! What the server sends. All of it is untrusted input.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 
-use super::encode::{Ticket, opcode};
+use super::encode::{opcode, xid};
+pub(crate) use super::greeting::Welcome;
 use super::jute::{Decode, Malformed, take};
 use crate::driver::{Request, Response};
 use crate::{
-    Children, Created, Error, ErrorKind, EventKind, Op, OpResult, ReadOp, ReadResult, Result,
-    SessionId, Stat, WatchEvent, Zxid,
+    Children, Created, Error, ErrorKind, EventKind, Op, OpResult, ReadOp, ReadResult, Result, Stat,
+    WatchEvent, Zxid,
 };
 
 const MISMATCH: Malformed = Malformed("a multi's results do not match its operations");
 
-/// The answer to the first message of a connection.
-pub(super) struct Welcome {
-    pub(super) ticket: Ticket,
-    /// Zero if the session to resume has expired.
-    pub(super) timeout: Duration,
-    pub(super) read_only: bool,
+/// What a server sends after the greeting.
+#[derive(Clone, Debug)]
+pub enum Message {
+    /// The answer to a request.
+    Reply {
+        /// The xid of the request.
+        xid: i32,
+        /// The newest change that the server had applied.
+        zxid: Zxid,
+        /// What the server says.
+        result: Result<Response>,
+    },
+    /// A watch has fired; `None` if the event is about no node.
+    Event(Option<WatchEvent>),
 }
 
-impl Decode for Welcome {
-    fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
-        if take::<i32>(input)? != 0 {
-            return Err(Malformed("its greeting is not ZooKeeper's"));
-        }
-        let timeout = Duration::from_millis(take::<i32>(input)?.try_into().unwrap_or(0));
-        let ticket = Ticket { id: SessionId(take(input)?), password: take(input)? };
-        Ok(Self { ticket, timeout, read_only: !input.is_empty() && take(input)? })
+impl Message {
+    /// Reads an event, or the reply to `request`: a reply does not say what it answers.
+    ///
+    /// # Errors
+    /// If `body` is neither.
+    pub fn read(mut body: Bytes, request: &Request) -> Result<Self, Malformed> {
+        let header @ Header { xid, zxid, code } = take(&mut body)?;
+        Ok(match xid {
+            xid::EVENT => Self::Event(event(header, &mut body)?),
+            _ => Self::Reply { xid, zxid, result: response(request, code, &mut body)? },
+        })
     }
 }
 
-/// The start of every later message.
+/// The start of every message after the greeting.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Header {
-    pub(super) xid: i32,
-    pub(super) zxid: Zxid,
-    pub(super) code: i32,
+pub(crate) struct Header {
+    pub(crate) xid: i32,
+    pub(crate) zxid: Zxid,
+    pub(crate) code: i32,
 }
 
 impl Decode for Header {
@@ -48,7 +58,7 @@ impl Decode for Header {
 }
 
 /// Reads a watch event; `None` for one that is about no node.
-pub(super) fn event(header: Header, body: &mut Bytes) -> Result<Option<WatchEvent>, Malformed> {
+pub(crate) fn event(header: Header, body: &mut Bytes) -> Result<Option<WatchEvent>, Malformed> {
     let kind = match take::<i32>(body)? {
         1 => EventKind::Created,
         2 => EventKind::Deleted,
@@ -62,7 +72,7 @@ pub(super) fn event(header: Header, body: &mut Bytes) -> Result<Option<WatchEven
 }
 
 /// Reads the reply to `request`, whose header had the error `code`.
-pub(super) fn response(
+pub(crate) fn response(
     request: &Request,
     code: i32,
     body: &mut Bytes,
@@ -108,10 +118,14 @@ pub(super) fn response(
     }))
 }
 
-/// Reads the opcode of the next result of a multi.
-fn part(body: &mut Bytes) -> Result<i32, Malformed> {
+/// Reads the opcode of the next operation or result of a multi; `None` at their end.
+pub(super) fn next_part(body: &mut Bytes) -> Result<Option<i32>, Malformed> {
     let (opcode, is_end, _code): (i32, bool, i32) = (take(body)?, take(body)?, take(body)?);
-    if is_end { Err(MISMATCH) } else { Ok(opcode) }
+    Ok((!is_end).then_some(opcode))
+}
+
+fn part(body: &mut Bytes) -> Result<i32, Malformed> {
+    next_part(body)?.ok_or(MISMATCH)
 }
 
 fn multi(count: usize, body: &mut Bytes) -> Result<Result<Vec<OpResult>>, Malformed> {
