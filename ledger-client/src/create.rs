@@ -72,7 +72,8 @@ impl<W> CreateLedger<W> {
         self
     }
 
-    /// Uses this id instead of a generated one.
+    /// Uses this id instead of a generated one. Do not reuse the id of a deleted ledger: bookies
+    /// may still hold its entries and its fence.
     pub fn id(mut self, id: impl Into<LedgerId>) -> Self {
         self.options.id = Some(id.into());
         self

@@ -76,8 +76,7 @@ impl LedgerReader {
     /// [`Error::TooFewAnswers`] if the bookies that failed could be hiding a later entry.
     pub async fn read_last_add_confirmed(&self) -> Result<Option<EntryId>> {
         if !self.metadata().is_closed() {
-            let ledger = self.0.cluster.store.load(self.id()).await?;
-            self.learn(&ledger, -1);
+            let ledger = self.reload().await?;
             if !ledger.metadata.is_closed() {
                 let query = Driver::new(self.0.cluster.clone(), self.id(), |world| {
                     LacQuery::start(&ledger.metadata, self.0.seal.clone(), world)
@@ -132,7 +131,7 @@ impl LedgerReader {
         let (reader, range) = (self.clone(), range.into());
         Entries::new(async move {
             if !reader.metadata().is_closed() {
-                reader.learn(&reader.0.cluster.store.load(reader.id()).await?, -1);
+                reader.reload().await?;
             }
             reader.check_end(range)?;
             let until = range.last.map_or(Until::Absent, Until::Entry);
@@ -160,6 +159,13 @@ impl LedgerReader {
 
     fn known(&self) -> Known {
         self.0.known.lock().clone()
+    }
+
+    async fn reload(&self) -> Result<Versioned> {
+        let fresh = self.0.cluster.store.load(self.id()).await?;
+        let fresh = self.known().ledger.same_ledger(fresh)?;
+        self.learn(&fresh, -1);
+        Ok(fresh)
     }
 
     fn learn(&self, ledger: &Versioned, confirmed: i64) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use curator_framework::{Curator, ErrorKind};
+use curator_framework::{Curator, ErrorKind, Stat};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
@@ -54,6 +54,10 @@ impl ZooKeeperStore {
     }
 }
 
+fn version(stat: Stat) -> Version {
+    Version { incarnation: stat.czxid.0, number: stat.version }
+}
+
 /// Reads a node after a sync: the server may lag behind one that another client has used.
 async fn get_fresh(zk: &Curator, path: &str) -> Result<Option<curator_framework::Node>> {
     zk.sync(path).await?;
@@ -82,8 +86,9 @@ impl MetadataStore for ZooKeeperStore {
         loop {
             attempts += 1;
             let create = self.zk.create(&path).data(data.clone()).uncompressed().with_parents();
-            let Err(error) = create.await else {
-                return Ok(Versioned { metadata, version: Version(0) });
+            let error = match create.await {
+                Ok(created) => return Ok(Versioned { metadata, version: version(created.stat) }),
+                Err(error) => error,
             };
             may_be_ours |= error.may_have_written();
             match error.kind() {
@@ -92,9 +97,7 @@ impl MetadataStore for ZooKeeperStore {
                 ErrorKind::NodeExists => {
                     let found = if may_be_ours { get_fresh(&self.zk, &path).await? } else { None };
                     return match found.filter(|node| node.data == data) {
-                        Some(node) => {
-                            Ok(Versioned { metadata, version: Version(node.stat.version) })
-                        }
+                        Some(node) => Ok(Versioned { metadata, version: version(node.stat) }),
                         None => Err(Error::LedgerExists { ledger }),
                     };
                 }
@@ -109,14 +112,20 @@ impl MetadataStore for ZooKeeperStore {
         let node = get_fresh(&self.zk, &path).await?.ok_or(Error::NoSuchLedger { ledger })?;
         let metadata = LedgerMetadata::decode(ledger, &node.data)
             .map_err(|reason| Error::BadMetadata { path, reason })?;
-        Ok(Versioned { metadata: Arc::new(metadata), version: Version(node.stat.version) })
+        Ok(Versioned { metadata: Arc::new(metadata), version: version(node.stat) })
     }
 
     async fn store(&self, metadata: &LedgerMetadata, expected: Version) -> Result<Option<Version>> {
         let ledger = metadata.id;
-        let set = self.zk.set(self.path(ledger)?, metadata.encode()).uncompressed();
-        match set.version(expected.0).idempotent().await {
-            Ok(stat) => Ok(Some(Version(stat.version))),
+        let path = self.path(ledger)?;
+        // ZooKeeper compares only the number, which starts again at 0 in a new node. A forgotten
+        // writer would otherwise close a ledger that has taken over its id.
+        if self.zk.exists(&path).await?.is_some_and(|stat| version(stat) != expected) {
+            return Ok(None);
+        }
+        let set = self.zk.set(path, metadata.encode()).uncompressed();
+        match set.version(expected.number).idempotent().await {
+            Ok(stat) => Ok(Some(version(stat))),
             Err(error) if error.kind() == ErrorKind::BadVersion => Ok(None),
             Err(error) if error.kind() == ErrorKind::NoNode => Err(Error::NoSuchLedger { ledger }),
             Err(error) => Err(error.into()),

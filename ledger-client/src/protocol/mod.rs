@@ -5,6 +5,7 @@
 
 mod coverage;
 mod fetcher;
+mod publisher;
 mod reader;
 mod recovery;
 mod replicator;

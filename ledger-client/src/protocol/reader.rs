@@ -206,7 +206,7 @@ impl Reader {
 
     fn handle_loaded(&mut self, loaded: Result<Versioned>, world: &mut dyn World) {
         self.refresh = Refresh::Idle;
-        match loaded {
+        match loaded.and_then(|fresh| self.ledger.same_ledger(fresh)) {
             Ok(fresh) if fresh.version > self.ledger.version => {
                 let floor = fresh.metadata.confirmed();
                 self.confirmed = fresh.metadata.end().unwrap_or(self.confirmed.max(floor));

@@ -37,9 +37,11 @@ impl Intent {
                 replacements.iter().for_each(|replacement| next.replace(replacement));
                 next.state = *end;
             }
-            // No ledger opens again, so this is another one that was created under the same id.
+            // No client opens a ledger again, so somebody has overwritten the record by hand.
             (Self::FinishRecovery(..), LedgerState::Open) => {
-                return Err(Error::NoSuchLedger { ledger: found.id });
+                let (path, reason) =
+                    (format!("ledger {}", found.id), "it was reopened during recovery".into());
+                return Err(Error::BadMetadata { path, reason });
             }
         }
         Ok(next)
@@ -84,10 +86,13 @@ impl Update {
                 world.load();
                 Step::Loading
             }
-            (Step::Loading, Event::Loaded(Ok(fresh))) => {
-                self.known = fresh;
-                self.attempt(world)
-            }
+            (Step::Loading, Event::Loaded(Ok(fresh))) => match self.known.same_ledger(fresh) {
+                Ok(fresh) => {
+                    self.known = fresh;
+                    self.attempt(world)
+                }
+                Err(error) => Step::Done(Err(error)),
+            },
             (Step::Storing(_), Event::Stored(Err(error)))
             | (Step::Loading, Event::Loaded(Err(error))) => {
                 if error.is_transient() {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
+use super::publisher::Publisher;
 use super::replicator::Replicator;
 use super::update::{Intent, Update};
 use super::{Event, Machine, World, earliest};
@@ -18,7 +19,6 @@ use crate::{BookieError, BookieId, EntryId, Error, LedgerId, LedgerState, Result
 /// How long a close waits for the copies beyond the ack quorum. The process may exit right
 /// after it, and nobody would know that those copies were never made.
 const STRAGGLER_GRACE: Duration = Duration::from_secs(1);
-const PUBLISH_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Durability {
@@ -77,14 +77,6 @@ struct Forcing {
     unanswered: usize,
 }
 
-/// Entries carry the last add confirmed, so only an idle writer must send it by itself.
-struct Publisher {
-    sent: i64,
-    /// The highest explicit value that a bookie has accepted.
-    stored: i64,
-    due: Option<Instant>,
-}
-
 enum Phase {
     Open,
     /// Closing, once the appends have ended.
@@ -104,6 +96,7 @@ impl<T> Writer<T> {
         };
         Self {
             replicator: Replicator::new(&ledger.metadata, seal.key, kind, -1),
+            publisher: Publisher::new(ledger.metadata.quorum, settings.publish_delay),
             ledger,
             seal,
             settings,
@@ -117,7 +110,6 @@ impl<T> Writer<T> {
             forces: VecDeque::new(),
             forcing: None,
             unsynced: HashMap::new(),
-            publisher: Publisher { sent: -1, stored: -1, due: None },
             change: None,
             failure: None,
             phase: Phase::Open,
@@ -256,8 +248,7 @@ impl<T> Writer<T> {
         let entry = self.seal.entry(id, self.confirmed.entry, self.sent_length, append.payload);
         self.replicator.push(entry, world);
         self.sent.push_back(append.ticket);
-        self.publisher.sent = self.confirmed.entry;
-        self.publisher.due = None;
+        self.publisher.carried(self.confirmed.entry);
         self.gap_since = None;
     }
 
@@ -281,11 +272,8 @@ impl<T> Writer<T> {
                     self.confirmed = forced.covers;
                 }
             }
-            (Tag::WriteLac(entry), Ok(_)) => {
-                self.publisher.stored = self.publisher.stored.max(entry)
-            }
-            (Tag::WriteLac(entry), Err(_)) if entry == self.publisher.sent => {
-                self.publisher.due = Some(world.now() + PUBLISH_RETRY_DELAY);
+            (Tag::WriteLac(entry), result) => {
+                self.publisher.handle_reply(entry, result.is_ok(), world.now());
             }
             _ => {}
         }
@@ -340,7 +328,12 @@ impl<T> Writer<T> {
         }
         self.admit(world);
         self.progress_forces(world);
-        self.publish(world);
+        self.publisher.progress(
+            self.confirmed.entry,
+            &self.seal,
+            self.replicator.ensemble(),
+            world,
+        );
         match self.append_deadline() {
             Some(deadline) if deadline <= world.now() => Err(self.overdue()),
             _ => Ok(()),
@@ -413,25 +406,6 @@ impl<T> Writer<T> {
             let ensemble = self.replicator.ensemble();
             ensemble.iter().for_each(|bookie| world.send(bookie, Request::Force));
             self.forcing = Some(Forcing { covers, unanswered: ensemble.len() });
-        }
-    }
-
-    fn publish(&mut self, world: &mut dyn World) {
-        let Some(delay) = self.settings.publish_delay else { return };
-        let (publisher, confirmed) = (&mut self.publisher, self.confirmed.entry);
-        if publisher.sent < confirmed {
-            let due = world.now() + delay;
-            publisher.due = earliest([publisher.due, Some(due)]);
-        }
-        if publisher.due.take_if(|due| *due <= world.now()).is_some()
-            && publisher.stored < confirmed
-        {
-            publisher.sent = confirmed;
-            let (key, body) = (self.seal.key, self.seal.explicit_lac(confirmed));
-            for position in self.ledger.metadata.quorum.write_set(confirmed) {
-                let request = Request::WriteLac { key, confirmed, body: body.clone() };
-                world.send(&self.replicator.ensemble()[position], request);
-            }
         }
     }
 
@@ -518,7 +492,7 @@ impl<T> Machine for Writer<T> {
             self.change.as_ref().map_or_else(|| self.replicator.deadline(), Update::deadline),
             self.append_deadline(),
             self.gap_since.map(|since| since + self.settings.operation_timeout),
-            self.publisher.due,
+            self.publisher.deadline(),
             stragglers_until,
         ])
     }

@@ -8,10 +8,10 @@ use crate::support::{patient, v2};
 
 /// A closed ledger of 100 entries on one bookie, and that bookie.
 async fn lone_ledger(rig: &Rig, bk: &LedgerClient) -> (LedgerReader, curator_test::Bookie) {
-    let writer = rig.client().await.create_ledger().quorum(1, 1, 1).await.unwrap();
-    append(&writer, 0..100).await.unwrap();
-    let bookie = rig.member(&writer.close().await.unwrap(), 0);
-    (bk.open_ledger(writer.id()).await.unwrap(), bookie)
+    let writer = rig.client().await.create_ledger().quorum(1, 1, 1).await.expect("a ledger");
+    append(&writer, 0..100).await.expect("appends");
+    let bookie = rig.member(&writer.close().await.expect("a close"), 0);
+    (bk.open_ledger(writer.id()).await.expect("a reader"), bookie)
 }
 
 /// BOOKKEEPER-668.

@@ -130,6 +130,18 @@ async fn a_lost_refusal_does_not_make_a_rivals_ledger_ours() {
 }
 
 #[tokio::test]
+async fn handles_of_a_deleted_ledger_leave_its_namesake_alone() {
+    let root = Root::new(Layout::Hierarchical).await;
+    let old = root.create(7).await.unwrap();
+    root.bk.delete_ledger(7).await.unwrap();
+    let new = root.create(7).await.unwrap();
+    let confirmed = old.reader().read_last_add_confirmed().await;
+    assert!(matches!(confirmed, Err(Error::NoSuchLedger { .. })));
+    assert!(matches!(old.close().await, Err(Error::NoSuchLedger { .. })));
+    assert_eq!(root.bk.ledger_metadata(7).await.unwrap(), new.metadata());
+}
+
+#[tokio::test]
 async fn mistakes_are_named_at_once() {
     let mut root = Root::new(Layout::Flat).await;
     let message = |error: Error| error.to_string();

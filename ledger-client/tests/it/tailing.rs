@@ -1,15 +1,15 @@
 //! Following a ledger as it is written.
 
 use curator_test::{BookKeeper, Match, ZooKeeper, eventually, within};
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
 use ledger_client::{Entries, EntryId, Error};
 
 use crate::support::{Rig, append, assert_entries, client, client_behind_proxy, client_with};
-use crate::support::{patient, payload};
+use crate::support::{assert_recovers, patient, payload};
 
 async fn expect(tail: &mut Entries, entries: std::ops::Range<u64>) {
     for id in entries {
-        let entry = within("the tail yields", tail.try_next()).await.unwrap().unwrap();
+        let entry = within("the tail yields", tail.next()).await.expect("more").expect("an entry");
         assert_eq!((entry.id(), entry.into_payload()), (EntryId(id), payload(id)));
     }
 }
@@ -45,6 +45,31 @@ async fn a_tail_shows_nothing_unconfirmed_and_ends_with_a_recovery() {
     assert_eq!(reader.last_add_confirmed(), Some(EntryId(99)));
     bk.open_ledger(writer.id()).recover().await.unwrap();
     assert_entries(tail, 100..200).await;
+}
+
+/// The storage that BookKeeper's own configuration file chooses answers polls with other code.
+#[tokio::test]
+async fn tailing_and_recovery_work_on_rocksdb_storage() {
+    let cluster = BookKeeper::builder()
+        .bookies(1)
+        .property("ledgerStorageClass", "org.apache.bookkeeper.bookie.storage.ldb.DbLedgerStorage")
+        .property("dbStorage_writeCacheMaxSizeMb", 16)
+        .property("dbStorage_readAheadCacheMaxSizeMb", 16);
+    let cluster = cluster.start(ZooKeeper::shared().await).await;
+    let bk = patient().connect(&cluster.uri()).await.unwrap();
+    let create = || bk.create_ledger().quorum(1, 1, 1);
+    let (writer, empty) = (create().await.unwrap(), create().await.unwrap());
+    let mut tail = writer.reader().tail(0);
+    for entries in [0..1, 1..2, 2..200] {
+        let (appended, ()) =
+            tokio::join!(append(&writer, entries.clone()), expect(&mut tail, entries));
+        appended.unwrap();
+    }
+    assert_entries(empty.reader().read(..), 0..0).await;
+    assert_recovers(&bk, empty.id(), 0).await;
+    assert_recovers(&bk, writer.id(), 200).await;
+    assert_entries(tail, 0..0).await;
+    assert!(writer.append("late").await.unwrap_err().is_fenced());
 }
 
 /// BOOKKEEPER-710.

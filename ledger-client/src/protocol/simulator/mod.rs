@@ -110,7 +110,7 @@ impl Sim {
     fn new(quorum: Quorum, spares: usize, durability: Durability, settings: Settings) -> Self {
         let ensemble = (0..quorum.ensemble_size()).map(bookie_id).collect();
         let metadata = Arc::new(LedgerMetadata::new(LEDGER, quorum, ensemble));
-        let store = Versioned { metadata, version: Version(0) };
+        let store = Versioned { metadata, version: Version { incarnation: 0, number: 0 } };
         let writer = Writer::new(store.clone(), durability, settings);
         let mut sim = Self {
             start: Instant::now(),
@@ -341,7 +341,8 @@ impl Sim {
             return None;
         }
         self.check_change(&metadata);
-        self.store = Versioned { metadata, version: Version(expected.0 + 1) };
+        self.store =
+            Versioned { metadata, version: Version { number: expected.number + 1, ..expected } };
         for client in 0..self.clients.len() {
             self.after(MS, move |sim| {
                 sim.with_client(client, |role, world| {
