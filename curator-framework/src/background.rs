@@ -122,10 +122,13 @@ impl Curator {
                 Err(_) => tracing::error!("a clean-up job panicked"),
             }
         };
-        // Once the task is gone the job is dropped, which its receiver reports.
-        _ = self.shared().background.jobs.send(job.boxed());
-        receiver
-            .map(|result| result.unwrap_or(Err(Error::new(ErrorKind::Closed, Outcome::NotSent))))
+        // Once the task is gone the job is dropped, which its receiver reports. A job that the
+        // task took may have written by then.
+        let outcome = match self.shared().background.jobs.send(job.boxed()) {
+            Ok(()) => Outcome::Unknown,
+            Err(_) => Outcome::NotSent,
+        };
+        receiver.map(move |result| result.unwrap_or(Err(Error::new(ErrorKind::Closed, outcome))))
     }
 
     /// Every failure of work that has no caller to tell, from now until the client closes.

@@ -9,7 +9,7 @@ use crate::lookup::{Lookup, Verdict, Write};
 use crate::retry::{Forever, Retries, RetryPolicy};
 use crate::{
     Curator, Deadline, Error, ErrorKind, Event, Lifecycle, Outcome, Pending, Reply, Result,
-    Session, ZPath, Zxid,
+    Session, Version, ZPath, Zxid,
 };
 
 /// What every builder holds.
@@ -133,13 +133,29 @@ impl Call {
 
     /// Sends a request that is harmless to repeat, until it is answered.
     pub(crate) async fn repeat<T>(&mut self, send: impl Fn(&Session) -> Reply<T>) -> Result<T> {
+        let mut doubt = None;
         loop {
-            let session = self.session()?;
+            let qualify = move |error| doubt.into_iter().fold(error, Error::in_doubt);
+            let session = self.session().map_err(qualify)?;
             match send(&session).until(self.deadline).await {
                 Ok(value) => return Ok(value),
-                Err(error) => self.pause(&session, error).await?,
+                Err(error) => {
+                    doubt = doubt.or(error.written_after());
+                    self.pause(&session, error).await.map_err(qualify)?;
+                }
             }
         }
+    }
+
+    /// Deletes whichever node is at `path`, if any.
+    pub(crate) async fn discard(&mut self, path: &ZPath) -> Result<()> {
+        let deleted = self.repeat(|session| session.delete(path, Version::Any)).await;
+        unless(ErrorKind::NoNode, deleted).map(drop)
+    }
+
+    /// Whether an earlier attempt at the call's write may have been applied, or may still be.
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        self.doubt.is_some()
     }
 
     /// Sends a write until it is answered, or has turned out to be applied.
@@ -151,28 +167,23 @@ impl Call {
                 Err(error) => error,
             };
             if let Some(after) = error.written_after() {
-                let earlier = self.doubt;
-                self.doubt.get_or_insert(after);
-                if !error.kind().is_transient() {
-                    return Err(self.qualify(error));
-                }
-                match self.look_up(write, &session, earlier.is_none()).await {
+                let (earlier, after) = (self.doubt, self.doubt.unwrap_or(after));
+                let verdict = match error.kind().is_transient() {
+                    true => self.look_up(write, &session, after).await,
+                    false => Ok(Verdict::Unclear),
+                };
+                self.doubt = match verdict {
+                    Ok(Verdict::Applied(_) | Verdict::NotApplied) => earlier,
+                    Ok(Verdict::Harmless | Verdict::Unclear) | Err(_) => Some(after),
+                };
+                match verdict {
                     Ok(Verdict::Applied(output)) => return Ok(output),
-                    Ok(Verdict::NotApplied) => {
-                        self.doubt = earlier;
-                        let path = error.path().cloned().into_iter();
-                        error =
-                            path.fold(Error::new(error.kind(), Outcome::NotSent), Error::with_path);
-                    }
+                    Ok(Verdict::NotApplied) => error = restate(&error, error.kind()),
                     Ok(Verdict::Harmless) => {}
                     Ok(Verdict::Unclear) => return Err(self.qualify(error)),
                     Err(cause) => {
-                        let is_over =
-                            matches!(cause.kind(), ErrorKind::Timeout | ErrorKind::Closed);
-                        if is_over {
-                            let path = error.path().cloned().into_iter();
-                            error = path
-                                .fold(Error::new(cause.kind(), Outcome::Unknown), Error::with_path);
+                        if matches!(cause.kind(), ErrorKind::Timeout | ErrorKind::Closed) {
+                            error = restate(&error, cause.kind());
                         }
                         return Err(self.qualify(error.with_source(cause)));
                     }
@@ -182,29 +193,24 @@ impl Call {
         }
     }
 
-    /// Finds out what became of a write that got no reply. Looking changes nothing, so it is done in
-    /// whichever session is current, even for a pinned view.
+    /// Finds out what became of a write that got no reply. That is done in whichever session is
+    /// current, even for a pinned view.
     async fn look_up<W: Write>(
         &mut self,
         write: &W,
         sent_in: &Session,
-        is_only_attempt: bool,
+        after: Zxid,
     ) -> Result<Verdict<W::Output>> {
-        let after = self.doubt.expect("only a write in doubt is looked up");
         loop {
-            if write.ends_with_session() && sent_in.end_reason().is_some() {
+            let session = self.zk.client().session();
+            let is_same_session = session.is_same(sent_in);
+            if write.ends_with_session() && !is_same_session {
                 return Ok(Verdict::Harmless);
             }
-            let session = self.zk.client().session();
-            let verdict = async {
-                let lookup = Lookup::new(&session, sent_in, after, is_only_attempt, self.deadline);
-                write.settle(&lookup.await?).await
-            };
-            match verdict.await {
-                Err(error) if error.kind() == ErrorKind::Unsupported && write.is_idempotent() => {
-                    return Ok(Verdict::Harmless);
-                }
-                Err(error) => self.retries.pause(&session, wait_for_quorum(error)).await?,
+            let is_final = is_same_session && !self.is_in_doubt();
+            let lookup = Lookup { session, deadline: self.deadline, after, is_final };
+            match lookup.settle(write).await {
+                Err(error) => self.retries.pause(&lookup.session, wait_for_quorum(error)).await?,
                 verdict => return verdict,
             }
         }
@@ -227,6 +233,11 @@ impl Call {
         }
         self.retries.pause(session, error).await.map_err(|error| self.qualify(error))
     }
+}
+
+/// An error of `kind` about the same path, for a request that changed nothing.
+pub(crate) fn restate(error: &Error, kind: ErrorKind) -> Error {
+    error.path().cloned().into_iter().fold(Error::new(kind, Outcome::NotSent), Error::with_path)
 }
 
 /// Makes a read-only server's refusal a reason to wait.

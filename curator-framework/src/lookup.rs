@@ -4,7 +4,7 @@
 //! write. So a node whose relevant zxid is not above that was not touched by it.
 
 use crate::call::unless;
-use crate::{Deadline, ErrorKind, Node, Op, Reply, Result, Session, SessionEnd, Stat, ZPath, Zxid};
+use crate::{Deadline, ErrorKind, Node, Op, Reply, Result, Session, Stat, ZPath, Zxid};
 
 /// A write that knows how to find its own traces.
 pub(crate) trait Write: Sync {
@@ -17,11 +17,6 @@ pub(crate) trait Write: Sync {
 
     fn settle(&self, lookup: &Lookup)
     -> impl Future<Output = Result<Verdict<Self::Output>>> + Send;
-
-    /// Whether the write may be repeated even if the driver cannot look it up.
-    fn is_idempotent(&self) -> bool {
-        false
-    }
 
     /// Whether all that the write does is undone when its session ends.
     fn ends_with_session(&self) -> bool {
@@ -38,29 +33,26 @@ pub(crate) enum Verdict<T> {
     Unclear,
 }
 
-/// A session whose server has caught up with the lost write.
+/// One attempt to find out what became of a write.
 pub(crate) struct Lookup {
     pub(crate) session: Session,
     pub(crate) deadline: Deadline,
-    after: Zxid,
-    /// Whether the write can no longer arrive. The leader refuses a request from an expired
-    /// session, or from a server that the session has left. But a session that we merely gave up
-    /// may still have a request on the way.
+    /// The newest zxid that was known when the write left.
+    pub(crate) after: Zxid,
+    /// Whether the write can no longer arrive. That holds in the session that sent it: the leader
+    /// refuses requests from a server that the session has left.
+    ///
+    /// It holds in no later session. One that we gave up may still have a request on the way, and
+    /// so may one that "expired": with `localSessionsEnabled` every other server says that of a
+    /// session whose own server still forwards its writes.
     pub(crate) is_final: bool,
 }
 
 impl Lookup {
-    pub(crate) async fn new(
-        session: &Session,
-        sent_in: &Session,
-        after: Zxid,
-        is_only_attempt: bool,
-        deadline: Deadline,
-    ) -> Result<Self> {
+    pub(crate) async fn settle<W: Write>(&self, write: &W) -> Result<Verdict<W::Output>> {
         // Our new server may lag. A `sync` would do, were it not answered by a deposed leader too.
-        session.barrier().until(deadline).await?;
-        let is_over = session.is_same(sent_in) || sent_in.end_reason() == Some(SessionEnd::Expired);
-        Ok(Self { session: session.clone(), deadline, after, is_final: is_over && is_only_attempt })
+        self.session.barrier().until(self.deadline).await?;
+        write.settle(self).await
     }
 
     /// Whether the change at `zxid` came before the write was sent.
@@ -92,9 +84,9 @@ impl Lookup {
             Op::Delete(path, _) => is_older(self.stat(path).await?, |stat| stat.czxid),
             Op::Create(node) => {
                 if !node.mode().is_sequential()
-                    && is_older(self.stat(node.path()).await?, |stat| stat.czxid)
+                    && let Some(stat) = self.stat(node.path()).await?
                 {
-                    return Ok(true);
+                    return Ok(self.is_older(stat.czxid));
                 }
                 // If the parent is missing, it has been so for as long as its nearest ancestor's
                 // children have not changed.

@@ -115,7 +115,7 @@ pub(super) fn batch_len<'a>(
     paths.take(most).take_while(fits).count().max(1)
 }
 
-pub(super) async fn read_many(
+pub(crate) async fn read_many(
     call: &Call,
     mut reads: &[ReadOp],
 ) -> Result<Vec<Result<ReadResult>>> {

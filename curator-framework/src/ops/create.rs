@@ -7,7 +7,7 @@ use crate::call::{Call, Options, awaitable, unless};
 use crate::lookup::{Lookup, Verdict, Write};
 use crate::{
     Acl, Bytes, CreateMode, Created, Curator, Error, ErrorKind, IntoData, NewNode, Node, Op,
-    Pending, Reply, Result, Session, Stat, Version,
+    Outcome, Pending, Reply, Result, Session, Stat, Version,
 };
 
 impl Curator {
@@ -174,8 +174,15 @@ impl Creation {
         let is_ephemeral = self.node.mode().is_ephemeral();
         self.protection.iter_mut().for_each(|protection| protection.arm(&call.zk, is_ephemeral));
         let result = self.attempts(&mut call).await;
-        if !result.as_ref().is_err_and(Error::may_have_written) {
-            self.protection.iter_mut().for_each(Protection::disarm);
+        if let Some(protection) = &mut self.protection {
+            // `send()` polls once and keeps the result. Should the reply be that quick, the node
+            // must still be deleted if nobody comes for it.
+            tokio::task::yield_now().await;
+            match &result {
+                _ if !call.is_in_doubt() => protection.disarm(),
+                Ok(created) => protection.spare(created.path.clone()),
+                Err(_) => {}
+            }
         }
         result
     }
@@ -207,11 +214,21 @@ impl Creation {
         }
     }
 
-    /// Makes do with the node that is there, if the caller allows that.
+    /// Makes do with the node that is there, if the caller allows that. `NoNode` means that the
+    /// path is free again.
     async fn take_over(&self, call: &mut Call, exists: Error) -> Result<Stat> {
         let path = self.node.path();
+        if self.plan.protected && !self.node.mode().is_sequential() {
+            // Only an earlier attempt of this call can have made a node of that name.
+            let found = call.repeat(|session| session.get(path)).await?;
+            if self.has_our_owner(found.stat, &call.zk.session()) {
+                return Ok(found.stat);
+            }
+            call.discard(path).await?;
+            return Err(Error::new(ErrorKind::NoNode, Outcome::Refused));
+        }
         let Some(version) = self.plan.or_set else {
-            if self.plan.idempotent || self.plan.protected {
+            if self.plan.idempotent {
                 let found = call.repeat(|session| session.get(path)).await?;
                 if self.looks_ours(&found, &call.zk.session()) {
                     return Ok(found.stat);
@@ -230,7 +247,14 @@ impl Creation {
     }
 
     fn has_our_owner(&self, stat: Stat, session: &Session) -> bool {
-        stat.ephemeral_owner == session.id().filter(|_| self.node.mode().is_ephemeral())
+        match stat.ephemeral_owner {
+            Some(owner) => self.node.mode().is_ephemeral() && session.id() == Some(owner),
+            None => !self.node.mode().is_ephemeral(),
+        }
+    }
+
+    fn is_idempotent(&self) -> bool {
+        self.plan.idempotent || self.plan.or_set.is_some()
     }
 
     fn looks_ours(&self, found: &Node, session: &Session) -> bool {
@@ -270,6 +294,7 @@ impl Write for Creation {
         let path = self.node.path();
         if self.is_idempotent()
             && let Some(found) = lookup.node(path).await?
+            && !lookup.is_older(found.stat.czxid)
             && self.looks_ours(&found, &lookup.session)
         {
             return Ok(Verdict::Applied(Created { path: path.clone(), stat: found.stat }));
@@ -278,10 +303,6 @@ impl Write for Creation {
             true => lookup.absent(self.is_idempotent()),
             false => Lookup::unknown(self.is_idempotent()),
         })
-    }
-
-    fn is_idempotent(&self) -> bool {
-        self.plan.idempotent || self.plan.or_set.is_some()
     }
 
     fn ends_with_session(&self) -> bool {

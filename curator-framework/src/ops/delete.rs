@@ -101,7 +101,12 @@ impl Deletion {
     async fn run(self, mut call: Call) -> Result<()> {
         loop {
             match call.write(&self).await {
-                Err(error) if error.kind() == ErrorKind::NoNode && self.quiet => return Ok(()),
+                Err(error)
+                    if error.kind() == ErrorKind::NoNode
+                        && (self.quiet || self.guaranteed && call.is_in_doubt()) =>
+                {
+                    return Ok(());
+                }
                 Err(error) if error.kind() == ErrorKind::NotEmpty && self.recursive => {
                     delete_descendants(&mut call, &self.path).await?;
                 }
@@ -150,10 +155,7 @@ async fn delete_descendants(call: &mut Call, root: &ZPath) -> Result<()> {
                 Err(error) if error.kind() == ErrorKind::NoNode => {}
                 // A node that cannot be listed can still be deleted, if it is a leaf.
                 Err(error) if error.kind() == ErrorKind::NoAuth => {
-                    let deleted =
-                        call.repeat(|session| session.delete(read.path(), Version::Any)).await;
-                    unless(ErrorKind::NotEmpty, unless(ErrorKind::NoNode, deleted))?
-                        .ok_or(error)?;
+                    unless(ErrorKind::NotEmpty, call.discard(read.path()).await)?.ok_or(error)?;
                 }
                 Err(error) => return Err(error),
             }
@@ -171,17 +173,16 @@ async fn delete_descendants(call: &mut Call, root: &ZPath) -> Result<()> {
 async fn delete_batch(call: &mut Call, batch: &[ZPath]) -> Result<()> {
     let ops: Vec<_> = batch.iter().map(|path| Op::Delete(path.clone(), Version::Any)).collect();
     match call.repeat(|session| session.multi(ops.clone())).await {
-        Err(error)
-            if error.outcome() == Outcome::Refused || error.kind() == ErrorKind::Unsupported => {}
+        Err(error) if error.operation().is_some() || error.kind() == ErrorKind::Unsupported => {}
         result => return result.map(drop),
     }
     // One node has spoiled the batch, so each goes by itself.
     let singly = batch.iter().map(|path| {
         let mut call = call.fork(call.zk.clone());
-        async move { call.repeat(|session| session.delete(path, Version::Any)).await }
+        async move { call.discard(path).await }
     });
     for result in join_all(singly).await {
-        unless(ErrorKind::NotEmpty, unless(ErrorKind::NoNode, result))?;
+        unless(ErrorKind::NotEmpty, result)?;
     }
     Ok(())
 }

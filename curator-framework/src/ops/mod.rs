@@ -11,6 +11,7 @@ mod read;
 mod set;
 
 pub use acl::{GetAcl, SetAcl};
+pub(crate) use batch::read_many;
 pub use batch::{ChildrenMany, GetMany};
 pub use config::{GetConfig, Reconfigure, WatchConfig};
 pub use create::Create;

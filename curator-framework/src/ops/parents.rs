@@ -1,7 +1,7 @@
 //! Makes missing ancestors.
 
 use crate::call::{Call, Options, awaitable, unless};
-use crate::{Acl, CreateMode, Curator, Error, ErrorKind, NewNode, Pending, Result, ZPath};
+use crate::{Acl, CreateMode, Created, Curator, Error, ErrorKind, NewNode, Pending, Result, ZPath};
 
 impl Curator {
     /// Makes a node and its ancestors, empty, where they are missing. Those that were made stay if
@@ -69,14 +69,18 @@ impl Parents {
         while let Some(path) = to_make.last() {
             let Some(parent) = path.parent() else {
                 let chroot = call.zk.client().settings().chroot.clone();
-                return Err(
-                    Error::not_sent(ErrorKind::ChrootMissing, "create it first").with_path(chroot)
-                );
+                let error = Error::not_sent(ErrorKind::ChrootMissing, "create it first");
+                return Err(call.qualify(error.with_path(chroot)));
             };
-            let how = if namespace.is_within(path) { &Self::CONTAINERS } else { self };
-            let mut node = NewNode::new(path, how.mode)?;
-            node.acl = how.acl.clone().unwrap_or_else(|| whole.zk.default_acl(path));
-            let made = whole.repeat(|session| session.create(node.clone())).await;
+            let is_namespace = namespace.is_within(path);
+            let how = if is_namespace { &Self::CONTAINERS } else { self };
+            let mut made = how.create(&mut whole, path, how.mode).await;
+            // Not every driver can make containers. A namespace is no leak if it stays.
+            if is_namespace
+                && made.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported)
+            {
+                made = how.create(&mut whole, path, CreateMode::Persistent).await;
+            }
             match unless(ErrorKind::NodeExists, made) {
                 Ok(_) => _ = to_make.pop(),
                 Err(error) if error.kind() == ErrorKind::NoNode => to_make.push(parent),
@@ -87,6 +91,12 @@ impl Parents {
             }
         }
         Ok(())
+    }
+
+    async fn create(&self, call: &mut Call, path: &ZPath, mode: CreateMode) -> Result<Created> {
+        let mut node = NewNode::new(path, mode)?;
+        node.acl = self.acl.clone().unwrap_or_else(|| call.zk.default_acl(path));
+        call.repeat(|session| session.create(node.clone())).await
     }
 }
 

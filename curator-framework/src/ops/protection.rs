@@ -4,7 +4,7 @@ use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 
 use crate::call::{Call, Options, unless};
-use crate::{Curator, ErrorKind, Result, Version, ZPath};
+use crate::{Curator, ErrorKind, Result, Session, ZPath};
 
 /// Java Curator reads and writes names as this, a UUID, a hyphen and the name.
 const MARK: &str = "_c_";
@@ -30,11 +30,12 @@ pub(super) struct Protection {
     pub(super) parent: ZPath,
     pub(super) prefix: String,
     armed: Option<Curator>,
+    spared: Option<ZPath>,
 }
 
 impl Protection {
     pub(super) fn new(parent: ZPath) -> Self {
-        Self { parent, prefix: format!("{MARK}{}-", Uuid::new_v4()), armed: None }
+        Self { parent, prefix: format!("{MARK}{}-", Uuid::new_v4()), armed: None, spared: None }
     }
 
     /// A node that outlives its session is cleaned up in a later one too.
@@ -45,30 +46,37 @@ impl Protection {
     pub(super) fn disarm(&mut self) {
         self.armed = None;
     }
+
+    /// Leaves the node that the call returns. An attempt in an earlier session may have made another.
+    pub(super) fn spare(&mut self, node: ZPath) {
+        self.spared = Some(node);
+    }
 }
 
 impl Drop for Protection {
     fn drop(&mut self) {
         if let Some(zk) = self.armed.take() {
             let (parent, prefix) = (self.parent.clone(), std::mem::take(&mut self.prefix));
-            drop(zk.in_background(|zk| delete_orphans(zk, parent, prefix)));
+            let spared = self.spared.take();
+            drop(zk.in_background(|zk| delete_orphans(zk, parent, prefix, spared)));
         }
     }
 }
 
-async fn delete_orphans(zk: Curator, parent: ZPath, prefix: String) -> Result<()> {
+async fn delete_orphans(
+    zk: Curator,
+    parent: ZPath,
+    prefix: String,
+    spared: Option<ZPath>,
+) -> Result<()> {
     let mut call = Call::new(Options::new(&zk));
     // The create may have gone to a server that is ahead of our present one.
-    unless(ErrorKind::Unsupported, call.repeat(|session| session.barrier()).await)?;
+    call.repeat(Session::barrier).await?;
     let listed = unless(ErrorKind::NoNode, call.repeat(|session| session.children(&parent)).await)?;
-    for name in
-        listed.iter().flat_map(|listed| &listed.names).filter(|name| name.starts_with(&prefix))
-    {
-        let orphan = parent.child(name)?;
-        unless(
-            ErrorKind::NoNode,
-            call.repeat(|session| session.delete(&orphan, Version::Any)).await,
-        )?;
+    for name in listed.iter().flat_map(|listed| &listed.names) {
+        if name.starts_with(&prefix) && spared.as_ref().is_none_or(|node| node.name() != name) {
+            call.discard(&parent.child(name)?).await?;
+        }
     }
     Ok(())
 }

@@ -48,6 +48,7 @@ impl Set {
 
     /// After a lost reply, succeeds if the node has this data (and the next version, if one was
     /// given), and otherwise repeats the set. Another writer of the same bytes looks like success.
+    /// Without a version, the repeat overwrites whatever was written in between.
     pub fn idempotent(self) -> Self {
         Self { idempotent: true, ..self }
     }
@@ -114,11 +115,8 @@ impl Write for SetData {
         } else if self.idempotent && data == self.data && matches!(steps_past, None | Some(1)) {
             Verdict::Applied(stat)
         } else {
-            Lookup::unknown(self.idempotent)
+            // A version says nothing about a later node at the same path.
+            Lookup::unknown(self.idempotent && (is_same_node || steps_past.is_none()))
         })
-    }
-
-    fn is_idempotent(&self) -> bool {
-        self.idempotent
     }
 }

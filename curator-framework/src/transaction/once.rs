@@ -1,13 +1,15 @@
 //! The exactly-once form of a transaction.
 
+use std::collections::HashMap;
+
 use futures::future::try_join_all;
 
 use super::Multi;
 use super::receipt::Receipt;
-use crate::call::Call;
+use crate::call::{Call, restate};
 use crate::lookup::{Lookup, Verdict, Write};
 use crate::ops::Parents;
-use crate::{CreateMode, ErrorKind, NewNode, Op, OpResult, Reply, Result, Session, ZPath, Zxid};
+use crate::{Error, ErrorKind, NewNode, Op, OpResult, Reply, Result, Session, ZPath, Zxid};
 
 type Results = Vec<Option<OpResult>>;
 
@@ -15,33 +17,23 @@ type Results = Vec<Option<OpResult>>;
 struct Once {
     multi: Multi,
     receipt: Receipt,
-    create_receipt: Op,
 }
 
 pub(super) async fn commit(mut call: Call, multi: Multi, folder: ZPath) -> Result<Results> {
-    let receipt = Receipt::new(&call.zk, folder)?;
-    let mut node = NewNode::new(&receipt.path, CreateMode::Persistent)?;
-    node.acl = call.zk.default_acl(&receipt.path);
-    let once = Once { multi, receipt, create_receipt: Op::Create(node) };
+    let mut once = Once { multi, receipt: Receipt::new(&call.zk, folder) };
     let error = loop {
-        let error = match once.multi.commit(&mut call, &once).await {
+        match once.multi.commit(&mut call, &once).await {
             Ok(results) => return Ok(results),
-            Err(error) => error,
-        };
-        match (error.operation(), error.kind()) {
-            (Some(0), ErrorKind::NoNode) => {
+            Err(error) if (error.operation(), error.kind()) == (Some(0), ErrorKind::NoNode) => {
                 if let Err(error) = Parents::CONTAINERS.make(&call, &once.receipt.folder).await {
-                    break error;
+                    // Whatever became of the folder, the transaction was not applied.
+                    break restate(&error, error.kind()).with_source(error);
                 }
             }
-            // A copy from a session that we gave up has arrived first. Its details are not known.
-            (Some(0), ErrorKind::NodeExists) => return Ok(vec![None; once.callers_ops().len()]),
-            _ => break error,
+            Err(error) => break error,
         }
     };
-    if !error.may_have_written() {
-        once.receipt.keep();
-    }
+    once.receipt.may_exist = error.may_have_written();
     Err(once.multi.explain(error, 1))
 }
 
@@ -53,29 +45,42 @@ impl Once {
     /// Works out the results of the transaction at `zxid` from the nodes that it left.
     async fn recover(&self, lookup: &Lookup, zxid: Zxid) -> Result<Results> {
         let ops = self.callers_ops();
-        let recover = |(index, op)| async move {
-            let op: &Op = op;
-            Ok(match op {
-                Op::Check(..) => Some(OpResult::Checked),
-                Op::Delete(..) => Some(OpResult::Deleted),
-                Op::Set(path, ..) => {
-                    let is_last = !ops[index + 1..].iter().any(|later| later.path() == path);
-                    let stat = lookup.stat(path).await?;
-                    stat.filter(|stat| is_last && stat.mzxid == zxid).map(OpResult::Set)
-                }
-                Op::Create(node) if !node.mode().is_sequential() => {
-                    Some(OpResult::Created(node.path().clone()))
-                }
-                Op::Create(node) => {
-                    let is_twin = |op: &&Op| matches!(op, Op::Create(other) if other.mode().is_sequential() && other.path_text() == node.path_text());
-                    let rank = ops[..index].iter().filter(is_twin).count();
-                    let made = numbered_at(lookup, node, zxid).await?;
-                    let is_whole = made.len() == ops.iter().filter(is_twin).count();
-                    made.into_iter().nth(rank).filter(|_| is_whole).map(OpResult::Created)
-                }
-            })
+        let last_use: HashMap<_, _> = ops.iter().map(Op::path).zip(0..).collect();
+        let recover = |index: usize| {
+            let is_last = last_use[ops[index].path()] == index;
+            async move {
+                Ok::<_, Error>(match &ops[index] {
+                    Op::Check(..) => Some(OpResult::Checked),
+                    Op::Delete(..) => Some(OpResult::Deleted),
+                    Op::Set(path, ..) => {
+                        let stat = lookup.stat(path).await?;
+                        stat.filter(|stat| is_last && stat.mzxid == zxid).map(OpResult::Set)
+                    }
+                    Op::Create(node) if node.mode().is_sequential() => None,
+                    Op::Create(node) => Some(OpResult::Created(node.path().clone())),
+                })
+            }
         };
-        try_join_all(ops.iter().enumerate().map(recover)).await
+        let mut results = try_join_all((0..ops.len()).map(recover)).await?;
+
+        let mut series = HashMap::new();
+        for (index, op) in ops.iter().enumerate() {
+            if let Op::Create(node) = op
+                && node.mode().is_sequential()
+            {
+                series.entry(node.path_text()).or_insert((node, Vec::new())).1.push(index);
+            }
+        }
+        for (node, indexes) in series.into_values() {
+            let made = numbered_at(lookup, node, zxid).await?;
+            // With one of them gone, nothing says which operation made which of the others.
+            if made.len() == indexes.len() {
+                for (index, path) in indexes.into_iter().zip(made) {
+                    results[index] = Some(OpResult::Created(path));
+                }
+            }
+        }
+        Ok(results)
     }
 }
 
@@ -110,7 +115,9 @@ impl Write for Once {
     type Output = Results;
 
     fn send(&self, session: &Session) -> Reply<Vec<OpResult>> {
-        session.multi([&self.create_receipt].into_iter().chain(&self.multi.ops).cloned().collect())
+        session.multi(
+            [self.receipt.create()].into_iter().chain(self.multi.ops.iter().cloned()).collect(),
+        )
     }
 
     fn output(&self, results: Vec<OpResult>) -> Results {
@@ -118,21 +125,28 @@ impl Write for Once {
     }
 
     async fn settle(&self, lookup: &Lookup) -> Result<Verdict<Results>> {
-        match lookup.stat(&self.receipt.path).await? {
-            Some(receipt) => match self.recover(lookup, receipt.czxid).await {
-                // It was applied even if we may not look at what it left.
-                Err(error) if !error.kind().is_transient() => {
-                    Ok(Verdict::Applied(vec![None; self.callers_ops().len()]))
+        let path = self.receipt.path();
+        let mut found = lookup.stat(&path).await?;
+        if found.is_none() && !lookup.is_final {
+            self.receipt.fence(lookup.deadline).await?;
+            found = lookup.stat(&path).await?;
+        }
+        match found {
+            Some(receipt) if receipt.version == 0 => {
+                match self.recover(lookup, receipt.czxid).await {
+                    // It was applied even if we may not look at what it left.
+                    Err(error) if !error.kind().is_transient() => {
+                        Ok(Verdict::Applied(vec![None; self.callers_ops().len()]))
+                    }
+                    recovered => recovered.map(Verdict::Applied),
                 }
-                recovered => recovered.map(Verdict::Applied),
-            },
-            None if !self.receipt.is_fresh() => Ok(Verdict::Unclear),
-            None => {
-                if !lookup.is_final {
-                    self.receipt.keep();
-                }
-                Ok(lookup.absent(true))
             }
+            _ if !self.receipt.is_fresh() => Ok(Verdict::Unclear),
+            Some(_tombstone) => {
+                self.receipt.renew();
+                Ok(Verdict::NotApplied)
+            }
+            None => Ok(lookup.absent(false)),
         }
     }
 }

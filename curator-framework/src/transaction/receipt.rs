@@ -2,61 +2,98 @@
 //!
 //! A receipt is an empty persistent node called `receipt-<lifetime in seconds>-<uuid>`. It must
 //! outlive its session, since an expiry is when it is needed most.
+//!
+//! A receipt whose version is not 0 is a tombstone. It takes the name, so that a transaction that
+//! is still on its way must fail, and it stays for the whole lifetime.
 
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::call::{Call, Options, unless};
-use crate::{Curator, ErrorKind, Result, Version, ZPath};
+use crate::ops::{Parents, read_many};
+use crate::{
+    Bytes, CreateMode, Curator, Deadline, ErrorKind, NewNode, Op, ReadOp, ReadResult, Result,
+    Version, ZPath,
+};
 
 const PREFIX: &str = "receipt-";
 
 /// One call's receipt. Dropping it deletes the node, if there may be one.
 pub(super) struct Receipt {
-    pub(super) path: ZPath,
+    path: Mutex<ZPath>,
     pub(super) folder: ZPath,
     zk: Curator,
-    made: Instant,
-    is_kept: AtomicBool,
+    /// The first clock stands still while the machine sleeps, and the second can be set back.
+    made: (Instant, SystemTime),
+    pub(super) may_exist: bool,
 }
 
 impl Receipt {
-    pub(super) fn new(zk: &Curator, folder: ZPath) -> Result<Self> {
-        let seconds = zk.config().receipt_lifetime.as_secs().saturating_add(1);
-        let path = folder.child(&format!("{PREFIX}{seconds}-{}", Uuid::new_v4()))?;
-        Ok(Self { path, folder, zk: zk.unpinned(), made: Instant::now(), is_kept: false.into() })
+    pub(super) fn new(zk: &Curator, folder: ZPath) -> Self {
+        let (path, made) = (new_path(zk, &folder).into(), (Instant::now(), SystemTime::now()));
+        Self { path, folder, zk: zk.unpinned(), made, may_exist: true }
+    }
+
+    pub(super) fn path(&self) -> ZPath {
+        self.path.lock().clone()
+    }
+
+    /// The operation that leaves the receipt.
+    pub(super) fn create(&self) -> Op {
+        let path = self.path();
+        let mut node = NewNode::new(&path, CreateMode::Persistent).expect("the path is valid");
+        node.acl = self.zk.default_acl(&path);
+        Op::Create(node)
     }
 
     /// Whether nobody can have swept it away yet, so that its absence means something.
     pub(super) fn is_fresh(&self) -> bool {
-        self.made.elapsed() < self.zk.config().receipt_lifetime / 2
+        let age = self.made.0.elapsed().max(self.made.1.elapsed().unwrap_or_default());
+        age < self.zk.config().receipt_lifetime / 2
     }
 
-    /// Leaves the node alone: there is none, or it must fend off a copy that is still on its way.
-    pub(super) fn keep(&self) {
-        self.is_kept.store(true, Ordering::Relaxed);
+    /// Puts a tombstone in the receipt's place, unless the receipt is there.
+    pub(super) async fn fence(&self, deadline: Deadline) -> Result<()> {
+        let mut call = Call::new(Options { deadline: Some(deadline), ..Options::new(&self.zk) });
+        let ops = [self.create(), Op::Set(self.path(), Bytes::new(), Version::Any)];
+        loop {
+            match call.repeat(|session| session.multi(ops.to_vec())).await {
+                Err(error) if error.kind() == ErrorKind::NoNode => {
+                    Parents::CONTAINERS.make(&call, &self.folder).await?;
+                }
+                result => return unless(ErrorKind::NodeExists, result).map(drop),
+            }
+        }
     }
+
+    /// Takes a new name, as a tombstone has the old one.
+    pub(super) fn renew(&self) {
+        *self.path.lock() = new_path(&self.zk, &self.folder);
+    }
+}
+
+fn new_path(zk: &Curator, folder: &ZPath) -> ZPath {
+    let seconds = zk.config().receipt_lifetime.as_secs().saturating_add(1);
+    folder.child(&format!("{PREFIX}{seconds}-{}", Uuid::new_v4())).expect("the name is valid")
 }
 
 impl Drop for Receipt {
     fn drop(&mut self) {
-        if *self.is_kept.get_mut() {
+        if !self.may_exist {
             return;
         }
-        let (path, folder) = (self.path.clone(), self.folder.clone());
+        let (path, folder) = (self.path(), self.folder.clone());
         drop(self.zk.in_background(|zk| async move {
-            let is_due = zk.shared().sweeps.is_due(zk.namespace().join(&folder));
-            let expired = if is_due { expired(&zk, &folder).await } else { Ok(Vec::new()) };
             let mut call = Call::new(Options::new(&zk));
-            for path in [&path].into_iter().chain(expired.iter().flatten()) {
-                unless(
-                    ErrorKind::NoNode,
-                    call.repeat(|session| session.delete(path, Version::Any)).await,
-                )?;
+            let is_due = zk.shared().sweeps.is_due(zk.namespace().join(&folder));
+            let expired = if is_due { expired(&mut call, &folder).await } else { Ok(Vec::new()) };
+            let deleted = call.repeat(|session| session.delete(&path, Version::Exactly(0))).await;
+            unless(ErrorKind::BadVersion, unless(ErrorKind::NoNode, deleted))?;
+            for path in expired.iter().flatten() {
+                call.discard(path).await?;
             }
             // Others' receipts may be closed to us; their owners' next calls will see to them.
             unless(ErrorKind::NoAuth, unless(ErrorKind::NoNode, expired))
@@ -65,20 +102,25 @@ impl Drop for Receipt {
 }
 
 /// The receipts in `folder` whose lifetime is over. The newest, usually ours, tells the servers' time.
-async fn expired(zk: &Curator, folder: &ZPath) -> Result<Vec<ZPath>> {
-    let mut receipts = Vec::new();
-    for name in zk.children(folder).await?.names {
+async fn expired(call: &mut Call, folder: &ZPath) -> Result<Vec<ZPath>> {
+    let (mut reads, mut lifetimes) = (Vec::new(), Vec::new());
+    for name in call.repeat(|session| session.children(folder)).await?.names {
         let lifetime = || name.strip_prefix(PREFIX)?.split_once('-')?.0.parse::<i64>().ok();
         if let Some(seconds) = lifetime() {
-            receipts.push((folder.child(&name)?, seconds.saturating_mul(1000)));
+            reads.push(ReadOp::Get(folder.child(&name)?));
+            lifetimes.push(seconds.saturating_mul(1000));
         }
     }
-    let nodes = zk.get_many(receipts.iter().map(|(path, _)| path)).uncompressed().await?;
-    let now = nodes.iter().flatten().map(|node| node.stat.ctime).max().unwrap_or_default();
-    let is_over = |ctime: i64, lifetime| now.saturating_sub(ctime) > lifetime;
-    let expired = receipts.into_iter().zip(nodes).filter_map(|((path, lifetime), node)| {
-        is_over(node.ok()?.stat.ctime, lifetime).then_some(path)
-    });
+    let ctime = |result| match result {
+        Ok(ReadResult::Node(node)) => Some(node.stat.ctime),
+        Ok(ReadResult::Children(_)) | Err(_) => None,
+    };
+    let ctimes: Vec<_> = read_many(call, &reads).await?.into_iter().map(ctime).collect();
+    let now = ctimes.iter().flatten().copied().max().unwrap_or_default();
+    let expired =
+        reads.iter().zip(lifetimes).zip(ctimes).filter_map(|((read, lifetime), ctime)| {
+            (now.saturating_sub(ctime?) > lifetime).then(|| read.path().clone())
+        });
     Ok(expired.collect())
 }
 
