@@ -6,6 +6,7 @@
 pub mod barriers;
 pub mod cache;
 pub mod discovery;
+pub mod guard;
 pub mod leader;
 pub mod locks;
 pub mod nodes;

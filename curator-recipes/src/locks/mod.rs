@@ -1,1 +1,51 @@
-//! The locks recipes.
+//! Locks and semaphores that Rust and Java processes can share.
+//!
+//! | Recipe | Who may hold | Guard |
+//! |---|---|---|
+//! | [`Mutex`] | one | [`ExclusiveGuard`] |
+//! | [`RwLock`] | one writer, or any readers | [`WriteGuard`], [`Guard`] |
+//! | [`Semaphore`] | as many as it has permits | [`Guard`] |
+//! | [`SemaphoreMutex`] | one | [`ExclusiveGuard`] |
+//! | [`MultiLock`] | as for each of its members | [`MultiGuard`] |
+//!
+//! Each can be taken in three ways: by waiting for as long as it takes, by waiting until a deadline,
+//! or without waiting. None is re-entrant: a task that asks for a lock which it holds waits for itself.
+//!
+//! # Suspension and expiry
+//! A waiter keeps its place through a broken connection, whatever the client's retry policy and
+//! operation timeout are. If its session ends or its node is deleted, it queues again at the back;
+//! on a [pinned](crate::Curator::pinned) view the end of the session is an error. For a holder, see
+//! [`Guard`].
+//!
+//! # Errors
+//! - [`Timeout`](crate::ErrorKind::Timeout) at the deadline or, for a try, if no server answers
+//!   within the client's operation timeout.
+//! - [`Closed`](crate::ErrorKind::Closed) once the client closes.
+//! - [`Unsupported`](crate::ErrorKind::Unsupported) if the path has used up its 2³¹ sequence
+//!   numbers, or the driver cannot prove that a session is alive.
+//! - The server's refusal, such as [`NoAuth`](crate::ErrorKind::NoAuth).
+//!
+//! # Cancel safety
+//! Dropping any future of this module leaves no node and no watch.
+
+mod contend;
+mod multi;
+mod mutex;
+mod names;
+mod participants;
+mod queue;
+mod rwlock;
+mod semaphore;
+mod semaphore_mutex;
+
+pub(crate) use contend::{Contender, outlast};
+pub use multi::{MultiGuard, MultiLock};
+pub use mutex::Mutex;
+pub use names::NodeKind;
+pub use participants::{Participant, participants, revoke};
+pub(crate) use participants::{Roll, absent_as_none};
+pub use rwlock::{RwLock, WriteGuard};
+pub use semaphore::Semaphore;
+pub use semaphore_mutex::SemaphoreMutex;
+
+pub use crate::guard::{ExclusiveGuard, FencingToken, Guard, Lost};

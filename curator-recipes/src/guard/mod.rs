@@ -1,0 +1,199 @@
+//! What the holder of a lock, a permit or a leadership has in hand.
+//!
+//! A [`Guard`] is valid only while its nodes provably exist. It is lost, for good, before the
+//! servers can expire its session, so a holder that heeds it stops before its successor starts.
+//!
+//! ```no_run
+//! # use curator_recipes::{Curator, Result, locks::Mutex};
+//! # async fn send_invoices(token: i64) {}
+//! # async fn run(zk: Curator) -> Result<()> {
+//! let guard = Mutex::new(&zk, "/locks/invoice")?.lock().await?;
+//! guard.run(send_invoices(guard.fencing_token().get())).await?;
+//! guard.transaction().set("/last-run", "today").commit().await?;
+//! guard.release().await
+//! # }
+//! ```
+//!
+//! A process can be paused between any check and its next act. Only the receiver of that act can
+//! refuse it: ZooKeeper for a [`Guard::transaction`], any other store by a [`FencingToken`].
+
+mod exclusive;
+mod hold;
+mod node;
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+pub(crate) use exclusive::guard_wrapper;
+pub use exclusive::{ExclusiveGuard, FencingToken};
+use futures::future::join_all;
+use hold::Hold;
+pub use hold::Lost;
+pub(crate) use hold::REVOKE_MESSAGE;
+pub use node::OwnedNode;
+pub(crate) use node::{RETRY_PAUSE, patiently};
+
+use crate::{Lease, Result, Transaction, ZPath};
+
+/// Something that is held until it is released, dropped or [lost](Self::lost).
+///
+/// It keeps its client open. Put it in an `Arc` to share it between tasks.
+///
+/// # Suspension and expiry
+/// A broken connection changes nothing if it is mended within the [`Lease`], which lasts up to half
+/// a session timeout. Otherwise the guard is lost, even if the session turns out to be alive. Its
+/// nodes are then deleted when it is dropped, or half a session timeout later if it is not.
+#[must_use = "dropping a guard releases it"]
+pub struct Guard {
+    hold: Arc<Hold>,
+    /// Never empty, and all of one session and view.
+    nodes: Vec<OwnedNode>,
+}
+
+impl Guard {
+    /// A guard for a recipe of one's own, once that has found that `node` holds.
+    ///
+    /// `lease` must be of the node's session, and taken before the read that showed it.
+    pub fn new(node: OwnedNode, lease: Lease) -> Self {
+        Self::of_all(vec![node], lease)
+    }
+
+    pub(crate) fn of_all(nodes: Vec<OwnedNode>, lease: Lease) -> Self {
+        let paths = nodes.iter().map(|node| node.path().clone()).collect();
+        Self { hold: Hold::start(nodes[0].zk(), paths, lease), nodes }
+    }
+
+    /// Whether the guard is valid now. It reads the clock, so it is right after a pause.
+    #[doc(alias = "isAcquiredInThisProcess", alias = "hasLeadership")]
+    pub fn is_held(&self) -> bool {
+        self.time_left().is_ok()
+    }
+
+    /// How long the guard stays valid if the quorum confirms nothing more.
+    ///
+    /// On a sound link this moves between a third and a half of the session timeout. Work that
+    /// takes time to stop, such as a child process, can be stopped when it gets short.
+    ///
+    /// # Errors
+    /// The reason, once the guard is lost.
+    pub fn time_left(&self) -> Result<Duration, Lost> {
+        self.hold.time_left()
+    }
+
+    /// Waits until the guard is lost, and says why.
+    ///
+    /// # Cancel safety
+    /// Dropping the future has no effect.
+    pub async fn lost(&self) -> Lost {
+        self.hold.lost().await
+    }
+
+    /// Runs `work` while the guard is held. Once it is lost, `work` is dropped without being polled
+    /// again. Tasks and threads that `work` has spawned are not stopped.
+    ///
+    /// # Errors
+    /// The reason, if the guard was lost before `work` had ended.
+    pub async fn run<F: IntoFuture>(&self, work: F) -> Result<F::Output, Lost> {
+        let (mut work, mut lost) = (pin!(work.into_future()), pin!(self.lost()));
+        poll_fn(|cx| {
+            // After a pause, the work may be woken before the lease's timer.
+            self.time_left()?;
+            if let Poll::Ready(lost) = lost.as_mut().poll(cx) {
+                return Poll::Ready(Err(lost));
+            }
+            let output = ready!(work.as_mut().poll(cx));
+            Poll::Ready(self.time_left().map(|_| output))
+        })
+        .await
+    }
+
+    /// Starts a transaction that commits only while the guard's nodes exist, as the server checks.
+    /// Otherwise it fails with [`GuardLost`](crate::ErrorKind::GuardLost).
+    ///
+    /// Its paths are in the namespace of the client that the recipe was made with.
+    pub fn transaction(&self) -> Transaction {
+        self.nodes().fold(self.nodes[0].zk().transaction(), |transaction, node| {
+            let hold = Arc::downgrade(&self.hold);
+            let is_held = move || hold.upgrade().is_some_and(|hold| hold.time_left().is_ok());
+            transaction.guarded_by(node.clone(), is_held)
+        })
+    }
+
+    /// Waits until somebody [asks](crate::locks::revoke) for the guard to be released. Nothing is
+    /// forced: it stays valid.
+    ///
+    /// # Errors
+    /// The reason, if the guard is lost first.
+    ///
+    /// # Cancel safety
+    /// Dropping the future has no effect.
+    #[doc(alias = "makeRevocable", alias = "RevocationListener")]
+    pub async fn revocation_requested(&self) -> Result<(), Lost> {
+        self.run(self.hold.revocation_requested()).await
+    }
+
+    /// The guard's nodes: one, except for a multi-lock or several permits.
+    pub fn nodes(&self) -> impl ExactSizeIterator<Item = &ZPath> {
+        self.nodes.iter().map(OwnedNode::path)
+    }
+
+    /// Releases the guard, and waits until its nodes are gone or their session has ended. It is no
+    /// error if the guard was lost.
+    ///
+    /// # Errors
+    /// If the server refuses, or cannot be reached within the client's operation timeout.
+    ///
+    /// # Cancel safety
+    /// If the future fails or is dropped, the release goes on in the background.
+    pub async fn release(self) -> Result<()> {
+        self.release_shared().await
+    }
+
+    /// Releases a guard that others may still refer to. They are told first.
+    pub(crate) async fn release_shared(&self) -> Result<()> {
+        self.give_up();
+        match self.nodes.as_slice() {
+            [only] => only.delete().await,
+            all => join_all(all.iter().rev().map(OwnedNode::delete)).await.into_iter().collect(),
+        }
+    }
+
+    /// Makes the guard invalid, ahead of the deletion of its nodes.
+    pub(crate) fn give_up(&self) {
+        self.hold.lose(Lost::Released);
+    }
+
+    /// Does what dropping does, to a guard that others may still refer to.
+    pub(crate) fn abandon(&self) {
+        self.hold.end();
+        self.nodes.iter().rev().for_each(OwnedNode::delete_in_background);
+    }
+
+    /// How long a holder that may not have dropped its lost guard has before the nodes go.
+    pub(crate) fn time_to_stop(&self) -> Duration {
+        hold::time_to_stop(self.nodes[0].zk())
+    }
+
+    pub(crate) fn owned_nodes(&self) -> &[OwnedNode] {
+        &self.nodes
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        self.abandon();
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guard")
+            .field("nodes", &self.nodes)
+            .field("time_left", &self.time_left())
+            .finish()
+    }
+}

@@ -1,0 +1,82 @@
+//! An election whose winner leads until it resigns.
+
+use super::{Candidacy, LeaderObserver, Leadership, Participant};
+use crate::locks::{Contender, NodeKind};
+use crate::{Curator, Deadline, IntoData, Result};
+
+/// An election whose winner leads until it resigns or loses its guard.
+///
+/// ```no_run
+/// # use curator_recipes::{Curator, Result, leader::LeaderLatch};
+/// # async fn schedule_jobs() {}
+/// # async fn run(zk: Curator) -> Result<()> {
+/// let latch = LeaderLatch::new(&zk, "/leaders/scheduler")?.id("10.0.0.7:8080");
+/// let leadership = latch.lead().await?;
+/// leadership.run(schedule_jobs()).await?;
+/// leadership.resign().await
+/// # }
+/// ```
+///
+/// # Layout
+/// Each candidate is an ephemeral node `<path>/_c_<uuid>-latch-<sequence number>` that holds its id,
+/// under container parents, as with Java's `LeaderLatch`. The lowest number leads, and each other
+/// candidate watches the node before its own.
+///
+/// # Suspension and expiry
+/// The leader stays through a short outage, such as a rolling restart of the servers, where Java's
+/// steps down. It [loses](crate::guard::Guard::lost) its leadership before its session can expire,
+/// and when its node is deleted. A candidate whose session expires stands again, with a new node.
+#[derive(Clone, Debug)]
+pub struct LeaderLatch(Contender);
+
+impl LeaderLatch {
+    /// The election at `path`. Nothing is sent yet.
+    ///
+    /// # Errors
+    /// [`InvalidPath`](crate::ErrorKind::InvalidPath).
+    pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
+        Contender::new(zk, path.as_ref()).map(Self)
+    }
+
+    /// What others see of this candidate, in place of `<process id>@<host>`. Java reads it as UTF-8.
+    #[must_use]
+    pub fn id(self, id: impl IntoData) -> Self {
+        Self(self.0.with_data(id))
+    }
+
+    /// Stands, and waits to lead for as long as it takes. Dropping the future withdraws.
+    #[doc(alias = "await")]
+    pub async fn lead(&self) -> Result<Leadership> {
+        self.lead_until(Deadline::Never).await
+    }
+
+    /// As [`lead`](Self::lead), until `deadline`, which may be a `Duration` from now.
+    pub async fn lead_until(&self, deadline: impl Into<Deadline>) -> Result<Leadership> {
+        self.0.lock(NodeKind::Latch, deadline.into()).await.map(Leadership)
+    }
+
+    /// Leads if there is no other candidate.
+    pub async fn try_lead(&self) -> Result<Option<Leadership>> {
+        Ok(self.0.try_lock(NodeKind::Latch).await?.map(Leadership))
+    }
+
+    /// Stands in the background, and again after every term, until the candidacy is dropped.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn start(&self) -> Candidacy {
+        Candidacy::start(self.0.clone())
+    }
+
+    /// See [`LeaderObserver::leader`].
+    #[doc(alias = "getLeader")]
+    pub async fn leader(&self) -> Result<Option<Participant>> {
+        LeaderObserver::of(&self.0).leader().await
+    }
+
+    /// See [`LeaderObserver::participants`].
+    #[doc(alias = "getParticipants")]
+    pub async fn participants(&self) -> Result<Vec<Participant>> {
+        LeaderObserver::of(&self.0).participants().await
+    }
+}

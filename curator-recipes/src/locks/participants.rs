@@ -1,0 +1,134 @@
+//! Who holds a path and who waits for it.
+
+use std::borrow::Cow;
+
+use super::names::{NodeKind, Place};
+use super::semaphore::{GATE, PERMITS};
+use crate::guard::REVOKE_MESSAGE;
+use crate::{Bytes, Curator, Deadline, ErrorKind, Result, Stat, ZPath};
+
+/// A holder of a lock, a permit or a leadership, or a waiter for one, as the servers saw it.
+///
+/// It may be out of date at once. Only a [`Guard`](super::Guard) says that this process holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Participant {
+    /// Its node.
+    pub node: ZPath,
+    /// What it asks for.
+    pub kind: NodeKind,
+    /// Whether it holds or leads. Otherwise it waits.
+    #[doc(alias = "isLeader")]
+    pub is_holder: bool,
+    /// What its node says: by default `<process id>@<host>` for us, and an IP address for Java.
+    pub data: Bytes,
+    /// The node's metadata, with its session and the time at which it queued. For an exclusive
+    /// holder, `czxid` is its fencing token.
+    pub stat: Stat,
+}
+
+impl Participant {
+    /// The [`data`](Self::data) as text. It was written by another process.
+    pub fn id(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.data)
+    }
+}
+
+/// The holders and then the waiters of the lock, semaphore or election at `path`, of whatever kind.
+///
+/// A missing path has none. A semaphore has one participant for each permit that is held or next in
+/// line, and one for each further waiter.
+///
+/// # Errors
+/// Those of any read, within the client's operation timeout.
+pub async fn participants(zk: &Curator, path: impl AsRef<str>) -> Result<Vec<Participant>> {
+    let (path, deadline) = (ZPath::new(path.as_ref())?, zk.default_deadline());
+    zk.sync(&path).deadline(deadline).await?;
+    let roll = Roll::call(zk, &path, deadline).await?;
+    let is_semaphore = roll.names.iter().any(|name| name == PERMITS);
+    let mut found = roll.read(zk, deadline).await?;
+    if is_semaphore {
+        found.extend(of_semaphore(zk, &path, deadline).await?);
+    }
+    found.sort_by_key(|participant| !participant.is_holder);
+    Ok(found)
+}
+
+/// The limit is stored nowhere. But a contender keeps the gate until its permits are within it, so
+/// the permits that wait are those which the gate's holder has made since it queued.
+async fn of_semaphore(zk: &Curator, path: &ZPath, deadline: Deadline) -> Result<Vec<Participant>> {
+    let read =
+        async |name| Roll::call(zk, &path.child(name)?, deadline).await?.read(zk, deadline).await;
+    let (mut found, at_gate) = (read(PERMITS).await?, read(GATE).await?);
+    let waits = |permit: &Participant| {
+        at_gate.first().is_some_and(|first| {
+            first.stat.ephemeral_owner == permit.stat.ephemeral_owner
+                && first.stat.czxid < permit.stat.czxid
+        })
+    };
+    found.iter_mut().for_each(|permit| permit.is_holder = !waits(permit));
+    let already_listed = usize::from(found.iter().any(|permit| !permit.is_holder));
+    let waiter = |waiter| Participant { kind: NodeKind::Permit, is_holder: false, ..waiter };
+    found.extend(at_gate.into_iter().skip(already_listed).map(waiter));
+    Ok(found)
+}
+
+/// Asks the holder of `node`, such as a [`Participant::node`], to release it, and says whether the
+/// node was there. The request replaces the node's data.
+///
+/// Nothing is forced. A Rust holder hears of it through
+/// [`revocation_requested`](super::Guard::revocation_requested), and a Java one if it is revocable.
+///
+/// # Errors
+/// Those of any write.
+#[doc(alias = "Revoker", alias = "attemptRevoke")]
+pub async fn revoke(zk: &Curator, node: impl AsRef<str>) -> Result<bool> {
+    Ok(absent_as_none(zk.set(node, REVOKE_MESSAGE).idempotent().await)?.is_some())
+}
+
+/// One listing of a queue.
+pub(crate) struct Roll {
+    pub(crate) path: ZPath,
+    pub(crate) names: Vec<String>,
+}
+
+impl Roll {
+    pub(crate) async fn call(zk: &Curator, path: &ZPath, deadline: Deadline) -> Result<Self> {
+        let listed = absent_as_none(zk.children(path).deadline(deadline).await)?;
+        Ok(Self {
+            path: path.clone(),
+            names: listed.map(|listed| listed.names).unwrap_or_default(),
+        })
+    }
+
+    /// The nodes that may be contenders, first in line first.
+    pub(crate) fn in_order(&self) -> Result<Vec<(ZPath, NodeKind)>> {
+        let mut places: Vec<_> = self.names.iter().filter_map(|name| Place::parse(name)).collect();
+        places.sort_by_key(|place| (place.sequence, place.kind == NodeKind::Read));
+        places.iter().map(|place| Ok((self.path.child(place.name)?, place.kind))).collect()
+    }
+
+    /// Nodes that have gone since the listing are left out.
+    async fn read(self, zk: &Curator, deadline: Deadline) -> Result<Vec<Participant>> {
+        let queue = self.in_order()?;
+        let nodes = zk.get_many(queue.iter().map(|(node, _)| node)).deadline(deadline).await?;
+        let mut found = Vec::<Participant>::new();
+        for ((node, kind), read) in queue.into_iter().zip(nodes) {
+            if let Some(read) = absent_as_none(read)?
+                && kind.contends(read.stat)
+            {
+                let is_holder =
+                    found.last().is_none_or(|last| last.is_holder && !kind.excludes(last.kind));
+                found.push(Participant { node, kind, is_holder, data: read.data, stat: read.stat });
+            }
+        }
+        Ok(found)
+    }
+}
+
+pub(crate) fn absent_as_none<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NoNode => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,256 @@
+//! A limited number of permits.
+
+use futures::StreamExt;
+use futures::future::try_join_all;
+use futures::stream::{self, BoxStream};
+
+use super::contend::{Contender, Grant, IfBusy, Miss};
+use super::queue::{Listing, are_listed};
+use super::{Guard, NodeKind, Participant, absent_as_none, participants};
+use crate::guard::{OwnedNode, patiently};
+use crate::values::SharedCount;
+use crate::{Curator, Deadline, Error, ErrorKind, IntoData, Outcome, Result, ZPath};
+
+/// The children under which Java keeps a semaphore's mutex and its leases.
+pub(super) const GATE: &str = "locks";
+pub(super) const PERMITS: &str = "leases";
+
+/// A fair semaphore: a limited number of permits, shared across processes.
+///
+/// ```no_run
+/// # use curator_recipes::{Curator, Result, locks::Semaphore};
+/// # async fn call_the_partner() {}
+/// # async fn run(zk: Curator) -> Result<()> {
+/// let connections = Semaphore::new(&zk, "/limits/partner", 8)?;
+/// let two = connections.acquire(2).await?;
+/// two.run(call_the_partner()).await?;
+/// two.release().await
+/// # }
+/// ```
+///
+/// Several permits are taken together or not at all, so callers that each take theirs in one call
+/// cannot deadlock, as they can in Java. The limit is stored nowhere: all contenders must be given
+/// the same one, or [read it from a count](Self::with_shared_limit).
+///
+/// # Layout
+/// That of Java's `InterProcessSemaphoreV2`. A contender takes the mutex `<path>/locks`, creates one
+/// ephemeral node `<path>/leases/_c_<uuid>-lease-<sequence number>` for each permit, and keeps the
+/// mutex until there are no more such nodes than the limit. So free permits cost two round trips,
+/// and returning them costs one and wakes the first waiter alone.
+///
+/// # Suspension and expiry
+/// As for a [`Mutex`](super::Mutex): holders are told before their session can expire, and waiters
+/// queue again.
+#[doc(alias = "InterProcessSemaphoreV2")]
+#[derive(Clone, Debug)]
+pub struct Semaphore {
+    contender: Contender,
+    limit: Limit,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Limit {
+    Fixed(usize),
+    Shared(SharedCount),
+}
+
+impl Semaphore {
+    /// The most permits that one call may ask for. Each is a node, and a check in every guarded
+    /// transaction.
+    pub const MAX_AT_ONCE: usize = 1000;
+
+    /// The semaphore at `path`, with `limit` permits. Nothing is sent yet.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidPath`], or [`ErrorKind::InvalidArgument`] for a limit of 0.
+    pub fn new(zk: &Curator, path: impl AsRef<str>, limit: usize) -> Result<Self> {
+        if limit == 0 {
+            return Err(Error::not_sent(ErrorKind::InvalidArgument, "a semaphore needs a permit"));
+        }
+        Ok(Self { contender: Contender::new(zk, path.as_ref())?, limit: Limit::Fixed(limit) })
+    }
+
+    /// The semaphore at `path`, with as many permits as `limit` says at the time.
+    ///
+    /// Lowering the limit takes nothing from holders. A call for more permits than the limit waits
+    /// for it to rise, without holding others up. If the count has no value, because its node was
+    /// deleted or holds no number, calls fail with the count's error.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidPath`].
+    pub fn with_shared_limit(
+        zk: &Curator,
+        path: impl AsRef<str>,
+        limit: SharedCount,
+    ) -> Result<Self> {
+        Ok(Self { contender: Contender::new(zk, path.as_ref())?, limit: Limit::Shared(limit) })
+    }
+
+    /// What this contender's nodes say, in place of `<process id>@<host>`.
+    #[doc(alias = "setNodeData")]
+    #[must_use]
+    pub fn data(self, data: impl IntoData) -> Self {
+        Self { contender: self.contender.with_data(data), ..self }
+    }
+
+    /// Waits for `permits` permits, for as long as it takes.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidArgument`] for no permits, more than a fixed limit or more than
+    /// [`MAX_AT_ONCE`](Self::MAX_AT_ONCE), and those of [the module](super).
+    pub async fn acquire(&self, permits: usize) -> Result<Guard> {
+        self.acquire_until(permits, Deadline::Never).await
+    }
+
+    /// As [`acquire`](Self::acquire), until `deadline`, which may be a `Duration` from now.
+    pub async fn acquire_until(
+        &self,
+        permits: usize,
+        deadline: impl Into<Deadline>,
+    ) -> Result<Guard> {
+        self.check(permits)?;
+        let attempt = |pinned, if_busy| take(pinned, &self.limit, permits, if_busy);
+        self.contender.wait(deadline.into(), attempt).await
+    }
+
+    /// Takes `permits` permits if they are free and nobody waits for them.
+    ///
+    /// It waits for no holder, but it does wait its turn among others who are taking free permits.
+    pub async fn try_acquire(&self, permits: usize) -> Result<Option<Guard>> {
+        self.check(permits)?;
+        self.contender.try_once(|pinned, if_busy| take(pinned, &self.limit, permits, if_busy)).await
+    }
+
+    /// The permits that are held, and then the waiters. See [`participants`].
+    #[doc(alias = "getParticipantNodes")]
+    pub async fn participants(&self) -> Result<Vec<Participant>> {
+        participants(&self.contender.zk, &self.contender.path).await
+    }
+
+    fn check(&self, permits: usize) -> Result<()> {
+        let most = match self.limit {
+            Limit::Fixed(limit) => limit.min(Self::MAX_AT_ONCE),
+            Limit::Shared(_) => Self::MAX_AT_ONCE,
+        };
+        if (1..=most).contains(&permits) {
+            return Ok(());
+        }
+        let detail = format!("asked for {permits} permits, but one call can take 1 to {most}");
+        let error = Error::not_sent(ErrorKind::InvalidArgument, detail);
+        Err(error.with_path(self.contender.path.clone()))
+    }
+}
+
+impl Limit {
+    fn now(&self) -> Result<usize> {
+        match self {
+            Self::Fixed(limit) => Ok(*limit),
+            Self::Shared(count) => Ok(count.get()?.value.try_into().unwrap_or(0)),
+        }
+    }
+
+    /// Waits until `is_awaited` is true of the limit.
+    async fn until(&self, is_awaited: impl Fn(usize) -> bool) -> Result<()> {
+        let mut changes: BoxStream<'_, ()> = match self {
+            Self::Fixed(_) => stream::pending().boxed(),
+            Self::Shared(count) => count.changes().map(drop).boxed(),
+        };
+        while !is_awaited(self.now()?) {
+            if changes.next().await.is_none() {
+                self.now()?;
+                return Err(Error::new(ErrorKind::Closed, Outcome::NotSent));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One attempt at `count` permits.
+///
+/// Any listing that shows our nodes among no more than the limit grants them, since whoever comes
+/// later counts ours too. The gate is for progress and order: without it, two waiters would each
+/// count the other's nodes for ever.
+pub(super) async fn take(
+    pinned: Contender,
+    limit: &Limit,
+    count: usize,
+    if_busy: IfBusy,
+) -> Result<Grant, Miss> {
+    if limit.now()? < count {
+        if if_busy == IfBusy::GiveUp {
+            return Err(Miss::Busy);
+        }
+        let session = pinned.zk.session();
+        tokio::select! {
+            risen = limit.until(|limit| limit >= count) => risen?,
+            end = session.ended() => {
+                return Err(Error::new(end.error_kind(), Outcome::NotSent).into());
+            }
+        }
+    }
+    let (gate, permits) =
+        (pinned.at(pinned.path.child(GATE)?), pinned.at(pinned.path.child(PERMITS)?));
+    let is_full = |taken: &[String], limit| taken.len() + count > limit;
+    let passed = match gate.clone().queue(NodeKind::Mutex, if_busy).await {
+        // Whoever has the gate is either about to leave it, or makes the semaphore look full.
+        Err(Miss::Busy) => tokio::select! {
+            passed = gate.queue(NodeKind::Mutex, IfBusy::Wait) => passed?,
+            full = until(&pinned.zk, &permits.path, limit, is_full) => {
+                return Err(full.map_or_else(Miss::Failed, |()| Miss::Busy));
+            }
+        },
+        passed => passed?,
+    };
+    let Grant { nodes: at_gate, lease } = passed;
+    drop(lease);
+    let (nodes, mut listing) = permits.join(NodeKind::Permit, count).await?;
+    let is_displaced = |taken: &[String], limit| limit < count || !are_listed(&nodes, taken);
+    loop {
+        let Listing { names, lease } = listing;
+        let most = limit.now()?;
+        if is_displaced(&names, most) {
+            return Err(Miss::Displaced);
+        } else if names.len() <= most {
+            if lease.is_valid() {
+                return Ok(Grant { nodes, lease });
+            }
+        } else if if_busy == IfBusy::GiveUp {
+            try_join_all(nodes.iter().chain(&at_gate).map(OwnedNode::delete)).await?;
+            return Err(Miss::Busy);
+        } else {
+            drop(lease);
+            let is_over =
+                |taken: &[String], limit| taken.len() <= limit || is_displaced(taken, limit);
+            until(&pinned.zk, &permits.path, limit, is_over).await?;
+        }
+        listing = permits.list().await?;
+    }
+}
+
+/// Waits until `is_awaited` is true of the names of the permits and the limit.
+async fn until(
+    zk: &Curator,
+    permits: &ZPath,
+    limit: &Limit,
+    is_awaited: impl Fn(&[String], usize) -> bool,
+) -> Result<()> {
+    loop {
+        let Some((listed, changed)) =
+            absent_as_none(patiently!(zk.children(permits).watched()).await)?
+        else {
+            if is_awaited(&[], limit.now()?) {
+                return Ok(());
+            }
+            if let (None, created) = patiently!(zk.exists(permits).watched()).await? {
+                _ = created.await;
+            }
+            continue;
+        };
+        tokio::select! {
+            biased;
+            awaited = limit.until(|limit| is_awaited(&listed.names, limit)) => return awaited,
+            // If the watch has failed, the next listing says why.
+            _ = changed => {}
+        }
+    }
+}
