@@ -43,6 +43,10 @@ impl ClientBuilder {
             allow_read_only: false,
             max_request_bytes: 0xf_ffff,
             max_reply_bytes: 64 << 20,
+            #[cfg(feature = "tls")]
+            tls: None,
+            #[cfg(feature = "sasl")]
+            sasl: None,
         });
         let retry_policy = Arc::new(ExponentialBackoff::default());
         Self { settings, retry_policy, auth: Vec::new(), driver: None }
@@ -56,6 +60,14 @@ impl ClientBuilder {
     /// Puts every path below `chroot`, in place of the connect string's.
     pub fn chroot(self, chroot: ZPath) -> Self {
         self.change(|settings| settings.chroot = chroot)
+    }
+
+    /// Replaces the ensemble provider with what `wrap` makes of it.
+    pub fn map_ensemble(
+        self,
+        wrap: impl FnOnce(Arc<dyn EnsembleProvider>) -> Arc<dyn EnsembleProvider>,
+    ) -> Self {
+        self.change(|settings| settings.ensemble = wrap(settings.ensemble.clone()))
     }
 
     /// The session timeout to ask for; 60 s by default. Servers keep it within their own limits,
@@ -97,6 +109,18 @@ impl ClientBuilder {
         self
     }
 
+    /// Uses TLS on every connection. The connect string must name the servers' secure ports.
+    #[cfg(feature = "tls")]
+    pub fn tls(self, tls: crate::security::Tls) -> Self {
+        self.change(|settings| settings.tls = Some(tls))
+    }
+
+    /// Authenticates with SASL on every connection, and uses no server that does not.
+    #[cfg(feature = "sasl")]
+    pub fn sasl(self, sasl: crate::security::Sasl) -> Self {
+        self.change(|settings| settings.sasl = Some(sasl))
+    }
+
     /// Runs sessions on `driver` in place of [`WireDriver`].
     pub fn driver(self, driver: impl Driver) -> Self {
         Self { driver: Some(Arc::new(driver)), ..self }
@@ -106,6 +130,7 @@ impl ClientBuilder {
     ///
     /// # Errors
     /// [`ErrorKind::InvalidConnectString`], or [`ErrorKind::InvalidArgument`] for another setting.
+    /// [`ErrorKind::Unsupported`] if the driver lacks the TLS or SASL that is asked for.
     ///
     /// # Panics
     /// Outside a tokio runtime.
@@ -122,6 +147,14 @@ impl ClientBuilder {
             "`max_reply_bytes` must be at least 1 KiB and under 2 GiB"
         } else {
             let driver = self.driver.unwrap_or_else(|| Arc::new(WireDriver::default()));
+            #[cfg(feature = "tls")]
+            if settings.tls.is_some() && !driver.supports_tls() {
+                return Err(Error::not_sent(ErrorKind::Unsupported, "this driver has no TLS"));
+            }
+            #[cfg(feature = "sasl")]
+            if settings.sasl.is_some() && !driver.supports_sasl() {
+                return Err(Error::not_sent(ErrorKind::Unsupported, "this driver has no SASL"));
+            }
             return Ok(Client::start(Shared::new(settings, self.retry_policy, self.auth), driver));
         };
         Err(Error::not_sent(ErrorKind::InvalidArgument, flaw))

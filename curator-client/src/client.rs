@@ -107,8 +107,8 @@ impl Client {
     /// Waits until the client has a connection.
     ///
     /// # Errors
-    /// [`ErrorKind::Timeout`], saying why each server failed; [`ErrorKind::Authentication`] as soon
-    /// as a server refuses the credentials; [`ErrorKind::Closed`].
+    /// [`ErrorKind::Timeout`], saying why each server failed; [`ErrorKind::Authentication`] once a
+    /// server has refused the client, or the client a server, and no other would do; [`ErrorKind::Closed`].
     #[doc(alias = "blockUntilConnected")]
     pub async fn wait_until_connected(&self, deadline: impl Into<Deadline>) -> Result<()> {
         let shared = &self.owner.shared;

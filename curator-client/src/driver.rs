@@ -31,6 +31,17 @@ pub trait Driver: Debug + Send + Sync + 'static {
     /// session on the server, within a short time. After it returns it is called again, with a new
     /// link, unless the client is closed.
     async fn run(&self, link: &Link);
+
+    /// Whether the driver honours the TLS of the [`Settings`] on every connection. Unless it says
+    /// so, a client with TLS refuses to start, and the driver is never run.
+    fn supports_tls(&self) -> bool {
+        false
+    }
+
+    /// Likewise for SASL.
+    fn supports_sasl(&self) -> bool {
+        false
+    }
 }
 
 /// The client's settings that concern a driver.
@@ -51,6 +62,12 @@ pub struct Settings {
     pub max_request_bytes: usize,
     /// The largest reply to accept.
     pub max_reply_bytes: usize,
+    /// The TLS that every connection must use.
+    #[cfg(feature = "tls")]
+    pub tls: Option<crate::security::Tls>,
+    /// The SASL credentials that every connection must prove.
+    #[cfg(feature = "sasl")]
+    pub sasl: Option<crate::security::Sasl>,
 }
 
 /// The facts of a connection that is ready for work.

@@ -39,6 +39,7 @@ mod path;
 pub mod protocol;
 mod request;
 pub mod retry;
+pub mod security;
 mod session;
 mod shared;
 mod state;

@@ -33,8 +33,9 @@ pub(crate) struct Config {
 }
 
 macro_rules! client_settings {
-    ($($name:ident($($argument:ident: $type:ty)?);)*) => {$(
+    ($($(#[$gate:meta])? $name:ident($($argument:ident: $type:ty)?);)*) => {$(
         #[doc = concat!("See [`ClientBuilder::", stringify!($name), "`].")]
+        $(#[$gate])?
         pub fn $name(self $(, $argument: $type)?) -> Self {
             Self { client: self.client.$name($($argument)?), ..self }
         }
@@ -70,6 +71,10 @@ impl CuratorBuilder {
         max_reply_bytes(limit: usize);
         retry_policy(policy: impl RetryPolicy);
         auth(auth: Auth);
+        #[cfg(feature = "tls")]
+        tls(tls: crate::security::Tls);
+        #[cfg(feature = "sasl")]
+        sasl(sasl: crate::security::Sasl);
         driver(driver: impl Driver);
     }
 

@@ -22,6 +22,7 @@
 //!
 //! - [`ZooKeeper`] is a single server or an ensemble, and [`BookKeeper`] a cluster of bookies.
 //! - [`Proxy`] sits on a link and cuts, silences or delays it, or acts on single frames.
+//! - [`Login`], [`Kdc`] and, with the feature `tls`, `Authority` secure the servers.
 //! - [`eventually`] waits for a condition.
 //!
 //! Nothing here is tied to the tokio runtime that made it, so tests can share servers through
@@ -33,10 +34,14 @@
 //! log where that helps. Programs that want an [`Error`] use `try_start` on the builders.
 
 mod bookkeeper;
+#[cfg(feature = "tls")]
+mod certificates;
 mod daemon;
 mod error;
 pub mod java;
 mod jute;
+mod kdc;
+mod login;
 mod port;
 mod probe;
 mod process;
@@ -47,8 +52,12 @@ mod wait;
 mod zookeeper;
 
 pub use bookkeeper::{BookKeeper, BookKeeperBuilder, Bookie, BookieSettings, Layout};
+#[cfg(feature = "tls")]
+pub use certificates::Authority;
 pub use daemon::Daemon;
 pub use error::{Error, Result};
+pub use kdc::Kdc;
+pub use login::Login;
 pub use port::Port;
 pub use probe::{Credentials, Probe};
 pub use process::{Output, Process, ScratchDir};

@@ -34,7 +34,7 @@ enum Task {
     },
     /// Check formatting, clippy, every feature and the documentation; warnings are errors
     Lint,
-    /// Install Java and Maven if they are missing, and fetch the servers
+    /// Install Java, Maven and what Kerberos needs if they are missing, and fetch the servers
     Setup,
 }
 
@@ -45,8 +45,8 @@ async fn main() -> ExitCode {
         Task::Demo => demo().await,
         // The parser swallows a leading `--`, which means something to `cargo test`.
         Task::Test { .. } => test(env::args_os().skip(2).collect()).await,
-        Task::Lint => lint::run(),
-        Task::Setup => setup::servers().await.map(|_| ExitCode::SUCCESS),
+        Task::Lint => setup::all_features().and_then(|()| lint::run()),
+        Task::Setup => setup::everything().await.map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error}");
@@ -65,7 +65,7 @@ async fn demo() -> Result<ExitCode> {
 }
 
 async fn test(arguments: Vec<OsString>) -> Result<ExitCode> {
-    setup::servers().await?;
+    setup::everything().await?;
     let mut test = cargo::command("test");
     let mut for_cargo =
         arguments.iter().filter_map(|word| word.to_str()).take_while(|&word| word != "--");

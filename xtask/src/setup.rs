@@ -33,6 +33,38 @@ const REQUIREMENTS: [Requirement; 2] = [
     Requirement { name: "Maven", is_met: || on_path("mvn"), packages: ["maven"; MANAGERS.len()] },
 ];
 
+/// What building and testing with all features needs. Default builds need none of it.
+const ALL_FEATURES: [Requirement; 4] = [
+    Requirement {
+        name: "pkg-config",
+        is_met: || on_path("pkg-config"),
+        packages: [
+            "pkg-config",
+            "pkgconf-pkg-config",
+            "pkg-config",
+            "pkgconf",
+            "pkgconf",
+            "pkgconf",
+        ],
+    },
+    Requirement {
+        name: "the Kerberos headers",
+        is_met: || cfg!(target_os = "macos") || on_path("krb5-config"),
+        packages: ["libkrb5-dev", "krb5-devel", "krb5-devel", "krb5", "krb5-dev", "krb5"],
+    },
+    // The bindings to GSSAPI are generated with libclang, which comes with the compiler.
+    Requirement {
+        name: "clang",
+        is_met: || on_path("clang"),
+        packages: ["clang, libclang-dev", "clang", "clang", "clang", "clang-dev", "llvm"],
+    },
+    Requirement {
+        name: "OpenSSL",
+        is_met: || on_path("openssl"),
+        packages: ["openssl"; MANAGERS.len()],
+    },
+];
+
 struct Manager {
     program: &'static str,
     refresh: Option<&'static str>,
@@ -59,6 +91,17 @@ const MANAGERS: [Manager; 6] = [
     Manager { program: "apk", refresh: Some("update"), install: &["add"], needs_root: true },
     Manager { program: "brew", refresh: None, install: &["install"], needs_root: false },
 ];
+
+/// Gets ready for the whole test suite.
+pub(crate) async fn everything() -> Result<()> {
+    servers().await?;
+    all_features()
+}
+
+/// Installs what is missing for a build with all features.
+pub(crate) fn all_features() -> Result<()> {
+    install(&ALL_FEATURES)
+}
 
 /// Installs what is missing, fetches the servers' jars and returns their class path.
 pub(crate) async fn servers() -> Result<String> {

@@ -7,10 +7,11 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
 use super::handshake::{self, Failure, Ready, Standing};
+use super::port;
 use crate::driver::Link;
 use crate::lease::heartbeat_interval;
 use crate::retry::{ExponentialBackoff, RetryPolicy};
-use crate::{Deadline, ServerAddress};
+use crate::{Deadline, Error, ServerAddress, Zxid};
 
 /// No attempt gets less time than this, however short the session timeout.
 const MIN_ATTEMPT: Duration = Duration::from_secs(1);
@@ -29,11 +30,13 @@ pub(super) struct Dialer<'a> {
     pub(super) rounds: u32,
     /// Whether failures are the client's business, or only those of an errand on the side.
     reports: bool,
+    /// A refusal in this round. It counts only if no other server accepts the client.
+    rejection: Option<Error>,
 }
 
 impl<'a> Dialer<'a> {
     pub(super) fn new(link: &'a Link) -> Self {
-        Self { link, standing: None, avoid: None, rounds: 0, reports: true }
+        Self { link, standing: None, avoid: None, rounds: 0, reports: true, rejection: None }
     }
 
     /// A dialer for an errand in a known session.
@@ -44,12 +47,16 @@ impl<'a> Dialer<'a> {
     /// Tries until there is a connection. Servers with a quorum are preferred.
     pub(super) async fn connect(&mut self, allow_read_only: bool) -> Result<Ready, Expired> {
         loop {
+            self.rejection = None;
             self.back_off().await;
             if let Some(ready) = self.round(false).await? {
                 return Ok(ready);
             }
             if allow_read_only && let Some(ready) = self.round(true).await? {
                 return Ok(ready);
+            }
+            if let Some(rejection) = self.rejection.take() {
+                self.link.rejected(rejection);
             }
         }
     }
@@ -146,18 +153,38 @@ impl<'a> Dialer<'a> {
         if self.reports {
             self.link.attempt_started(&name);
         }
-        let attempt = handshake::connect(address, self.link, &mut self.standing, allow_read_only);
-        match Deadline::after(limit).run(attempt).await {
+        let attempt = handshake::connect(
+            &server.host,
+            address,
+            self.link,
+            &mut self.standing,
+            allow_read_only,
+        );
+        let mut outcome = Deadline::after(limit).run(attempt).await;
+        if let Some(Err(Failure::Io(failure))) = &outcome
+            && self.doubts_settings()
+            && let Some(mistake) = port::mismatch(failure, address, self.link.settings()).await
+        {
+            outcome = Some(Err(Failure::Rejected(mistake)));
+        }
+        match outcome {
             Some(Ok(ready)) => return Ok(Some(ready)),
             Some(Err(Failure::Expired)) => return Err(Expired),
             Some(Err(Failure::Rejected(error))) if self.reports => {
                 self.link.attempt_failed(&name, &error);
-                self.link.rejected(error.with_detail(format!("at {name}")));
+                self.rejection = Some(error.with_detail(format!("at {name}")));
             }
             Some(Err(failure)) => self.report(name, failure),
             None => self.report(name, format!("no answer within {limit:.1?}")),
         }
         Ok(None)
+    }
+
+    /// A client that has never had a session looks for the cause after a few rounds, and then ever
+    /// more seldom.
+    fn doubts_settings(&self) -> bool {
+        let is_new = self.standing.is_none() && self.link.last_zxid() == Zxid::default();
+        is_new && self.rounds >= 4 && self.rounds.is_power_of_two()
     }
 
     fn report(&self, server: impl std::fmt::Display, failure: impl std::fmt::Display) {

@@ -57,29 +57,43 @@ pub(super) struct Standing {
 pub(super) struct Channel(pub(super) Framed<Box<dyn Stream>, Framer>);
 
 impl Channel {
-    async fn open(address: SocketAddr, link: &Link) -> io::Result<Self> {
+    #[cfg_attr(not(feature = "tls"), expect(unused_variables, reason = "only TLS checks the host"))]
+    async fn open(host: &str, address: SocketAddr, link: &Link) -> io::Result<Self> {
         const READ_BUFFER_BYTES: usize = 32 << 10;
         let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
         let framer = Framer::new(link.settings().max_reply_bytes);
-        Ok(Self(Framed::with_capacity(Box::new(socket), framer, READ_BUFFER_BYTES)))
+        let channel = |stream| Self(Framed::with_capacity(stream, framer, READ_BUFFER_BYTES));
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &link.settings().tls {
+            return Ok(channel(Box::new(tls.connect(host, socket).await?)));
+        }
+        Ok(channel(Box::new(socket)))
     }
 
     async fn exchange(&mut self, message: impl FnOnce(&mut BytesMut)) -> io::Result<Bytes> {
         let mut out = BytesMut::new();
         write_frame(&mut out, message);
-        self.0.get_mut().write_all(&out).await?;
-        self.0.get_mut().flush().await?;
+        let stream = self.0.get_mut();
+        // A write fails only on a dead connection. The read then ends too, and tells more: the
+        // server may have sent a TLS alert before it hung up.
+        _ = stream.write_all(&out).await.and(stream.flush().await);
         Ok(self.0.next().await.ok_or_else(hung_up)??.body)
     }
 
-    async fn ask(&mut self, xid: i32, request: &(impl Encode + Sync)) -> Result<Header, Failure> {
-        let header: Header = take(&mut self.exchange(|out| _ = out.put(&xid).put(request)).await?)?;
+    /// Gives the header and the body of a reply that reports success.
+    pub(super) async fn ask(
+        &mut self,
+        xid: i32,
+        request: &(impl Encode + Sync),
+    ) -> Result<(Header, Bytes), Failure> {
+        let mut reply = self.exchange(|out| _ = out.put(&xid).put(request)).await?;
+        let header: Header = take(&mut reply)?;
         if header.xid != xid {
             return Err(Malformed("a reply has the wrong xid").into());
         }
         if header.code == 0 {
-            return Ok(header);
+            return Ok((header, reply));
         }
         let error = Error::from_code(header.code);
         Err(match error.kind() {
@@ -109,14 +123,32 @@ pub(super) struct Ready {
 }
 
 /// Opens a session at `address`, or resumes the one in `standing`, which it keeps up to date even
-/// if a later step fails.
+/// if a later step fails. The server must prove to be `host`, if it proves anything.
 pub(super) async fn connect(
+    host: &str,
     address: SocketAddr,
     link: &Link,
     standing: &mut Option<Standing>,
     allow_read_only: bool,
 ) -> Result<Ready, Failure> {
-    let mut channel = Channel::open(address, link).await?;
+    let outcome = greet(host, address, link, standing, allow_read_only).await;
+    #[cfg(feature = "tls")]
+    if let (Err(Failure::Io(error)), Some(tls)) = (&outcome, &link.settings().tls)
+        && let Some(refusal) = tls.explain(error)
+    {
+        return Err(Failure::Rejected(refusal));
+    }
+    outcome
+}
+
+async fn greet(
+    host: &str,
+    address: SocketAddr,
+    link: &Link,
+    standing: &mut Option<Standing>,
+    allow_read_only: bool,
+) -> Result<Ready, Failure> {
+    let mut channel = Channel::open(host, address, link).await?;
     let is_caught_up = standing.as_ref().is_some_and(|standing| standing.is_caught_up);
     let hello = Hello {
         resume: standing.as_ref().map(|standing| &standing.ticket),
@@ -137,6 +169,11 @@ pub(super) async fn connect(
     let standing =
         standing.insert(Standing { ticket, timeout, last_contact: Moment::now(), is_caught_up });
 
+    // SASL comes first, so that other credentials go only to a server that has proven itself.
+    #[cfg(feature = "sasl")]
+    if let Some(sasl) = &link.settings().sasl {
+        super::sasl::authenticate(&mut channel, sasl, host).await?;
+    }
     for auth in link.credentials() {
         let scheme = format!("the server refused the {:?} credentials", auth.scheme());
         channel.ask(xid::AUTH, &Request::AddAuth(auth)).await.map_err(|failure| match failure {
@@ -146,7 +183,7 @@ pub(super) async fn connect(
     }
     let mut history = None;
     if !is_caught_up && !read_only {
-        history = Some(channel.ask(1, &Request::Sync { path: ZPath::root() }).await?.zxid);
+        history = Some(channel.ask(1, &Request::Sync { path: ZPath::root() }).await?.0.zxid);
         standing.is_caught_up = true;
     }
     let history_went_backwards = history.is_some_and(|zxid| zxid < link.last_zxid());

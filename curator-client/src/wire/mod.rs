@@ -4,7 +4,10 @@ mod connection;
 mod dialer;
 mod handshake;
 mod pipeline;
+mod port;
 mod pulse;
+#[cfg(feature = "sasl")]
+mod sasl;
 mod watches;
 
 use std::future::{pending, poll_fn};
@@ -49,6 +52,14 @@ impl std::fmt::Debug for WireDriver {
 
 #[async_trait]
 impl Driver for WireDriver {
+    fn supports_tls(&self) -> bool {
+        true
+    }
+
+    fn supports_sasl(&self) -> bool {
+        true
+    }
+
     async fn run(&self, link: &Link) {
         let mut run = SessionRun { link, dialer: Dialer::new(link), watches: Watches::default() };
         let (connected, has_connected) = tokio::sync::oneshot::channel();

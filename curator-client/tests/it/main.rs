@@ -4,4 +4,6 @@
 
 mod codec;
 mod operations;
+#[cfg(any(feature = "tls", feature = "sasl"))]
+mod security;
 mod support;

@@ -16,6 +16,9 @@ impl Machine {
         let java = r#"version=11; [ -e "$PATH/mvn" ] && version=21; echo "openjdk $version.0.2""#;
         machine.program("java", java);
         machine.program("javac", java);
+        for present in ["pkg-config", "krb5-config", "clang", "openssl"] {
+            machine.program(present, "");
+        }
         machine.program("sudo", r#""$@""#);
         machine.program("maven", r#"printf %s "$PATH/java" > classpath.new"#);
         machine
@@ -111,4 +114,19 @@ fn lint_checks_each_feature_and_reports_every_failure() {
     assert!(ran.contains("--features sasl") && ran.contains("cargo doc"), "{ran}");
     assert!(failed.contains("cargo fmt") && failed.contains("tls") && !failed.contains("sasl"));
     assert!(!output.status.success());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn what_kerberos_needs_is_installed_before_all_features_are_built() {
+    for task in ["lint", "test"] {
+        let machine = Machine::new();
+        machine.program("mvn", r#"printf %s "$PATH/java" > classpath.new"#);
+        machine.program("cargo", r#"echo '{"packages": []}'"#);
+        machine.program("apt-get", r#"echo "$*"; /bin/ln -sf clang "$PATH/krb5-config""#);
+        fs::remove_file(machine.0.path().join("krb5-config")).unwrap();
+        let output = machine.run(&[task], &[("CI", "true")]);
+        assert!(text(&output.stderr).contains("satisfy -y libkrb5-dev"), "{output:?}");
+        assert!(output.status.success(), "{output:?}");
+    }
 }

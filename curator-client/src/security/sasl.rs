@@ -1,0 +1,145 @@
+//! The SASL mechanisms, apart from the protocols that carry their tokens.
+
+use std::fmt;
+use std::sync::Arc;
+
+#[cfg(feature = "kerberos")]
+use super::{Kerberos, kerberos};
+use super::{digest_md5, refusal};
+use crate::{Error, Result};
+
+/// Credentials for SASL. The client proves them on every connection before any request, and the
+/// server must prove itself in turn.
+///
+/// SASL encrypts nothing, and does not protect the connection afterwards. TLS does.
+///
+/// ```no_run
+/// use curator_client::Client;
+/// use curator_client::security::Sasl;
+///
+/// # async fn run(password: &str) -> curator_client::Result<()> {
+/// let sasl = Sasl::digest_md5("billing", password);
+/// let client = Client::builder("zk1,zk2,zk3").sasl(sasl).connect().await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Sasl(Mechanism);
+
+#[derive(Clone, Debug)]
+enum Mechanism {
+    DigestMd5(Arc<digest_md5::Login>),
+    #[cfg(feature = "kerberos")]
+    Kerberos(Kerberos),
+}
+
+/// The kind of server that a [`Conversation`] is with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Service {
+    /// A ZooKeeper server.
+    ZooKeeper,
+    /// A BookKeeper bookie.
+    Bookie,
+}
+
+impl Sasl {
+    /// A user and a password from the servers' JAAS file. The password itself is never sent.
+    pub fn digest_md5(user: impl Into<String>, password: impl Into<String>) -> Self {
+        let login = digest_md5::Login { user: user.into(), password: password.into() };
+        Self(Mechanism::DigestMd5(Arc::new(login)))
+    }
+
+    /// Kerberos, which SASL calls GSSAPI.
+    #[cfg(feature = "kerberos")]
+    pub fn kerberos(kerberos: Kerberos) -> Self {
+        Self(Mechanism::Kerberos(kerberos))
+    }
+
+    /// Begins to authenticate at `host`, and gives the first token to send. This is for drivers
+    /// and other protocols.
+    ///
+    /// # Errors
+    /// [`Authentication`](crate::ErrorKind::Authentication) if Kerberos gives no ticket.
+    pub async fn start(&self, service: Service, host: &str) -> Result<(Conversation, Vec<u8>)> {
+        tracing::trace!(?service, host, "authenticating with SASL");
+        let (state, token) = match &self.0 {
+            Mechanism::DigestMd5(login) => {
+                // The servers have these names built in.
+                let uri = match service {
+                    Service::ZooKeeper => "zookeeper/zk-sasl-md5",
+                    Service::Bookie => "bookkeeper/bookkeeper",
+                };
+                (State::DigestMd5(digest_md5::Exchange::new(login.clone(), uri)?), Vec::new())
+            }
+            #[cfg(feature = "kerberos")]
+            Mechanism::Kerberos(kerberos) => {
+                let (exchange, token) = kerberos.start(service, host).await?;
+                (State::Kerberos(exchange), token)
+            }
+        };
+        Ok((Conversation(state), token))
+    }
+}
+
+/// The client's side of one authentication. It ends or fails within three steps.
+pub struct Conversation(State);
+
+enum State {
+    DigestMd5(digest_md5::Exchange),
+    #[cfg(feature = "kerberos")]
+    Kerberos(kerberos::Exchange),
+}
+
+/// What follows a token from the server.
+#[derive(PartialEq, Eq)]
+pub enum Step {
+    /// Send this, and pass the answer to [`Conversation::step`].
+    Send(Vec<u8>),
+    /// The server has proven itself. Send this; no token follows, but the server may yet refuse.
+    SendLast(Vec<u8>),
+    /// Both sides have proven themselves.
+    Done,
+}
+
+impl Conversation {
+    /// Takes the server's token.
+    ///
+    /// # Errors
+    /// [`Authentication`](crate::ErrorKind::Authentication) if the token is malformed, or the
+    /// server has not proven itself.
+    pub fn step(&mut self, token: &[u8]) -> Result<Step> {
+        match &mut self.0 {
+            State::DigestMd5(exchange) => exchange.step(token),
+            #[cfg(feature = "kerberos")]
+            State::Kerberos(exchange) => exchange.step(token),
+        }
+    }
+
+    /// The error for a server that has refused the last token. Servers never say why, so it names
+    /// the usual causes at this step.
+    pub fn refused(&self) -> Error {
+        refusal(match &self.0 {
+            State::DigestMd5(exchange) => exchange.why_refused(),
+            #[cfg(feature = "kerberos")]
+            State::Kerberos(exchange) => exchange.why_refused(),
+        })
+    }
+}
+
+impl fmt::Debug for Conversation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Conversation").finish_non_exhaustive()
+    }
+}
+
+/// A password can be guessed from a token, so none is shown.
+impl fmt::Debug for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Send(_) => "Send(..)",
+            Self::SendLast(_) => "SendLast(..)",
+            Self::Done => "Done",
+        })
+    }
+}

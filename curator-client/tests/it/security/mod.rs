@@ -1,0 +1,95 @@
+//! TLS and SASL.
+
+#[cfg(feature = "kerberos")]
+mod kerberos;
+#[cfg(feature = "tls")]
+mod pem;
+#[cfg(feature = "sasl")]
+mod sasl;
+#[cfg(all(feature = "tls", feature = "sasl"))]
+mod secrets;
+#[cfg(feature = "tls")]
+mod tls;
+
+use std::net::SocketAddr;
+
+use curator_client::driver::{Driver, Link};
+use curator_client::{Client, ClientBuilder, Error, ErrorKind, async_trait};
+use curator_test::{Authority, Login, Proxy, ZooKeeper, eventually};
+use tokio::sync::OnceCell;
+
+const PASSWORD: &str = "correct horse";
+
+/// Among them, names and passwords that need quoting, that are Latin-1, and that are not.
+const USERS: [(&str, &str); 4] =
+    [("alice", PASSWORD), ("o\"neil,\\x", "a:b\"c"), ("zoë", "grüß"), ("李", "пароль")];
+
+/// A server that offers SASL with DIGEST-MD5 on both its plain and its secure port.
+struct Secured {
+    zk: ZooKeeper,
+    #[cfg_attr(not(feature = "tls"), expect(dead_code, reason = "the server reads its files"))]
+    authority: Authority,
+    _login: Login,
+}
+
+async fn secured() -> &'static Secured {
+    static SECURED: OnceCell<Secured> = OnceCell::const_new();
+    let start = async || {
+        let (authority, login) = (Authority::new("trusted"), Login::digest_md5(&USERS));
+        let zk = ZooKeeper::builder().tls(&authority).sasl(&login);
+        let zk = zk.property("ssl.enabledProtocols", "TLSv1.3").start().await;
+        Secured { zk, authority, _login: login }
+    };
+    SECURED.get_or_init(start).await
+}
+
+/// The connect string for `address` by the name that certificates and principals have.
+#[cfg_attr(not(any(feature = "tls", feature = "kerberos")), expect(dead_code, reason = "no names"))]
+fn by_name(address: SocketAddr) -> String {
+    format!("localhost:{}", address.port())
+}
+
+/// Checks that connecting ends for `cause`, and not by its timeout.
+async fn refused(builder: ClientBuilder, cause: &str) -> Error {
+    let error = builder.connect().await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Authentication, "{error}");
+    assert!(error.to_string().contains(cause), "expected {cause:?} in: {error}");
+    error
+}
+
+/// Who the server says that the client is in `scheme`.
+async fn identity(client: &Client, scheme: &str) -> Option<String> {
+    let identities = client.retry().run(|session| session.who_am_i()).await.unwrap();
+    identities.into_iter().find(|known| known.scheme == scheme).map(|known| known.id.into())
+}
+
+async fn reconnect(client: &Client, proxy: &Proxy) {
+    let before = proxy.accepted();
+    proxy.cut();
+    eventually("the client reconnects", async || {
+        proxy.accepted() > before && client.session().who_am_i().await.is_ok()
+    })
+    .await;
+}
+
+async fn expire(client: &Client, proxy: &Proxy, zk: &ZooKeeper) {
+    let old = client.session();
+    proxy.sever();
+    zk.expire_session(old.id().unwrap().0, &old.password().unwrap()).await;
+    proxy.accept();
+    eventually("a new session begins", async || {
+        client.session().id().is_some_and(|id| Some(id) != old.id())
+    })
+    .await;
+}
+
+/// A driver that was written with no thought of TLS or SASL.
+#[derive(Debug)]
+struct Oblivious;
+
+#[async_trait]
+impl Driver for Oblivious {
+    async fn run(&self, link: &Link) {
+        link.ended().await;
+    }
+}
