@@ -44,7 +44,8 @@ impl Client {
         ClientBuilder::new(connect_string.as_ref())
     }
 
-    pub(crate) fn start(shared: Shared, driver: Arc<dyn Driver>) -> Self {
+    pub(crate) fn start(mut shared: Shared, driver: Arc<dyn Driver>) -> Self {
+        shared.has_leases = driver.supports_leases();
         let (shared, stopped) = (Arc::new(shared), CancellationToken::new());
         // The task has an owner of its own, so that the client also closes if the task is
         // dropped with its runtime, or if a driver panics.

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+#[cfg(feature = "zookeeper-async")]
+pub use ::zookeeper_async;
 use async_trait::async_trait;
 use bytes::Bytes;
 
@@ -13,6 +15,8 @@ pub use crate::request::{Request, Response};
 pub use crate::session::{Call, Work};
 pub use crate::watch::{WatchId, WatchSender};
 pub use crate::wire::WireDriver;
+#[cfg(feature = "zookeeper-async")]
+pub use crate::zookeeper_async::ZooKeeperAsyncDriver;
 use crate::{
     Auth, EnsembleProvider, Error, Session, SessionEnd, SessionId, WatchEvent, ZPath, Zxid,
     telemetry,
@@ -40,6 +44,11 @@ pub trait Driver: Debug + Send + Sync + 'static {
 
     /// Likewise for SASL.
     fn supports_sasl(&self) -> bool {
+        false
+    }
+
+    /// Whether the driver can prove that a session is alive, as [`Session::lease`] needs.
+    fn supports_leases(&self) -> bool {
         false
     }
 }
@@ -73,11 +82,11 @@ pub struct Settings {
 /// The facts of a connection that is ready for work.
 #[derive(Clone)]
 pub struct Established {
-    /// The session's id.
+    /// The session's id; 0 if the driver cannot know it.
     pub id: SessionId,
-    /// The session's password.
+    /// The session's password; empty if the driver cannot know it.
     pub password: Bytes,
-    /// The timeout that the server granted.
+    /// The timeout that the server granted; zero if the driver cannot know it.
     pub timeout: Duration,
     /// Whether the server takes no writes.
     pub read_only: bool,

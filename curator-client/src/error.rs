@@ -127,6 +127,9 @@ pub enum ErrorKind {
     /// The lock or leadership that guards a transaction is gone.
     #[error("the guard was lost")]
     GuardLost,
+    /// The client's schemas forbid the operation.
+    #[error("the schema forbids it")]
+    SchemaViolation,
     /// The driver or the server cannot do this safely.
     #[error("unsupported")]
     Unsupported,
@@ -162,6 +165,7 @@ impl ErrorKind {
             | Self::InvalidData
             | Self::ChrootMissing
             | Self::GuardLost
+            | Self::SchemaViolation
             | Self::Unsupported => false,
         }
     }

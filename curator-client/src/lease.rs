@@ -163,11 +163,6 @@ impl LeaseClock {
         })
     }
 
-    /// Whether the driver reports confirmations at all.
-    pub(crate) fn is_driven(&self) -> bool {
-        !self.state.lock().timeout.is_zero()
-    }
-
     /// Starts a new connection, whose server may have granted a shorter timeout.
     pub(crate) fn connected(&self, handshake_sent: Moment, timeout: Duration) {
         let mut state = self.state.lock();

@@ -46,6 +46,8 @@ mod state;
 mod telemetry;
 mod watch;
 mod wire;
+#[cfg(feature = "zookeeper-async")]
+mod zookeeper_async;
 
 pub use acl::{Acl, Auth, Identity, Permissions};
 pub use async_trait::async_trait;

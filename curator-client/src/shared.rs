@@ -29,6 +29,7 @@ pub(crate) struct Shared {
     pub(crate) auth: Mutex<Vec<Auth>>,
     pub(crate) watch_events: Feed<WatchEvent>,
     pub(crate) closed: CancellationToken,
+    pub(crate) has_leases: bool,
     last_zxid: AtomicI64,
     current: RwLock<Arc<SessionCore>>,
     /// Also orders the ends of sessions, and the publishing of states.
@@ -56,6 +57,7 @@ impl Shared {
             auth: Mutex::new(auth),
             watch_events: Feed::new(LISTENER_BACKLOG),
             closed: CancellationToken::new(),
+            has_leases: false,
             last_zxid: AtomicI64::new(0),
             current: RwLock::default(),
             status: Mutex::default(),
@@ -140,7 +142,7 @@ impl Shared {
             Some(_) if established.history_went_backwards => {
                 ConnectionState::Reconnected(Continuity::HistoryWentBackwards)
             }
-            Some(last) if last == established.id => {
+            Some(last) if last == established.id && last.0 != 0 => {
                 ConnectionState::Reconnected(Continuity::SameSession)
             }
             Some(_) => ConnectionState::Reconnected(Continuity::NewSession),

@@ -65,17 +65,32 @@ impl SessionEnd {
 impl Session {
     /// The server's name for the session; `None` until it first connects.
     pub fn id(&self) -> Option<SessionId> {
-        self.core.established.lock().as_ref().map(|established| established.id)
+        self.core
+            .established
+            .lock()
+            .as_ref()
+            .map(|established| established.id)
+            .filter(|id| id.0 != 0)
     }
 
     /// The timeout that the server granted; `None` until the session first connects.
     pub fn timeout(&self) -> Option<Duration> {
-        self.core.established.lock().as_ref().map(|established| established.timeout)
+        self.core
+            .established
+            .lock()
+            .as_ref()
+            .map(|established| established.timeout)
+            .filter(|timeout| !timeout.is_zero())
     }
 
     /// The secret with which anyone can take over or close the session, as tests do.
     pub fn password(&self) -> Option<Bytes> {
-        self.core.established.lock().as_ref().map(|established| established.password.clone())
+        self.core
+            .established
+            .lock()
+            .as_ref()
+            .map(|established| established.password.clone())
+            .filter(|password| !password.is_empty())
     }
 
     /// Why the session ended, if it has.
@@ -110,6 +125,19 @@ impl Session {
         RetryLoop::bound_to(self.clone())
     }
 
+    /// Checks, without asking a server, that the driver has leases. A lock does so before it writes.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Unsupported`].
+    pub fn check_leases(&self) -> Result<()> {
+        let detail =
+            "the driver cannot prove that a session is alive, so it has no leases or locks";
+        self.shared
+            .has_leases
+            .then_some(())
+            .ok_or_else(|| Error::not_sent(ErrorKind::Unsupported, detail))
+    }
+
     /// Takes a [`Lease`] on the session.
     ///
     /// That costs nothing shortly after a write or while another lease is held, and otherwise one
@@ -122,6 +150,7 @@ impl Session {
     /// # Cancel safety
     /// Dropping the future leaves nothing behind.
     pub async fn lease(&self) -> Result<Lease> {
+        self.check_leases()?;
         let mut asked = false;
         loop {
             if let Some(lease) = self.core.lease.grant() {
@@ -135,10 +164,6 @@ impl Session {
             }
             asked = true;
             match self.barrier().await {
-                Ok(()) if !self.core.lease.is_driven() => {
-                    let detail = "the driver cannot prove that a session is alive";
-                    return Err(Error::not_sent(ErrorKind::Unsupported, detail));
-                }
                 Err(error) if !error.kind().is_transient() => return Err(error),
                 Ok(()) | Err(_) => {}
             }

@@ -60,6 +60,10 @@ impl Driver for WireDriver {
         true
     }
 
+    fn supports_leases(&self) -> bool {
+        true
+    }
+
     async fn run(&self, link: &Link) {
         let mut run = SessionRun { link, dialer: Dialer::new(link), watches: Watches::default() };
         let (connected, has_connected) = tokio::sync::oneshot::channel();

@@ -1,0 +1,257 @@
+//! The driver on the `zookeeper-async` crate.
+
+mod convert;
+mod handle;
+mod requests;
+
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ::zookeeper_async as raw;
+use async_trait::async_trait;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use handle::Handle;
+use parking_lot::Mutex;
+use requests::{Requests, unsupported};
+use tokio::net::TcpStream;
+use tokio::sync::oneshot;
+
+use crate::driver::{Driver, Established, Link, Request, Work};
+use crate::retry::{ExponentialBackoff, RetryPolicy};
+use crate::{BoxError, Bytes, Deadline, Error, ErrorKind, Notice, SessionEnd, SessionId};
+
+/// How many calls are with the crate at once. The rest wait where they can still be cancelled.
+const MAX_CALLS: usize = 32;
+
+/// A [`Driver`] for programs that already use the `zookeeper-async` crate.
+///
+/// ```no_run
+/// # use curator_client::{Client, driver::ZooKeeperAsyncDriver};
+/// # async fn run() -> Result<(), curator_client::BoxError> {
+/// let driver = ZooKeeperAsyncDriver::default();
+/// let client = Client::builder("zk1,zk2,zk3").driver(driver.clone()).connect().await?;
+/// let raw = driver.handle().ok_or("not connected")?;
+/// println!("{:?}", raw.get_children("/", false).await?);
+/// # Ok(())
+/// # }
+/// ```
+///
+/// The crate loses watches and credentials when it reconnects, and may swap the session without
+/// saying so. So here **a broken connection ends the session**.
+///
+/// Leases, transactions, persistent watches, containers, watch removal, reconfiguration and
+/// read-only servers are [`Unsupported`](ErrorKind::Unsupported). A session knows its id only once
+/// it has created an ephemeral node, and never its password or the timeout that was granted.
+#[derive(Clone)]
+pub struct ZooKeeperAsyncDriver {
+    current: Arc<Mutex<Option<Arc<raw::ZooKeeper>>>>,
+    max_watches: usize,
+}
+
+impl Default for ZooKeeperAsyncDriver {
+    fn default() -> Self {
+        Self { current: Arc::default(), max_watches: 100_000 }
+    }
+}
+
+impl std::fmt::Debug for ZooKeeperAsyncDriver {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ZooKeeperAsyncDriver").finish_non_exhaustive()
+    }
+}
+
+impl ZooKeeperAsyncDriver {
+    /// How many watches of a session may be unfired; 100,000 by default. The crate cannot remove a
+    /// watch, so one that was dropped counts until its node changes.
+    #[must_use]
+    pub fn max_watches(self, max_watches: usize) -> Self {
+        Self { max_watches, ..self }
+    }
+
+    /// The crate's handle to the current session, while there is a connection. Clones of the driver
+    /// share it, so each client needs a driver of its own.
+    ///
+    /// Its paths are the server's, without chroot or namespace. Its calls fail once the session has
+    /// ended; ask again then. Add credentials through the session: the crate's `add_auth` mixes up
+    /// the replies of requests that are on their way.
+    pub fn handle(&self) -> Option<Arc<raw::ZooKeeper>> {
+        self.current.lock().clone()
+    }
+
+    /// Passes work to the crate until the session must end.
+    async fn serve(&self, link: &Link, handle: &Handle) {
+        let requests = Requests::new(link, &handle.zk);
+        let mut calls = FuturesUnordered::new();
+        let mut unfired = FuturesUnordered::new();
+        let mut owners = HashMap::new();
+        let mut keep_alive = std::pin::pin!(requests.keep_alive());
+        loop {
+            tokio::select! {
+                biased;
+                // This comes first, since a reply after a reconnect may be another session's.
+                () = handle.broken() => break,
+                _ = link.ended() => break,
+                () = &mut keep_alive => break,
+                Some((call, result, fired)) = calls.next() => {
+                    let (call, result): (crate::driver::Call, crate::Result<_>) = (call, result);
+                    if result.as_ref().is_err_and(ends_session) {
+                        give_up(link);
+                    }
+                    let mut id = None;
+                    match (result, watched_path(call.request())) {
+                        (Ok(response), Some(path)) => {
+                            let owner = call.finish_watching(response, path);
+                            owners.insert(*id.insert(owner.id()), owner);
+                        }
+                        (result, _) => call.finish(result),
+                    }
+                    // The crate keeps the watcher of a read that failed, too.
+                    if let Some(fired) = fired {
+                        unfired.push(FutureExt::map(fired, move |event| (id, event)));
+                    }
+                }
+                Some((id, event)) = unfired.next() => {
+                    let owner = id.and_then(|id| owners.remove(&id));
+                    if let Some((owner, event)) = owner.zip(Result::ok(event).and_then(convert::event)) {
+                        link.watch_fired(&event);
+                        owner.send(Notice::Event(event));
+                    }
+                }
+                Some(work) = poll_fn(|cx| link.poll_work(cx)), if calls.len() < MAX_CALLS => match work {
+                    Work::Unwatch(_, id) => _ = owners.remove(&id),
+                    Work::Call(call) => {
+                        let is_watched = watched_path(call.request()).is_some();
+                        if is_watched && unfired.len() >= self.max_watches {
+                            let limit = self.max_watches;
+                            let gap = format!("remove watches, and {limit} have not fired");
+                            call.finish(Err(unsupported(&gap)));
+                            continue;
+                        }
+                        let (watcher, fired) = is_watched.then(oneshot::channel).unzip();
+                        let requests = &requests;
+                        // If tokio made one call yield, the next could overtake it.
+                        calls.push(tokio::task::unconstrained(async move {
+                            let result = requests.answer(call.request(), watcher).await;
+                            (call, result, fired)
+                        }));
+                    }
+                },
+            }
+        }
+        // Callers and watchers learn of it when theirs are dropped, and must find the next session.
+        self.current.lock().take();
+        give_up(link);
+    }
+}
+
+fn give_up(link: &Link) {
+    link.suspended();
+    link.end(SessionEnd::Abandoned);
+}
+
+#[async_trait]
+impl Driver for ZooKeeperAsyncDriver {
+    async fn run(&self, link: &Link) {
+        if link.settings().allow_read_only {
+            link.rejected(unsupported("use a read-only server"));
+            link.ended().await;
+            return;
+        }
+        let handle = tokio::select! {
+            handle = connect(link) => handle,
+            _ = link.ended() => return,
+        };
+        *self.current.lock() = Some(handle.zk.clone());
+        link.connected(Established {
+            id: SessionId(0),
+            password: Bytes::new(),
+            timeout: Duration::ZERO,
+            read_only: false,
+            history_went_backwards: false,
+        });
+        self.serve(link, &handle).await;
+        // The next session starts only after this, so nothing of this one is sent beside it.
+        handle.close().await;
+    }
+}
+
+fn ends_session(error: &Error) -> bool {
+    use ErrorKind::{Authentication, ConnectionLoss, SessionLost};
+    matches!(error.kind(), ConnectionLoss | SessionLost | Authentication)
+}
+
+fn watched_path(request: &Request) -> Option<crate::ZPath> {
+    match request {
+        Request::Exists { path, watch: true }
+        | Request::Get { path, watch: true }
+        | Request::Children { path, watch: true } => Some(path.clone()),
+        _ => None,
+    }
+}
+
+/// Tries the servers, round after round, until one gives a session.
+async fn connect(link: &Link) -> Handle {
+    let backoff = ExponentialBackoff {
+        cap: Duration::from_secs(1),
+        max_retries: u32::MAX,
+        ..Default::default()
+    };
+    let timeout = link.settings().connection_timeout;
+    let mut rounds = 0;
+    loop {
+        let mut addresses = Deadline::after(timeout).run(resolve(link)).await.unwrap_or_default();
+        fastrand::shuffle(&mut addresses);
+        let share = timeout / u32::try_from(addresses.len().max(1)).unwrap_or(u32::MAX);
+        for _ in 0..addresses.len() {
+            let server = addresses[0].to_string();
+            link.attempt_started(&server);
+            match Deadline::after(share).run(attempt(link, &addresses)).await {
+                Some(Ok(handle)) => return handle,
+                Some(Err(failure)) => link.attempt_failed(server, failure),
+                None => link.attempt_failed(server, "no answer"),
+            }
+            addresses.rotate_left(1);
+        }
+        tokio::time::sleep(backoff.delay(rounds, Duration::ZERO).unwrap_or(backoff.cap)).await;
+        rounds = rounds.saturating_add(1);
+    }
+}
+
+/// The crate would resolve names only once, blocking its thread, and fail if any is unknown.
+async fn resolve(link: &Link) -> Vec<SocketAddr> {
+    let ensemble = &link.settings().ensemble;
+    let servers = ensemble.servers().await.unwrap_or_else(|failure| {
+        link.attempt_failed("the ensemble provider", failure);
+        Vec::new()
+    });
+    let mut addresses = Vec::new();
+    for server in servers {
+        match ensemble.resolve(&server).await {
+            Ok(resolved) => addresses.extend(resolved),
+            Err(failure) => link.attempt_failed(server, failure),
+        }
+    }
+    addresses
+}
+
+/// Opens a session on the first address. Through the others it can be closed if that server dies.
+async fn attempt(link: &Link, addresses: &[SocketAddr]) -> Result<Handle, BoxError> {
+    // The crate would not say why it cannot connect.
+    TcpStream::connect(addresses[0]).await?;
+    let handle = Handle::open(link, addresses).await?;
+    let requests = Requests::new(link, &handle.zk);
+    // The crate accepts a server that is behind what we have seen. The barrier lets it catch up.
+    for request in link.credentials().into_iter().map(Request::AddAuth).chain([Request::Barrier]) {
+        if let Err(error) = requests.answer(&request, None).await {
+            if error.kind() == ErrorKind::Authentication {
+                link.rejected(error.clone());
+            }
+            return Err(error.into());
+        }
+    }
+    Ok(handle)
+}
