@@ -1,0 +1,163 @@
+//! `cargo xtask demo`: workers share a lock, and its holder loses its link in the middle of a ledger.
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use curator_recipes::guard::FencingToken;
+use curator_recipes::locks::{Mutex, participants};
+use curator_recipes::{BoxError, Curator};
+use curator_test::{Framing, Proxy, eventually, within};
+use futures::TryStreamExt;
+use ledger_client::{LedgerClient, LedgerId, LedgerWriter, MetadataUri};
+use tokio::task::JoinHandle;
+
+const LOCK: &str = "/demo/lock";
+const SESSION_TIMEOUT: Duration = Duration::from_secs(6);
+
+/// How many entries a worker appends, unless it is to go on until it loses the lock.
+const ENTRIES: usize = 20;
+
+type Result<T> = std::result::Result<T, BoxError>;
+
+/// What one worker did while it held the lock.
+struct Term {
+    worker: &'static str,
+    token: FencingToken,
+    began: Instant,
+    ended: Instant,
+    was_lost: bool,
+    ledger: LedgerId,
+    acknowledged: usize,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    if let Err(error) = demo().await {
+        eprintln!("The demo failed: {error}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+async fn demo() -> Result<()> {
+    let setting =
+        |name| std::env::var(name).map_err(|_| format!("run `cargo xtask demo` to set {name}"));
+    let server: SocketAddr = setting("CURATOR_CONNECT")?.parse()?;
+    let uri: MetadataUri = setting("CURATOR_LEDGER_URI")?.parse()?;
+    let zk = Curator::builder(server.to_string()).connect().await?;
+    let contenders = async || participants(&zk, LOCK).await.map_or(0, |all| all.len());
+
+    let link = Proxy::start(server, Framing::ZooKeeper);
+    let first = start_worker("A", link.address(), &uri, None).await?;
+    let has_started =
+        async || zk.exists("/demo/ledger-of-A").await.is_ok_and(|node| node.is_some());
+    eventually("A holds the lock", has_started).await;
+    let second = start_worker("B", server, &uri, Some(ENTRIES)).await?;
+    let third = start_worker("C", server, &uri, Some(ENTRIES)).await?;
+    eventually("the rivals wait", async || contenders().await == 3).await;
+    println!("B and C wait for the lock.");
+
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    link.silence();
+    println!("A's link to ZooKeeper is cut. A can still reach the bookies.");
+
+    let mut terms = Vec::new();
+    for worker in [first, second, third] {
+        terms.push(within("a worker ends", worker).await??);
+    }
+    terms.sort_by_key(|term| term.began);
+    check_exclusion(&terms)?;
+    let bk = LedgerClient::new(&zk, &uri.root).await?;
+    for term in &terms {
+        check_ledger(&bk, term).await?;
+    }
+    zk.close().await;
+    println!("There was one holder at a time, and no acknowledged entry was lost.");
+    Ok(())
+}
+
+async fn start_worker(
+    worker: &'static str,
+    server: SocketAddr,
+    uri: &MetadataUri,
+    entries: Option<usize>,
+) -> Result<JoinHandle<Result<Term>>> {
+    let zk =
+        Curator::builder(server.to_string()).session_timeout(SESSION_TIMEOUT).connect().await?;
+    let bk = LedgerClient::new(&zk, &uri.root).await?;
+    Ok(tokio::spawn(async move {
+        let guard = Mutex::new(&zk, LOCK)?.lock().await?;
+        let (began, token) = (Instant::now(), guard.fencing_token());
+        let writer = bk.create_ledger().quorum(3, 2, 2).await?;
+        let ledger = writer.id();
+        println!("{worker} holds the lock (fencing token {token}) and appends to ledger {ledger}.");
+        let record = format!("/demo/ledger-of-{worker}");
+        guard.transaction().create(record, ledger.to_string()).commit().await?;
+
+        let mut acknowledged = 0;
+        let outcome = guard.run(append(&writer, worker, entries, &mut acknowledged)).await;
+        let (ended, was_lost) = (Instant::now(), outcome.is_err());
+        match outcome {
+            Err(lost) => {
+                println!("{worker} is told to stop, after {acknowledged} entries: {lost}.")
+            }
+            Ok(appended) => {
+                appended?;
+                writer.close().await?;
+                guard.release().await?;
+            }
+        }
+        Ok(Term { worker, token, began, ended, was_lost, ledger, acknowledged })
+    }))
+}
+
+async fn append(
+    writer: &LedgerWriter,
+    worker: &str,
+    entries: Option<usize>,
+    acknowledged: &mut usize,
+) -> Result<()> {
+    while Some(*acknowledged) != entries {
+        writer.append(payload(worker, *acknowledged)).await?;
+        *acknowledged += 1;
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    Ok(())
+}
+
+fn payload(worker: &str, index: usize) -> String {
+    format!("entry {index} of {worker}")
+}
+
+fn check_exclusion(terms: &[Term]) -> Result<()> {
+    for [earlier, later] in terms.array_windows() {
+        let (old, new) = (earlier.worker, later.worker);
+        let Some(gap) = later.began.checked_duration_since(earlier.ended) else {
+            return Err(format!("{new} began before {old} had stopped").into());
+        };
+        if later.token <= earlier.token {
+            return Err(format!("{new}'s fencing token is not above {old}'s").into());
+        }
+        if earlier.was_lost {
+            println!("Checked: {old} stopped {gap:.1?} before {new} took over.");
+        }
+    }
+    Ok(())
+}
+
+/// Recovery fences a writer that never closed its ledger, and settles where that ends.
+async fn check_ledger(bk: &LedgerClient, term: &Term) -> Result<()> {
+    let Term { worker, ledger, acknowledged, .. } = *term;
+    let entries: Vec<_> = bk.open_ledger(ledger).recover().await?.read(..).try_collect().await?;
+    let is_intact = |index: usize| entries[index].payload() == payload(worker, index).as_bytes();
+    if acknowledged == 0 || entries.len() < acknowledged || !(0..entries.len()).all(is_intact) {
+        return Err(
+            format!("ledger {ledger} does not hold {worker}'s {acknowledged} entries").into()
+        );
+    }
+    println!(
+        "Checked: ledger {ledger} has all {acknowledged} entries acknowledged to {worker}, in order."
+    );
+    Ok(())
+}
