@@ -1,1 +1,238 @@
-//! The cache recipes.
+//! A local copy of a node, its children or a tree, which follows the server.
+//!
+//! ```no_run
+//! use curator_recipes::cache::{Cache, CacheEvent};
+//! use futures::StreamExt;
+//!
+//! # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+//! let cache = Cache::tree(&zk, "/config").await?;
+//! if let Some(rate) = cache.get("/config/rate") {
+//!     println!("{:?}", rate.value());
+//! }
+//! let mut events = cache.subscribe();
+//! while let Some(event) = events.next().await {
+//!     if let CacheEvent::Created(node) | CacheEvent::Changed { new: node, .. } = event {
+//!         println!("{} is {:?}", node.path(), node.value());
+//!     }
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+mod builder;
+mod engine;
+mod events;
+mod hub;
+mod mirror;
+mod snapshot;
+mod tree;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use builder::CacheBuilder;
+pub use events::{CacheEvent, CacheEvents};
+pub use snapshot::{Entry, Snapshot, Status};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use self::builder::Plan;
+use self::engine::Engine;
+use self::hub::{Hub, Published};
+use crate::{Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Result, ZPath};
+
+/// A local copy of a node, its children or a tree. Reading it costs no request.
+///
+/// It sets one persistent watch and creates no node; its root may be missing, and may come and go.
+/// It loads level by level with batched reads, and reads a burst of changes in batches too. During an
+/// outage it keeps its contents and is [`Stale`](Status::Stale). Afterwards, in the same session or a
+/// new one, it reads everything again and reports the difference.
+///
+/// Clones share the cache. It stops, and removes its watch, when the last clone and the last stream
+/// of events are dropped.
+#[doc(
+    alias = "CuratorCache",
+    alias = "TreeCache",
+    alias = "PathChildrenCache",
+    alias = "NodeCache"
+)]
+pub struct Cache<T = Bytes>(Arc<Handle<T>>);
+
+struct Handle<T> {
+    zk: Curator,
+    root: ZPath,
+    hub: Arc<Hub<T>>,
+    stop: DropGuard,
+}
+
+impl Cache {
+    /// A cache of one node.
+    pub fn node(zk: &Curator, path: impl AsRef<str>) -> CacheBuilder {
+        CacheBuilder::new(zk, path.as_ref(), 0, true)
+    }
+
+    /// A cache of a node's children, without the node itself.
+    pub fn children(zk: &Curator, path: impl AsRef<str>) -> CacheBuilder {
+        CacheBuilder::new(zk, path.as_ref(), 1, false)
+    }
+
+    /// A cache of a node and everything below it.
+    pub fn tree(zk: &Curator, path: impl AsRef<str>) -> CacheBuilder {
+        CacheBuilder::new(zk, path.as_ref(), usize::MAX, true)
+    }
+}
+
+impl<T: Send + Sync + 'static> Cache<T> {
+    fn start(zk: Curator, plan: Plan<T>) -> Self {
+        let (root, hub) = (plan.scope.root.clone(), Arc::new(Hub::new()));
+        let stop = CancellationToken::new();
+        tokio::spawn(Engine::new(zk.clone(), plan, hub.clone()).run(stop.clone()));
+        Self(Arc::new(Handle { zk, root, hub, stop: stop.drop_guard() }))
+    }
+}
+
+impl<T> Cache<T> {
+    fn hub(&self) -> &Hub<T> {
+        &self.0.hub
+    }
+
+    /// The path that the cache was made for.
+    pub fn path(&self) -> &ZPath {
+        &self.0.root
+    }
+
+    /// The node at `path`. For several that belong together, take a [`snapshot`](Self::snapshot).
+    pub fn get(&self, path: impl AsRef<str>) -> Option<Entry<T>> {
+        self.hub().published.borrow().snapshot.get(path).cloned()
+    }
+
+    /// The present contents and status.
+    pub fn snapshot(&self) -> Snapshot<T> {
+        self.hub().snapshot()
+    }
+
+    /// The present status.
+    pub fn status(&self) -> Status {
+        self.hub().published.borrow().snapshot.status
+    }
+
+    /// The present contents and status as events, and then every change.
+    pub fn subscribe(&self) -> CacheEvents<T> {
+        self.changes().1.with_contents()
+    }
+
+    /// The present snapshot, and every change after it.
+    pub fn changes(&self) -> (Snapshot<T>, CacheEvents<T>) {
+        CacheEvents::new(self.clone())
+    }
+
+    /// Waits for the end of the first load.
+    ///
+    /// # Errors
+    /// [`ErrorKind::NoAuth`] or another reason why the root cannot be read; the cache runs on.
+    /// [`ErrorKind::Timeout`] after the client's operation timeout. [`ErrorKind::Closed`].
+    /// [`ErrorKind::Unsupported`] if the driver or the server has no persistent watches.
+    #[doc(alias = "initialized")]
+    pub async fn ready(&self) -> Result<Snapshot<T>> {
+        let deadline = self.0.zk.default_deadline();
+        let snapshot = self.wait(deadline, |now| now.snapshot.status != Status::Loading).await?;
+        let unreadable = snapshot.tree.get(self.path()).filter(|slot| slot.stat().is_none());
+        match unreadable.and_then(|slot| slot.error()) {
+            Some(error) => Err(error.clone()),
+            None => Ok(snapshot),
+        }
+    }
+
+    /// Waits for a snapshot, the present one included, that meets `condition`.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Timeout`], or [`ErrorKind::Closed`].
+    pub async fn wait_until(
+        &self,
+        deadline: impl Into<Deadline>,
+        mut condition: impl FnMut(&Snapshot<T>) -> bool,
+    ) -> Result<Snapshot<T>> {
+        self.wait(deadline.into(), |now| condition(&now.snapshot)).await
+    }
+
+    /// Waits until the cache shows every write that this client has completed, or what came after it.
+    /// That costs no request beyond the reads of what has changed.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Timeout`] after the client's operation timeout, or [`ErrorKind::Closed`].
+    pub async fn catch_up(&self) -> Result<Snapshot<T>> {
+        self.request(0, self.0.zk.default_deadline()).await
+    }
+
+    /// Waits until the cache shows every write that *any* client has completed, or what came after it.
+    /// That costs one request that the quorum commits.
+    ///
+    /// # Errors
+    /// Those of [`catch_up`](Self::catch_up), or [`ErrorKind::ReadOnly`].
+    pub async fn sync(&self) -> Result<Snapshot<T>> {
+        let deadline = self.0.zk.default_deadline();
+        let retry = self.0.zk.client().retry().idempotent().deadline(deadline);
+        retry.run(|session| session.barrier()).await?;
+        self.request(0, deadline).await
+    }
+
+    /// Reads everything again. Only a change of ACL calls for that, as it fires no watch.
+    ///
+    /// # Errors
+    /// Those of [`catch_up`](Self::catch_up).
+    pub async fn refresh(&self) -> Result<Snapshot<T>> {
+        self.request(1, self.0.zk.default_deadline()).await
+    }
+
+    /// Stops the cache for every clone, and ends its streams. It keeps its last contents.
+    pub async fn close(&self) {
+        self.0.stop.token().cancel();
+        _ = self.wait(Deadline::Never, |_| false).await;
+    }
+
+    async fn request(&self, refreshes: u64, deadline: Deadline) -> Result<Snapshot<T>> {
+        let mut ticket = 0;
+        self.hub().requests.send_modify(|requests| {
+            requests.refreshes += refreshes;
+            requests.all += 1;
+            ticket = requests.all;
+        });
+        self.wait(deadline, |now| now.served.all >= ticket).await
+    }
+
+    async fn wait(
+        &self,
+        deadline: Deadline,
+        mut condition: impl FnMut(&Published<T>) -> bool,
+    ) -> Result<Snapshot<T>> {
+        let error = |kind| Error::new(kind, Outcome::NotSent).with_path(self.path().clone());
+        let mut published = self.hub().published.subscribe();
+        loop {
+            // A copy, so that the caller's condition runs under no lock.
+            let now = published.borrow_and_update().clone();
+            if now.snapshot.status == Status::Closed {
+                let closed = || error(ErrorKind::Closed).with_detail("the cache has stopped");
+                return Err(now.failure.unwrap_or_else(closed));
+            }
+            if condition(&now) {
+                return Ok(now.snapshot);
+            }
+            drop(now);
+            if deadline.run(published.changed()).await.is_none() {
+                let detail = format!("the cache's status is {:?}", self.status());
+                return Err(error(ErrorKind::Timeout).with_detail(detail));
+            }
+        }
+    }
+}
+
+impl<T> Clone for Cache<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> fmt::Debug for Cache<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache").field("path", self.path()).field("status", &self.status()).finish()
+    }
+}

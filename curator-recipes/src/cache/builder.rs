@@ -1,0 +1,179 @@
+//! What a cache holds, and how it decodes it.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::Cache;
+use crate::{BoxError, Bytes, Curator, Error, ErrorKind, Node, Outcome, Result, ZPath};
+
+/// A cache that has not started. Awaiting it starts the cache and waits until it is
+/// [ready](Cache::ready).
+#[must_use = "a builder does nothing until it is awaited or started"]
+pub struct CacheBuilder<T = Bytes> {
+    zk: Curator,
+    scope: Result<Scope>,
+    decode: Decode<T>,
+}
+
+type Decode<T> = Box<dyn Fn(&ZPath, Node) -> Result<Option<T>> + Send + Sync>;
+type Filter = Arc<dyn Fn(&ZPath) -> bool + Send + Sync>;
+
+pub(super) struct Plan<T> {
+    pub(super) scope: Scope,
+    pub(super) decode: Decode<T>,
+}
+
+/// Which nodes are read, and how.
+pub(super) struct Scope {
+    pub(super) root: ZPath,
+    pub(super) max_depth: usize,
+    pub(super) compressed: Option<bool>,
+    shows_root: bool,
+    filters: Vec<Filter>,
+    refresh_interval: Option<Duration>,
+}
+
+impl Scope {
+    fn depth(&self, path: &ZPath) -> usize {
+        let depth = |path: &ZPath| if path.is_root() { 0 } else { path.matches('/').count() };
+        depth(path) - depth(&self.root)
+    }
+
+    pub(super) fn descends_from(&self, path: &ZPath) -> bool {
+        self.depth(path) < self.max_depth
+    }
+
+    /// Whether the filters let in this child of a node that is cached.
+    pub(super) fn accepts(&self, path: &ZPath) -> bool {
+        self.filters.iter().all(|filter| filter(path))
+    }
+
+    /// Whether any node within the root is one to read.
+    pub(super) fn covers(&self, path: &ZPath) -> bool {
+        let depth = self.depth(path);
+        let mut line = std::iter::successors(Some(path.clone()), ZPath::parent).take(depth);
+        depth <= self.max_depth && (self.filters.is_empty() || line.all(|path| self.accepts(&path)))
+    }
+
+    pub(super) fn hides(&self, path: &ZPath) -> bool {
+        !self.shows_root && *path == self.root
+    }
+
+    /// The default keeps a cache of any size below 100 reads a second on average.
+    pub(super) fn refresh_interval(&self, nodes: usize) -> Duration {
+        self.refresh_interval.unwrap_or(Duration::from_millis(60_000 + 10 * nodes as u64))
+    }
+}
+
+impl CacheBuilder {
+    pub(super) fn new(zk: &Curator, path: &str, max_depth: usize, shows_root: bool) -> Self {
+        let scope = ZPath::new(path).map(|root| Scope {
+            root,
+            max_depth,
+            compressed: None,
+            shows_root,
+            filters: Vec::new(),
+            refresh_interval: None,
+        });
+        // Data that is a slice of a reply would keep all of that reply in memory.
+        let own = |data: Bytes| if data.is_unique() { data } else { Bytes::copy_from_slice(&data) };
+        Self { zk: zk.unpinned(), scope, decode: Box::new(move |_, node| Ok(Some(own(node.data)))) }
+    }
+
+    /// Keeps no data. It still crosses the network, as ZooKeeper has no batched read without it.
+    pub fn stats_only(self) -> CacheBuilder<()> {
+        self.uncompressed().decode_with(|_, _| Ok(Some(())))
+    }
+
+    /// Keeps what `decode` makes of each node. It runs on the cache's task, so it must be quick.
+    ///
+    /// With `None` the node is left out. With an error it is [reported](super::CacheEvent::Failed),
+    /// and keeps its last good value. Either way its children are cached.
+    pub fn decode_with<T>(
+        self,
+        decode: impl Fn(&ZPath, Node) -> Result<Option<T>, BoxError> + Send + Sync + 'static,
+    ) -> CacheBuilder<T> {
+        let decode = Box::new(move |path: &ZPath, node| {
+            decode(path, node).map_err(|cause| {
+                let error = Error::new(ErrorKind::InvalidData, Outcome::NotSent);
+                error.with_source(cause)
+            })
+        });
+        CacheBuilder { zk: self.zk, scope: self.scope, decode }
+    }
+}
+
+impl<T> CacheBuilder<T> {
+    fn change(mut self, change: impl FnOnce(&mut Scope)) -> Self {
+        self.scope.iter_mut().next().map(change);
+        self
+    }
+
+    /// Leaves out nodes that are more than `depth` levels below the root.
+    pub fn max_depth(self, depth: usize) -> Self {
+        self.change(|scope| scope.max_depth = scope.max_depth.min(depth))
+    }
+
+    /// Leaves out, and never reads, each node that `filter` rejects and everything below it.
+    ///
+    /// It is not asked about the root, and must always give the same answer for one path.
+    #[doc(alias = "TreeCacheSelector")]
+    pub fn filter(self, filter: impl Fn(&ZPath) -> bool + Send + Sync + 'static) -> Self {
+        self.change(|scope| scope.filters.push(Arc::new(filter)))
+    }
+
+    /// Decompresses the data.
+    pub fn decompressed(self) -> Self {
+        self.change(|scope| scope.compressed = Some(true))
+    }
+
+    /// Takes the data as it is stored, even if the client compresses everything.
+    pub fn uncompressed(self) -> Self {
+        self.change(|scope| scope.compressed = Some(false))
+    }
+
+    /// How long the cache waits between [refreshes](Cache::refresh) of its own, which find what a
+    /// change of ACL has hidden or revealed. By default a minute, and 10 ms more for each node.
+    /// [`Duration::MAX`] turns them off.
+    pub fn refresh_interval(self, interval: Duration) -> Self {
+        self.change(|scope| scope.refresh_interval = Some(interval))
+    }
+}
+
+impl<T: Send + Sync + 'static> CacheBuilder<T> {
+    /// Starts the cache, which loads in the background once there is a connection.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidPath`].
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn start(self) -> Result<Cache<T>> {
+        Ok(Cache::start(self.zk, Plan { scope: self.scope?, decode: self.decode }))
+    }
+}
+
+impl<T: Send + Sync + 'static> IntoFuture for CacheBuilder<T> {
+    type Output = Result<Cache<T>>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        async move {
+            let cache = self.start()?;
+            cache.ready().await?;
+            Ok(cache)
+        }
+        .boxed()
+    }
+}
+
+impl<T> fmt::Debug for CacheBuilder<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let root = self.scope.as_ref().map(|scope| &scope.root);
+        f.debug_struct("CacheBuilder").field("root", &root).finish_non_exhaustive()
+    }
+}

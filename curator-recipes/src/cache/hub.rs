@@ -1,0 +1,90 @@
+//! Where a cache's task meets its handles and subscribers.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::events::Backlog;
+use super::{Snapshot, Status};
+use crate::Error;
+
+/// Counts of what the handles have asked of the task.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Requests {
+    pub(super) all: u64,
+    /// Those that want everything read again.
+    pub(super) refreshes: u64,
+}
+
+pub(super) struct Published<T> {
+    pub(super) snapshot: Snapshot<T>,
+    /// The requests that were made before the work on this snapshot began.
+    pub(super) served: Requests,
+    /// Why the cache closed by itself, if it did.
+    pub(super) failure: Option<Error>,
+}
+
+impl<T> Clone for Published<T> {
+    fn clone(&self) -> Self {
+        Self { snapshot: self.snapshot.clone(), served: self.served, failure: self.failure.clone() }
+    }
+}
+
+pub(super) struct Hub<T> {
+    pub(super) published: watch::Sender<Published<T>>,
+    pub(super) requests: watch::Sender<Requests>,
+    /// Locked while publishing, so that a new subscriber misses no snapshot.
+    subscribers: Mutex<Vec<Weak<Mutex<Backlog<T>>>>>,
+}
+
+impl<T> Hub<T> {
+    pub(super) fn new() -> Self {
+        let served = Requests::default();
+        let published = Published { snapshot: Snapshot::loading(), served, failure: None };
+        Self {
+            published: watch::Sender::new(published),
+            requests: watch::Sender::new(served),
+            subscribers: Mutex::default(),
+        }
+    }
+
+    pub(super) fn snapshot(&self) -> Snapshot<T> {
+        self.published.borrow().snapshot.clone()
+    }
+
+    pub(super) fn subscribe(&self) -> (Snapshot<T>, Arc<Mutex<Backlog<T>>>) {
+        let backlog = Arc::new(Mutex::new(Backlog::new()));
+        let mut subscribers = self.subscribers.lock();
+        if subscribers.len() == subscribers.capacity() {
+            subscribers.retain(|subscriber| subscriber.strong_count() > 0);
+        }
+        subscribers.push(Arc::downgrade(&backlog));
+        (self.snapshot(), backlog)
+    }
+
+    /// Publishes a snapshot that differs from the one before by about `bytes`.
+    pub(super) fn publish(&self, published: Published<T>, bytes: usize) {
+        let snapshot = published.snapshot.clone();
+        let mut subscribers = self.subscribers.lock();
+        if bytes > 0 || snapshot.status != self.published.borrow().snapshot.status {
+            subscribers.retain(|subscriber| {
+                subscriber
+                    .upgrade()
+                    .map(|backlog| backlog.lock().push(snapshot.clone(), bytes))
+                    .is_some()
+            });
+        }
+        let old = self.published.send_replace(published);
+        drop(subscribers);
+        // Freeing a large tree takes long, so no lock is held over it.
+        drop(old);
+    }
+
+    /// Publishes the same contents under another status.
+    pub(super) fn change_status(&self, status: Status, failure: Option<Error>) {
+        let served = self.published.borrow().served;
+        let snapshot = Snapshot { status, ..self.snapshot() };
+        self.publish(Published { snapshot, served, failure }, 0);
+    }
+}

@@ -1,0 +1,160 @@
+//! What a cache holds at one moment.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::tree::{Slot, Tree};
+use crate::{Bytes, Error, Stat, ZPath};
+
+/// How far a cache can be trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Status {
+    /// The first load has not finished, and the cache is empty.
+    Loading,
+    /// The cache has read everything since its connection was made, and follows its server.
+    ///
+    /// It is behind by the changes that are on their way, and by however far that server is behind
+    /// the leader. A dead connection goes unnoticed for up to two thirds of the session timeout.
+    InSync,
+    /// The cache has no connection, is reading everything again, or follows a read-only server. It
+    /// keeps its last contents.
+    Stale,
+    /// The cache or its client was closed. It keeps its last contents.
+    Closed,
+}
+
+/// A cached node. Cloning is cheap.
+#[doc(alias = "ChildData")]
+pub struct Entry<T = Bytes>(Arc<Parts<T>>);
+
+struct Parts<T> {
+    path: ZPath,
+    stat: Stat,
+    value: T,
+}
+
+impl<T> Entry<T> {
+    pub(super) fn new(path: ZPath, stat: Stat, value: T) -> Self {
+        Self(Arc::new(Parts { path, stat, value }))
+    }
+
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// The node's path.
+    pub fn path(&self) -> &ZPath {
+        &self.0.path
+    }
+
+    /// The metadata that was read with the value.
+    ///
+    /// The fields about children follow the children that are cached, without an event.
+    pub fn stat(&self) -> &Stat {
+        &self.0.stat
+    }
+
+    /// The node's data, as the cache decodes it.
+    pub fn value(&self) -> &T {
+        &self.0.value
+    }
+}
+
+impl<T> Clone for Entry<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+/// Leaves out the value, which may be a secret.
+impl<T> fmt::Debug for Entry<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Entry")
+            .field("path", self.path())
+            .field("mzxid", &self.stat().mzxid)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The contents of a cache at one moment. It never changes, and taking or cloning one copies no node.
+pub struct Snapshot<T = Bytes> {
+    pub(super) tree: Tree<T>,
+    pub(super) status: Status,
+    pub(super) point_in_time: bool,
+}
+
+impl<T> Snapshot<T> {
+    pub(super) fn loading() -> Self {
+        Self { tree: Tree::new(), status: Status::Loading, point_in_time: false }
+    }
+
+    /// The cache's status when the snapshot was taken.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+
+    /// Whether the server held exactly these nodes at one moment, so that no transaction shows in
+    /// part.
+    ///
+    /// That is so unless writes kept overtaking the cache's reads. Then each node is a true past
+    /// state of that node, and the cache goes on to a newer snapshot at once.
+    pub fn is_point_in_time(&self) -> bool {
+        self.point_in_time
+    }
+
+    /// The node at `path`.
+    pub fn get(&self, path: impl AsRef<str>) -> Option<&Entry<T>> {
+        self.tree.get(path.as_ref())?.entry()
+    }
+
+    /// The number of nodes.
+    pub fn len(&self) -> usize {
+        self.tree.entry_count()
+    }
+
+    /// Whether there are no nodes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// All nodes in the order of their paths, so parents come before their children.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Entry<T>> {
+        self.tree.slots().filter_map(Slot::entry)
+    }
+
+    /// The children of `path`, in the order of their names.
+    pub fn children<P: AsRef<str>>(
+        &self,
+        path: P,
+    ) -> impl Iterator<Item = &Entry<T>> + use<'_, T, P> {
+        self.tree.children(path.as_ref()).filter_map(Slot::entry)
+    }
+
+    /// Everything below `path`, in the order of [`iter`](Self::iter).
+    pub fn descendants<P: AsRef<str>>(
+        &self,
+        path: P,
+    ) -> impl Iterator<Item = &Entry<T>> + use<'_, T, P> {
+        self.tree.below(path.as_ref()).filter_map(|(_, slot)| slot.entry())
+    }
+
+    /// An error, with its path, for each node that cannot be read or decoded. It looks at every node.
+    pub fn faults(&self) -> impl Iterator<Item = &Error> {
+        self.tree.slots().filter_map(Slot::error)
+    }
+}
+
+impl<T> Clone for Snapshot<T> {
+    fn clone(&self) -> Self {
+        Self { tree: self.tree.clone(), ..*self }
+    }
+}
+
+impl<T> fmt::Debug for Snapshot<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshot")
+            .field("status", &self.status)
+            .field("len", &self.len())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,99 @@
+//! Nodes that cannot be read or decoded.
+
+use std::time::Duration;
+
+use curator_recipes::cache::{Cache, Status};
+use curator_recipes::{Acl, Auth, Curator, ErrorKind, Identity, Permissions};
+use curator_test::{PATIENCE, ZooKeeper, within};
+use futures::StreamExt;
+
+use super::{expect, paths, put, text};
+use crate::support::Site;
+
+async fn super_user(site: &Site) -> Curator {
+    let zk = site.client().await;
+    let (user, password) = ZooKeeper::SUPER_USER.split_once(':').unwrap();
+    zk.session().add_auth(Auth::digest(user, password)).await.unwrap();
+    zk
+}
+
+fn unreadable() -> Vec<Acl> {
+    vec![Acl::new(Permissions::CREATE, Identity::ANYONE)]
+}
+
+#[tokio::test]
+async fn an_unreadable_subtree_is_reported_and_harms_nothing_else() {
+    let site = Site::new().await;
+    let (zk, admin) = (site.client().await, super_user(&site).await);
+    put(&admin, "/t/secret/x", "1").await;
+    admin.set_acl("/t/secret", unreadable()).await.unwrap();
+    let mut errors = zk.background_errors();
+    let cache = Cache::tree(&zk, "/t").await.unwrap();
+    let mut events = cache.subscribe();
+    expect(&mut events, &["+/t=", "!/t/secret NoAuth", "InSync"]).await;
+    let error = within("a report", errors.next()).await.unwrap().unwrap();
+    assert_eq!(*error.path().unwrap(), "/t/secret");
+    assert_eq!(Cache::tree(&zk, "/t/secret").await.unwrap_err().kind(), ErrorKind::NoAuth);
+
+    put(&admin, "/t/secret/y", "2").await;
+    put(&admin, "/t/open", "3").await;
+    expect(&mut events, &["+/t/open=3"]).await;
+    assert_eq!(cache.refresh().await.unwrap().faults().count(), 1);
+    expect(&mut events, &[]).await;
+
+    admin.set_acl("/t/secret", Acl::open()).await.unwrap();
+    assert_eq!(cache.refresh().await.unwrap().faults().count(), 0);
+    expect(&mut events, &["+/t/secret=", "+/t/secret/x=1", "+/t/secret/y=2"]).await;
+}
+
+#[tokio::test]
+async fn what_an_acl_hides_without_an_event_is_found_in_time() {
+    let site = Site::new().await;
+    let (zk, admin) = (site.client().await, super_user(&site).await);
+    put(&admin, "/t/a/x", "1").await;
+    let cache = Cache::tree(&zk, "/t").refresh_interval(Duration::from_millis(50)).await.unwrap();
+    let (_, mut events) = cache.changes();
+    admin.set_acl("/t/a", unreadable()).await.unwrap();
+    expect(&mut events, &["-/t/a/x=1", "-/t/a=", "!/t/a NoAuth"]).await;
+    admin.delete("/t/a").recursive().await.unwrap();
+    cache.wait_until(PATIENCE, |now| now.faults().count() == 0).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_parent_that_was_made_unreadable_is_found_through_its_child() {
+    let site = Site::new().await;
+    let (zk, admin) = (site.client().await, super_user(&site).await);
+    put(&admin, "/t", "").await;
+    let cache = Cache::tree(&zk, "/t").await.unwrap();
+    admin.create("/t/a").acl(unreadable()).await.unwrap();
+    admin.set_acl("/t/a", Acl::open()).await.unwrap();
+    put(&admin, "/t/a/x", "").await;
+    assert_eq!(paths(&cache.sync().await.unwrap()), ["/t", "/t/a", "/t/a/x"]);
+}
+
+#[tokio::test]
+async fn data_that_does_not_decompress_keeps_its_last_good_value_and_its_children() {
+    let zk = Site::new().await.client().await;
+    put(&zk, "/t", "plain").await;
+    zk.create("/t/a").data("1").compressed().await.unwrap();
+    let cache = Cache::tree(&zk, "/t").decompressed().await.unwrap();
+    let mut events = cache.subscribe();
+    expect(&mut events, &["!/t InvalidData", "+/t/a=1", "InSync"]).await;
+
+    put(&zk, "/t/a", "plain").await;
+    expect(&mut events, &["!/t/a InvalidData"]).await;
+    assert_eq!(text(cache.refresh().await.unwrap().get("/t/a").unwrap()), "1");
+    zk.set("/t/a", "2").compressed().await.unwrap();
+    expect(&mut events, &["/t/a=1>2"]).await;
+    zk.transaction().delete("/t/a").create("/t/a", "plain").commit().await.unwrap();
+    expect(&mut events, &["-/t/a=2", "!/t/a InvalidData"]).await;
+}
+
+#[tokio::test]
+async fn a_decoder_that_panics_closes_the_cache() {
+    let zk = Site::new().await.client().await;
+    let cache = Cache::node(&zk, "/n").decode_with::<()>(|_, _| panic!("a bug")).await.unwrap();
+    put(&zk, "/n", "").await;
+    assert_eq!(cache.catch_up().await.unwrap_err().kind(), ErrorKind::Closed);
+    assert_eq!(cache.status(), Status::Closed);
+}

@@ -1,0 +1,55 @@
+//! Large trees and bursts.
+
+use std::ops::Range;
+
+use curator_recipes::Curator;
+use curator_recipes::cache::{Cache, CacheEvent, Status};
+use curator_test::{Match, Op, ZooKeeper};
+
+use super::{put, waiting};
+use crate::support::Site;
+
+async fn add_children(zk: &Curator, numbers: Range<usize>) {
+    for batch in Vec::from_iter(numbers).chunks(2000) {
+        let create = |all: curator_recipes::Transaction, n| all.create(format!("/t/{n}"), "x");
+        batch.iter().fold(zk.transaction(), create).commit().await.unwrap();
+    }
+}
+
+/// CURATOR-690. The nodes would slow down a server that other tests use.
+#[tokio::test]
+async fn more_than_65535_children_load_in_batches_and_are_in_sync_once() {
+    const CHILDREN: usize = 66_000;
+    let server = ZooKeeper::builder().start().await;
+    let zk = Curator::builder(server.connect_string()).connect().await.unwrap();
+    put(&zk, "/t", "").await;
+    add_children(&zk, 0..CHILDREN).await;
+
+    let received = async || server.server(0).metric("zk_packets_received").await;
+    let before = received().await;
+    let cache = Cache::children(&zk, "/t").start().unwrap();
+    let mut events = cache.subscribe();
+    assert_eq!(cache.ready().await.unwrap().len(), CHILDREN);
+    assert!(received().await - before < 300);
+    let events = waiting(&mut events);
+    assert_eq!(events.len(), CHILDREN + 1);
+    assert!(events[..CHILDREN].iter().all(|event| matches!(event, CacheEvent::Created(_))));
+    assert!(matches!(events[CHILDREN], CacheEvent::Status(Status::InSync)));
+}
+
+#[tokio::test]
+async fn a_burst_is_read_in_batches_and_leaves_are_not_listed() {
+    let site = Site::new().await;
+    let ((zk, proxy), writer) = (site.proxied_client().await, site.client().await);
+    put(&writer, "/t", "").await;
+    let cache = Cache::tree(&zk, "/t").await.unwrap();
+    proxy.clear_frames();
+    add_children(&writer, 0..1000).await;
+    assert_eq!(cache.sync().await.unwrap().len(), 1001);
+    assert!(proxy.count(Match::request(Op::MultiRead)) < 30);
+
+    proxy.clear_frames();
+    cache.refresh().await.unwrap();
+    let reads = proxy.frames().into_iter().filter(|frame| Match::requests().matches(frame));
+    assert_eq!(reads.map(|frame| frame.paths.len()).sum::<usize>(), 1001 + 1);
+}
