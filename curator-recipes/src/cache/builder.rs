@@ -8,7 +8,9 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::Cache;
-use crate::{BoxError, Bytes, Curator, Error, ErrorKind, Node, Outcome, Result, ZPath};
+use crate::{
+    BoxError, Bytes, Codec, Curator, Error, ErrorKind, Json, Node, Outcome, Result, ZPath,
+};
 
 /// A cache that has not started. Awaiting it starts the cache and waits until it is
 /// [ready](Cache::ready).
@@ -87,6 +89,26 @@ impl CacheBuilder {
     /// Keeps no data. It still crosses the network, as ZooKeeper has no batched read without it.
     pub fn stats_only(self) -> CacheBuilder<()> {
         self.uncompressed().decode_with(|_, _| Ok(Some(())))
+    }
+
+    /// Keeps each node's data as a value that is read from JSON. See [`with_codec`](Self::with_codec).
+    #[doc(alias = "CachedModeledFramework")]
+    pub fn typed<T>(self) -> CacheBuilder<T>
+    where
+        Json: Codec<T>,
+    {
+        self.with_codec(Json)
+    }
+
+    /// Keeps each node's data as a value that `codec` decodes, once for each change.
+    ///
+    /// A node that does not decode is [reported](super::CacheEvent::Failed), and keeps its last good
+    /// value. If it is empty and has never been set, as parents are, it is just left out.
+    pub fn with_codec<T>(self, codec: impl Codec<T>) -> CacheBuilder<T> {
+        self.decode_with(move |_, node| match codec.decode(&node.data) {
+            Err(_) if node.data.is_empty() && node.stat.version == 0 => Ok(None),
+            decoded => decoded.map(Some),
+        })
     }
 
     /// Keeps what `decode` makes of each node. It runs on the cache's task, so it must be quick.

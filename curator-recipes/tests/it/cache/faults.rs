@@ -90,6 +90,25 @@ async fn data_that_does_not_decompress_keeps_its_last_good_value_and_its_childre
 }
 
 #[tokio::test]
+async fn a_typed_cache_passes_over_parents_and_reports_bad_values() {
+    let zk = Site::new().await.client().await;
+    put(&zk, "/t/limits/rate", "\u{feff} 5\r\n").await;
+    put(&zk, "/t/typo", "five").await;
+    let cache = Cache::tree(&zk, "/t").typed::<u32>().await.unwrap();
+    let check = async |rate: u32, faulty: &[&str]| {
+        let now = cache.catch_up().await.unwrap();
+        assert_eq!(paths(&now), ["/t/limits/rate"]);
+        assert_eq!(*now.get("/t/limits/rate").unwrap().value(), rate);
+        assert_eq!(Vec::from_iter(now.faults().map(|e| e.path().unwrap().as_str())), faulty);
+    };
+    check(5, &["/t/typo"]).await;
+    put(&zk, "/t/limits/rate", "").await;
+    check(5, &["/t/limits/rate", "/t/typo"]).await;
+    put(&zk, "/t/limits/rate", "6").await;
+    check(6, &["/t/typo"]).await;
+}
+
+#[tokio::test]
 async fn a_decoder_that_panics_closes_the_cache() {
     let zk = Site::new().await.client().await;
     let cache = Cache::node(&zk, "/n").decode_with::<()>(|_, _| panic!("a bug")).await.unwrap();
