@@ -85,7 +85,11 @@ pub fn command(class_path: &str) -> Command {
 ///
 /// If Maven is missing or cannot fetch the jars.
 pub async fn zookeeper_class_path() -> Result<String> {
-    resolve(&[&zookeeper_artifact()]).await
+    zookeeper_class_path_of(&zookeeper_version()).await
+}
+
+pub(crate) async fn zookeeper_class_path_of(version: &str) -> Result<String> {
+    resolve(&[&zookeeper_artifact(version)]).await
 }
 
 /// A class path with the servers, shells and clients of both BookKeeper and ZooKeeper, and the
@@ -97,11 +101,12 @@ pub async fn zookeeper_class_path() -> Result<String> {
 pub async fn class_path(extra: &[&str]) -> Result<String> {
     // The first to name a library picks its version, and BookKeeper needs the newer Netty.
     let bookkeeper = format!("org.apache.bookkeeper:bookkeeper-server:{}", bookkeeper_version());
-    resolve(&[&[bookkeeper.as_str(), &zookeeper_artifact()], extra].concat()).await
+    let zookeeper = zookeeper_artifact(&zookeeper_version());
+    resolve(&[&[bookkeeper.as_str(), &zookeeper], extra].concat()).await
 }
 
-fn zookeeper_artifact() -> String {
-    format!("org.apache.zookeeper:zookeeper:{}", zookeeper_version())
+fn zookeeper_artifact(version: &str) -> String {
+    format!("org.apache.zookeeper:zookeeper:{version}")
 }
 
 async fn resolve(artifacts: &[&str]) -> Result<String> {

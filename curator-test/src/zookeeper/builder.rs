@@ -31,6 +31,7 @@ const FLAGS: [&str; 5] = [
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct ZooKeeperBuilder {
+    version: String,
     servers: usize,
     tick: Duration,
     sync_limit: Option<u32>,
@@ -45,6 +46,7 @@ impl ZooKeeperBuilder {
 
     pub(super) fn new() -> Self {
         Self {
+            version: java::zookeeper_version(),
             servers: 1,
             tick: Duration::from_millis(250),
             sync_limit: None,
@@ -52,6 +54,11 @@ impl ZooKeeperBuilder {
             secure_port: false,
             options: Options { flags: FLAGS.map(String::from).into(), ..Options::default() },
         }
+    }
+
+    /// Runs this release of ZooKeeper, such as `3.8.6`, in place of [`java::zookeeper_version`].
+    pub fn version(self, version: impl Into<String>) -> Self {
+        Self { version: version.into(), ..self }
     }
 
     /// How many servers to start. One, the default, is a standalone server.
@@ -140,7 +147,7 @@ impl ZooKeeperBuilder {
     /// If the settings are impossible, Java or the jars cannot be had, or a server does not come up.
     pub async fn try_start(self) -> Result<ZooKeeper> {
         self.check().map_err(Error::Settings)?;
-        let class_path = java::zookeeper_class_path().await?;
+        let class_path = java::zookeeper_class_path_of(&self.version).await?;
         let ports = (0..self.servers).map(|_| self.reserve_ports()).collect::<Result<Vec<_>>>()?;
         let links = self.proxied_links.then(|| Links::start(&ports)).transpose()?;
 
