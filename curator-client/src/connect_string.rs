@@ -36,16 +36,10 @@ impl ConnectString {
     pub fn chroot(&self) -> &ZPath {
         &self.chroot
     }
-}
 
-impl FromStr for ConnectString {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        if let Some((_, rest)) = text.split_once("://") {
-            // The text is not repeated, as a URL can hold a password.
-            let hint = if rest.contains('@') { " or credentials" } else { "" };
-            return Err(invalid(format!("it takes no scheme{hint}; write `host:2181,host:2181`")));
+    fn parse(text: &str) -> Result<Self> {
+        if text.contains("://") {
+            return Err(invalid("it takes no scheme; write `host:2181,host:2181`".to_owned()));
         }
         let mut servers = Vec::new();
         let mut chroot: Option<ZPath> = None;
@@ -79,6 +73,15 @@ impl FromStr for ConnectString {
         let mut seen = std::collections::HashSet::new();
         servers.retain(|server: &ServerAddress| seen.insert(server.clone()));
         Ok(Self { servers, chroot: chroot.unwrap_or_else(ZPath::root) })
+    }
+}
+
+impl FromStr for ConnectString {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        // Any part of such a text may be a password, so none is repeated.
+        Self::parse(text).map_err(|error| if text.contains('@') { no_credentials() } else { error })
     }
 }
 
@@ -122,7 +125,7 @@ impl FromStr for ServerAddress {
 
     fn from_str(text: &str) -> Result<Self> {
         if text.contains('@') {
-            return Err(invalid("it takes no credentials before a host".to_owned()));
+            return Err(no_credentials());
         }
         let (host, port) = split_port(text)?;
         let is_name = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_');
@@ -173,6 +176,10 @@ impl fmt::Display for ServerAddress {
             write!(f, "{}:{}", self.host, self.port)
         }
     }
+}
+
+fn no_credentials() -> Error {
+    invalid("it takes no credentials; write `host:2181,host:2181`".to_owned())
 }
 
 fn invalid(detail: String) -> Error {

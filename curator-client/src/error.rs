@@ -254,6 +254,11 @@ impl Error {
         self.0.written_after
     }
 
+    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
     /// Names the path concerned.
     #[must_use]
     pub fn with_path(mut self, path: ZPath) -> Self {

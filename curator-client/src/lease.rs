@@ -247,3 +247,111 @@ impl Contacts {
         Claim { sent: now, until }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const T: u64 = 6000;
+    const TIMEOUT: Duration = Duration::from_millis(T);
+
+    fn at(millis: u64) -> Moment {
+        Moment::default() + Duration::from_millis(millis)
+    }
+
+    #[test]
+    fn steady_heartbeats_each_claim_half_a_timeout() {
+        let mut contacts = Contacts::new(at(0), TIMEOUT);
+        for sent in (0..10 * T).step_by(1000) {
+            assert_eq!(contacts.claim(at(sent)).until, at(sent + T / 2));
+            contacts.answered(at(sent), at(sent + 20));
+        }
+    }
+
+    #[test]
+    fn a_write_after_a_pause_proves_little_until_the_leader_has_heard_of_us() {
+        let mut contacts = Contacts::new(at(0), TIMEOUT);
+        assert_eq!(contacts.claim(at(5900)).until, at(5400));
+        contacts.answered(at(5900), at(5910));
+        assert_eq!(contacts.claim(at(7709)).until, at(5400));
+        assert_eq!(contacts.claim(at(7710)).until, at(7710 + T / 2));
+    }
+
+    #[test]
+    fn a_busy_connection_keeps_few_contacts() {
+        let mut contacts = Contacts::new(at(0), TIMEOUT);
+        for now in 0..3 * T {
+            contacts.claim(at(now));
+            contacts.answered(at(now), at(now));
+            assert!(contacts.unreported.len() <= 20);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(curator_test::proptest_config(512))]
+
+        /// The follower is cut off right after it has forwarded the request. Until then it reports
+        /// its clients at each ping of the leader.
+        #[test]
+        fn no_claim_outlasts_the_session_at_the_leader(
+            ping_period in 1..=T / 4,
+            exchanges in prop::collection::vec((prop_oneof![0..T / 4, 0..T], 0..300u64, 0..900u64), 1..30),
+        ) {
+            let (mut contacts, mut now) = (Contacts::new(at(0), TIMEOUT), 0);
+            let mut reports = vec![0];
+            for (idle, way_there, way_back) in exchanges {
+                let sent = now + idle;
+                let heard = reports.iter().rfind(|&&report| report <= sent).unwrap();
+                prop_assert!(contacts.claim(at(sent)).until <= at(heard + T * 9 / 10));
+                reports.push((sent + way_there + 1).next_multiple_of(ping_period));
+                now = sent + way_there + way_back;
+                contacts.answered(at(sent), at(now));
+            }
+        }
+    }
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    fn confirm(clock: &LeaseClock) {
+        let sent = Moment::now();
+        clock.confirm(Claim { sent, until: sent + HOUR / 2 });
+    }
+
+    fn confirmed_clock() -> Arc<LeaseClock> {
+        let clock = Arc::<LeaseClock>::default();
+        clock.connected(Moment::now(), HOUR);
+        assert!(clock.grant().is_none(), "a handshake alone proves nothing");
+        confirm(&clock);
+        clock
+    }
+
+    #[test]
+    fn a_lapse_is_final_even_if_nobody_saw_it() {
+        let clock = confirmed_clock();
+        let old = clock.grant().unwrap();
+        clock.state.lock().until = Moment::now();
+        confirm(&clock);
+        assert_eq!(old.remaining(), Err(LeaseLoss::Lapsed));
+        assert_eq!(clock.schedule().held_until, None);
+
+        let new = clock.grant().unwrap();
+        drop(old);
+        assert!(new.is_valid() && clock.schedule().held_until.is_some());
+        drop(new);
+        assert_eq!(clock.schedule().held_until, None);
+    }
+
+    #[test]
+    fn a_shorter_timeout_shortens_the_lease_and_the_end_of_the_session_ends_it() {
+        let clock = confirmed_clock();
+        let lease = clock.grant().unwrap();
+        clock.connected(Moment::now(), HOUR / 2);
+        assert!(lease.remaining().unwrap() <= HOUR / 4);
+        clock.end(SessionEnd::Expired);
+        confirm(&clock);
+        assert_eq!(lease.remaining(), Err(LeaseLoss::SessionEnded(SessionEnd::Expired)));
+        assert!(clock.grant().is_none());
+    }
+}

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use metrics::{Counter, Histogram, counter, histogram};
 
-use crate::{ConnectionState, Continuity};
+use crate::{ConnectionState, Continuity, ZPath};
 
 pub(crate) fn state_changed(state: ConnectionState) {
     if state == ConnectionState::Reconnected(Continuity::HistoryWentBackwards) {
@@ -40,7 +40,13 @@ struct Meters {
 
 impl RequestMeters {
     /// Counts a request that was sent and has ended, one way or another.
-    pub(crate) fn record(&mut self, operation: &'static str, failed: bool, took: Duration) {
+    pub(crate) fn record(
+        &mut self,
+        operation: &'static str,
+        path: Option<&ZPath>,
+        failed: bool,
+        took: Duration,
+    ) {
         let known = self.0.iter().position(|meters| meters.operation == operation);
         let index = known.unwrap_or_else(|| {
             let labels = [("operation", operation)];
@@ -56,6 +62,6 @@ impl RequestMeters {
         meters.requests.increment(1);
         meters.errors.increment(failed.into());
         meters.seconds.record(took);
-        tracing::trace!(operation, failed, ?took, "request ended");
+        tracing::trace!(operation, path = path.map(ZPath::as_str), failed, ?took, "request ended");
     }
 }

@@ -22,6 +22,8 @@ pub(super) type Convert<T> = fn(Answer, &ZPath) -> Option<T>;
 
 struct Slot {
     session: Session,
+    /// About the memory that the call takes.
+    weight: usize,
     state: Mutex<(Progress, Option<Waker>)>,
 }
 
@@ -37,7 +39,6 @@ enum Progress {
 /// A request and the way back to its caller. Dropping it reports a lost connection.
 pub struct Call {
     request: Request,
-    weight: usize,
     sent_after: Zxid,
     /// `None` once answered.
     slot: Option<Arc<Slot>>,
@@ -95,9 +96,8 @@ impl Call {
         self.slot.as_ref().is_none_or(|slot| matches!(slot.state.lock().0, Progress::Over))
     }
 
-    /// About the memory that the call takes.
     pub(super) fn weight(&self) -> usize {
-        self.weight
+        self.slot.as_ref().map_or(0, |slot| slot.weight)
     }
 }
 
@@ -142,13 +142,13 @@ impl<T> Reply<T> {
         paths: Paths,
         convert: Convert<T>,
     ) -> Self {
-        let state = Mutex::new((Progress::Queued, None));
-        let slot = Arc::new(Slot { session: session.clone(), state });
-        let reply = Self { slot: slot.clone(), paths, is_write: request.is_write(), convert };
         let size = protocol::encode::request_size(&request);
         let limit = session.shared.settings.max_request_bytes;
         let weight = size + size_of::<Call>() + size_of::<Slot>();
-        let call = Call { request, weight, sent_after: Zxid::default(), slot: Some(slot) };
+        let state = Mutex::new((Progress::Queued, None));
+        let slot = Arc::new(Slot { session: session.clone(), weight, state });
+        let reply = Self { slot: slot.clone(), paths, is_write: request.is_write(), convert };
+        let call = Call { request, sent_after: Zxid::default(), slot: Some(slot) };
         if size > limit {
             // The server would answer by closing the connection.
             let detail =
@@ -184,9 +184,10 @@ impl<T> Reply<T> {
     }
 
     fn withdraw(&mut self) -> Progress {
-        let progress = mem::replace(&mut self.slot.state.lock().0, Progress::Over);
+        // The waker goes too. It would keep its task's memory for as long as the call is queued.
+        let (progress, _) = mem::replace(&mut *self.slot.state.lock(), (Progress::Over, None));
         if matches!(progress, Progress::Queued) {
-            self.slot.session.core.outbox.note_cancelled();
+            self.slot.session.core.outbox.cancelled(self.slot.weight);
         }
         progress
     }
@@ -210,6 +211,10 @@ impl<T> Reply<T> {
             })
         });
         converted.map_err(|mut error| {
+            // The connection of a closing client may break before the server has answered.
+            if error.kind() == ErrorKind::ConnectionLoss && session.shared.closed.is_cancelled() {
+                error = error.with_kind(ErrorKind::Closed);
+            }
             let chroot = &session.shared.settings.chroot;
             if error.kind() == ErrorKind::NoNode && !chroot.is_root() && !session.root.is_root() {
                 error = error.with_detail(format!("under the chroot {chroot}"));

@@ -40,7 +40,8 @@ pub struct Session {
 /// Why a session ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum SessionEnd {
-    /// A server said that it is over. None of its requests can take effect any more.
+    /// A server said that it is over. A write that was on its way may still be applied if the
+    /// servers have `localSessionsEnabled`.
     #[error("the session expired")]
     Expired,
     /// The client gave it up, having reached no server for a whole timeout. The servers may keep

@@ -1,7 +1,6 @@
 //! The queue between a session's users and its driver.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
@@ -25,15 +24,16 @@ pub enum Work {
 #[derive(Debug, Default)]
 pub(crate) struct Outbox {
     queue: Mutex<Queue>,
-    /// Whether a sweep for cancelled calls could find any.
-    has_cancelled: AtomicBool,
 }
 
 #[derive(Debug, Default)]
 struct Queue {
-    /// Calls are bounded by `bytes`, and removals by the number of watches that existed.
+    /// Calls are bounded by the two counts, and removals by the number of watches that existed.
     work: VecDeque<Work>,
+    /// The weight of the calls that are still wanted.
     bytes: usize,
+    /// The weight of the calls that were cancelled since the last sweep.
+    cancelled_bytes: usize,
     driver: Option<Waker>,
     ended: Option<SessionEnd>,
 }
@@ -42,20 +42,9 @@ impl Outbox {
     /// Queues `call`, or fails it.
     pub(super) fn submit(&self, call: Call) {
         let mut queue = self.queue.lock();
-        let is_full = |queue: &Queue| queue.bytes >= MAX_QUEUED_BYTES;
-        if is_full(&queue) && self.has_cancelled.swap(false, Ordering::Relaxed) {
-            let Queue { work, bytes, .. } = &mut *queue;
-            work.retain(|work| match work {
-                Work::Call(call) if call.is_cancelled() => {
-                    *bytes -= call.weight();
-                    false
-                }
-                _ => true,
-            });
-        }
         let refusal = match queue.ended {
             Some(end) => Error::new(end.error_kind(), Outcome::NotSent),
-            None if is_full(&queue) => Error::not_sent(
+            None if queue.bytes >= MAX_QUEUED_BYTES => Error::not_sent(
                 ErrorKind::Overloaded,
                 format!("the client queues {MAX_QUEUED_BYTES} bytes at most"),
             ),
@@ -82,8 +71,20 @@ impl Outbox {
         driver.into_iter().for_each(Waker::wake);
     }
 
-    pub(super) fn note_cancelled(&self) {
-        self.has_cancelled.store(true, Ordering::Relaxed);
+    /// Gives back the room of a call that was cancelled while it was queued.
+    pub(super) fn cancelled(&self, weight: usize) {
+        /// A sweep takes time in proportion to the queue, so it waits until it is worth that.
+        const MIN_SWEEP_BYTES: usize = 1 << 20;
+        let mut queue = self.queue.lock();
+        if queue.ended.is_some() {
+            return;
+        }
+        queue.bytes -= weight;
+        queue.cancelled_bytes += weight;
+        if queue.cancelled_bytes > queue.bytes.max(MIN_SWEEP_BYTES) {
+            queue.cancelled_bytes = 0;
+            queue.work.retain(|work| !matches!(work, Work::Call(call) if call.is_cancelled()));
+        }
     }
 
     /// The next piece of work, skipping cancelled calls; `None` once the session has ended.
@@ -91,10 +92,10 @@ impl Outbox {
         let mut queue = self.queue.lock();
         while let Some(mut work) = queue.work.pop_front() {
             if let Work::Call(call) = &mut work {
-                queue.bytes -= call.weight();
                 if !call.start(last_zxid) {
                     continue;
                 }
+                queue.bytes -= call.weight();
             }
             return Poll::Ready(Some(work));
         }

@@ -106,10 +106,6 @@ impl<'a> Dialer<'a> {
             });
             fastrand::shuffle(&mut addresses);
             let limit = self.attempt_limit(servers.len().max(addresses.len()));
-            if !addresses.is_empty() {
-                // With an address to come back to, the round no longer waits long for slow names.
-                wait = Deadline::after(limit);
-            }
             for address in addresses {
                 if Some(address) == self.avoid {
                     last_resort = Some((server, address, limit));
@@ -118,6 +114,9 @@ impl<'a> Dialer<'a> {
                 {
                     return Ok(Some(ready));
                 }
+                // With an address to come back to, the round no longer waits long for slow names.
+                // Their time starts now, as they make no progress during an attempt.
+                wait = Deadline::after(limit);
             }
         }
         unresolved

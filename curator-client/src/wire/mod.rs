@@ -10,15 +10,17 @@ mod pulse;
 mod sasl;
 mod watches;
 
-use std::future::{pending, poll_fn};
+use std::future::poll_fn;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use connection::Connection;
 use dialer::{Dialer, Expired};
+use futures::future::join;
 use handshake::{Ready, Standing};
 use parking_lot::Mutex;
 use pipeline::{Break, Pipeline};
+use tokio::sync::oneshot;
 use watches::Watches;
 
 use crate::clock::Moment;
@@ -65,13 +67,24 @@ impl Driver for WireDriver {
     }
 
     async fn run(&self, link: &Link) {
-        let mut run = SessionRun { link, dialer: Dialer::new(link), watches: Watches::default() };
-        let (connected, has_connected) = tokio::sync::oneshot::channel();
-        let bury_predecessor = async {
-            if has_connected.await.is_ok() {
-                self.close_abandoned(link).await;
+        let mut run = SessionRun::new(link);
+        let (connected, has_connected) = oneshot::channel();
+        let serve = async {
+            let end = run.serve(connected).await;
+            link.end(end);
+            if end == SessionEnd::Abandoned && run.dialer.standing.is_some() {
+                *self.abandoned.lock() = run.dialer.standing.take();
             }
-            pending().await
+        };
+        // After an outage of the whole ensemble, the servers give every session a full timeout
+        // again. Closing the one that we gave up frees its locks now. Its leases ended long ago.
+        let close_predecessor = async {
+            if has_connected.await.is_ok() || link.ended().await == SessionEnd::Closed {
+                let abandoned = self.abandoned.lock().take();
+                if let Some(standing) = abandoned {
+                    close_session(link, standing).await;
+                }
+            }
         };
         let give_up_closing = async {
             link.ended().await;
@@ -79,25 +92,8 @@ impl Driver for WireDriver {
         };
         tokio::select! {
             biased;
-            end = run.serve(connected) => {
-                link.end(end);
-                if end == SessionEnd::Abandoned && run.dialer.standing.is_some() {
-                    *self.abandoned.lock() = run.dialer.standing.take();
-                }
-            }
-            () = give_up_closing => tracing::warn!("could not close the session; it will expire"),
-            () = bury_predecessor => {}
-        }
-    }
-}
-
-impl WireDriver {
-    /// After an outage of the whole ensemble, the servers give every session a full timeout again.
-    /// Closing the one that we gave up frees its locks now. Its leases ended long ago.
-    async fn close_abandoned(&self, link: &Link) {
-        let abandoned = self.abandoned.lock().take();
-        if let Some(standing) = abandoned {
-            close_session(link, standing).await;
+            _ = join(serve, close_predecessor) => {}
+            () = give_up_closing => tracing::warn!("could not close a session; it will expire"),
         }
     }
 }
@@ -117,10 +113,22 @@ struct SessionRun<'a> {
     link: &'a Link,
     dialer: Dialer<'a>,
     watches: Watches,
+    /// The shortest timeout that any server has granted. A later connection may get a longer one,
+    /// but a new leader goes back to the one that the session was created with.
+    timeout: Duration,
 }
 
-impl SessionRun<'_> {
-    async fn serve(&mut self, connected: tokio::sync::oneshot::Sender<()>) -> SessionEnd {
+impl<'a> SessionRun<'a> {
+    fn new(link: &'a Link) -> Self {
+        Self {
+            link,
+            dialer: Dialer::new(link),
+            watches: Watches::default(),
+            timeout: Duration::MAX,
+        }
+    }
+
+    async fn serve(&mut self, connected: oneshot::Sender<()>) -> SessionEnd {
         let mut connected = Some(connected);
         let mut next = None;
         loop {
@@ -167,10 +175,11 @@ impl SessionRun<'_> {
     async fn use_connection(&mut self, ready: Ready) -> Result<Option<Ready>, SessionEnd> {
         /// A connection that does no work must last this long for the next attempt to be immediate.
         const STABLE: Duration = Duration::from_secs(1);
-        let Ready { channel, address, hello_sent, established, history } = ready;
+        let Ready { channel, address, hello_sent, mut established, history } = ready;
         let (link, read_only) = (self.link, established.read_only);
         let standing = self.dialer.standing.as_mut().expect("a connection has a session");
-        standing.timeout = established.timeout;
+        self.timeout = self.timeout.min(established.timeout);
+        (standing.timeout, established.timeout) = (self.timeout, self.timeout);
         history.into_iter().for_each(|zxid| link.set_last_zxid(zxid));
         link.lease().connected(hello_sent, established.timeout);
         let pipeline = Pipeline::new(link, &mut self.watches, &established, hello_sent);

@@ -105,6 +105,10 @@ impl<'a> Pipeline<'a> {
             contacts: Contacts::new(hello_sent, timeout),
             meters: RequestMeters::default(),
         };
+        // A lease that is running out cannot wait behind many watches.
+        if pipeline.pulse.due(link.lease().schedule(), None) == Due::Heartbeat {
+            pipeline.send_heartbeat(now);
+        }
         for (index, batch) in batches.iter().enumerate() {
             pipeline.send(batch, Purpose::Restore { is_last: index + 1 == batches.len() }, now);
         }
@@ -124,22 +128,13 @@ impl<'a> Pipeline<'a> {
             }
         };
         let request = call.request();
-        if let Request::RemoveWatches { path } = request {
-            self.watches.removing_all(path);
-        }
-        let plan =
-            Kind::of(request).map(|(path, kind)| (self.watches.request(path, kind), path.clone()));
+        let plan = self.watches.request(request);
         let xid = if matches!(request, Request::AddAuth(_)) { xid::AUTH } else { self.take_xid() };
-        let bytes = self.write(xid, request);
+        let bytes = self.write(xid, if let Plan::Unwatched(read) = &plan { read } else { request });
         self.expect(xid, bytes, Purpose::Call(call), now);
-        match plan {
-            // The flag that asks for a watch is the last byte of each read.
-            Some((Plan::Unwatched, _)) => *self.out.last_mut().expect("a read was written") = 0,
-            Some((Plan::ThenRecursive, path)) => {
-                let again = Request::AddWatch { path: path.clone(), mode: WatchMode::Recursive };
-                self.send(&again, Purpose::RearmRecursive(path), now);
-            }
-            Some((Plan::AsItIs, _)) | None => {}
+        if let Plan::ThenRecursive(path) = plan {
+            let again = Request::AddWatch { path: path.clone(), mode: WatchMode::Recursive };
+            self.send(&again, Purpose::RearmRecursive(path), now);
         }
     }
 
@@ -159,16 +154,18 @@ impl<'a> Pipeline<'a> {
                         io::Error::new(io::ErrorKind::TimedOut, "the server is silent").into()
                     );
                 }
-                Due::Heartbeat => {
-                    self.pulse.heartbeat_sent();
-                    self.send(&Request::Barrier, Purpose::Heartbeat, schedule.now);
-                }
+                Due::Heartbeat => self.send_heartbeat(schedule.now),
                 Due::Ping => {
                     let bytes = self.write(xid::PING, &opcode::PING);
                     self.expect(xid::PING, bytes, Purpose::Ping, schedule.now);
                 }
             }
         }
+    }
+
+    fn send_heartbeat(&mut self, now: Moment) {
+        self.pulse.heartbeat_sent();
+        self.send(&Request::Barrier, Purpose::Heartbeat, now);
     }
 
     fn remove_unwanted(&mut self, now: Moment) {
@@ -249,7 +246,7 @@ impl<'a> Pipeline<'a> {
             Purpose::Call(call) => return self.answer(call, claim, code, rest, now),
             Purpose::Heartbeat => {
                 let result = decode::response(&Request::Barrier, code, &mut rest.body)?;
-                self.meters.record("heartbeat", result.is_err(), now.since(claim.sent));
+                self.meters.record("heartbeat", None, result.is_err(), now.since(claim.sent));
                 self.pulse.heartbeat_answered(claim.sent);
                 match result {
                     Ok(_) => self.link.lease().confirm(claim),
@@ -258,7 +255,7 @@ impl<'a> Pipeline<'a> {
             }
             Purpose::Close if code == 0 => return Err(Break::Closed),
             // The watch fired while its removal was on the way.
-            Purpose::RemoveUnwanted if Error::from_code(code).kind() == ErrorKind::NoWatch => {}
+            Purpose::RemoveUnwanted if is_no_watch(code) => {}
             // What the server holds is no longer what we think it holds. A new connection mends that.
             _ if code != 0 => {
                 let error = Error::from_code(code);
@@ -291,15 +288,16 @@ impl<'a> Pipeline<'a> {
             }
         };
         self.was_useful = true;
-        self.meters.record(request.name(), result.is_err(), now.since(claim.sent));
+        self.meters.record(request.name(), request.path(), result.is_err(), now.since(claim.sent));
         let mut broken = result.as_ref().err().and_then(fatal);
         match (request, &result) {
             (Request::AddAuth(auth), Ok(_)) => self.link.keep_credentials(auth),
-            (Request::RemoveWatches { path }, Ok(_)) => self.watches.removed_all(path),
+            // A server spends a one-shot watch in silence on a change that its ACL hides from us.
+            (Request::RemoveWatches { path }, _) if code == 0 || is_no_watch(code) => {
+                self.watches.removed_all(path);
+            }
             // Later requests may have been planned around this one.
-            (Request::AddWatch { .. } | Request::RemoveWatches { .. }, Err(error))
-                if error.kind() != ErrorKind::NoWatch =>
-            {
+            (Request::AddWatch { .. } | Request::RemoveWatches { .. }, Err(error)) => {
                 broken.get_or_insert_with(|| io::Error::other(error.clone()).into());
             }
             // The lease is extended before the caller hears, so that it can take one at once.
@@ -338,11 +336,16 @@ impl<'a> Pipeline<'a> {
         for InFlight { purpose, claim, .. } in self.lanes.iter_mut().flat_map(|lane| lane.drain(..))
         {
             if let Purpose::Call(call) = purpose {
-                self.meters.record(call.request().name(), true, now.since(claim.sent));
+                let request = call.request();
+                self.meters.record(request.name(), request.path(), true, now.since(claim.sent));
                 call.finish(Err(error.clone()));
             }
         }
     }
+}
+
+fn is_no_watch(code: i32) -> bool {
+    Error::from_code(code).kind() == ErrorKind::NoWatch
 }
 
 /// What an error in a reply means for the whole connection, if anything.

@@ -1,11 +1,14 @@
 //! A session's watches, and what the server has been told about them.
 //!
 //! Servers before 3.9 keep one mode for each path and connection, so that setting or removing one
-//! kind of watch destroys another (ZOOKEEPER-4466). Two rules avoid that on every version. A path's
-//! watches are removed together, once nobody here wants any. And a one-shot watch is not sent at all
-//! where a persistent one already brings its events.
+//! kind of watch destroys another (ZOOKEEPER-4466). These rules make up for that.
+//!
+//! - A path's watches are removed together, once nobody here wants any.
+//! - A one-shot watch is not sent at all where a persistent one already brings its events.
+//! - A recursive watch is the last persistent one to be set on its path.
+//! - That hides changes to the list of children, so they are derived from the children's events.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
 use super::encode::SetWatches;
 use crate::driver::{Request, Response, WatchId, WatchSender};
@@ -61,7 +64,8 @@ impl Kind {
 
 #[derive(Debug, Default)]
 struct PathWatches {
-    watchers: Vec<(Kind, WatchSender)>,
+    /// In the order of their ids, which are given out as the replies come in.
+    watchers: VecDeque<(Kind, WatchSender)>,
     /// Requests for a watch that are on their way. A removal sent now would undo them.
     requested: usize,
     /// The kinds that the server may hold on this connection.
@@ -78,14 +82,14 @@ impl PathWatches {
     }
 }
 
-/// How a request for a watch must be sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How a request must be sent.
+#[derive(Debug)]
 pub(super) enum Plan {
     AsItIs,
-    /// Without its watch, as a persistent one covers it.
-    Unwatched,
+    /// As this read without a watch, since a persistent one covers it.
+    Unwatched(Request),
     /// Followed by the path's recursive watch, which an old server forgets over it.
-    ThenRecursive,
+    ThenRecursive(ZPath),
 }
 
 #[derive(Debug, Default)]
@@ -100,8 +104,14 @@ pub(super) struct Watches {
 }
 
 impl Watches {
-    /// Notes that a request for a watch is being sent.
-    pub(super) fn request(&mut self, path: &ZPath, kind: Kind) -> Plan {
+    /// Notes that `request` is being sent.
+    pub(super) fn request(&mut self, request: &Request) -> Plan {
+        if let Request::RemoveWatches { path } = request
+            && let Some(entry) = self.paths.get_mut(path)
+        {
+            entry.armed = Default::default();
+        }
+        let Some((path, kind)) = Kind::of(request) else { return Plan::AsItIs };
         let entry = self.paths.entry(path.clone()).or_default();
         entry.requested += 1;
         let persistent = entry.is_armed(Kind::Persistent);
@@ -109,15 +119,19 @@ impl Watches {
         if !kind.is_one_shot() {
             entry.armed[kind as usize] = true;
         }
-        match kind {
-            Kind::Data | Kind::Absent if persistent || recursive => Plan::Unwatched,
-            Kind::Children if persistent => Plan::Unwatched,
-            Kind::Persistent if recursive => Plan::ThenRecursive,
+        let (path, watch, covered) = (path.clone(), false, persistent || recursive);
+        match request {
+            Request::Exists { .. } if covered => Plan::Unwatched(Request::Exists { path, watch }),
+            Request::Get { .. } if covered => Plan::Unwatched(Request::Get { path, watch }),
+            Request::Children { .. } if persistent => {
+                Plan::Unwatched(Request::Children { path, watch })
+            }
+            _ if kind == Kind::Persistent && recursive => Plan::ThenRecursive(path),
             _ => Plan::AsItIs,
         }
     }
 
-    /// Notes the reply to such a request: whether the server set the watch, and who wants it.
+    /// Notes the reply to a request for a watch: whether the server set the watch, and who wants it.
     pub(super) fn answered(&mut self, path: &ZPath, set: Option<Kind>, owner: Option<WatchSender>) {
         let Some(entry) = self.paths.get_mut(path) else { return };
         entry.requested -= 1;
@@ -129,20 +143,15 @@ impl Watches {
     }
 
     pub(super) fn unwatch(&mut self, path: &ZPath, id: WatchId) {
-        if let Some(entry) = self.paths.get_mut(path) {
-            entry.watchers.retain(|(_, owner)| owner.id() != id);
+        if let Some(entry) = self.paths.get_mut(path)
+            && let Ok(index) = entry.watchers.binary_search_by_key(&id.0, |(_, owner)| owner.id().0)
+        {
+            entry.watchers.remove(index);
             self.tidy(path);
         }
     }
 
-    /// Notes that a user's request to remove every watch on `path` is being sent.
-    pub(super) fn removing_all(&mut self, path: &ZPath) {
-        if let Some(entry) = self.paths.get_mut(path) {
-            entry.armed = Default::default();
-        }
-    }
-
-    /// Ends the watches that were set before that request.
+    /// Ends the watches that were set before a user's request to remove all on `path`.
     pub(super) fn removed_all(&mut self, path: &ZPath) {
         if let Some(entry) = self.paths.get_mut(path) {
             entry.watchers.clear();
@@ -175,6 +184,14 @@ impl Watches {
             for (slash, _) in event.path.match_indices('/') {
                 self.recursive_at(&event.path[..slash.max(1)]).for_each(tell);
             }
+        }
+        // Events have a zxid since the same release that keeps the modes apart.
+        if event.zxid.is_none()
+            && matches!(event.kind, EventKind::Created | EventKind::Deleted)
+            && let Some(path) = event.path.parent()
+            && self.paths.get(&path).is_some_and(|parent| parent.is_armed(Kind::Recursive))
+        {
+            self.dispatch(&WatchEvent { kind: EventKind::ChildrenChanged, path, zxid: None });
         }
     }
 
