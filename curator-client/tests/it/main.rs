@@ -2,8 +2,18 @@
 
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
 
+mod calls;
+mod closing;
 mod codec;
+mod dialing;
+mod ensemble;
+mod lease;
 mod operations;
+mod parsing;
+mod retries;
 #[cfg(any(feature = "tls", feature = "sasl"))]
 mod security;
+mod states;
 mod support;
+mod telemetry;
+mod watches;

@@ -1,0 +1,140 @@
+//! The lease ends before the session can.
+
+use std::time::Duration;
+
+use curator_client::{
+    Acl, Client, ConnectionState, Deadline, Identity, Lease, LeaseLoss, Permissions, Version,
+    Watch, ZPath,
+};
+use curator_test::{Match, Op, Probe, Role, ZooKeeper, eventually, eventually_some, within};
+
+use crate::support::{Rig, builder, connect, ephemeral, path};
+
+/// A short session with a lease and a node, and the rival's watch for the end of that node.
+async fn holder(connect_string: String, rival: &Client, node: &ZPath) -> (Client, Lease, Watch) {
+    let builder = builder(connect_string).session_timeout(Duration::from_secs(4));
+    eventually_some("a short session holds a lease", async || {
+        let client = builder.clone().connect().await.ok()?;
+        client.session().create(ephemeral(node)).await.ok()?;
+        rival.session().barrier().await.unwrap();
+        let (_, gone) = rival.session().get_watched(node).await.ok()?;
+        let lease = client.session().lease().await.ok()?;
+        Some((client, lease, gone))
+    })
+    .await
+}
+
+async fn assert_lost_first(lease: &Lease, gone: Watch) {
+    let (loss, ()) = tokio::join!(within("the lease is lost", lease.lost()), async {
+        within("the node goes", gone).await.unwrap();
+        assert!(!lease.is_valid(), "the lease outlived the node");
+    });
+    assert_eq!(loss, LeaseLoss::Lapsed);
+}
+
+/// CURATOR-460.
+#[tokio::test]
+async fn on_a_silent_link_the_lease_ends_before_the_node_goes() {
+    let zk = ZooKeeper::shared().await;
+    let (proxy, rival) = (zk.proxy(), connect(zk.connect_string()).await);
+    let (client, lease, gone) =
+        holder(proxy.connect_string(), &rival, &path(&zk.unique_path())).await;
+    proxy.silence();
+    assert_lost_first(&lease, gone).await;
+    let knows = async || !client.state().is_some_and(ConnectionState::is_connected);
+    eventually("the client says so", knows).await;
+}
+
+#[tokio::test]
+async fn a_server_cut_from_the_quorum_answers_but_cannot_keep_a_lease() {
+    // The servers do not give up on each other while the test runs.
+    let zk = ZooKeeper::builder().servers(3).proxied_links().sync_limit(1000).start().await;
+    let (leader, follower) = (zk.leader().await, zk.follower().await);
+    let rival = connect(leader.connect_string()).await;
+
+    let mut witness = Probe::connect(follower.address()).await.unwrap();
+    let (_client, lease, gone) = holder(follower.connect_string(), &rival, &path("/a")).await;
+    follower.isolate();
+    assert_lost_first(&lease, gone).await;
+    assert!(witness.data("/a").await.unwrap().is_some(), "the follower knows no better");
+    zk.heal();
+
+    let mut witness = Probe::connect(leader.address()).await.unwrap();
+    let (_client, lease, _) = holder(leader.connect_string(), &rival, &path("/b")).await;
+    leader.isolate();
+    assert_eq!(within("the lease is lost", lease.lost()).await, LeaseLoss::Lapsed);
+    witness.sync().await.unwrap();
+    assert_eq!(leader.role().await, Some(Role::Leader));
+}
+
+#[tokio::test]
+async fn heartbeats_keep_a_lease_alive_and_are_sent_only_while_one_is_held() {
+    let timeout = Duration::from_secs(3);
+    let Rig { client, proxy, .. } = &Rig::believing(timeout).await;
+    let count = |op| proxy.count(Match::request(op));
+    let stays_idle = async || {
+        let (pings, heartbeats) = (count(Op::Ping), count(Op::Multi));
+        eventually("it pings", async || count(Op::Ping) >= pings + 2).await;
+        // One may have been on its way.
+        assert!(count(Op::Multi) <= heartbeats + usize::from(heartbeats > 0));
+    };
+    stays_idle().await;
+    eventually("a lease outlasts what it began with", async || {
+        let Ok(lease) = client.session().lease().await else { return false };
+        Deadline::after(timeout * 2 / 3).run(lease.lost()).await.is_none()
+    })
+    .await;
+    stays_idle().await;
+}
+
+#[tokio::test]
+async fn a_lease_is_free_after_a_write_and_beside_another() {
+    let Rig { session, proxy, .. } = &Rig::new().await;
+    session.create(ephemeral("/mine")).await.unwrap();
+    let leases = [session.lease().await.unwrap(), session.lease().await.unwrap()];
+    assert!(leases.iter().all(Lease::is_valid));
+    assert_eq!(proxy.count(Match::request(Op::Multi)), 0);
+}
+
+#[tokio::test]
+async fn a_reconnect_keeps_the_lease_and_renews_it_ahead_of_the_watches() {
+    let rig = Rig::new().await;
+    let _watch = rig.session.get_watched(&ZPath::root()).await.unwrap();
+    let lease = rig.session.lease().await.unwrap();
+    rig.during_outage(async { rig.proxy.clear_frames() }).await;
+    rig.session.sync(&ZPath::root()).await.unwrap();
+    let frames = rig.proxy.frames();
+    let sent = frames.iter().filter(|frame| Match::requests().matches(frame)).map(|frame| frame.op);
+    assert_eq!(sent.collect::<Vec<_>>(), [Op::Connect, Op::Multi, Op::SetWatches, Op::Sync]);
+    assert!(lease.is_valid());
+}
+
+#[tokio::test]
+async fn after_a_pause_the_lease_is_gone_for_good_and_the_connection_is_not() {
+    let timeout = Duration::from_secs(6);
+    let Rig { session, proxy, .. } = &Rig::believing(timeout).await;
+    let lease = session.lease().await.unwrap();
+    let held = proxy.on(Match::reply(Op::SetData)).hold();
+    let write = session.set(&ZPath::root(), "", Version::Any);
+    held.fired().await;
+    held.release();
+    // This stops the client's task and timers too: the runtime has one thread.
+    std::thread::sleep(timeout / 2);
+    assert_eq!(lease.remaining(), Err(LeaseLoss::Lapsed));
+
+    let next = session.barrier();
+    write.await.unwrap();
+    next.await.unwrap();
+    let _fresh = within("a new lease is granted", session.lease()).await.unwrap();
+    assert_eq!(lease.lost().await, LeaseLoss::Lapsed);
+}
+
+#[tokio::test]
+async fn a_lease_needs_no_permission_on_the_root() {
+    let zk = ZooKeeper::builder().start().await;
+    let client = connect(zk.connect_string()).await;
+    let closed = vec![Acl::new(Permissions::ALL, Identity::digest("someone", "else"))];
+    client.session().set_acl(&ZPath::root(), closed, Version::Any).await.unwrap();
+    let stranger = connect(zk.connect_string()).await;
+    assert!(stranger.session().lease().await.unwrap().is_valid());
+}
