@@ -19,6 +19,8 @@ pub(crate) async fn outlast(zk: &Curator, error: Error) -> Result<()> {
         return Err(error);
     }
     tracing::debug!(%error, "waiting out an outage");
+    // The first poll of clean-up may come from a `Drop` outside any runtime, which has no timer.
+    tokio::task::yield_now().await;
     tokio::time::sleep(PAUSE).await;
     Ok(())
 }

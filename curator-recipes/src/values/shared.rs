@@ -93,7 +93,7 @@ impl<T: Value> Shared<T> {
         Ok(Self { cell, copy, _follower: Arc::new(follower) })
     }
 
-    /// Keeps the receipts of this handle's writes in `folder`: see [the module](super).
+    /// Keeps this handle's [receipts](super#receipts) in `folder`.
     ///
     /// # Errors
     /// [`ErrorKind::InvalidPath`].

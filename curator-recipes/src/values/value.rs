@@ -2,7 +2,7 @@
 
 use crate::{BoxError, Bytes};
 
-/// What a [`Shared`](super::Shared) or an atomic value can hold.
+/// What a [`Shared`](super::Shared) or an [`Atomic`](super::Atomic) can hold.
 pub trait Value: Clone + Send + Sync + 'static {
     /// The node's data for this value.
     fn encode(&self) -> Bytes;
@@ -25,8 +25,25 @@ impl Value for Bytes {
     }
 }
 
+/// A [`Value`] that can be counted with: `i32` or `i64`.
+pub trait Integer: Value + Copy + Default + Into<i64> {
+    /// The largest value.
+    const MAX: Self;
+
+    /// The low bits of `wide`.
+    fn wrapping_from(wide: i64) -> Self;
+}
+
 macro_rules! integer {
     ($type:ty) => {
+        impl Integer for $type {
+            const MAX: Self = Self::MAX;
+
+            fn wrapping_from(wide: i64) -> Self {
+                wide as Self
+            }
+        }
+
         /// Big-endian, as in Java. Java ignores further bytes, and so reads half of a long as an
         /// int; here any other length is an error.
         impl Value for $type {

@@ -1,1 +1,3 @@
+mod atomic;
+mod ids;
 mod shared;

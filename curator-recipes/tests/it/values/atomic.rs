@@ -1,0 +1,149 @@
+use std::time::Duration;
+
+use curator_recipes::locks::Mutex;
+use curator_recipes::values::{AtomicInteger, AtomicLong, AtomicValue, Change};
+use curator_recipes::{Acl, Bytes, ErrorKind, Permissions};
+use curator_test::{Match, Op, eventually, within};
+use futures::future::join_all;
+
+use crate::support::{Site, commit_to};
+
+#[tokio::test]
+async fn arithmetic_starts_at_zero_and_wraps() {
+    let zk = Site::new().await.client().await;
+    let int = AtomicInteger::new(&zk, "/deep/down/int").unwrap();
+    assert_eq!(int.get().await.unwrap(), 0);
+    assert!(!int.compare_and_set(1, 5).await.unwrap());
+    assert!(int.compare_and_set(0, i32::MAX).await.unwrap());
+    assert_eq!(int.increment().await.unwrap(), Change { before: i32::MAX, after: i32::MIN });
+    assert_eq!(int.subtract(i32::MIN).await.unwrap().after, 0);
+    assert_eq!(int.decrement().await.unwrap().after, -1);
+    assert!(!int.initialize(9).await.unwrap());
+    assert_eq!(zk.get("/deep/down/int").await.unwrap().data, [0xff; 4][..]);
+
+    // A parent that was made for something else is empty.
+    let long = AtomicLong::new(&zk, "/deep").unwrap();
+    assert_eq!(long.add(1 << 40).await.unwrap().after, 1 << 40);
+    let as_int = AtomicInteger::new(&zk, "/deep").unwrap().increment().await;
+    assert_eq!(as_int.unwrap_err().kind(), ErrorKind::InvalidData);
+    assert_eq!(long.get().await.unwrap(), 1 << 40);
+}
+
+#[tokio::test]
+async fn bytes_are_set_compared_and_updated() {
+    let zk = Site::new().await.client().await;
+    let value = AtomicValue::new(&zk, "/value").unwrap();
+    assert!(value.initialize("a".into()).await.unwrap());
+    value.set("b".into()).await.unwrap();
+    assert!(!value.compare_and_set("a".into(), "c".into()).await.unwrap());
+    let change = value.update(|old| Bytes::from([old, &b"!"[..]].concat())).await.unwrap();
+    assert_eq!(change, Change { before: "b".into(), after: "b!".into() });
+    assert_eq!(value.try_update(|_| None).await.unwrap(), None);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn racing_increments_each_get_a_value_of_their_own() {
+    let site = Site::new().await;
+    let mut tasks = Vec::new();
+    for client in 0..4 {
+        let mut counter = AtomicLong::new(&site.client().await, "/counter").unwrap();
+        if client % 2 == 0 {
+            counter = counter.promoted_to_lock("/lock").unwrap();
+        }
+        for counter in vec![counter; 20] {
+            tasks.push(tokio::spawn(async move { counter.increment().await.unwrap().after }));
+        }
+    }
+    let mut values: Vec<_> = join_all(tasks).await.into_iter().map(Result::unwrap).collect();
+    values.sort_unstable();
+    assert_eq!(values, Vec::from_iter(1..=80));
+}
+
+#[tokio::test]
+async fn an_update_that_keeps_losing_takes_the_lock() {
+    let site = Site::new().await;
+    let ((zk, proxy), rival) = (site.proxied_client().await, site.client().await);
+    let theirs = AtomicLong::new(&rival, "/counter").unwrap();
+    let ours = AtomicLong::new(&zk, "/counter").unwrap().promoted_to_lock("/lock").unwrap();
+    let mutex = Mutex::new(&rival, "/lock").unwrap();
+    let guard = mutex.lock().await.unwrap();
+
+    let hold_read = || proxy.on(Match::reply(Op::GetData).path_contains("/counter")).hold();
+    let mut held = hold_read();
+    let update = tokio::spawn(async move { ours.add(100).await });
+    for round in 1..=3 {
+        held.fired().await;
+        theirs.increment().await.unwrap();
+        let next = (round < 3).then(hold_read);
+        held.release();
+        let Some(next) = next else { break };
+        held = next;
+    }
+    let contenders = async || mutex.participants().await.unwrap().len();
+    eventually("the update queues", async || contenders().await == 2).await;
+    assert_eq!(theirs.get().await.unwrap(), 3);
+    drop(guard);
+    assert_eq!(update.await.unwrap().unwrap(), Change { before: 3, after: 103 });
+    eventually("the lock is released", async || contenders().await == 0).await;
+}
+
+/// The node alone cannot tell our increment from a rival's that wrote the same bytes.
+#[tokio::test]
+async fn an_increment_whose_request_or_reply_is_lost_is_applied_once() {
+    for (is_applied, expires) in [(true, false), (true, true), (false, false), (false, true)] {
+        let site = Site::new().await;
+        let ((zk, proxy), rival) = (site.proxied_client().await, site.client().await);
+        let ours = AtomicLong::new(&zk, "/counter").unwrap();
+        let theirs = AtomicLong::new(&rival, "/counter").unwrap();
+        theirs.set(10).await.unwrap();
+
+        let request = Match::request(Op::Multi).path_contains("/counter");
+        let lost = proxy.on(if is_applied { commit_to("/counter") } else { request }).cut();
+        proxy.refuse();
+        let increment = tokio::spawn(async move { ours.increment().await });
+        lost.fired().await;
+        if expires {
+            site.expire(&zk).await;
+        }
+        theirs.increment().await.unwrap();
+        proxy.accept();
+        let change = within("the increment", increment).await.unwrap().unwrap();
+        assert_eq!(change.after, if is_applied { 11 } else { 12 });
+        assert_eq!(theirs.get().await.unwrap(), 12);
+    }
+}
+
+#[tokio::test]
+async fn an_increment_that_cannot_be_looked_up_has_an_unknown_outcome() {
+    let (zk, proxy) = Site::new().await.proxied_client().await;
+    let counter = AtomicLong::new(&zk, "/counter").unwrap();
+    counter.set(1).await.unwrap();
+    let lost = proxy.on(commit_to("/counter")).cut();
+    proxy.refuse();
+    let hasty = counter.clone().timeout(Duration::from_millis(500));
+    // On a busy machine the time may be up before the write has left.
+    let is_in_doubt = async || hasty.increment().await.unwrap_err().may_have_written();
+    eventually("a write is in doubt", is_in_doubt).await;
+    lost.fired().await;
+    proxy.accept();
+    assert_eq!(counter.get().await.unwrap(), 2);
+}
+
+#[tokio::test]
+async fn receipts_go_where_the_acls_allow_and_do_not_stay() {
+    let zk = Site::new().await.client().await;
+    zk.create("/app/counter").with_parents().await.unwrap();
+    zk.create("/spare").await.unwrap();
+    let mut no_create = Acl::open();
+    no_create[0].permissions.remove(Permissions::CREATE);
+    zk.set_acl("/", no_create.clone()).await.unwrap();
+    let counter = AtomicLong::new(&zk, "/app/counter").unwrap();
+    assert_eq!(counter.increment().await.unwrap().after, 1);
+    let is_clean = async || zk.children("/app").await.unwrap().names == ["counter"];
+    eventually("the receipts are gone", is_clean).await;
+
+    zk.set_acl("/app", no_create).await.unwrap();
+    let error = counter.increment().await.unwrap_err();
+    assert!(error.to_string().contains("receipts_in"), "{error}");
+    assert_eq!(counter.receipts_in("/spare").unwrap().increment().await.unwrap().after, 2);
+}
