@@ -48,3 +48,15 @@ pub(crate) fn commit_to(part: &str) -> Match {
     // The first result follows a header of 16 bytes. Its type is -1 if the transaction failed.
     Match::reply(Op::Multi).path_contains(part).when(|frame| frame.body[16..20] != [0xff; 4])
 }
+
+/// Runs `future`, and drops it in place of its poll number `polls`, counted from 0. Each poll but
+/// the first follows a wake-up, so rising numbers cancel it at one await after another.
+pub(crate) async fn drop_at<F: IntoFuture>(polls: usize, future: F) -> Option<F::Output> {
+    let (mut future, mut left) = (std::pin::pin!(future.into_future()), polls);
+    std::future::poll_fn(|cx| {
+        let Some(fewer) = left.checked_sub(1) else { return None.into() };
+        left = fewer;
+        future.as_mut().poll(cx).map(Some)
+    })
+    .await
+}

@@ -1,0 +1,107 @@
+//! A gate that is shut while its node exists.
+
+use crate::outage::{outlast, unless, until};
+use crate::{Curator, Deadline, ErrorKind, EventKind, Result, Stat, ZPath, Zxid};
+
+/// Holds back any number of processes until one of them, or any other, removes it.
+///
+/// ```no_run
+/// use curator_recipes::barriers::Barrier;
+///
+/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// let migrating = Barrier::new(&zk, "/barriers/migration")?;
+/// // In the process that migrates:
+/// migrating.set().await?;
+/// migrating.remove().await?;
+/// // In every other:
+/// migrating.wait().await?;
+/// # Ok(())
+/// # }
+/// ```
+///
+/// # Layout
+/// The barrier is set while its path exists: a persistent node under container parents.
+///
+/// # Suspension and expiry
+/// The barrier belongs to no session: it stays set if whoever set it dies. A wait goes on through
+/// outages and expiries. It ends at a removal even if the barrier is set again at once.
+#[doc(alias = "DistributedBarrier")]
+#[derive(Clone, Debug)]
+pub struct Barrier {
+    zk: Curator,
+    path: ZPath,
+}
+
+impl Barrier {
+    /// The barrier at `path`. Nothing is sent yet.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidPath`].
+    pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
+        Ok(Self { zk: zk.clone(), path: ZPath::new(path.as_ref())? })
+    }
+
+    /// Sets the barrier, unless it is set.
+    ///
+    /// # Cancel safety
+    /// It may still be set.
+    #[doc(alias = "setBarrier")]
+    pub async fn set(&self) -> Result<()> {
+        let create = self.zk.create(&self.path).with_container_parents().idempotent();
+        unless(ErrorKind::NodeExists, create.await).map(drop)
+    }
+
+    /// Removes the barrier, if it is set.
+    ///
+    /// # Cancel safety
+    /// It may still be removed.
+    #[doc(alias = "removeBarrier")]
+    pub async fn remove(&self) -> Result<()> {
+        self.zk.delete(&self.path).quiet().await
+    }
+
+    /// Whether the barrier is set.
+    pub async fn is_set(&self) -> Result<bool> {
+        Ok(self.stat().await?.is_some())
+    }
+
+    /// Waits until the barrier is not set.
+    ///
+    /// # Cancel safety
+    /// Dropping the future leaves nothing behind.
+    #[doc(alias = "waitOnBarrier")]
+    pub async fn wait(&self) -> Result<()> {
+        self.wait_until(Deadline::Never).await
+    }
+
+    /// As [`wait`](Self::wait), but fails with [`ErrorKind::Timeout`] at `deadline`.
+    pub async fn wait_until(&self, deadline: impl Into<Deadline>) -> Result<()> {
+        until(deadline.into(), &self.path, async {
+            let mut set_at = None;
+            while let Err(error) = self.removal(&mut set_at).await {
+                outlast(&self.zk, error).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// A server that lags must not let us through a barrier that was set before we asked.
+    async fn stat(&self) -> Result<Option<Stat>> {
+        self.zk.sync(&self.path).await?;
+        self.zk.exists(&self.path).await
+    }
+
+    /// Waits for the end of the node that was created at `set_at`, or else of the present one.
+    async fn removal(&self, set_at: &mut Option<Zxid>) -> Result<()> {
+        let mut now = self.stat().await?;
+        while now.is_some_and(|stat| stat.czxid == *set_at.get_or_insert(stat.czxid)) {
+            let (stat, change) = self.zk.exists(&self.path).watched().await?;
+            now = stat;
+            if stat.map(|stat| stat.czxid) == *set_at && change.await?.kind == EventKind::Deleted {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,207 @@
+//! A barrier at both ends of a computation.
+
+use std::collections::BTreeSet;
+
+use uuid::Uuid;
+
+use crate::outage::{outlast, unless, until};
+use crate::{CreateMode, Curator, Deadline, Error, ErrorKind, EventKind, Outcome, Result, ZPath};
+
+/// The flag that Java's waiters watch. Every other child is a member.
+const READY: &str = "ready";
+
+/// Lets a group of processes start together, once enough have arrived, and finish together.
+///
+/// ```no_run
+/// use curator_recipes::barriers::DoubleBarrier;
+///
+/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// let round = DoubleBarrier::new(&zk, "/barriers/reindex", 3)?;
+/// let member = round.enter().await?; // Three have arrived.
+/// println!("working");
+/// member.leave().await?; // All have finished.
+/// # Ok(())
+/// # }
+/// ```
+///
+/// The quota is stored nowhere, so all must agree on it. Whoever arrives while a round is under way
+/// joins it at once. The path can be used for one round after another.
+///
+/// # Layout
+/// Each member is an ephemeral `<path>/<uuid>` under container parents. The arrival that fills the
+/// quota creates the persistent `<path>/ready`, and the last to leave deletes it. A `ready` that
+/// outlived all members is cleared by the next to arrive, where Java would let it through.
+///
+/// # Suspension and expiry
+/// Waits go on through outages (GH-1290). One who waits to enter and whose session expires arrives
+/// again, and is counted once. A member whose session expires while it works counts as having left,
+/// and its [`leave`](Member::leave) says so.
+#[doc(alias = "DistributedDoubleBarrier")]
+#[derive(Clone, Debug)]
+pub struct DoubleBarrier {
+    zk: Curator,
+    path: ZPath,
+    quota: usize,
+}
+
+impl DoubleBarrier {
+    /// The barrier at `path` that opens for `quota` members. Nothing is sent yet.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidPath`], or [`ErrorKind::InvalidArgument`] for a quota of zero.
+    pub fn new(zk: &Curator, path: impl AsRef<str>, quota: usize) -> Result<Self> {
+        if quota == 0 {
+            return Err(Error::not_sent(
+                ErrorKind::InvalidArgument,
+                "the quota must be at least 1",
+            ));
+        }
+        Ok(Self { zk: zk.clone(), path: ZPath::new(path.as_ref())?, quota })
+    }
+
+    /// Arrives, and waits until the quota is met.
+    ///
+    /// # Cancel safety
+    /// Dropping the future withdraws the arrival.
+    pub async fn enter(&self) -> Result<Member> {
+        self.enter_until(Deadline::Never).await
+    }
+
+    /// As [`enter`](Self::enter), but withdraws and fails with [`ErrorKind::Timeout`] at `deadline`.
+    pub async fn enter_until(&self, deadline: impl Into<Deadline>) -> Result<Member> {
+        let node = self.path.child(&Uuid::new_v4().to_string())?;
+        until(deadline.into(), &self.path, async {
+            let member = Member { barrier: self.clone(), node, has_left: false };
+            while let Err(error) = self.arrive(&member.node).await {
+                outlast(&self.zk, error).await?;
+            }
+            Ok(member)
+        })
+        .await
+    }
+
+    async fn arrive(&self, node: &ZPath) -> Result<()> {
+        let (zk, ready) = (self.zk.pinned(), self.path.child(READY)?);
+        zk.sync(&self.path).await?;
+        let session = zk.session().id();
+        match zk.exists(node).await? {
+            Some(stat) if stat.ephemeral_owner == session => {}
+            // A session that we gave up may live on for a while, and must not be counted.
+            Some(_) => zk.delete(node).quiet().await?,
+            None => clear_finished_round(&zk, &self.path).await?,
+        }
+        zk.create(node).mode(CreateMode::Ephemeral).with_container_parents().idempotent().await?;
+        loop {
+            let (flag, change) = zk.exists(&ready).watched().await?;
+            if flag.is_some() {
+                return Ok(());
+            }
+            if members(&zk, &self.path).await?.len() >= self.quota {
+                let created = zk.create(&ready).idempotent().await;
+                return unless(ErrorKind::NodeExists, created).map(drop);
+            }
+            if change.await?.kind == EventKind::Created {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// One process's place in a [`DoubleBarrier`]. Dropping it leaves without waiting for the others.
+#[derive(Debug)]
+#[must_use = "dropping a member leaves the barrier"]
+pub struct Member {
+    barrier: DoubleBarrier,
+    node: ZPath,
+    has_left: bool,
+}
+
+impl Member {
+    /// Says that this member has finished, and waits until all have.
+    ///
+    /// # Errors
+    /// [`ErrorKind::GuardLost`] if the member's node was gone before this call, as after an expiry.
+    /// The others may then have left while this member was still at work.
+    ///
+    /// # Cancel safety
+    /// Dropping the future leaves without waiting.
+    pub async fn leave(self) -> Result<()> {
+        self.leave_until(Deadline::Never).await
+    }
+
+    /// As [`leave`](Self::leave), but stops waiting with [`ErrorKind::Timeout`] at `deadline`.
+    pub async fn leave_until(mut self, deadline: impl Into<Deadline>) -> Result<()> {
+        let DoubleBarrier { zk, path, .. } = &self.barrier;
+        until(deadline.into(), path, async {
+            let mut round = None;
+            while let Err(error) = self.outwait(&mut round).await {
+                outlast(zk, error).await?;
+            }
+            Ok(())
+        })
+        .await?;
+        self.has_left = true;
+        Ok(())
+    }
+
+    /// Java's protocol: the lowest name keeps its node until the others have deleted theirs, and
+    /// they wait for that one. Only those in `round` count. The first listing fixes it, while our
+    /// node still keeps everybody in, so that nobody who is back for the next round is waited for.
+    async fn outwait(&self, round: &mut Option<BTreeSet<String>>) -> Result<()> {
+        let (DoubleBarrier { zk, path, .. }, name) = (&self.barrier, self.node.name());
+        zk.sync(path).await?;
+        loop {
+            let mut present = members(zk, path).await?;
+            if round.is_none() && !present.contains(name) {
+                let lost = Error::new(ErrorKind::GuardLost, Outcome::NotSent);
+                return Err(lost.with_path(self.node.clone()));
+            }
+            let round = round.get_or_insert_with(|| present.clone());
+            present.retain(|other| other != name && round.contains(other));
+            let (Some(lowest), Some(highest)) = (present.first(), present.last()) else {
+                return withdraw(zk, path, &self.node).await;
+            };
+            let is_lowest = name < lowest.as_str() && zk.exists(&self.node).await?.is_some();
+            if !is_lowest {
+                zk.delete(&self.node).quiet().await?;
+            }
+            let awaited = path.child(if is_lowest { highest } else { lowest })?;
+            if let (Some(_), change) = zk.exists(awaited).watched().await? {
+                change.await?;
+            }
+        }
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        if !self.has_left {
+            let (path, node) = (self.barrier.path.clone(), self.node.clone());
+            // The node may be that of an earlier session, and `ready` belongs to none.
+            let zk = self.barrier.zk.unpinned();
+            drop(zk.in_background(|zk| async move { withdraw(&zk, &path, &node).await }));
+        }
+    }
+}
+
+async fn withdraw(zk: &Curator, path: &ZPath, node: &ZPath) -> Result<()> {
+    zk.delete(node).quiet().await?;
+    clear_finished_round(zk, path).await
+}
+
+/// Deletes the flag if no member is left. Members who wait have been told of it already.
+async fn clear_finished_round(zk: &Curator, path: &ZPath) -> Result<()> {
+    if names(zk, path).await? == [READY] {
+        zk.delete(path.child(READY)?).quiet().await?;
+    }
+    Ok(())
+}
+
+async fn members(zk: &Curator, path: &ZPath) -> Result<BTreeSet<String>> {
+    Ok(names(zk, path).await?.into_iter().filter(|name| name != READY).collect())
+}
+
+async fn names(zk: &Curator, path: &ZPath) -> Result<Vec<String>> {
+    let listed = unless(ErrorKind::NoNode, zk.children(path).await)?;
+    Ok(listed.map(|children| children.names).unwrap_or_default())
+}
