@@ -1,1 +1,38 @@
-//! The queues recipes.
+mod bounded;
+mod faults;
+mod kills;
+mod order;
+
+use curator_recipes::Curator;
+use curator_recipes::queues::{Consumer, FifoQueue, Item};
+use curator_test::{eventually, within};
+
+use crate::support::Site;
+
+fn fifo(zk: &Curator) -> FifoQueue {
+    FifoQueue::new(zk, "/q").unwrap()
+}
+
+async fn take(consumer: &mut Consumer) -> Item {
+    within("an item", consumer.take()).await.unwrap()
+}
+
+fn text(item: &Item) -> String {
+    String::from_utf8(item.data().to_vec()).unwrap()
+}
+
+/// Acknowledges every item that is free and due.
+async fn drain(consumer: &mut Consumer) -> Vec<String> {
+    let mut texts = Vec::new();
+    while let Some(item) = consumer.try_take().await.unwrap() {
+        texts.push(text(&item));
+        item.ack().await.unwrap();
+    }
+    texts
+}
+
+async fn assert_no_claims(site: &Site) {
+    let claims = async || site.server.server(0).ephemerals().await;
+    let is_ours = |(_, path): &(i64, String)| path.starts_with(&format!("{}/", site.namespace));
+    eventually("no claim is left", async || !claims().await.iter().any(is_ours)).await;
+}

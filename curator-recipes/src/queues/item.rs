@@ -1,0 +1,206 @@
+//! An item in a consumer's hands.
+
+use std::fmt;
+use std::sync::OnceLock;
+use std::time::SystemTime;
+
+use futures::future::select_all;
+
+use super::claim::Claim;
+use super::store::Store;
+use crate::guard::Lost;
+use crate::outage::outlast;
+use crate::{Bytes, CreateMode, Curator, ErrorKind, EventKind, Lease, Result, Transaction, ZPath};
+
+/// An item that is ours to work on. It leaves the queue only when it is [acknowledged](Self::ack).
+///
+/// If it is dropped, or its session ends, it is free again in its old place, and so is usually the
+/// next to be taken. [`requeue`](Self::requeue) lets other items go first.
+#[must_use = "dropping an item returns it to the queue"]
+pub struct Item {
+    claim: Claim,
+    data: Bytes,
+    lease: Lease,
+    /// The first reason, which is final.
+    lost: OnceLock<Lost>,
+}
+
+impl Item {
+    pub(super) async fn new(claim: Claim, data: Bytes) -> Result<Self> {
+        let lease = claim.store.zk.session().lease().await?;
+        Ok(Self { claim, data, lease, lost: OnceLock::new() })
+    }
+
+    /// What was put.
+    pub fn data(&self) -> &Bytes {
+        &self.data
+    }
+
+    /// The item's node.
+    pub fn path(&self) -> &ZPath {
+        &self.claim.item
+    }
+
+    /// Its id, in an [`IdQueue`](super::IdQueue).
+    pub fn id(&self) -> Option<&str> {
+        self.claim.store.layout.id(self.path().name())
+    }
+
+    /// Its priority, in a [`PriorityQueue`](super::PriorityQueue).
+    pub fn priority(&self) -> Option<i32> {
+        self.claim.store.layout.priority(self.path().name())
+    }
+
+    /// When it fell due, in a [`DelayQueue`](super::DelayQueue).
+    pub fn due(&self) -> Option<SystemTime> {
+        self.claim.store.layout.due(self.path().name())
+    }
+
+    /// Whether the claim's session is provably alive. It reads the clock, so it is right after a
+    /// pause. A claim that somebody deleted shows here only once [`lost`](Self::lost) has seen it.
+    pub fn is_held(&self) -> bool {
+        self.lost.get().is_none() && self.lease.is_valid()
+    }
+
+    /// Waits until the claim can no longer be relied on, which is before its session can expire.
+    ///
+    /// # Cancel safety
+    /// Dropping the future leaves no watch.
+    pub async fn lost(&self) -> Lost {
+        if let Some(lost) = self.lost.get() {
+            return *lost;
+        }
+        let zk = &self.claim.store.zk;
+        let nodes = self.claim.nodes.iter().chain([self.path()]);
+        let lost = tokio::select! {
+            biased;
+            loss = self.lease.lost() => loss.into(),
+            (lost, ..) = select_all(nodes.map(|node| Box::pin(deletion(zk, node)))) => lost,
+        };
+        *self.lost.get_or_init(|| lost)
+    }
+
+    /// Runs `work`, and drops it if the claim is [`lost`](Self::lost) first.
+    ///
+    /// # Errors
+    /// The reason for the loss.
+    pub async fn run<F: IntoFuture>(&self, work: F) -> Result<F::Output, Lost> {
+        tokio::select! {
+            biased;
+            lost = self.lost() => Err(lost),
+            output = work.into_future() => Ok(output),
+        }
+    }
+
+    /// Removes the item from the queue. A lost reply is looked up.
+    ///
+    /// # Errors
+    /// [`ErrorKind::GuardLost`] if the claim was void, so that another consumer gets the item or has
+    /// had it. After any other error the item returns to the queue, unless the error's
+    /// [outcome](crate::Error::outcome) is unknown and it was removed after all.
+    ///
+    /// # Cancel safety
+    /// The item is removed or returns to the queue.
+    pub async fn ack(self) -> Result<()> {
+        self.ack_with(|transaction| transaction).await
+    }
+
+    /// As [`ack`](Self::ack), in one transaction with the writes that `writes` adds. However often
+    /// the item is delivered, they are applied once.
+    pub async fn ack_with(mut self, writes: impl FnOnce(Transaction) -> Transaction) -> Result<()> {
+        self.claim.finish(writes).await
+    }
+
+    /// Moves the item behind its equals, keeping its id, priority or due time.
+    ///
+    /// # Errors
+    /// As [`ack`](Self::ack). The item is in the queue once, whatever happens.
+    pub async fn requeue(self) -> Result<()> {
+        let Store { path, layout, .. } = &self.claim.store;
+        let stem = path.child(layout.stem(self.path().name()))?;
+        let data = layout.pack(self.data.clone())?;
+        self.ack_with(|tx| tx.create_as(stem, data, CreateMode::PersistentSequential)).await
+    }
+
+    /// Does what dropping does, and waits until the item is free.
+    ///
+    /// # Errors
+    /// If the client closes first, or the server refuses.
+    ///
+    /// # Cancel safety
+    /// The release goes on in the background.
+    pub async fn release(mut self) -> Result<()> {
+        self.claim.release().await
+    }
+
+    /// Acknowledges the item and then returns it. The removal runs to its end in the background, so
+    /// that somebody is left to undo it if the caller has gone.
+    pub(super) async fn pop(self) -> Result<Bytes> {
+        let Self { mut claim, data, .. } = self;
+        let removed = claim.store.zk.clone().in_background(|zk| {
+            claim.store.zk = zk;
+            async move {
+                claim.finish(|transaction| transaction).await?;
+                let store = claim.store.on(claim.store.zk.unpinned());
+                Ok(Removed { store, item: claim.item.clone(), data: Some(data) })
+            }
+        });
+        Ok(removed.await?.data.take().expect("it is taken only here"))
+    }
+}
+
+impl fmt::Debug for Item {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Item").field("path", self.path()).field("is_held", &self.is_held()).finish()
+    }
+}
+
+/// Waits until `node` is gone, or can no longer be watched in the session of `zk`.
+async fn deletion(zk: &Curator, node: &ZPath) -> Lost {
+    let is_deleted = async || -> Result<bool> {
+        let (stat, change) = zk.exists(node).watched().await?;
+        Ok(stat.is_none() || change.await?.kind == EventKind::Deleted)
+    };
+    loop {
+        match is_deleted().await {
+            Ok(true) => return Lost::NodeDeleted,
+            Ok(false) => {}
+            Err(error) => {
+                if let Err(error) = outlast(zk, error).await {
+                    return zk.session().end_reason().map(Lost::SessionEnded).unwrap_or_else(
+                        || {
+                            zk.report_background_error(error);
+                            Lost::Unwatchable
+                        },
+                    );
+                }
+            }
+        }
+    }
+}
+
+/// An item that has left the queue. Unless its data is taken, dropping it puts it back.
+struct Removed {
+    store: Store,
+    item: ZPath,
+    data: Option<Bytes>,
+}
+
+impl Drop for Removed {
+    fn drop(&mut self) {
+        if let Some(data) = self.data.take() {
+            let item = self.item.clone();
+            drop(self.store.zk.in_background(|zk| put_back(self.store.on(zk), item, data)));
+        }
+    }
+}
+
+async fn put_back(store: Store, item: ZPath, data: Bytes) -> Result<()> {
+    let create = store.zk.transaction().create(item, store.layout.pack(data)?);
+    loop {
+        match store.receipts.commit(create.clone()).await {
+            Err(error) if error.kind() == ErrorKind::NoNode => store.make(&store.path).await?,
+            result => return result,
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Adding items.
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
+use tokio::sync::Mutex;
+
+use super::store::Store;
+use crate::outage::{outlast, until};
+use crate::writes::{back_off, set_at};
+use crate::{
+    Bytes, CreateMode, Deadline, Error, ErrorKind, EventKind, Notice, Outcome, Result, Watcher,
+};
+
+/// A limit on a queue's length.
+#[derive(Clone, Debug)]
+pub(super) struct Bound {
+    pub(super) most: usize,
+    /// Lines up this handle's puts, so that one at a time waits for room and races for it.
+    pub(super) turn: Arc<Mutex<()>>,
+}
+
+/// Adds items to a queue when it is awaited: all or none, and exactly once even if replies are lost.
+///
+/// In a [bounded](super::Queue::bounded) queue it waits for room, through outages and expiries. In
+/// any other it ends by the client's operation timeout.
+///
+/// # Errors
+/// If no server can be reached between the write and the deadline, the error's
+/// [outcome](Error::outcome) is [`Outcome::Unknown`]. After any other error nothing was added.
+///
+/// # Cancel safety
+/// The items may still be added, once.
+#[must_use = "a put does nothing until it is awaited"]
+pub struct Put {
+    pub(super) store: Store,
+    pub(super) bound: Option<Bound>,
+    /// The name of each item, less its sequence number.
+    pub(super) stem: Result<String>,
+    pub(super) items: Vec<Bytes>,
+    pub(super) deadline: Option<Deadline>,
+}
+
+enum Attempt {
+    Added,
+    Full,
+    Overtaken,
+}
+
+impl Put {
+    /// Fails with [`ErrorKind::Timeout`] at `deadline`.
+    pub fn deadline(self, deadline: impl Into<Deadline>) -> Self {
+        Self { deadline: Some(deadline.into()), ..self }
+    }
+
+    /// Adds the items only if there is room now, and says whether there was.
+    pub async fn unless_full(self) -> Result<bool> {
+        let deadline = self.deadline.unwrap_or_else(|| self.store.zk.default_deadline());
+        if self.bound.is_some() {
+            self.store.zk.sync(&self.store.path).deadline(deadline).await?;
+        }
+        self.add(deadline).await
+    }
+
+    async fn run(self) -> Result<()> {
+        let Some(bound) = &self.bound else { return self.unless_full().await.map(drop) };
+        let (Store { zk, path, .. }, deadline) =
+            (&self.store, self.deadline.unwrap_or(Deadline::Never));
+        let _turn = until(deadline, path, async { Ok(bound.turn.lock().await) }).await?;
+        let mut watcher = None;
+        while !self.add(deadline).await? {
+            if let Err(error) = until(deadline, path, self.removal(&mut watcher)).await {
+                until(deadline, path, outlast(zk, error)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns when there may be room. Unlike a child watch, a watcher costs no listing.
+    async fn removal(&self, watcher: &mut Option<Watcher>) -> Result<()> {
+        let Store { zk, path, .. } = &self.store;
+        let Some(notices) = watcher else {
+            *watcher = Some(zk.watcher(path).recursive().await?);
+            return Ok(());
+        };
+        let makes_room = |notice: &Notice| match notice {
+            Notice::Event(event) => {
+                event.kind == EventKind::Deleted && event.path.parent().as_ref() == Some(path)
+            }
+            Notice::Missed(_) => true,
+        };
+        loop {
+            match notices.next().await {
+                Some(notice) if makes_room(&notice) => return Ok(()),
+                Some(_) => {}
+                None => break,
+            }
+        }
+        *watcher = None;
+        Ok(())
+    }
+
+    /// Adds the items unless the queue is full.
+    async fn add(&self, deadline: Deadline) -> Result<bool> {
+        let Store { zk, path, .. } = &self.store;
+        let mut conflicts = 0;
+        loop {
+            match self.attempt(deadline).await {
+                Ok(Attempt::Added) => return Ok(true),
+                Ok(Attempt::Full) => return Ok(false),
+                Ok(Attempt::Overtaken) => {
+                    deadline.run(back_off(conflicts)).await;
+                    conflicts += 1;
+                }
+                Err(error) if error.may_have_written() || deadline.has_passed() => {
+                    return Err(error);
+                }
+                Err(error) if error.kind() == ErrorKind::NoNode => {
+                    // Whatever became of the folder, no item was added.
+                    if let Err(error) = until(deadline, path, self.make_queue()).await {
+                        let failure = Error::new(error.kind(), Outcome::NotSent);
+                        return Err(failure.with_path(path.clone()).with_source(error));
+                    }
+                }
+                Err(error) => until(deadline, path, outlast(zk, error)).await?,
+            }
+        }
+    }
+
+    async fn make_queue(&self) -> Result<()> {
+        while let Err(error) = self.store.make(&self.store.path).await {
+            outlast(&self.store.zk, error).await?;
+        }
+        Ok(())
+    }
+
+    async fn attempt(&self, deadline: Deadline) -> Result<Attempt> {
+        let Store { zk, path, layout, receipts, .. } = &self.store;
+        let stem = path.child(self.stem.as_ref().map_err(Error::clone)?)?;
+        if self.items.is_empty() {
+            return Ok(Attempt::Added);
+        }
+        let mut tx = self.store.transaction(deadline);
+        for item in &self.items {
+            tx = tx.create_as(&stem, layout.pack(item.clone())?, CreateMode::PersistentSequential);
+        }
+        if let Some(Bound { most, .. }) = self.bound {
+            let Some(most_before) = most.checked_sub(self.items.len()) else {
+                let detail = format!("{} items never fit a bound of {most}", self.items.len());
+                return Err(Error::not_sent(ErrorKind::InvalidArgument, detail));
+            };
+            let queue = zk.get(path).deadline(deadline).await?;
+            if queue.stat.num_children as usize > most_before {
+                return Ok(Attempt::Full);
+            }
+            // No transaction can check a number of children. Stepping the version lets just one of
+            // the producers that saw this number add to it.
+            tx = set_at(tx, path, queue.data, queue.stat.version);
+        }
+        match receipts.commit(tx).await {
+            Err(error) if error.kind() == ErrorKind::BadVersion && !error.may_have_written() => {
+                Ok(Attempt::Overtaken)
+            }
+            result => result.map(|()| Attempt::Added),
+        }
+    }
+}
+
+impl IntoFuture for Put {
+    type Output = Result<()>;
+    type IntoFuture = BoxFuture<'static, Result<()>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.run().boxed()
+    }
+}
+
+impl fmt::Debug for Put {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut put = f.debug_struct("Put");
+        put.field("queue", &self.store.path).field("items", &self.items.len()).finish()
+    }
+}

@@ -1,0 +1,383 @@
+//! The five queues.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::kind::{Delay, Fifo, Id, Priority, Simple};
+use super::layout::{Layout, delay_stem, id_stem, priority_stem};
+use super::put::Bound;
+use super::store::Store;
+use super::{Consumer, Put};
+use crate::outage::unless;
+use crate::writes::Receipts;
+use crate::{Bytes, CreateMode, Curator, Error, ErrorKind, IntoData, Result, ZPath};
+
+/// First in, first out.
+///
+/// ```no_run
+/// use curator_recipes::queues::FifoQueue;
+///
+/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// let queue = FifoQueue::new(&zk, "/queues/mail")?;
+/// queue.put("hello").await?;
+///
+/// let mut consumer = queue.consumer();
+/// let item = consumer.take().await?;
+/// println!("{:?}", item.data());
+/// item.ack().await?;
+/// # Ok(())
+/// # }
+/// ```
+///
+/// # Layout
+/// `<path>/queue-<sequence>`, holding an [envelope](super::envelope).
+///
+/// # Suspension and expiry
+/// Waits go on, and held items return to the queue at an expiry: see [`Queue`].
+#[doc(alias = "DistributedQueue")]
+pub type FifoQueue = Queue<Fifo>;
+
+/// First in, first out, with nodes that hold the bare items.
+///
+/// ```no_run
+/// use curator_recipes::queues::SimpleQueue;
+///
+/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// let queue = SimpleQueue::new(&zk, "/queues/tickets")?;
+/// queue.put("17").await?;
+/// assert_eq!(queue.consumer().pop().await?, "17");
+/// # Ok(())
+/// # }
+/// ```
+///
+/// Java's takers know of no claims, and remove an item even while we hold it; its
+/// [`ack`](super::Item::ack) then fails. Beside them use [`pop`](Consumer::pop), which does what
+/// their `take` does and never returns an item that they got.
+///
+/// # Layout
+/// `<path>/qn-<sequence>` in a container. A claim is the ephemeral `<path>-claims/<item's name>`.
+///
+/// # Suspension and expiry
+/// Waits go on, and held items return to the queue at an expiry: see [`Queue`].
+#[doc(alias = "SimpleDistributedQueue")]
+pub type SimpleQueue = Queue<Simple>;
+
+/// The lowest number first, and first in, first out among equals.
+///
+/// ```no_run
+/// use curator_recipes::queues::PriorityQueue;
+///
+/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// let queue = PriorityQueue::new(&zk, "/queues/alerts")?;
+/// queue.put("disk is filling", 10).await?;
+/// queue.put("disk is full", -1).await?;
+/// assert_eq!(queue.consumer().take().await?.priority(), Some(-1));
+/// # Ok(())
+/// # }
+/// ```
+///
+/// # Layout
+/// `<path>/queue-<s><hex><sequence>`, holding an [envelope](super::envelope). `<s>` is 0 for a
+/// negative priority and else 1; `<hex>` is its 32 bits as 8 upper-case digits.
+///
+/// # Suspension and expiry
+/// Waits go on, and held items return to the queue at an expiry: see [`Queue`].
+#[doc(alias = "DistributedPriorityQueue")]
+pub type PriorityQueue = Queue<Priority>;
+
+/// Each item at its due time, by the consumer's wall clock, and the earliest first.
+///
+/// ```no_run
+/// use std::time::Duration;
+///
+/// use curator_recipes::queues::DelayQueue;
+///
+/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// let queue = DelayQueue::new(&zk, "/queues/reminders")?;
+/// queue.put_after("tea", Duration::from_secs(180)).await?;
+/// queue.consumer().take().await?.ack().await?;
+/// # Ok(())
+/// # }
+/// ```
+///
+/// # Layout
+/// `<path>/queue-|<hex>|<sequence>`, holding an [envelope](super::envelope). `<hex>` is the due time
+/// in milliseconds since the Unix epoch. An item without a readable time is due.
+///
+/// # Suspension and expiry
+/// Waits go on, and held items return to the queue at an expiry: see [`Queue`].
+#[doc(alias = "DistributedDelayQueue")]
+pub type DelayQueue = Queue<Delay>;
+
+/// First in, first out, with ids by which items can be removed.
+///
+/// ```no_run
+/// use curator_recipes::queues::IdQueue;
+///
+/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// let queue = IdQueue::new(&zk, "/queues/orders")?;
+/// queue.put("two pizzas", "order-17").await?;
+/// assert_eq!(queue.remove("order-17").await?, 1);
+/// # Ok(())
+/// # }
+/// ```
+///
+/// # Layout
+/// `<path>/queue-|<id>|<sequence>`, holding an [envelope](super::envelope).
+///
+/// # Suspension and expiry
+/// Waits go on, and held items return to the queue at an expiry: see [`Queue`].
+#[doc(alias = "DistributedIdQueue")]
+pub type IdQueue = Queue<Id>;
+
+/// What [`FifoQueue`], [`SimpleQueue`], [`PriorityQueue`], [`DelayQueue`] and [`IdQueue`] share.
+///
+/// A handle is cheap to clone, and sends nothing until it is used. Missing paths are made as they
+/// are needed, also if they are deleted later.
+///
+/// # Delivery
+/// At least once: an [`Item`](super::Item) stays in the queue, claimed, until it is acknowledged.
+/// If it is dropped or its consumer dies, it is free again in its old place.
+///
+/// # Layout
+/// Items are persistent sequential children of the path; other children are ignored. A claim is the
+/// ephemeral `<item>/claim` and, with a [lock path](Self::lock_path), `<lock path>/<item's name>`.
+/// A node with several items, from Java's `putMulti`, is first split into `<item>.00` and so on.
+///
+/// # Suspension and expiry
+/// Takes, and puts that wait for room, go on through both. A held item outlasts a short outage.
+/// When its session expires another consumer gets it, without any new put, and its holder
+/// [is told](super::Item::lost) before that.
+pub struct Queue<K> {
+    store: Store,
+    bound: Option<Bound>,
+    kind: PhantomData<K>,
+}
+
+impl<K> Queue<K> {
+    fn with_layout(zk: &Curator, path: &str, layout: Layout) -> Result<Self> {
+        let path = ZPath::new(path)?;
+        let receipts = Receipts::near(&path)?;
+        let store = Store { zk: zk.clone(), path, layout, lock_path: None, receipts };
+        Ok(Self { store, bound: None, kind: PhantomData })
+    }
+
+    /// Also claims items in `path`, as Java's consumers with a `lockPath` do.
+    ///
+    /// **Give the lock path that Java's consumers of this queue have, and none if they have none.**
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidPath`], or [`ErrorKind::InvalidArgument`] for the queue's own path.
+    pub fn lock_path(mut self, path: impl AsRef<str>) -> Result<Self> {
+        let path = ZPath::new(path.as_ref())?;
+        if path == self.store.path {
+            let detail = "the lock path must differ from the queue's path";
+            return Err(Error::not_sent(ErrorKind::InvalidArgument, detail).with_path(path));
+        }
+        self.store.lock_path = Some(path);
+        Ok(self)
+    }
+
+    /// Makes this handle's puts wait while they would bring the path above `most` children, held
+    /// items included.
+    ///
+    /// The bound is stored nowhere. It is exact among Rust producers that all set it, whereas
+    /// Java's `maxItems` can overshoot. Puts need the permission to write the queue's own node.
+    #[doc(alias = "maxItems")]
+    #[must_use]
+    pub fn bounded(self, most: usize) -> Self {
+        Self { bound: Some(Bound { most, turn: Arc::default() }), ..self }
+    }
+
+    /// Keeps the receipts of this handle's puts and acknowledgements in `folder`.
+    ///
+    /// By default they go to `/_receipts` in the namespace or, if an ACL forbids that, to
+    /// `_receipts` beside the queue.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidPath`].
+    pub fn receipts_in(mut self, folder: impl AsRef<str>) -> Result<Self> {
+        self.store.receipts = Receipts::in_folder(folder.as_ref())?;
+        Ok(self)
+    }
+
+    /// A new consumer.
+    pub fn consumer(&self) -> Consumer {
+        Consumer::new(self.store.clone())
+    }
+
+    /// How many items there are, with those that are held or not due. A Java `putMulti` counts as
+    /// one until a consumer has split it. This costs a listing.
+    pub async fn len(&self) -> Result<usize> {
+        Ok(self.store.list().await?.len())
+    }
+
+    /// Whether [`len`](Self::len) is zero.
+    pub async fn is_empty(&self) -> Result<bool> {
+        Ok(self.len().await? == 0)
+    }
+
+    /// The first item that parses, even if it is held or not due. This costs a listing.
+    pub async fn peek(&self) -> Result<Option<Bytes>> {
+        let Store { zk, path, layout, .. } = &self.store;
+        let mut places = self.store.list().await?;
+        places.sort_unstable();
+        for place in places {
+            let read = zk.get(path.child(&place.name)?).await;
+            let items = read.and_then(|node| layout.unpack(node.data));
+            let items = unless(ErrorKind::InvalidData, unless(ErrorKind::NoNode, items))?;
+            if let Some(first) = items.into_iter().flatten().flatten().next() {
+                return Ok(Some(first));
+            }
+        }
+        Ok(None)
+    }
+
+    fn add(&self, stem: Result<String>, items: impl IntoIterator<Item: IntoData>) -> Put {
+        let items = items.into_iter().map(IntoData::into_data).collect();
+        Put { store: self.store.clone(), bound: self.bound.clone(), stem, items, deadline: None }
+    }
+}
+
+/// The methods of a queue whose items carry nothing but their data.
+macro_rules! plain_puts {
+    () => {
+        /// Adds an item at the back.
+        #[doc(alias = "offer")]
+        pub fn put(&self, item: impl IntoData) -> Put {
+            self.put_all([item])
+        }
+
+        /// Adds items at the back, in one request.
+        #[doc(alias = "putMulti")]
+        pub fn put_all(&self, items: impl IntoIterator<Item: IntoData>) -> Put {
+            self.add(Ok(self.store.layout.prefix().into()), items)
+        }
+    };
+}
+
+impl SimpleQueue {
+    /// The queue at `path`. Fails only if that is no path.
+    pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
+        let path = path.as_ref();
+        Self::with_layout(zk, path, Layout::Simple)?.lock_path(format!("{path}-claims"))
+    }
+
+    plain_puts!();
+}
+
+impl FifoQueue {
+    /// The queue at `path`. Fails only if that is no path.
+    pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
+        Self::with_layout(zk, path.as_ref(), Layout::Fifo)
+    }
+
+    plain_puts!();
+}
+
+impl PriorityQueue {
+    /// The queue at `path`. Fails only if that is no path.
+    pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
+        Self::with_layout(zk, path.as_ref(), Layout::Priority)
+    }
+
+    /// Adds an item behind all whose priority is the same or a lower number.
+    pub fn put(&self, item: impl IntoData, priority: i32) -> Put {
+        self.put_all([item], priority)
+    }
+
+    /// Adds items of one priority, in one request.
+    #[doc(alias = "putMulti")]
+    pub fn put_all(&self, items: impl IntoIterator<Item: IntoData>, priority: i32) -> Put {
+        self.add(Ok(priority_stem(priority)), items)
+    }
+}
+
+impl DelayQueue {
+    /// The queue at `path`. Fails only if that is no path.
+    pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
+        Self::with_layout(zk, path.as_ref(), Layout::Delay)
+    }
+
+    /// Adds an item that is due at `due`, which may have passed.
+    pub fn put(&self, item: impl IntoData, due: SystemTime) -> Put {
+        self.put_all([item], due)
+    }
+
+    /// Adds an item that is due `delay` from now.
+    pub fn put_after(&self, item: impl IntoData, delay: Duration) -> Put {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        self.add(Ok(delay_stem(now.saturating_add(delay))), [item])
+    }
+
+    /// Adds items that are all due at `due`, in one request.
+    #[doc(alias = "putMulti")]
+    pub fn put_all(&self, items: impl IntoIterator<Item: IntoData>, due: SystemTime) -> Put {
+        self.add(Ok(delay_stem(due.duration_since(UNIX_EPOCH).unwrap_or_default())), items)
+    }
+}
+
+impl IdQueue {
+    /// The queue at `path`. Fails only if that is no path.
+    pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
+        Self::with_layout(zk, path.as_ref(), Layout::Id)
+    }
+
+    /// Adds an item at the back. Several may have the same id.
+    ///
+    /// An id that is empty or contains `/` or `|` is an [`ErrorKind::InvalidArgument`]. Java stores
+    /// those characters as `_`.
+    pub fn put(&self, item: impl IntoData, id: &str) -> Put {
+        self.put_all([item], id)
+    }
+
+    /// Adds items with one id, in one request.
+    #[doc(alias = "putMulti")]
+    pub fn put_all(&self, items: impl IntoIterator<Item: IntoData>, id: &str) -> Put {
+        self.add(id_stem(id), items)
+    }
+
+    /// Removes the items with `id` that no consumer holds, and says how many those were. This costs
+    /// a listing.
+    ///
+    /// # Cancel safety
+    /// Some may have been removed, as after an error.
+    pub async fn remove(&self, id: &str) -> Result<usize> {
+        let (Store { zk, path, layout, lock_path, receipts }, _) = (&self.store, id_stem(id)?);
+        let (deadline, mut removed) = (zk.default_deadline(), 0);
+        zk.sync(path).deadline(deadline).await?;
+        if let Some(folder) = lock_path {
+            self.store.make(folder).await?;
+        }
+        let places = self.store.list().await?;
+        for place in places.iter().filter(|place| layout.id(&place.name) == Some(id)) {
+            let mut tx = self.store.transaction(deadline).delete(path.child(&place.name)?);
+            if let Some(lock) = self.store.lock(&place.name)? {
+                tx = tx.create_as(&lock, [], CreateMode::Ephemeral).delete(&lock);
+            }
+            match receipts.commit(tx).await {
+                Ok(()) => removed += 1,
+                Err(error) if error.may_have_written() => return Err(error),
+                Err(error) => match error.kind() {
+                    ErrorKind::NoNode | ErrorKind::NotEmpty | ErrorKind::NodeExists => {}
+                    _ => return Err(error),
+                },
+            }
+        }
+        Ok(removed)
+    }
+}
+
+impl<K> Clone for Queue<K> {
+    fn clone(&self) -> Self {
+        Self { store: self.store.clone(), bound: self.bound.clone(), kind: PhantomData }
+    }
+}
+
+impl<K> fmt::Debug for Queue<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Queue").field(&self.store.layout).field(&self.store.path).finish()
+    }
+}

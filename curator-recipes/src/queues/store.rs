@@ -1,0 +1,62 @@
+//! Where one queue's nodes are.
+
+use std::time::Duration;
+
+use super::layout::{Layout, Place};
+use crate::outage::unless;
+use crate::retry::Forever;
+use crate::writes::Receipts;
+use crate::{Curator, Deadline, ErrorKind, Result, Transaction, ZPath};
+
+/// The name of the ephemeral child that keeps everybody else from deleting an item.
+pub(super) const PIN: &str = "claim";
+
+#[derive(Clone, Debug)]
+pub(super) struct Store {
+    pub(super) zk: Curator,
+    pub(super) path: ZPath,
+    pub(super) layout: Layout,
+    pub(super) lock_path: Option<ZPath>,
+    pub(super) receipts: Receipts,
+}
+
+impl Store {
+    /// The same queue through another view of the client.
+    pub(super) fn on(&self, zk: Curator) -> Self {
+        Self { zk, ..self.clone() }
+    }
+
+    /// Java's consumers without a lock path skip an item that they cannot delete, but its simple
+    /// queue throws.
+    pub(super) fn pins_items(&self) -> bool {
+        self.layout != Layout::Simple
+    }
+
+    /// The lock that Java's consumers take for the item `name`, if they have a lock path.
+    pub(super) fn lock(&self, name: &str) -> Result<Option<ZPath>> {
+        self.lock_path.as_ref().map(|folder| folder.child(name)).transpose()
+    }
+
+    /// The items, in no order.
+    pub(super) async fn list(&self) -> Result<Vec<Place>> {
+        let listed = unless(ErrorKind::NoNode, self.zk.children(&self.path).await)?;
+        let names = listed.iter().flat_map(|listed| &listed.names);
+        Ok(names.filter_map(|name| self.layout.place(name)).collect())
+    }
+
+    /// A transaction that tries until `deadline` to learn its outcome, whatever the client's policy.
+    pub(super) fn transaction(&self, deadline: Deadline) -> Transaction {
+        let policy = Forever { pause: Duration::from_millis(100) };
+        self.zk.transaction().deadline(deadline).retry_policy(policy)
+    }
+
+    /// Makes the queue's path or its lock path. Java makes both once, at its start, so the server
+    /// must not reap them; its simple queue expects a container.
+    pub(super) async fn make(&self, folder: &ZPath) -> Result<()> {
+        if self.layout == Layout::Simple {
+            return self.zk.ensure_path(folder).containers().await;
+        }
+        let create = self.zk.create(folder).with_container_parents().idempotent();
+        unless(ErrorKind::NodeExists, create.await).map(drop)
+    }
+}
