@@ -8,3 +8,11 @@ pub use java_peer::JavaPeer;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/testing.md")]
 struct TestingManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/queues.md")]
+struct QueuesManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/values.md")]
+struct ValuesManual;
