@@ -1,7 +1,10 @@
 //! An item in a consumer's hands.
 
 use std::fmt;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::OnceLock;
+use std::task::Poll;
 use std::time::SystemTime;
 
 use futures::future::select_all;
@@ -85,10 +88,14 @@ impl Item {
     /// # Errors
     /// The reason for the loss.
     pub async fn run<F: IntoFuture>(&self, work: F) -> Result<F::Output, Lost> {
+        let mut work = pin!(work.into_future());
+        // After a pause, the work may be woken before the lease's timer.
+        let work =
+            poll_fn(|cx| if self.is_held() { work.as_mut().poll(cx) } else { Poll::Pending });
         tokio::select! {
             biased;
             lost = self.lost() => Err(lost),
-            output = work.into_future() => Ok(output),
+            output = work => Ok(output),
         }
     }
 

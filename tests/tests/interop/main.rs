@@ -1,5 +1,7 @@
 //! Tests against the Java clients. Each module drives a program in `tests/java`.
 
+#![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
+
 mod ledger;
 mod queues;
 mod smoke;

@@ -208,6 +208,21 @@ async fn writes_with_an_ack_happen_with_it_or_not_at_all() {
 }
 
 #[tokio::test]
+async fn every_call_can_run_on_a_task_of_its_own() {
+    let queue = IdQueue::new(&Site::new().await.client().await, "/q").unwrap();
+    let task = tokio::spawn(async move {
+        queue.put_all(["a", "b", "c"], "x").unless_full().await?;
+        let mut consumer = queue.consumer();
+        let item = consumer.try_take().await?.unwrap();
+        assert_eq!(item.run(queue.peek()).await??.unwrap(), "a");
+        item.ack().await?;
+        consumer.pop_until(curator_test::PATIENCE).await?;
+        queue.remove("x").await
+    });
+    assert_eq!(task.await.unwrap().unwrap(), 1);
+}
+
+#[tokio::test]
 async fn a_compressing_client_reads_its_own_items() {
     let site = Site::new().await;
     let builder = Curator::builder(site.server.connect_string()).namespace(&site.namespace);
