@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::{
-    Curator, Error, ErrorKind, EventKind, Lease, LeaseLoss, Outcome, Result, SessionEnd, ZPath,
+    Curator, Deadline, Error, ErrorKind, EventKind, Lease, LeaseLoss, Outcome, Result, SessionEnd,
+    ZPath,
 };
 
 /// The data with which Java's `Revoker` asks a holder to let go.
@@ -52,9 +53,10 @@ impl From<Lost> for Error {
     }
 }
 
-/// About the time that an expiry leaves between the end of a lease and the successor's start.
-pub(super) fn time_to_stop(zk: &Curator) -> Duration {
-    zk.session().timeout().unwrap_or_default() / 2
+/// Waits for about as long as an expiry leaves between the end of a lease and the successor's start.
+pub(super) async fn time_to_stop(zk: &Curator) {
+    let session = zk.session();
+    Deadline::after(session.timeout().unwrap_or_default() / 2).run(session.ended()).await;
 }
 
 pub(super) struct Hold {
@@ -167,7 +169,7 @@ impl Hold {
             tracing::info!(node = %nodes[0], %reason, "a guard was lost");
         }
         // The session may live on, and must not block others for ever.
-        tokio::time::sleep(time_to_stop(zk)).await;
+        time_to_stop(zk).await;
         try_join_all(nodes.iter().map(|node| zk.delete(node).quiet().send())).await.map(drop)
     }
 

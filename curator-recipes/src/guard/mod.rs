@@ -173,9 +173,9 @@ impl Guard {
         self.nodes.iter().rev().for_each(OwnedNode::delete_in_background);
     }
 
-    /// How long a holder that may not have dropped its lost guard has before the nodes go.
-    pub(crate) fn time_to_stop(&self) -> Duration {
-        hold::time_to_stop(self.nodes[0].zk())
+    /// Waits for as long as the holder of a lost guard has before its nodes are deleted.
+    pub(crate) async fn time_to_stop(&self) {
+        hold::time_to_stop(self.nodes[0].zk()).await;
     }
 
     pub(crate) fn owned_nodes(&self) -> &[OwnedNode] {

@@ -92,6 +92,15 @@ impl OwnedNode {
         }
     }
 
+    /// Waits until somebody else has deleted the node.
+    pub(crate) async fn gone(&self) -> Result<()> {
+        while let (Some(_), changed) = patiently!(self.zk.exists(&self.path).watched()).await? {
+            // If the watch has failed, the next read says why.
+            _ = changed.await;
+        }
+        Ok(())
+    }
+
     pub(crate) fn note_deleted(&self) {
         self.is_settled.store(true, Ordering::Relaxed);
     }

@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Leadership, Term};
 use crate::guard::Lost;
 use crate::locks::{Contender, NodeKind};
-use crate::{Deadline, Error, ErrorKind, Outcome, Result};
+use crate::{Curator, Deadline, Error, ErrorKind, Outcome, Result};
 
 /// A [`LeaderLatch`](super::LeaderLatch) that stands by itself, term after term.
 ///
@@ -29,6 +29,7 @@ use crate::{Deadline, Error, ErrorKind, Outcome, Result};
 #[derive(Debug)]
 #[must_use = "dropping a candidacy withdraws it"]
 pub struct Candidacy {
+    zk: Curator,
     /// The latest term, which may be over, or why there will be no more.
     latest: watch::Receiver<Result<Option<Arc<Leadership>>>>,
     task: AbortOnDropHandle<()>,
@@ -37,6 +38,7 @@ pub struct Candidacy {
 impl Candidacy {
     pub(super) fn start(candidate: Contender) -> Self {
         let (sender, latest) = watch::channel(Ok(None));
+        let zk = candidate.zk.clone();
         let stand = async move {
             let error = loop {
                 let term = match candidate.lock(NodeKind::Latch, Deadline::Never).await {
@@ -44,9 +46,11 @@ impl Candidacy {
                     Err(error) => break error,
                 };
                 _ = sender.send_replace(Ok(Some(term.0.clone())));
-                if term.0.lost().await == Lost::Lapsed {
-                    // The session may be alive. Those who share the term stop in their own time.
-                    tokio::time::sleep(term.0.time_to_stop()).await;
+                let lost = term.0.lost().await;
+                _ = sender.send_replace(Ok(None));
+                if lost == Lost::Lapsed {
+                    // The node may still be there, and the work of this term still under way.
+                    term.0.time_to_stop().await;
                 }
             };
             if error.kind() != ErrorKind::Closed {
@@ -54,7 +58,7 @@ impl Candidacy {
             }
             _ = sender.send_replace(Err(error));
         };
-        Self { latest, task: AbortOnDropHandle::new(tokio::spawn(stand)) }
+        Self { zk, latest, task: AbortOnDropHandle::new(tokio::spawn(stand)) }
     }
 
     /// The present term, if this candidate leads now.
@@ -87,17 +91,21 @@ impl Candidacy {
         }
     }
 
-    /// Withdraws, and waits until a term in progress has been given up on the server.
+    /// Ends any term and withdraws, and waits until the candidate's node is deleted. A node that
+    /// is just being created is deleted in the background.
     ///
     /// # Errors
-    /// Those of [`Leadership::resign`].
+    /// If the connection breaks, or no server answers within the client's operation timeout.
+    /// The deletion goes on.
     pub async fn close(mut self) -> Result<()> {
         self.task.abort();
         _ = (&mut self.task).await;
-        let latest = self.latest.borrow().clone();
-        match latest {
-            Ok(Some(term)) => term.resign().await,
-            Ok(None) | Err(_) => Ok(()),
+        // Dropping the task has queued the deletion, and a write is answered after earlier ones.
+        match self.zk.session().barrier().until(self.zk.default_deadline()).await {
+            Err(error) if !matches!(error.kind(), ErrorKind::SessionLost | ErrorKind::Closed) => {
+                Err(error)
+            }
+            _ => Ok(()),
         }
     }
 }
@@ -105,6 +113,8 @@ impl Candidacy {
 impl Drop for Candidacy {
     fn drop(&mut self) {
         // The task is dropped only when the runtime gets to it.
-        self.leadership().inspect(|term| term.abandon());
+        if let Some(term) = self.leadership() {
+            term.abandon();
+        }
     }
 }

@@ -5,7 +5,8 @@ use futures::stream::{self, BoxStream};
 
 use super::Participant;
 use crate::guard::patiently;
-use crate::locks::{Contender, Roll, absent_as_none, outlast, participants};
+use crate::locks::{Contender, Roll, participants};
+use crate::outage::{outlast, unless};
 use crate::{Curator, ErrorKind, Result, Watch, ZPath};
 
 /// Tells who leads a [`LeaderLatch`](super::LeaderLatch) or a
@@ -108,13 +109,14 @@ impl LeaderObserver {
 
     /// `None` if the election changed under our eyes.
     async fn look_in(&self, zk: &Curator) -> Result<Option<Sighting>> {
-        let listed = absent_as_none(patiently!(zk.children(&self.path).watched()).await)?;
+        let listed =
+            unless(ErrorKind::NoNode, patiently!(zk.children(&self.path).watched()).await)?;
         let Some((listed, joined)) = listed else {
             let (stat, changed) = patiently!(zk.exists(&self.path).watched()).await?;
             return Ok(stat.is_none().then_some(Sighting { leader: None, changed }));
         };
         for (node, kind) in (Roll { path: self.path.clone(), names: listed.names }).in_order()? {
-            let read = absent_as_none(patiently!(zk.get(&node).watched()).await)?;
+            let read = unless(ErrorKind::NoNode, patiently!(zk.get(&node).watched()).await)?;
             let Some((read, changed)) = read else { return Ok(None) };
             if kind.contends(read.stat) {
                 let leader =

@@ -31,7 +31,7 @@ use crate::{Curator, Deadline, IntoData, Result};
 ///
 /// # Suspension and expiry
 /// The future goes on through a short outage. It is dropped before the session can expire, and when
-/// the leader's node is deleted. A candidate whose session expires stands again.
+/// the leader's node is deleted or the term is resigned. A candidate whose session expires stands again.
 ///
 /// # Cancel safety
 /// Dropping a call ends its term or withdraws, as does a panic. The selector can be used again.

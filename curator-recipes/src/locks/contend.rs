@@ -2,8 +2,11 @@
 
 use std::sync::LazyLock;
 
-use crate::guard::{Guard, OwnedNode, RETRY_PAUSE};
-use crate::{Bytes, Curator, Deadline, Error, ErrorKind, IntoData, Lease, Outcome, Result, ZPath};
+use crate::guard::{Guard, OwnedNode};
+use crate::outage::{outlast, until};
+use crate::{
+    Bytes, ConnectionState, Curator, Deadline, Error, ErrorKind, IntoData, Lease, Result, ZPath,
+};
 
 /// What every lock and election is made of.
 #[derive(Clone, Debug)]
@@ -55,7 +58,8 @@ impl Contender {
         static THIS_PROCESS: LazyLock<Bytes> = LazyLock::new(|| {
             format!("{}@{}", std::process::id(), gethostname::gethostname().display()).into()
         });
-        Self { zk: zk.clone(), path, data: THIS_PROCESS.clone() }
+        let data = Some(zk.default_data()).filter(|data| !data.is_empty());
+        Self { zk: zk.clone(), path, data: data.unwrap_or(&THIS_PROCESS).clone() }
     }
 
     pub(crate) fn with_data(self, data: impl IntoData) -> Self {
@@ -100,25 +104,15 @@ impl Contender {
                 }
             }
         };
-        deadline.run(attempts).await.unwrap_or_else(|| {
-            let detail = match self.zk.connection_state() {
-                Some(state) if state.is_connected() => "not acquired in time",
-                _ => "not acquired in time, and no ZooKeeper server is connected",
-            };
-            let error = Error::new(ErrorKind::Timeout, Outcome::NotSent);
-            Err(error.with_path(self.path.clone()).with_detail(detail))
+        until(deadline, &self.path, attempts).await.map_err(|error| {
+            let is_connected =
+                self.zk.connection_state().is_some_and(ConnectionState::is_connected);
+            match error.kind() {
+                ErrorKind::Timeout if !is_connected => {
+                    error.with_detail("no ZooKeeper server is connected")
+                }
+                _ => error,
+            }
         })
-    }
-}
-
-/// Pauses if `error` comes from an outage that `zk` can outlast, and returns it otherwise.
-pub(crate) async fn outlast(zk: &Curator, error: Error) -> Result<()> {
-    match error.kind() {
-        ErrorKind::SessionLost if zk.is_pinned() => Err(error),
-        ErrorKind::SessionLost | ErrorKind::ReadOnly => {
-            tokio::time::sleep(RETRY_PAUSE).await;
-            Ok(())
-        }
-        _ => Err(error),
     }
 }

@@ -38,12 +38,12 @@ mod rwlock;
 mod semaphore;
 mod semaphore_mutex;
 
-pub(crate) use contend::{Contender, outlast};
+pub(crate) use contend::Contender;
 pub use multi::{MultiGuard, MultiLock};
 pub use mutex::Mutex;
 pub use names::NodeKind;
+pub(crate) use participants::Roll;
 pub use participants::{Participant, participants, revoke};
-pub(crate) use participants::{Roll, absent_as_none};
 pub use rwlock::{RwLock, WriteGuard};
 pub use semaphore::Semaphore;
 pub use semaphore_mutex::SemaphoreMutex;

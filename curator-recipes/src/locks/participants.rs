@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::names::{NodeKind, Place};
 use super::semaphore::{GATE, PERMITS};
 use crate::guard::REVOKE_MESSAGE;
+use crate::outage::unless;
 use crate::{Bytes, Curator, Deadline, ErrorKind, Result, Stat, ZPath};
 
 /// A holder of a lock, a permit or a leadership, or a waiter for one, as the servers saw it.
@@ -20,7 +21,8 @@ pub struct Participant {
     /// Whether it holds or leads. Otherwise it waits.
     #[doc(alias = "isLeader")]
     pub is_holder: bool,
-    /// What its node says: by default `<process id>@<host>` for us, and an IP address for Java.
+    /// What its node says. Unless the recipe or its client was given something else, that is
+    /// `<process id>@<host>` for us and an IP address for Java.
     pub data: Bytes,
     /// The node's metadata, with its session and the time at which it queued. For an exclusive
     /// holder, `czxid` is its fencing token.
@@ -83,7 +85,7 @@ async fn of_semaphore(zk: &Curator, path: &ZPath, deadline: Deadline) -> Result<
 /// Those of any write.
 #[doc(alias = "Revoker", alias = "attemptRevoke")]
 pub async fn revoke(zk: &Curator, node: impl AsRef<str>) -> Result<bool> {
-    Ok(absent_as_none(zk.set(node, REVOKE_MESSAGE).idempotent().await)?.is_some())
+    Ok(unless(ErrorKind::NoNode, zk.set(node, REVOKE_MESSAGE).idempotent().await)?.is_some())
 }
 
 /// One listing of a queue.
@@ -94,7 +96,7 @@ pub(crate) struct Roll {
 
 impl Roll {
     pub(crate) async fn call(zk: &Curator, path: &ZPath, deadline: Deadline) -> Result<Self> {
-        let listed = absent_as_none(zk.children(path).deadline(deadline).await)?;
+        let listed = unless(ErrorKind::NoNode, zk.children(path).deadline(deadline).await)?;
         Ok(Self {
             path: path.clone(),
             names: listed.map(|listed| listed.names).unwrap_or_default(),
@@ -114,7 +116,7 @@ impl Roll {
         let nodes = zk.get_many(queue.iter().map(|(node, _)| node)).deadline(deadline).await?;
         let mut found = Vec::<Participant>::new();
         for ((node, kind), read) in queue.into_iter().zip(nodes) {
-            if let Some(read) = absent_as_none(read)?
+            if let Some(read) = unless(ErrorKind::NoNode, read)?
                 && kind.contends(read.stat)
             {
                 let is_holder =
@@ -123,12 +125,5 @@ impl Roll {
             }
         }
         Ok(found)
-    }
-}
-
-pub(crate) fn absent_as_none<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NoNode => Ok(None),
-        other => other.map(Some),
     }
 }

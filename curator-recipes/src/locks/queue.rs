@@ -8,11 +8,11 @@ use futures::FutureExt;
 
 use super::contend::{Contender, Grant, IfBusy, Miss};
 use super::names::{NodeKind, Place};
-use super::participants::absent_as_none;
 use crate::guard::{Guard, OwnedNode, patiently};
-use crate::{Deadline, Error, ErrorKind, Lease, Result, ZPath};
+use crate::outage::unless;
+use crate::{Children, Deadline, Error, ErrorKind, Lease, Pending, Result, ZPath};
 
-/// The children of a path, read while `lease` was already held.
+/// The children of a path, read after the write that `lease` rests on.
 pub(super) struct Listing {
     pub(super) names: Vec<String>,
     pub(super) lease: Lease,
@@ -75,27 +75,47 @@ impl Contender {
         let prefix = self.path.child(kind.marker())?;
         let create = |_| OwnedNode::create(&self.zk, &prefix, self.data.clone());
         let creates: Vec<_> = (0..count).map(create).collect();
-        let listed = patiently!(self.zk.children(&self.path)).send();
+        let listed = self.send_listing();
         let mut nodes = Vec::with_capacity(count);
         for created in creates {
             nodes.push(created.await?);
         }
-        // A lease that is free now rests on a write that the listing followed. If a create had to
-        // be repeated, the listing has overtaken it and lacks its node.
-        if let Some(Ok(lease)) = self.zk.session().lease().now_or_never()
-            && let Ok(listed) = listed.await
-            && are_listed(&nodes, &listed.names)
-        {
-            return Ok((nodes, Listing { names: listed.names, lease }));
-        }
-        Ok((nodes, self.list().await?))
+        // If a create had to be repeated, the listing has overtaken it and lacks its node.
+        let listing = match self.after_write(listed).await {
+            Some(listing) if are_listed(&nodes, &listing.names) => listing,
+            _ => self.list().await?,
+        };
+        Ok((nodes, listing))
     }
 
-    /// The lease comes first, so that the server which lists has just been in the quorum.
+    /// Lists the path on a server that has just shown that it is in the quorum.
     pub(super) async fn list(&self) -> Result<Listing> {
-        let lease = self.zk.session().lease().await?;
-        let listed = absent_as_none(patiently!(self.zk.children(&self.path)).await)?;
+        let session = self.zk.session();
+        let lease = match session.lease().now_or_never() {
+            Some(lease) => lease?,
+            None => {
+                let (confirmed, listed) = (session.barrier(), self.send_listing());
+                if confirmed.await.is_ok()
+                    && let Some(listing) = self.after_write(listed).await
+                {
+                    return Ok(listing);
+                }
+                session.lease().await?
+            }
+        };
+        let listed = unless(ErrorKind::NoNode, self.send_listing().await)?;
         Ok(Listing { names: listed.map(|listed| listed.names).unwrap_or_default(), lease })
+    }
+
+    fn send_listing(&self) -> Pending<Children> {
+        patiently!(self.zk.children(&self.path)).send()
+    }
+
+    /// The answer to a listing that followed a write which has just been confirmed. That write pays
+    /// for the lease, unless it took too long.
+    async fn after_write(&self, listed: Pending<Children>) -> Option<Listing> {
+        let lease = self.zk.session().lease().now_or_never()?.ok()?;
+        Some(Listing { names: listed.await.ok()?.names, lease })
     }
 
     /// The last of the nodes that `own` waits for. Watching that one wakes the fewest waiters in vain.
@@ -108,7 +128,9 @@ impl Contender {
             let paths = foreign.iter().map(|other| self.path.child(other.name));
             let read = self.zk.get_many(paths.collect::<Result<Vec<_>>>()?).uncompressed();
             for (other, node) in foreign.into_iter().zip(patiently!(read).await?) {
-                if absent_as_none(node)?.is_some_and(|node| other.kind.contends(node.stat)) {
+                if unless(ErrorKind::NoNode, node)?
+                    .is_some_and(|node| other.kind.contends(node.stat))
+                {
                     ahead.push(other);
                 }
             }
@@ -120,7 +142,7 @@ impl Contender {
     /// Unlike `exists`, a `get` leaves no watch on a node that has just gone.
     async fn until_changed(&self, node: &ZPath) -> Result<()> {
         let read = patiently!(self.zk.get(node).uncompressed().watched()).await;
-        if let Some(changed) = absent_as_none(read)?.map(|(_, changed)| changed) {
+        if let Some(changed) = unless(ErrorKind::NoNode, read)?.map(|(_, changed)| changed) {
             // If the watch has failed, the next listing says why.
             _ = changed.await;
         }

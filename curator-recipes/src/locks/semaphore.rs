@@ -6,8 +6,9 @@ use futures::stream::{self, BoxStream};
 
 use super::contend::{Contender, Grant, IfBusy, Miss};
 use super::queue::{Listing, are_listed};
-use super::{Guard, NodeKind, Participant, absent_as_none, participants};
+use super::{Guard, NodeKind, Participant, participants};
 use crate::guard::{OwnedNode, patiently};
+use crate::outage::unless;
 use crate::values::SharedCount;
 use crate::{Curator, Deadline, Error, ErrorKind, IntoData, Outcome, Result, ZPath};
 
@@ -221,7 +222,12 @@ pub(super) async fn take(
             drop(lease);
             let is_over =
                 |taken: &[String], limit| taken.len() <= limit || is_displaced(taken, limit);
-            until(&pinned.zk, &permits.path, limit, is_over).await?;
+            tokio::select! {
+                biased;
+                over = until(&pinned.zk, &permits.path, limit, is_over) => over?,
+                // The next waiter now passes the gate, and would wait for our nodes as we for its.
+                gone = at_gate[0].gone() => return Err(gone.map_or_else(Miss::Failed, |()| Miss::Displaced)),
+            }
         }
         listing = permits.list().await?;
     }
@@ -236,7 +242,7 @@ async fn until(
 ) -> Result<()> {
     loop {
         let Some((listed, changed)) =
-            absent_as_none(patiently!(zk.children(permits).watched()).await)?
+            unless(ErrorKind::NoNode, patiently!(zk.children(permits).watched()).await)?
         else {
             if is_awaited(&[], limit.now()?) {
                 return Ok(());

@@ -1,12 +1,20 @@
 //! Locks and semaphores.
 
+mod ensemble;
+mod faults;
+mod guards;
+mod multi;
 mod mutex;
+mod property;
+mod rwlock;
+mod semaphore;
 
 use std::time::Duration;
 
-use curator_recipes::Curator;
+use curator_recipes::guard::Guard;
 use curator_recipes::locks::participants;
-use curator_test::{eventually, within};
+use curator_recipes::{Curator, ZPath};
+use curator_test::{Match, Op, Proxy, eventually, within};
 use tokio::task::JoinHandle;
 
 use crate::support::Site;
@@ -15,6 +23,26 @@ pub(crate) const PATH: &str = "/lock";
 
 /// A deadline for a wait that must time out.
 pub(crate) const BRIEFLY: Duration = Duration::from_millis(150);
+
+/// The ids of the participants at [`PATH`], with a star before each holder.
+pub(crate) async fn line_up(zk: &Curator) -> Vec<String> {
+    let found = participants(zk, PATH).await.unwrap();
+    found
+        .iter()
+        .map(|one| format!("{}{}", if one.is_holder { "*" } else { "" }, one.id()))
+        .collect()
+}
+
+pub(crate) async fn until_line_up(zk: &Curator, expected: &[&str]) {
+    eventually(&format!("the line-up is {expected:?}"), async || line_up(zk).await == expected)
+        .await;
+}
+
+/// How many watch events a client has had, counting all that the server has sent so far.
+pub(crate) async fn events((zk, proxy): &(Curator, Proxy)) -> usize {
+    zk.exists(PATH).await.unwrap();
+    proxy.count(Match::reply(Op::WatchEvent))
+}
 
 /// Waits until `path` has `count` holders and waiters.
 pub(crate) async fn until_queued(zk: &Curator, path: &str, count: usize) {
@@ -56,4 +84,15 @@ pub(crate) async fn assert_clean(site: &Site) {
     })
     .await;
     site.assert_no_watches().await;
+}
+
+pub(crate) fn node_of(guard: &Guard) -> ZPath {
+    guard.nodes().next().unwrap().clone()
+}
+
+/// A client whose leases are short, behind a proxy.
+pub(crate) async fn hasty_client(site: &Site) -> (Curator, Proxy) {
+    let proxy = site.server.proxy();
+    let builder = Curator::builder(proxy.connect_string()).namespace(&site.namespace);
+    (builder.session_timeout(Duration::from_secs(5)).connect().await.unwrap(), proxy)
 }

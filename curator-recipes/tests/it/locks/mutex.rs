@@ -2,7 +2,7 @@
 
 use curator_recipes::locks::{ExclusiveGuard, Mutex, NodeKind, participants};
 use curator_recipes::{Acl, CreateMode, Curator, ErrorKind, Permissions, Result};
-use curator_test::{Match, Op, eventually, within};
+use futures::future::join_all;
 
 use super::*;
 
@@ -96,13 +96,7 @@ async fn a_release_wakes_the_next_waiter_alone() {
     until_watches(&site, 5).await;
     holder.release().await.unwrap();
     let _next = granted(waiters.remove(0)).await;
-    let mut events = Vec::new();
-    for (client, proxy) in &proxies {
-        // An event would come before this reply.
-        client.exists(PATH).await.unwrap();
-        events.push(proxy.count(Match::reply(Op::WatchEvent)));
-    }
-    assert_eq!(events, [1, 0, 0, 0]);
+    assert_eq!(join_all(proxies.iter().map(events)).await, [1, 0, 0, 0]);
 }
 
 #[tokio::test]
@@ -197,7 +191,7 @@ async fn many_waits_that_time_out_leave_no_watch_and_no_error() {
     let _holder = lock(&zk).await.unwrap();
     let mutex = Mutex::new(&other, PATH).unwrap();
     let waits = (0..100).map(|wait| mutex.lock_until(Duration::from_millis(wait * 3)));
-    for result in futures::future::join_all(waits).await {
+    for result in join_all(waits).await {
         assert_eq!(result.unwrap_err().kind(), ErrorKind::Timeout);
     }
     until_queued(&zk, PATH, 1).await;
@@ -215,4 +209,15 @@ async fn a_refusal_and_a_bad_path_reach_the_caller() {
     acl[0].permissions = Permissions::READ;
     zk.create(PATH).acl(acl).await.unwrap();
     assert_eq!(within("the refusal", lock(&zk)).await.unwrap_err().kind(), ErrorKind::NoAuth);
+}
+
+#[tokio::test]
+async fn the_clients_default_data_and_compression_apply() {
+    let site = Site::new().await;
+    let builder = Curator::builder(site.server.connect_string()).namespace(&site.namespace);
+    let zk = builder.default_data("pod-7").compress_all().connect().await.unwrap();
+    let guard = lock(&zk).await.unwrap();
+    assert_eq!(line_up(&zk).await, ["*pod-7"]);
+    assert!(curator_recipes::locks::revoke(&zk, guard.nodes().next().unwrap()).await.unwrap());
+    within("the request arrives", guard.revocation_requested()).await.unwrap();
 }
