@@ -49,3 +49,8 @@ pub use semaphore::Semaphore;
 pub use semaphore_mutex::SemaphoreMutex;
 
 pub use crate::guard::{ExclusiveGuard, FencingToken, Guard, Lost};
+
+/// Compiles the examples in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/locks.md")]
+struct LocksManual;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use curator_recipes::guard::Lost;
 use curator_recipes::leader::Candidacy;
 use curator_recipes::{Curator, ErrorKind};
-use curator_test::{Match, Op, eventually, within};
+use curator_test::{Frame, Match, Op, Probe, eventually, within};
 
 use super::latch;
 use crate::locks::*;
@@ -91,9 +91,11 @@ async fn a_candidate_waits_for_the_node_of_its_earlier_session() {
     let old_term = within("it leads", candidacy.elected()).await.unwrap();
     // The client gives its session up, while a probe keeps it alive on the server.
     let (session, credentials) = (zk.session(), proxy.session().unwrap());
+    let id = credentials.id.to_be_bytes();
+    let is_old = move |frame: &Frame| frame.body.windows(id.len()).any(|bytes| bytes == id);
+    let _attempts_to_close_it = proxy.on(Match::request(Op::Connect).when(is_old)).always().cut();
     proxy.sever();
-    let mut ghost =
-        curator_test::Probe::attach(site.server.server(0).address(), &credentials).await.unwrap();
+    let mut ghost = Probe::attach(site.server.server(0).address(), &credentials).await.unwrap();
     let haunt = async {
         loop {
             ghost.sync().await.unwrap();
