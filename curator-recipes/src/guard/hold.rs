@@ -49,7 +49,8 @@ impl From<LeaseLoss> for Lost {
 
 impl From<Lost> for Error {
     fn from(lost: Lost) -> Self {
-        Self::new(ErrorKind::GuardLost, Outcome::NotSent).with_detail(lost.to_string())
+        // Whatever work the loss has cut short may have had its effects.
+        Self::new(ErrorKind::GuardLost, Outcome::Unknown).with_detail(lost.to_string())
     }
 }
 

@@ -72,6 +72,7 @@ impl Contender {
         kind: NodeKind,
         count: usize,
     ) -> Result<(Vec<OwnedNode>, Listing)> {
+        self.zk.session().check_leases()?;
         let prefix = self.path.child(kind.marker())?;
         let create = |_| OwnedNode::create(&self.zk, &prefix, self.data.clone());
         let creates: Vec<_> = (0..count).map(create).collect();

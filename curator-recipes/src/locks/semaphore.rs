@@ -116,7 +116,8 @@ impl Semaphore {
 
     /// Takes `permits` permits if they are free and nobody waits for them.
     ///
-    /// It waits for no holder, but it does wait its turn among others who are taking free permits.
+    /// It waits for no holder. It does wait its turn among others who are taking free permits, for a
+    /// tenth of the session timeout at most.
     pub async fn try_acquire(&self, permits: usize) -> Result<Option<Guard>> {
         self.check(permits)?;
         self.contender.try_once(|pinned, if_busy| take(pinned, &self.limit, permits, if_busy)).await
@@ -193,9 +194,12 @@ pub(super) async fn take(
         (pinned.at(pinned.path.child(GATE)?), pinned.at(pinned.path.child(PERMITS)?));
     let is_full = |taken: &[String], limit| taken.len() + count > limit;
     let passed = match gate.clone().queue(NodeKind::Mutex, if_busy).await {
-        // Whoever has the gate is either about to leave it, or makes the semaphore look full.
+        // Whoever has the gate is about to leave it, makes the semaphore look full, or is dead.
         Err(Miss::Busy) => tokio::select! {
             passed = gate.queue(NodeKind::Mutex, IfBusy::Wait) => passed?,
+            () = tokio::time::sleep(pinned.zk.session().timeout().unwrap_or_default() / 10) => {
+                return Err(Miss::Busy);
+            }
             full = until(&pinned.zk, &permits.path, limit, is_full) => {
                 return Err(full.map_or_else(Miss::Failed, |()| Miss::Busy));
             }

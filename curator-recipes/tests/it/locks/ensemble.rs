@@ -182,7 +182,8 @@ async fn a_holder_that_was_stopped_past_its_timeout_knows_at_once() {
 }
 
 async fn hold_until_asked(connect_string: String) {
-    let guard = lock(&Curator::builder(connect_string).connect().await.unwrap()).await.unwrap();
+    let zk = Curator::builder(connect_string).connect().await.unwrap();
+    let guard = within("the lock is free", lock(&zk)).await.unwrap();
     println!("holder: holding");
     // The runtime's worker keeps the session alive meanwhile.
     io::stdin().read_line(&mut String::new()).unwrap();

@@ -1,4 +1,4 @@
-//! Cancellations, lost replies and outages while a lock is being taken.
+//! Every recipe, step by step: its cost, and cancellations, lost replies and outages on the way.
 
 use curator_recipes::guard::Guard;
 use curator_recipes::leader::LeaderLatch;
@@ -43,6 +43,26 @@ impl Recipe {
             Self::Latch => LeaderLatch::new(&zk, path)?.lead().await?.into(),
         })
     }
+}
+
+#[tokio::test]
+async fn free_locks_cost_the_round_trips_that_the_manual_says() {
+    let site = Site::new().await;
+    let (zk, proxy) = site.proxied_client().await;
+    for path in ["/lock/locks", "/lock/leases", "/lock2"] {
+        zk.ensure_path(path).await.unwrap();
+    }
+    proxy.delay(Duration::from_millis(20));
+    let mut costs = Vec::new();
+    for recipe in Recipe::ALL {
+        proxy.clear_frames();
+        let guard = recipe.take(zk.clone(), PATH.into()).await.unwrap();
+        costs.push(proxy.round_trips());
+        guard.release().await.unwrap();
+        zk.sync("/").await.unwrap();
+    }
+    // The write lock is followed by its downgrade, and the multi-lock has two members.
+    assert_eq!(costs, [1, 1 + 1, 2, 2, 2 + 1, 1]);
 }
 
 /// CURATOR-18, CURATOR-335, CURATOR-462

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use curator_recipes::guard::{ExclusiveGuard, Guard, Lost};
 use curator_recipes::leader::{Candidacy, Leadership};
 use curator_recipes::locks::{MultiGuard, Mutex, WriteGuard, revoke};
-use curator_recipes::{ErrorKind, Outcome, SessionEnd};
-use futures::FutureExt;
+use curator_recipes::{Acl, ErrorKind, Outcome, Permissions, SessionEnd};
+use futures::{FutureExt, StreamExt};
 
 use super::mutex::{is_free, lock};
 use super::*;
@@ -47,6 +47,21 @@ async fn a_deletion_is_noticed_even_if_the_watch_was_lost_on_its_way() {
     proxy.cut();
     drop(watch);
     eventually("the holder knows", async || guard.time_left() == Err(Lost::NodeDeleted)).await;
+}
+
+#[tokio::test]
+async fn a_guard_whose_node_cannot_be_watched_is_lost() {
+    let site = Site::new().await;
+    let ((zk, proxy), operator) = (site.proxied_client().await, site.client().await);
+    let mut errors = zk.background_errors();
+    let watch = proxy.on(Match::request(Op::Exists)).hold();
+    let guard = lock(&zk).await.unwrap();
+    let mut unreadable = Acl::open();
+    unreadable[0].permissions = Permissions::ADMIN;
+    operator.set_acl(node_of(&guard), unreadable).await.unwrap();
+    watch.release();
+    assert_eq!(within("the holder is told", guard.lost()).await, Lost::Unwatchable);
+    assert_eq!(errors.next().await.unwrap().unwrap().kind(), ErrorKind::NoAuth);
 }
 
 /// CURATOR-604

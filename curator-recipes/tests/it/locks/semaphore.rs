@@ -1,7 +1,7 @@
 //! The semaphore and the semaphore mutex.
 
 use curator_recipes::guard::{Guard, Lost};
-use curator_recipes::locks::{Semaphore, SemaphoreMutex};
+use curator_recipes::locks::{Mutex, Semaphore, SemaphoreMutex};
 use curator_recipes::values::SharedCount;
 use curator_recipes::{Acl, ErrorKind, Permissions, Result};
 use futures::future::join_all;
@@ -63,6 +63,15 @@ async fn tries_that_meet_at_the_gate_get_exactly_the_free_permits() {
     assert_eq!(tries.iter().filter(|tried| tried.as_ref().unwrap().is_some()).count(), 4);
     drop(tries);
     assert_clean(&site).await;
+}
+
+#[tokio::test]
+async fn a_try_does_not_wait_for_a_contender_that_is_stuck_at_the_gate() {
+    let site = Site::new().await;
+    let ((zk, _proxy), other) = (hasty_client(&site).await, site.client().await);
+    let _stuck = Mutex::new(&other, "/lock/locks").unwrap().lock().await.unwrap();
+    assert!(within("it gives up", semaphore(&zk, 2).try_acquire(1)).await.unwrap().is_none());
+    until_queued(&other, "/lock/locks", 1).await;
 }
 
 #[tokio::test]
