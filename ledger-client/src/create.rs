@@ -62,6 +62,12 @@ impl CreateLedger {
     pub fn advanced(self) -> CreateLedger<AdvancedWriter> {
         CreateLedger { options: self.options, wrap: AdvancedWriter }
     }
+
+    /// The ledger's metadata under a reserved id, for a caller that stores it itself.
+    pub(crate) async fn draft(self) -> Result<LedgerMetadata> {
+        let template = self.options.template().await?;
+        Ok(LedgerMetadata { id: self.options.cluster.store.reserve_id().await?, ..template })
+    }
 }
 
 impl<W> CreateLedger<W> {
@@ -117,19 +123,25 @@ impl<W> CreateLedger<W> {
 }
 
 impl Options {
-    async fn create(self) -> Result<WriteHandle> {
-        let (cluster, quorum) = (self.cluster, self.quorum?);
-        let ensemble = cluster.new_ensemble(quorum).await?;
+    /// The new ledger's metadata, but for its id.
+    async fn template(&self) -> Result<LedgerMetadata> {
+        let quorum = self.quorum.clone()?;
+        let ensemble = self.cluster.new_ensemble(quorum).await?;
         let since_epoch = SystemTime::UNIX_EPOCH.elapsed().ok();
-        let template = LedgerMetadata {
+        Ok(LedgerMetadata {
             digest: self.digest,
-            password: Some(self.password),
-            custom: self.custom,
+            password: Some(self.password.clone()),
+            custom: self.custom.clone(),
             format: self.format,
             created: since_epoch.and_then(|time| time.as_millis().try_into().ok()),
             creator_token: (self.format == MetadataFormat::V3).then(|| fastrand::i64(1..)),
             ..LedgerMetadata::new(LedgerId(0), quorum, ensemble)
-        };
+        })
+    }
+
+    async fn create(self) -> Result<WriteHandle> {
+        let template = self.template().await?;
+        let (cluster, quorum) = (self.cluster, template.quorum);
         loop {
             let id = match self.id {
                 Some(id) => id,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::log::Position;
 use crate::{BookieId, EntryId, LedgerId};
 
 /// The result of a ledger operation.
@@ -116,6 +117,42 @@ pub enum Error {
     #[error("ledger {ledger}: gave up on {waiting_for} after {after:?}")]
     Timeout { ledger: LedgerId, waiting_for: &'static str, after: Duration },
 
+    /// The log was never created, or has been deleted.
+    #[error("there is no log at {path}")]
+    NoSuchLog { path: String },
+
+    /// Another writer has been opened on the log. This one can add no more.
+    #[error("the log {path} was taken over by another writer, and this one is fenced")]
+    LogTakenOver { path: String },
+
+    /// The record that a reader is to read next has been deleted.
+    #[error("position {position} of the log {path} has been truncated; the log starts at {first}")]
+    LogTruncated { path: String, position: Position, first: Position },
+
+    /// The record does not fit an entry. The writer carries on.
+    #[error("a record of {size} bytes is too large for the log {path}: the limit is {limit}")]
+    RecordTooLarge { path: String, size: usize, limit: usize },
+
+    /// The log's writer was closed before this call.
+    #[error("the writer of the log {path} is closed")]
+    LogWriterClosed { path: String },
+
+    /// The log's writer has stopped, and this record is not in the log.
+    #[error("not written, because the writer of the log {path} has stopped: {cause}")]
+    LogWriterStopped {
+        path: String,
+        #[source]
+        cause: Box<Error>,
+    },
+
+    /// A later release has written the log.
+    #[error(
+        "{path} has version {version} of the log format, and this client knows only version {}; \
+         use a newer client",
+        crate::log::format::VERSION
+    )]
+    NewerLogFormat { path: String, version: u64 },
+
     /// ZooKeeper refused a request or could not be reached.
     #[error(transparent)]
     ZooKeeper(#[from] curator_framework::Error),
@@ -126,11 +163,13 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether another client has taken the ledger over, be it during this call or before it.
+    /// Whether another client has taken the ledger or log over, be it during this call or before it.
     pub fn is_fenced(&self) -> bool {
         match self {
-            Self::WriterStopped { cause, .. } => cause.is_fenced(),
-            other => matches!(other, Self::Fenced { .. }),
+            Self::WriterStopped { cause, .. } | Self::LogWriterStopped { cause, .. } => {
+                cause.is_fenced()
+            }
+            other => matches!(other, Self::Fenced { .. } | Self::LogTakenOver { .. }),
         }
     }
 

@@ -32,6 +32,7 @@ mod driver;
 mod entry;
 mod error;
 mod ids;
+pub mod log;
 mod metadata;
 mod open;
 mod placement;

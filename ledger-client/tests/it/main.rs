@@ -5,6 +5,7 @@ mod basics;
 mod cluster;
 mod connections;
 mod faults;
+mod log;
 mod metadata;
 mod metrics;
 mod recovery;

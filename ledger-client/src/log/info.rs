@@ -1,0 +1,128 @@
+//! What a log holds.
+
+use std::ops::Range;
+use std::time::SystemTime;
+
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+
+use super::format::{Mark, Segment, to_time};
+use super::index::Index;
+use super::reader::confirmed_end;
+use super::{Log, Position};
+use crate::{Error, LedgerId, Result};
+
+/// The extent of a log, as far as readers can see it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LogInfo {
+    /// The position of the oldest record, or `end` if there is none.
+    pub first: Position,
+    /// The position after the last confirmed record.
+    pub end: Position,
+    /// The length of the ledgers: the records, and a few bytes for each record and entry.
+    pub bytes: u64,
+    /// How many ledgers there are, the open one included.
+    pub ledgers: u64,
+    /// The ledger of a writer that is at work, or has ended without closing.
+    pub open_ledger: Option<LedgerId>,
+    /// When the newest record was written, even if it has been truncated since.
+    pub last_write: Option<SystemTime>,
+}
+
+impl LogInfo {
+    /// How many records there are.
+    pub fn records(&self) -> u64 {
+        self.end.0.saturating_sub(self.first.0)
+    }
+}
+
+/// One ledger of a log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LogLedger {
+    /// The ledger's id.
+    pub id: LedgerId,
+    /// The positions of its confirmed records.
+    pub positions: Range<Position>,
+    /// Its length.
+    pub bytes: u64,
+    /// When its last record was written, if it has one.
+    pub last_write: Option<SystemTime>,
+    /// Whether it is the log's [open ledger](LogInfo::open_ledger).
+    pub is_open: bool,
+}
+
+impl LogLedger {
+    fn new(id: LedgerId, start: Mark, end: Mark, is_open: bool) -> Self {
+        Self {
+            id,
+            positions: Position(start.position)..Position(end.position),
+            bytes: end.bytes - start.bytes,
+            last_write: (start.position < end.position).then(|| to_time(end.time)),
+            is_open,
+        }
+    }
+}
+
+pub(super) async fn info(log: &Log) -> Result<LogInfo> {
+    let mut index = Index::open(log).await?;
+    let end = loop {
+        if let Some(end) = end_of_log(&mut index).await? {
+            break end;
+        }
+    };
+    let head = &index.head;
+    Ok(LogInfo {
+        first: Position(head.start.position),
+        end: Position(end.position),
+        bytes: end.bytes - head.start.bytes,
+        ledgers: head.closed() - head.first + u64::from(head.open.is_some()),
+        open_ledger: head.open_ledger(),
+        last_write: (end.position > 0).then(|| to_time(end.time)),
+    })
+}
+
+pub(super) fn ledgers(log: Log) -> impl Stream<Item = Result<LogLedger>> + Send + Unpin {
+    let start = async move {
+        let pages =
+            stream::try_unfold((Index::open(&log).await?, 0), |(mut index, next)| async move {
+                let found = next_ledgers(&mut index, next).await?;
+                Ok::<_, Error>(
+                    found.map(|(ledgers, next)| (stream::iter(ledgers).map(Ok), (index, next))),
+                )
+            });
+        Ok::<_, Error>(pages.try_flatten())
+    };
+    stream::once(start).try_flatten().boxed()
+}
+
+/// Some ledgers from the number `next` on, and the number after them.
+async fn next_ledgers(index: &mut Index, next: u64) -> Result<Option<(Vec<LogLedger>, u64)>> {
+    loop {
+        index.check_alive()?;
+        let next = next.max(index.head.first);
+        if next < index.head.closed() {
+            let Some(segments) = index.segments(next).await? else { continue };
+            let describe = |it: &Segment| LogLedger::new(it.ledger, it.start, it.end, false);
+            let after = next + segments.len() as u64;
+            return Ok(Some((segments.iter().map(describe).collect(), after)));
+        }
+        let open = index.head.open_ledger().filter(|_| next == index.head.closed());
+        let Some(open) = open else { return Ok(None) };
+        if let Some(end) = end_of_log(index).await? {
+            return Ok(Some((vec![LogLedger::new(open, index.head.end(), end, true)], next + 1)));
+        }
+    }
+}
+
+/// `None` means that the open ledger has been deleted, and that the list has been reloaded.
+async fn end_of_log(index: &mut Index) -> Result<Option<Mark>> {
+    index.check_alive()?;
+    let start = index.head.end();
+    let Some(open) = index.head.open_ledger() else { return Ok(Some(start)) };
+    let end = async { confirmed_end(&index.log.client.open_ledger(open).await?, start).await };
+    match end.await {
+        Err(error @ Error::NoSuchLedger { .. }) => index.reload_or(error).await.map(|()| None),
+        end => end.map(Some),
+    }
+}

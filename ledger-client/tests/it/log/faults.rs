@@ -1,0 +1,156 @@
+//! Writers whose bookies fail, or that do not hear of their successor.
+
+use std::time::Duration;
+
+use curator_test::{Direction, Match, Op, PATIENCE, eventually, within};
+use futures::FutureExt;
+use ledger_client::Error;
+use ledger_client::log::Position;
+
+use super::{Site, append, assert_next, assert_records, fill};
+use crate::support::{ADD, Rig, client_behind_proxy, patient, v2};
+
+/// How long an entry is tried in tests that wait for its ledger to be given up.
+const BRIEF: Duration = Duration::from_millis(500);
+
+#[tokio::test]
+async fn a_fence_that_is_no_takeover_only_rolls_the_ledger() {
+    let site = Site::new().await;
+    let writer = site.log.writer().await.unwrap();
+    let mut tail = site.log.tail(..);
+    for start in [0, 600, 1200] {
+        // Autorecovery does this to an open ledger that has lost a bookie.
+        let open = site.log.info().await.unwrap().open_ledger.unwrap();
+        let fence = site.bk.open_ledger(open).recover().into_future();
+        let (fenced, ()) = tokio::join!(fence, append(&writer, start..start + 500));
+        fenced.unwrap();
+        append(&writer, start + 500..start + 600).await;
+    }
+    assert_next(&mut tail, 0..1800).await;
+    writer.close().await.unwrap();
+    assert_records(site.log.read(..), 0..1800).await;
+    assert_eq!(site.listed().await.len(), 4);
+}
+
+#[tokio::test]
+async fn entries_that_recovery_keeps_are_acknowledged_and_not_sent_again() {
+    let rig = Rig::take().await;
+    let (site, other) = (Site::on(rig.client().await).await, rig.client().await);
+    let writer = site.log.writer().quorum(4, 4, 4).await.unwrap();
+    append(&writer, 0..5).await;
+    let ledger = site.listed().await[0];
+
+    // Three bookies store the entry. The fourth gets it only after it has been fenced.
+    let held = rig.bookie(0).proxy().on(v2(Match::requests(), ADD)).hold();
+    let stored = (1..4).map(|n| rig.bookie(n).proxy().on(v2(Match::replies(), ADD)).observe());
+    let stored: Vec<_> = stored.collect();
+    let appended = append(&writer, 5..10);
+    held.fired().await;
+    for rule in stored {
+        rule.fired().await;
+    }
+    // One denial would end the ledger, so the fourth must not be the one that recovery asks.
+    let is_read_of_entry_1 = |body: &[u8]| body.get(12..20) == Some(&1_i64.to_be_bytes());
+    let read = v2(Match::requests(), 2).when(move |frame| is_read_of_entry_1(&frame.body));
+    let _unasked = rig.bookie(0).proxy().on(read).always().discard();
+    let recovered = other.open_ledger(ledger).recover().await.unwrap();
+    assert_eq!(recovered.last_add_confirmed().unwrap().0, 1);
+    held.release();
+
+    appended.await;
+    append(&writer, 10..15).await;
+    writer.close().await.unwrap();
+    assert_records(site.log.read(..), 0..15).await;
+    assert_eq!(site.listed().await.len(), 2);
+}
+
+#[tokio::test]
+async fn records_wait_through_an_outage_of_the_bookies() {
+    let rig = Rig::take().await;
+    let site = Site::on(rig.client_with(patient().operation_timeout(BRIEF)).await).await;
+    let writer = site.log.writer().retry_for(2 * PATIENCE).await.unwrap();
+    append(&writer, 0..10).await;
+    let last = *site.existing().await.last().unwrap();
+    // The bookies store what they are sent, and the writer never hears of it.
+    rig.bookies().iter().for_each(|bookie| bookie.proxy().silence_only(Direction::ToClient));
+    let appended = append(&writer, 10..600);
+    eventually("it rolls", async || site.existing().await.last() != Some(&last)).await;
+    rig.bookies().iter().for_each(|bookie| bookie.proxy().heal());
+    appended.await;
+    writer.close().await.unwrap();
+    assert_records(site.log.read(..), 0..600).await;
+    site.assert_no_leak().await;
+}
+
+#[tokio::test]
+async fn a_writer_gives_up_in_the_end_and_says_what_was_not_written() {
+    let rig = Rig::take().await;
+    let (site, bk) = (Site::on(rig.client().await).await, patient().operation_timeout(BRIEF));
+    fill(&site.log, 1).await.close().await.unwrap();
+    let writer = site.through(&rig.client_with(bk).await).writer().await.unwrap();
+    rig.bookies().iter().for_each(|bookie| bookie.proxy().sever());
+    let error = within("the append ends", writer.append("lost")).await.unwrap_err();
+    assert!(matches!(writer.ready().now_or_never(), Some(Err(Error::LogWriterStopped { .. }))));
+    assert!(!error.is_fenced() && writer.close().await.is_err(), "{error}");
+
+    rig.bookies().iter().for_each(|bookie| bookie.proxy().heal());
+    let log = site.through(&rig.client().await);
+    assert_eq!(log.recover().await.unwrap(), Position(10));
+    assert_records(log.read(..), 0..10).await;
+}
+
+#[tokio::test]
+async fn a_replaced_writer_that_was_not_told_adds_nothing_and_never_rolls() {
+    let site = Site::new().await;
+    let (far, proxy) = client_behind_proxy(site.bk.root()).await;
+    let _deaf = proxy.on(Match::reply(Op::WatchEvent)).always().discard();
+    let old = site.through(&far).writer().await.unwrap();
+    append(&old, 0..10).await;
+    let new = site.log.writer().await.unwrap();
+
+    let error = within("the append ends", old.append("late")).await.unwrap_err();
+    assert!(matches!(error, Error::LogWriterStopped { .. }) && error.is_fenced(), "{error}");
+    append(&new, 10..20).await;
+    new.close().await.unwrap();
+    assert_records(site.log.read(..), 0..20).await;
+    assert_eq!(site.existing().await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_late_roll_does_not_reach_a_new_log_at_the_same_path() {
+    let site = Site::new().await;
+    let (far, proxy) = client_behind_proxy(site.bk.root()).await;
+    let old = site.through(&far).writer().await.unwrap();
+    append(&old, 0..1).await;
+    let held = proxy.on(Match::request(Op::Multi).path_contains("_log")).hold();
+    let replace = async {
+        held.fired().await;
+        site.log.delete().await.unwrap();
+        // Its head now has the very version that the held request expects.
+        let new = site.log.writer().await.unwrap();
+        held.release();
+        new
+    };
+    let (rolled, new) = tokio::join!(old.roll(), replace);
+    assert!(matches!(rolled, Err(Error::NoSuchLog { .. })), "{rolled:?}");
+    append(&new, 0..1).await;
+    assert_eq!(site.existing().await.len(), 1);
+    site.assert_no_leak().await;
+}
+
+#[tokio::test]
+async fn appends_go_on_without_zookeeper_and_a_roll_waits_for_it() {
+    let site = Site::new().await;
+    let (far, proxy) = client_behind_proxy(site.bk.root()).await;
+    let writer = site.through(&far).writer().retry_for(PATIENCE).await.unwrap();
+    append(&writer, 0..1).await;
+    proxy.sever();
+    append(&writer, 1..10).await;
+    let mut rolled = Box::pin(writer.roll());
+    assert!((&mut rolled).now_or_never().is_none());
+    let appended = append(&writer, 10..20);
+    proxy.heal();
+    assert_eq!(within("it rolls", rolled).await.unwrap(), Position(10));
+    appended.await;
+    assert_eq!(site.log.truncate(Position(20)).await.unwrap(), Position(10));
+}
