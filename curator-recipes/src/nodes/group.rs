@@ -1,0 +1,102 @@
+//! Membership of a group, and a view of its members.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::{NodeState, PersistentNode};
+use crate::cache::Cache;
+use crate::{Bytes, Curator, IntoData, Result, ZPath};
+
+/// One member of a group: an ephemeral node `<path>/<id>` that comes back, and a cache of all members.
+///
+/// ```no_run
+/// # use curator_recipes::nodes::GroupMember;
+/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// let member = GroupMember::join(&zk, "/indexers", "indexer-1", "10.0.0.7:9200").await?;
+/// for (id, address) in member.members() {
+///     println!("{id} is at {address:?}");
+/// }
+/// # Ok(())
+/// # }
+/// ```
+///
+/// Dropping it leaves the group. To follow a group without joining it, use [`Cache::children`].
+#[must_use = "dropping it leaves the group"]
+pub struct GroupMember {
+    path: ZPath,
+    node: PersistentNode,
+    cache: Cache,
+}
+
+impl GroupMember {
+    /// Joins the group at `path`, and loads its members. If another session has the id, as this
+    /// process's own may after a restart, it waits for that to end.
+    ///
+    /// # Errors
+    /// Those of [`PersistentNode::present`] and [`Cache::ready`].
+    ///
+    /// # Cancel safety
+    /// Dropping the future leaves no node.
+    pub async fn join(
+        zk: &Curator,
+        path: impl AsRef<str>,
+        id: &str,
+        data: impl IntoData,
+    ) -> Result<Self> {
+        let group = ZPath::new(path.as_ref())?;
+        let path = group.child(id)?;
+        let node = PersistentNode::builder(zk, &path).data(data).await?;
+        let cache = Cache::children(zk, group).await?;
+        Ok(Self { path, node, cache })
+    }
+
+    /// This member's id.
+    pub fn id(&self) -> &str {
+        self.path.name()
+    }
+
+    /// Each member's id and data. This member is always among them, as in Java;
+    /// [`state`](Self::state) says whether the others can see it.
+    #[doc(alias = "getCurrentMembers")]
+    pub fn members(&self) -> BTreeMap<String, Bytes> {
+        let now = self.cache.snapshot();
+        let members = now.iter().map(|node| (node.path().name().to_owned(), node.value().clone()));
+        let mut members: BTreeMap<_, _> = members.collect();
+        members.entry(self.id().to_owned()).or_insert_with(|| self.node.data());
+        members
+    }
+
+    /// The cache of the members' nodes, for its events and its status.
+    pub fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
+    /// What was last seen of this member's node.
+    pub fn state(&self) -> NodeState {
+        self.node.state()
+    }
+
+    /// Replaces this member's data, and waits until [`members`](Self::members) shows that.
+    ///
+    /// # Errors
+    /// Those of [`PersistentNode::set_data`] and [`Cache::catch_up`].
+    #[doc(alias = "setThisData")]
+    pub async fn set_data(&self, data: impl IntoData) -> Result<()> {
+        self.node.set_data(data).await?;
+        self.cache.catch_up().await.map(drop)
+    }
+
+    /// Leaves the group.
+    ///
+    /// # Errors
+    /// Those of [`PersistentNode::close`].
+    pub async fn leave(self) -> Result<()> {
+        self.node.close().await
+    }
+}
+
+impl fmt::Debug for GroupMember {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("GroupMember").field(&self.node).finish()
+    }
+}

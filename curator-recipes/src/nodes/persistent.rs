@@ -1,0 +1,303 @@
+//! A node that comes back.
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, Stream, TryFutureExt};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use uuid::Uuid;
+
+use super::keeper::{Keeper, Spec, Update, Wishes};
+use crate::outage::until;
+use crate::{
+    Acl, Bytes, CreateMode, Curator, Deadline, Error, ErrorKind, IntoData, NewNode, Outcome,
+    Result, SessionId, ZPath,
+};
+
+/// A node that is made again whenever it is deleted or its session ends. Dropping the handle, or
+/// closing the client, deletes it.
+///
+/// ```no_run
+/// # use curator_recipes::nodes::PersistentNode;
+/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// let node = PersistentNode::builder(&zk, "/workers/w1").data("idle").await?;
+/// node.set_data("busy").await?;
+/// node.close().await?;
+/// # Ok(())
+/// # }
+/// ```
+///
+/// A reconnect in the same session changes nothing. An ephemeral node of another session at the path,
+/// such as that of this process before a restart, is waited for and never taken over. A node in a
+/// persistent mode takes over a persistent one that is there, and overwrites its data. What others
+/// write to the node later is left alone.
+///
+/// It is no lock: during an outage the node can be gone before its owner knows.
+#[doc(alias = "PersistentEphemeralNode")]
+#[must_use = "dropping it deletes the node"]
+pub struct PersistentNode {
+    zk: Curator,
+    /// The path as it was given.
+    path: ZPath,
+    pub(super) state: watch::Receiver<NodeState>,
+    updates: mpsc::Sender<Update>,
+    wishes: Arc<Mutex<Wishes>>,
+    stop: DropGuard,
+}
+
+/// What was last seen of a [`PersistentNode`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum NodeState {
+    /// It is being made, for the first time or again.
+    Absent,
+    /// It is at this path.
+    Present(ZPath),
+    /// Another node is in its place, with this ephemeral owner. It is made once that has gone.
+    Blocked(Option<SessionId>),
+    /// It could not be made or checked, which is tried again after a pause.
+    Failed(Error),
+    /// It is no longer kept. An error says why it could not be deleted.
+    Closed(Result<()>),
+}
+
+/// A [`PersistentNode`] that has not started. Awaiting it starts the node and waits until it is
+/// [present](PersistentNode::present). If that fails or is dropped, no node is left.
+#[must_use = "a builder does nothing until it is awaited or started"]
+pub struct PersistentNodeBuilder {
+    zk: Curator,
+    path: String,
+    data: Bytes,
+    mode: CreateMode,
+    acl: Option<Vec<Acl>>,
+    protected: Option<bool>,
+    makes_parents: bool,
+    pub(super) stays: bool,
+}
+
+impl PersistentNode {
+    /// A builder for an empty ephemeral node, whose missing parents are made as containers.
+    pub fn builder(zk: &Curator, path: impl AsRef<str>) -> PersistentNodeBuilder {
+        PersistentNodeBuilder {
+            zk: zk.unpinned(),
+            path: path.as_ref().to_owned(),
+            data: Bytes::new(),
+            mode: CreateMode::Ephemeral,
+            acl: None,
+            protected: None,
+            makes_parents: true,
+            stays: false,
+        }
+    }
+
+    /// What was last seen of the node.
+    pub fn state(&self) -> NodeState {
+        self.state.borrow().clone()
+    }
+
+    /// The present state, and then the latest one whenever it has changed.
+    pub fn states(&self) -> impl Stream<Item = NodeState> + Send + Unpin + use<> {
+        let mut states = self.state.clone();
+        states.mark_changed();
+        Box::pin(futures::stream::unfold(states, |mut states| async move {
+            states.changed().await.ok()?;
+            let state = states.borrow_and_update().clone();
+            Some((state, states))
+        }))
+    }
+
+    /// The node's path, with its protection and its number, while it is present.
+    #[doc(alias = "getActualPath")]
+    pub fn path(&self) -> Option<ZPath> {
+        if let NodeState::Present(path) = self.state() { Some(path) } else { None }
+    }
+
+    /// The data that the node is made with: the builder's, or that of the last
+    /// [`set_data`](Self::set_data).
+    pub fn data(&self) -> Bytes {
+        self.wishes.lock().data.clone()
+    }
+
+    /// Waits until the node is present, and returns its path.
+    ///
+    /// # Errors
+    /// Why it cannot be made, such as [`ErrorKind::NoAuth`]; [`ErrorKind::Timeout`];
+    /// [`ErrorKind::Closed`]. After the first two the attempts go on.
+    #[doc(alias = "waitForInitialCreate")]
+    pub async fn present(&self, deadline: impl Into<Deadline>) -> Result<ZPath> {
+        let outcome = self.wait(deadline.into(), |state| match state {
+            NodeState::Present(path) => Some(Ok(path.clone())),
+            NodeState::Failed(error) => Some(Err(error.clone())),
+            NodeState::Closed(_) => Some(Err(self.closed())),
+            NodeState::Absent | NodeState::Blocked(_) => None,
+        });
+        outcome.await.map_err(|error| match self.state() {
+            NodeState::Blocked(Some(owner)) => {
+                error.with_detail(format!("session {owner} has a node there"))
+            }
+            NodeState::Blocked(None) => error.with_detail("a persistent node is there"),
+            _ => error,
+        })
+    }
+
+    /// Waits long enough for the node of a process that has just died to expire.
+    pub(super) async fn first_present(&self) -> Result<()> {
+        let session_timeout = self.zk.client().settings().session_timeout;
+        let deadline = match self.zk.default_deadline() {
+            Deadline::At(at) => {
+                at.checked_add(session_timeout).map_or(Deadline::Never, Deadline::At)
+            }
+            never => never,
+        };
+        self.present(deadline).await.map(drop)
+    }
+
+    /// Writes the node's data, once it is present. From then on it comes back with that data.
+    ///
+    /// # Errors
+    /// If the write is refused, the node keeps its data. After [`ErrorKind::Timeout`] it may have
+    /// either.
+    ///
+    /// # Cancel safety
+    /// A write that has begun is carried through.
+    pub async fn set_data(&self, data: impl IntoData) -> Result<()> {
+        let (done, outcome) = oneshot::channel();
+        let update = Update { data: data.into_data(), done };
+        let (deadline, after) = (self.zk.default_deadline(), self.zk.client().last_zxid());
+        let queued = self.updates.send(update).map_err(|_| self.closed());
+        until(deadline, &self.path, queued).await?;
+        let answer = until(deadline, &self.path, outcome.map_err(|_| self.closed())).await;
+        answer.map_err(|error| error.in_doubt(after))?
+    }
+
+    /// Stops keeping the node, and deletes it if it is ours.
+    ///
+    /// # Errors
+    /// Why it could not be deleted, or [`ErrorKind::Timeout`].
+    ///
+    /// # Cancel safety
+    /// The deletion goes on in the background, as it does after a timeout.
+    pub async fn close(self) -> Result<()> {
+        self.stop.token().cancel();
+        let closed = |state: &NodeState| match state {
+            NodeState::Closed(result) => Some(result.clone()),
+            _ => None,
+        };
+        self.wait(self.zk.default_deadline(), closed).await
+    }
+
+    /// Stops keeping the node, and leaves it where it is.
+    pub fn detach(self) {
+        self.wishes.lock().stays = true;
+    }
+
+    async fn wait<T>(
+        &self,
+        deadline: Deadline,
+        outcome: impl Fn(&NodeState) -> Option<Result<T>>,
+    ) -> Result<T> {
+        let mut states = self.state.clone();
+        until(deadline, &self.path, async {
+            let state = states.wait_for(|state| outcome(state).is_some()).await;
+            state.ok().and_then(|state| outcome(&state)).unwrap_or_else(|| Err(self.closed()))
+        })
+        .await
+    }
+
+    fn closed(&self) -> Error {
+        Error::new(ErrorKind::Closed, Outcome::NotSent).with_path(self.path.clone())
+    }
+}
+
+impl PersistentNodeBuilder {
+    /// The node's data.
+    pub fn data(self, data: impl IntoData) -> Self {
+        Self { data: data.into_data(), ..self }
+    }
+
+    /// The node's mode. A sequential node is [protected](Self::protected) unless told otherwise.
+    pub fn mode(self, mode: CreateMode) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// The node's ACL, in place of the provider's. It must let this client read.
+    pub fn acl(self, acl: Vec<Acl>) -> Self {
+        Self { acl: Some(acl), ..self }
+    }
+
+    /// Puts `_c_<uuid>-` before the name. The node always comes back under its first name, number
+    /// included.
+    pub fn protected(self) -> Self {
+        Self { protected: Some(true), ..self }
+    }
+
+    /// Puts nothing before the name of a sequential node. It comes back under a new number, since the
+    /// server may yet give the old one to somebody else.
+    ///
+    /// After a lost reply the node is known by its name, age, owner and data alone. In a persistent
+    /// mode, no other process may therefore make one with the same name and data.
+    pub fn unprotected(self) -> Self {
+        Self { protected: Some(false), ..self }
+    }
+
+    /// Makes no parents. While they are missing the node has [failed](NodeState::Failed).
+    pub fn without_parents(self) -> Self {
+        Self { makes_parents: false, ..self }
+    }
+
+    /// Starts keeping the node, without waiting for it.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidPath`], or [`ErrorKind::InvalidArgument`] for a TTL out of range.
+    pub fn start(self) -> Result<PersistentNode> {
+        let Self { zk, path, data, mode, acl, protected, makes_parents, stays } = self;
+        let mut node = NewNode::new(&path, mode)?;
+        let path = node.path().clone();
+        let no_name = || Error::not_sent(ErrorKind::InvalidPath, "the root cannot be kept");
+        let parent = node.parent().ok_or_else(no_name)?;
+        let is_protected = protected.unwrap_or(mode.is_sequential());
+        if is_protected {
+            // Java Curator's form. It is made once, however often the node is (CURATOR-190).
+            let name = format!("_c_{}-{}", Uuid::new_v4(), node.name());
+            node = NewNode::new(&parent.child(&name)?, mode)?;
+        }
+        let spec = Spec { node, parent, acl, is_protected, makes_parents };
+        let (publisher, state) = watch::channel(NodeState::Absent);
+        let (updates, inbox) = mpsc::channel(1);
+        let (stop, wishes) =
+            (CancellationToken::new(), Arc::new(Mutex::new(Wishes { data, stays })));
+        // As background work, the deletion is finished before the client closes.
+        drop(zk.in_background(|zk| {
+            Keeper::new(zk, spec, wishes.clone(), publisher).run(inbox, stop.clone())
+        }));
+        Ok(PersistentNode { zk, path, state, updates, wishes, stop: stop.drop_guard() })
+    }
+}
+
+impl IntoFuture for PersistentNodeBuilder {
+    type Output = Result<PersistentNode>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        async move {
+            let node = self.start()?;
+            node.first_present().await.map(|()| node)
+        }
+        .boxed()
+    }
+}
+
+impl fmt::Debug for PersistentNode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PersistentNode").field(&self.path).field(&self.state()).finish()
+    }
+}
+
+impl fmt::Debug for PersistentNodeBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PersistentNodeBuilder").field(&self.path).field(&self.mode).finish()
+    }
+}

@@ -1,0 +1,158 @@
+//! A node that outlives its owner by a set time.
+
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::sync::watch;
+
+use super::{NodeState, PersistentNode, PersistentNodeBuilder};
+use crate::outage::unless;
+use crate::{Bytes, CreateMode, Curator, Deadline, ErrorKind, IntoData, Result, ZPath};
+
+/// A node that stays while its owner can reach the ensemble, in any session, and that the server
+/// deletes when the owner has been silent for the time to live. Servers need `extendedTypesEnabled`.
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # use curator_recipes::nodes::TtlNode;
+/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// let node = TtlNode::builder(&zk, "/jobs/import", Duration::from_secs(600)).data("17%").await?;
+/// node.set_data("18%").await?;
+/// # Ok(())
+/// # }
+/// ```
+///
+/// The owner keeps writing to a child, `touch`, so that watches on the node itself stay quiet. Both
+/// have the TTL, so the node expires even if its owner dies before the first touch. Dropping the
+/// handle deletes nothing: a process that restarts in time takes the node over.
+#[doc(alias = "PersistentTtlNode")]
+#[derive(Debug)]
+#[must_use = "dropping it lets the node expire"]
+pub struct TtlNode(PersistentNode);
+
+/// A [`TtlNode`] that has not started. Awaiting it starts the node and waits until it is present.
+#[derive(Debug)]
+#[must_use = "a builder does nothing until it is awaited or started"]
+pub struct TtlNodeBuilder {
+    zk: Curator,
+    node: PersistentNodeBuilder,
+    child: String,
+    ttl: Duration,
+    touches_per_ttl: u32,
+}
+
+impl TtlNode {
+    /// A builder for an empty node, whose missing parents are made as containers.
+    pub fn builder(zk: &Curator, path: impl AsRef<str>, ttl: Duration) -> TtlNodeBuilder {
+        let mut node = PersistentNode::builder(zk, path).mode(CreateMode::PersistentWithTtl(ttl));
+        node.stays = true;
+        TtlNodeBuilder { zk: zk.unpinned(), node, child: "touch".into(), ttl, touches_per_ttl: 2 }
+    }
+
+    /// See [`PersistentNode::state`].
+    pub fn state(&self) -> NodeState {
+        self.0.state()
+    }
+
+    /// See [`PersistentNode::present`].
+    ///
+    /// # Errors
+    /// The same, or [`ErrorKind::Unsupported`] if the servers have no TTL nodes.
+    pub async fn present(&self, deadline: impl Into<Deadline>) -> Result<ZPath> {
+        self.0.present(deadline).await
+    }
+
+    /// See [`PersistentNode::set_data`].
+    ///
+    /// # Errors
+    /// The same.
+    pub async fn set_data(&self, data: impl IntoData) -> Result<()> {
+        self.0.set_data(data).await
+    }
+}
+
+impl TtlNodeBuilder {
+    /// The node's data.
+    pub fn data(self, data: impl IntoData) -> Self {
+        Self { node: self.node.data(data), ..self }
+    }
+
+    /// The name of the child that is written to, in place of `touch`.
+    pub fn child_name(self, name: impl Into<String>) -> Self {
+        Self { child: name.into(), ..self }
+    }
+
+    /// How often the child is written to within one TTL: twice by default, and at least.
+    #[doc(alias = "touchScheduleFactor")]
+    pub fn touches_per_ttl(self, touches: u32) -> Self {
+        Self { touches_per_ttl: touches.max(2), ..self }
+    }
+
+    /// Starts keeping the node, without waiting for it.
+    ///
+    /// # Errors
+    /// Those of [`PersistentNodeBuilder::start`].
+    pub fn start(self) -> Result<TtlNode> {
+        let child = ZPath::root().child(&self.child)?;
+        let node = self.node.start()?;
+        let period = self.ttl / self.touches_per_ttl;
+        let states = node.state.clone();
+        drop(self.zk.in_background(|zk| keep_touching(zk, states, child, self.ttl, period)));
+        Ok(TtlNode(node))
+    }
+}
+
+impl IntoFuture for TtlNodeBuilder {
+    type Output = Result<TtlNode>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        async move {
+            let node = self.start()?;
+            node.0.first_present().await.map(|()| node)
+        }
+        .boxed()
+    }
+}
+
+/// Runs until the node is no longer kept.
+async fn keep_touching(
+    zk: Curator,
+    mut states: watch::Receiver<NodeState>,
+    child: ZPath,
+    ttl: Duration,
+    period: Duration,
+) -> Result<()> {
+    loop {
+        let state = states.borrow_and_update().clone();
+        let touch_in_turn = async {
+            let NodeState::Present(parent) = &state else { return std::future::pending().await };
+            let (child, mut last_failure) = (parent.join(&child), None);
+            loop {
+                let pause = tokio::time::sleep(period);
+                let failure = touch(&zk, &child, ttl).await.err();
+                let kind = failure.as_ref().map(|error| error.kind());
+                if let Some(error) = failure.filter(|_| kind != last_failure) {
+                    zk.report_background_error(error);
+                }
+                last_failure = kind;
+                pause.await;
+            }
+        };
+        tokio::select! {
+            biased;
+            changed = states.changed() => if changed.is_err() { return Ok(()) },
+            () = touch_in_turn => {}
+        }
+    }
+}
+
+/// A missing parent is no error: its keeper is about to make it again.
+async fn touch(zk: &Curator, child: &ZPath, ttl: Duration) -> Result<()> {
+    if unless(ErrorKind::NoNode, zk.set(child, Bytes::new()).idempotent().await)?.is_none() {
+        let create = zk.create(child).mode(CreateMode::PersistentWithTtl(ttl)).or_set();
+        unless(ErrorKind::NoNode, create.await)?;
+    }
+    Ok(())
+}
