@@ -1,1 +1,160 @@
-//! The discovery recipes.
+//! Service discovery: instances announce themselves, and their clients choose among them.
+//!
+//! ```no_run
+//! use curator_recipes::discovery::{ServiceDiscovery, ServiceInstance};
+//!
+//! # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+//! let discovery = ServiceDiscovery::new(&zk, "/services")?;
+//! let registration = discovery.register(ServiceInstance::new("billing", "10.0.0.7", 8080)).await?;
+//!
+//! let billing = discovery.provider("billing").await?;
+//! if let Some(instance) = billing.instance() {
+//!     println!("{}", instance.value().uri());
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! An instance is the node `<base>/<service>/<id>`, under container parents, with Java Curator's JSON.
+
+#[cfg(feature = "tower")]
+mod balance;
+mod health;
+mod instance;
+mod payload;
+mod provider;
+mod registration;
+mod strategy;
+mod uri_spec;
+
+#[cfg(feature = "tower")]
+pub use balance::Discover;
+pub use health::DownPolicy;
+pub use instance::{ServiceInstance, ServiceType};
+pub use payload::Payload;
+pub use provider::{ServiceProvider, ServiceProviderBuilder};
+pub use registration::Registration;
+pub use strategy::{Random, RoundRobin, Sticky, Strategy};
+pub use uri_spec::UriSpec;
+
+use crate::cache::{Cache, CacheBuilder};
+use crate::outage::unless;
+use crate::{Codec, Curator, Error, ErrorKind, Json, Node, Outcome, Result, ZPath};
+
+/// A cache of one service's instances, disabled ones included.
+pub type ServiceCache = Cache<ServiceInstance>;
+
+/// The services below one base path. Cloning is cheap.
+#[derive(Clone, Debug)]
+pub struct ServiceDiscovery {
+    zk: Curator,
+    base: ZPath,
+}
+
+impl ServiceDiscovery {
+    /// The services below `base`, which is `/services` for Spring Cloud. It sends no request.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidPath`].
+    pub fn new(zk: &Curator, base: impl AsRef<str>) -> Result<Self> {
+        Ok(Self { zk: zk.unpinned(), base: ZPath::from_setting(base.as_ref())? })
+    }
+
+    /// Announces an instance for as long as the result is kept.
+    ///
+    /// If another session has a dynamic instance with the same id, as this process's own may after a
+    /// restart, it waits for that to end.
+    ///
+    /// # Errors
+    /// Those of [`PersistentNode::present`](crate::nodes::PersistentNode::present), or
+    /// [`ErrorKind::InvalidPath`] for a name or an id that no node can have.
+    ///
+    /// # Cancel safety
+    /// Dropping the future leaves no node.
+    #[doc(alias = "registerService")]
+    pub async fn register(&self, instance: ServiceInstance) -> Result<Registration> {
+        let path = self.service_path(&instance.name)?.child(&instance.id)?;
+        Registration::start(&self.zk, path, instance).await
+    }
+
+    /// The names of all services, sorted. One that has lost its last instance stays until the server
+    /// reaps its node.
+    ///
+    /// # Errors
+    /// Those of [`Curator::children`], except that a missing base has no services.
+    #[doc(alias = "queryForNames")]
+    pub async fn names(&self) -> Result<Vec<String>> {
+        self.sorted_children(&self.base).await
+    }
+
+    /// All instances of a service, disabled ones included. One that cannot be read or parsed is left
+    /// out, and reported to [`Curator::background_errors`].
+    ///
+    /// # Errors
+    /// Those of [`Curator::children`], except that a missing service has no instances.
+    #[doc(alias = "queryForInstances")]
+    pub async fn instances(&self, name: &str) -> Result<Vec<ServiceInstance>> {
+        let service = self.service_path(name)?;
+        let ids = self.sorted_children(&service).await?;
+        let paths = ids.iter().map(|id| service.child(id)).collect::<Result<Vec<_>>>()?;
+        let nodes = self.zk.get_many(&paths).await?;
+        let parsed = paths.iter().zip(nodes).filter_map(|(path, node)| {
+            parse(path, node).map_err(|error| self.zk.report_background_error(error)).ok()?
+        });
+        Ok(parsed.collect())
+    }
+
+    /// One instance, by the name of its node: its id, and for a sequential one its number too.
+    ///
+    /// # Errors
+    /// Those of [`Curator::get`] but a missing node, or [`ErrorKind::InvalidData`].
+    #[doc(alias = "queryForInstance")]
+    pub async fn instance(&self, name: &str, id: &str) -> Result<Option<ServiceInstance>> {
+        let path = self.service_path(name)?.child(id)?;
+        parse(&path, self.zk.get(&path).await)
+    }
+
+    /// Starts a cache of a service's instances, and waits until it is loaded. The service need not exist.
+    ///
+    /// # Errors
+    /// Those of [`Cache::ready`].
+    #[doc(alias = "serviceCacheBuilder")]
+    pub async fn cache(&self, name: &str) -> Result<ServiceCache> {
+        self.cache_builder(name)?.await
+    }
+
+    /// A builder for a provider, which chooses among a service's instances.
+    #[doc(alias = "serviceProviderBuilder")]
+    pub fn provider(&self, name: &str) -> ServiceProviderBuilder {
+        ServiceProviderBuilder::new(self.cache_builder(name))
+    }
+
+    /// The service's own node holds no instance, and is not parsed (CURATOR-574).
+    fn cache_builder(&self, name: &str) -> Result<CacheBuilder<ServiceInstance>> {
+        Ok(Cache::children(&self.zk, self.service_path(name)?).typed())
+    }
+
+    fn service_path(&self, name: &str) -> Result<ZPath> {
+        match ZPath::from_setting(name)? {
+            name if name.is_root() => {
+                Err(Error::not_sent(ErrorKind::InvalidPath, "a service needs a name"))
+            }
+            name => Ok(self.base.join(&name)),
+        }
+    }
+
+    async fn sorted_children(&self, path: &ZPath) -> Result<Vec<String>> {
+        let listed = unless(ErrorKind::NoNode, self.zk.children(path).await)?;
+        let mut names = listed.map(|listed| listed.names).unwrap_or_default();
+        names.sort_unstable();
+        Ok(names)
+    }
+}
+
+fn parse(path: &ZPath, read: Result<Node>) -> Result<Option<ServiceInstance>> {
+    let node = unless(ErrorKind::NoNode, read)?;
+    node.map(|node| Json.decode(&node.data)).transpose().map_err(|cause| {
+        let error = Error::new(ErrorKind::InvalidData, Outcome::NotSent).with_path(path.clone());
+        error.with_detail("not a service instance").with_source(cause)
+    })
+}

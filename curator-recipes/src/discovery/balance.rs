@@ -1,0 +1,83 @@
+//! A service's instances, as tower's balancers take them.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use futures::{Stream, StreamExt};
+use tower::discover::Change;
+
+use super::{ServiceCache, ServiceInstance};
+use crate::ZPath;
+use crate::cache::{CacheEvent, CacheEvents};
+
+/// A [`tower::discover::Discover`] of one service for each enabled instance, keyed by its path.
+///
+/// During an outage of ZooKeeper it removes nothing. It keeps its cache running.
+#[must_use = "a stream does nothing unless it is polled"]
+pub struct Discover<S> {
+    events: CacheEvents<ServiceInstance>,
+    connect: Connect<S>,
+}
+
+type Connect<S> = Box<dyn FnMut(&ServiceInstance) -> Option<S> + Send>;
+
+impl ServiceCache {
+    /// The present instances and every change to them, for a tower balancer.
+    ///
+    /// `connect` makes the service for an instance that is new or was updated, or passes over it with
+    /// `None`. It cannot wait, so the service should connect on first use.
+    ///
+    /// ```no_run
+    /// # use std::convert::Infallible;
+    /// # use curator_recipes::discovery::ServiceDiscovery;
+    /// use tower::balance::p2c::Balance;
+    /// use tower::load::Constant;
+    /// use tower::{ServiceExt, service_fn};
+    ///
+    /// # async fn run(discovery: ServiceDiscovery) -> Result<(), tower::BoxError> {
+    /// let services = discovery.cache("billing").await?.discover(|instance| {
+    ///     let uri = instance.uri();
+    ///     Some(service_fn(move |path: &str| std::future::ready(Ok::<_, Infallible>(uri.clone() + path))))
+    /// });
+    /// let answer = Balance::new(Constant::new(services, 1)).oneshot("/invoices").await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn discover<S>(
+        &self,
+        connect: impl FnMut(&ServiceInstance) -> Option<S> + Send + 'static,
+    ) -> Discover<S> {
+        Discover { events: self.subscribe(), connect: Box::new(connect) }
+    }
+}
+
+impl<S> Stream for Discover<S> {
+    type Item = Result<Change<ZPath, S>, Infallible>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        while let Some(event) = ready!(self.events.poll_next_unpin(cx)) {
+            let (node, exists) = match &event {
+                CacheEvent::Changed { old, new } if old.value() == new.value() => continue,
+                CacheEvent::Created(new) | CacheEvent::Changed { new, .. } => (new, true),
+                CacheEvent::Deleted(old) => (old, false),
+                CacheEvent::Failed(_) | CacheEvent::Status(_) | CacheEvent::Lagged => continue,
+            };
+            let instance = Some(node.value()).filter(|instance| exists && instance.enabled);
+            // A balancer replaces the service of a key that it has, and ignores the removal of one
+            // that it has not.
+            return Poll::Ready(Some(Ok(match instance.and_then(&mut self.connect) {
+                Some(service) => Change::Insert(node.path().clone(), service),
+                None => Change::Remove(node.path().clone()),
+            })));
+        }
+        Poll::Ready(None)
+    }
+}
+
+impl<S> fmt::Debug for Discover<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Discover").field(&self.events).finish()
+    }
+}

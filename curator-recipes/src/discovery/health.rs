@@ -1,0 +1,82 @@
+//! Which instances have been failing.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::ZPath;
+
+/// When a provider passes over an instance: while it has `errors` errors within the last `window`.
+#[doc(alias = "DownInstancePolicy")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DownPolicy {
+    /// Two by default. Zero counts as one.
+    pub errors: usize,
+    /// 30 s by default.
+    pub window: Duration,
+}
+
+impl Default for DownPolicy {
+    fn default() -> Self {
+        Self { errors: 2, window: Duration::from_secs(30) }
+    }
+}
+
+/// An instance's path and the time at which it started, so that a restart clears its record.
+pub(super) type Key = (ZPath, i64);
+
+#[derive(Debug)]
+pub(super) struct Health {
+    policy: DownPolicy,
+    /// The times of each instance's latest errors, oldest first.
+    errors: HashMap<Key, VecDeque<Instant>>,
+}
+
+impl Health {
+    pub(super) fn new(policy: DownPolicy) -> Self {
+        Self {
+            policy: DownPolicy { errors: policy.errors.max(1), ..policy },
+            errors: HashMap::new(),
+        }
+    }
+
+    pub(super) fn note_error(&mut self, key: Key, now: Instant) {
+        let DownPolicy { errors, window } = self.policy;
+        if self.errors.len() == self.errors.capacity() {
+            self.errors.retain(|_, times| times.back().is_some_and(|&last| now - last < window));
+        }
+        let times = self.errors.entry(key).or_default();
+        times.push_back(now);
+        if times.len() > errors {
+            times.pop_front();
+        }
+    }
+
+    pub(super) fn is_down(&self, key: &Key, now: Instant) -> bool {
+        let DownPolicy { errors, window } = self.policy;
+        self.errors.get(key).is_some_and(|times| times.len() == errors && now - times[0] < window)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_instance_is_down_while_the_window_holds_enough_errors() {
+        let (mut health, key, start) =
+            (Health::new(DownPolicy::default()), (ZPath::root(), 0), Instant::now());
+        let at = |seconds| start + Duration::from_secs(seconds);
+        health.note_error(key.clone(), at(0));
+        health.note_error(key.clone(), at(31));
+        assert!(!health.is_down(&key, at(31)));
+        health.note_error(key.clone(), at(40));
+        assert!(health.is_down(&key, at(60)));
+        assert!(!health.is_down(&(ZPath::root(), 1), at(60)));
+        assert!(!health.is_down(&key, at(61)));
+
+        (1..1000).for_each(|n| health.note_error((ZPath::root(), n), at(60 * n.unsigned_abs())));
+        assert!(health.errors.len() < 10);
+    }
+}

@@ -1,0 +1,66 @@
+//! Ways to choose one instance.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+
+use super::ServiceInstance;
+use crate::ZPath;
+use crate::cache::Entry;
+
+/// How a provider chooses among the instances that are usable.
+#[doc(alias = "ProviderStrategy")]
+pub trait Strategy: Send + Sync + 'static {
+    /// One of `instances`, which are in the order of their paths and are never none.
+    fn choose<'a>(&self, instances: &'a [Entry<ServiceInstance>]) -> &'a Entry<ServiceInstance>;
+}
+
+/// Each instance in turn. It starts anywhere, so that short-lived clients do not all call the first.
+#[derive(Debug)]
+pub struct RoundRobin(AtomicUsize);
+
+impl Default for RoundRobin {
+    fn default() -> Self {
+        Self(fastrand::usize(..1 << 16).into())
+    }
+}
+
+impl Strategy for RoundRobin {
+    fn choose<'a>(&self, instances: &'a [Entry<ServiceInstance>]) -> &'a Entry<ServiceInstance> {
+        &instances[self.0.fetch_add(1, Ordering::Relaxed) % instances.len()]
+    }
+}
+
+/// Any instance, with equal chances.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Random;
+
+impl Strategy for Random {
+    fn choose<'a>(&self, instances: &'a [Entry<ServiceInstance>]) -> &'a Entry<ServiceInstance> {
+        &instances[fastrand::usize(..instances.len())]
+    }
+}
+
+/// The same instance for as long as it is usable, updated or not. Another strategy chooses the next.
+#[derive(Debug)]
+pub struct Sticky<S = Random> {
+    next: S,
+    current: Mutex<Option<ZPath>>,
+}
+
+impl<S> Sticky<S> {
+    /// Sticks to what `next` chooses.
+    pub fn new(next: S) -> Self {
+        Self { next, current: Mutex::default() }
+    }
+}
+
+impl<S: Strategy> Strategy for Sticky<S> {
+    fn choose<'a>(&self, instances: &'a [Entry<ServiceInstance>]) -> &'a Entry<ServiceInstance> {
+        let mut current = self.current.lock();
+        let kept = instances.iter().find(|instance| Some(instance.path()) == current.as_ref());
+        let chosen = kept.unwrap_or_else(|| self.next.choose(instances));
+        *current = Some(chosen.path().clone());
+        chosen
+    }
+}
