@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use serde::de::DeserializeOwned;
 
 use super::Cache;
-use crate::{
-    BoxError, Bytes, Codec, Curator, Error, ErrorKind, Json, Node, Outcome, Result, ZPath,
-};
+use crate::{BoxError, Bytes, Codec, Curator, Error, ErrorKind, Node, Outcome, Result, ZPath};
 
 /// A cache that has not started. Awaiting it starts the cache and waits until it is
 /// [ready](Cache::ready).
@@ -93,11 +92,11 @@ impl CacheBuilder {
 
     /// Keeps each node's data as a value that is read from JSON. See [`with_codec`](Self::with_codec).
     #[doc(alias = "CachedModeledFramework")]
-    pub fn typed<T>(self) -> CacheBuilder<T>
-    where
-        Json: Codec<T>,
-    {
-        self.with_codec(Json)
+    pub fn typed<T: DeserializeOwned>(self) -> CacheBuilder<T> {
+        self.decode_data(|json| {
+            // Editors on Windows put a byte order mark first.
+            Ok(serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json))?)
+        })
     }
 
     /// Keeps each node's data as a value that `codec` decodes, once for each change.
@@ -105,7 +104,14 @@ impl CacheBuilder {
     /// A node that does not decode is [reported](super::CacheEvent::Failed), and keeps its last good
     /// value. If it is empty and has never been set, as parents are, it is just left out.
     pub fn with_codec<T>(self, codec: impl Codec<T>) -> CacheBuilder<T> {
-        self.decode_with(move |_, node| match codec.decode(&node.data) {
+        self.decode_data(move |data| codec.decode(data))
+    }
+
+    fn decode_data<T>(
+        self,
+        decode: impl Fn(&[u8]) -> Result<T, BoxError> + Send + Sync + 'static,
+    ) -> CacheBuilder<T> {
+        self.decode_with(move |_, node| match decode(&node.data) {
             Err(_) if node.data.is_empty() && node.stat.version == 0 => Ok(None),
             decoded => decoded.map(Some),
         })

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use curator_recipes::cache::{Cache, Status};
-use curator_recipes::{Acl, Auth, Curator, ErrorKind, Identity, Permissions};
-use curator_test::{PATIENCE, ZooKeeper, within};
+use curator_recipes::{Acl, Auth, Curator, ErrorKind, Identity, Json, Permissions};
+use curator_test::{Match, Op, PATIENCE, ZooKeeper, within};
 use futures::StreamExt;
 
 use super::{expect, paths, put, text};
@@ -106,6 +106,8 @@ async fn a_typed_cache_passes_over_parents_and_reports_bad_values() {
     check(5, &["/t/limits/rate", "/t/typo"]).await;
     put(&zk, "/t/limits/rate", "6").await;
     check(6, &["/t/typo"]).await;
+    let same: Cache<u32> = Cache::tree(&zk, "/t").with_codec(Json).await.unwrap();
+    assert_eq!(Vec::from_iter(same.snapshot().iter().map(|entry| *entry.value())), [6]);
 }
 
 #[tokio::test]
@@ -115,4 +117,30 @@ async fn a_decoder_that_panics_closes_the_cache() {
     put(&zk, "/n", "").await;
     assert_eq!(cache.catch_up().await.unwrap_err().kind(), ErrorKind::Closed);
     assert_eq!(cache.status(), Status::Closed);
+}
+
+#[tokio::test]
+async fn a_server_without_persistent_watches_is_an_error() {
+    const UNIMPLEMENTED: [u8; 4] = (-6_i32).to_be_bytes();
+    let (zk, proxy) = Site::new().await.proxied_client().await;
+    let refusal = |reply: &mut Vec<u8>| reply[12..16].copy_from_slice(&UNIMPLEMENTED);
+    let _rule = proxy.on(Match::reply(Op::AddWatch)).rewrite(refusal);
+    assert_eq!(Cache::tree(&zk, "/t").await.unwrap_err().kind(), ErrorKind::Unsupported);
+}
+
+#[tokio::test]
+async fn data_and_lists_over_the_reply_limit_are_reported_and_harm_nothing_else() {
+    let site = Site::new().await;
+    let writer = site.client().await;
+    put(&writer, "/t/big", &"x".repeat(100_000)).await;
+    put(&writer, "/t/small", "1").await;
+    for letter in ["a", "b"] {
+        put(&writer, &format!("/t/wide/{}", letter.repeat(50_000)), "").await;
+    }
+    let zk = Curator::builder(site.server.connect_string()).namespace(&site.namespace);
+    let zk = zk.max_reply_bytes(80_000).connect().await.unwrap();
+    let now = Cache::tree(&zk, "/t").await.unwrap().snapshot();
+    assert_eq!(paths(&now), ["/t", "/t/small"]);
+    assert!(now.faults().all(|error| matches!(error.kind(), ErrorKind::TooLarge { .. })));
+    assert_eq!(Vec::from_iter(now.faults().map(|e| e.path().unwrap().name())), ["big", "wide"]);
 }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use curator_recipes::cache::{Cache, CacheEvent};
-use curator_recipes::{Curator, ZPath};
-use curator_test::{Match, Op, PATIENCE, ZooKeeper};
+use curator_recipes::cache::{Cache, CacheEvent, Status};
+use curator_recipes::{Curator, ErrorKind, ZPath};
+use curator_test::{Match, Op, PATIENCE, Role, ZooKeeper, eventually};
 
 use super::{describe, expect, put, text, waiting};
 use crate::support::Site;
@@ -95,4 +95,24 @@ async fn a_node_with_the_same_zxids_in_another_history_is_another_node() {
     let events: Vec<_> = events.into_iter().map(describe).collect();
     assert_eq!(events, ["-/t/b=old", "-/t/a=old", "+/t/a=new"]);
     assert_eq!(after.get("/t/a").unwrap().stat().mzxid, before.get("/t/a").unwrap().stat().mzxid);
+}
+
+#[tokio::test]
+async fn on_a_read_only_server_it_is_loaded_but_stale() {
+    let ensemble = ZooKeeper::builder().servers(2).read_only_mode().start().await;
+    let address = ensemble.server(0).connect_string();
+    let writer = Curator::builder(&address).connect().await.unwrap();
+    put(&writer, "/t/a", "1").await;
+    writer.close().await;
+    ensemble.server(1).kill();
+    let is_read_only = async || ensemble.server(0).role().await == Some(Role::ReadOnly);
+    eventually("the server is read-only", is_read_only).await;
+
+    let zk = Curator::builder(&address).allow_read_only().connect().await.unwrap();
+    let cache = Cache::children(&zk, "/t").await.unwrap();
+    expect(&mut cache.subscribe(), &["+/t/a=1", "Stale"]).await;
+    assert_eq!(cache.sync().await.unwrap_err().kind(), ErrorKind::ReadOnly);
+
+    ensemble.server(1).start().await;
+    cache.wait_until(PATIENCE, |now| now.status() == Status::InSync).await.unwrap();
 }

@@ -1,8 +1,12 @@
+use std::collections::BTreeMap;
+
 use curator_recipes::ErrorKind;
 use curator_recipes::cache::{CacheEvent, Status};
-use curator_recipes::discovery::{ServiceDiscovery, ServiceInstance, ServiceType};
+use curator_recipes::discovery::{Payload, ServiceDiscovery, ServiceInstance, ServiceType};
+use curator_recipes::nodes::GroupMember;
 use curator_test::{Match, Op, PATIENCE, eventually, within};
 use futures::{FutureExt, StreamExt};
+use serde_json::{Value, json};
 
 use super::{discovery, instance};
 use crate::nodes::children;
@@ -125,4 +129,26 @@ async fn only_instances_are_parsed_and_one_that_does_not_parse_harms_no_other() 
     let now = services.cache("billing").await.unwrap().snapshot();
     assert_eq!((now.len(), now.status()), (1, Status::InSync));
     assert_eq!(Vec::from_iter(now.faults().map(|error| error.path().unwrap().name())), ["junk"]);
+}
+
+#[tokio::test]
+async fn a_spring_payload_names_its_class_and_every_future_is_send() {
+    let zk = Site::new().await.client().await;
+    let metadata = BTreeMap::from([("zone".to_owned(), "b".to_owned())]);
+    let payload = Some(Payload::spring("a", "billing", &metadata));
+    let task = tokio::spawn(async move {
+        let services = discovery(&zk);
+        let mut registration = services.register(instance("a")).await?;
+        registration.update(|it| it.payload = payload).await?;
+        services.provider("billing").await?.cache().sync().await?;
+        assert_eq!(services.instances("billing").await?, [registration.instance()]);
+        GroupMember::join(&zk, "/group", "a", "").await?.leave().await?;
+        let node = zk.get("/services/billing/a").await?;
+        registration.unregister().await.map(|()| node)
+    });
+    let json: Value = serde_json::from_slice(&task.await.unwrap().unwrap().data).unwrap();
+    let class = "org.springframework.cloud.zookeeper.discovery.ZookeeperInstance";
+    let expected =
+        json!({"@class": class, "id": "a", "name": "billing", "metadata": {"zone": "b"}});
+    assert_eq!(json["payload"], expected);
 }
