@@ -9,8 +9,13 @@ use curator_test::{Process, ScratchDir};
 use tokio::sync::{OnceCell, mpsc};
 
 /// The Java libraries that peers use, beside the ZooKeeper and BookKeeper clients.
-const LIBRARIES: [&str; 2] =
-    ["org.apache.curator:curator-recipes:5.9.0", "org.apache.curator:curator-x-discovery:5.9.0"];
+const LIBRARIES: [&str; 4] = [
+    "org.apache.curator:curator-recipes:5.9.0",
+    "org.apache.curator:curator-x-discovery:5.9.0",
+    // BookKeeper brings older ones, which do not work with the `jackson-databind` of discovery.
+    "com.fasterxml.jackson.core:jackson-annotations:2.18.1",
+    "com.fasterxml.jackson.core:jackson-core:2.18.1",
+];
 
 /// Long enough for a JVM to start on an overloaded machine.
 const LIMIT: Duration = Duration::from_secs(180);

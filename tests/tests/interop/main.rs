@@ -2,6 +2,7 @@
 
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
 
+mod discovery;
 mod ledger;
 mod locks;
 mod queues;
