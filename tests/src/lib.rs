@@ -16,3 +16,11 @@ struct QueuesManual;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/values.md")]
 struct ValuesManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/caches.md")]
+struct CachesManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/discovery.md")]
+struct DiscoveryManual;
