@@ -46,11 +46,12 @@ impl<T> Engine<T> {
         loop {
             let failure = tokio::select! {
                 biased;
+                // A refused watch also breaks the connection, which must not hide the refusal.
+                Err(error) = self.follow(state), if state.is_connected() => Some(error),
                 next = states.next() => {
                     state = next?.unwrap_or(ConnectionState::Suspended);
                     None
                 }
-                Err(error) = self.follow(state), if state.is_connected() => Some(error),
             };
             if self.hub.published.borrow().snapshot.status == Status::InSync {
                 tracing::info!(path = %self.plan.scope.root, "the cache is stale");

@@ -71,10 +71,12 @@ impl<'a, T> Mirror<'a, T> {
         let (session, root) = (zk.session(), &plan.scope.root);
         let mode = if plan.scope.max_depth == 0 { WatchMode::Node } else { WatchMode::Recursive };
         let watch = session.add_watch(root, mode);
-        if has_quorum {
-            session.sync(root).await?;
+        let synced = has_quorum.then(|| session.sync(root));
+        let watch = watch.await?;
+        if let Some(synced) = synced {
+            synced.await?;
         }
-        let (watch, draft, dirty) = (watch.await?, Tree::new(), BTreeSet::from([root.clone()]));
+        let (draft, dirty) = (Tree::new(), BTreeSet::from([root.clone()]));
         Ok(Self { zk, plan, watch, known, draft, dirty, changed_bytes: 1, chunk: FIRST_CHUNK })
     }
 

@@ -1,8 +1,10 @@
 //! One instance of a service, in Java Curator's JSON.
 
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::json;
 use uuid::Uuid;
 
 use super::{Payload, UriSpec};
@@ -77,6 +79,16 @@ impl ServiceInstance {
             uri_spec: None,
             enabled: true,
         }
+    }
+
+    /// Adds the payload that Spring Cloud Zookeeper expects and, unless there is one, a URI spec for
+    /// the present ports: Java makes no URI without it.
+    #[must_use]
+    pub fn for_spring(mut self, metadata: &BTreeMap<String, String>) -> Self {
+        let class = Some("org.springframework.cloud.zookeeper.discovery.ZookeeperInstance".into());
+        let value = json!({ "id": self.id, "name": self.name, "metadata": metadata });
+        self.uri_spec = self.uri_spec.take().or_else(|| Some(UriSpec::plain(&self)));
+        Self { payload: Some(Payload { class, value }), ..self }
     }
 
     /// What its URI spec makes of it. With none, its scheme, its address and the port of that scheme.

@@ -1,7 +1,5 @@
 //! An instance's payload, and the ways in which Jackson names its class.
 
-use std::collections::BTreeMap;
-
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -40,12 +38,6 @@ impl Payload {
     /// If `value` has no form in JSON.
     pub fn new(value: &impl Serialize) -> serde_json::Result<Self> {
         Ok(Self { class: None, value: serde_json::to_value(value)? })
-    }
-
-    /// The payload that Spring Cloud Zookeeper gives its instances and expects of others.
-    pub fn spring(id: &str, name: &str, metadata: &BTreeMap<String, String>) -> Self {
-        Self { class: None, value: json!({ "id": id, "name": name, "metadata": metadata }) }
-            .with_class("org.springframework.cloud.zookeeper.discovery.ZookeeperInstance")
     }
 
     /// Names the Java class.

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use curator_recipes::ErrorKind;
 use curator_recipes::cache::{CacheEvent, Status};
-use curator_recipes::discovery::{Payload, ServiceDiscovery, ServiceInstance, ServiceType};
+use curator_recipes::discovery::{ServiceDiscovery, ServiceInstance, ServiceType};
 use curator_recipes::nodes::GroupMember;
 use curator_test::{Match, Op, PATIENCE, eventually, within};
 use futures::{FutureExt, StreamExt};
@@ -135,11 +135,10 @@ async fn only_instances_are_parsed_and_one_that_does_not_parse_harms_no_other() 
 async fn a_spring_payload_names_its_class_and_every_future_is_send() {
     let zk = Site::new().await.client().await;
     let metadata = BTreeMap::from([("zone".to_owned(), "b".to_owned())]);
-    let payload = Some(Payload::spring("a", "billing", &metadata));
     let task = tokio::spawn(async move {
         let services = discovery(&zk);
         let mut registration = services.register(instance("a")).await?;
-        registration.update(|it| it.payload = payload).await?;
+        registration.update(|it| *it = it.clone().for_spring(&metadata)).await?;
         services.provider("billing").await?.cache().sync().await?;
         assert_eq!(services.instances("billing").await?, [registration.instance()]);
         GroupMember::join(&zk, "/group", "a", "").await?.leave().await?;
@@ -151,4 +150,5 @@ async fn a_spring_payload_names_its_class_and_every_future_is_send() {
     let expected =
         json!({"@class": class, "id": "a", "name": "billing", "metadata": {"zone": "b"}});
     assert_eq!(json["payload"], expected);
+    assert_eq!(json["uriSpec"]["parts"][1], json!({"value": "address", "variable": true}));
 }
