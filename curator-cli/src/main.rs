@@ -1,3 +1,54 @@
 //! curatorctl, a command line for ZooKeeper, its locks and BookKeeper ledgers.
+//!
+//! The main thread drives the session and listens for signals. The command runs on a thread of its
+//! own, so it may block on its output or on a question without starving the session.
 
-fn main() {}
+mod commands;
+mod context;
+mod escape;
+mod failure;
+mod options;
+mod output;
+mod parse;
+mod security;
+mod signals;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use tokio::runtime::{Builder, Handle};
+
+use crate::commands::Command;
+use crate::context::Context;
+use crate::failure::{Exit, Failure, Result};
+use crate::options::{Arguments, Options};
+
+fn main() -> ExitCode {
+    match Arguments::read().and_then(start) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
+}
+
+fn start(Arguments { options, command }: Arguments) -> Result {
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(run(options, command));
+    // After a signal the command's thread may still be blocked.
+    runtime.shutdown_background();
+    result
+}
+
+async fn run(options: Options, command: Command) -> Result {
+    let context = Arc::new(Context::new(options));
+    let interrupted = context.signals.listen()?;
+    let running = tokio::task::spawn_blocking({
+        let context = context.clone();
+        move || Handle::current().block_on(context.out.flushing(command.run(&context)))
+    });
+    let result = tokio::select! {
+        signal = interrupted => Err(Failure::silent(Exit::Signal(signal.as_raw()))),
+        ended = running => ended.unwrap_or_else(|_panic| Err(Failure::silent(Exit::Failed))),
+    };
+    context.close().await;
+    result
+}

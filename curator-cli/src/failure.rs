@@ -1,0 +1,162 @@
+//! How a command ends: its exit code, and what it says on stderr.
+
+use std::error::Error;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::iter::successors;
+use std::process::ExitCode;
+
+use curator_recipes::ErrorKind;
+
+use crate::escape;
+
+pub(crate) type Result<T = (), E = Failure> = std::result::Result<T, E>;
+
+/// The documented exit codes. Scripts depend on their numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Success,
+    Failed,
+    Usage,
+    NotFound,
+    Conflict,
+    Unavailable,
+    Denied,
+    InDoubt,
+    NotConfirmed,
+    TimedOut,
+    Lost,
+    CannotRun,
+    NoSuchProgram,
+    /// The status of the command that `lock` or `elect` ran.
+    Status(u8),
+    Signal(i32),
+}
+
+impl Exit {
+    pub(crate) const HELP: &str = "\
+Exit codes:
+  0 success        1 other failure   2 bad arguments   3 not found       4 conflict
+  5 unavailable    6 access denied   7 outcome unknown 8 not confirmed
+  124 --timeout passed               125 lock lost or writer fenced
+  126 cannot run CMD                 127 CMD not found                   128+N signal N";
+
+    fn code(self) -> u8 {
+        match self {
+            Self::Success => 0,
+            Self::Failed => 1,
+            Self::Usage => 2,
+            Self::NotFound => 3,
+            Self::Conflict => 4,
+            Self::Unavailable => 5,
+            Self::Denied => 6,
+            Self::InDoubt => 7,
+            Self::NotConfirmed => 8,
+            Self::TimedOut => 124,
+            Self::Lost => 125,
+            Self::CannotRun => 126,
+            Self::NoSuchProgram => 127,
+            Self::Status(status) => status,
+            Self::Signal(number) => 128 | number as u8,
+        }
+    }
+
+    fn of_zookeeper(error: &curator_recipes::Error) -> Self {
+        use ErrorKind::*;
+        match error.kind() {
+            _ if error.may_have_written() => Self::InDoubt,
+            NoNode | ChrootMissing => Self::NotFound,
+            NodeExists | BadVersion | NotEmpty => Self::Conflict,
+            NoAuth | Authentication => Self::Denied,
+            ConnectionLoss | SessionLost | Overloaded | Timeout | ReadOnly => Self::Unavailable,
+            InvalidPath | InvalidConnectString | InvalidArgument | InvalidAcl => Self::Usage,
+            GuardLost => Self::Lost,
+            _ => Self::Failed,
+        }
+    }
+
+    fn of_ledger(error: &ledger_client::Error) -> Self {
+        use ledger_client::Error::*;
+        match error {
+            _ if error.is_fenced() => Self::Lost,
+            ZooKeeper(error) => Self::of_zookeeper(error),
+            WriterStopped { cause, .. } => Self::of_ledger(cause),
+            InvalidArgument(_) | InvalidQuorum { .. } => Self::Usage,
+            Unformatted { .. } | NoSuchLedger { .. } | NoSuchEntry { .. } => Self::NotFound,
+            LedgerExists { .. } => Self::Conflict,
+            WrongPassword { .. } | Unauthorized { .. } => Self::Denied,
+            NotEnoughBookies(_) | Unreadable { .. } | TooFewAnswers { .. } => Self::Unavailable,
+            Bookie { .. } | Timeout { .. } => Self::Unavailable,
+            _ => Self::Failed,
+        }
+    }
+}
+
+/// Why a command stopped early.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    pub(crate) exit: Exit,
+    message: Option<String>,
+}
+
+impl Failure {
+    pub(crate) fn new(exit: Exit, message: impl Display) -> Self {
+        Self { exit, message: Some(message.to_string()) }
+    }
+
+    pub(crate) fn usage(message: impl Display) -> Self {
+        Self::new(Exit::Usage, message)
+    }
+
+    /// An end about which there is nothing more to say.
+    pub(crate) fn silent(exit: Exit) -> Self {
+        Self { exit, message: None }
+    }
+
+    /// Says what `error` says, and what its causes add.
+    pub(crate) fn caused_by(exit: Exit, error: &dyn Error) -> Self {
+        let mut message = error.to_string();
+        for cause in successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {
+            if !message.contains(&cause) {
+                message = format!("{message}: {cause}");
+            }
+        }
+        Self::new(exit, message)
+    }
+
+    /// Puts `what` before the message.
+    pub(crate) fn about(self, what: impl Display) -> Self {
+        Self { message: self.message.map(|message| format!("{what}: {message}")), ..self }
+    }
+
+    pub(crate) fn report(self) -> ExitCode {
+        if let Some(message) = self.message {
+            complain(message);
+        }
+        self.exit.code().into()
+    }
+}
+
+/// Writes a line to stderr. It is always escaped, as logs are read on terminals too.
+pub(crate) fn complain(message: impl Display) {
+    let line = format!("curatorctl: {}\n", escape::line(message.to_string().as_bytes()));
+    _ = io::stderr().write_all(line.as_bytes());
+}
+
+impl From<curator_recipes::Error> for Failure {
+    fn from(error: curator_recipes::Error) -> Self {
+        Self::caused_by(Exit::of_zookeeper(&error), &error)
+    }
+}
+
+impl From<ledger_client::Error> for Failure {
+    fn from(error: ledger_client::Error) -> Self {
+        Self::caused_by(Exit::of_ledger(&error), &error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::new(Exit::Failed, error)
+    }
+}

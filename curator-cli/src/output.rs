@@ -1,0 +1,161 @@
+//! Results on stdout, in the form that a pipe, a terminal or `--json` calls for; the rest on stderr.
+
+use std::fmt::Display;
+use std::future::poll_fn;
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle, WeakProgressBar};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::escape;
+use crate::failure::{Exit, Failure, Result, complain};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    Exact,
+    Terminal,
+    Json,
+}
+
+/// Where a command prints. Printing to a closed pipe fails with a silent [`Exit::Success`].
+pub(crate) struct Output {
+    form: Form,
+    is_terminal: bool,
+    stdout: Mutex<BufWriter<Stdout>>,
+    bar: Mutex<WeakProgressBar>,
+}
+
+impl Output {
+    pub(crate) fn new(json: bool) -> Self {
+        let is_terminal = io::stdout().is_terminal();
+        let form = match (json, is_terminal) {
+            (true, _) => Form::Json,
+            (false, true) => Form::Terminal,
+            (false, false) => Form::Exact,
+        };
+        let stdout = Mutex::new(BufWriter::with_capacity(64 << 10, io::stdout()));
+        Self { form, is_terminal, stdout, bar: Mutex::default() }
+    }
+
+    /// Prints one result: the line `text`, or the object `json`.
+    pub(crate) fn print(&self, text: impl Display, json: Value) -> Result {
+        self.line(text.to_string().as_bytes(), || json)
+    }
+
+    /// As [`print`](Self::print), for a line of any bytes.
+    pub(crate) fn line(&self, bytes: &[u8], json: impl FnOnce() -> Value) -> Result {
+        match self.form {
+            Form::Exact => self.write(&[bytes, b"\n"]),
+            Form::Terminal => self.write(&[escape::line(bytes).as_bytes(), b"\n"]),
+            Form::Json => self.write(&[escape::json(&json()).as_bytes(), b"\n"]),
+        }
+    }
+
+    /// Prints `bytes` with nothing added, except a missing last line break on a terminal.
+    pub(crate) fn document(&self, bytes: &[u8], json: impl FnOnce() -> Value) -> Result {
+        match self.form {
+            Form::Exact => self.write(&[bytes]),
+            Form::Terminal if bytes.is_empty() => Ok(()),
+            Form::Terminal => {
+                let text = escape::text(bytes.strip_suffix(b"\n").unwrap_or(bytes));
+                self.write(&[text.as_bytes(), b"\n"])
+            }
+            Form::Json => self.line(bytes, json),
+        }
+    }
+
+    /// Prints a `name: value` line for each field, or one object with them all.
+    pub(crate) fn fields<'a>(&self, fields: impl IntoIterator<Item = (&'a str, Value)>) -> Result {
+        if self.form == Form::Json {
+            return self.line(b"", || fields.into_iter().collect());
+        }
+        fields.into_iter().try_for_each(|(name, value)| {
+            let text = match value {
+                Value::Null => "-".into(),
+                Value::String(text) => escape::line(text.as_bytes()),
+                other => other.to_string(),
+            };
+            self.print(format_args!("{name}: {text}"), Value::Null)
+        })
+    }
+
+    /// Prints the result of a command that has nothing to say without `--json`.
+    pub(crate) fn json_only(&self, json: Value) -> Result {
+        if self.form == Form::Json { self.line(b"", || json) } else { Ok(()) }
+    }
+
+    /// Says something on stderr.
+    pub(crate) fn note(&self, message: impl Display) {
+        self.without_bar(|| complain(message));
+    }
+
+    /// A bar on stderr, if that is a terminal, which is cleared when dropped. Without a total it
+    /// only counts. `what` names the things counted, such as "nodes deleted".
+    pub(crate) fn progress(&self, what: &'static str, total: Option<u64>) -> ProgressBar {
+        let (bar, template) = match total {
+            Some(total) => {
+                (ProgressBar::new(total), "{wide_bar} {human_pos}/{human_len} {prefix}, {eta} left")
+            }
+            None => (ProgressBar::no_length(), "{spinner} {human_pos} {prefix} in {elapsed}"),
+        };
+        let style = ProgressStyle::with_template(template).expect("the templates are well-formed");
+        let bar = bar.with_style(style).with_prefix(what).with_finish(ProgressFinish::AndClear);
+        if !bar.is_hidden() {
+            bar.enable_steady_tick(Duration::from_millis(100));
+            *self.bar.lock() = bar.downgrade();
+        }
+        bar
+    }
+
+    /// Runs `command`, and flushes whenever it waits. So no line is ever held back, and a flood of
+    /// lines still shares its system calls.
+    pub(crate) async fn flushing(&self, command: impl Future<Output = Result>) -> Result {
+        let mut command = pin!(command);
+        poll_fn(|cx| match (command.as_mut().poll(cx), self.flush()) {
+            (Poll::Ready(Err(failure)), _) | (_, Err(failure)) => Poll::Ready(Err(failure)),
+            (poll, Ok(())) => poll,
+        })
+        .await
+    }
+
+    pub(crate) fn flush(&self) -> Result {
+        self.stdout.lock().flush().map_err(unwritable)
+    }
+
+    fn write(&self, parts: &[&[u8]]) -> Result {
+        let write = || parts.iter().try_for_each(|part| self.stdout.lock().write_all(part));
+        if self.is_terminal {
+            self.without_bar(|| write().map_err(unwritable).and_then(|()| self.flush()))
+        } else {
+            write().map_err(unwritable)
+        }
+    }
+
+    fn without_bar<T>(&self, act: impl FnOnce() -> T) -> T {
+        let bar = self.bar.lock().upgrade();
+        match bar {
+            Some(bar) => bar.suspend(act),
+            None => act(),
+        }
+    }
+}
+
+fn unwritable(error: io::Error) -> Failure {
+    match error.kind() {
+        io::ErrorKind::BrokenPipe => Failure::silent(Exit::Success),
+        _ => Failure::from(error).about("cannot write to stdout"),
+    }
+}
+
+/// Bytes in JSON: a string if they are UTF-8, and otherwise `{"base64": "…"}`.
+pub(crate) fn bytes_json(bytes: &[u8]) -> Value {
+    match str::from_utf8(bytes) {
+        Ok(text) => text.into(),
+        Err(_) => json!({ "base64": BASE64_STANDARD.encode(bytes) }),
+    }
+}

@@ -1,0 +1,188 @@
+//! Credentials and TLS. No secret is ever an argument, where `ps` would show it.
+
+use std::env::{self, VarError};
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueEnum};
+use curator_recipes::security::{Pem, Sasl, Tls};
+use curator_recipes::{Auth, CuratorBuilder};
+
+use crate::failure::{Failure, Result};
+
+const MAX_SECRET_BYTES: u64 = 4096;
+
+#[derive(Args)]
+#[command(next_help_heading = "Security")]
+pub(crate) struct Security {
+    /// Log in as this user, with the password in CURATOR_PASSWORD or --password-file
+    #[arg(long, global = true, env = "CURATOR_USER", hide_env_values = true, value_name = "NAME")]
+    user: Option<String>,
+
+    /// A file that holds the user's password
+    #[arg(long, global = true, env = "CURATOR_PASSWORD_FILE", value_name = "FILE")]
+    password_file: Option<PathBuf>,
+
+    /// How to log in [default: digest, if there is a user]
+    #[arg(long, global = true, env = "CURATOR_AUTH", hide_env_values = true, ignore_case = true)]
+    #[arg(value_name = "KIND")]
+    auth: Option<Mechanism>,
+
+    /// Which servers get SASL or Kerberos
+    #[arg(long, global = true, env = "CURATOR_SASL_FOR", ignore_case = true)]
+    #[arg(value_name = "SERVERS", default_value = "all")]
+    sasl_for: Servers,
+
+    /// Use TLS, and trust the authorities in this PEM file
+    #[arg(long, global = true, env = "CURATOR_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+
+    /// The client's certificate chain, in PEM
+    #[arg(long, global = true, env = "CURATOR_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+
+    /// The client's private key, in PEM [default: the file of --tls-cert]
+    #[arg(long, global = true, env = "CURATOR_TLS_KEY", hide_env_values = true)]
+    #[arg(value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+
+    /// The name to expect in certificates, in place of the host's
+    #[arg(long, global = true, env = "CURATOR_TLS_SERVER_NAME", value_name = "NAME")]
+    tls_server_name: Option<String>,
+
+    /// Which servers get TLS
+    #[arg(long, global = true, env = "CURATOR_TLS_FOR", ignore_case = true)]
+    #[arg(value_name = "SERVERS", default_value = "all")]
+    tls_for: Servers,
+
+    /// A file that holds the password of ledgers, in place of CURATOR_LEDGER_PASSWORD
+    #[arg(long, global = true, env = "CURATOR_LEDGER_PASSWORD_FILE", value_name = "FILE")]
+    ledger_password_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Mechanism {
+    Digest,
+    Sasl,
+    Kerberos,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Servers {
+    All,
+    Zookeeper,
+    Bookies,
+}
+
+enum Login {
+    Anonymous,
+    Digest(Auth),
+    Sasl(Sasl),
+}
+
+impl Security {
+    pub(crate) fn for_zookeeper(&self, mut builder: CuratorBuilder) -> Result<CuratorBuilder> {
+        if let Some(tls) = self.tls()?.filter(|_| self.tls_for != Servers::Bookies) {
+            builder = builder.tls(tls);
+        }
+        Ok(match self.login()? {
+            Login::Digest(auth) => builder.auth(auth),
+            Login::Sasl(sasl) if self.sasl_for != Servers::Bookies => builder.sasl(sasl),
+            Login::Sasl(_) | Login::Anonymous => builder,
+        })
+    }
+
+    /// The password of ledgers; empty unless one is given.
+    pub(crate) fn ledger_password(&self) -> Result<String> {
+        let file = self.ledger_password_file.as_deref();
+        Ok(secret(file, "CURATOR_LEDGER_PASSWORD")?.unwrap_or_default())
+    }
+
+    fn login(&self) -> Result<Login> {
+        if self.auth == Some(Mechanism::Kerberos) {
+            return self.kerberos();
+        }
+        if self.user.as_ref().is_some_and(|user| user.is_empty() || user.contains(':')) {
+            return Err(Failure::usage(
+                "--user takes a name alone; put the password in CURATOR_PASSWORD or --password-file",
+            ));
+        }
+        match (&self.user, secret(self.password_file.as_deref(), "CURATOR_PASSWORD")?, self.auth) {
+            (None, None, None) => Ok(Login::Anonymous),
+            (None, ..) => Err(Failure::usage("to log in, give --user or set CURATOR_USER")),
+            (_, None, _) => {
+                Err(Failure::usage("to log in, set CURATOR_PASSWORD or give --password-file"))
+            }
+            (Some(user), Some(password), Some(Mechanism::Sasl)) => {
+                Ok(Login::Sasl(Sasl::digest_md5(user, password)))
+            }
+            (Some(user), Some(password), _) => Ok(Login::Digest(Auth::digest(user, &password))),
+        }
+    }
+
+    #[cfg(feature = "kerberos")]
+    fn kerberos(&self) -> Result<Login> {
+        use curator_recipes::security::Kerberos;
+        let kerberos = self.user.iter().fold(Kerberos::default(), Kerberos::principal);
+        Ok(Login::Sasl(Sasl::kerberos(kerberos)))
+    }
+
+    #[cfg(not(feature = "kerberos"))]
+    fn kerberos(&self) -> Result<Login> {
+        Err(Failure::usage("this curatorctl was built without `--features kerberos`"))
+    }
+
+    fn tls(&self) -> Result<Option<Tls>> {
+        let tls = match (&self.tls_ca, &self.tls_cert, &self.tls_key) {
+            (None, None, None) if self.tls_server_name.is_none() => return Ok(None),
+            (None, ..) => {
+                return Err(Failure::usage("TLS needs --tls-ca, the authorities to trust"));
+            }
+            (_, None, Some(_)) => return Err(Failure::usage("--tls-key needs --tls-cert")),
+            (Some(ca), None, None) => Tls::new(Pem::file(ca))?,
+            (Some(ca), Some(chain), key) => {
+                let key = key.as_ref().unwrap_or(chain);
+                Tls::mutual(Pem::file(ca), Pem::file(chain), Pem::file(key))?
+            }
+        };
+        Ok(Some(match &self.tls_server_name {
+            Some(name) => tls.with_server_name(name)?,
+            None => tls,
+        }))
+    }
+}
+
+/// The secret in `file`, or else in `variable`.
+fn secret(file: Option<&Path>, variable: &str) -> Result<Option<String>> {
+    match (file, env::var(variable)) {
+        (Some(file), _) => read_secret(file).map(Some).map_err(|error| {
+            Failure::usage(error).about(format_args!("the password file {}", file.display()))
+        }),
+        (None, Ok(secret)) => Ok(Some(secret).filter(|secret| !secret.is_empty())),
+        (None, Err(VarError::NotPresent)) => Ok(None),
+        (None, Err(VarError::NotUnicode(_))) => {
+            Err(Failure::usage(format!("{variable} is not UTF-8")))
+        }
+    }
+}
+
+/// The one line of a file, without what editors put around it.
+fn read_secret(file: &Path) -> io::Result<String> {
+    let text = io::read_to_string(File::open(file)?.take(MAX_SECRET_BYTES + 1))?;
+    let line = text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']);
+    let flaw = if text.len() as u64 > MAX_SECRET_BYTES {
+        "it is larger than 4 KiB"
+    } else if line.is_empty() {
+        "it is empty"
+    } else if line.contains(['\r', '\n']) {
+        "it has more than one line"
+    } else if line.trim() != line {
+        "it begins or ends with white space; if that is meant, use the environment variable"
+    } else if line.contains(char::is_control) {
+        "it has control characters; save it as plain UTF-8"
+    } else {
+        return Ok(line.into());
+    };
+    Err(io::Error::other(flaw))
+}

@@ -1,0 +1,4 @@
+//! Runs `curatorctl` as a process, against real servers.
+
+mod support;
+mod usage;
