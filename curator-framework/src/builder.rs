@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use crate::driver::Driver;
 use crate::retry::RetryPolicy;
+use crate::schema::SchemaSet;
+use crate::tracker::{Tracked, Tracker};
 use crate::{
-    Acl, AclProvider, Auth, Bytes, ClientBuilder, Compression, Curator, EnsembleProvider, Gzip,
-    IntoData, Result, ZPath,
+    Acl, AclProvider, Auth, Bytes, Client, ClientBuilder, Compression, Curator, EnsembleProvider,
+    Gzip, IntoData, Result, ZPath,
 };
 
 /// A client that has not started yet: Curator's *latent* state. Mistakes in its settings are
@@ -18,6 +20,7 @@ use crate::{
 pub struct CuratorBuilder {
     client: ClientBuilder,
     namespace: String,
+    tracks_ensemble: bool,
     config: Config,
 }
 
@@ -30,6 +33,7 @@ pub(crate) struct Config {
     pub(crate) compression: Arc<dyn Compression>,
     pub(crate) compress_all: bool,
     pub(crate) receipt_lifetime: Duration,
+    pub(crate) schemas: SchemaSet,
 }
 
 macro_rules! client_settings {
@@ -51,8 +55,9 @@ impl From<ClientBuilder> for CuratorBuilder {
             compression: Arc::new(Gzip::default()),
             compress_all: false,
             receipt_lifetime: Duration::from_secs(24 * 3600),
+            schemas: SchemaSet::default(),
         };
-        Self { client, namespace: String::new(), config }
+        Self { client, namespace: String::new(), tracks_ensemble: false, config }
     }
 }
 
@@ -123,6 +128,23 @@ impl CuratorBuilder {
         self
     }
 
+    /// Refuses calls that break these [rules](crate::schema), before anything is sent.
+    #[doc(alias = "schemaSet")]
+    pub fn schemas(mut self, schemas: SchemaSet) -> Self {
+        self.config.schemas = schemas;
+        self
+    }
+
+    /// Follows the membership that the servers publish, and reconnects to its members. The servers
+    /// that the client started with are tried too once a round over the members has failed.
+    ///
+    /// Host names and the chroot are kept. Servers publish their plain client ports, so together with
+    /// TLS this is [`Unsupported`](crate::ErrorKind::Unsupported).
+    #[doc(alias = "ensembleTracker")]
+    pub fn track_ensemble(self) -> Self {
+        Self { tracks_ensemble: true, ..self }
+    }
+
     /// Starts the client without waiting for a connection. Calls wait for one.
     ///
     /// # Errors
@@ -131,8 +153,8 @@ impl CuratorBuilder {
     /// # Panics
     /// Outside a tokio runtime.
     pub fn start(self) -> Result<Curator> {
-        let namespace = ZPath::from_setting(&self.namespace)?;
-        Ok(Curator::start(self.client.start()?, namespace, self.config))
+        let (client, finish) = self.prepare()?;
+        client.start().and_then(finish)
     }
 
     /// Starts the client and waits for its first connection.
@@ -140,7 +162,28 @@ impl CuratorBuilder {
     /// # Errors
     /// Those of [`ClientBuilder::connect`], or an invalid namespace.
     pub async fn connect(self) -> Result<Curator> {
-        let namespace = ZPath::from_setting(&self.namespace)?;
-        Ok(Curator::start(self.client.connect().await?, namespace, self.config))
+        let (client, finish) = self.prepare()?;
+        client.connect().await.and_then(finish)
+    }
+
+    /// The builder of the layer below, and what to do once that has started.
+    fn prepare(self) -> Result<(ClientBuilder, impl FnOnce(Client) -> Result<Curator>)> {
+        let Self { mut client, namespace, tracks_ensemble, config } = self;
+        let namespace = ZPath::from_setting(&namespace)?;
+        let tracker = tracks_ensemble.then(Arc::<Tracker>::default);
+        if let Some(tracker) = tracker.clone() {
+            client = client.map_ensemble(|seeds| Arc::new(Tracked { tracker, seeds }));
+        }
+        Ok((client, move |client: Client| {
+            #[cfg(feature = "tls")]
+            if tracks_ensemble && client.settings().tls.is_some() {
+                let detail =
+                    "ensemble tracking cannot be used with TLS: servers publish their plain ports";
+                return Err(crate::Error::not_sent(crate::ErrorKind::Unsupported, detail));
+            }
+            let zk = Curator::start(client, namespace, config);
+            tracker.into_iter().for_each(|tracker| tracker.start(&zk));
+            Ok(zk)
+        }))
     }
 }

@@ -7,9 +7,10 @@ use tracing::Instrument;
 
 use crate::lookup::{Lookup, Verdict, Write};
 use crate::retry::{Forever, Retries, RetryPolicy};
+use crate::schema::Access;
 use crate::{
-    Curator, Deadline, Error, ErrorKind, Event, Lifecycle, Outcome, Pending, Reply, Result,
-    Session, Version, ZPath, Zxid,
+    Curator, Deadline, Error, ErrorKind, Event, Lifecycle, NewNode, Outcome, Pending, Reply,
+    Result, Session, Version, ZPath, Zxid,
 };
 
 /// What every builder holds.
@@ -119,6 +120,17 @@ impl Call {
             false => zk.client().retry_policy().clone(),
         });
         Self { zk, deadline, retries: Retries::new(policy.clone(), deadline), policy, doubt: None }
+    }
+
+    /// Refuses what the client's schemas forbid.
+    pub(crate) fn check(&self, path: &ZPath, access: Access<'_>) -> Result<()> {
+        self.zk.schemas().check(path, access)
+    }
+
+    /// As [`check`](Self::check), for a node whose data is not yet compressed.
+    pub(crate) fn check_create(&self, node: &NewNode) -> Result<()> {
+        let access = Access::Create(node.mode(), &node.data, &node.acl);
+        self.zk.schemas().check_as(&node.path_text(), node.path(), access)
     }
 
     /// A part of this call that runs beside others, on `zk`.

@@ -7,6 +7,7 @@ use tokio_util::sync::DropGuard;
 
 use crate::background::Background;
 use crate::builder::Config;
+use crate::schema::{Access, SchemaSet};
 use crate::transaction::Sweeps;
 use crate::{
     Acl, Bytes, Client, ClientBuilder, ConnectionState, CuratorBuilder, Deadline, Event, Feed,
@@ -200,6 +201,11 @@ impl Curator {
         self.0.owner.is_none()
     }
 
+    /// The client's schemas.
+    pub fn schemas(&self) -> &SchemaSet {
+        &self.config().schemas
+    }
+
     /// The data of nodes that are created without any.
     pub fn default_data(&self) -> &Bytes {
         &self.config().default_data
@@ -229,6 +235,11 @@ impl Curator {
     /// The ACL of a node that is created at `path` without one.
     pub fn default_acl(&self, path: &ZPath) -> Vec<Acl> {
         self.config().acl.acl_for(&self.namespace().join(path))
+    }
+
+    /// `path`, if it is valid and the schemas allow `access` to it.
+    pub(crate) fn allowed(&self, path: Result<ZPath>, access: Access<'_>) -> Result<ZPath> {
+        path.and_then(|path| self.schemas().check(&path, access).map(|()| path))
     }
 
     /// The bytes to store for `data`, given the call's choice of compression.

@@ -28,8 +28,10 @@
 
 mod acl;
 mod background;
+mod breaker;
 mod builder;
 mod call;
+mod callback;
 mod codec;
 mod compression;
 mod curator;
@@ -38,11 +40,15 @@ mod events;
 mod lookup;
 pub mod ops;
 mod pending;
+pub mod schema;
+mod tracker;
 mod transaction;
+mod typed;
 mod watcher;
 
 pub use acl::AclProvider;
 pub use builder::CuratorBuilder;
+pub use callback::Callback;
 pub use codec::{Codec, Json};
 pub use compression::{Compression, Gzip};
 pub use curator::{Curator, Lifecycle};
@@ -58,4 +64,14 @@ pub use data::IntoData;
 pub use events::{Event, Events};
 pub use pending::Pending;
 pub use transaction::Transaction;
+pub use typed::{TypedNode, Versioned};
 pub use watcher::{AddWatcher, Watcher};
+
+/// Compiles the examples in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/framework.md")]
+struct Manual;
+
+#[cfg(all(doctest, feature = "zookeeper-async"))]
+#[doc = include_str!("../../docs/drivers.md")]
+struct DriversManual;

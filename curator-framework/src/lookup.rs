@@ -75,31 +75,30 @@ impl Lookup {
 
     /// Whether the tree shows that `op` has not been applied so far.
     pub(crate) async fn shows_no_trace(&self, op: &Op) -> Result<bool> {
-        let is_older = |stat: Option<Stat>, zxid: fn(Stat) -> Zxid| {
-            stat.is_some_and(|stat| self.is_older(zxid(stat)))
-        };
-        Ok(match op {
-            Op::Check(..) => false,
-            Op::Set(path, ..) => is_older(self.stat(path).await?, |stat| stat.mzxid),
-            Op::Delete(path, _) => is_older(self.stat(path).await?, |stat| stat.czxid),
-            Op::Create(node) => {
-                if !node.mode().is_sequential()
-                    && let Some(stat) = self.stat(node.path()).await?
-                {
-                    return Ok(self.is_older(stat.czxid));
-                }
-                // If the parent is missing, it has been so for as long as its nearest ancestor's
-                // children have not changed.
-                let mut ancestor = node.parent();
-                while let Some(path) = ancestor {
-                    match self.stat(&path).await? {
-                        Some(stat) => return Ok(self.is_older(stat.pzxid)),
-                        None => ancestor = path.parent(),
-                    }
-                }
-                false
+        let zxid: fn(Stat) -> Zxid = match op {
+            Op::Check(..) => return Ok(false),
+            Op::Create(node) if node.mode().is_sequential() => {
+                return self.has_same_children(node.parent()).await;
             }
-        })
+            Op::Create(_) | Op::Delete(..) => |stat| stat.czxid,
+            Op::Set(..) => |stat| stat.mzxid,
+        };
+        match self.stat(op.path()).await? {
+            Some(stat) => Ok(self.is_older(zxid(stat))),
+            None => self.has_same_children(op.path().parent()).await,
+        }
+    }
+
+    /// Whether no child of `parent` has come or gone since the write left. If `parent` is missing,
+    /// it has been so for as long as that is true of its nearest ancestor.
+    pub(crate) async fn has_same_children(&self, mut parent: Option<ZPath>) -> Result<bool> {
+        while let Some(path) = parent {
+            match self.stat(&path).await? {
+                Some(stat) => return Ok(self.is_older(stat.pzxid)),
+                None => parent = path.parent(),
+            }
+        }
+        Ok(false)
     }
 
     /// The verdict on a write that has not been applied so far.

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use crate::call::{Call, Options, awaitable};
 use crate::retry::Forever;
+use crate::schema::Access;
 use crate::{
     Curator, Deadline, ErrorKind, Gap, Notice, Pending, PersistentWatch, Result, Session,
     WatchMode, ZPath,
@@ -47,6 +48,7 @@ impl AddWatcher {
     fn run(self) -> Pending<Watcher> {
         let Self { options, path, mode } = self;
         options.run("add_watch", path, move |mut call, path| async move {
+            call.check(&path, Access::Watch)?;
             let state = arm(&mut call, &path, mode).await?;
             Ok(Watcher { zk: call.zk, path, mode, state })
         })

@@ -2,6 +2,7 @@
 
 use crate::call::{Options, awaitable};
 use crate::lookup::{Lookup, Verdict, Write};
+use crate::schema::Access;
 use crate::{Acl, Curator, Pending, Reply, Result, Session, Stat, Version, ZPath};
 
 impl Curator {
@@ -55,6 +56,7 @@ impl SetAcl {
 
     fn run(self) -> Pending<Stat> {
         self.options.run("set_acl", self.path, move |mut call, path| async move {
+            call.check(&path, Access::SetAcl(&self.acl))?;
             call.write(&AclChange { path, acl: self.acl, version: self.version }).await
         })
     }

@@ -6,6 +6,7 @@ use futures::StreamExt;
 use futures::stream::FuturesOrdered;
 
 use crate::call::{Call, Options, awaitable};
+use crate::schema::Access;
 use crate::{Curator, ErrorKind, Node, Pending, ReadOp, ReadResult, Result, ZPath};
 
 /// How many batches are on their way at once.
@@ -23,20 +24,28 @@ impl Curator {
     ///
     /// The reads are split into requests under the size limits, so they are no snapshot.
     pub fn get_many(&self, paths: impl IntoIterator<Item: AsRef<str>>) -> GetMany {
-        GetMany { options: Options::new(self), reads: reads(paths, ReadOp::Get), compressed: None }
+        GetMany {
+            options: Options::new(self),
+            reads: reads(self, paths, ReadOp::Get),
+            compressed: None,
+        }
     }
 
     /// Lists the children of many nodes, as [`get_many`](Self::get_many) reads their data.
     pub fn children_many(&self, paths: impl IntoIterator<Item: AsRef<str>>) -> ChildrenMany {
-        ChildrenMany { options: Options::new(self), reads: reads(paths, ReadOp::Children) }
+        ChildrenMany { options: Options::new(self), reads: reads(self, paths, ReadOp::Children) }
     }
 }
 
 fn reads(
+    zk: &Curator,
     paths: impl IntoIterator<Item: AsRef<str>>,
     read: fn(ZPath) -> ReadOp,
 ) -> Result<Vec<ReadOp>> {
-    paths.into_iter().map(|path| ZPath::new(path.as_ref()).map(read)).collect()
+    paths
+        .into_iter()
+        .map(|path| zk.allowed(ZPath::new(path.as_ref()), Access::Read).map(read))
+        .collect()
 }
 
 /// The builder of [`Curator::get_many`].

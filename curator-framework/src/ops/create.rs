@@ -142,17 +142,11 @@ impl Create {
                 let detail = "a sequential create makes a new node each time; use `protected`";
                 return Err(Error::not_sent(ErrorKind::InvalidArgument, detail).with_path(path));
             }
-            let mut protection = None;
-            if plan.protected {
-                let no_name =
-                    || Error::not_sent(ErrorKind::InvalidPath, "the root has no name to protect");
-                let marked = protection.insert(Protection::new(node.parent().ok_or_else(no_name)?));
-                let name = [&marked.prefix, node.name()].concat();
-                node = NewNode::new(&marked.parent.child(&name)?, mode)?;
-            }
-            let data = data.unwrap_or_else(|| zk.default_data().clone());
-            node.data = zk.pack(&path, data, compressed)?;
+            node.data = data.unwrap_or_else(|| zk.default_data().clone());
             node.acl = acl.unwrap_or_else(|| zk.default_acl(&path));
+            call.check_create(&node)?;
+            node.data = zk.pack(&path, std::mem::take(&mut node.data), compressed)?;
+            let protection = plan.protected.then(|| Protection::mark(&mut node)).transpose()?;
             Creation { node, plan, protection }.run(call).await.map_err(|error| {
                 let is_marked = error
                     .path()

@@ -5,6 +5,7 @@ use futures::future::join_all;
 use super::batch::{batch_len, read_many};
 use crate::call::{Call, Options, awaitable, unless};
 use crate::lookup::{Lookup, Verdict, Write};
+use crate::schema::Access;
 use crate::{
     Curator, Error, ErrorKind, Op, Outcome, Pending, ReadOp, ReadResult, Reply, Result, Session,
     Version, ZPath,
@@ -71,6 +72,7 @@ impl Delete {
     fn run(self) -> Pending<()> {
         let Self { options, path, version, recursive, guaranteed, quiet } = self;
         options.run("delete", path, move |call, path| async move {
+            call.check(&path, Access::Delete)?;
             let deletion = Deletion { path: path.clone(), version, recursive, quiet, guaranteed };
             if !guaranteed {
                 return deletion.run(call).await;
@@ -131,6 +133,7 @@ impl Write for Deletion {
         Ok(match lookup.stat(&self.path).await? {
             Some(stat) if lookup.is_older(stat.czxid) => lookup.absent(wants_it_gone),
             None if wants_it_gone => Verdict::Applied(()),
+            None if lookup.has_same_children(self.path.parent()).await? => lookup.absent(false),
             Some(_) | None => Verdict::Unclear,
         })
     }
@@ -148,7 +151,9 @@ async fn delete_descendants(call: &mut Call, root: &ZPath) -> Result<()> {
             match result {
                 Ok(ReadResult::Children(names)) => {
                     for name in names {
-                        tree.push(read.path().child(&name)?);
+                        let child = read.path().child(&name)?;
+                        call.check(&child, Access::Delete)?;
+                        tree.push(child);
                     }
                 }
                 Ok(ReadResult::Node(_)) => {}

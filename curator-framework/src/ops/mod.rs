@@ -9,6 +9,7 @@ mod parents;
 mod protection;
 mod read;
 mod set;
+mod watches;
 
 pub use acl::{GetAcl, SetAcl};
 pub(crate) use batch::read_many;
@@ -21,3 +22,4 @@ pub(crate) use parents::{Parents, make_namespace};
 pub use protection::unprotected_name;
 pub use read::{Exists, Get, GetChildren, SyncPath, Watched};
 pub use set::Set;
+pub use watches::RemoveWatches;

@@ -1,6 +1,7 @@
 //! Makes missing ancestors.
 
 use crate::call::{Call, Options, awaitable, unless};
+use crate::schema::Access;
 use crate::{Acl, CreateMode, Created, Curator, Error, ErrorKind, NewNode, Pending, Result, ZPath};
 
 impl Curator {
@@ -39,6 +40,8 @@ impl EnsurePath {
 
     fn run(self) -> Pending<()> {
         self.options.run("ensure_path", self.path, move |mut call, path| async move {
+            let acl = self.parents.acl_for(&call.zk, &path);
+            call.check(&path, Access::Create(self.parents.mode, &[], &acl))?;
             // Only a node that exists can forbid reading.
             match unless(ErrorKind::NoAuth, call.repeat(|session| session.exists(&path)).await)? {
                 Some(None) => self.parents.make(&call, &path).await,
@@ -93,9 +96,13 @@ impl Parents {
         Ok(())
     }
 
+    fn acl_for(&self, zk: &Curator, path: &ZPath) -> Vec<Acl> {
+        self.acl.clone().unwrap_or_else(|| zk.default_acl(path))
+    }
+
     async fn create(&self, call: &mut Call, path: &ZPath, mode: CreateMode) -> Result<Created> {
         let mut node = NewNode::new(path, mode)?;
-        node.acl = self.acl.clone().unwrap_or_else(|| call.zk.default_acl(path));
+        node.acl = self.acl_for(&call.zk, path);
         call.repeat(|session| session.create(node.clone())).await
     }
 }

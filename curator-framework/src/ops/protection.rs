@@ -4,7 +4,7 @@ use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 
 use crate::call::{Call, Options, unless};
-use crate::{Curator, ErrorKind, Result, Session, ZPath};
+use crate::{Curator, Error, ErrorKind, NewNode, Result, Session, ZPath};
 
 /// Java Curator reads and writes names as this, a UUID, a hyphen and the name.
 const MARK: &str = "_c_";
@@ -34,8 +34,15 @@ pub(super) struct Protection {
 }
 
 impl Protection {
-    pub(super) fn new(parent: ZPath) -> Self {
-        Self { parent, prefix: format!("{MARK}{}-", Uuid::new_v4()), armed: None, spared: None }
+    /// Puts a new prefix before the name of `node`.
+    pub(super) fn mark(node: &mut NewNode) -> Result<Self> {
+        let no_name = || Error::not_sent(ErrorKind::InvalidPath, "the root has no name to protect");
+        let (parent, prefix) =
+            (node.parent().ok_or_else(no_name)?, format!("{MARK}{}-", Uuid::new_v4()));
+        let marked = NewNode::new(&parent.child(&[&prefix, node.name()].concat())?, node.mode())?;
+        let plain = std::mem::replace(node, marked);
+        (node.data, node.acl) = (plain.data, plain.acl);
+        Ok(Self { parent, prefix, armed: None, spared: None })
     }
 
     /// A node that outlives its session is cleaned up in a later one too.

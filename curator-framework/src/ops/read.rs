@@ -2,6 +2,7 @@
 
 use super::make_namespace;
 use crate::call::{Call, Options, awaitable};
+use crate::schema::Access;
 use crate::{
     Children, Curator, ErrorKind, Node, Pending, Reply, Result, Session, Stat, Watch, ZPath,
 };
@@ -87,13 +88,15 @@ impl Exists {
     }
 
     fn run(self) -> Pending<Option<Stat>> {
-        self.options.read("exists", self.path, Session::exists)
+        let path = self.options.zk.allowed(self.path, Access::Read);
+        self.options.read("exists", path, Session::exists)
     }
 }
 
 impl Watched<Exists> {
     fn run(self) -> Pending<(Option<Stat>, Watch)> {
-        self.options.read("exists", self.read.path, Session::exists_watched)
+        let path = self.options.zk.allowed(self.read.path, Access::Watch);
+        self.options.read("exists", path, Session::exists_watched)
     }
 }
 
@@ -115,6 +118,7 @@ impl Get {
 
     fn run(self) -> Pending<Node> {
         self.options.run("get", self.path, move |mut call, path| async move {
+            call.check(&path, Access::Read)?;
             let node = call.read(&path, Session::get).await?;
             call.zk.unpack(&path, node, self.compressed)
         })
@@ -125,6 +129,7 @@ impl Watched<Get> {
     fn run(self) -> Pending<(Node, Watch)> {
         let Get { path, compressed, .. } = self.read;
         self.options.run("get", path, move |mut call, path| async move {
+            call.check(&path, Access::Watch)?;
             let (node, watch) = call.read(&path, Session::get_watched).await?;
             Ok((call.zk.unpack(&path, node, compressed)?, watch))
         })
@@ -138,13 +143,15 @@ impl GetChildren {
     }
 
     fn run(self) -> Pending<Children> {
-        self.options.read("children", self.path, Session::children)
+        let path = self.options.zk.allowed(self.path, Access::Read);
+        self.options.read("children", path, Session::children)
     }
 }
 
 impl Watched<GetChildren> {
     fn run(self) -> Pending<(Children, Watch)> {
-        self.options.read("children", self.read.path, Session::children_watched)
+        let path = self.options.zk.allowed(self.read.path, Access::Watch);
+        self.options.read("children", path, Session::children_watched)
     }
 }
 

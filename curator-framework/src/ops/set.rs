@@ -3,6 +3,7 @@
 use super::make_namespace;
 use crate::call::{Options, awaitable};
 use crate::lookup::{Lookup, Verdict, Write};
+use crate::schema::Access;
 use crate::{
     Bytes, Curator, ErrorKind, IntoData, Node, Pending, Reply, Result, Session, Stat, Version,
     ZPath,
@@ -66,6 +67,7 @@ impl Set {
     fn run(self) -> Pending<Stat> {
         let Self { options, path, data, version, idempotent, compressed } = self;
         options.run("set", path, move |mut call, path| async move {
+            call.check(&path, Access::Set(&data))?;
             let data = call.zk.pack(&path, data, compressed)?;
             let set = SetData { path, data, version, idempotent };
             loop {
@@ -101,7 +103,10 @@ impl Write for SetData {
 
     async fn settle(&self, lookup: &Lookup) -> Result<Verdict<Stat>> {
         let Some(Node { data, stat }) = lookup.node(&self.path).await? else {
-            return Ok(Lookup::unknown(self.idempotent));
+            return Ok(match lookup.has_same_children(self.path.parent()).await? {
+                true => lookup.absent(self.idempotent),
+                false => Lookup::unknown(self.idempotent),
+            });
         };
         // Of all sets that expect one version, one at most succeeds.
         let steps_past = match self.version {

@@ -11,6 +11,7 @@ pub(crate) use receipt::Sweeps;
 use crate::call::{Call, Options, call_options};
 use crate::lookup::{Lookup, Verdict, Write};
 use crate::ops::make_namespace;
+use crate::schema::Access;
 use crate::{
     CreateMode, Curator, Error, ErrorKind, IntoData, NewNode, Op, OpResult, Outcome, Pending,
     Reply, Result, Session, Version, ZPath,
@@ -201,11 +202,8 @@ impl Transaction {
         let pending = options.run("transaction", Ok(ZPath::root()), move |call, _| async move {
             let mut ops = ops?;
             for (index, op) in ops.iter_mut().enumerate() {
-                let path = op.path().clone();
-                if let Op::Create(NewNode { data, .. }) | Op::Set(_, data, _) = op {
-                    let packed = call.zk.pack(&path, std::mem::take(data), compressed);
-                    *data = packed.map_err(|error| error.with_operation(Some(index)))?;
-                }
+                prepare(&call, op, compressed)
+                    .map_err(|error| error.with_operation(Some(index)))?;
             }
             if let Some(lost) = guards.iter().find(|guard| !(guard.is_held)()) {
                 return Err(
@@ -218,6 +216,21 @@ impl Transaction {
         });
         pending.started()
     }
+}
+
+/// Checks `op` against the schemas, and compresses its data.
+fn prepare(call: &Call, op: &mut Op, compressed: Option<bool>) -> Result<()> {
+    match &*op {
+        Op::Create(node) => call.check_create(node)?,
+        Op::Set(path, data, _) => call.check(path, Access::Set(data))?,
+        Op::Delete(path, _) => call.check(path, Access::Delete)?,
+        Op::Check(..) => {}
+    }
+    let path = op.path().clone();
+    if let Op::Create(NewNode { data, .. }) | Op::Set(_, data, _) = op {
+        *data = call.zk.pack(&path, std::mem::take(data), compressed)?;
+    }
+    Ok(())
 }
 
 /// A transaction as it is sent: the guards' checks, and then the caller's operations.

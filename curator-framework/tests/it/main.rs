@@ -2,4 +2,21 @@
 
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
 
-mod basics;
+#[macro_use]
+mod support;
+
+mod batches;
+mod cancellation;
+mod create;
+mod delete;
+#[cfg(feature = "zookeeper-async")]
+mod drivers;
+mod ensemble;
+mod lifecycle;
+mod listeners;
+mod lost_replies;
+mod model;
+mod read_write;
+mod schemas;
+mod transactions;
+mod typed;

@@ -1,0 +1,313 @@
+//! Random writes under random faults on a real server, against a model of the tree.
+
+use std::collections::BTreeMap;
+
+use proptest::prelude::*;
+use proptest::test_runner::TestRunner;
+
+use crate::support::*;
+
+const PATHS: [&str; 4] = ["/t/a", "/t/b", "/t/a/x", "/t/b/y"];
+
+/// Nodes by their paths without protection and number. Every numbered create has a name of its own.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Tree(BTreeMap<String, Entry>);
+
+#[derive(Clone, Debug, PartialEq)]
+struct Entry {
+    data: Bytes,
+    version: i32,
+    is_ephemeral: bool,
+}
+
+impl Tree {
+    fn apply(mut self, op: &Op) -> Result<Self, ErrorKind> {
+        let path = op.path().to_string();
+        let has_children = self.0.keys().any(|other| other.starts_with(&format!("{path}/")));
+        match (op, self.0.get_mut(&path)) {
+            (Op::Create(_), Some(_)) => return Err(ErrorKind::NodeExists),
+            (Op::Create(node), None) => {
+                if self
+                    .0
+                    .get(node.parent().unwrap().as_str())
+                    .ok_or(ErrorKind::NoNode)?
+                    .is_ephemeral
+                {
+                    return Err(ErrorKind::NoChildrenForEphemerals);
+                }
+                let is_ephemeral = node.mode().is_ephemeral();
+                self.0.insert(path, Entry { data: node.data.clone(), version: 0, is_ephemeral });
+            }
+            (_, None) => return Err(ErrorKind::NoNode),
+            (
+                Op::Set(_, _, version) | Op::Delete(_, version) | Op::Check(_, version),
+                Some(entry),
+            ) if ![Version::Any, entry.version.into()].contains(version) => {
+                return Err(ErrorKind::BadVersion);
+            }
+            (Op::Set(_, data, _), Some(entry)) => {
+                (entry.data, entry.version) = (data.clone(), entry.version + 1)
+            }
+            (Op::Delete(..), Some(_)) if has_children => return Err(ErrorKind::NotEmpty),
+            (Op::Delete(..), Some(_)) => _ = self.0.remove(&path),
+            (Op::Check(..), Some(_)) => {}
+        }
+        Ok(self)
+    }
+
+    fn in_next_session(mut self) -> Self {
+        self.0.retain(|_, entry| !entry.is_ephemeral);
+        self
+    }
+
+    /// The real tree, once no node of a session other than `current` is in it.
+    async fn read(zk: &Curator, current: SessionId) -> Option<Self> {
+        let (mut tree, mut left) = (Self::default(), vec![path("/t")]);
+        while let Some(at) = left.pop() {
+            let Node { data, stat } = zk.get(&at).await.ok()?;
+            if stat.ephemeral_owner.is_some_and(|owner| owner != current) {
+                return None;
+            }
+            left.extend(
+                zk.children(&at).await.ok()?.names.iter().map(|name| at.child(name).unwrap()),
+            );
+            let name = ops::unprotected_name(at.name()).split('#').next().unwrap();
+            let suffix = if at.contains('#') { "#" } else { "" };
+            let entry =
+                Entry { data, version: stat.version, is_ephemeral: stat.ephemeral_owner.is_some() };
+            let key = format!("{}{suffix}", at.parent().unwrap().child(name).unwrap());
+            assert_eq!(tree.0.insert(key, entry), None, "{at} was made twice");
+        }
+        Some(tree)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Change {
+    Create(CreateMode),
+    Set(Version),
+    Delete(Version),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Form {
+    Plain,
+    /// Protected if it is numbered, and otherwise idempotent or quiet.
+    Careful,
+    Commit,
+    CommitOnce,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    None,
+    /// The connection is cut, and the write follows at once.
+    Cut,
+    LostRequest,
+    LostReply,
+}
+
+#[derive(Clone, Debug)]
+struct Step {
+    /// A transaction has all of them, and any other form the first.
+    changes: Vec<(&'static str, Change)>,
+    form: Form,
+    fault: Fault,
+    /// The session expires during the fault or, without one, before the write.
+    expires: bool,
+}
+
+fn steps(forms: &'static [Form]) -> impl Strategy<Value = Vec<Step>> {
+    use CreateMode::{Ephemeral, EphemeralSequential, Persistent, PersistentSequential};
+    use proptest::collection::vec;
+    use proptest::sample::select;
+    let version =
+        || select(&[Version::Any, Version::Any, Version::Exactly(0), Version::Exactly(1)]);
+    let mode =
+        select(&[Persistent, Persistent, PersistentSequential, Ephemeral, EphemeralSequential]);
+    let change = prop_oneof![
+        mode.prop_map(Change::Create),
+        version().prop_map(Change::Set),
+        version().prop_map(Change::Delete)
+    ];
+    let fault =
+        select(&[Fault::None, Fault::Cut, Fault::LostRequest, Fault::LostReply, Fault::LostReply]);
+    let step =
+        (vec((select(&PATHS), change), 1..3), select(forms), fault, proptest::bool::weighted(0.25));
+    vec(
+        step.prop_map(|(changes, form, fault, expires)| Step { changes, form, fault, expires }),
+        4..10,
+    )
+}
+
+impl Step {
+    fn ops(&self, number: usize) -> Vec<Op> {
+        let count = if matches!(self.form, Form::Plain | Form::Careful) { 1 } else { usize::MAX };
+        let op = |(index, &(at, change)): (usize, &(&str, Change))| {
+            let data = Bytes::from(format!("{number}.{index}"));
+            match change {
+                Change::Create(mode) => {
+                    let at = if mode.is_sequential() {
+                        format!("{at}{number}.{index}#")
+                    } else {
+                        at.to_owned()
+                    };
+                    let mut node = NewNode::new(&at, mode).unwrap();
+                    node.data = data;
+                    Op::Create(node)
+                }
+                Change::Set(version) => Op::Set(path(at), data, version),
+                Change::Delete(version) => Op::Delete(path(at), version),
+            }
+        };
+        self.changes.iter().enumerate().take(count).map(op).collect()
+    }
+
+    async fn write(&self, zk: &Curator, ops: &[Op]) -> Result<()> {
+        let all = ops.iter().cloned().fold(zk.transaction(), Transaction::op);
+        let is_careful = self.form == Form::Careful;
+        match (self.form, ops[0].clone()) {
+            (Form::Commit, _) => all.commit().await.map(drop),
+            (Form::CommitOnce, _) => all.commit_once().await.map(drop),
+            (_, Op::Create(node)) => {
+                let create = zk.create(node.path()).mode(node.mode()).data(node.data.clone());
+                match (is_careful, node.mode().is_sequential()) {
+                    (true, true) => create.protected(),
+                    (true, false) => create.idempotent(),
+                    (false, _) => create,
+                }
+                .await
+                .map(drop)
+            }
+            (_, Op::Set(at, data, version)) => {
+                let set = zk.set(at, data).version(version);
+                if is_careful { set.idempotent() } else { set }.await.map(drop)
+            }
+            (_, Op::Delete(at, version) | Op::Check(at, version)) => {
+                let delete = zk.delete(at).version(version);
+                if is_careful { delete.quiet() } else { delete }.await
+            }
+        }
+    }
+
+    fn predict(&self, tree: &Tree, ops: &[Op]) -> Result<Tree, ErrorKind> {
+        match ops.iter().try_fold(tree.clone(), Tree::apply) {
+            Err(ErrorKind::NoNode)
+                if self.form == Form::Careful && matches!(ops[0], Op::Delete(..)) =>
+            {
+                Ok(tree.clone())
+            }
+            result => result,
+        }
+    }
+
+    /// The table in the manual, for a client that has no rival and does reach a server again.
+    fn may_be_unknown(&self, op: &Op, session_ended: bool, is_ever_refused: bool) -> bool {
+        let is_lasting_series =
+            matches!(op, Op::Create(node) if node.mode() == CreateMode::PersistentSequential);
+        match self.form {
+            _ if self.fault == Fault::None => false,
+            Form::CommitOnce => false,
+            Form::Careful => {
+                session_ended
+                    && (is_ever_refused || is_lasting_series && self.fault != Fault::LostReply)
+            }
+            Form::Plain | Form::Commit => {
+                session_ended || self.fault == Fault::LostReply && !is_ever_refused
+            }
+        }
+    }
+}
+
+async fn play(site: Site, steps: Vec<Step>) {
+    let (zk, observer) = (site.client().await, site.rival().await);
+    zk.create("/_receipts").await.unwrap();
+    zk.create("/t/a/x").with_parents().await.unwrap();
+    zk.create("/t/b").await.unwrap();
+    let read = async || {
+        // This also shows the client the latest zxid.
+        zk.sync("/").await.unwrap();
+        let session = SessionId(site.proxy.session().unwrap().id);
+        curator_test::eventually_some("old sessions are gone", async || {
+            Tree::read(&observer, session).await
+        })
+        .await
+    };
+    let mut before = read().await;
+    for (number, step) in steps.iter().enumerate() {
+        let (ops, session) = (step.ops(number), zk.session());
+        let writes =
+            Match::requests().path_contains(format!("{}/t/", site.namespace)).when(|frame| {
+                matches!(frame.op, Frame::Create | Frame::SetData | Frame::Delete | Frame::Multi)
+            });
+        let (write, expire) = (step.write(&zk, &ops), async {
+            if step.expires {
+                site.expire().await;
+            }
+        });
+        let result = match step.fault {
+            Fault::None => {
+                expire.await;
+                if step.expires {
+                    session.ended().await;
+                }
+                write.await
+            }
+            Fault::Cut => {
+                site.proxy.cut();
+                expire.await;
+                write.await
+            }
+            Fault::LostRequest => {
+                site.with_outage(site.proxy.on(writes).cut(), write, expire).await
+            }
+            Fault::LostReply => {
+                site.with_outage(site.proxy.on(writes).lose_reply(), write, expire).await
+            }
+        };
+        let after = read().await;
+
+        // If the session ended, the write may have come before that or after it.
+        let ended = session.end_reason().is_some();
+        let settle = |tree: Tree| if ended { tree.in_next_session() } else { tree };
+        let untouched = settle(before.clone());
+        let once = [step.predict(&before, &ops).map(settle), step.predict(&untouched, &ops)];
+        let is_applied = once.contains(&Ok(after.clone()));
+        let is_right = match &result {
+            Ok(()) => is_applied,
+            Err(error) if error.may_have_written() => {
+                (is_applied || after == untouched)
+                    && step.may_be_unknown(&ops[0], ended, once.iter().any(Result::is_err))
+            }
+            Err(error) => {
+                after == untouched
+                    && error.outcome() == Outcome::Refused
+                    && once.contains(&Err(error.kind()))
+            }
+        };
+        assert!(is_right, "{step:?}\ngave {result:?}\nbefore: {before:?}\nafter: {after:?}");
+        before = after;
+    }
+    zk.close().await;
+}
+
+fn check(cases: u32, forms: &'static [Form], site: impl AsyncFn() -> Site) {
+    let config = ProptestConfig { max_shrink_iters: 32, ..curator_test::proptest_config(cases) };
+    let outcome = TestRunner::new(config).run(&steps(forms), |steps| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async { play(site().await, steps).await });
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
+#[test]
+fn each_write_happens_once_or_not_at_all() {
+    check(32, &[Form::Plain, Form::Careful, Form::Commit, Form::CommitOnce], Site::new);
+}
+
+#[cfg(feature = "zookeeper-async")]
+#[test]
+fn each_write_happens_once_or_not_at_all_on_zookeeper_async() {
+    check(12, &[Form::Plain, Form::Careful], Site::on_zookeeper_async);
+}

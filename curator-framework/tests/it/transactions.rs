@@ -1,0 +1,175 @@
+//! Transactions, and their exactly-once form.
+
+use std::time::Duration;
+
+use crate::support::*;
+
+async fn until_no_receipts(zk: &Curator, folder: &str) {
+    let is_clean =
+        async || zk.exists(folder).await.unwrap().is_none_or(|stat| stat.num_children == 0);
+    eventually("the receipts are gone", is_clean).await;
+}
+
+#[tokio::test]
+async fn each_operation_has_a_typed_result() {
+    let site = Site::new().await;
+    let zk = site.client().await;
+    let mut own = NewNode::new("/own", CreateMode::Ephemeral).unwrap();
+    own.acl = anyone(Permissions::READ);
+    let results = zk
+        .transaction()
+        .create("/a", "1")
+        .create_as("/a/n-", "", CreateMode::PersistentSequential)
+        .set("/a", "2")
+        .check("/a", 1)
+        .delete_if("/a/n-0000000000", 0)
+        .set_if("/a", "3", 1)
+        .op(Op::Create(own))
+        .compressed()
+        .commit()
+        .await
+        .unwrap();
+    let node = zk.get("/a").decompressed().await.unwrap();
+    assert_eq!(node.data, "3");
+    assert_eq!(results[..2], ["/a", "/a/n-0000000000"].map(path).map(OpResult::Created));
+    assert!(matches!(results[2], OpResult::Set(Stat { version: 1, .. })));
+    assert_eq!(
+        results[3..],
+        [
+            OpResult::Checked,
+            OpResult::Deleted,
+            OpResult::Set(node.stat),
+            OpResult::Created(path("/own"))
+        ]
+    );
+    assert_eq!(zk.get_acl("/own").await.unwrap().0, anyone(Permissions::READ));
+    assert_eq!(zk.transaction().commit().await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn an_error_names_the_operation_and_nothing_is_applied() {
+    let site = Site::new().await;
+    let zk = site.client().await;
+    let doomed = zk.transaction().guarded_by(ZPath::root(), || true).create("/a", "").delete("/b");
+    for error in [
+        refused(doomed.clone().commit().await, ErrorKind::NoNode),
+        refused(doomed.commit_once().await, ErrorKind::NoNode),
+    ] {
+        assert_eq!(error.to_string(), "operation 1 of the transaction: /b: no such node");
+    }
+    let invalid = zk.transaction().create("/a", "").create("/b", "").delete("c").commit().await;
+    assert_eq!(not_sent(invalid, ErrorKind::InvalidPath).operation(), Some(2));
+    assert!(!is_there(&zk, "/a").await);
+}
+
+#[tokio::test]
+async fn a_guarded_transaction_commits_only_while_its_guard_holds() {
+    let site = Site::new().await;
+    let zk = site.client().await.pinned();
+    zk.create("/lock").mode(CreateMode::Ephemeral).await.unwrap();
+    let write = |is_held| zk.transaction().guarded_by(path("/lock"), move || is_held).set("/", "");
+    assert!(matches!(write(true).commit().await.unwrap()[..], [OpResult::Set(_)]));
+    not_sent(write(false).commit().await, ErrorKind::GuardLost);
+    zk.delete("/lock").await.unwrap();
+    assert_eq!(
+        refused(write(true).commit_once().await, ErrorKind::GuardLost).path().unwrap(),
+        "/lock"
+    );
+    site.expire().await;
+    zk.session().ended().await;
+    not_sent(write(true).commit().await, ErrorKind::GuardLost);
+    assert_eq!(state(&zk.unpinned(), "/").await.1, 1);
+}
+
+#[tokio::test]
+async fn a_plain_commit_is_repeated_only_if_it_left_no_trace() {
+    let site = Site::new().await;
+    let zk = site.client().await;
+    let lost = site.lose_request(Frame::Multi);
+    zk.transaction().set("/", "").commit().await.unwrap();
+    assert!(lost.has_fired());
+    let _lost = site.lose_reply(Frame::Multi);
+    unknown(zk.transaction().set("/", "").commit().await);
+    assert_eq!(state(&zk, "/").await.1, 2);
+}
+
+#[tokio::test]
+async fn commit_once_recovers_its_results_in_a_later_session() {
+    let site = Site::new().await;
+    let (zk, rival) = (site.client().await, site.rival().await);
+    for node in ["/q", "/kept", "/changed", "/gone", "/mine"] {
+        zk.create(node).await.unwrap();
+    }
+    let numbered = CreateMode::PersistentSequential;
+    let items = (0..100).fold(zk.transaction(), |all, _| all.create_as("/q/n-", "", numbered));
+    let once = items
+        .set("/kept", "")
+        .set("/changed", "")
+        .delete("/gone")
+        .create("/new", "")
+        .receipts_in("/mine");
+    let meanwhile = async {
+        rival.create("/q/n-").mode(numbered).await.unwrap();
+        rival.set("/changed", "").await.unwrap();
+        site.expire().await;
+    };
+    let results = site
+        .with_outage(site.lose_reply(Frame::Multi), async { once.commit_once().await }, meanwhile)
+        .await;
+
+    let made = (0..100).map(|number| Some(OpResult::Created(path(&format!("/q/n-{number:010}")))));
+    let kept = zk.exists("/kept").await.unwrap().map(OpResult::Set);
+    let rest = [kept, None, Some(OpResult::Deleted), Some(OpResult::Created(path("/new")))];
+    assert_eq!(results.unwrap(), made.chain(rest).collect::<Vec<_>>());
+    assert_eq!(names(&zk, "/q").await.len(), 101);
+    assert_eq!(site.proxy.count(site.requests(Frame::GetChildren).path_contains("/q")), 2);
+    until_no_receipts(&zk, "/mine").await;
+    assert!(!is_there(&zk, "/_receipts").await);
+}
+
+#[tokio::test]
+async fn commit_once_fences_off_a_request_that_was_lost_with_its_session() {
+    let site = Site::new().await;
+    let zk = site.client().await;
+    zk.create("/_receipts").await.unwrap();
+    for (view, version) in [(zk.pinned(), 0), (zk.clone(), 1)] {
+        let lost = site.lose_request(Frame::Multi);
+        let request = lost.fired();
+        let once = async { view.transaction().set("/", "").commit_once().await };
+        let result = site.with_outage(lost, once, site.expire()).await;
+        if view.is_pinned() {
+            not_sent(result, ErrorKind::SessionLost);
+        } else {
+            result.unwrap();
+        }
+        assert_eq!(state(&zk, "/").await.1, version);
+        // The first operation of a copy that arrives late must fail.
+        let receipt = request.await.path().unwrap().replace(&site.namespace, "");
+        refused(zk.create(receipt).await, ErrorKind::NodeExists);
+    }
+    zk.close().await;
+    assert_eq!(names(&site.rival().await, "/_receipts").await.len(), 2);
+}
+
+#[tokio::test]
+async fn receipts_of_others_are_swept_once_their_lifetime_is_over() {
+    let site = Site::new().await;
+    let zk = site.client().await;
+    let born = zk.create("/_receipts/receipt-0-over").with_parents().await.unwrap().stat.ctime;
+    zk.create("/_receipts/receipt-3600-young").await.unwrap();
+    zk.create("/_receipts/unrelated").await.unwrap();
+    eventually("the clock moves", async || zk.set("/", "").await.unwrap().mtime > born).await;
+    zk.transaction().set("/", "").commit_once().await.unwrap();
+    until_gone(&zk, "/_receipts/receipt-0-over").await;
+    zk.close().await;
+    assert_eq!(names(&site.rival().await, "/_receipts").await, ["receipt-3600-young", "unrelated"]);
+}
+
+#[tokio::test]
+async fn a_receipt_that_may_have_been_swept_settles_nothing() {
+    let site = Site::new().await;
+    let zk = site.connect(site.builder().receipt_lifetime(Duration::ZERO)).await;
+    let _lost = site.lose_request(Frame::Multi);
+    unknown(zk.transaction().set("/", "").commit_once().await);
+    assert_eq!(state(&zk, "/").await.1, 0);
+}

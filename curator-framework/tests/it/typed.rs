@@ -1,0 +1,109 @@
+//! Nodes that hold a value.
+
+use std::error::Error as _;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::support::*;
+
+on_both_drivers!(
+    values_are_stored_as_json,
+    a_codec_of_ones_own_runs_inside_compression,
+    update_changes_or_creates
+);
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Limits {
+    rate: u32,
+}
+
+async fn values_are_stored_as_json(site: Site) {
+    let zk = site.client().await;
+    let node = zk.typed::<Limits>("/limits").unwrap().child("eu").unwrap();
+    node.create(&Limits { rate: 1 }).unwrap().with_parents().await.unwrap();
+    assert_eq!(state(&zk, node.path()).await.0, r#"{"rate":1}"#);
+    let (first, watch) = node.get_watched().await.unwrap();
+    let stat = node.set(&Limits { rate: 2 }).unwrap().version(first.stat.version).await.unwrap();
+    watch.await.unwrap();
+    assert_eq!(node.get().await.unwrap(), Versioned { value: Limits { rate: 2 }, stat });
+
+    zk.set("/limits/eu", "\u{feff}{ \"rate\": 3 }\r\n").await.unwrap();
+    assert_eq!(node.get().await.unwrap().value.rate, 3);
+    zk.set("/limits/eu", "{}").await.unwrap();
+    let error = not_sent(node.get().await, ErrorKind::InvalidData);
+    assert!(error.source().unwrap().to_string().contains("missing field `rate`"));
+    let parent = zk.typed::<Limits>("/limits").unwrap().get().await;
+    assert_eq!(parent.unwrap_err().to_string(), "/limits: invalid data: the node is empty");
+    not_sent(node.timeout(Duration::ZERO).get().await, ErrorKind::Timeout);
+}
+
+struct Digit;
+
+impl Codec<u32> for Digit {
+    fn encode(&self, value: &u32) -> Result<Bytes, BoxError> {
+        Ok(char::from_digit(*value, 10).ok_or("no digit")?.to_string().into())
+    }
+
+    fn decode(&self, data: &[u8]) -> Result<u32, BoxError> {
+        Ok(str::from_utf8(data)?.parse()?)
+    }
+}
+
+async fn a_codec_of_ones_own_runs_inside_compression(site: Site) {
+    let zk = site.client().await;
+    let node = zk.typed_with("/a", Digit).unwrap().compressed();
+    node.create(&7).unwrap().await.unwrap();
+    assert_eq!(zk.get("/a").decompressed().await.unwrap().data, "7");
+    node.set(&8).unwrap().await.unwrap();
+    not_sent(node.set(&10), ErrorKind::InvalidData);
+    let updated = site.if_supported(node.update(|digit| *digit += 1).await);
+    assert_eq!(node.get().await.unwrap().value, updated.unwrap_or(8));
+}
+
+async fn update_changes_or_creates(site: Site) {
+    let zk = site.client().await;
+    let node = zk.typed::<u32>("/a/b").unwrap().receipts_in("/a/receipts");
+    refused(node.update(|value| *value += 1).await, ErrorKind::NoNode);
+    let add = async || node.try_update(|value| Ok(value.unwrap_or(10) + 1)).await;
+    let Some(first) = site.if_supported(add().await) else { return };
+    assert_eq!((first, add().await.unwrap()), (11, 12));
+    let gave_up = node.try_update(|_| Err(BoxError::from("too high"))).await;
+    assert_eq!(gave_up.unwrap_err().to_string(), "too high");
+    assert_eq!(state(&zk, "/a/b").await, ("12".into(), 1));
+    assert_eq!(site.proxy.count(Match::requests().path_contains("_receipts")), 0);
+}
+
+#[tokio::test]
+async fn updates_that_race_and_lose_replies_are_each_applied_once() {
+    let site = Site::new().await;
+    let (zk, rival) = (site.client().await, site.rival().await);
+    rival.create("/_receipts").await.unwrap();
+    let add = async |zk: &Curator| {
+        zk.typed::<u32>("/a/n")
+            .unwrap()
+            .try_update(|n| Ok::<_, Error>(n.unwrap_or(0) + 1))
+            .await
+            .unwrap()
+    };
+    let mut seen = Vec::new();
+    for round in 0..12 {
+        let lost = if round % 2 == 0 {
+            site.lose_reply(Frame::Multi)
+        } else {
+            site.lose_request(Frame::Multi)
+        };
+        let meanwhile = async {
+            seen.push(add(&rival).await);
+            if round % 3 == 0 {
+                site.expire().await;
+            }
+        };
+        let ours = site.with_outage(lost, add(&zk), meanwhile).await;
+        seen.push(ours);
+    }
+    seen.extend(futures::future::join_all((0..8).map(|_| add(&zk))).await);
+    seen.sort_unstable();
+    assert_eq!(seen, Vec::from_iter(1..=32));
+    assert_eq!(state(&zk, "/a/n").await.0, "32");
+}
