@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
 
 mod discovery;
+mod framework;
 mod ledger;
 mod locks;
 mod queues;
