@@ -3,7 +3,6 @@
 use bytes::Bytes;
 
 use super::encode::{opcode, xid};
-pub(crate) use super::greeting::Welcome;
 use super::jute::{Decode, Malformed, take};
 use crate::driver::{Request, Response};
 use crate::{

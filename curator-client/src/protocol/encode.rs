@@ -3,7 +3,6 @@
 use bytes::BytesMut;
 
 use super::frame::write_frame;
-pub(crate) use super::greeting::{Hello, Ticket};
 use super::jute::{Encode, Sink};
 use crate::driver::Request;
 use crate::{CreateMode, NewNode, Op, ReadOp, Reconfig, Version, WatchMode, ZPath, Zxid};

@@ -1,13 +1,12 @@
 //! The first message of a connection, and its answer.
 
-use std::borrow::Borrow;
 use std::fmt;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 
 use super::frame::write_frame;
-use super::jute::{Decode, Encode, Malformed, Sink, take};
+use super::jute::{Encode, Malformed, Sink, take};
 use crate::{SessionId, Zxid};
 
 const PROTOCOL_VERSION: i32 = 0;
@@ -34,11 +33,11 @@ impl fmt::Debug for Ticket {
     }
 }
 
-/// The first message of a connection. It owns or borrows its [`Ticket`].
+/// The first message of a connection.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Hello<T = Ticket> {
+pub struct Hello {
     /// The session to resume; `None` asks for a new one.
-    pub resume: Option<T>,
+    pub resume: Option<Ticket>,
     /// A server that is behind this closes the connection.
     pub last_zxid: Zxid,
     /// The session timeout that the client asks for.
@@ -66,9 +65,9 @@ impl Hello {
     }
 }
 
-impl<T: Borrow<Ticket>> Encode for Hello<T> {
+impl Encode for Hello {
     fn encode(&self, out: &mut impl Sink) {
-        let ticket = self.resume.as_ref().map_or_else(Ticket::none, |held| held.borrow().clone());
+        let ticket = self.resume.clone().unwrap_or_else(Ticket::none);
         out.put(&PROTOCOL_VERSION).put(&self.last_zxid.0);
         Welcome { ticket, timeout: self.timeout, read_only: self.allow_read_only }.put_terms(out);
     }
@@ -96,7 +95,8 @@ impl Welcome {
     /// # Errors
     /// If `body` is not the answer to a greeting.
     pub fn read(mut body: Bytes) -> Result<Self, Malformed> {
-        take(&mut body)
+        check_version(&mut body)?;
+        terms(&mut body)
     }
 
     /// Appends the message to `out`.
@@ -108,13 +108,6 @@ impl Welcome {
     fn put_terms(&self, out: &mut impl Sink) {
         out.put(&i32::try_from(self.timeout.as_millis()).unwrap_or(i32::MAX));
         out.put(&self.ticket.id.0).put(&self.ticket.password).put(&self.read_only);
-    }
-}
-
-impl Decode for Welcome {
-    fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
-        check_version(input)?;
-        terms(input)
     }
 }
 

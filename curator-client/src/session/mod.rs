@@ -66,32 +66,18 @@ impl SessionEnd {
 impl Session {
     /// The server's name for the session; `None` until it first connects.
     pub fn id(&self) -> Option<SessionId> {
-        self.core
-            .established
-            .lock()
-            .as_ref()
-            .map(|established| established.id)
-            .filter(|id| id.0 != 0)
+        Some(self.core.established.lock().as_ref()?.id).filter(|id| id.0 != 0)
     }
 
     /// The timeout that the server granted; `None` until the session first connects.
     pub fn timeout(&self) -> Option<Duration> {
-        self.core
-            .established
-            .lock()
-            .as_ref()
-            .map(|established| established.timeout)
-            .filter(|timeout| !timeout.is_zero())
+        Some(self.core.established.lock().as_ref()?.timeout).filter(|time| !time.is_zero())
     }
 
     /// The secret with which anyone can take over or close the session, as tests do.
     pub fn password(&self) -> Option<Bytes> {
-        self.core
-            .established
-            .lock()
-            .as_ref()
-            .map(|established| established.password.clone())
-            .filter(|password| !password.is_empty())
+        let password = self.core.established.lock().as_ref()?.password.clone();
+        Some(password).filter(|password| !password.is_empty())
     }
 
     /// Why the session ended, if it has.

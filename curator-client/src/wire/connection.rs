@@ -9,11 +9,11 @@ use tokio::time::{Instant, Sleep};
 use tokio_util::codec::{Decoder, FramedParts};
 use tokio_util::io::{poll_read_buf, poll_write_buf};
 
-use super::frame::Framer;
 use super::handshake::{Channel, Stream, hung_up};
 use super::pipeline::{Break, Pipeline};
 use crate::clock::Moment;
 use crate::driver::Link;
+use crate::protocol::frame::Framer;
 
 /// How much is gathered for one write. What is gathered counts as sent, and cannot be cancelled.
 const WRITE_BATCH_BYTES: usize = 64 << 10;

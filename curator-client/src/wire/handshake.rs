@@ -10,12 +10,13 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_util::codec::Framed;
 
-use super::decode::{Header, Welcome};
-use super::encode::{Hello, Ticket, opcode, xid};
-use super::frame::{Framer, write_frame};
-use super::jute::{Encode, Malformed, Sink, take};
 use crate::clock::Moment;
 use crate::driver::{Established, Link, Request};
+use crate::protocol::decode::Header;
+use crate::protocol::encode::{opcode, xid};
+use crate::protocol::frame::{Framer, write_frame};
+use crate::protocol::jute::{Encode, Malformed, Sink, take};
+use crate::protocol::{Hello, Ticket, Welcome};
 use crate::{Error, ErrorKind, ZPath, Zxid};
 
 /// A byte stream to a server.
@@ -46,6 +47,8 @@ impl From<Malformed> for Failure {
 #[derive(Clone)]
 pub(super) struct Standing {
     pub(super) ticket: Ticket,
+    /// The shortest that any server has granted. A later connection may get a longer one, but a
+    /// new leader goes back to the one that the session was created with.
     pub(super) timeout: Duration,
     pub(super) last_contact: Moment,
     /// Whether the session has been seen to hold everything that earlier sessions saw. Until then
@@ -103,6 +106,13 @@ impl Channel {
         })
     }
 
+    /// Where the ensemble's history stands. Only the quorum is believed that it is behind `seen`:
+    /// with local sessions, a leader that is cut off still opens sessions and answers `sync`.
+    async fn history(&mut self, seen: Zxid) -> Result<Zxid, Failure> {
+        let synced = self.ask(1, &Request::Sync { path: ZPath::root() }).await?.0.zxid;
+        Ok(if synced >= seen { synced } else { self.ask(2, &Request::Barrier).await?.0.zxid })
+    }
+
     pub(super) async fn close_session(&mut self) -> Result<(), Failure> {
         self.ask(1, &opcode::CLOSE_SESSION).await.map(drop)
     }
@@ -151,7 +161,7 @@ async fn greet(
     let mut channel = Channel::open(host, address, link).await?;
     let is_caught_up = standing.as_ref().is_some_and(|standing| standing.is_caught_up);
     let hello = Hello {
-        resume: standing.as_ref().map(|standing| &standing.ticket),
+        resume: standing.as_ref().map(|standing| standing.ticket.clone()),
         // A wiped ensemble would refuse the old zxid for ever, so a new session checks for itself.
         last_zxid: if is_caught_up { link.last_zxid() } else { Zxid::default() },
         timeout: link.settings().session_timeout,
@@ -159,12 +169,13 @@ async fn greet(
     };
     let hello_sent = Moment::now();
     let Welcome { ticket, timeout, read_only } =
-        take(&mut channel.exchange(|out| hello.encode(out)).await?)?;
+        Welcome::read(channel.exchange(|out| hello.encode(out)).await?)?;
     match hello.resume {
         Some(asked) if timeout.is_zero() || asked.id != ticket.id => return Err(Failure::Expired),
         None if timeout.is_zero() => return Err(Malformed("a new session has no timeout").into()),
         _ => {}
     }
+    let timeout = standing.as_ref().map_or(timeout, |earlier| earlier.timeout.min(timeout));
     let Ticket { id, password } = ticket.clone();
     let standing =
         standing.insert(Standing { ticket, timeout, last_contact: Moment::now(), is_caught_up });
@@ -183,7 +194,7 @@ async fn greet(
     }
     let mut history = None;
     if !is_caught_up && !read_only {
-        history = Some(channel.ask(1, &Request::Sync { path: ZPath::root() }).await?.0.zxid);
+        history = Some(channel.history(link.last_zxid()).await?);
         standing.is_caught_up = true;
     }
     let history_went_backwards = history.is_some_and(|zxid| zxid < link.last_zxid());

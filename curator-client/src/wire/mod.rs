@@ -25,7 +25,8 @@ use watches::Watches;
 
 use crate::clock::Moment;
 use crate::driver::{Driver, Link};
-use crate::protocol::{decode, encode, frame, jute};
+#[cfg(feature = "sasl")]
+use crate::protocol::jute;
 use crate::{Deadline, Error, ErrorKind, Outcome, SessionEnd};
 
 /// How long closing a session may take.
@@ -67,13 +68,16 @@ impl Driver for WireDriver {
     }
 
     async fn run(&self, link: &Link) {
-        let mut run = SessionRun::new(link);
+        let mut run = SessionRun { link, dialer: Dialer::new(link), watches: Watches::default() };
         let (connected, has_connected) = oneshot::channel();
         let serve = async {
             let end = run.serve(connected).await;
             link.end(end);
-            if end == SessionEnd::Abandoned && run.dialer.standing.is_some() {
-                *self.abandoned.lock() = run.dialer.standing.take();
+            // A session that never had a writable connection has no nodes.
+            if end == SessionEnd::Abandoned
+                && let Some(standing) = run.dialer.standing.take_if(|held| held.is_caught_up)
+            {
+                *self.abandoned.lock() = Some(standing);
             }
         };
         // After an outage of the whole ensemble, the servers give every session a full timeout
@@ -113,21 +117,9 @@ struct SessionRun<'a> {
     link: &'a Link,
     dialer: Dialer<'a>,
     watches: Watches,
-    /// The shortest timeout that any server has granted. A later connection may get a longer one,
-    /// but a new leader goes back to the one that the session was created with.
-    timeout: Duration,
 }
 
-impl<'a> SessionRun<'a> {
-    fn new(link: &'a Link) -> Self {
-        Self {
-            link,
-            dialer: Dialer::new(link),
-            watches: Watches::default(),
-            timeout: Duration::MAX,
-        }
-    }
-
+impl SessionRun<'_> {
     async fn serve(&mut self, connected: oneshot::Sender<()>) -> SessionEnd {
         let mut connected = Some(connected);
         let mut next = None;
@@ -175,11 +167,9 @@ impl<'a> SessionRun<'a> {
     async fn use_connection(&mut self, ready: Ready) -> Result<Option<Ready>, SessionEnd> {
         /// A connection that does no work must last this long for the next attempt to be immediate.
         const STABLE: Duration = Duration::from_secs(1);
-        let Ready { channel, address, hello_sent, mut established, history } = ready;
+        let Ready { channel, address, hello_sent, established, history } = ready;
         let (link, read_only) = (self.link, established.read_only);
         let standing = self.dialer.standing.as_mut().expect("a connection has a session");
-        self.timeout = self.timeout.min(established.timeout);
-        (standing.timeout, established.timeout) = (self.timeout, self.timeout);
         history.into_iter().for_each(|zxid| link.set_last_zxid(zxid));
         link.lease().connected(hello_sent, established.timeout);
         let pipeline = Pipeline::new(link, &mut self.watches, &established, hello_sent);

@@ -5,15 +5,15 @@ use std::io;
 
 use bytes::BytesMut;
 
-use super::decode::{self, Header};
-use super::encode::{opcode, xid};
-use super::frame::{Frame, write_frame};
-use super::jute::{Encode, Malformed, Sink, take};
 use super::pulse::{Due, Pulse};
 use super::watches::{Kind, Plan, Watches};
 use crate::clock::Moment;
 use crate::driver::{Call, Established, Link, Request, Response, Work};
 use crate::lease::{Claim, Contacts};
+use crate::protocol::decode::{self, Header};
+use crate::protocol::encode::{opcode, xid};
+use crate::protocol::frame::{Frame, write_frame};
+use crate::protocol::jute::{Encode, Malformed, Sink, take};
 use crate::telemetry::RequestMeters;
 use crate::{Error, ErrorKind, Gap, Notice, Outcome, Result, WatchMode, ZPath};
 

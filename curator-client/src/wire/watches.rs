@@ -10,8 +10,8 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use super::encode::SetWatches;
 use crate::driver::{Request, Response, WatchId, WatchSender};
+use crate::protocol::encode::SetWatches;
 use crate::{EventKind, Gap, Notice, WatchEvent, WatchMode, ZPath, Zxid};
 
 /// The most that one request restores. It is far below any usual `jute.maxbuffer`.
