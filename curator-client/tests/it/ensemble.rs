@@ -1,12 +1,15 @@
 //! Failover, reconfiguration and read-only servers.
 
+use std::time::Duration;
+
 use curator_client::ConnectionState::{Connected, Lost, ReadOnly, Suspended};
 use curator_client::{Auth, ErrorKind, EventKind, Outcome, Reconfig, Version};
 use curator_test::{PATIENCE, Proxy, Role, ZooKeeper, eventually, within};
 use futures::StreamExt;
 
 use crate::support::{
-    SAME_SESSION, builder, connect, ephemeral, expect_states, failure, path, persistent, verdict,
+    SAME_SESSION, builder, connect, ephemeral, expect_states, failure, grant_timeout, path,
+    persistent, reach, verdict,
 };
 
 #[tokio::test]
@@ -52,11 +55,20 @@ async fn a_rolling_restart_keeps_the_session_its_watches_and_its_lease() {
 async fn a_read_only_server_serves_reads_until_a_better_one_is_found() {
     let zk = ZooKeeper::builder().servers(3).proxied_links().read_only_mode().start().await;
     let (lonely, to_quorum) = (zk.follower().await, zk.leader().await.proxy());
-    connect(lonely.connect_string()).await.session().create(persistent("/a")).await.unwrap();
+    // This client is told of a short timeout, and the servers keep its session for a long one.
+    let to_lonely = lonely.proxy();
+    let _short = grant_timeout(&to_lonely, Duration::from_secs(3));
+    let early = builder(to_lonely.connect_string()).session_timeout(2 * PATIENCE);
+    let early = early.allow_read_only().connect().await.unwrap();
+    early.session().create(ephemeral("/a")).await.unwrap();
+    let mut early_states = early.connection_states();
     to_quorum.refuse();
     lonely.isolate();
     lonely.peer_links().for_each(Proxy::cut);
     eventually("it is read-only", async || lonely.role().await == Some(Role::ReadOnly)).await;
+
+    reach(&mut early_states, Lost).await;
+    reach(&mut early_states, ReadOnly).await;
 
     let builder = builder(format!("{},{}", lonely.address(), to_quorum.address()));
     let strict = builder.clone().start().unwrap();
@@ -74,4 +86,12 @@ async fn a_read_only_server_serves_reads_until_a_better_one_is_found() {
     client.session().create(persistent("/b")).await.unwrap();
     strict.wait_until_connected(PATIENCE).await.unwrap();
     assert_eq!(builder.allow_read_only().connect().await.unwrap().state(), Some(Connected));
+
+    // A read-only session that is given up in between does not make the client forget the first.
+    to_lonely.retarget(to_quorum.address());
+    to_lonely.sever();
+    reach(&mut early_states, Lost).await;
+    to_lonely.accept();
+    let is_gone = async || client.session().exists(&path("/a")).await.unwrap().is_none();
+    eventually("the first session's node goes", is_gone).await;
 }

@@ -113,6 +113,16 @@ async fn a_wiped_server_gives_a_new_session_and_the_news_that_history_went_backw
     assert_eq!(rig.client.session().exists(&ZPath::root()).await.unwrap(), None);
 }
 
+#[tokio::test]
+async fn a_server_that_merely_lags_is_not_taken_for_a_wiped_ensemble() {
+    let rig = Rig::new().await;
+    let before = rig.client.last_zxid();
+    let stale = rig.proxy.on(Match::reply(Op::Sync)).rewrite(|body| body[4..12].fill(0));
+    rig.expire().await;
+    assert!(stale.has_fired() && rig.client.last_zxid() > before);
+    assert_eq!(rig.client.state(), Some(NEW_SESSION));
+}
+
 /// Goes on reporting about its first session after that has ended.
 #[derive(Debug, Default)]
 struct Belated(std::sync::atomic::AtomicI64);

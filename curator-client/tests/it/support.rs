@@ -1,5 +1,7 @@
 //! What the tests of this crate share.
 
+use std::fs::File;
+use std::sync::Arc;
 use std::time::Duration;
 
 use curator_client::{
@@ -141,4 +143,12 @@ pub(crate) async fn failure<T>(call: impl IntoFuture<Output = Result<T>>) -> Err
 
 pub(crate) fn verdict(error: &Error) -> (ErrorKind, Outcome) {
     (error.kind(), error.outcome())
+}
+
+/// Writes all that this thread logs to `file`, until the result is dropped.
+pub(crate) fn log_to(file: File) -> impl Sized {
+    // With a single subscriber, `tracing` lets other threads switch its events off.
+    let second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
+    let logger = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).with_ansi(false);
+    (tracing::subscriber::set_default(logger.with_writer(Arc::new(file)).finish()), second)
 }

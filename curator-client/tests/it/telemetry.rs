@@ -1,1 +1,117 @@
 //! Metrics and spans.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use curator_client::{Version, ZPath};
+use curator_test::{Match, Op, Port, ScratchDir, ZooKeeper, eventually};
+use metrics::{
+    Counter, Gauge, Histogram, HistogramFn, Key, KeyName, Metadata, Recorder, SharedString, Unit,
+};
+use parking_lot::Mutex;
+
+use crate::support::{Rig, builder, connect, failure, log_to, path, persistent};
+
+/// Each counter's value and each histogram's number of samples, by name and label values.
+#[derive(Default)]
+struct Counts(Mutex<BTreeMap<String, Arc<AtomicU64>>>);
+
+impl Counts {
+    fn cell(&self, key: &Key) -> Arc<AtomicU64> {
+        let labels: String = key.labels().map(|l| format!(" {}={}", l.key(), l.value())).collect();
+        self.0.lock().entry(format!("{}{labels}", key.name())).or_default().clone()
+    }
+
+    fn get(&self, name: &str) -> Option<u64> {
+        self.0.lock().get(name).map(|count| count.load(Ordering::Relaxed))
+    }
+}
+
+struct Samples(Arc<AtomicU64>);
+
+impl HistogramFn for Samples {
+    fn record(&self, seconds: f64) {
+        assert!((0.0..600.0).contains(&seconds));
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+impl Recorder for Counts {
+    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+
+    fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
+        Counter::from_arc(self.cell(key))
+    }
+
+    fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
+        Gauge::from_arc(self.cell(key))
+    }
+
+    fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
+        Histogram::from_arc(Arc::new(Samples(self.cell(key))))
+    }
+}
+
+#[tokio::test]
+async fn requests_states_events_retries_and_failures_are_counted_and_documented() {
+    let counts = Counts::default();
+    let _recording = metrics::set_default_local_recorder(&counts);
+    let zk = ZooKeeper::shared().await;
+    let (proxy, at) = (zk.proxy(), path(&zk.unique_path()));
+    let client = connect(proxy.connect_string()).await;
+    let session = client.session();
+    failure(session.get(&at)).await;
+    let _watch = session.exists_watched(&at).await.unwrap();
+    session.create(persistent(&at)).await.unwrap();
+    let _lost = proxy.on(Match::request(Op::GetData)).lose_reply();
+    client.retry().run(|session| session.get(&at)).await.unwrap();
+    for (name, count) in [
+        ("curator_requests_total operation=get", 3),
+        ("curator_request_errors_total operation=get", 2),
+        ("curator_request_seconds operation=get", 3),
+        ("curator_requests_total operation=create", 1),
+        ("curator_request_errors_total operation=create", 0),
+        ("curator_connection_states_total state=connected", 1),
+        ("curator_connection_states_total state=suspended", 1),
+        ("curator_connection_states_total state=reconnected", 1),
+        ("curator_watch_events_total", 1),
+        ("curator_retries_total", 1),
+    ] {
+        assert_eq!(counts.get(name), Some(count), "{name}");
+    }
+
+    let dead = Port::reserve().unwrap();
+    let _stranded = builder(dead.address().to_string()).start().unwrap();
+    eventually("an attempt fails", async || counts.get("curator_connect_failures_total") > Some(0))
+        .await;
+    let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/metrics.md"));
+    let manual = manual.unwrap();
+    for word in counts.0.lock().keys().flat_map(|key| key.split([' ', '='])) {
+        assert!(manual.contains(&format!("`{word}`")), "{word} is not documented");
+    }
+}
+
+#[tokio::test]
+async fn the_log_names_the_session_its_states_and_its_paths_but_no_data() {
+    let dir = ScratchDir::new().unwrap();
+    let file = dir.path().join("log");
+    let _logging = log_to(File::create(&file).unwrap());
+    let rig = Rig::new().await;
+    rig.session.set(&ZPath::root(), "confidential", Version::Any).await.unwrap();
+    rig.expire().await;
+
+    let log = fs::read_to_string(file).unwrap();
+    let has_line = |session: &curator_client::Session, parts: &[&str]| {
+        let span = format!("zookeeper{{session={}}}", session.id().unwrap());
+        let mut lines = log.lines().filter(|line| line.contains(&span));
+        lines.any(|line| parts.iter().all(|part| line.contains(part)))
+    };
+    assert!(has_line(&rig.session, &["TRACE", "operation=\"set\"", &rig.chroot]), "{log}");
+    assert!(has_line(&rig.session, &["INFO", "state=Lost"]), "{log}");
+    assert!(has_line(&rig.client.session(), &["INFO", "state=Reconnected(NewSession)"]), "{log}");
+    assert!(!log.contains("confidential"));
+}
