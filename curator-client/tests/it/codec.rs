@@ -136,7 +136,7 @@ fn exchanges() -> impl Strategy<Value = Vec<(Request, Response)>> {
 }
 
 /// The body of the one message that `write` appends.
-fn body(write: impl FnOnce(&mut BytesMut)) -> Bytes {
+pub(crate) fn body(write: impl FnOnce(&mut BytesMut)) -> Bytes {
     let mut wire = BytesMut::new();
     write(&mut wire);
     let frame = Framer::new(usize::MAX).decode(&mut wire).unwrap().unwrap();

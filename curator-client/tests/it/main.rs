@@ -7,6 +7,7 @@ mod closing;
 mod codec;
 mod dialing;
 mod ensemble;
+mod java;
 mod lease;
 mod operations;
 mod parsing;
