@@ -213,7 +213,8 @@ impl Error {
             -125 => refused(Kind::QuotaExceeded),
             -127 => refused(Kind::Overloaded),
             -6 => refused(Kind::Unsupported).with_detail(
-                "the server does not implement this (TTL nodes need `extendedTypesEnabled`)",
+                "the server does not implement this (TTL nodes need `extendedTypesEnabled`, and \
+                 `who_am_i` needs ZooKeeper 3.7)",
             ),
             -8 => refused(Kind::InvalidArgument),
             -13 => refused(Kind::NewConfigNoQuorum),

@@ -138,8 +138,8 @@ impl<T: Encode> Encode for Multi<'_, T> {
     }
 }
 
-pub(super) fn end_of_parts(out: &mut impl Sink) {
-    out.put(&-1i32).put(&true).put(&-1i32);
+pub(super) fn end_of_parts<S: Sink>(out: &mut S) -> &mut S {
+    out.put(&-1i32).put(&true).put(&-1i32)
 }
 
 fn part<S: Sink>(out: &mut S, opcode: i32) -> &mut S {

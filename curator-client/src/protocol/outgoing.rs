@@ -54,8 +54,8 @@ impl Incoming {
             Response::Children(list) if self.opcode == opcode::GET_CHILDREN => out.put(&list.names),
             Response::Children(list) => out.put(&list.names).put(&list.stat),
             Response::Acl(acl, stat) => out.put(acl).put(stat),
-            Response::Multi(results) => return put_multi(results, out),
-            Response::MultiRead(results) => return put_multi_read(results, out),
+            Response::Multi(results) => put_multi(results, out),
+            Response::MultiRead(results) => put_multi_read(results, out),
             Response::Paths(paths) => out.put(paths),
             Response::Count(count) => out.put(count),
             Response::Identities(identities) => out.put(identities),
@@ -86,7 +86,7 @@ fn failure(out: &mut BytesMut, code: i32) -> &mut BytesMut {
     out.put(&opcode::ERROR).put(&false).put(&code).put(&code)
 }
 
-fn put_multi(results: &[OpResult], out: &mut BytesMut) {
+fn put_multi<'a>(results: &[OpResult], out: &'a mut BytesMut) -> &'a mut BytesMut {
     for result in results {
         match result {
             OpResult::Created(path) => success(out, opcode::CREATE).put(path),
@@ -95,7 +95,7 @@ fn put_multi(results: &[OpResult], out: &mut BytesMut) {
             OpResult::Checked => success(out, opcode::CHECK),
         };
     }
-    end_of_parts(out);
+    end_of_parts(out)
 }
 
 fn put_failed_multi(count: usize, culprit: usize, error: &Error, out: &mut BytesMut) {
@@ -109,7 +109,7 @@ fn put_failed_multi(count: usize, culprit: usize, error: &Error, out: &mut Bytes
     end_of_parts(out);
 }
 
-fn put_multi_read(results: &[Result<ReadResult>], out: &mut BytesMut) {
+fn put_multi_read<'a>(results: &[Result<ReadResult>], out: &'a mut BytesMut) -> &'a mut BytesMut {
     for result in results {
         match result {
             Ok(ReadResult::Node(node)) => success(out, opcode::GET_DATA).put(node),
@@ -117,7 +117,7 @@ fn put_multi_read(results: &[Result<ReadResult>], out: &mut BytesMut) {
             Err(error) => failure(out, code(error)),
         };
     }
-    end_of_parts(out);
+    end_of_parts(out)
 }
 
 /// The code that [`Error::from_code`] reads as the kind of `error`.

@@ -70,9 +70,9 @@ async fn close_ends_every_call_loop_and_stream_even_if_the_server_is_silent() {
 
 /// The server would keep the session for two minutes, as it does after a restart.
 async fn abandon_session() -> Rig<'static> {
-    let (zk, believed) = (ZooKeeper::shared().await, Some(Duration::from_secs(2)));
-    let rig = Rig::on(zk, believed, |builder| builder.session_timeout(2 * PATIENCE)).await;
+    let rig = Rig::with(|builder| builder.session_timeout(2 * PATIENCE)).await;
     rig.session.create(ephemeral("/mine")).await.unwrap();
+    rig.shorten_timeout(Duration::from_secs(2)).await;
     let mut states = rig.client.connection_states();
     rig.proxy.sever();
     reach(&mut states, ConnectionState::Lost).await;

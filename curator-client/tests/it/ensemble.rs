@@ -55,13 +55,15 @@ async fn a_rolling_restart_keeps_the_session_its_watches_and_its_lease() {
 async fn a_read_only_server_serves_reads_until_a_better_one_is_found() {
     let zk = ZooKeeper::builder().servers(3).proxied_links().read_only_mode().start().await;
     let (lonely, to_quorum) = (zk.follower().await, zk.leader().await.proxy());
-    // This client is told of a short timeout, and the servers keep its session for a long one.
     let to_lonely = lonely.proxy();
-    let _short = grant_timeout(&to_lonely, Duration::from_secs(3));
     let early = builder(to_lonely.connect_string()).session_timeout(2 * PATIENCE);
     let early = early.allow_read_only().connect().await.unwrap();
     early.session().create(ephemeral("/a")).await.unwrap();
     let mut early_states = early.connection_states();
+    // From here on this client counts on a short timeout, and the servers on the long one.
+    let _short = grant_timeout(&to_lonely, Duration::from_secs(3));
+    to_lonely.cut();
+    reach(&mut early_states, SAME_SESSION).await;
     to_quorum.refuse();
     lonely.isolate();
     lonely.peer_links().for_each(Proxy::cut);

@@ -70,7 +70,8 @@ async fn a_server_cut_from_the_quorum_answers_but_cannot_keep_a_lease() {
 #[tokio::test]
 async fn heartbeats_keep_a_lease_alive_and_are_sent_only_while_one_is_held() {
     let timeout = Duration::from_secs(3);
-    let Rig { client, proxy, .. } = &Rig::believing(timeout).await;
+    let rig @ Rig { client, proxy, .. } = &Rig::new().await;
+    rig.shorten_timeout(timeout).await;
     let count = |op| proxy.count(Match::request(op));
     let stays_idle = async || {
         let (pings, heartbeats) = (count(Op::Ping), count(Op::Multi));
@@ -111,8 +112,9 @@ async fn a_reconnect_keeps_the_lease_and_renews_it_ahead_of_the_watches() {
 
 #[tokio::test]
 async fn after_a_pause_the_lease_is_gone_for_good_and_the_connection_is_not() {
-    let timeout = Duration::from_secs(6);
-    let Rig { session, proxy, .. } = &Rig::believing(timeout).await;
+    let timeout = Duration::from_secs(12);
+    let rig @ Rig { session, proxy, .. } = &Rig::new().await;
+    rig.shorten_timeout(timeout).await;
     let lease = session.lease().await.unwrap();
     let held = proxy.on(Match::reply(Op::SetData)).hold();
     let write = session.set(&ZPath::root(), "", Version::Any);

@@ -8,7 +8,7 @@ use curator_client::{Deadline, Error, ErrorKind, Outcome, Session, Version, ZPat
 use curator_test::{Match, Op, proptest_config};
 use proptest::prelude::*;
 
-use crate::support::{Rig, failure, verdict};
+use crate::support::{Rig, failure, grant_timeout, verdict};
 
 fn duration() -> impl Strategy<Value = Duration> {
     let any_size =
@@ -61,7 +61,7 @@ async fn the_longest_timeouts_work() {
     let rig =
         Rig::with(|b| b.session_timeout(Duration::MAX).connection_timeout(Duration::MAX)).await;
     assert_eq!(rig.session.timeout(), Some(Duration::from_secs(120)));
-    let _huge = crate::support::grant_timeout(&rig.proxy, Duration::from_millis(i32::MAX as u64));
+    let _huge = grant_timeout(&rig.proxy, Duration::from_millis(i32::MAX as u64));
     rig.expire().await;
     let lease = rig.client.session().lease().await.unwrap();
     assert!(lease.remaining().unwrap() > Duration::from_secs(10 * 24 * 3600));

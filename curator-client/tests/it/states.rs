@@ -12,8 +12,8 @@ use futures::StreamExt;
 use futures::future::try_join_all;
 
 use crate::support::{
-    NEW_SESSION, Rig, SAME_SESSION, builder, ephemeral, expect_states, failure, grant_timeout,
-    path, persistent, reach, verdict,
+    NEW_SESSION, Rig, SAME_SESSION, builder, ephemeral, expect_states, failure, path, persistent,
+    reach, verdict,
 };
 
 #[tokio::test]
@@ -66,7 +66,8 @@ async fn a_session_of_ten_seconds_survives_an_outage_of_seven() {
 /// CURATOR-405 and 561.
 #[tokio::test]
 async fn an_outage_of_several_timeouts_is_one_loss() {
-    let rig = Rig::believing(Duration::from_secs(1)).await;
+    let rig = Rig::new().await;
+    rig.shorten_timeout(Duration::from_secs(1)).await;
     let mut states = rig.client.connection_states();
     rig.proxy.sever();
     reach(&mut states, Lost).await;
@@ -88,9 +89,7 @@ async fn another_session_id_in_the_answer_to_a_reconnect_is_an_expiry() {
 #[tokio::test]
 async fn a_session_counts_on_the_shortest_timeout_that_it_was_ever_granted() {
     let rig = Rig::new().await;
-    let shorter = grant_timeout(&rig.proxy, Duration::from_secs(40));
-    rig.during_outage(async {}).await;
-    drop(shorter);
+    rig.shorten_timeout(Duration::from_secs(40)).await;
     rig.during_outage(async {}).await;
     assert_eq!(rig.session.timeout(), Some(Duration::from_secs(40)));
     assert!(rig.session.lease().await.unwrap().remaining().unwrap() <= Duration::from_secs(20));
@@ -99,9 +98,10 @@ async fn a_session_counts_on_the_shortest_timeout_that_it_was_ever_granted() {
 #[tokio::test]
 async fn a_wiped_server_gives_a_new_session_and_the_news_that_history_went_backwards() {
     let zk = ZooKeeper::builder().start().await;
-    let rig = Rig::on(&zk, Some(Duration::from_secs(2)), |builder| builder).await;
+    let rig = Rig::on(&zk, |builder| builder).await;
     try_join_all((0..100).map(|_| rig.other.barrier())).await.unwrap();
-    rig.client.retry().run(|session| session.barrier()).await.unwrap();
+    rig.session.barrier().await.unwrap();
+    rig.shorten_timeout(Duration::from_secs(2)).await;
     let (before, mut states) = (rig.client.last_zxid(), rig.client.connection_states());
     zk.server(0).wipe();
     zk.server(0).start().await;

@@ -53,7 +53,6 @@ pub(crate) struct Rig<'a> {
     pub(crate) other: Session,
     _other_client: Client,
     pub(crate) proxy: Proxy,
-    _timeout: Option<Rule>,
 }
 
 impl<'a> Rig<'a> {
@@ -62,37 +61,20 @@ impl<'a> Rig<'a> {
     }
 
     pub(crate) async fn with(settings: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Self {
-        Self::on(ZooKeeper::shared().await, None, settings).await
-    }
-
-    /// The client is told that its sessions have this timeout. The server gives them a minute, so
-    /// none expires because the machine is busy.
-    pub(crate) async fn believing(timeout: Duration) -> Self {
-        Self::on(ZooKeeper::shared().await, Some(timeout), |builder| builder).await
+        Self::on(ZooKeeper::shared().await, settings).await
     }
 
     pub(crate) async fn on(
         zk: &'a ZooKeeper,
-        believed_timeout: Option<Duration>,
         settings: impl FnOnce(ClientBuilder) -> ClientBuilder,
     ) -> Self {
         let (chroot, proxy) = (path(&zk.unique_path()), zk.proxy());
-        let _timeout = believed_timeout.map(|timeout| grant_timeout(&proxy, timeout));
         let _other_client = connect(zk.connect_string()).await;
         _other_client.session().create(persistent(&chroot)).await.unwrap();
         let other = _other_client.session().with_namespace(&chroot);
         let builder = builder(format!("{}{chroot}", proxy.address()));
         let client = settings(builder).connect().await.unwrap();
-        Self {
-            zk,
-            chroot,
-            session: client.session(),
-            client,
-            other,
-            _other_client,
-            proxy,
-            _timeout,
-        }
+        Self { zk, chroot, session: client.session(), client, other, _other_client, proxy }
     }
 
     /// Breaks the connection, and lets the client back in after `outage`.
@@ -104,6 +86,13 @@ impl<'a> Rig<'a> {
         self.proxy.accept();
         self.client.wait_until_connected(PATIENCE).await.unwrap();
         output
+    }
+
+    /// Makes the client count on `timeout` for the rest of its session. The server goes on with
+    /// the long one, so the session does not expire because the machine is busy.
+    pub(crate) async fn shorten_timeout(&self, timeout: Duration) {
+        let _granted = grant_timeout(&self.proxy, timeout);
+        self.during_outage(async {}).await;
     }
 
     /// Has the server end the client's session, and waits for the next.

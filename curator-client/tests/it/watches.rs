@@ -8,12 +8,12 @@ use curator_client::{
     Acl, Deadline, Error, ErrorKind, EventKind, Gap, Identity, Notice, Outcome, Permissions,
     Session, Version, WatchEvent, WatchMode, ZPath,
 };
-use curator_test::{Match, Op, ZooKeeper, within};
+use curator_test::{Framing, Match, Op, Proxy, ZooKeeper, within};
 use futures::future::{join_all, try_join_all};
 use futures::stream::BoxStream;
 use futures::{FutureExt, Stream, StreamExt};
 
-use crate::support::{Rig, failure, path, persistent};
+use crate::support::{Rig, connect, failure, path, persistent};
 
 /// What a stream has ready.
 fn ready<T>(stream: &mut (impl Stream<Item = T> + Unpin)) -> Vec<T> {
@@ -71,7 +71,7 @@ impl Kind {
 
 /// Sets every sequence of three watches on a path of its own, and drops each of them or none.
 async fn check_watches_on_one_path(zk: &ZooKeeper) {
-    let rig = Rig::on(zk, None, |builder| builder).await;
+    let rig = Rig::on(zk, |builder| builder).await;
     for reconnects in [false, true] {
         let cases = join_all((0..256).map(async |case: usize| {
             let at = path(&format!("/{case}"));
@@ -166,11 +166,15 @@ async fn a_persistent_watch_survives_a_reconnect_and_says_what_it_may_have_misse
 #[tokio::test]
 async fn a_hundred_thousand_watches_are_restored_in_batches_even_if_that_is_interrupted() {
     let zk = ZooKeeper::builder().start().await;
-    let rig = Rig::on(&zk, None, |builder| builder).await;
-    let Rig { session, other, proxy, .. } = &rig;
-    // With the chroot each path has 51 bytes. Only a watch on a node that exists depends on the
-    // zxid in the request, and a thousand of those are sure to reach into the later batches.
-    let paths: Vec<_> = (0..100_000).map(|index| path(&format!("/{index:012}"))).collect();
+    // The watches are set through a proxy that does not look at frames, which is much quicker.
+    let (quick, proxy) = (Proxy::start(zk.server(0).address(), Framing::Raw), zk.proxy());
+    proxy.refuse();
+    let client = connect(format!("{},{}", quick.address(), proxy.address())).await;
+    let other_client = connect(zk.connect_string()).await;
+    let (session, other) = (client.session(), other_client.session());
+    // Each path has 51 bytes. Only a watch on a node that exists depends on the zxid in the
+    // request, and a thousand of those are sure to reach into the later batches.
+    let paths: Vec<_> = (0..100_000).map(|index| path(&format!("/{index:050}"))).collect();
     let present = &paths[..1000];
     try_join_all(present.iter().map(|at| session.create(persistent(at)))).await.unwrap();
     let replies: Vec<_> = paths.iter().map(|at| session.exists_watched(at)).collect();
@@ -181,7 +185,9 @@ async fn a_hundred_thousand_watches_are_restored_in_batches_even_if_that_is_inte
 
     let interruption = proxy.on(Match::reply(Op::SetWatches)).skip(2).cut();
     let changes = present.iter().map(|at| other.set(at, "", Version::Any));
-    rig.during_outage(async { try_join_all(changes).await.unwrap() }).await;
+    quick.sever();
+    try_join_all(changes).await.unwrap();
+    proxy.accept();
     interruption.fired().await;
     within("the changed ones fire", try_join_all(watches.drain(..1000))).await.unwrap();
     session.retry().run(|session| session.barrier()).await.unwrap();

@@ -28,7 +28,7 @@ public final class Tour {
         ZooKeeper zk = new ZooKeeper(args[0], 60_000, watcher);
         zk.addAuthInfo("digest", new byte[] {'a', ':', 'b'});
         same("/a", zk.create("/a", null, OPEN, CreateMode.PERSISTENT));
-        zk.create("/a/box", null, OPEN, CreateMode.CONTAINER);
+        zk.create("/a/box", new byte[1], OPEN, CreateMode.CONTAINER);
         zk.create("/a/", new byte[1], OPEN, CreateMode.EPHEMERAL_SEQUENTIAL, new Stat());
         zk.create("/a/ttl", null, OPEN, CreateMode.PERSISTENT_WITH_TTL, new Stat(), 600_000);
         same(1, zk.setData("/a", new byte[2], 0).getVersion());
@@ -62,8 +62,9 @@ public final class Tour {
         zk.removeWatches("/none", watcher, WatcherType.Any, false);
         zk.setData("/a/ttl", null, -1);
         same("/a/ttl", events.take());
+        zk.getData("/a/box", true, null);
         for (WatcherType type : WatcherType.values()) {
-            zk.removeAllWatches(type == WatcherType.Any ? "/none" : "/a", type, true);
+            zk.removeAllWatches(type == WatcherType.Any ? "/a/box" : "/a", type, false);
         }
         zk.delete("/a/box", 0);
         zk.close();
