@@ -153,6 +153,10 @@ pub enum Error {
     )]
     NewerLogFormat { path: String, version: u64 },
 
+    /// An administrative call was refused, or did not finish its work.
+    #[error(transparent)]
+    Admin(#[from] crate::admin::AdminError),
+
     /// ZooKeeper refused a request or could not be reached.
     #[error(transparent)]
     ZooKeeper(#[from] curator_framework::Error),

@@ -22,6 +22,7 @@
 //! # Ok(()) }
 //! ```
 
+pub mod admin;
 mod bookie;
 mod builder;
 mod client;
@@ -45,7 +46,7 @@ mod writer;
 pub use bytes::Bytes;
 pub use curator_framework::{self, Curator};
 
-pub use self::bookie::{Bookie, BookieAddress, Quarantine};
+pub use self::bookie::{Bookie, BookieAddress, Endpoint, Quarantine};
 pub use self::builder::LedgerClientBuilder;
 pub use self::client::LedgerClient;
 pub use self::create::CreateLedger;
@@ -66,3 +67,7 @@ pub use self::writer::{AdvancedWriter, Append, LedgerWriter, WriteHandle};
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/ledgers.md")]
 struct LedgersManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/administration.md")]
+struct AdministrationManual;

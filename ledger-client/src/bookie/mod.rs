@@ -17,7 +17,8 @@ pub use self::health::Quarantine;
 use self::outbox::Outbox;
 pub(crate) use self::pool::{Pool, ReplyTo};
 pub(crate) use self::registry::Registry;
-pub use self::registry::{Bookie, BookieAddress};
+pub use self::registry::{Bookie, BookieAddress, Endpoint};
+use crate::admin::DiskSpace;
 use crate::digest::MasterKey;
 use crate::entry::Sealed;
 use crate::{BookieError, BookieId, LedgerId};
@@ -57,6 +58,8 @@ pub(crate) enum Request {
     },
     /// Syncs the journal.
     Force,
+    /// Asks for the size of the disks, whatever the ledger.
+    Disks,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +80,7 @@ pub(crate) enum Tag {
     ReadLac,
     WriteLac(i64),
     Force,
+    Disks,
 }
 
 /// Which of the connections to a bookie carries a request.
@@ -103,6 +107,7 @@ impl Request {
             Self::ReadLac => Tag::ReadLac,
             Self::WriteLac { confirmed, .. } => Tag::WriteLac(*confirmed),
             Self::Force => Tag::Force,
+            Self::Disks => Tag::Disks,
         }
     }
 
@@ -133,6 +138,7 @@ impl Request {
                 v3::encode_write_lac(id, ledger, key, confirmed, body, out);
             }
             Self::Force => v3::encode_force(id, ledger, out),
+            Self::Disks => v3::encode_disks(id, out),
         }
     }
 }
@@ -151,6 +157,7 @@ pub(crate) struct Answer {
     pub(crate) explicit_lac: Option<Bytes>,
     /// The highest last add confirmed that the bookie has seen.
     pub(crate) confirmed: Option<i64>,
+    pub(crate) disks: Option<DiskSpace>,
     /// Two answers of a lane with the same number come from the same run of the bookie.
     pub(crate) connection: u64,
 }

@@ -30,6 +30,8 @@ pub struct Bookie {
     pub is_read_only: bool,
     /// Whether this client keeps it out of new ensembles.
     pub is_quarantined: bool,
+    /// All services that it announces.
+    pub endpoints: Vec<Endpoint>,
     /// What else it says about itself.
     pub properties: BTreeMap<String, String>,
 }
@@ -38,7 +40,8 @@ impl Bookie {
     /// A writable bookie of which only the id is known, as for trying out a placement policy.
     pub fn new(id: BookieId) -> Self {
         let (address, properties) = (BookieAddress::from_id(&id), BTreeMap::new());
-        Self { id, address, is_read_only: false, is_quarantined: false, properties }
+        let endpoints = Vec::new();
+        Self { id, address, is_read_only: false, is_quarantined: false, endpoints, properties }
     }
 
     /// Old bookies register without data, and their id is their address.
@@ -47,12 +50,14 @@ impl Bookie {
             tracing::warn!(bookie = %id, %error, "the registration cannot be read");
             ServiceInfo::default()
         });
-        let rpc = info.endpoints.into_iter().find(|endpoint| endpoint.protocol == "bookie-rpc");
-        let address = rpc.and_then(|rpc| BookieAddress::new(&rpc.host, rpc.port.try_into().ok()?));
+        let endpoints: Vec<_> = info.endpoints.into_iter().map(Endpoint::from).collect();
+        let rpc = endpoints.iter().find(|endpoint| endpoint.protocol == "bookie-rpc");
+        let address = rpc.and_then(|rpc| rpc.address.clone());
         let bare = Self::new(id);
         Self {
             address: address.or(bare.address),
             is_read_only,
+            endpoints,
             properties: info.properties,
             ..bare
         }
@@ -91,19 +96,48 @@ impl fmt::Display for BookieAddress {
 #[derive(Message)]
 struct ServiceInfo {
     #[prost(message, repeated, tag = "6")]
-    endpoints: Vec<Endpoint>,
+    endpoints: Vec<EndpointRecord>,
     #[prost(btree_map = "string, string", tag = "7")]
     properties: BTreeMap<String, String>,
 }
 
 #[derive(Message)]
-struct Endpoint {
+struct EndpointRecord {
+    #[prost(string, required, tag = "1")]
+    id: String,
     #[prost(int32, required, tag = "2")]
     port: i32,
     #[prost(string, required, tag = "3")]
     host: String,
     #[prost(string, required, tag = "4")]
     protocol: String,
+    #[prost(string, repeated, tag = "5")]
+    auth: Vec<String>,
+    #[prost(string, repeated, tag = "6")]
+    extensions: Vec<String>,
+}
+
+/// A service that a bookie announces.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Endpoint {
+    /// The bookie's name for it.
+    pub id: String,
+    /// Such as `bookie-rpc` or `http`.
+    pub protocol: String,
+    /// Where it listens, unless the announcement is invalid.
+    pub address: Option<BookieAddress>,
+    /// The kinds of authentication that it announces.
+    pub auth: Vec<String>,
+    /// The extensions that it announces.
+    pub extensions: Vec<String>,
+}
+
+impl From<EndpointRecord> for Endpoint {
+    fn from(EndpointRecord { id, port, host, protocol, auth, extensions }: EndpointRecord) -> Self {
+        let address = port.try_into().ok().and_then(|port| BookieAddress::new(&host, port));
+        Self { id, protocol, address, auth, extensions }
+    }
 }
 
 /// The cluster at one moment.
@@ -236,8 +270,12 @@ mod tests {
 
     #[test]
     fn the_address_comes_from_the_rpc_endpoint_or_else_the_id() {
-        let endpoint =
-            |protocol: &str, port| Endpoint { port, host: "h".into(), protocol: protocol.into() };
+        let endpoint = |protocol: &str, port| EndpointRecord {
+            port,
+            host: "h".into(),
+            protocol: protocol.into(),
+            ..EndpointRecord::default()
+        };
         let endpoints = vec![endpoint("http", 80), endpoint("bookie-rpc", 3181)];
         let info = ServiceInfo { endpoints, ..ServiceInfo::default() }.encode_to_vec();
         for (id, data, expected) in [

@@ -11,6 +11,7 @@ use prost::{Message, encode_length_delimiter, length_delimiter_len};
 use super::outbox::Outbox;
 use super::{AddKind, Answer, Correlation, Decoded, check_status};
 use crate::LedgerId;
+use crate::admin::DiskSpace;
 use crate::digest::MasterKey;
 use crate::entry::Sealed;
 
@@ -22,12 +23,14 @@ const READ: i32 = 1;
 const ADD: i32 = 2;
 const WRITE_LAC: i32 = 6;
 const READ_LAC: i32 = 7;
+const BOOKIE_INFO: i32 = 8;
 const FORCE: i32 = 10;
 
 const READ_FLAG_FENCE: i32 = 1;
 const READ_FLAG_PIGGYBACK: i32 = 2;
 const ADD_FLAG_RECOVERY: i32 = 1;
 const WRITE_FLAG_DEFERRED_SYNC: i32 = 1;
+const INFO_TOTAL_AND_FREE: i64 = 0b11;
 
 /// The keys of two length-delimited fields: the add in a request (101) and its body (4).
 const ADD_KEY: [u8; 2] = [0xaa, 0x06];
@@ -55,6 +58,8 @@ struct Request {
     write_lac: Option<WriteLac>,
     #[prost(message, optional, tag = "104")]
     read_lac: Option<OfLedger>,
+    #[prost(message, optional, tag = "105")]
+    info: Option<Info>,
     #[prost(message, optional, tag = "107")]
     force: Option<OfLedger>,
 }
@@ -120,6 +125,22 @@ struct Response {
     read: Option<ReadResponse>,
     #[prost(message, optional, tag = "104")]
     read_lac: Option<ReadLacResponse>,
+    #[prost(message, optional, tag = "105")]
+    info: Option<InfoResponse>,
+}
+
+#[derive(Message)]
+struct Info {
+    #[prost(int64, required, tag = "1")]
+    requested: i64,
+}
+
+#[derive(Message)]
+struct InfoResponse {
+    #[prost(uint64, tag = "2")]
+    total: u64,
+    #[prost(uint64, tag = "3")]
+    free: u64,
 }
 
 #[derive(Message)]
@@ -205,6 +226,11 @@ pub(super) fn encode_force(id: u64, ledger: LedgerId, out: &mut Outbox) {
     Request { force, ..Request::new(id, FORCE, None) }.frame(out);
 }
 
+pub(super) fn encode_disks(id: u64, out: &mut Outbox) {
+    let info = Some(Info { requested: INFO_TOTAL_AND_FREE });
+    Request { info, ..Request::new(id, BOOKIE_INFO, None) }.frame(out);
+}
+
 pub(super) fn encode_add(
     id: u64,
     ledger: LedgerId,
@@ -253,7 +279,8 @@ pub(super) fn decode(frame: Bytes) -> Decoded {
         }
         (read, _) => check_status(status).map(|()| {
             let ReadResponse { body, confirmed } = read.unwrap_or_default();
-            Answer { entries: body.into_iter().collect(), confirmed, ..Answer::default() }
+            let disks = response.info.map(|InfoResponse { total, free }| DiskSpace { total, free });
+            Answer { entries: body.into_iter().collect(), confirmed, disks, ..Answer::default() }
         }),
     };
     Ok((Correlation::Id(header.id), result))
@@ -268,7 +295,7 @@ mod tests {
 
     fn reply(status: Option<i32>, read_lac: Option<ReadLacResponse>) -> Decoded {
         let header = Some(Request::new(9, READ_LAC, None).header);
-        decode(Response { header, status, read: None, read_lac }.encode_to_vec().into())
+        decode(Response { header, status, read_lac, ..Response::default() }.encode_to_vec().into())
     }
 
     #[test]
@@ -304,7 +331,7 @@ mod tests {
         fn a_damaged_reply_never_yields_more_than_it_holds(at in 0..40usize, byte: u8) {
             let read = Some(ReadResponse { body: Some(vec![7; 30].into()), confirmed: Some(3) });
             let header = Some(Request::new(9, READ, None).header);
-            let mut frame = Response { header, status: Some(0), read, read_lac: None }.encode_to_vec();
+            let mut frame = Response { header, status: Some(0), read, ..Response::default() }.encode_to_vec();
             frame[at] = byte;
             if let Ok((_, Ok(answer))) = decode(frame.clone().into()) {
                 prop_assert!(answer.entries.concat().len() < frame.len());

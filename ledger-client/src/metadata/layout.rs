@@ -43,8 +43,18 @@ impl Layout {
         }
     }
 
+    /// The content of the `LAYOUT` node.
+    pub(crate) fn encode(self) -> String {
+        let name = match self {
+            Self::Flat => "Flat",
+            Self::Hierarchical => "Hierarchical",
+            Self::LongHierarchical => "LongHierarchical",
+        };
+        format!("2\norg.apache.bookkeeper.meta.{name}LedgerManagerFactory:1")
+    }
+
     /// The shapes of path that occur, those of lower ids first.
-    pub(super) fn shapes(self) -> &'static [&'static [usize]] {
+    pub(crate) fn shapes(self) -> &'static [&'static [usize]] {
         match self {
             Self::Flat => &[FLAT],
             Self::Hierarchical => &[SHORT, LONG],
@@ -73,7 +83,7 @@ impl Layout {
 }
 
 /// The number in a child's name, if the name fits the first level of `shape`.
-pub(super) fn level_number(shape: &[usize], name: &str) -> Option<u64> {
+pub(crate) fn level_number(shape: &[usize], name: &str) -> Option<u64> {
     let digits = if shape.len() == 1 { name.strip_prefix('L')? } else { name };
     let fits = digits.len() == *shape.first()? && digits.bytes().all(|b| b.is_ascii_digit());
     digits.parse().ok().filter(|_| fits)

@@ -41,14 +41,18 @@ impl ZooKeeperStore {
         };
         let layout =
             Layout::decode(&node.data).map_err(|reason| Error::BadMetadata { path, reason })?;
-        Ok(Self { zk, root, layout })
+        Ok(Self::new(zk, root, layout))
+    }
+
+    pub(crate) fn new(zk: Curator, root: String, layout: Layout) -> Self {
+        Self { zk, root, layout }
     }
 
     pub(crate) fn layout(&self) -> Layout {
         self.layout
     }
 
-    fn path(&self, ledger: LedgerId) -> Result<String> {
+    pub(crate) fn path(&self, ledger: LedgerId) -> Result<String> {
         let path = self.layout.path(ledger).ok_or(Error::NoSuchLedger { ledger })?;
         Ok(format!("{}{path}", self.root))
     }
@@ -59,7 +63,7 @@ fn version(stat: Stat) -> Version {
 }
 
 /// Reads a node after a sync: the server may lag behind one that another client has used.
-async fn get_fresh(zk: &Curator, path: &str) -> Result<Option<curator_framework::Node>> {
+pub(crate) async fn get_fresh(zk: &Curator, path: &str) -> Result<Option<curator_framework::Node>> {
     zk.sync(path).await?;
     match zk.get(path).uncompressed().await {
         Err(error) if error.kind() == ErrorKind::NoNode => Ok(None),

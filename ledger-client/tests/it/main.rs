@@ -1,5 +1,6 @@
 //! The client against real bookies and a real ZooKeeper.
 
+mod admin;
 mod advanced;
 mod basics;
 mod cluster;

@@ -66,6 +66,7 @@ impl Bookie {
                 answer.entries.extend(self.read(-1).ok());
             }
             Request::WriteLac { body, .. } => self.explicit_lac = Some(body),
+            Request::Disks => return Err(BookieError::Unsupported),
             Request::Force => {
                 self.entries.values_mut().for_each(|(_, is_synced)| *is_synced = true)
             }

@@ -1,0 +1,337 @@
+//! Finding out what is wrong with an ensemble and the cluster on it.
+
+mod finding;
+mod servers;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use curator_framework::{ConnectString, Curator, CuratorBuilder, ServerAddress};
+use futures::future::join_all;
+
+pub use self::finding::{CookieSource, Finding, Severity};
+use super::{Admin, AdminError, BookieState, Cookie};
+use crate::{Error, LedgerClientBuilder, MetadataUri, Quorum, Result};
+
+/// Examines ZooKeeper servers, a BookKeeper cluster and cookie files, in any combination. It
+/// changes nothing.
+///
+/// ```no_run
+/// # async fn example() -> ledger_client::Result<()> {
+/// let doctor = ledger_client::admin::Doctor::new().ledger_uri("zk://zk1;zk2;zk3/ledgers");
+/// for finding in doctor.run().await?.findings {
+///     println!("{}: {finding}\n{}", finding.severity(), finding.advice());
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use = "a doctor does nothing until `run`"]
+pub struct Doctor {
+    connect_string: Option<String>,
+    ledger_uri: Option<String>,
+    cookie_files: Vec<PathBuf>,
+    ensemble_size: usize,
+    timeout: Duration,
+    session: Arc<dyn Fn(&str) -> CuratorBuilder + Send + Sync>,
+    client: LedgerClientBuilder,
+}
+
+/// What a [`Doctor`] saw.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// What is wrong, causes before their effects.
+    pub findings: Vec<Finding>,
+    /// What was found in order, in plain words.
+    pub passed: Vec<String>,
+}
+
+impl Diagnosis {
+    /// That of the gravest finding.
+    pub fn severity(&self) -> Option<Severity> {
+        self.findings.iter().map(Finding::severity).max()
+    }
+}
+
+type Servers = BTreeMap<ServerAddress, Result<Curator, Finding>>;
+
+/// A cluster's instance id, which a very old one lacks.
+struct Instance(Option<String>);
+
+impl Default for Doctor {
+    fn default() -> Self {
+        Self {
+            connect_string: None,
+            ledger_uri: None,
+            cookie_files: Vec::new(),
+            ensemble_size: Quorum::default().ensemble_size(),
+            timeout: Duration::from_secs(5),
+            session: Arc::new(|servers| Curator::builder(servers)),
+            client: LedgerClientBuilder::default(),
+        }
+    }
+}
+
+impl Doctor {
+    /// A doctor with nothing to examine yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Examines these ZooKeeper servers.
+    pub fn connect_string(self, servers: impl Into<String>) -> Self {
+        Self { connect_string: Some(servers.into()), ..self }
+    }
+
+    /// Examines this cluster, and the ZooKeeper servers that the URI names.
+    pub fn ledger_uri(self, uri: impl Into<String>) -> Self {
+        Self { ledger_uri: Some(uri.into()), ..self }
+    }
+
+    /// Also examines a cookie on disk, named as for [`Cookie::read`].
+    pub fn cookie_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.cookie_files.push(path.into());
+        self
+    }
+
+    /// How many writable bookies a ledger needs. The default is 3.
+    pub fn ensemble_size(self, ensemble_size: usize) -> Self {
+        Self { ensemble_size, ..self }
+    }
+
+    /// How long to wait for each answer. Servers are tried side by side. The default is 5 s.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Makes each session from its connect string, to add credentials or TLS.
+    pub fn sessions(self, make: impl Fn(&str) -> CuratorBuilder + Send + Sync + 'static) -> Self {
+        Self { session: Arc::new(make), ..self }
+    }
+
+    /// The settings for talking to bookies, to add credentials or TLS.
+    pub fn client(self, client: LedgerClientBuilder) -> Self {
+        Self { client, ..self }
+    }
+
+    /// Runs all checks that the given addresses and the state of the servers allow.
+    ///
+    /// # Errors
+    ///
+    /// Only for the doctor's own settings: a malformed address or timeout, or nothing to examine.
+    pub async fn run(&self) -> Result<Diagnosis> {
+        let uri = self.ledger_uri.as_deref().map(str::parse::<MetadataUri>).transpose()?;
+        let own = self.connect_string.as_deref().map(str::parse::<ConnectString>).transpose()?;
+        let clusters = uri.as_ref().map(|uri| uri.hosts.parse::<ConnectString>()).transpose()?;
+        if own.is_none() && uri.is_none() && self.cookie_files.is_empty() {
+            let problem =
+                "nothing to examine: give a connect string, a ledger URI or a cookie file";
+            return Err(Error::InvalidArgument(problem.into()));
+        }
+        if !(Duration::from_millis(1)..=Duration::from_hours(24)).contains(&self.timeout) {
+            return Err(Error::InvalidArgument(
+                "the timeout must be between 1 ms and a day".into(),
+            ));
+        }
+        let mut diagnosis = Diagnosis::default();
+        let addresses =
+            own.iter().chain(&clusters).flat_map(ConnectString::servers).cloned().collect();
+        let servers = self.try_servers(addresses, &mut diagnosis).await;
+        if let Some(own) = &own
+            && let Some(zk) = diagnosis.judge_ensemble(own, &servers)
+        {
+            diagnosis.check_chroot(zk, own.chroot().as_str()).await;
+        }
+        let mut instance = None;
+        if let Some((uri, hosts)) = uri.zip(clusters)
+            && let Some(zk) = diagnosis.judge_ensemble(&hosts, &servers)
+        {
+            match self.check_cluster(zk, &uri, &mut instance, &mut diagnosis).await {
+                Ok(()) => {}
+                Err(Error::Unformatted { root }) => {
+                    diagnosis.findings.push(Finding::Unformatted { root })
+                }
+                Err(error) => diagnosis.failed(format!("the cluster at {}", uri.root), &error),
+            }
+        }
+        for path in &self.cookie_files {
+            let file = path.clone();
+            let read = tokio::task::spawn_blocking(|| Cookie::read(file)).await;
+            let cookie = read.map_err(|_| Error::Shutdown)?;
+            diagnosis.judge_cookie(cookie, CookieSource::File(path.clone()), instance.as_ref());
+        }
+        let closing: Vec<_> = servers.values().flatten().map(Curator::close).collect();
+        join_all(closing).await;
+        Ok(diagnosis)
+    }
+
+    async fn try_servers(
+        &self,
+        addresses: BTreeSet<ServerAddress>,
+        diagnosis: &mut Diagnosis,
+    ) -> Servers {
+        let mut attempts = Vec::new();
+        for server in &addresses {
+            let builder = (self.session)(&server.to_string());
+            attempts.push(servers::try_server(server.clone(), builder, self.timeout));
+        }
+        let outcomes = join_all(attempts).await;
+        let servers: Servers = addresses.into_iter().zip(outcomes).collect();
+        for (server, outcome) in &servers {
+            match outcome {
+                Ok(_) => diagnosis.passed.push(format!("ZooKeeper server {server} takes writes")),
+                Err(finding) => diagnosis.findings.push(finding.clone()),
+            }
+        }
+        servers
+    }
+
+    async fn check_cluster(
+        &self,
+        zk: &Curator,
+        uri: &MetadataUri,
+        instance: &mut Option<Instance>,
+        diagnosis: &mut Diagnosis,
+    ) -> Result<()> {
+        let client = self.client.clone().request_timeout(self.timeout).build(zk, &uri.root).await?;
+        let (admin, found) = (client.admin(), client.layout());
+        let instance = instance.insert(Instance(admin.root().instance_id().await?));
+        diagnosis.passed.push(format!("{} is a formatted BookKeeper root", uri.root));
+        if let Some(named) = uri.layout.filter(|named| *named != found) {
+            diagnosis.findings.push(Finding::LayoutMismatch { named, found });
+        }
+        self.check_bookies(&admin, instance, diagnosis).await?;
+        let info = admin.info().await?;
+        diagnosis
+            .findings
+            .extend((!info.is_autorecovery_enabled).then_some(Finding::AutoRecoveryDisabled));
+        diagnosis.findings.extend(info.is_under_replicated.then_some(Finding::UnderReplicated));
+        Ok(())
+    }
+
+    async fn check_bookies(
+        &self,
+        admin: &Admin,
+        instance: &Instance,
+        diagnosis: &mut Diagnosis,
+    ) -> Result<()> {
+        let (bookies, mut disks) = (admin.bookies().await?, admin.disks().await?);
+        let mut writable = 0;
+        for known in bookies {
+            let (state, bookie) = (known.state(), known.id);
+            match admin.cookie(&bookie).await {
+                Err(Error::Admin(AdminError::NoCookie { .. })) => {}
+                cookie => diagnosis.judge_cookie(cookie, CookieSource::ZooKeeper, Some(instance)),
+            }
+            diagnosis.findings.push(match (state, disks.remove(&bookie)) {
+                (BookieState::Stopped, _) | (_, None) => Finding::BookieStopped { bookie },
+                (_, Some(Err(cause))) => Finding::BookieUnreachable { bookie, cause },
+                (BookieState::ReadOnly, _) => Finding::BookieReadOnly { bookie },
+                (BookieState::Writable, _) => {
+                    writable += 1;
+                    continue;
+                }
+            });
+        }
+        if writable < self.ensemble_size {
+            diagnosis
+                .findings
+                .push(Finding::TooFewBookies { needed: self.ensemble_size, writable });
+        } else {
+            diagnosis.passed.push(format!("enough bookies are writable and answer: {writable}"));
+        }
+        Ok(())
+    }
+}
+
+impl Diagnosis {
+    /// A session on one of the listed servers, or else a finding about them all.
+    fn judge_ensemble<'a>(
+        &mut self,
+        list: &ConnectString,
+        tried: &'a Servers,
+    ) -> Option<&'a Curator> {
+        let outcomes = tried.iter().filter(|(server, _)| list.servers().contains(server));
+        let (mut names, mut running) = (Vec::new(), 0);
+        for (server, outcome) in outcomes {
+            names.push(server.to_string());
+            match outcome {
+                Ok(zk) => return Some(zk),
+                Err(Finding::ServerNotServing { .. } | Finding::ServerReadOnly { .. }) => {
+                    running += 1
+                }
+                Err(_) => {}
+            }
+        }
+        let (servers, listed) = (names.join(","), names.len());
+        let finding = match running {
+            0 => Finding::NoServer { servers },
+            _ => Finding::NoQuorum { servers, running, listed },
+        };
+        if !self.findings.contains(&finding) {
+            self.findings.push(finding);
+        }
+        None
+    }
+
+    async fn check_chroot(&mut self, zk: &Curator, path: &str) {
+        match zk.exists(path).await {
+            Ok(None) => self.findings.push(Finding::ChrootMissing { path: path.into() }),
+            // Only a node that exists can forbid reading.
+            Err(error) if error.kind() != curator_framework::ErrorKind::NoAuth => {
+                self.failed(format!("the chroot {path}"), &error.into());
+            }
+            Ok(Some(_)) | Err(_) => {}
+        }
+    }
+
+    fn judge_cookie(
+        &mut self,
+        cookie: Result<Cookie>,
+        place: CookieSource,
+        instance: Option<&Instance>,
+    ) {
+        let Cookie { bookie, instance_id, .. } = match cookie {
+            Ok(cookie) => cookie,
+            Err(error @ Error::Admin(_)) => {
+                return self
+                    .findings
+                    .push(Finding::CookieUnreadable { place, cause: error.to_string() });
+            }
+            Err(error) => return self.failed(format!("a cookie in {place}"), &error),
+        };
+        let subject = format!("the cookie of bookie {bookie} in {place}");
+        match (instance_id, instance.map(|Instance(id)| id.clone())) {
+            (own, Some(cluster)) if own == cluster => {
+                self.passed.push(format!("{subject} fits the cluster"))
+            }
+            (None, cluster) => {
+                self.findings.push(Finding::InstanceIdMissing {
+                    bookie,
+                    place,
+                    cluster: cluster.flatten(),
+                });
+            }
+            (Some(found), Some(cluster)) => {
+                self.findings.push(Finding::InstanceIdDiffers { bookie, place, found, cluster });
+            }
+            (Some(found), None) => self.passed.push(format!(
+                "{subject} has the instance id {found}, with no cluster to compare it to"
+            )),
+        }
+    }
+
+    fn failed(&mut self, subject: String, error: &Error) {
+        self.findings.push(Finding::CheckFailed { subject, cause: error.to_string() });
+    }
+}
+
+impl fmt::Debug for Doctor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The addresses are not parsed yet, and a mistaken one can hold a password.
+        f.debug_struct("Doctor").field("timeout", &self.timeout).finish_non_exhaustive()
+    }
+}

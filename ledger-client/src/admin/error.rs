@@ -1,0 +1,99 @@
+//! Why an administrative call refused, or stopped short.
+
+use std::time::Duration;
+
+use super::Report;
+use crate::{BookieError, BookieId, EntryId, LedgerId};
+
+/// A failure that only administration has. It comes as [`Error::Admin`](crate::Error::Admin).
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the fields are explained by the messages that show them")]
+pub enum AdminError {
+    /// A new cluster needs a root that is absent or has no children.
+    #[error("{root} is in use; choose another root, or format the cluster that is there")]
+    RootInUse { root: String },
+
+    /// The call would have to remove a node that BookKeeper did not make.
+    #[error("{path} does not belong to a BookKeeper cluster; nothing was changed")]
+    ForeignNode { path: String },
+
+    /// The caller meant another cluster, or this one before it was formatted.
+    #[error(
+        "the instance id of {root} is {}, not {}; nothing was changed",
+        found.as_deref().unwrap_or("absent"),
+        expected.as_deref().unwrap_or("absent")
+    )]
+    WrongInstance { root: String, expected: Option<String>, found: Option<String> },
+
+    /// The call needs these bookies to be stopped.
+    #[error(
+        "still registered: {}; stop each and wait for its ZooKeeper session to end",
+        bookies.iter().map(BookieId::as_str).collect::<Vec<_>>().join(", ")
+    )]
+    BookiesRunning { bookies: Vec<BookieId> },
+
+    /// The call needs this bookie to be running.
+    #[error("bookie {bookie} is not running")]
+    NotRunning { bookie: BookieId },
+
+    /// Nothing in the cluster knows this name.
+    #[error("the cluster has no bookie {bookie}: no registration, cookie or ledger names it")]
+    UnknownBookie { bookie: BookieId },
+
+    /// ZooKeeper has no cookie for the bookie.
+    #[error("bookie {bookie} has no cookie in ZooKeeper")]
+    NoCookie { bookie: BookieId },
+
+    /// ZooKeeper has another cookie for the bookie.
+    #[error("bookie {bookie} already has a cookie in ZooKeeper")]
+    CookieExists { bookie: BookieId },
+
+    /// The bytes or the file are no cookie.
+    #[error("{origin} is not a readable cookie: {reason}")]
+    BadCookie { origin: String, reason: String },
+
+    /// Without its cookie the bookie could come back empty, and deny entries that it should have.
+    #[error("ledger {ledger} still names bookie {bookie}; decommission the bookie instead")]
+    BookieInUse { bookie: BookieId, ledger: LedgerId },
+
+    /// A rename would point a ledger at a bookie that lacks its entries.
+    #[error(
+        "bookie {bookie} does not serve entry {entry} of ledger {ledger} ({cause}), and a rename \
+         moves no data; re-replicate the old bookie instead"
+    )]
+    CopyMissing { bookie: BookieId, ledger: LedgerId, entry: EntryId, cause: BookieError },
+
+    /// A rename would put one bookie in two places of an ensemble.
+    #[error("bookie {bookie} is already in the same ensemble of ledger {ledger}")]
+    AlreadyMember { bookie: BookieId, ledger: LedgerId },
+
+    /// Another repair has the ledger's replication lock.
+    #[error("ledger {ledger} is being repaired by someone else; try again later")]
+    LedgerBusy { ledger: LedgerId },
+
+    /// The call needs autorecovery.
+    #[error("autorecovery is disabled")]
+    AutoRecoveryDisabled,
+
+    /// The call needs an auditor.
+    #[error("no auditor is elected; start BookKeeper's autorecovery service")]
+    NoAuditor,
+
+    /// Autorecovery has made no progress.
+    #[error("autorecovery has not repaired ledger {ledger} in {after:?}; see its log")]
+    Stalled { ledger: LedgerId, after: Duration },
+
+    /// A test ledger did not give back what was written.
+    #[error("entry {entry} of the test ledger {ledger} did not read back as it was written")]
+    TestFailed { ledger: LedgerId, entry: EntryId },
+
+    /// Some ledgers failed, and the others are done. The call can be repeated.
+    #[error(
+        "{} ledgers failed and {} were changed{}",
+        .0.failed,
+        .0.changed,
+        .0.failures.first().map(|(id, error)| format!("; ledger {id}: {error}")).unwrap_or_default()
+    )]
+    Incomplete(Box<Report>),
+}

@@ -1,0 +1,117 @@
+//! Running a cluster: the network commands of `bookkeeper shell`, and a diagnosis.
+//!
+//! [`Root`] makes and removes a cluster, [`Admin`] looks after one that exists, and [`Doctor`]
+//! says what is wrong even when nothing can be reached.
+//!
+//! ```no_run
+//! # async fn example(bk: ledger_client::LedgerClient) -> ledger_client::Result<()> {
+//! let admin = bk.admin().on_progress(|progress| eprintln!("{progress:?}"));
+//! let report = admin.decommission("bookie-3:3181".parse()?).await?;
+//! println!("{} entries copied", report.entries);
+//! # Ok(()) }
+//! ```
+
+mod autorecovery;
+mod bookies;
+mod cookie;
+mod decommission;
+mod doctor;
+mod error;
+mod ledgers;
+mod lock;
+mod marks;
+mod progress;
+mod rename;
+mod rereplicate;
+mod root;
+mod selftest;
+
+use std::fmt;
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+pub use self::autorecovery::AuditCheck;
+pub use self::bookies::{BookieState, ClusterInfo, DiskSpace, KnownBookie};
+pub use self::cookie::Cookie;
+pub use self::decommission::Decommission;
+pub use self::doctor::{CookieSource, Diagnosis, Doctor, Finding, Severity};
+pub use self::error::AdminError;
+pub use self::marks::UnderReplicated;
+use self::progress::Observer;
+pub use self::progress::{Progress, Report};
+pub use self::rereplicate::Rereplicate;
+pub use self::root::Root;
+pub use self::selftest::TestReport;
+use crate::bookie::{Answer, Request};
+use crate::cluster::Cluster;
+use crate::{BookieError, BookieId, LedgerClient, LedgerId};
+
+/// Looks after a formatted cluster. Cloning is cheap.
+#[derive(Clone)]
+#[doc(alias = "BookKeeperAdmin")]
+pub struct Admin {
+    cluster: Arc<Cluster>,
+    observer: Observer,
+}
+
+/// Whether a call first makes sure that it can lose no data. Each call says what it checks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Safety {
+    /// It refuses if it cannot be sure.
+    #[default]
+    Checked,
+    /// The caller knows better.
+    Forced,
+}
+
+impl LedgerClient {
+    /// The administrative calls, over this client's connections and with its settings.
+    pub fn admin(&self) -> Admin {
+        Admin { cluster: self.cluster.clone(), observer: Observer::default() }
+    }
+}
+
+impl Admin {
+    /// Has long calls report to `observe`, which must not block.
+    #[must_use]
+    pub fn on_progress(self, observe: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { observer: Observer::new(observe), ..self }
+    }
+
+    /// The cluster's root, which has its instance id.
+    pub fn root(&self) -> Root {
+        let (zk, path) = (self.cluster.zk.clone(), self.cluster.root.clone());
+        Root { zk, path, observer: self.observer.clone() }
+    }
+
+    fn client(&self) -> LedgerClient {
+        LedgerClient { cluster: self.cluster.clone() }
+    }
+
+    fn path(&self, below: impl fmt::Display) -> String {
+        format!("{}/{below}", self.cluster.root)
+    }
+
+    /// Sends one request to one bookie now.
+    fn ask(
+        &self,
+        bookie: &BookieId,
+        ledger: LedgerId,
+        request: Request,
+    ) -> impl Future<Output = Result<Answer, BookieError>> + Send + use<> {
+        let (reply_to, mut replies) = mpsc::unbounded_channel();
+        self.cluster.pool.send(bookie, ledger, request, &reply_to, Instant::now());
+        async move {
+            let gone = || Err(BookieError::Unreachable("the client has shut down".into()));
+            replies.recv().await.map_or_else(gone, |reply| reply.result)
+        }
+    }
+}
+
+impl fmt::Debug for Admin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Admin").field("root", &self.cluster.root).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,86 @@
+//! What long calls say while they run, and when they end.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::{Error, LedgerId};
+
+/// How far one stage of a long call has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// What is counted, in a few words such as `deleting ledgers`.
+    pub stage: &'static str,
+    /// How many are done.
+    pub done: u64,
+    /// How many there are. It grows if ledgers are created meanwhile.
+    pub total: u64,
+    /// The payload bytes that this stage has moved.
+    pub bytes: u64,
+}
+
+/// What a call did to the ledgers that name a bookie.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Report {
+    /// Ledgers that no longer name the bookie.
+    pub changed: u64,
+    /// Ledgers that still name it because they are open, and were to be left so.
+    pub skipped: u64,
+    /// Ledgers that failed.
+    pub failed: u64,
+    /// The first hundred of those, each with its cause.
+    pub failures: Vec<(LedgerId, Error)>,
+    /// Entries that were copied.
+    pub entries: u64,
+    /// Their payload bytes.
+    pub bytes: u64,
+}
+
+impl Report {
+    pub(super) fn fail(&mut self, ledger: LedgerId, error: Error) {
+        tracing::warn!(%ledger, %error, "the ledger could not be changed");
+        self.failed += 1;
+        if self.failures.len() < 100 {
+            self.failures.push((ledger, error));
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Observer(Option<Arc<dyn Fn(Progress) + Send + Sync>>);
+
+impl Observer {
+    pub(super) fn new(observe: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(observe)))
+    }
+
+    pub(super) fn is_present(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub(super) fn begin(&self, stage: &'static str, total: u64) -> Meter {
+        let progress = Mutex::new(Progress { stage, done: 0, total, bytes: 0 });
+        let meter = Meter { observer: self.clone(), progress };
+        meter.advance(0, 0);
+        meter
+    }
+}
+
+/// Counts one stage.
+pub(super) struct Meter {
+    observer: Observer,
+    progress: Mutex<Progress>,
+}
+
+impl Meter {
+    pub(super) fn advance(&self, done: u64, bytes: u64) {
+        let Some(observe) = &self.observer.0 else { return };
+        let mut progress = self.progress.lock();
+        progress.done += done;
+        progress.total = progress.total.max(progress.done);
+        progress.bytes += bytes;
+        observe(*progress);
+    }
+}

@@ -1,0 +1,280 @@
+//! Making, formatting and removing a cluster's znodes.
+
+use std::fmt;
+
+use curator_framework::{Curator, ErrorKind};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+
+use super::progress::Observer;
+use super::{AdminError, Progress, marks};
+use crate::metadata::{ZooKeeperStore, children_or_none, get_fresh, level_number, tidy_root};
+use crate::{Error, Layout, Result};
+
+const DELETES_IN_FLIGHT: usize = 256;
+
+/// What BookKeeper keeps under the root, beside the ledgers.
+const SERVICE_NODES: [&str; 6] =
+    ["available", "cookies", "underreplication", "idgen", "idgen-long", "disableHealthCheck"];
+/// They are removed last, so that a removal which was cut short can be repeated.
+const IDENTITY_NODES: [&str; 2] = ["INSTANCEID", "LAYOUT"];
+
+/// The znode that a cluster lives under, whether or not there is one yet.
+#[derive(Clone)]
+pub struct Root {
+    pub(super) zk: Curator,
+    pub(super) path: String,
+    pub(super) observer: Observer,
+}
+
+/// A node below the root. A level comes after all that it holds.
+enum Found {
+    Ledger(String),
+    Level(String),
+    Foreign(String),
+}
+
+impl Root {
+    /// The root at `path`, which is relative to the namespace of `zk`.
+    pub fn new(zk: &Curator, path: &str) -> Result<Self> {
+        Ok(Self { zk: zk.unpinned(), path: tidy_root(path)?, observer: Observer::default() })
+    }
+
+    /// Has long calls report to `observe`, which must not block.
+    #[must_use]
+    pub fn on_progress(self, observe: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { observer: Observer::new(observe), ..self }
+    }
+
+    /// The znode's path.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// The id that ties bookies to this cluster. Very old clusters have none.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unformatted`] if there is no cluster.
+    #[doc(alias = "whatisinstanceid")]
+    pub async fn instance_id(&self) -> Result<Option<String>> {
+        match get_fresh(&self.zk, &self.below("INSTANCEID")).await? {
+            Some(node) => Ok(Some(String::from_utf8_lossy(&node.data).into_owned())),
+            None => self.layout().await.map(|_| None),
+        }
+    }
+
+    /// Makes a new cluster in one transaction, and gives its instance id.
+    ///
+    /// # Errors
+    ///
+    /// [`AdminError::RootInUse`] if the root has any children.
+    #[doc(alias = "initnewcluster")]
+    pub async fn init(&self, layout: Layout) -> Result<String> {
+        let in_use = || AdminError::RootInUse { root: self.path.clone() }.into();
+        if get_fresh(&self.zk, &self.path).await?.is_some_and(|root| root.stat.num_children > 0) {
+            return Err(in_use());
+        }
+        self.zk.ensure_path(&self.path).await?;
+        let id = uuid::Uuid::new_v4().to_string();
+        let create = (self.zk.transaction().uncompressed())
+            .create(self.below("available"), "")
+            .create(self.below("available/readonly"), "")
+            .create(self.below("INSTANCEID"), &id)
+            .create(self.below("LAYOUT"), layout.encode());
+        match create.commit().await {
+            Ok(_) => Ok(id),
+            Err(error) if error.kind() == ErrorKind::NodeExists => Err(in_use()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Deletes all ledgers, cookies and marks of under-replication, and gives the new instance id.
+    /// Bookies then start only on empty disks.
+    ///
+    /// `instance_id` must be the present one. The layout stays unless another is given. So do nodes
+    /// that are not BookKeeper's, and the id counters: whatever still refers to an old ledger will
+    /// never meet a new one under its id.
+    ///
+    /// # Errors
+    ///
+    /// Before anything is changed: [`Error::Unformatted`], [`AdminError::WrongInstance`] or
+    /// [`AdminError::BookiesRunning`].
+    ///
+    /// # Cancel safety
+    ///
+    /// A format that is cut short leaves some ledgers. Repeat it.
+    #[doc(alias = "metaformat")]
+    pub async fn format(
+        &self,
+        instance_id: Option<&str>,
+        layout: Option<Layout>,
+    ) -> Result<String> {
+        let old_layout = self.check_removal(instance_id).await?;
+        let (ledgers, _) = self.survey(old_layout).await?;
+        // The id changes first. A bookie that restarted midway would otherwise join, and erase
+        // the ledgers whose metadata is gone.
+        let id = uuid::Uuid::new_v4().to_string();
+        self.write("INSTANCEID", &id).await?;
+        self.delete_ledgers(old_layout, ledgers).await?;
+        for cookie in children_or_none(&self.zk, &self.below("cookies")).await? {
+            self.zk.delete(self.below(&format!("cookies/{cookie}"))).quiet().await?;
+        }
+        self.zk.ensure_path(self.below("available/readonly")).await?;
+        if let Some(layout) = layout.filter(|layout| *layout != old_layout) {
+            self.write("LAYOUT", &layout.encode()).await?;
+        }
+        Ok(id)
+    }
+
+    /// Removes the cluster and its root. `instance_id` must be the present one.
+    ///
+    /// # Errors
+    ///
+    /// Before anything is changed: those of [`format`](Self::format), or
+    /// [`AdminError::ForeignNode`] if the root holds anything that is not BookKeeper's.
+    ///
+    /// # Cancel safety
+    ///
+    /// A removal that is cut short can be repeated with the same instance id.
+    #[doc(alias = "nukeexistingcluster")]
+    pub async fn nuke(&self, instance_id: Option<&str>) -> Result<()> {
+        let layout = self.check_removal(instance_id).await?;
+        let (ledgers, foreign) = self.survey(layout).await?;
+        if let Some(path) = foreign {
+            return Err(AdminError::ForeignNode { path }.into());
+        }
+        // These fail if a bookie has registered since the check, and none can register afterwards.
+        self.zk.delete(self.below("available/readonly")).quiet().await?;
+        self.zk.delete(self.below("available")).quiet().await?;
+        self.delete_ledgers(layout, ledgers).await?;
+        let mut last = self.zk.transaction();
+        for name in children_or_none(&self.zk, &self.path).await? {
+            if IDENTITY_NODES.contains(&name.as_str()) {
+                last = last.delete(self.below(&name));
+            } else if is_service_node(&name) {
+                self.zk.delete(self.below(&name)).recursive().quiet().await?;
+            }
+        }
+        last.delete(&self.path).commit().await?;
+        Ok(())
+    }
+
+    fn below(&self, name: &str) -> String {
+        format!("{}/{name}", self.path)
+    }
+
+    async fn write(&self, name: &str, data: &str) -> Result<()> {
+        self.zk.create(self.below(name)).data(data).uncompressed().or_set().idempotent().await?;
+        Ok(())
+    }
+
+    async fn layout(&self) -> Result<Layout> {
+        Ok(ZooKeeperStore::open(self.zk.clone(), self.path.clone()).await?.layout())
+    }
+
+    async fn check_removal(&self, expected: Option<&str>) -> Result<Layout> {
+        let (layout, found) = (self.layout().await?, self.instance_id().await?);
+        if found.as_deref().map(str::trim) != expected.map(str::trim) {
+            let (root, expected) = (self.path.clone(), expected.map(String::from));
+            return Err(AdminError::WrongInstance { root, expected, found }.into());
+        }
+        let mut names = children_or_none(&self.zk, &self.below("available")).await?;
+        names.extend(children_or_none(&self.zk, &self.below("available/readonly")).await?);
+        let mut bookies: Vec<_> = names.iter().filter_map(|name| name.parse().ok()).collect();
+        bookies.sort();
+        bookies.dedup();
+        if bookies.is_empty() {
+            Ok(layout)
+        } else {
+            Err(AdminError::BookiesRunning { bookies }.into())
+        }
+    }
+
+    /// Counts the ledgers, and names a node that is not the cluster's if there is one.
+    async fn survey(&self, layout: Layout) -> Result<(u64, Option<String>)> {
+        let (mut ledgers, mut foreign) = (0, None);
+        let mut nodes = self.nodes(layout);
+        while let Some(found) = nodes.try_next().await? {
+            match found {
+                Found::Ledger(_) => ledgers += 1,
+                Found::Level(_) => {}
+                Found::Foreign(path) => foreign = foreign.or(Some(path)),
+            }
+        }
+        Ok((ledgers, foreign))
+    }
+
+    /// Deletes the ledgers, their marks and the levels that become empty.
+    async fn delete_ledgers(&self, layout: Layout, total: u64) -> Result<()> {
+        let meter = self.observer.begin("deleting ledgers", total);
+        let marks =
+            marks::nodes(self.zk.clone(), &self.path).map_ok(|(path, _)| Found::Level(path));
+        let zk = self.zk.clone();
+        // Requests leave in order, so a level's comes after those of its ledgers.
+        let delete = move |found| {
+            let (count, delete) = match found {
+                Found::Ledger(path) => (1, Some(zk.delete(path).quiet().send())),
+                Found::Level(path) => (0, Some(zk.delete(path).quiet().send())),
+                Found::Foreign(_) => (0, None),
+            };
+            async move {
+                match futures::future::OptionFuture::from(delete).await {
+                    Some(Err(error)) if count == 1 || error.kind() != ErrorKind::NotEmpty => {
+                        Err(Error::from(error))
+                    }
+                    _ => Ok(count),
+                }
+            }
+        };
+        let nodes = self.nodes(layout).chain(marks);
+        let mut deleted = nodes.map_ok(delete).try_buffered(DELETES_IN_FLIGHT).boxed();
+        while let Some(count) = deleted.try_next().await? {
+            meter.advance(count, 0);
+        }
+        Ok(())
+    }
+
+    /// All below the root but the service and identity nodes.
+    fn nodes(&self, layout: Layout) -> BoxStream<'static, Result<Found>> {
+        let is_kept = |name: &str| is_service_node(name) || IDENTITY_NODES.contains(&name);
+        walk(self.zk.clone(), self.path.clone(), layout.shapes().to_vec(), is_kept)
+    }
+}
+
+/// The flat layout draws its ids from nodes named `ID-` and a sequence number.
+fn is_service_node(name: &str) -> bool {
+    SERVICE_NODES.contains(&name)
+        || name.strip_prefix("ID-").is_some_and(|sequence| sequence.parse::<i32>().is_ok())
+}
+
+/// Sorts the nodes below `path` by whether they fit one of the `shapes` of a ledger's path.
+fn walk(
+    zk: Curator,
+    path: String,
+    shapes: Vec<&'static [usize]>,
+    skip: fn(&str) -> bool,
+) -> BoxStream<'static, Result<Found>> {
+    let level = async move {
+        let mut names = children_or_none(&zk, &path).await?;
+        names.retain(|name| !skip(name));
+        let below = names.into_iter().map(move |name| {
+            let child = format!("{path}/{name}");
+            match shapes.iter().copied().find(|shape| level_number(shape, &name).is_some()) {
+                None => stream::iter([Ok(Found::Foreign(child))]).boxed(),
+                Some([_]) => stream::iter([Ok(Found::Ledger(child))]).boxed(),
+                Some(shape) => walk(zk.clone(), child.clone(), vec![&shape[1..]], |_| false)
+                    .chain(stream::iter([Ok(Found::Level(child))]))
+                    .boxed(),
+            }
+        });
+        Ok::<_, Error>(stream::iter(below).flatten())
+    };
+    stream::once(level).try_flatten().boxed()
+}
+
+impl fmt::Debug for Root {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Root").field("path", &self.path).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,150 @@
+//! Writing a ledger, reading it back and deleting it, to see that bookies work.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::time::Instant;
+
+use super::{Admin, AdminError};
+use crate::bookie::{AddKind, Request};
+use crate::cluster::Cluster;
+use crate::metadata::{MetadataStore, ZooKeeperStore};
+use crate::{BookieId, Entry, EntryId, Error, LedgerId, LedgerMetadata, Quorum, Result};
+
+const IN_FLIGHT: usize = 256;
+
+/// A test that has passed.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct TestReport {
+    /// The ledger that it used, and has deleted.
+    pub ledger: LedgerId,
+    /// How many entries were written and read back.
+    pub entries: u64,
+    /// How long writing took.
+    pub write_time: Duration,
+    /// How long reading took.
+    pub read_time: Duration,
+}
+
+impl Admin {
+    /// Writes a ledger as any program would, compares what it reads back, and deletes it.
+    ///
+    /// # Cancel safety
+    ///
+    /// The ledger is deleted in the background, unless the call is dropped while creating it.
+    #[doc(alias = "simpletest")]
+    pub async fn simple_test(&self, quorum: Quorum, entries: u64) -> Result<TestReport> {
+        require_entries(entries)?;
+        let (ensemble, write, ack) =
+            (quorum.ensemble_size(), quorum.write_quorum(), quorum.ack_quorum());
+        let writer = self.client().create_ledger().quorum(ensemble, write, ack).await?;
+        let append = |entry| writer.append(payload(entry));
+        let appends = stream::iter(0..entries).map(append).buffered(IN_FLIGHT).map_ok(drop);
+        let read_back = async {
+            writer.close().await?;
+            Ok::<_, Error>(self.client().open_ledger(writer.id()).await?.read(..))
+        };
+        let reads = stream::once(read_back).try_flatten();
+        self.run_test(writer.id(), entries, appends.boxed(), reads.boxed()).await
+    }
+
+    /// Like [`simple_test`](Self::simple_test), on one bookie for which no other may stand in.
+    #[doc(alias = "bookiesanity")]
+    pub async fn sanity_test(&self, bookie: &BookieId, entries: u64) -> Result<TestReport> {
+        require_entries(entries)?;
+        self.bookie(bookie).await?;
+        // Bookies erase entries that have no metadata.
+        let (store, quorum) = (&self.cluster.store, Quorum::new(1, 1, 1)?);
+        let created = loop {
+            let metadata =
+                LedgerMetadata::new(store.reserve_id().await?, quorum, vec![bookie.clone()]);
+            match store.create(metadata).await {
+                Err(Error::LedgerExists { .. }) => {}
+                created => break created?,
+            }
+        };
+        let (ledger, seal) = (created.metadata.id, created.metadata.seal());
+        let failure = |source| Error::Bookie { ledger, bookie: bookie.clone(), source };
+        let add = |entry: u64| {
+            let data = payload(entry);
+            let entry =
+                seal.entry(EntryId(entry).wire(), -1, (entry + 1) * data.len() as u64, data);
+            self.ask(bookie, ledger, Request::Add { key: seal.key, entry, kind: AddKind::Synced })
+        };
+        let read = |entry| self.read_copy(bookie, ledger, &seal, EntryId(entry).wire());
+        let adds =
+            stream::iter(0..entries).map(add).buffered(IN_FLIGHT).map_ok(drop).map_err(failure);
+        let reads = stream::iter(0..entries).map(read).buffered(IN_FLIGHT).map_err(failure);
+        self.run_test(ledger, entries, adds.boxed(), reads.boxed()).await
+    }
+
+    async fn run_test(
+        &self,
+        ledger: LedgerId,
+        entries: u64,
+        mut writes: stream::BoxStream<'_, Result<()>>,
+        mut reads: stream::BoxStream<'_, Result<Entry>>,
+    ) -> Result<TestReport> {
+        let mut scratch = Scratch { cluster: self.cluster.clone(), ledger: Some(ledger) };
+        let test = async {
+            let (meter, started) =
+                (self.observer.begin("writing entries", entries), Instant::now());
+            while writes.try_next().await?.is_some() {
+                meter.advance(1, PAYLOAD_LEN as u64);
+            }
+            let (meter, written) =
+                (self.observer.begin("reading entries", entries), Instant::now());
+            for entry in 0..entries {
+                if reads.try_next().await?.is_none_or(|read| read.payload() != payload(entry)) {
+                    return Err(AdminError::TestFailed { ledger, entry: EntryId(entry) }.into());
+                }
+                meter.advance(1, PAYLOAD_LEN as u64);
+            }
+            Ok(TestReport {
+                ledger,
+                entries,
+                write_time: written - started,
+                read_time: written.elapsed(),
+            })
+        };
+        let outcome: Result<_> = test.await;
+        let deleted = self.cluster.store.delete(ledger).await;
+        scratch.ledger = None;
+        outcome.and_then(|report| deleted.map(|()| report))
+    }
+}
+
+const PAYLOAD_LEN: usize = 100;
+
+fn payload(entry: u64) -> Bytes {
+    format!("{entry:0PAYLOAD_LEN$}").into()
+}
+
+fn require_entries(entries: u64) -> Result<()> {
+    if entries == 0 {
+        return Err(Error::InvalidArgument("a test needs at least one entry".into()));
+    }
+    Ok(())
+}
+
+/// Deletes the ledger of a test that is dropped.
+struct Scratch {
+    cluster: Arc<Cluster>,
+    ledger: Option<LedgerId>,
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let Some(ledger) = self.ledger else { return };
+        let (root, layout) = (self.cluster.root.clone(), self.cluster.layout);
+        drop(self.cluster.zk.in_background(move |zk| async move {
+            if let Err(error) = ZooKeeperStore::new(zk, root, layout).delete(ledger).await {
+                tracing::warn!(%ledger, %error, "cannot delete a test ledger");
+            }
+            Ok(())
+        }));
+    }
+}

@@ -1,0 +1,125 @@
+//! Looking at bookies, cookies and ledgers, and the self-tests.
+
+use std::time::Duration;
+
+use curator_test::{BookKeeper, Match, eventually};
+use futures::{StreamExt, TryStreamExt};
+use ledger_client::admin::{AdminError, BookieState, Cookie, Safety};
+use ledger_client::{BookieError, Error, LedgerId, Quorum};
+
+use super::lifecycle::invent_ledgers;
+use super::{assert_refused, client_on, empty_cluster, id, last_progress, written};
+use crate::support::{Rig, assert_entries, client, patient};
+
+#[tokio::test]
+async fn bookies_tell_their_endpoints_disks_and_cookies() {
+    let (cluster, admin) = (BookKeeper::shared().await, client().await.admin());
+    let (known, disks) = (admin.bookies().await.unwrap(), admin.disks().await.unwrap());
+    assert_eq!((known.len(), disks.len(), admin.info().await.unwrap().writable), (4, 4, 4));
+    assert!(known.iter().all(|bookie| bookie.state() == BookieState::Writable));
+    for bookie in cluster.bookies() {
+        let space = disks[&id(&bookie)].clone().unwrap();
+        assert!(0 < space.free && space.free < space.total, "{space:?}");
+        let endpoints = admin.bookie(&id(&bookie)).await.unwrap().endpoints;
+        assert_eq!((&*endpoints[0].id, &*endpoints[0].protocol), ("bookie", "bookie-rpc"));
+        assert_eq!(endpoints[0].address.as_ref().unwrap().port, bookie.address().port());
+
+        let cookie = admin.cookie(&id(&bookie)).await.unwrap();
+        assert_eq!(cookie.ledger_dirs, [bookie.ledger_dir().display().to_string()]);
+        assert_eq!(cookie.instance_id, admin.root().instance_id().await.unwrap());
+        for path in ["", "current", "current/VERSION"] {
+            assert_eq!(Cookie::read(bookie.ledger_dir().join(path)).unwrap(), cookie);
+        }
+        assert_refused!(
+            admin.update_cookie(&cookie, Safety::Checked).await,
+            AdminError::BookiesRunning { .. }
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_self_tests_notice_a_bad_bookie_and_leave_no_ledger() {
+    let rig = Rig::take().await;
+    let (bk, (observe, progress)) = (rig.client().await, last_progress());
+    let (admin, bookie) = (bk.admin().on_progress(observe), id(&rig.bookie(0)));
+    let count = async || bk.list_ledgers().count().await;
+    let before = count().await;
+
+    assert_eq!(admin.simple_test(Quorum::default(), 300).await.unwrap().entries, 300);
+    assert_eq!(progress.lock().map(|last| (last.stage, last.done)), Some(("reading entries", 300)));
+    admin.sanity_test(&bookie, 10).await.unwrap();
+    assert_refused!(
+        admin.sanity_test(&"typo:1".parse().unwrap(), 1).await,
+        AdminError::NotRunning { .. }
+    );
+
+    let reads = Match::replies().when(|frame| frame.body.len() > 100);
+    let rule = rig.bookie(0).proxy().on(reads).rewrite(|body| {
+        let middle = body.len() - 50;
+        body[middle] ^= 1;
+    });
+    let damaged = admin.sanity_test(&bookie, 10).await;
+    assert!(
+        matches!(damaged, Err(Error::Bookie { source: BookieError::Corrupt, .. })),
+        "{damaged:?}"
+    );
+    drop(rule);
+    rig.bookie(0).proxy().sever();
+    assert!(admin.sanity_test(&bookie, 10).await.is_err(), "no other bookie stands in");
+    assert!(admin.disks().await.unwrap()[&bookie].is_err());
+    assert_eq!(count().await, before);
+
+    let (add, other) = (rig.bookie(1).proxy().on(Match::requests()).hold(), id(&rig.bookie(1)));
+    tokio::select! {
+        outcome = admin.sanity_test(&other, 1) => panic!("it ended with {outcome:?}"),
+        _ = add.fired() => {}
+    }
+    eventually("the dropped test's ledger is deleted", async || count().await == before).await;
+}
+
+#[tokio::test]
+async fn exported_metadata_brings_a_deleted_ledger_back() {
+    let cluster = BookKeeper::shared().await;
+    let bk = client_on(cluster, &[0, 1]).await;
+    let (admin, writer) = (bk.admin(), written(&bk, 2, 1, 9).await);
+    let (ledger, open) = (writer.id(), admin.export_metadata(writer.id()).await.unwrap());
+    writer.close().await.unwrap();
+    let closed = admin.export_metadata(ledger).await.unwrap();
+    let overwrite = admin.restore_metadata(ledger, &open, Safety::Checked).await;
+    assert!(matches!(overwrite, Err(Error::LedgerExists { .. })));
+    let nonsense = admin.restore_metadata(ledger, b"nonsense", Safety::Forced).await;
+    assert!(matches!(nonsense, Err(Error::InvalidArgument(_))));
+
+    bk.delete_ledger(ledger).await.unwrap();
+    admin.restore_metadata(ledger, &open, Safety::Checked).await.unwrap();
+    admin.restore_metadata(ledger, &closed, Safety::Forced).await.unwrap();
+    let reader = admin.open_ledger(ledger).await.unwrap().await.unwrap();
+    assert!(reader.metadata().is_closed());
+    assert_entries(reader.read(..), 0..9).await;
+    let odd = admin.read_from(&id(&cluster.bookie(1)), ledger, 2..=6).map_ok(|entry| entry.id().0);
+    assert_eq!(odd.try_collect::<Vec<_>>().await.unwrap(), [3, 5]);
+}
+
+#[tokio::test]
+async fn a_damaged_record_hides_no_other_ledger_and_keeps_the_cookie() {
+    let cluster = empty_cluster().await;
+    let bk = patient().connect(&cluster.uri()).await.unwrap();
+    let (admin, gone, new) = (bk.admin(), "gone:1".parse().unwrap(), "new:1".parse().unwrap());
+    invent_ledgers(&bk, 0..600).await;
+    let zk = bk.zookeeper();
+    zk.set(format!("{}/00/0000/L0007", cluster.root()), "damaged").await.unwrap();
+    zk.create(format!("{}/cookies/gone:1", cluster.root())).with_parents().await.unwrap();
+
+    let listed: Vec<_> =
+        admin.ledgers().map(|ledger| ledger.ok().map(|ledger| ledger.id().0)).collect().await;
+    assert_eq!(listed, Vec::from_iter((0..600).map(|id| (id != 7).then_some(id))));
+    assert_refused!(
+        admin.rename_bookie(&gone, &new, Safety::Forced).await,
+        AdminError::Incomplete(report) if report.changed == 599 && report.failures[0].0 == LedgerId(7)
+    );
+    let deleted = admin.delete_cookie(&gone, Safety::Checked).await;
+    assert!(matches!(deleted, Err(Error::BadMetadata { .. })), "{deleted:?}");
+    admin.delete_cookie(&gone, Safety::Forced).await.unwrap();
+    assert_refused!(admin.delete_cookie(&gone, Safety::Forced).await, AdminError::NoCookie { .. });
+    assert!(admin.set_lost_bookie_delay(Duration::from_millis(1500)).await.is_err());
+}
