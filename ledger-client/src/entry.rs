@@ -49,8 +49,11 @@ impl Entry {
     }
 
     /// The writer's last add confirmed when it sent this entry.
+    ///
+    /// Java's re-replication seals its copies anew, with the last add confirmed of that later time.
+    /// No more is taken from such a copy than that it is confirmed itself.
     pub(crate) fn confirmed(&self) -> i64 {
-        self.field(2)
+        self.field(2).min(self.number())
     }
 
     pub(crate) fn stored_len(&self) -> usize {
@@ -134,7 +137,7 @@ impl Seal {
         self.check(&stored, HEADER_LEN)?;
         let entry = Entry { stored, payload_at: HEADER_LEN + self.digester.len() };
         let plausible = (0..MAX_ENTRY_ID).contains(&entry.number())
-            && (-1..=entry.number()).contains(&entry.confirmed());
+            && (-1..MAX_ENTRY_ID).contains(&entry.field(2));
         if plausible { Ok(entry) } else { Err(BookieError::Corrupt) }
     }
 
@@ -211,6 +214,14 @@ mod tests {
                 assert_eq!(seal.verify(0, stored[..at].to_vec().into()), Err(BookieError::Corrupt));
             }
         }
+    }
+
+    #[test]
+    fn a_copy_that_java_has_sealed_anew_is_sound() {
+        let seal = Seal::new(LedgerId(1), DigestType::Crc32, b"");
+        let sealed = seal.entry(3, 199, 5, "hello".into());
+        let copy = seal.verify(3, [sealed.head(), &sealed.payload].concat().into()).unwrap();
+        assert_eq!((copy.payload(), copy.confirmed()), (&b"hello"[..], 3));
     }
 
     #[test]

@@ -23,8 +23,9 @@ async fn held(admin: &Admin, bookie: &BookieId, ledger: LedgerId) -> Vec<u64> {
 
 /// The ledger's ensembles, as indexes of the rig's bookies.
 async fn ensembles(rig: &Rig, bk: &LedgerClient, ledger: LedgerId) -> Vec<Vec<usize>> {
-    let index =
-        |member: &BookieId| rig.bookies().iter().position(|bookie| id(bookie) == *member).expect("known");
+    let index = |member: &BookieId| {
+        rig.bookies().iter().position(|bookie| id(bookie) == *member).expect("known")
+    };
     let metadata = bk.ledger_metadata(ledger).await.expect("the ledger exists");
     metadata
         .fragments()

@@ -43,7 +43,7 @@ async fn ledgers_outlive_decommissioning_autorecovery_and_a_rename() {
     assert_entries(reader.read(..), 0..200).await;
     rename(&cluster, &bk.admin()).await;
 
-    // What is left are the copies that Java made, under the name that we gave.
+    // What is left are the copies that Java made and sealed anew, under the name that we gave.
     lose(&cluster, 2).await;
     for (ledger, entries) in [(full, 0..200), (empty, 0..0), (open, 0..30)] {
         assert_entries(bk.open_ledger(ledger).password("secret").await.unwrap().read(..), entries)
