@@ -17,6 +17,8 @@ async fn start() -> Result<(Curator, ServiceDiscovery, JavaPeer)> {
     let (servers, namespace) = (server.connect_string(), server.unique_path());
     let java = JavaPeer::start("DiscoveryPeer", &[&servers, &namespace[1..]]).await;
     let zk = Curator::builder(servers).namespace(namespace).connect().await?;
+    // Java's create fails if the server reaps a container while it is making the parents.
+    zk.create("/services/billing").with_parents().await?;
     Ok((zk.clone(), ServiceDiscovery::new(&zk, "/services")?, java))
 }
 
@@ -90,7 +92,7 @@ async fn each_side_reads_the_instances_of_the_other() -> Result<()> {
 async fn the_providers_of_both_sides_follow_instances_of_every_type() -> Result<()> {
     let (_zk, discovery, mut java) = start().await?;
     java.call(&["provide", "rust"]).await;
-    let provider = discovery.provider("java").await?;
+    let provider = discovery.provider("billing").await?;
     for (service_type, in_java) in [
         (ServiceType::Dynamic, "DYNAMIC"),
         (ServiceType::Static, "STATIC"),
@@ -108,9 +110,9 @@ async fn the_providers_of_both_sides_follow_instances_of_every_type() -> Result<
         eventually("Java sees it go", async || java.call(&["provided"]).await == "[]").await;
 
         provider.cache().wait_until(PATIENCE, |now| now.is_empty()).await?;
-        java.call(&["register", "java", "j", in_java, SPEC]).await;
+        java.call(&["register", "billing", "j", in_java, SPEC]).await;
         provider.cache().sync().await?;
-        let theirs = ServiceInstance { service_type, ..instance("java", "j", None) };
+        let theirs = ServiceInstance { service_type, ..instance("billing", "j", None) };
         assert_eq!(*provider.instance().unwrap().value(), theirs);
         // Java cannot unregister a sequential instance, so that type comes last.
         java.call(&["unregister", "j"]).await;
