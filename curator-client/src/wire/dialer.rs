@@ -132,7 +132,9 @@ impl<'a> Dialer<'a> {
 
     /// A silent server may use up neither the connection timeout nor the lease of a live session.
     fn attempt_limit(&self, candidates: usize) -> Duration {
-        let candidates = u32::try_from(candidates).unwrap_or(u32::MAX);
+        // Even the only address gets several attempts: a server that is starting may accept a
+        // connection and never answer it.
+        let candidates = u32::try_from(candidates).unwrap_or(u32::MAX).max(3);
         let share = self.link.settings().connection_timeout / candidates;
         let urgency = self.standing.as_ref().map(|standing| heartbeat_interval(standing.timeout));
         urgency.map_or(share, |urgency| urgency.min(share)).max(MIN_ATTEMPT)

@@ -154,6 +154,15 @@ async fn the_only_address_is_tried_again_and_again() {
 }
 
 #[tokio::test]
+async fn one_unanswered_attempt_does_not_use_up_the_connection_timeout() {
+    let proxy = ZooKeeper::shared().await.proxy();
+    let forgotten = proxy.on(Match::request(Op::Connect)).discard();
+    let builder = Client::builder(proxy.connect_string());
+    builder.connect().await.unwrap();
+    assert!(forgotten.has_fired());
+}
+
+#[tokio::test]
 async fn a_server_that_accepts_and_hangs_up_causes_no_busy_loop() {
     let (proxy, names) = (ZooKeeper::shared().await.proxy(), Names::default());
     let client = names.set("only", Answer::At(vec![proxy.address()])).start(PATIENCE);
