@@ -49,6 +49,13 @@ impl Authority {
         self.sign(&params)
     }
 
+    /// Issues a client certificate with a role that bookies can list in `authorizedRoles`.
+    pub fn issue_role(&self, role: &str) -> PathBuf {
+        let mut params = params(role, &[]);
+        params.distinguished_name.push(DnType::OrganizationalUnitName, format!("0:{role}"));
+        self.sign(&params)
+    }
+
     fn sign(&self, params: &CertificateParams) -> PathBuf {
         let key = key();
         let certificate = params.signed_by(&key, &self.issuer).expect("the authority can sign");
@@ -70,14 +77,13 @@ impl ZooKeeperBuilder {
 }
 
 impl BookieSettings {
-    /// Registers the bookie as `localhost` with a certificate for that name, and serves only
-    /// clients that start TLS with a certificate from `authority`.
+    /// Registers the bookie as `localhost` with a certificate for that name, and demands a
+    /// certificate from `authority` of clients that start TLS.
     pub fn tls(self, authority: &Authority) -> Self {
         let own = authority.issue("bookie", &["localhost"]);
         self.property("advertisedAddress", "localhost")
             .property("tlsProviderFactoryClass", "org.apache.bookkeeper.tls.TLSContextFactory")
             .property("tlsClientAuthentication", true)
-            .property("onlySecureClientsAllowed", true)
             .property("tlsKeyStoreType", "PEM")
             .property("tlsKeyStore", own.display())
             .property("tlsCertificatePath", own.display())

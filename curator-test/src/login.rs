@@ -51,7 +51,7 @@ impl ZooKeeperBuilder {
 }
 
 impl BookieSettings {
-    /// Makes clients authenticate with SASL. Kerberos principals must match `allowed`, a regular
+    /// Makes clients authenticate with SASL. Their names must match `allowed`, a regular
     /// expression.
     pub fn sasl(self, login: &Login, allowed: &str) -> Self {
         let provider = "org.apache.bookkeeper.sasl.SASLBookieAuthProviderFactory";

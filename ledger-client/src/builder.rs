@@ -6,7 +6,7 @@ use std::time::Duration;
 use curator_framework::Curator;
 use tokio::runtime::Handle;
 
-use crate::bookie::{Pool, Registry};
+use crate::bookie::{Pool, Registry, Security};
 use crate::cluster::Cluster;
 use crate::metadata::{ZooKeeperStore, tidy_root};
 use crate::settings::Settings;
@@ -21,6 +21,7 @@ pub struct LedgerClientBuilder {
     settings: Settings,
     placement: Arc<dyn PlacementPolicy>,
     quarantine: Option<Quarantine>,
+    security: Security,
 }
 
 impl Default for LedgerClientBuilder {
@@ -29,6 +30,7 @@ impl Default for LedgerClientBuilder {
             settings: Settings::default(),
             placement: Arc::new(RandomPlacement),
             quarantine: Some(Quarantine::default()),
+            security: Security::default(),
         }
     }
 }
@@ -97,6 +99,29 @@ impl LedgerClientBuilder {
         self
     }
 
+    /// Uses TLS on every connection to a bookie. ZooKeeper's is set on the [`Curator`] that
+    /// [`build`](Self::build) takes.
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, tls: crate::security::Tls) -> Self {
+        self.security.tls = Some(tls);
+        self
+    }
+
+    /// Authenticates with SASL on every connection to a bookie, and uses no bookie that does not.
+    #[cfg(feature = "sasl")]
+    pub fn sasl(mut self, sasl: crate::security::Sasl) -> Self {
+        self.security.sasl = Some(sasl);
+        self
+    }
+
+    /// Also uses bookies that have no authentication, while a cluster is moving to SASL. Unless
+    /// TLS is on, anyone can then pose as a bookie.
+    #[cfg(feature = "sasl")]
+    pub fn allow_bookies_without_sasl(mut self) -> Self {
+        self.security.allow_bookies_without_sasl = true;
+        self
+    }
+
     /// Like [`LedgerClient::new`], with these settings.
     pub async fn build(self, zk: &Curator, root: &str) -> Result<LedgerClient> {
         self.settings.check()?;
@@ -108,7 +133,7 @@ impl LedgerClientBuilder {
             root,
             layout: store.layout(),
             store: Arc::new(store),
-            pool: Pool::new(registry.clone(), self.settings, self.quarantine),
+            pool: Pool::new(registry.clone(), self.settings, self.quarantine, self.security),
             registry,
             placement: self.placement,
             settings: self.settings,

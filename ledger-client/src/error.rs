@@ -226,6 +226,9 @@ pub enum BookieError {
     /// No connection could be made.
     #[error("cannot connect: {0}")]
     Unreachable(Arc<str>),
+    /// In TLS or SASL the bookie refused the client, or the client the bookie.
+    #[error("{0}")]
+    Handshake(Arc<str>),
     /// The connection broke before the reply came.
     #[error("the connection was lost: {0}")]
     Disconnected(Arc<str>),
@@ -241,6 +244,17 @@ pub struct Shortage {
     pub writable: usize,
     /// The bookies that could not be used, each with the reason.
     pub left_out: Vec<(BookieId, Exclusion)>,
+}
+
+impl Shortage {
+    /// Whether bookies failed, and all of them in TLS or SASL.
+    pub(crate) fn is_due_to_handshakes(&self) -> bool {
+        let failures = self.left_out.iter().filter_map(|(_, exclusion)| match exclusion {
+            Exclusion::Failed(error) => Some(matches!(error, BookieError::Handshake(_))),
+            _ => None,
+        });
+        failures.min() == Some(true)
+    }
 }
 
 impl fmt::Display for Shortage {

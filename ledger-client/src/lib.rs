@@ -44,7 +44,7 @@ mod settings;
 mod writer;
 
 pub use bytes::Bytes;
-pub use curator_framework::{self, Curator};
+pub use curator_framework::{self, Curator, security};
 
 pub use self::bookie::{Bookie, BookieAddress, Endpoint, Quarantine};
 pub use self::builder::LedgerClientBuilder;
@@ -71,3 +71,7 @@ struct LedgersManual;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/administration.md")]
 struct AdministrationManual;
+
+#[cfg(all(doctest, feature = "tls", feature = "kerberos"))]
+#[doc = include_str!("../../docs/security.md")]
+struct SecurityManual;

@@ -162,6 +162,11 @@ impl Tls {
                  {alert:?})",
                 self.material().why_refused()
             ),
+            // This is how a Java server on OpenSSL reports a certificate that it does not trust.
+            rustls::Error::AlertReceived(alert @ Alert::InternalError) => format!(
+                "the server has failed, or {} (TLS alert {alert:?})",
+                self.material().why_refused()
+            ),
             other => format!("TLS failed: {other}"),
         }))
     }

@@ -126,8 +126,9 @@ impl Bookie {
             ]));
         }
         settings.extend(own.properties);
-        let named = settings.iter().rfind(|(key, _)| key == "bookieId");
-        let id = named.map_or_else(|| port.address().to_string(), |(_, id)| id.clone());
+        let setting = |name| settings.iter().rfind(|(key, _)| key == name).map(|(_, value)| value);
+        let host = setting("advertisedAddress").expect("the cluster sets an address");
+        let id = setting("bookieId").cloned().unwrap_or(format!("{host}:{}", port.number()));
 
         daemon.configure(&settings)?;
         daemon.launch()?;

@@ -15,16 +15,26 @@ impl<T: AsyncRead + AsyncWrite + Send> Transport for T {}
 
 pub(super) type Stream = Pin<Box<dyn Transport>>;
 
+/// What every connection to a bookie must begin with.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Security {
+    #[cfg(feature = "tls")]
+    pub(crate) tls: Option<crate::security::Tls>,
+    #[cfg(feature = "sasl")]
+    pub(crate) sasl: Option<crate::security::Sasl>,
+    #[cfg(feature = "sasl")]
+    pub(crate) allow_bookies_without_sasl: bool,
+}
+
 /// Opens streams to bookies. The caller sets the deadline.
 pub(super) struct Dialer {
     pub(super) registry: Arc<Registry>,
+    #[cfg_attr(not(any(feature = "tls", feature = "sasl")), expect(dead_code, reason = "empty"))]
+    pub(super) security: Security,
 }
 
 impl Dialer {
     /// Looks up the address and resolves its host each time, since both can change.
-    ///
-    /// Any exchange that precedes requests belongs here. It can use v3 whatever the connection
-    /// is for, as a bookie goes from v3 to v2 at the first v2 frame.
     pub(super) async fn dial(&self, bookie: &BookieId) -> Result<Stream, BookieError> {
         let address = self.registry.resolve(bookie).await;
         let address =
@@ -33,7 +43,10 @@ impl Dialer {
         let socket =
             TcpStream::connect((address.host.as_str(), address.port)).await.map_err(unreachable)?;
         socket.set_nodelay(true).map_err(unreachable)?;
+        let stream = Box::pin(socket);
+        #[cfg(any(feature = "tls", feature = "sasl"))]
+        let stream = super::greeting::greet(stream, &address.host, &self.security).await?;
         tracing::debug!(%bookie, %address, "connected");
-        Ok(Box::pin(socket))
+        Ok(stream)
     }
 }

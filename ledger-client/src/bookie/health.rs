@@ -71,6 +71,7 @@ impl Health {
             | BookieError::Corrupt
             | BookieError::Timeout
             | BookieError::Unreachable(_)
+            | BookieError::Handshake(_)
             | BookieError::Disconnected(_) => {}
         }
         metrics::counter!("ledger_bookie_failures_total", "bookie" => self.bookie.to_string())

@@ -2,6 +2,8 @@
 
 mod connection;
 mod dial;
+#[cfg(any(feature = "tls", feature = "sasl"))]
+mod greeting;
 mod health;
 mod outbox;
 mod pool;
@@ -13,6 +15,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+pub(crate) use self::dial::Security;
 pub use self::health::Quarantine;
 use self::outbox::Outbox;
 pub(crate) use self::pool::{Pool, ReplyTo};

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::connection::{Link, Outgoing};
-use super::dial::Dialer;
+use super::dial::{Dialer, Security};
 use super::health::{Health, Latency};
 use super::{Quarantine, Registry, Reply, Request};
 use crate::settings::Settings;
@@ -39,8 +39,9 @@ impl Pool {
         registry: Arc<Registry>,
         settings: Settings,
         quarantine: Option<Quarantine>,
+        security: Security,
     ) -> Self {
-        let dialer = Arc::new(Dialer { registry });
+        let dialer = Arc::new(Dialer { registry, security });
         let (peers, latency) = Default::default();
         Self { dialer, settings, quarantine, runtime: Handle::current(), peers, latency }
     }

@@ -37,11 +37,11 @@ const ADD_KEY: [u8; 2] = [0xaa, 0x06];
 const BODY_KEY: [u8; 1] = [0x22];
 
 #[derive(Message)]
-struct Header {
+pub(super) struct Header {
     #[prost(int32, required, tag = "1")]
     version: i32,
     #[prost(int32, required, tag = "2")]
-    operation: i32,
+    pub(super) operation: i32,
     #[prost(uint64, required, tag = "3")]
     id: u64,
     #[prost(uint32, optional, tag = "4")]
@@ -159,9 +159,15 @@ struct ReadLacResponse {
     last_entry: Option<Bytes>,
 }
 
+impl Header {
+    pub(super) fn new(id: u64, operation: i32, priority: Option<u32>) -> Self {
+        Self { version: VERSION, operation, id, priority }
+    }
+}
+
 impl Request {
     fn new(id: u64, operation: i32, priority: Option<u32>) -> Self {
-        Self { header: Header { version: VERSION, operation, id, priority }, ..Self::default() }
+        Self { header: Header::new(id, operation, priority), ..Self::default() }
     }
 
     fn frame(&self, out: &mut Outbox) {

@@ -59,6 +59,8 @@ struct Poller {
     pause: Duration,
     /// A bookie that has just started would sit out a whole poll before it looks at its disk.
     has_answered: bool,
+    /// Whether its last poll failed in TLS or SASL.
+    is_refused: bool,
 }
 
 impl Reader {
@@ -164,6 +166,7 @@ impl Reader {
                     sent_at: now,
                     pause: Duration::ZERO,
                     has_answered: false,
+                    is_refused: false,
                 });
             }
         }
@@ -182,12 +185,21 @@ impl Reader {
             self.failure = Some(Error::Unauthorized { ledger, bookie: reply.bookie });
             return;
         }
-        let answer = reply.result.ok();
+        let is_refused = matches!(reply.result, Err(BookieError::Handshake(_)));
+        let mut others = self.pollers.iter().filter(|poller| poller.bookie != reply.bookie);
+        let answer = match reply.result {
+            Err(source) if is_refused && others.all(|poller| poller.is_refused) => {
+                let ledger = self.ledger.metadata.id;
+                self.failure = Some(Error::Bookie { ledger, bookie: reply.bookie, source });
+                return;
+            }
+            result => result.ok(),
+        };
         let confirmed = answer.as_ref().and_then(|answer| answer.confirmed);
         let news = confirmed.filter(|confirmed| (previous + 1..MAX_ENTRY_ID).contains(confirmed));
         if let Some(poller) = self.pollers.iter_mut().find(|poller| poller.bookie == reply.bookie) {
             let was_probe = !std::mem::replace(&mut poller.has_answered, answer.is_some());
-            poller.in_flight = false;
+            (poller.in_flight, poller.is_refused) = (false, is_refused);
             poller.pause = if news.is_some() || (was_probe && answer.is_some()) {
                 Duration::ZERO
             } else {

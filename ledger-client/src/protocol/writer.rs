@@ -323,7 +323,11 @@ impl<T> Writer<T> {
             let intent = Intent::ChangeEnsemble(replacement);
             self.change = Some(Update::start(intent, self.ledger.clone(), None, world));
         }
-        if self.replicator.obstacle().is_some() {
+        if let Some(shortage) = self.replicator.obstacle() {
+            // Credentials that have never worked are wrong. Those that have may be in renewal.
+            if self.replicator.acked() < 0 && shortage.is_due_to_handshakes() {
+                return Err(shortage.clone().into());
+            }
             self.replicator.forgive();
         }
         self.admit(world);

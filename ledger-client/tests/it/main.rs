@@ -10,5 +10,7 @@ mod log;
 mod metadata;
 mod metrics;
 mod recovery;
+#[cfg(all(feature = "tls", feature = "sasl"))]
+mod security;
 mod support;
 mod tailing;
