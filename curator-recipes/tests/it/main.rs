@@ -5,6 +5,8 @@
 mod barriers;
 mod cache;
 mod discovery;
+#[cfg(feature = "zookeeper-async")]
+mod drivers;
 mod leader;
 mod locks;
 mod nodes;
