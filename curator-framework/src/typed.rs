@@ -47,6 +47,7 @@ impl Curator {
 }
 
 /// A value and the metadata of the node that it was read from.
+#[doc(alias = "VersionedValue")]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Versioned<T> {
     /// The value.

@@ -117,11 +117,12 @@ async fn expired(call: &mut Call, folder: &ZPath) -> Result<Vec<ZPath>> {
     };
     let ctimes: Vec<_> = read_many(call, &reads).await?.into_iter().map(ctime).collect();
     let now = ctimes.iter().flatten().copied().max().unwrap_or_default();
-    let expired =
-        reads.iter().zip(lifetimes).zip(ctimes).filter_map(|((read, lifetime), ctime)| {
-            (now.saturating_sub(ctime?) > lifetime).then(|| read.path().clone())
-        });
-    Ok(expired.collect())
+    let ends = ctimes
+        .into_iter()
+        .zip(lifetimes)
+        .map(|(ctime, lifetime)| Some(ctime?.saturating_add(lifetime)));
+    let expired = reads.iter().zip(ends).filter(|(_, end)| end.is_some_and(|end| end < now));
+    Ok(expired.map(|(read, _)| read.path().clone()).collect())
 }
 
 /// The folders that this client has swept lately.

@@ -17,5 +17,7 @@ mod value;
 
 pub use atomic::{Atomic, AtomicInteger, AtomicLong, AtomicValue, Change};
 pub use ids::IdGenerator;
-pub use shared::{Shared, SharedCount, SharedValue, Versioned};
+pub use shared::{Shared, SharedCount, SharedValue};
+
+pub use crate::Versioned;
 pub use value::{Integer, Value};

@@ -12,7 +12,7 @@ use super::Value;
 use super::cell::Cell;
 use crate::outage::{outlast, unless};
 use crate::writes::Receipts;
-use crate::{Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Result, Stat};
+use crate::{Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Result, Versioned};
 
 /// How soon a node that we may not read is tried again. No watch tells of a new ACL.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
@@ -57,16 +57,6 @@ pub struct Shared<T> {
     cell: Cell,
     copy: Arc<LocalCopy<T>>,
     _follower: Arc<AbortOnDropHandle<()>>,
-}
-
-/// A value as it was read.
-#[doc(alias = "VersionedValue")]
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Versioned<T> {
-    /// The value.
-    pub value: T,
-    /// Its node's metadata, with the version.
-    pub stat: Stat,
 }
 
 impl<T: Value> Shared<T> {
