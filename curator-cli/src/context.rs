@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
-use curator_recipes::{Curator, CuratorBuilder};
+use curator_recipes::{Curator, CuratorBuilder, ZPath};
 use futures::future::join_all;
 use ledger_client::{LedgerClient, LedgerClientBuilder, MetadataUri};
 use parking_lot::Mutex;
@@ -30,20 +30,35 @@ impl Context {
 
     /// Connects to the servers of `--connect`, within `--namespace`.
     pub(crate) async fn zookeeper(&self) -> Result<Curator> {
+        self.zookeeper_with(|builder| builder).await
+    }
+
+    /// As [`zookeeper`](Self::zookeeper), with further settings.
+    pub(crate) async fn zookeeper_with(
+        &self,
+        adjust: impl FnOnce(CuratorBuilder) -> CuratorBuilder,
+    ) -> Result<Curator> {
         let hosts = self.options.connect.as_deref().ok_or_else(|| {
             Failure::usage("no servers: give --connect HOSTS or set CURATOR_CONNECT")
         })?;
-        self.in_namespace(&self.connect(hosts).await?)
+        let namespace = self.namespace()?;
+        Ok(self.open(adjust(self.zookeeper_builder(hosts)?)).await?.with_namespace(&namespace)?)
     }
 
-    pub(crate) fn in_namespace(&self, zk: &Curator) -> Result<Curator> {
-        Ok(zk.with_namespace(self.options.namespace.as_deref().unwrap_or_default())?)
+    pub(crate) fn namespace(&self) -> Result<ZPath> {
+        Ok(ZPath::from_setting(self.options.namespace.as_deref().unwrap_or_default())?)
     }
 
     /// Connects to `hosts`, with no namespace.
     pub(crate) async fn connect(&self, hosts: &str) -> Result<Curator> {
-        let zk = self.zookeeper_builder(hosts)?.connect().await?;
+        self.open(self.zookeeper_builder(hosts)?).await
+    }
+
+    async fn open(&self, builder: CuratorBuilder) -> Result<Curator> {
+        let zk = builder.connect().await?;
         self.sessions.lock().push(zk.clone());
+        // The script's previous command may have written through another server.
+        zk.sync("/").await?;
         Ok(zk)
     }
 
@@ -70,12 +85,17 @@ impl Context {
     /// Connects to the cluster of `--ledger-uri`.
     pub(crate) async fn ledgers(&self) -> Result<LedgerClient> {
         let (uri, builder) = (self.ledger_uri()?, self.ledger_builder()?);
-        Ok(builder.build(&self.connect(&uri.hosts).await?, &uri.root).await?)
+        Ok(builder.build_for(&self.connect(&uri.hosts).await?, &uri).await?)
     }
 
     /// Whether there is somebody to ask.
-    pub(crate) fn is_attended(&self) -> bool {
+    fn is_attended(&self) -> bool {
         io::stdin().is_terminal() && io::stderr().is_terminal()
+    }
+
+    /// How many things may be destroyed with no question. A script cannot answer, so it gets more.
+    pub(crate) fn few(&self) -> usize {
+        if self.is_attended() { 100 } else { 1000 }
     }
 
     /// Goes on only with `--yes`, or if the user agrees to `act`, such as "delete 5 ledgers".
@@ -102,6 +122,7 @@ impl Context {
     }
 
     pub(crate) async fn close(&self) {
+        self.out.clear_progress();
         let sessions = std::mem::take(&mut *self.sessions.lock());
         join_all(sessions.iter().map(Curator::close)).await;
     }

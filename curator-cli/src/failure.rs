@@ -7,6 +7,7 @@ use std::iter::successors;
 use std::process::ExitCode;
 
 use curator_recipes::ErrorKind;
+use rustix::process::Signal;
 
 use crate::escape;
 
@@ -80,9 +81,10 @@ Exit codes:
         match error {
             _ if error.is_fenced() => Self::Lost,
             ZooKeeper(error) => Self::of_zookeeper(error),
-            WriterStopped { cause, .. } => Self::of_ledger(cause),
+            WriterStopped { cause, .. } | LogWriterStopped { cause, .. } => Self::of_ledger(cause),
             InvalidArgument(_) | InvalidQuorum { .. } => Self::Usage,
             Unformatted { .. } | NoSuchLedger { .. } | NoSuchEntry { .. } => Self::NotFound,
+            NoSuchLog { .. } | LogTruncated { .. } => Self::NotFound,
             LedgerExists { .. } => Self::Conflict,
             WrongPassword { .. } | Unauthorized { .. } => Self::Denied,
             NotEnoughBookies(_) | Unreadable { .. } | TooFewAnswers { .. } => Self::Unavailable,
@@ -93,7 +95,7 @@ Exit codes:
 }
 
 /// Why a command stopped early.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Failure {
     pub(crate) exit: Exit,
     message: Option<String>,
@@ -111,6 +113,10 @@ impl Failure {
     /// An end about which there is nothing more to say.
     pub(crate) fn silent(exit: Exit) -> Self {
         Self { exit, message: None }
+    }
+
+    pub(crate) fn signalled(signal: Signal) -> Self {
+        Self::silent(Exit::Signal(signal.as_raw()))
     }
 
     /// Says what `error` says, and what its causes add.
@@ -158,5 +164,11 @@ impl From<ledger_client::Error> for Failure {
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         Self::new(Exit::Failed, error)
+    }
+}
+
+impl From<rustix::io::Errno> for Failure {
+    fn from(error: rustix::io::Errno) -> Self {
+        io::Error::from(error).into()
     }
 }

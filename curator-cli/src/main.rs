@@ -7,11 +7,13 @@ mod commands;
 mod context;
 mod escape;
 mod failure;
+mod input;
 mod options;
 mod output;
 mod parse;
 mod security;
 mod signals;
+mod supervise;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -24,7 +26,7 @@ use crate::failure::{Exit, Failure, Result};
 use crate::options::{Arguments, Options};
 
 fn main() -> ExitCode {
-    match Arguments::read().and_then(start) {
+    match supervise::run_as_helper().unwrap_or_else(|| Arguments::read().and_then(start)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(),
     }
@@ -46,7 +48,7 @@ async fn run(options: Options, command: Command) -> Result {
         move || Handle::current().block_on(context.out.flushing(command.run(&context)))
     });
     let result = tokio::select! {
-        signal = interrupted => Err(Failure::silent(Exit::Signal(signal.as_raw()))),
+        signal = interrupted => Err(Failure::signalled(signal)),
         ended = running => ended.unwrap_or_else(|_panic| Err(Failure::silent(Exit::Failed))),
     };
     context.close().await;

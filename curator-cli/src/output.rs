@@ -4,12 +4,14 @@ use std::fmt::Display;
 use std::future::poll_fn;
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::pin::pin;
-use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle, WeakProgressBar};
 use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{FileType, fstat};
+use rustix::io::retry_on_intr;
 use serde_json::{Value, json};
 
 use crate::escape;
@@ -26,7 +28,7 @@ enum Form {
 pub(crate) struct Output {
     form: Form,
     is_terminal: bool,
-    stdout: Mutex<BufWriter<Stdout>>,
+    stdout: Mutex<Result<BufWriter<Stdout>>>,
     bar: Mutex<WeakProgressBar>,
 }
 
@@ -38,7 +40,7 @@ impl Output {
             (false, true) => Form::Terminal,
             (false, false) => Form::Exact,
         };
-        let stdout = Mutex::new(BufWriter::with_capacity(64 << 10, io::stdout()));
+        let stdout = Mutex::new(Ok(BufWriter::with_capacity(64 << 10, io::stdout())));
         Self { form, is_terminal, stdout, bar: Mutex::default() }
     }
 
@@ -112,28 +114,62 @@ impl Output {
         bar
     }
 
+    /// A count of results as they are printed. It shows only while they go to a file: on a terminal
+    /// or through a pager they would mix with it.
+    pub(crate) fn tally(&self, what: &'static str) -> ProgressBar {
+        let kind = fstat(io::stdout()).map(|stat| FileType::from_raw_mode(stat.st_mode));
+        if kind == Ok(FileType::RegularFile) {
+            self.progress(what, None)
+        } else {
+            ProgressBar::hidden()
+        }
+    }
+
+    pub(crate) fn clear_progress(&self) {
+        self.bar.lock().upgrade().inspect(|bar| bar.finish_and_clear());
+    }
+
     /// Runs `command`, and flushes whenever it waits. So no line is ever held back, and a flood of
     /// lines still shares its system calls.
     pub(crate) async fn flushing(&self, command: impl Future<Output = Result>) -> Result {
         let mut command = pin!(command);
-        poll_fn(|cx| match (command.as_mut().poll(cx), self.flush()) {
-            (Poll::Ready(Err(failure)), _) | (_, Err(failure)) => Poll::Ready(Err(failure)),
-            (poll, Ok(())) => poll,
+        poll_fn(|cx| {
+            let (poll, flushed) = (command.as_mut().poll(cx), self.flush());
+            poll.map(|result| result.and(flushed))
         })
         .await
     }
 
+    /// Runs `printing` until nobody reads any more. Otherwise only the next line would show that,
+    /// and it may never come.
+    pub(crate) async fn while_read(&self, printing: impl Future<Output = Result>) -> Result {
+        let hung_up = tokio::task::spawn_blocking(|| {
+            let stdout = io::stdout();
+            let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+            let polled = retry_on_intr(|| poll(&mut watched, None));
+            polled.is_ok() && watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+        });
+        tokio::select! {
+            result = printing => result,
+            Ok(true) = hung_up => Ok(()),
+        }
+    }
+
     pub(crate) fn flush(&self) -> Result {
-        self.stdout.lock().flush().map_err(unwritable)
+        self.attempt(Write::flush)
     }
 
     fn write(&self, parts: &[&[u8]]) -> Result {
-        let write = || parts.iter().try_for_each(|part| self.stdout.lock().write_all(part));
-        if self.is_terminal {
-            self.without_bar(|| write().map_err(unwritable).and_then(|()| self.flush()))
-        } else {
-            write().map_err(unwritable)
-        }
+        let write =
+            || self.attempt(|stdout| parts.iter().try_for_each(|part| stdout.write_all(part)));
+        if self.is_terminal { self.without_bar(|| write().and(self.flush())) } else { write() }
+    }
+
+    /// The first failure is final, so that one in the background reaches the command.
+    fn attempt(&self, act: impl FnOnce(&mut BufWriter<Stdout>) -> io::Result<()>) -> Result {
+        let mut stdout = self.stdout.lock();
+        let result = act(stdout.as_mut().map_err(|failure| failure.clone())?).map_err(unwritable);
+        result.inspect_err(|failure| *stdout = Err(failure.clone()))
     }
 
     fn without_bar<T>(&self, act: impl FnOnce() -> T) -> T {
@@ -158,4 +194,10 @@ pub(crate) fn bytes_json(bytes: &[u8]) -> Value {
         Ok(text) => text.into(),
         Err(_) => json!({ "base64": BASE64_STANDARD.encode(bytes) }),
     }
+}
+
+/// A time in RFC 3339, or null if it lies outside the years 1970 to 9999.
+pub(crate) fn time_json(time: SystemTime) -> Value {
+    let years = UNIX_EPOCH..UNIX_EPOCH + Duration::from_secs(253_402_300_800);
+    years.contains(&time).then(|| humantime::format_rfc3339_millis(time).to_string()).into()
 }

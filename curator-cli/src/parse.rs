@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use curator_recipes::{Error, ZPath};
+use ledger_client::Quorum;
 
 /// A duration such as `500ms`, `1.5s` or `1m 30s`.
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
@@ -23,6 +24,18 @@ pub(crate) fn path(text: &str) -> Result<ZPath, Error> {
     }
     let mut names = text.split('/').filter(|name| !name.is_empty());
     names.try_fold(ZPath::root(), |parent, name| parent.child(name))
+}
+
+/// Three sizes, such as `3,2,2`.
+pub(crate) fn quorum(text: &str) -> Result<Quorum, String> {
+    let sizes =
+        text.split([',', '/']).map(|size| size.trim().parse()).collect::<Result<Vec<_>, _>>();
+    match sizes.as_deref() {
+        Ok(&[ensemble, write, ack]) => {
+            Quorum::new(ensemble, write, ack).map_err(|error| error.to_string())
+        }
+        _ => Err("write the ensemble size, write quorum and ack quorum, such as 3,2,2".into()),
+    }
 }
 
 #[cfg(test)]

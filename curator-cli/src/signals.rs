@@ -7,16 +7,25 @@ use std::task::Poll;
 use parking_lot::Mutex;
 use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 
 const FATAL: [Signal; 6] =
     [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
 
 #[derive(Default)]
 pub(crate) struct Signals {
-    claimant: Mutex<Option<mpsc::Sender<Signal>>>,
+    claimant: Mutex<Claimant>,
+}
+
+#[derive(Default)]
+enum Claimant {
+    #[default]
+    Nobody,
+    All(mpsc::Sender<Signal>),
+    Next(oneshot::Sender<Signal>),
+    TooLate(Signal),
 }
 
 impl Signals {
@@ -31,9 +40,8 @@ impl Signals {
         Ok(poll_fn(move |cx| {
             for (number, stream) in &mut streams {
                 while let Poll::Ready(Some(())) = stream.poll_recv(cx) {
-                    match &*self.claimant.lock() {
-                        Some(claimant) if !claimant.is_closed() => _ = claimant.try_send(*number),
-                        _ => return Poll::Ready(*number),
+                    if !self.offer(*number) {
+                        return Poll::Ready(*number);
                     }
                 }
             }
@@ -41,11 +49,42 @@ impl Signals {
         }))
     }
 
-    /// Takes the signals for as long as the receiver lives.
-    pub(crate) fn claim(&self) -> mpsc::Receiver<Signal> {
+    /// Takes all signals for as long as the receiver lives. It fails if one has come already.
+    pub(crate) fn claim_all(&self) -> Result<mpsc::Receiver<Signal>> {
         let (sender, receiver) = mpsc::channel(FATAL.len());
-        *self.claimant.lock() = Some(sender);
-        receiver
+        self.claim(Claimant::All(sender)).map(|()| receiver)
+    }
+
+    /// Takes one signal, so that a second still ends the program.
+    pub(crate) fn claim_next(&self) -> Result<oneshot::Receiver<Signal>> {
+        let (sender, receiver) = oneshot::channel();
+        self.claim(Claimant::Next(sender)).map(|()| receiver)
+    }
+
+    fn claim(&self, new: Claimant) -> Result {
+        let mut claimant = self.claimant.lock();
+        if let Claimant::TooLate(signal) = *claimant {
+            return Err(Failure::signalled(signal));
+        }
+        *claimant = new;
+        Ok(())
+    }
+
+    /// Whether somebody has taken the signal.
+    fn offer(&self, signal: Signal) -> bool {
+        let mut claimant = self.claimant.lock();
+        *claimant = match std::mem::replace(&mut *claimant, Claimant::TooLate(signal)) {
+            Claimant::All(sender) if !sender.is_closed() => {
+                _ = sender.try_send(signal);
+                Claimant::All(sender)
+            }
+            Claimant::Next(sender) if !sender.is_closed() => {
+                _ = sender.send(signal);
+                Claimant::Nobody
+            }
+            _ => return false,
+        };
+        true
     }
 }
 

@@ -145,11 +145,17 @@ impl LedgerClientBuilder {
     /// Like [`LedgerClient::connect`], with these settings.
     ///
     /// For a session with credentials or TLS, parse the [`MetadataUri`], connect to its hosts and
-    /// call [`build`](Self::build).
+    /// call [`build_for`](Self::build_for).
     pub async fn connect(self, uri: &str) -> Result<LedgerClient> {
         let uri: MetadataUri = uri.parse()?;
         let zk = Curator::builder(uri.hosts.as_str()).connect().await?;
-        let client = self.build(&zk, &uri.root).await?;
+        self.build_for(&zk, &uri).await
+    }
+
+    /// Like [`build`](Self::build) with the root of `uri`, whose layout, if it names one, must be
+    /// the cluster's.
+    pub async fn build_for(self, zk: &Curator, uri: &MetadataUri) -> Result<LedgerClient> {
+        let client = self.build(zk, &uri.root).await?;
         match uri.layout {
             Some(named) if named != client.layout() => Err(Error::InvalidArgument(format!(
                 "the URI asks for the layout {named:?}, but {} is formatted as {:?}; \

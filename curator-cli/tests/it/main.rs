@@ -1,4 +1,10 @@
 //! Runs `curatorctl` as a process, against real servers.
 
+mod ledgers;
+#[cfg(target_os = "linux")]
+mod locks;
+mod logs;
+mod nodes;
+mod security;
 mod support;
 mod usage;

@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 
 use curator_test::{BookKeeper, ZooKeeper, eventually, eventually_some};
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::Value;
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_curatorctl");
@@ -54,6 +54,16 @@ impl Ctl {
         let mut changed = self.clone();
         changed.variables.push((name.into(), value.as_ref().into()));
         changed
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> &str {
+        let variable = self.variables.iter().rfind(|(known, _)| known == name);
+        variable.and_then(|(_, value)| value.to_str()).expect("the variable is set")
+    }
+
+    /// Starts a script in which `$0` is [`BINARY`], and any failure fails a pipeline.
+    pub(crate) fn shell(&self, script: &str) -> Running {
+        self.spawn_program("bash", &["-o", "pipefail", "-c", script, BINARY])
     }
 
     /// Runs to the end with no input.
@@ -166,6 +176,18 @@ impl Running {
 
     pub(crate) fn signal(&self, signal: Signal) {
         kill_process(self.pid(), signal).expect("the process is not reaped yet");
+    }
+
+    /// Sends SIGSTOP, and returns once all threads stand still.
+    pub(crate) fn pause(&self) {
+        self.signal(Signal::STOP);
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(self.pid()), options).expect("the process is our child");
+    }
+
+    /// Waits for `marker` on stderr.
+    pub(crate) async fn says(&mut self, marker: &str) {
+        self.stderr.until(marker).await.expect("stderr has the marker");
     }
 
     pub(crate) fn write(&mut self, input: impl AsRef<[u8]>) {

@@ -9,6 +9,7 @@ mod parents;
 mod protection;
 mod read;
 mod set;
+mod walk;
 mod watches;
 
 pub use acl::{GetAcl, SetAcl};
@@ -22,4 +23,5 @@ pub(crate) use parents::{Parents, make_namespace};
 pub use protection::unprotected_name;
 pub use read::{Exists, Get, GetChildren, SyncPath, Watched};
 pub use set::Set;
+pub use walk::{Visit, Walk};
 pub use watches::RemoveWatches;

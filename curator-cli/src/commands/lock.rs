@@ -1,0 +1,182 @@
+//! `lock`, `elect` and `who`.
+
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use clap::Args;
+use curator_recipes::guard::{FencingToken, Guard};
+use curator_recipes::leader::LeaderLatch;
+use curator_recipes::locks::{Mutex, NodeKind, RwLock, Semaphore, participants};
+use curator_recipes::{ConnectionState, Curator, Deadline, ZPath};
+use serde_json::json;
+
+use crate::context::Context;
+use crate::failure::{Exit, Failure, Result};
+use crate::output::bytes_json;
+use crate::supervise::{Job, supervise};
+use crate::{escape, parse};
+
+#[derive(Args)]
+pub(crate) struct Lock {
+    /// Share the lock with other --shared holders
+    #[arg(long, group = "kind")]
+    shared: bool,
+
+    /// Let N commands run at once. All must give the same N
+    #[arg(long, group = "kind", value_name = "N")]
+    permits: Option<NonZeroUsize>,
+
+    /// Be the writer of a read-write lock that Java programs use too
+    #[arg(long, group = "kind")]
+    write: bool,
+
+    #[command(flatten)]
+    turn: Turn,
+}
+
+impl Lock {
+    pub(crate) async fn run(self, context: &Context) -> Result {
+        let (zk, turn) = (self.turn.connect(context).await?, &self.turn);
+        let (token, guard) = if let Some(permits) = self.permits {
+            let lock = Semaphore::new(&zk, &turn.path, permits.get())?;
+            (None, turn.wait(context, &zk, lock.try_acquire(1), lock.acquire(1)).await?)
+        } else if self.shared {
+            let lock = RwLock::new(&zk, &turn.path)?;
+            (None, turn.wait(context, &zk, lock.try_read(), lock.read()).await?)
+        } else if self.write {
+            let lock = RwLock::new(&zk, &turn.path)?;
+            let guard = turn.wait(context, &zk, lock.try_write(), lock.write()).await?;
+            (Some(guard.fencing_token()), guard.into())
+        } else {
+            let lock = Mutex::new(&zk, &turn.path)?;
+            let guard = turn.wait(context, &zk, lock.try_lock(), lock.lock()).await?;
+            (Some(guard.fencing_token()), guard.into())
+        };
+        turn.take(context, &zk, token, guard).await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Elect {
+    #[command(flatten)]
+    turn: Turn,
+}
+
+impl Elect {
+    pub(crate) async fn run(self, context: &Context) -> Result {
+        let (zk, turn) = (self.turn.connect(context).await?, &self.turn);
+        let latch = LeaderLatch::new(&zk, &turn.path)?;
+        let leadership = turn.wait(context, &zk, latch.try_lead(), latch.lead()).await?;
+        turn.take(context, &zk, Some(leadership.fencing_token()), leadership.into()).await
+    }
+}
+
+/// What `lock` and `elect` have in common.
+#[derive(Args)]
+struct Turn {
+    /// Exit with 124 if it is not our turn by then; 0 does not wait
+    #[arg(long, value_name = "D", value_parser = parse::duration)]
+    timeout: Option<Duration>,
+
+    /// What `who` shows [default: PID@HOST]
+    #[arg(long, value_name = "TEXT")]
+    id: Option<String>,
+
+    /// The longest time from SIGTERM to SIGKILL, for processes that must be stopped
+    #[arg(long, value_name = "D", value_parser = parse::duration, default_value = "2s")]
+    kill_after: Duration,
+
+    #[arg(value_parser = parse::path)]
+    path: ZPath,
+
+    /// The program and its arguments. No shell reads them
+    #[arg(last = true, required = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+impl Turn {
+    /// A contender says its client's default data about itself.
+    async fn connect(&self, context: &Context) -> Result<Curator> {
+        context
+            .zookeeper_with(|builder| builder.default_data(self.id.as_deref().unwrap_or_default()))
+            .await
+    }
+
+    async fn wait<G>(
+        &self,
+        context: &Context,
+        zk: &Curator,
+        at_once: impl Future<Output = curator_recipes::Result<Option<G>>>,
+        patiently: impl Future<Output = curator_recipes::Result<G>>,
+    ) -> Result<G> {
+        let Some(timeout) = self.timeout else { return Ok(patiently.await?) };
+        let deadline = Deadline::after(timeout);
+        // However short the timeout is, a free lock is taken.
+        let answer = Deadline::after(timeout.max(context.options.connect_timeout)).run(at_once);
+        if let Some(guard) = answer.await.transpose()?.flatten() {
+            return Ok(guard);
+        }
+        if !deadline.has_passed()
+            && let Some(guard) = deadline.run(patiently).await
+        {
+            return Ok(guard?);
+        }
+        let failure = if zk.connection_state().is_some_and(ConnectionState::is_connected) {
+            let timeout = humantime::format_duration(timeout);
+            Failure::new(Exit::TimedOut, format_args!("still taken after {timeout}"))
+        } else {
+            Failure::new(Exit::Unavailable, "timed out with no ZooKeeper server connected")
+        };
+        Err(failure.about(&self.path))
+    }
+
+    /// Runs the command. Dropping the guard then releases it, and the end of the session waits for that.
+    async fn take(
+        &self,
+        context: &Context,
+        zk: &Curator,
+        token: Option<FencingToken>,
+        guard: Guard,
+    ) -> Result {
+        let session_timeout = zk.session().timeout().unwrap_or(context.options.session_timeout);
+        let job =
+            Job { command: &self.command, token, kill_after: self.kill_after, session_timeout };
+        let exit =
+            supervise(context, &guard, job).await.map_err(|failure| failure.about(&self.path))?;
+        Err(Failure::silent(exit))
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Who {
+    #[arg(value_parser = parse::path)]
+    path: ZPath,
+}
+
+impl Who {
+    pub(crate) async fn run(self, context: &Context) -> Result {
+        for one in participants(&context.zookeeper().await?, &self.path).await? {
+            let state = if one.is_holder { "holder" } else { "waiter" };
+            let (kind, is_exclusive) = match one.kind {
+                NodeKind::Mutex => ("exclusive", true),
+                NodeKind::Write => ("write", true),
+                NodeKind::Latch => ("leader", true),
+                NodeKind::Read => ("shared", false),
+                NodeKind::Permit => ("permit", false),
+                _ => ("other", false),
+            };
+            let json = json!({
+                "state": state,
+                "kind": kind,
+                "id": bytes_json(&one.data),
+                "node": *one.node,
+                "session": one.stat.ephemeral_owner.map(|session| session.to_string()),
+                "fencing_token": (one.is_holder && is_exclusive).then_some(one.stat.czxid.0),
+            });
+            let id = escape::line(&one.data);
+            context.out.print(format_args!("{state}\t{kind}\t{}\t{id}", one.node), json)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,234 @@
+//! `log`.
+
+use std::ops::Bound;
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use curator_recipes::ZPath;
+use futures::TryStreamExt;
+use ledger_client::Error;
+use ledger_client::log::{Log, LogWriter, Position, Retention};
+use serde_json::json;
+
+use super::ledger::Replication;
+use crate::context::Context;
+use crate::failure::Result;
+use crate::input::{Appender, append_lines};
+use crate::output::{bytes_json, time_json};
+use crate::parse;
+
+/// How often `--follow` looks for a log that does not exist yet.
+const LOOK_AGAIN: Duration = Duration::from_millis(250);
+
+#[derive(Subcommand)]
+pub(crate) enum LogCommand {
+    /// Take the log over, append each line of stdin, and print each position once it is durable
+    Append(Append),
+    /// Print the records, one a line. A writer is not disturbed
+    Read(Read),
+    /// Show where the log starts and ends
+    Info(Name),
+    /// Delete old records, a ledger at a time, and print the position that the log then starts at
+    Truncate(Truncate),
+    /// Fence the log's writer, and print the position after its last record
+    Recover(Name),
+    /// Fence the log's writer, and delete the log with all its records
+    Delete(Name),
+}
+
+impl LogCommand {
+    pub(crate) async fn run(self, context: &Context) -> Result {
+        match self {
+            Self::Append(command) => command.run(context).await,
+            Self::Read(command) => command.run(context).await,
+            Self::Truncate(command) => command.run(context).await,
+            Self::Info(name) => {
+                let info = name.open(context).await?.info().await?;
+                context.out.fields([
+                    ("path", name.path.as_str().into()),
+                    ("first", info.first.0.into()),
+                    ("end", info.end.0.into()),
+                    ("records", info.records().into()),
+                    ("bytes", info.bytes.into()),
+                    ("ledgers", info.ledgers.into()),
+                    ("open_ledger", info.open_ledger.map(|ledger| ledger.0).into()),
+                    ("last_write", info.last_write.map(time_json).into()),
+                ])
+            }
+            Self::Recover(name) => {
+                let end = name.open(context).await?.recover().await?;
+                context.out.print(end, json!({ "end": end.0 }))
+            }
+            Self::Delete(name) => {
+                let log = name.open(context).await?;
+                // A delete that was interrupted has ended the log, and only another finishes it.
+                let missing = match log.info().await {
+                    Err(error @ Error::NoSuchLog { .. }) => Some(error),
+                    info => name.confirm_loss(context, info?.records()).map(|()| None)?,
+                };
+                log.delete().await?;
+                missing.map_or(Ok(()), Err)?;
+                context.out.json_only(json!({ "path": *name.path }))
+            }
+        }
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Name {
+    /// The log's znode
+    #[arg(value_parser = parse::path)]
+    path: ZPath,
+}
+
+impl Name {
+    async fn open(&self, context: &Context) -> Result<Log> {
+        let path = context.namespace()?.join(&self.path);
+        Ok(context.ledgers().await?.log(path)?)
+    }
+
+    fn confirm_loss(&self, context: &Context, records: u64) -> Result {
+        if records <= context.few() as u64 {
+            return Ok(());
+        }
+        context.confirm(format_args!("delete up to {records} records of {}", self.path))
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Append {
+    #[command(flatten)]
+    name: Name,
+    #[command(flatten)]
+    replication: Replication,
+
+    /// Start a new ledger once one holds this many bytes [default: 256 MiB]
+    #[arg(long, value_name = "N")]
+    roll_bytes: Option<u64>,
+
+    /// Start a new ledger once one is this old [default: 2h]
+    #[arg(long, value_name = "D", value_parser = parse::duration)]
+    roll_age: Option<Duration>,
+}
+
+impl Append {
+    async fn run(self, context: &Context) -> Result {
+        let (ensemble, write, ack) = self.replication.sizes();
+        let mut open = self.name.open(context).await?.writer().quorum(ensemble, write, ack);
+        if let Some(bytes) = self.roll_bytes {
+            open = open.roll_bytes(bytes);
+        }
+        if let Some(age) = self.roll_age {
+            open = open.roll_age(age);
+        }
+        let (writer, tally) = (open.await?, context.out.tally("records written"));
+        append_lines(context, &writer, |position| {
+            tally.inc(1);
+            context.out.print(position, json!({ "position": position.0 }))
+        })
+        .await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Read {
+    #[command(flatten)]
+    name: Name,
+
+    /// Start at this position [default: the oldest record]
+    #[arg(long, value_name = "POS")]
+    from: Option<Position>,
+
+    /// Wait for more records, across writers, and for the log if there is none yet
+    #[arg(long, short)]
+    follow: bool,
+}
+
+impl Read {
+    async fn run(self, context: &Context) -> Result {
+        let (log, out) = (self.name.open(context).await?, &context.out);
+        let range = (self.from.map_or(Bound::Unbounded, Bound::Included), Bound::Unbounded);
+        out.while_read(async {
+            let is_missing = async || matches!(log.info().await, Err(Error::NoSuchLog { .. }));
+            if self.follow && is_missing().await {
+                out.note(format_args!("there is no log at {}; waiting for it", self.name.path));
+                while is_missing().await {
+                    tokio::time::sleep(LOOK_AGAIN).await;
+                }
+            }
+            let mut records = if self.follow { log.tail(range) } else { log.read(range) };
+            let tally = out.tally("records read");
+            while let Some(record) = records.try_next().await? {
+                out.line(record.payload(), || {
+                    json!({
+                        "position": record.position().0,
+                        "time": time_json(record.time()),
+                        "data": bytes_json(record.payload()),
+                    })
+                })?;
+                tally.inc(1);
+            }
+            Ok(())
+        })
+        .await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Truncate {
+    #[command(flatten)]
+    name: Name,
+
+    /// Keep the records from this position on
+    #[arg(value_name = "POS", required_unless_present = "keep", conflicts_with = "keep")]
+    position: Option<Position>,
+
+    /// Keep the records that are younger than this
+    #[arg(long, group = "keep", value_name = "D", value_parser = parse::duration)]
+    keep_age: Option<Duration>,
+
+    /// Keep at least this many bytes
+    #[arg(long, group = "keep", value_name = "N")]
+    keep_bytes: Option<u64>,
+}
+
+impl Truncate {
+    async fn run(self, context: &Context) -> Result {
+        let log = self.name.open(context).await?;
+        let info = log.info().await?;
+        let end = self.position.map_or(info.end, |position| position.min(info.end));
+        self.name.confirm_loss(context, end.0.saturating_sub(info.first.0))?;
+        let first = if self.position.is_some() {
+            log.truncate(end).await?
+        } else {
+            let retention = self.keep_age.into_iter().fold(Retention::default(), Retention::age);
+            log.retain(self.keep_bytes.into_iter().fold(retention, Retention::bytes)).await?
+        };
+        context.out.print(first, json!({ "first": first.0 }))
+    }
+}
+
+impl Appender for LogWriter {
+    type Receipt = Position;
+
+    fn max_size(&self) -> usize {
+        self.max_record_size()
+    }
+
+    async fn ready(&self) -> Result<(), Error> {
+        LogWriter::ready(self).await
+    }
+
+    fn append(&self, line: Vec<u8>) -> impl Future<Output = Result<Position, Error>> {
+        LogWriter::append(self, line)
+    }
+
+    async fn stopped(&self) {
+        // Closing reports the reason.
+        _ = self.closed().await;
+    }
+
+    async fn close(&self) -> Result<(), Error> {
+        LogWriter::close(self).await
+    }
+}

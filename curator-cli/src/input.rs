@@ -1,0 +1,171 @@
+//! What users give to be stored: a node's data, or lines on stdin.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Stdin};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+
+use clap::Args;
+use futures::stream::{self, Stream, StreamExt};
+use rustix::process::Signal;
+
+use crate::context::Context;
+use crate::failure::{Exit, Failure, Result};
+
+/// No request to ZooKeeper can be larger.
+const MAX_NODE_BYTES: usize = 1 << 20;
+
+/// How many appends may be under way. The writers also limit their bytes.
+const APPENDS_AT_ONCE: usize = 8192;
+
+#[derive(Args)]
+#[group(multiple = false)]
+pub(crate) struct Data {
+    /// The data, or - for stdin. After `--` it is always taken as it is
+    #[arg(allow_hyphen_values = true)]
+    data: Option<OsString>,
+
+    /// Take the data from this file, or from stdin if it is -
+    #[arg(long)]
+    file: Option<PathBuf>,
+}
+
+impl Data {
+    pub(crate) fn read(self) -> Result<Option<Vec<u8>>> {
+        let Some(data) = self.data else {
+            return self.file.as_deref().map(read_file).transpose();
+        };
+        let is_literal = std::env::args_os().any(|argument| argument == "--");
+        match data.as_encoded_bytes() {
+            b"-" if !is_literal => read_file(data.as_ref()).map(Some),
+            [b'-', b'-', b'a'..=b'z', ..] if !is_literal => Err(Failure::usage(format!(
+                "there is no option {}; if that is the data, put `--` before it",
+                data.display()
+            ))),
+            _ => Ok(Some(data.into_vec())),
+        }
+    }
+}
+
+fn read_file(file: &Path) -> Result<Vec<u8>> {
+    let (mut data, most) = (Vec::new(), MAX_NODE_BYTES as u64 + 1);
+    let read = if file == "-" {
+        io::stdin().take(most).read_to_end(&mut data)
+    } else {
+        File::open(file).and_then(|file| file.take(most).read_to_end(&mut data))
+    };
+    if read.map_err(|error| Failure::usage(error).about(file.display()))? > MAX_NODE_BYTES {
+        return Err(Failure::new(Exit::Failed, "the data is over a node's limit of 1 MiB"));
+    }
+    Ok(data)
+}
+
+/// The writer of a ledger or of a log.
+pub(crate) trait Appender {
+    type Receipt;
+
+    fn max_size(&self) -> usize;
+
+    async fn ready(&self) -> ledger_client::Result<()>;
+
+    /// Sends `line` at the call.
+    fn append(&self, line: Vec<u8>) -> impl Future<Output = ledger_client::Result<Self::Receipt>>;
+
+    /// Resolves if the writer hears by itself that it has to stop.
+    async fn stopped(&self);
+
+    async fn close(&self) -> ledger_client::Result<()>;
+}
+
+/// Appends each line of stdin, calls `durable` for each in turn, and closes the writer whatever
+/// happens. It succeeds only if all input is durable.
+pub(crate) async fn append_lines<W: Appender>(
+    context: &Context,
+    writer: &W,
+    mut durable: impl FnMut(W::Receipt) -> Result,
+) -> Result {
+    let mut interrupted = context.signals.claim_next()?;
+    let mut signal = None;
+    let appended = async {
+        let stop = async {
+            tokio::select! {
+                received = &mut interrupted => signal = received.ok(),
+                () = writer.stopped() => {}
+            }
+        };
+        let sent = lines(writer.max_size()).take_until(stop).then(|line| async {
+            writer.ready().await?;
+            line.map(|line| writer.append(line))
+        });
+        let receipts = sent.map(|sent| async { Ok::<_, Failure>(sent?.await?) });
+        let mut receipts = pin!(receipts.buffered(APPENDS_AT_ONCE));
+        while let Some(receipt) = receipts.next().await {
+            durable(receipt?).map_err(unfinished)?;
+        }
+        Ok(())
+    }
+    .await;
+    drop(interrupted);
+    let closed = writer.close().await;
+    appended.and(closed.map_err(Failure::from))?;
+    signal.map_or(Ok(()), |signal| Err(Failure::signalled(signal)))
+}
+
+/// A closed pipe ends a writer quietly too, but with input left over that is no success.
+pub(crate) fn unfinished(failure: Failure) -> Failure {
+    if failure.exit == Exit::Success { Failure::signalled(Signal::PIPE) } else { failure }
+}
+
+/// The lines of stdin, less their `\n` and nothing else. The stream ends after an error.
+fn lines(limit: usize) -> impl Stream<Item = Result<Vec<u8>>> {
+    let reader = Lines { stdin: BufReader::with_capacity(64 << 10, io::stdin()), limit, count: 0 };
+    stream::unfold(Some(reader), |reader| async {
+        let reader = reader?;
+        let batch = tokio::task::spawn_blocking(|| reader.batch()).await;
+        Some(batch.unwrap_or_else(|error| (vec![Err(Failure::new(Exit::Failed, error))], None)))
+    })
+    .flat_map(stream::iter)
+}
+
+struct Lines {
+    stdin: BufReader<Stdin>,
+    limit: usize,
+    count: u64,
+}
+
+impl Lines {
+    /// Waits for one line, and adds those that need no waiting. Returns itself if more may follow.
+    fn batch(mut self) -> (Vec<Result<Vec<u8>>>, Option<Self>) {
+        let mut batch = Vec::new();
+        while let Some(line) = self.line().transpose() {
+            batch.push(line);
+            if batch.last().is_some_and(Result::is_err) {
+                break;
+            }
+            if !self.stdin.buffer().contains(&b'\n') {
+                return (batch, Some(self));
+            }
+        }
+        (batch, None)
+    }
+
+    fn line(&mut self) -> Result<Option<Vec<u8>>> {
+        let mut line = Vec::new();
+        let read = (&mut self.stdin).take(self.limit as u64 + 1).read_until(b'\n', &mut line);
+        if read.map_err(|error| Failure::from(error).about("cannot read stdin"))? == 0 {
+            return Ok(None);
+        }
+        self.count += 1;
+        line.pop_if(|last| *last == b'\n');
+        if line.len() > self.limit {
+            let Self { count, limit, .. } = self;
+            let message = format!(
+                "line {count} is over the limit of {limit} bytes; only the lines before it were written"
+            );
+            return Err(Failure::new(Exit::Failed, message));
+        }
+        Ok(Some(line))
+    }
+}

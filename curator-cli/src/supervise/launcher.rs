@@ -1,0 +1,46 @@
+//! The process that becomes the command, once its parent has got everything ready.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use curator_recipes::guard::FencingToken;
+use rustix::process::{Pid, Signal, getpid, getppid, kill_process};
+
+use crate::failure::{Exit, Failure, Result};
+
+pub(super) const NAME: &str = "lock-launcher";
+
+const TOKEN_VARIABLE: &str = "CURATOR_FENCING_TOKEN";
+
+/// Starts a launcher. It stops itself, and runs `command` when it is continued.
+///
+/// On Linux it is killed when the calling *thread* ends.
+pub(super) fn spawn(command: &[OsString], token: Option<FencingToken>) -> io::Result<Pid> {
+    let mut launcher = super::helper(NAME, getpid())?;
+    match token {
+        Some(token) => launcher.env(TOKEN_VARIABLE, token.to_string()),
+        // That of an outer lock must not pass for this one's.
+        None => launcher.env_remove(TOKEN_VARIABLE),
+    };
+    Ok(Pid::from_child(&launcher.args(command).spawn()?))
+}
+
+pub(super) fn run(parent: Pid, mut command: impl Iterator<Item = OsString>) -> Result {
+    #[cfg(target_os = "linux")]
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    let check_parent =
+        || (getppid() == Some(parent)).then_some(()).ok_or(Failure::silent(Exit::Lost));
+    check_parent()?;
+    kill_process(getpid(), Signal::STOP)?;
+    check_parent()?;
+
+    let program = command.next().unwrap_or_default();
+    let error = Command::new(&program).args(command).exec();
+    let exit = match error.kind() {
+        io::ErrorKind::NotFound => Exit::NoSuchProgram,
+        _ => Exit::CannotRun,
+    };
+    Err(Failure::new(exit, format_args!("cannot run {}: {error}", program.display())))
+}

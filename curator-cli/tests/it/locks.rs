@@ -1,0 +1,243 @@
+//! `lock`, `elect` and `who`. These tests look at processes through `/proc`.
+
+use std::fs;
+
+use curator_test::{ZooKeeper, eventually};
+use rustix::process::{Signal, kill_process_group};
+use serde_json::Value;
+
+use crate::support::{BINARY, Ctl, Running};
+
+/// Prints its token, and holds until stdin ends.
+const HOLD: &str = r#"echo "${CURATOR_FENCING_TOKEN-none}"; cat"#;
+
+/// Prints its own id and that of a child. Neither dies of SIGTERM.
+const STUBBORN: &str =
+    r#"trap "" TERM; sleep 300 & trap "echo term" TERM; echo $$ $!; while :; do wait; done"#;
+
+fn start(ctl: &Ctl, command: &[&str], script: &str) -> Running {
+    ctl.spawn(&[command, &["/l", "--", "sh", "-c", script]].concat())
+}
+
+async fn who(ctl: &Ctl) -> Vec<Value> {
+    ctl.run(&["who", "/l", "--json"]).await.ok().json()
+}
+
+async fn until_queue_is(ctl: &Ctl, states: &[&str]) {
+    let matches = async || who(ctl).await.iter().map(|one| &one["state"]).eq(states);
+    eventually(&format!("the queue is {states:?}"), matches).await;
+}
+
+fn is_alive(pid: &str) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/status"))
+        .is_ok_and(|status| !status.contains("(zombie)"))
+}
+
+/// Starts the next holder, which fails if one of the processes is alive when it gets the lock.
+fn successor(ctl: &Ctl, pids: &str) -> Running {
+    assert!(pids.split(' ').all(|pid| pid.parse::<u32>().is_ok()), "{pids}");
+    start(
+        ctl,
+        &["lock"],
+        &format!(
+            "! for pid in {pids}; do grep -s ^State: /proc/$pid/status; done | grep -v zombie"
+        ),
+    )
+}
+
+#[tokio::test]
+async fn holders_take_turns_with_rising_tokens() {
+    for (command, kind) in
+        [(&["lock"][..], "exclusive"), (&["lock", "--write"], "write"), (&["elect"], "leader")]
+    {
+        let ctl = Ctl::zookeeper().await;
+        let mut first = start(&ctl, &[command, &["--id", "the\nfirst"]].concat(), HOLD);
+        let token: i64 = first.line().await.parse().unwrap();
+        let mut second = start(&ctl, command, HOLD);
+        until_queue_is(&ctl, &["holder", "waiter"]).await;
+        assert_eq!(who(&ctl).await[0]["fencing_token"], token);
+        let listed = ctl.ok(&["who", "/l"]).await;
+        let rows: Vec<Vec<_>> = listed.lines().map(|line| line.split('\t').collect()).collect();
+        assert_eq!([rows[0][0], rows[0][1], rows[0][3]], ["holder", kind, "the\\nfirst"]);
+        assert!(rows[1][3].starts_with(&format!("{}@", second.pid().as_raw_nonzero())));
+
+        assert_eq!(first.finish().await.ok().stderr, "");
+        assert!(second.line().await.parse::<i64>().unwrap() > token);
+        second.finish().await.ok();
+        assert_eq!(ctl.ok(&["who", "/l"]).await, "");
+    }
+}
+
+#[tokio::test]
+async fn shared_holders_and_permits_overlap_and_get_no_token() {
+    for (sharing, excluded) in [
+        (&["lock", "--shared"][..], &["lock"][..]),
+        (&["lock", "--permits", "2"], &["lock", "--permits=2"]),
+    ] {
+        let ctl = Ctl::zookeeper().await.env("CURATOR_FENCING_TOKEN", "of an outer lock");
+        let mut holders = [start(&ctl, sharing, HOLD), start(&ctl, sharing, HOLD)];
+        for holder in &mut holders {
+            assert_eq!(holder.line().await, "none");
+        }
+        let waiter = start(&ctl, excluded, "true");
+        until_queue_is(&ctl, &["holder", "holder", "waiter"]).await;
+        for holder in holders {
+            holder.finish().await.ok();
+        }
+        waiter.finish().await.ok();
+    }
+}
+
+#[tokio::test]
+async fn arguments_and_statuses_pass_through_untouched() {
+    let ctl = Ctl::zookeeper().await;
+    let printed = ctl.ok(&["lock", "/l", "--", "printf", "[%s]", "$HOME; *", "", "--json"]).await;
+    assert_eq!(printed, "[$HOME; *][][--json]");
+    start(&ctl, &["lock"], "echo oops >&2; exit 42").finish().await.fails(42, "oops");
+    start(&ctl, &["elect"], "kill -KILL $$").finish().await.fails(137, "");
+    start(&ctl, &["lock"], "kill -PIPE $$").finish().await.fails(141, "");
+    ctl.run(&["lock", "/l", "--", "echo hello"]).await.fails(127, "cannot run echo hello");
+    ctl.run(&["lock", "/l", "--", "/"]).await.fails(126, "cannot run /");
+    assert_eq!(ctl.ok(&["who", "/l"]).await, "");
+}
+
+#[tokio::test]
+async fn signals_reach_the_command_while_the_lock_stays_held() {
+    let ctl = Ctl::zookeeper().await;
+    let script =
+        r#"for s in HUP INT USR1; do trap "echo $s" $s; done; echo up; while :; do read _; done"#;
+    let mut holder = start(&ctl, &["lock"], script);
+    holder.line().await;
+    for (signal, name) in [(Signal::HUP, "HUP"), (Signal::INT, "INT"), (Signal::USR1, "USR1")] {
+        holder.signal(signal);
+        assert_eq!(holder.line().await, name);
+    }
+    assert_eq!(who(&ctl).await.len(), 1);
+    holder.signal(Signal::TERM);
+    holder.wait().await.fails(143, "");
+    assert_eq!(ctl.ok(&["who", "/l"]).await, "");
+}
+
+#[tokio::test]
+async fn nohup_covers_the_command_too() {
+    let ctl = Ctl::zookeeper().await;
+    let script = "kill -HUP $PPID $$; echo survived";
+    let nohup = ctl.spawn_program("nohup", &[BINARY, "lock", "/l", "--", "sh", "-c", script]);
+    assert_eq!(nohup.finish().await.ok().text(), "survived\n");
+}
+
+#[tokio::test]
+async fn a_waiter_that_gives_up_leaves_no_node() {
+    for command in [&["lock"][..], &["lock", "--permits", "1"], &["elect"]] {
+        let ctl = Ctl::zookeeper().await;
+        let within = |timeout| [command, &["--timeout", timeout]].concat();
+        let mut holder = start(&ctl, &within("1ms"), HOLD);
+        holder.line().await;
+        for timeout in ["0", "0.3s"] {
+            let late = start(&ctl, &within(timeout), "echo ran").finish().await;
+            assert_eq!(late.fails(124, "still taken").text(), "");
+        }
+        let waiter = start(&ctl, command, "echo ran");
+        until_queue_is(&ctl, &["holder", "waiter"]).await;
+        waiter.signal(Signal::INT);
+        assert_eq!(waiter.wait().await.fails(130, "").text(), "");
+        assert_eq!(who(&ctl).await.len(), 1);
+
+        let patient = start(&ctl, &within("1m"), "echo ran");
+        until_queue_is(&ctl, &["holder", "waiter"]).await;
+        holder.finish().await.ok();
+        assert_eq!(patient.finish().await.ok().text(), "ran\n");
+    }
+}
+
+#[tokio::test]
+async fn leftovers_are_dead_before_the_lock_is_released() {
+    let ctl = Ctl::zookeeper().await;
+    let mut holder = start(
+        &ctl,
+        &["lock", "--kill-after", "1s"],
+        r#"trap "" TERM; sleep 300 & echo $!; cat; exit 3"#,
+    );
+    let next = successor(&ctl, &holder.line().await);
+    until_queue_is(&ctl, &["holder", "waiter"]).await;
+    holder.finish().await.fails(3, "");
+    next.finish().await.ok();
+
+    let polite = r#"(trap "echo tidied; exit" TERM; echo up; while :; do sleep 0.1; done) & cat"#;
+    let mut holder = start(&ctl, &["lock", "--kill-after", "1m"], polite);
+    holder.line().await;
+    assert_eq!(holder.finish().await.ok().text(), "tidied\n");
+}
+
+#[tokio::test]
+async fn a_holder_that_is_cut_off_stops_its_group_before_the_next_one_starts() {
+    let server = ZooKeeper::shared().await;
+    let (proxy, namespace) = (server.proxy(), server.unique_path());
+    let ctl = Ctl::bare().env("CURATOR_CONNECT", server.connect_string() + &namespace);
+    server.probe().await.create(&namespace, b"").await.unwrap();
+    let remote = ctl.env("CURATOR_CONNECT", proxy.connect_string() + &namespace);
+    let mut holder =
+        start(&remote, &["lock", "--session-timeout", "20s", "--kill-after", "1h"], STUBBORN);
+    let next = successor(&ctl, &holder.line().await);
+    proxy.silence();
+    assert_eq!(holder.wait().await.fails(125, "stopped the command").text(), "term\n");
+    next.finish().await.ok();
+}
+
+#[tokio::test]
+async fn the_group_dies_in_time_while_curatorctl_is_paused() {
+    let ctl = Ctl::zookeeper().await;
+    let mut holder = start(&ctl, &["elect", "--session-timeout", "20s"], STUBBORN);
+    let next = successor(&ctl, &holder.line().await);
+    holder.pause();
+    next.finish().await.ok();
+    holder.signal(Signal::CONT);
+    holder.wait().await.fails(125, "the lock was lost");
+}
+
+#[tokio::test]
+async fn the_group_dies_when_curatorctl_is_killed() {
+    let mut holder = start(&Ctl::zookeeper().await, &["lock"], STUBBORN);
+    let pids = holder.line().await;
+    assert!(pids.split(' ').all(is_alive));
+    kill_process_group(holder.pid(), Signal::KILL).unwrap();
+    eventually("the group is dead", async || !pids.split(' ').any(is_alive)).await;
+}
+
+#[tokio::test]
+async fn the_group_dies_when_the_node_is_deleted() {
+    let ctl = Ctl::zookeeper().await;
+    let mut holder = start(&ctl, &["lock", "--kill-after", "1h"], STUBBORN);
+    let pids = holder.line().await;
+    ctl.ok(&["rm", "-r", "/l"]).await;
+    holder.wait().await.fails(125, "node was deleted");
+    assert!(!pids.split(' ').any(is_alive));
+}
+
+#[tokio::test]
+async fn a_command_can_use_the_terminal_and_hands_it_back() {
+    let ctl = Ctl::zookeeper().await;
+    // With its output piped, the command gets the terminal only once it reads.
+    for pipe in ["", "| cat"] {
+        let script = format!(
+            r#""$0" lock /l -- sh -c 'echo ready; read a; echo "got $a."; read a; echo "got $a."' {pipe}
+            read b; echo "then $b.""#
+        );
+        let mut terminal = ctl.on_terminal("sh", &["-c", &script, BINARY]);
+        terminal.until("ready").await;
+        terminal.write("one\n");
+        terminal.until("got one.").await;
+        terminal.write("\x1a");
+        terminal.until("cannot be suspended").await;
+        terminal.write("two\nthree\n");
+        terminal.until("got two.").await;
+        terminal.until("then three.").await;
+        terminal.wait().await.ok();
+    }
+    let mut terminal =
+        ctl.on_terminal(BINARY, &["lock", "/l", "--", "sh", "-c", "echo ready; exec cat"]);
+    terminal.until("ready").await;
+    terminal.write("\x03");
+    terminal.wait().await.fails(130, "");
+    assert_eq!(ctl.ok(&["who", "/l"]).await, "");
+}
