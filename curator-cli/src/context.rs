@@ -79,7 +79,7 @@ impl Context {
 
     /// A client of bookies with the credentials of the command line.
     pub(crate) fn ledger_builder(&self) -> Result<LedgerClientBuilder> {
-        Ok(LedgerClient::builder())
+        self.options.security.for_bookies(LedgerClient::builder())
     }
 
     /// Connects to the cluster of `--ledger-uri`.

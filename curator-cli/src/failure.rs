@@ -7,6 +7,7 @@ use std::iter::successors;
 use std::process::ExitCode;
 
 use curator_recipes::ErrorKind;
+use ledger_client::{BookieError, Exclusion};
 use rustix::process::Signal;
 
 use crate::escape;
@@ -78,6 +79,9 @@ Exit codes:
 
     fn of_ledger(error: &ledger_client::Error) -> Self {
         use ledger_client::Error::*;
+        let is_refusal = |error: &BookieError| {
+            matches!(error, BookieError::Handshake(_) | BookieError::Unauthorized)
+        };
         match error {
             _ if error.is_fenced() => Self::Lost,
             ZooKeeper(error) => Self::of_zookeeper(error),
@@ -87,6 +91,18 @@ Exit codes:
             NoSuchLog { .. } | LogTruncated { .. } => Self::NotFound,
             LedgerExists { .. } => Self::Conflict,
             WrongPassword { .. } | Unauthorized { .. } => Self::Denied,
+            Unreadable { failures, .. } | TooFewAnswers { failures, .. }
+                if failures.iter().any(|(_, error)| is_refusal(error)) =>
+            {
+                Self::Denied
+            }
+            NotEnoughBookies(shortage)
+                if shortage.left_out.iter().any(
+                    |(_, why)| matches!(why, Exclusion::Failed(error) if is_refusal(error)),
+                ) =>
+            {
+                Self::Denied
+            }
             NotEnoughBookies(_) | Unreadable { .. } | TooFewAnswers { .. } => Self::Unavailable,
             Bookie { .. } | Timeout { .. } => Self::Unavailable,
             _ => Self::Failed,

@@ -63,7 +63,7 @@ pub(crate) struct Options {
 impl Arguments {
     /// Parses the process's arguments. Help and mistakes are printed here.
     pub(crate) fn read() -> Result<Self> {
-        let matches = Self::command().mut_args(without_blank_variable).try_get_matches();
+        let matches = without_blank_variables(Self::command()).try_get_matches();
         matches.and_then(|matches| Self::from_arg_matches(&matches)).map_err(|error| {
             if !error.use_stderr() {
                 _ = error.print();
@@ -77,9 +77,10 @@ impl Arguments {
 }
 
 /// A blank variable counts as not set.
-fn without_blank_variable(argument: Arg) -> Arg {
-    match argument.get_env().and_then(env::var_os) {
+fn without_blank_variables(command: clap::Command) -> clap::Command {
+    let unset_if_blank = |argument: Arg| match argument.get_env().and_then(env::var_os) {
         Some(value) if value.as_encoded_bytes().trim_ascii().is_empty() => argument.env(None),
         _ => argument,
-    }
+    };
+    command.mut_args(unset_if_blank).mut_subcommands(without_blank_variables)
 }

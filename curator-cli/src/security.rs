@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 use curator_recipes::security::{Pem, Sasl, Tls};
 use curator_recipes::{Auth, CuratorBuilder};
+use ledger_client::LedgerClientBuilder;
 
 use crate::failure::{Failure, Result};
 
@@ -90,6 +91,19 @@ impl Security {
             Login::Digest(auth) => builder.auth(auth),
             Login::Sasl(sasl) if self.sasl_for != Servers::Bookies => builder.sasl(sasl),
             Login::Sasl(_) | Login::Anonymous => builder,
+        })
+    }
+
+    pub(crate) fn for_bookies(
+        &self,
+        mut builder: LedgerClientBuilder,
+    ) -> Result<LedgerClientBuilder> {
+        if let Some(tls) = self.tls()?.filter(|_| self.tls_for != Servers::Zookeeper) {
+            builder = builder.tls(tls);
+        }
+        Ok(match self.login()? {
+            Login::Sasl(sasl) if self.sasl_for != Servers::Zookeeper => builder.sasl(sasl),
+            Login::Sasl(_) | Login::Digest(_) | Login::Anonymous => builder,
         })
     }
 

@@ -51,11 +51,11 @@ async fn lines_come_back_byte_for_byte() {
 #[tokio::test]
 async fn a_long_input_keeps_its_order() {
     let ctl = Ctl::bookkeeper().await;
-    let input: String = (0..20_000).map(|n| format!("line {n}\n")).collect();
+    let input: String = (0..2000).map(|n| format!("{n:<200}\n")).collect();
     let id = write(&ctl, input.clone()).await;
     assert!(ctl.ok(&["ledger", "read", &id]).await == input);
     let head = ctl.shell(&format!(r#""$0" ledger read {id} | head -n 1"#)).finish().await.ok();
-    assert_eq!((head.text().as_str(), head.stderr.as_str()), ("line 0\n", ""));
+    assert_eq!((head.text().trim_end(), head.stderr.as_str()), ("0", ""));
 }
 
 #[tokio::test]

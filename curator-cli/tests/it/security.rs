@@ -25,9 +25,9 @@ async fn an_acl_is_set_shown_and_enforced() {
 
     let own = alice.ok(&["acl", "get", "/a/private"]).await;
     assert!(own.starts_with("digest:alice:") && own.ends_with(":cdrwa\n"), "{own}");
-    alice.ok(&["acl", "set", "/a/private", "world:anyone:R, x509:CN=bob,O=x:wr", &own]).await;
+    alice.ok(&["acl", "set", "/a/private", "world:anyone:R, ip:10.0.0.0/8:wr", &own]).await;
     let listed = alice.ok(&["acl", "get", "/a/private"]).await;
-    assert_eq!(listed, format!("world:anyone:r\nx509:CN=bob,O=x:rw\n{own}"));
+    assert_eq!(listed, format!("world:anyone:r\nip:10.0.0.0/8:rw\n{own}"));
     let first = ctl.run(&["acl", "get", "/a/private", "--json"]).await.ok().json().remove(0);
     assert_eq!(first, json!({ "scheme": "world", "id": "anyone", "permissions": "r" }));
     ctl.run(&["set", "/a/private", "y"]).await.fails(6, "permission denied");
@@ -87,6 +87,8 @@ async fn zookeeper_takes_tls_and_sasl() {
     ctl.ok(&["--auth", "sasl", "create", "/a", "--acl", "auth::ra"]).await;
     let acl = ctl.ok(&["acl", "get", "/a"]).await;
     assert!(acl.contains("sasl:alice:ra") && acl.contains("x509:CN=alice:ra"), "{acl}");
+    ctl.ok(&["create", "/b", "--acl", "x509:CN=bob,O=x:w,world:anyone:r"]).await;
+    assert_eq!(ctl.ok(&["acl", "get", "/b"]).await, "x509:CN=bob,O=x:w\nworld:anyone:r\n");
     let wrong = ctl.env("CURATOR_PASSWORD", "hunter2").run(&["--auth", "sasl", "ls"]).await;
     assert!(!wrong.fails(6, "authentication failed").stderr.contains("hunter2"));
 }
@@ -107,6 +109,7 @@ async fn bookies_take_tls_and_sasl() {
     let id = ctl.feed(&["ledger", "write"], "x\n").await.ok().text();
     assert_eq!(ctl.ok(&["ledger", "read", &id]).await, "x\n");
     ctl.env("CURATOR_PASSWORD", "wrong").run(&["ledger", "read", &id]).await.fails(6, "");
+    ctl.env("CURATOR_PASSWORD", "wrong").feed(&["ledger", "write"], "x\n").await.fails(6, "");
     let stranger = Authority::new("stranger");
     ctl.env("CURATOR_TLS_CA", stranger.file())
         .run(&["ledger", "read", &id])
