@@ -19,8 +19,8 @@ use super::index::Index;
 use super::open::Settings;
 use super::queue::Queue;
 use super::writer::{Shared, State};
-use super::{LogWriter, RETRY_DELAY, Retention};
-use crate::{Append, Error, LedgerWriter, Result};
+use super::{LogWriter, RETRY_DELAY, Retention, format};
+use crate::{Append, Error, LedgerClient, LedgerWriter, Result};
 
 /// The size at which a batch is full. A larger record gets an entry to itself.
 const BATCH_BYTES: u64 = 64 << 10;
@@ -69,6 +69,30 @@ struct Current {
     acknowledged: u64,
     /// The time in the last acknowledged entry.
     time: u64,
+    /// When ZooKeeper was last asked and still had the ledger.
+    verified: u64,
+}
+
+impl Current {
+    fn new(ledger: LedgerWriter) -> Self {
+        let verified = ledger.metadata().created.unwrap_or(0).cast_unsigned();
+        Self { ledger, unacknowledged: VecDeque::new(), acknowledged: 0, time: 0, verified }
+    }
+
+    /// Checks that an acknowledgement that has just come can be believed.
+    ///
+    /// Bookies forget the fence of a deleted ledger: at once before 4.17.2, and since then when
+    /// they restart (BookKeeper #4462). A busy writer meets the fence long before that. One that
+    /// was idle or paused may have missed it, and its successor's truncation too, and must see
+    /// that the ledger still exists. The wall clock also counts the time of a suspended machine.
+    async fn verify(&mut self, client: &LedgerClient) -> Result<()> {
+        let (now, patience) = (format::now(), client.cluster.settings.request_timeout);
+        if now.abs_diff(self.verified.max(self.time)) > format::millis(patience) {
+            client.ledger_metadata(self.ledger.id()).await?;
+            self.verified = now;
+        }
+        Ok(())
+    }
 }
 
 impl Task {
@@ -97,8 +121,7 @@ impl Task {
     async fn write(&mut self, mut ledger: LedgerWriter, rolled: &Notify) -> Result<()> {
         let quorum = ledger.metadata().quorum();
         loop {
-            let mut current =
-                Current { ledger, unacknowledged: VecDeque::new(), acknowledged: 0, time: 0 };
+            let mut current = Current::new(ledger);
             let failure = self.feed(&mut current).await.err();
             let written = loop {
                 match self.settle(&mut current).await {
@@ -163,6 +186,7 @@ impl Task {
             tokio::select! {
                 Some(appended) = OptionFuture::from(current.unacknowledged.front_mut()) => {
                     appended?;
+                    current.verify(&self.index.log.client).await?;
                     self.acknowledge(current);
                 }
                 Some(()) = &mut aged, if !is_old => is_old = true,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use curator_test::{Match, Op, Proxy, Rule, ZooKeeper, proptest_config, within};
 use futures::future::OptionFuture;
 use ledger_client::log::{Log, Position};
-use ledger_client::{Bytes, Curator, Error, Result};
+use ledger_client::{Bytes, Curator, Error, LedgerClient, Result};
 use parking_lot::Mutex;
 use proptest::prelude::*;
 use tokio::runtime::{Builder, Runtime};
@@ -198,7 +198,7 @@ async fn observe(site: &Site, history: &Mutex<History>) {
 }
 
 /// Runs the lives one after the other on a new log. Returns whether the first met its fault.
-async fn check(bk: &ledger_client::LedgerClient, lives: &[Life]) -> bool {
+async fn check(bk: &LedgerClient, lives: &[Life]) -> bool {
     let site = Site::on(bk.clone()).await.with_small_pages().await;
     let history = Arc::<Mutex<History>>::default();
     let (mut paused, mut met_faults) = (None, Vec::new());
@@ -260,43 +260,55 @@ fn takeovers_and_crashes_lose_no_record_and_leak_no_ledger() {
     });
 }
 
-#[tokio::test]
-async fn a_writer_may_fail_at_each_step_of_its_life() {
+/// Lets `fault` strike each step of a writer's life, and then of a deletion.
+async fn check_each_step(fault: Fault) {
     use Action::{Append, Roll, Truncate};
     let bk = crate::support::client().await;
     let actions = vec![Append(2), Roll, Append(2), Roll, Truncate(0), Append(2)];
-    let successor = Life { actions: vec![Append(2)], fault: Fault::DieAfter, step: usize::MAX };
-    // Dying or pausing after one write is doing so before the next, as far as the list can tell.
-    for fault in [Fault::DieBefore, Fault::PauseBefore, Fault::LoseReply] {
-        let life = |step| Life { actions: actions.clone(), fault, step };
-        let mut step = 0;
-        while check(&bk, &[life(step), successor.clone()]).await {
-            step += 1;
-        }
-        assert!(step >= 16, "only {step} steps");
+    let life = |step| Life { actions: actions.clone(), fault, step };
+    let successor = Life { actions: vec![Append(2)], fault, step: usize::MAX };
+    let mut step = 0;
+    while check(&bk, &[life(step), successor.clone()]).await {
+        step += 1;
     }
+    assert!(step >= 16, "a life of only {step} steps");
+
+    // A deletion that has not taken its first step has not begun.
+    step = 1;
+    while check_deletion(&bk, fault, step).await {
+        step += 1;
+    }
+    assert!(step >= 10, "a deletion of only {step} steps");
+}
+
+/// Returns whether the deletion met its fault.
+async fn check_deletion(bk: &LedgerClient, fault: Fault, step: usize) -> bool {
+    let site = Site::on(bk.clone()).await.with_small_pages().await;
+    let _writer = fill(&site.log, 2).await;
+    let work = |log: Log, _| async move { assert!(log.delete().await.unwrap()) };
+    let (met_fault, paused) = Process::run(&site, (fault, step), work).await;
+    assert!(matches!(site.log.info().await, Err(Error::NoSuchLog { .. })));
+
+    // The next log at the path starts afresh, and a late deleter leaves it alone.
+    fill(&site.log, 1).await.close().await.unwrap();
+    OptionFuture::from(paused.map(Process::resume)).await;
+    assert_eq!(site.log.info().await.unwrap().records(), 10);
+    site.assert_no_leak().await;
+    met_fault
+}
+
+/// For the list, dying after one write is dying before the next.
+#[tokio::test]
+async fn a_process_may_die_at_each_step() {
+    check_each_step(Fault::DieBefore).await;
 }
 
 #[tokio::test]
-async fn a_deletion_may_fail_at_each_step() {
-    let bk = crate::support::client().await;
-    for fault in [Fault::DieBefore, Fault::PauseBefore, Fault::LoseReply] {
-        for step in 1.. {
-            let site = Site::on(bk.clone()).await.with_small_pages().await;
-            let _writer = fill(&site.log, 2).await;
-            let work = |log: Log, _| async move { assert!(log.delete().await.unwrap()) };
-            let (met_fault, paused) = Process::run(&site, (fault, step), work).await;
-            assert!(matches!(site.log.info().await, Err(Error::NoSuchLog { .. })));
+async fn a_process_may_pause_at_each_step() {
+    check_each_step(Fault::PauseBefore).await;
+}
 
-            // The next log at the path starts afresh, and a late deleter leaves it alone.
-            fill(&site.log, 1).await.close().await.unwrap();
-            OptionFuture::from(paused.map(Process::resume)).await;
-            assert_eq!(site.log.info().await.unwrap().records(), 10);
-            site.assert_no_leak().await;
-            if !met_fault {
-                assert!(step >= 10, "only {step} steps");
-                break;
-            }
-        }
-    }
+#[tokio::test]
+async fn a_process_may_lose_the_reply_to_each_step() {
+    check_each_step(Fault::LoseReply).await;
 }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use curator_test::{Direction, Match, Op, PATIENCE, eventually, within};
+use curator_test::{Bookie, Direction, Match, Op, PATIENCE, ZooKeeper, eventually, within};
 use futures::FutureExt;
-use ledger_client::Error;
 use ledger_client::log::Position;
+use ledger_client::{Curator, Error};
 
 use super::{Site, append, assert_next, assert_records, fill};
-use crate::support::{ADD, Rig, client_behind_proxy, patient, v2};
+use crate::support::{ADD, Rig, SHORT, client_behind_proxy, patient, v2};
 
 /// How long an entry is tried in tests that wait for its ledger to be given up.
 const BRIEF: Duration = Duration::from_millis(500);
@@ -114,6 +114,30 @@ async fn a_replaced_writer_that_was_not_told_adds_nothing_and_never_rolls() {
     new.close().await.unwrap();
     assert_records(site.log.read(..), 0..20).await;
     assert_eq!(site.existing().await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_writer_that_slept_through_its_fence_does_not_believe_the_bookies() {
+    let rig = Rig::take().await;
+    let (site, proxy) = (Site::on(rig.client().await).await, ZooKeeper::shared().await.proxy());
+    let _deaf = proxy.on(Match::reply(Op::WatchEvent)).always().discard();
+    let zk = Curator::builder(proxy.connect_string()).connect().await.unwrap();
+    let far = patient().request_timeout(SHORT).build(&zk, rig.root()).await.unwrap();
+    let old = site.through(&far).writer().await.unwrap();
+    append(&old, 0..10).await;
+    let idle = tokio::time::sleep(SHORT + BRIEF);
+    let end = site.log.recover().await.unwrap();
+    site.log.truncate(end).await.unwrap();
+    idle.await;
+
+    // Every add succeeds, as on a bookie that has collected the ledger and then restarted.
+    let forget = |bookie: &Bookie| {
+        bookie.proxy().on(v2(Match::replies(), ADD)).always().rewrite(|body| body[4..8].fill(0))
+    };
+    let _forgotten: Vec<_> = rig.bookies().iter().map(forget).collect();
+    let error = within("the append ends", old.append("late")).await.unwrap_err();
+    assert!(matches!(error, Error::LogTakenOver { .. }), "{error}");
+    assert_eq!(site.existing().await, []);
 }
 
 #[tokio::test]
