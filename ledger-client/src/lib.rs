@@ -75,3 +75,7 @@ struct AdministrationManual;
 #[cfg(all(doctest, feature = "tls", feature = "kerberos"))]
 #[doc = include_str!("../../docs/security.md")]
 struct SecurityManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/logs.md")]
+struct LogsManual;
