@@ -14,10 +14,13 @@ use crate::{Error, Result};
 /// idle writer sends at once, and a busy one gathers what arrives while it has to wait anyway.
 const EAGER_ENTRIES: usize = 4;
 
+/// How a batch ends, for all of its records.
+type Outcome = Shared<oneshot::Receiver<Result<()>>>;
+
 /// What an accepted record's caller holds: its position, and its batch's outcome to come.
 pub(super) struct Receipt {
     pub(super) position: u64,
-    pub(super) outcome: Shared<oneshot::Receiver<Result<()>>>,
+    pub(super) outcome: Outcome,
 }
 
 pub(super) enum Admission {
@@ -46,7 +49,7 @@ pub(super) struct Queue {
     batches: VecDeque<Batch>,
     /// How many of the batches the current ledger has been given.
     sent: usize,
-    filling: Option<(Batch<BatchBuilder>, Shared<oneshot::Receiver<Result<()>>>)>,
+    filling: Option<(Batch<BatchBuilder>, Outcome)>,
     /// Records without room. Callers withdraw what they no longer wait for, so their own futures
     /// bound this.
     waiting: BTreeMap<u64, (Bytes, oneshot::Sender<Result<Receipt>>)>,

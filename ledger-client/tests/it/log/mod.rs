@@ -1,5 +1,7 @@
 //! Named logs, and what their tests share.
 
+#![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
+
 mod basics;
 mod crashes;
 mod faults;
