@@ -25,8 +25,6 @@ use watches::Watches;
 
 use crate::clock::Moment;
 use crate::driver::{Driver, Link};
-#[cfg(feature = "sasl")]
-use crate::protocol::jute;
 use crate::{Deadline, Error, ErrorKind, Outcome, SessionEnd};
 
 /// How long closing a session may take.

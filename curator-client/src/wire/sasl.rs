@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::handshake::{Channel, Failure};
-use super::jute::{Encode, Sink, take};
+use crate::protocol::jute::{Encode, Sink, take};
 use crate::security::{Conversation, Sasl, Service, Step};
 
 const OPCODE: i32 = 102;

@@ -1,24 +1,18 @@
 use std::fs::{self, File};
-use std::sync::Arc;
 
 use curator_client::Auth;
 use curator_client::security::{Pem, Sasl, Tls};
 use curator_test::{Framing, Proxy};
-use tracing::Dispatch;
 
 use super::{PASSWORD, by_name, identity, reconnect, refused, secured};
-use crate::support::builder;
+use crate::support::{builder, log_to};
 
 #[tokio::test]
 async fn no_secret_reaches_logs_errors_or_debug() {
     let super::Secured { zk, authority, .. } = secured().await;
     let own = authority.issue("alice", &[]);
     let log = own.with_extension("log");
-    let logger = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
-    // With a single subscriber, `tracing` lets other threads switch its events off.
-    let _second = Dispatch::new(tracing::subscriber::NoSubscriber::new());
-    let logger = logger.with_writer(Arc::new(File::create(&log).unwrap())).finish();
-    let _logging = tracing::subscriber::set_default(logger);
+    let _logging = log_to(File::create(&log).unwrap());
 
     let (text, roots) = (fs::read_to_string(&own).unwrap(), Pem::file(authority.file()));
     let tls = Tls::mutual(roots.clone(), Pem::text(&*text), Pem::file(&own)).unwrap();
