@@ -1,13 +1,15 @@
-//! Real ZooKeeper servers, bookies and injected faults for tests.
+//! ZooKeeper servers, bookies and injected faults for tests.
 //!
-//! The servers are the Apache ones, each in a JVM of its own on the loopback interface. Maven
-//! fetches their jars on first use, so a Unix machine needs only a JDK (17 or later) and `mvn`.
+//! [`ZooKeeper::embedded`] runs in memory inside the test's process, and needs only Rust. The
+//! other servers are the Apache ones, each in a JVM of its own on the loopback interface. Maven
+//! fetches their jars on first use, so they need Unix, a JDK (17 or later) and `mvn`.
 //!
-//! ```no_run
+//! ```
 //! use curator_test::{Match, Op, Probe, ZooKeeper};
 //!
-//! # async fn test() -> curator_test::Result<()> {
-//! let zk = ZooKeeper::shared().await;
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> curator_test::Result<()> {
+//! let zk = ZooKeeper::embedded();
 //! let path = zk.unique_path();
 //! let proxy = zk.proxy();
 //! let mut client = Probe::connect(proxy.address()).await?;
@@ -37,6 +39,7 @@ mod bookkeeper;
 #[cfg(feature = "tls")]
 mod certificates;
 mod daemon;
+mod embedded;
 mod error;
 pub mod java;
 mod jute;
@@ -55,6 +58,7 @@ pub use bookkeeper::{BookKeeper, BookKeeperBuilder, Bookie, BookieSettings, Layo
 #[cfg(feature = "tls")]
 pub use certificates::Authority;
 pub use daemon::Daemon;
+pub use embedded::Tree;
 pub use error::{Error, Result};
 pub use kdc::Kdc;
 pub use login::Login;

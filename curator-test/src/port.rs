@@ -18,7 +18,7 @@ const RANGE: Range<u16> = 16_384..32_768;
 pub struct Port {
     address: SocketAddr,
     /// The UDP port of the same number is the lock: machine-wide, and gone with its process.
-    _claim: UdpSocket,
+    _claim: Option<UdpSocket>,
 }
 
 impl Port {
@@ -39,15 +39,21 @@ impl Port {
         Err(last_error).context("reserve a loopback port")
     }
 
+    /// A port that the user chose, and so answers for.
+    pub(crate) fn chosen(number: u16) -> Self {
+        Self { address: (Ipv4Addr::LOCALHOST, number).into(), _claim: None }
+    }
+
     fn claim(address: SocketAddr) -> io::Result<Self> {
-        let port = Self { address, _claim: UdpSocket::bind(address)? };
+        let port = Self { address, _claim: Some(UdpSocket::bind(address)?) };
         port.bind()?;
         Ok(port)
     }
 
     pub(crate) fn bind(&self) -> io::Result<TcpSocket> {
         let socket = TcpSocket::new_v4()?;
-        socket.set_reuseaddr(true)?;
+        // On Windows this option would let two servers share the port.
+        socket.set_reuseaddr(cfg!(unix))?;
         socket.bind(self.address)?;
         Ok(socket)
     }

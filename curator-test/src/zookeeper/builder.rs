@@ -3,8 +3,9 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use super::control::Engine;
 use super::links::Links;
-use super::{Member, Ports, ZooKeeper};
+use super::{Member, PeerPorts, Ports, ZooKeeper};
 use crate::daemon::{Daemon, Options, properties};
 use crate::error::{Context, Error, OrPanic, Result};
 use crate::java;
@@ -149,7 +150,8 @@ impl ZooKeeperBuilder {
         self.check().map_err(Error::Settings)?;
         let class_path = java::zookeeper_class_path_of(&self.version).await?;
         let ports = (0..self.servers).map(|_| self.reserve_ports()).collect::<Result<Vec<_>>>()?;
-        let links = self.proxied_links.then(|| Links::start(&ports)).transpose()?;
+        let peers = ports.iter().map(|_| PeerPorts::reserve()).collect::<Result<Vec<_>>>()?;
+        let links = self.proxied_links.then(|| Links::start(&peers)).transpose()?;
 
         let mut daemons = Vec::new();
         for index in 0..self.servers {
@@ -159,18 +161,18 @@ impl ZooKeeperBuilder {
             fs::create_dir(&data).context("make a data folder")?;
             fs::write(data.join("myid"), (index + 1).to_string()).context("write a server's id")?;
             let mut settings = properties(&[("dataDir", &data.display())]);
-            settings.extend(self.settings(index, &ports, links.as_ref()));
+            settings.extend(self.settings(index, &ports, &peers, links.as_ref()));
             daemon.configure(&settings)?;
             daemon.launch()?;
             daemons.push(daemon);
         }
         let members = daemons.into_iter().zip(ports);
         let members = members.map(|(daemon, ports)| Member {
-            daemon,
+            engine: Engine::Jvm(daemon),
             ports,
             isolated: AtomicBool::new(false),
         });
-        let zookeeper = ZooKeeper { members: members.collect(), links };
+        let zookeeper = ZooKeeper { members: members.collect(), links, _peers: peers };
         zookeeper.settle().await?;
         Ok(zookeeper)
     }
@@ -189,8 +191,6 @@ impl ZooKeeperBuilder {
     fn reserve_ports(&self) -> Result<Ports> {
         Ok(Ports {
             client: Port::reserve()?,
-            quorum: Port::reserve()?,
-            election: Port::reserve()?,
             secure: self.secure_port.then(Port::reserve).transpose()?,
         })
     }
@@ -199,6 +199,7 @@ impl ZooKeeperBuilder {
         &self,
         own: usize,
         ports: &[Ports],
+        peers: &[PeerPorts],
         links: Option<&Links>,
     ) -> Vec<(String, String)> {
         let tick = self.tick.as_millis();
@@ -230,11 +231,12 @@ impl ZooKeeperBuilder {
                 ("standaloneEnabled", &false),
                 ("reconfigEnabled", &links.is_none()),
             ]));
-            settings.extend(ports.iter().enumerate().map(|(index, peer)| {
+            settings.extend(peers.iter().enumerate().map(|(index, peer)| {
                 let (quorum, election) = links
                     .and_then(|links| links.route(own, index))
                     .unwrap_or((peer.quorum.address(), peer.election.address()));
-                let line = format!("{quorum}:{};{}", election.port(), peer.client.address());
+                let line =
+                    format!("{quorum}:{};{}", election.port(), ports[index].client.address());
                 (format!("server.{}", index + 1), line)
             }));
         }

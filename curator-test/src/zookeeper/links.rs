@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::Ports;
+use super::PeerPorts;
 use crate::error::Result;
 use crate::jute::Fields;
 use crate::proxy::{Framing, Match, Proxy, Rule};
@@ -19,7 +19,7 @@ struct Link {
 }
 
 impl Links {
-    pub(super) fn start(servers: &[Ports]) -> Result<Self> {
+    pub(super) fn start(servers: &[PeerPorts]) -> Result<Self> {
         let indices = || 0..servers.len();
         let pairs = indices().flat_map(|from| indices().map(move |to| (from, to)));
         let links = pairs.filter(|(from, to)| from != to).map(|(from, to)| {

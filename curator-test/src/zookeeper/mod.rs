@@ -1,22 +1,28 @@
 mod builder;
+mod control;
 mod links;
 mod server;
 
+use std::env;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::OnceCell;
 
 pub use self::builder::ZooKeeperBuilder;
+use self::control::Engine;
 use self::links::Links;
 pub use self::server::{Role, Server};
 use crate::daemon::Daemon;
-use crate::error::{OrPanic, Result};
+use crate::embedded::Embedded;
+use crate::error::{Context, OrPanic, Result};
 use crate::port::Port;
 use crate::probe::{Credentials, Probe, try_to_close};
 use crate::proxy::Proxy;
 use crate::wait::{Backoff, within};
 
-/// A real ZooKeeper server or ensemble on the loopback interface. Dropping it ends the servers.
+/// A ZooKeeper server or ensemble on the loopback interface. Dropping it ends the servers.
+///
+/// It is either [embedded](Self::embedded), or Apache's own from the [builder](Self::builder).
 ///
 /// ```no_run
 /// use curator_test::ZooKeeper;
@@ -35,11 +41,12 @@ use crate::wait::{Backoff, within};
 pub struct ZooKeeper {
     members: Vec<Member>,
     links: Option<Links>,
+    _peers: Vec<PeerPorts>,
 }
 
 #[derive(Debug)]
 struct Member {
-    daemon: Daemon,
+    engine: Engine,
     ports: Ports,
     isolated: AtomicBool,
 }
@@ -47,27 +54,89 @@ struct Member {
 #[derive(Debug)]
 struct Ports {
     client: Port,
+    secure: Option<Port>,
+}
+
+/// Where a server listens for the other servers.
+#[derive(Debug)]
+struct PeerPorts {
     quorum: Port,
     election: Port,
-    secure: Option<Port>,
+}
+
+impl PeerPorts {
+    fn reserve() -> Result<Self> {
+        Ok(Self { quorum: Port::reserve()?, election: Port::reserve()? })
+    }
 }
 
 impl ZooKeeper {
     /// The `digest` credentials that pass every ACL on these servers and may `reconfig`.
     pub const SUPER_USER: &str = "super:curator-test";
 
-    /// Settings for servers of one's own.
+    /// Starts a server inside this process, for tests and for trying things out. It needs no Java.
+    ///
+    /// It is a single node that keeps everything in memory: there is no persistence, replication,
+    /// quota, TLS or SASL. It runs on a thread of its own, so the caller needs no runtime.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> curator_client::Result<()> {
+    /// let server = curator_test::ZooKeeper::embedded();
+    /// let client = curator_client::Client::builder(&server.connect_string()).connect().await?;
+    /// # client.close().await;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If the system has no port or thread to spare.
+    pub fn embedded() -> Self {
+        Self::embedded_on(0).or_panic()
+    }
+
+    /// Starts an [embedded](Self::embedded) server on this port of 127.0.0.1; 0 picks a free one.
+    ///
+    /// # Errors
+    ///
+    /// If the port is taken or forbidden.
+    pub fn embedded_on(port: u16) -> Result<Self> {
+        let client = if port == 0 { Port::reserve()? } else { Port::chosen(port) };
+        let server = Embedded::default();
+        server.launch(&client).context(format!("listen on {}", client.address()))?;
+        let (engine, ports) = (Engine::Embedded(server), Ports { client, secure: None });
+        let member = Member { engine, ports, isolated: AtomicBool::new(false) };
+        Ok(Self { members: vec![member], links: None, _peers: Vec::new() })
+    }
+
+    /// Starts a single server of the kind that `CURATOR_TEST_SERVER` names: `real`, which is the
+    /// default, or `embedded`. The same tests can so run on both.
+    ///
+    /// # Panics
+    ///
+    /// If the variable has another value, or the server does not start.
+    pub async fn standalone() -> Self {
+        let kind = env::var_os("CURATOR_TEST_SERVER").unwrap_or_default();
+        match kind.to_string_lossy().trim().to_lowercase().as_str() {
+            "" | "real" => Self::builder().start().await,
+            "embedded" => Self::embedded(),
+            _ => panic!("CURATOR_TEST_SERVER is {kind:?}; it must be `real` or `embedded`"),
+        }
+    }
+
+    /// Settings for real servers of one's own.
     pub fn builder() -> ZooKeeperBuilder {
         ZooKeeperBuilder::new()
     }
 
-    /// The standalone server that all tests of this process share, started on first use.
+    /// The [standalone](Self::standalone) server that all tests of this process share, started on first use.
     ///
     /// Work under a [`unique_path`](Self::unique_path), inject faults through a
     /// [`proxy`](Self::proxy), and leave the server itself running.
     pub async fn shared() -> &'static Self {
         static SHARED: OnceCell<ZooKeeper> = OnceCell::const_new();
-        SHARED.get_or_init(|| Self::builder().start()).await
+        SHARED.get_or_init(Self::standalone).await
     }
 
     /// All servers' addresses, separated by commas.
@@ -137,7 +206,7 @@ impl ZooKeeper {
     async fn settle(&self) -> Result<()> {
         let servers: Vec<_> = self.servers().filter(|server| server.is_expected()).collect();
         let majority = servers.len() * 2 > self.members.len();
-        let daemons: Vec<&Daemon> = servers.iter().map(|server| &**server).collect();
+        let daemons: Vec<&Daemon> = servers.iter().filter_map(|server| server.daemon()).collect();
         let all_serve = || async {
             let mut leaders = 0;
             for server in &servers {
@@ -150,6 +219,10 @@ impl ZooKeeper {
             }
             (leaders == usize::from(majority)).then_some(())
         };
+        if daemons.is_empty() {
+            // An embedded server serves from the moment that it is launched.
+            return Ok(());
+        }
         Daemon::wait_for(&daemons, all_serve).await
     }
 

@@ -1,6 +1,5 @@
 use std::fmt;
 use std::net::SocketAddr;
-use std::ops::Deref;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -9,7 +8,6 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::{Member, ZooKeeper};
-use crate::daemon::Daemon;
 use crate::error::{Context, OrPanic, Result};
 use crate::proxy::{Framing, Proxy};
 use crate::wait::PATIENCE;
@@ -30,7 +28,7 @@ pub enum Role {
     ReadOnly,
 }
 
-/// One server of a [`ZooKeeper`]. It stops, dies and pauses through [`Daemon`].
+/// One server of a [`ZooKeeper`].
 #[derive(Clone, Copy)]
 pub struct Server<'a> {
     pub(super) ensemble: &'a ZooKeeper,
@@ -38,7 +36,7 @@ pub struct Server<'a> {
 }
 
 impl<'a> Server<'a> {
-    fn member(self) -> &'a Member {
+    pub(super) fn member(self) -> &'a Member {
         &self.ensemble.members[self.index]
     }
 
@@ -69,23 +67,6 @@ impl<'a> Server<'a> {
     /// A new fault proxy in front of this server.
     pub fn proxy(self) -> Proxy {
         Proxy::start(self.address(), Framing::ZooKeeper)
-    }
-
-    /// Starts a server that was stopped or killed, and waits as [`ZooKeeper::ready`] does.
-    pub async fn start(self) {
-        self.launch().or_panic();
-        self.ensemble.ready().await;
-    }
-
-    /// Kills the server if it runs, and [starts](Self::start) it on the same ports and data.
-    pub async fn restart(self) {
-        self.kill();
-        self.start().await;
-    }
-
-    /// Kills the server and erases its snapshots and transaction logs.
-    pub fn wipe(self) {
-        self.erase(&["data/version-2"]).or_panic();
     }
 
     /// Silences all links between this server and its peers until [`ZooKeeper::heal`].
@@ -211,14 +192,6 @@ fn by_session(listing: &str) -> Vec<(i64, String)> {
         Some((session?, line.strip_prefix('\t').filter(|path| path.starts_with('/'))?.to_owned()))
     });
     entries.collect()
-}
-
-impl Deref for Server<'_> {
-    type Target = Daemon;
-
-    fn deref(&self) -> &Daemon {
-        &self.member().daemon
-    }
 }
 
 impl PartialEq for Server<'_> {

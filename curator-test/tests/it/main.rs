@@ -1,8 +1,11 @@
-//! Every control of the test bed, shown on real servers.
+//! Every control of the test bed, shown on real servers and on the embedded one.
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
 
 mod bookies;
+mod embedded;
 mod ensemble;
+#[cfg(feature = "proptest")]
+mod fidelity;
 mod orphans;
 mod proxy;
 mod server;

@@ -1,8 +1,11 @@
 use std::collections::HashSet;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use curator_test::{Error, Match, Op, Port, Probe, Role, ZooKeeper, eventually, within};
 use tokio::time::timeout;
+
+use crate::embedded::on_both;
 
 /// After this, a real client would try another connection too.
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
@@ -10,9 +13,20 @@ const READ_TIMEOUT: Duration = Duration::from_secs(2);
 #[tokio::test]
 async fn a_server_keeps_its_data_until_it_is_wiped() {
     let zk = ZooKeeper::builder().netty().start().await;
+    assert!(zk.server(0).log().contains("NettyServerCnxnFactory"));
+    let dir = zk.server(0).dir().to_owned();
+    keep_data_until_wiped(zk).await;
+    assert!(!dir.exists());
+}
+
+#[tokio::test]
+async fn an_embedded_server_keeps_its_data_until_it_is_wiped() {
+    keep_data_until_wiped(ZooKeeper::embedded()).await;
+}
+
+async fn keep_data_until_wiped(zk: ZooKeeper) {
     let server = zk.server(0);
     assert_eq!(server.role().await, Some(Role::Standalone));
-    assert!(server.log().contains("NettyServerCnxnFactory"));
     let mut probe = zk.probe().await;
     probe.create("/kept", b"1").await.unwrap();
 
@@ -23,7 +37,7 @@ async fn a_server_keeps_its_data_until_it_is_wiped() {
 
     server.pause();
     server.stop().await;
-    assert!(Probe::connect(server.address()).await.is_err());
+    assert!(!server.is_running() && Probe::connect(server.address()).await.is_err());
     server.start().await;
     assert_eq!(zk.probe().await.data("/kept").await.unwrap().unwrap(), b"1");
 
@@ -32,10 +46,9 @@ async fn a_server_keeps_its_data_until_it_is_wiped() {
     server.restart().await;
     assert_eq!(zk.probe().await.data("/kept").await.unwrap(), None);
 
-    let (address, dir) = (server.address(), server.dir().to_owned());
+    let address = server.address();
     drop(zk);
     assert!(Probe::connect(address).await.is_err());
-    assert!(!dir.exists());
 }
 
 #[tokio::test]
@@ -55,14 +68,19 @@ async fn impossible_settings_are_refused() {
 #[tokio::test]
 async fn a_session_expires_although_its_client_keeps_reconnecting() {
     // Who holds the session when it ends is a race, and each winner is a case of its own.
+    static EMBEDDED: LazyLock<ZooKeeper> = LazyLock::new(ZooKeeper::embedded);
     for _ in 0..30 {
+        expire_under_a_stubborn_client(&EMBEDDED).await;
         expire_under_a_stubborn_client(ZooKeeper::shared().await).await;
     }
 }
 
 #[tokio::test]
 async fn a_wrong_password_does_not_pass_for_an_expiry() {
-    let zk = ZooKeeper::shared().await;
+    on_both(survive_a_wrong_password).await;
+}
+
+async fn survive_a_wrong_password(zk: &ZooKeeper) {
     let id = zk.probe().await.credentials().id;
     assert!(timeout(Duration::from_millis(300), zk.expire_session(id, &[7; 16])).await.is_err());
 }
@@ -96,7 +114,10 @@ async fn expire_under_a_stubborn_client(zk: &'static ZooKeeper) {
 
 #[tokio::test]
 async fn watches_are_listed_by_path_and_by_session() {
-    let zk = ZooKeeper::shared().await;
+    on_both(list_watches).await;
+}
+
+async fn list_watches(zk: &ZooKeeper) {
     let (root, proxy) = (zk.unique_path(), zk.proxy());
     let mut client = Probe::connect(proxy.address()).await.unwrap();
     let id = client.credentials().id;

@@ -4,54 +4,27 @@
 //! process's pipes. So each process and folder has a watchdog: a shell that waits for the end of a
 //! pipe which the owner holds, and then cleans up.
 
-use std::io::{self, PipeWriter, Read};
-use std::os::unix::process::CommandExt;
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(not(unix), path = "elsewhere.rs")]
+mod system;
+
+use std::io::{self, Read};
 use std::path::Path;
 use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-use rustix::process::{
-    Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid,
-};
 use tempfile::TempDir;
 
+use self::system::Watchdog;
 use crate::error::{Context, Error, Result};
 use crate::wait::Backoff;
 
-#[derive(Debug)]
-struct Watchdog {
-    shell: Child,
-    lifeline: PipeWriter,
-}
-
-impl Watchdog {
-    /// The shell leads a process group of its own, out of reach of Ctrl-C. It ignores SIGHUP,
-    /// which the kernel sends to an orphaned group that has a stopped member.
-    fn spawn(clean_up: &str, argument: &Path) -> Result<Self> {
-        let (end, lifeline) = io::pipe().context("open a pipe")?;
-        let shell = Command::new("/bin/sh")
-            .args(["-c", &format!("trap '' HUP INT TERM; read _; {clean_up}"), "watchdog"])
-            .arg(argument)
-            .stdin(end)
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .process_group(0)
-            .spawn()
-            .context("start a watchdog")?;
-        Ok(Self { shell, lifeline })
-    }
-
-    fn group(&self) -> Pid {
-        Pid::from_child(&self.shell)
-    }
-}
-
-impl Drop for Watchdog {
-    fn drop(&mut self) {
-        // The shell is not reaped yet, so the group's id cannot belong to anyone else.
-        _ = kill_process_group(self.group(), Signal::KILL);
-        _ = self.shell.wait();
-    }
+/// What a signal tells a process.
+#[derive(Clone, Copy)]
+enum Order {
+    Terminate,
+    Pause,
+    Resume,
 }
 
 /// A child process that is killed, with its descendants, when this is dropped or its owner dies.
@@ -80,7 +53,7 @@ impl Process {
     pub fn spawn(mut command: Command) -> Result<Self> {
         let program = Path::new(command.get_program()).to_owned();
         let watchdog = Watchdog::spawn("kill -s KILL 0", &program)?;
-        command.process_group(watchdog.group().as_raw_nonzero().get());
+        watchdog.adopt(&mut command);
         let child = command.spawn().context(format!("start {}", program.display()))?;
         Ok(Self { child, watchdog })
     }
@@ -137,35 +110,32 @@ impl Process {
 
     /// Asks the process to end, with SIGTERM.
     pub fn terminate(&mut self) {
-        self.signal(Signal::TERM);
+        self.signal(Order::Terminate);
         self.resume();
     }
 
     /// Ends the process with SIGKILL, and returns once it is gone.
     pub fn kill(&mut self) {
-        _ = kill_process_group(self.watchdog.group(), Signal::KILL);
+        self.watchdog.kill_group();
         _ = self.child.kill();
         _ = self.child.wait();
     }
 
     /// Freezes the process with SIGSTOP, and returns once all its threads stand still.
     pub fn pause(&mut self) {
-        if self.signal(Signal::STOP) {
-            let changes = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-            let child = Pid::from_child(&self.child);
-            rustix::io::retry_on_intr(|| waitid(WaitId::Pid(child), changes))
-                .expect("only this value reaps its child");
-        }
+        self.signal(Order::Pause);
     }
 
     /// Lets a paused process go on.
     pub fn resume(&mut self) {
-        self.signal(Signal::CONT);
+        self.signal(Order::Resume);
     }
 
     /// The id of a reaped child may be another process's by now, so that gets no signal.
-    fn signal(&mut self, signal: Signal) -> bool {
-        self.status().is_none() && kill_process(Pid::from_child(&self.child), signal).is_ok()
+    fn signal(&mut self, order: Order) {
+        if self.status().is_none() {
+            self.watchdog.signal(&self.child, order);
+        }
     }
 }
 
@@ -214,6 +184,6 @@ impl ScratchDir {
     /// Standard input for a process that writes here. The watchdog then waits for that process to
     /// die too, so that no file appears behind its back.
     pub(crate) fn lifeline(&self) -> Result<Stdio> {
-        self.watchdog.lifeline.try_clone().map(Stdio::from).context("share a pipe")
+        self.watchdog.lifeline().map(Stdio::from).context("share a pipe")
     }
 }

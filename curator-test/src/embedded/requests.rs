@@ -1,0 +1,141 @@
+//! What each request does.
+
+use curator_client::driver::{Request, Response};
+use curator_client::protocol::{Command, SetWatches, WatchType};
+use curator_client::{
+    Children, Created, ErrorKind, EventKind, Op, OpResult, Permissions, ReadOp, ReadResult, Result,
+    WatchEvent, WatchMode, ZPath,
+};
+
+use super::access::without_hashes;
+use super::state::Link;
+use super::tree::{Tree, refused};
+
+impl Link {
+    pub(super) fn execute(&mut self, tree: &mut Tree, command: &Command) -> Result<Response> {
+        let found = |is_found: bool| is_found.then_some(()).ok_or(refused(ErrorKind::NoWatch));
+        match command {
+            Command::Request(request) => return self.request(tree, request),
+            Command::CheckWatches(path, kind) => found(self.watches.contains(path, *kind))?,
+            Command::RemoveWatches(path, kind) => found(self.watches.remove(path, *kind))?,
+            Command::SetWatches(watches) => self.restore(tree, watches),
+            Command::Ping => {}
+            Command::CloseSession => tree.end_session(self.caller.session),
+            Command::Unknown(_) => return Err(refused(ErrorKind::Unsupported)),
+        }
+        Ok(Response::Done)
+    }
+
+    fn request(&mut self, tree: &mut Tree, request: &Request) -> Result<Response> {
+        let caller = &self.caller;
+        let readable = |path| tree.open(caller, path, Permissions::READ);
+        let mut watch_if = |wanted: bool, path: &ZPath, kind| {
+            if wanted {
+                self.watches.add(path, kind);
+            }
+        };
+        Ok(match request {
+            Request::Create(node) => write(tree, self, Op::Create(node.clone()))?,
+            Request::Delete { path, version } => {
+                write(tree, self, Op::Delete(path.clone(), *version))?
+            }
+            Request::Set { path, data, version } => {
+                write(tree, self, Op::Set(path.clone(), data.clone(), *version))?
+            }
+            Request::Multi(ops) => Response::Multi(tree.commit_as(caller, ops)?),
+            Request::SetAcl { path, acl, version } => {
+                Response::Stat(tree.set_acl(caller, path, acl, *version)?)
+            }
+            Request::Exists { path, watch } => {
+                let stat = tree.stat(path).map(|_| readable(path)).transpose()?.map(|it| it.stat);
+                watch_if(*watch, path, WatchType::Data);
+                Response::Exists(stat)
+            }
+            Request::Get { path, watch } => {
+                let node = readable(path)?.node();
+                watch_if(*watch, path, WatchType::Data);
+                Response::Node(node)
+            }
+            Request::Children { path, watch } => {
+                let stat = readable(path)?.stat;
+                watch_if(*watch, path, WatchType::Children);
+                Response::Children(Children { names: tree.children(path), stat })
+            }
+            Request::GetAcl { path } => {
+                let node = tree.open(caller, path, Permissions::READ | Permissions::ADMIN)?;
+                let is_admin = caller.may(Permissions::ADMIN, &node.acl);
+                let acl = if is_admin { node.acl.to_vec() } else { without_hashes(&node.acl) };
+                Response::Acl(acl, node.stat)
+            }
+            Request::MultiRead(reads) => {
+                let results = reads.iter().map(|read| {
+                    readable(read.path()).map(|node| match read {
+                        ReadOp::Get(_) => ReadResult::Node(node.node()),
+                        ReadOp::Children(path) => ReadResult::Children(tree.children(path)),
+                    })
+                });
+                Response::MultiRead(results.collect())
+            }
+            Request::AddWatch { path, mode } => {
+                self.watches.add(path, WatchType::Persistent(*mode));
+                Response::Done
+            }
+            Request::Ephemerals { prefix } => {
+                // The prefix is text: `/a` also finds `/ab`.
+                let paths = tree.ephemerals(caller.session);
+                Response::Paths(paths.filter(|it| it.starts_with(&**prefix)).cloned().collect())
+            }
+            Request::CountDescendants { path } => {
+                readable(path)?;
+                Response::Count(tree.count_descendants(path))
+            }
+            Request::AddAuth(auth) => {
+                self.caller.prove(auth)?;
+                Response::Done
+            }
+            Request::WhoAmI => Response::Identities(caller.users()),
+            Request::Sync { .. } => Response::Done,
+            Request::Reconfig { .. } => return Err(refused(ErrorKind::ReconfigDisabled)),
+            _ => return Err(refused(ErrorKind::Unsupported)),
+        })
+    }
+
+    /// Sets the watches of an earlier connection. A one-shot one that has missed its event is
+    /// spent, and fires if its owner may read the node.
+    fn restore(&mut self, tree: &Tree, SetWatches { since, paths }: &SetWatches) {
+        use EventKind::{ChildrenChanged, Created, DataChanged, Deleted};
+        let [data, exists, children, persistent, recursive] = paths;
+        let mut set = |paths: &[ZPath], kind, missed: &dyn Fn(&ZPath) -> Option<EventKind>| {
+            for path in paths {
+                match missed(path) {
+                    Some(Created | DataChanged | ChildrenChanged)
+                        if tree.open(&self.caller, path, Permissions::READ).is_err() => {}
+                    Some(kind) => self.notify(&WatchEvent { kind, path: path.clone(), zxid: None }),
+                    None => self.watches.add(path, kind),
+                }
+            }
+        };
+        set(data, WatchType::Data, &|path| {
+            tree.stat(path).map_or(Some(Deleted), |it| (it.mzxid > *since).then_some(DataChanged))
+        });
+        set(exists, WatchType::Data, &|path| tree.stat(path).map(|_| Created));
+        set(children, WatchType::Children, &|path| {
+            let stat = tree.stat(path);
+            stat.map_or(Some(Deleted), |it| (it.pzxid > *since).then_some(ChildrenChanged))
+        });
+        set(persistent, WatchType::Persistent(WatchMode::Node), &|_| None);
+        set(recursive, WatchType::Persistent(WatchMode::Recursive), &|_| None);
+    }
+}
+
+/// A write on its own is a transaction of one operation.
+fn write(tree: &mut Tree, link: &Link, op: Op) -> Result<Response> {
+    Ok(match tree.commit_as(&link.caller, &[op])?.remove(0) {
+        OpResult::Created(path) => {
+            let stat = tree.stat(&path).expect("the node was just made");
+            Response::Created(Created { path, stat })
+        }
+        OpResult::Set(stat) => Response::Stat(stat),
+        OpResult::Deleted | OpResult::Checked => Response::Done,
+    })
+}

@@ -1,0 +1,153 @@
+//! Sessions, their connections, and the order in which those hear of things.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use bytes::{Bytes, BytesMut};
+use curator_client::driver::{Request, Response};
+use curator_client::protocol::{Command, Hello, Incoming, Ticket, Welcome, write_event};
+use curator_client::{Permissions, SessionId, WatchEvent};
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::access::Caller;
+use super::tree::Tree;
+use super::watches::Watches;
+
+/// The bounds on a session's timeout are those of this crate's real servers.
+const MIN_TIMEOUT: Duration = Duration::from_millis(500);
+pub(super) const MAX_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub(super) struct State {
+    pub(super) tree: Tree,
+    pub(super) sessions: BTreeMap<SessionId, Session>,
+    pub(super) packets_received: u64,
+    /// Numbers sessions and connections. It starts at random, so that the client of another
+    /// server, or of this one before a wipe, does not name a session here.
+    serial: i64,
+}
+
+pub(super) struct Session {
+    password: Bytes,
+    timeout: Duration,
+    heard: Instant,
+    pub(super) link: Option<Link>,
+}
+
+/// A connection, with the credentials and watches that end with it. Dropping it closes the socket.
+pub(super) struct Link {
+    id: LinkId,
+    outbox: UnboundedSender<BytesMut>,
+    pub(super) caller: Caller,
+    pub(super) watches: Watches,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct LinkId(SessionId, i64);
+
+impl Link {
+    pub(super) fn notify(&self, event: &WatchEvent) {
+        send(&self.outbox, |out| write_event(event, out));
+    }
+}
+
+fn send(outbox: &UnboundedSender<BytesMut>, write: impl FnOnce(&mut BytesMut)) {
+    let mut message = BytesMut::new();
+    write(&mut message);
+    _ = outbox.send(message);
+}
+
+impl Default for State {
+    fn default() -> Self {
+        let serial = fastrand::i64(1 << 56..1 << 57);
+        Self { tree: Tree::default(), sessions: BTreeMap::new(), packets_received: 0, serial }
+    }
+}
+
+impl State {
+    /// A server that starts has no connections, and gives each session a whole timeout to return.
+    pub(super) fn recover(&mut self) {
+        for session in self.sessions.values_mut() {
+            (session.link, session.heard) = (None, Instant::now());
+        }
+    }
+
+    /// Opens or resumes a session. Without one, `outbox` is dropped, which ends the connection.
+    pub(super) fn greet(
+        &mut self,
+        hello: &Hello,
+        peer: IpAddr,
+        outbox: UnboundedSender<BytesMut>,
+    ) -> Option<LinkId> {
+        self.packets_received += 1;
+        if hello.last_zxid > self.tree.zxid() {
+            return None;
+        }
+        self.serial += 1;
+        let (timeout, heard) = (hello.timeout.clamp(MIN_TIMEOUT, MAX_TIMEOUT), Instant::now());
+        let ticket = hello.resume.clone().unwrap_or_else(|| {
+            let password = Bytes::copy_from_slice(uuid::Uuid::new_v4().as_bytes());
+            let ticket = Ticket { id: SessionId(self.serial), password: password.clone() };
+            self.sessions.insert(ticket.id, Session { password, timeout, heard, link: None });
+            self.tree.begin();
+            ticket
+        });
+        let session = self.sessions.get_mut(&ticket.id).and_then(|session| {
+            // ZooKeeper closes the old connection before it looks at the password.
+            session.link = None;
+            (session.password == ticket.password).then_some(session)
+        });
+        let Some(session) = session else {
+            send(&outbox, |out| Welcome::expired().write(out));
+            return None;
+        };
+        let (id, caller) = (LinkId(ticket.id, self.serial), Caller::new(ticket.id, peer));
+        send(&outbox, |out| Welcome { ticket, timeout, read_only: false }.write(out));
+        (session.timeout, session.heard) = (timeout, heard);
+        session.link = Some(Link { id, outbox, caller, watches: Watches::default() });
+        Some(id)
+    }
+
+    pub(super) fn disconnect(&mut self, id: LinkId) {
+        if let Some(session) = self.sessions.get_mut(&id.0) {
+            session.link.take_if(|link| link.id == id);
+        }
+    }
+
+    /// Carries out a request. The events that it causes go out before its reply.
+    pub(super) fn handle(&mut self, id: LinkId, incoming: &Incoming) {
+        let Some(session) = self.sessions.get_mut(&id.0) else { return };
+        let Some(link) = session.link.as_mut().filter(|link| link.id == id) else { return };
+        session.heard = Instant::now();
+        self.packets_received += 1;
+        let result = link.execute(&mut self.tree, &incoming.command);
+        let outbox = link.outbox.clone();
+        self.announce();
+        send(&outbox, |out| incoming.write_reply(self.tree.zxid(), &result, out));
+        match (&incoming.command, result) {
+            (Command::CloseSession, _) => _ = self.sessions.remove(&id.0),
+            (Command::Request(Request::AddAuth(_)), Ok(Response::Done)) => {}
+            (Command::Request(Request::AddAuth(_)) | Command::Unknown(_), _) => self.disconnect(id),
+            _ => {}
+        }
+    }
+
+    /// Ends the sessions, containers and TTL nodes whose time has come.
+    pub(super) fn sweep(&mut self) {
+        let overdue = self.sessions.extract_if(.., |_, it| it.heard.elapsed() > it.timeout);
+        overdue.for_each(|(id, _)| self.tree.end_session(id));
+        self.tree.reap();
+        self.announce();
+    }
+
+    fn announce(&mut self) {
+        for (event, acl) in self.tree.take_events() {
+            for link in self.sessions.values_mut().filter_map(|session| session.link.as_mut()) {
+                // A one-shot watch is spent even if its owner may not hear of the node.
+                if link.watches.trigger(&event) && link.caller.may(Permissions::READ, &acl) {
+                    link.notify(&event);
+                }
+            }
+        }
+    }
+}

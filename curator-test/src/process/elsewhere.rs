@@ -1,0 +1,33 @@
+//! Without Unix there is no watchdog, and so no process: only the embedded server runs.
+
+use std::io::{self, PipeWriter};
+use std::path::Path;
+use std::process::{Child, Command};
+
+use super::Order;
+use crate::error::{Error, Result};
+
+#[derive(Debug)]
+pub(super) enum Watchdog {}
+
+impl Watchdog {
+    pub(super) fn spawn(_clean_up: &str, _argument: &Path) -> Result<Self> {
+        Err(Error::Settings("real servers need Unix; use `ZooKeeper::embedded()`".into()))
+    }
+
+    pub(super) fn adopt(&self, _: &mut Command) {
+        match *self {}
+    }
+
+    pub(super) fn lifeline(&self) -> io::Result<PipeWriter> {
+        match *self {}
+    }
+
+    pub(super) fn signal(&self, _: &Child, _: Order) {
+        match *self {}
+    }
+
+    pub(super) fn kill_group(&self) {
+        match *self {}
+    }
+}

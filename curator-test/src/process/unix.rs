@@ -1,0 +1,73 @@
+//! Watchdogs and signals: all that this crate needs of Unix.
+
+use std::io::{self, PipeWriter};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid,
+};
+
+use super::Order;
+use crate::error::{Context, Result};
+
+#[derive(Debug)]
+pub(super) struct Watchdog {
+    shell: Child,
+    lifeline: PipeWriter,
+}
+
+impl Watchdog {
+    /// The shell leads a process group of its own, out of reach of Ctrl-C. It ignores SIGHUP,
+    /// which the kernel sends to an orphaned group that has a stopped member.
+    pub(super) fn spawn(clean_up: &str, argument: &Path) -> Result<Self> {
+        let (end, lifeline) = io::pipe().context("open a pipe")?;
+        let shell = Command::new("/bin/sh")
+            .args(["-c", &format!("trap '' HUP INT TERM; read _; {clean_up}"), "watchdog"])
+            .arg(argument)
+            .stdin(end)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()
+            .context("start a watchdog")?;
+        Ok(Self { shell, lifeline })
+    }
+
+    /// Makes `command` run in the watchdog's process group.
+    pub(super) fn adopt(&self, command: &mut Command) {
+        command.process_group(Pid::from_child(&self.shell).as_raw_nonzero().get());
+    }
+
+    pub(super) fn lifeline(&self) -> io::Result<PipeWriter> {
+        self.lifeline.try_clone()
+    }
+
+    /// Signals a child that is not reaped yet. A pause is in force when this returns.
+    pub(super) fn signal(&self, child: &Child, order: Order) {
+        let child = Pid::from_child(child);
+        let signal = match order {
+            Order::Terminate => Signal::TERM,
+            Order::Pause => Signal::STOP,
+            Order::Resume => Signal::CONT,
+        };
+        if kill_process(child, signal).is_ok() && signal == Signal::STOP {
+            let changes = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            rustix::io::retry_on_intr(|| waitid(WaitId::Pid(child), changes))
+                .expect("only its `Process` reaps a child");
+        }
+    }
+
+    pub(super) fn kill_group(&self) {
+        // The shell is not reaped yet, so the group's id cannot belong to anyone else.
+        _ = kill_process_group(Pid::from_child(&self.shell), Signal::KILL);
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        self.kill_group();
+        _ = self.shell.wait();
+    }
+}
