@@ -28,6 +28,8 @@
 
 mod acl;
 mod background;
+#[cfg(feature = "blocking")]
+pub mod blocking;
 mod breaker;
 mod builder;
 mod call;

@@ -4,6 +4,8 @@
 //! framework's API is re-exported, so this is the only crate that a program needs.
 
 pub mod barriers;
+#[cfg(feature = "blocking")]
+pub mod blocking;
 pub mod cache;
 pub mod discovery;
 pub mod guard;

@@ -3,6 +3,8 @@
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
 
 mod barriers;
+#[cfg(feature = "blocking")]
+mod blocking;
 mod cache;
 mod discovery;
 #[cfg(feature = "zookeeper-async")]

@@ -1,0 +1,29 @@
+//! A mutex, a leader latch and a cache for programs that have no async runtime.
+//!
+//! Each is a thin layer over the async recipe of the same name, and keeps its promises. The client's
+//! own thread renews the lease while the holder is busy.
+//!
+//! ```no_run
+//! use curator_recipes::blocking::{Curator, Mutex};
+//!
+//! # fn send_invoice(_: u32) {}
+//! # fn main() -> curator_recipes::Result<()> {
+//! let zk = Curator::connect("localhost:2181")?;
+//! let guard = Mutex::new(&zk, "/locks/invoice")?.lock()?;
+//! for invoice in 0..100 {
+//!     // Nothing can stop a thread from outside, so it asks before each step.
+//!     guard.time_left()?;
+//!     send_invoice(invoice);
+//! }
+//! guard.release()
+//! # }
+//! ```
+//!
+//! Any other recipe can be run with [`Curator::wait`].
+
+mod cache;
+mod locks;
+
+pub use cache::{Cache, CacheEvents};
+pub use curator_framework::blocking::Curator;
+pub use locks::{Guard, LeaderLatch, Mutex};
