@@ -3,10 +3,9 @@
 mod finding;
 mod servers;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use curator_framework::{ConnectString, Curator, CuratorBuilder, ServerAddress};
@@ -35,7 +34,6 @@ pub struct Doctor {
     cookie_files: Vec<PathBuf>,
     ensemble_size: usize,
     timeout: Duration,
-    session: Arc<dyn Fn(&str) -> CuratorBuilder + Send + Sync>,
     client: LedgerClientBuilder,
 }
 
@@ -56,6 +54,7 @@ impl Diagnosis {
     }
 }
 
+type ClusterAddress = (MetadataUri, ConnectString);
 type Servers = BTreeMap<ServerAddress, Result<Curator, Finding>>;
 
 /// A cluster's instance id, which a very old one lacks.
@@ -69,7 +68,6 @@ impl Default for Doctor {
             cookie_files: Vec::new(),
             ensemble_size: Quorum::default().ensemble_size(),
             timeout: Duration::from_secs(5),
-            session: Arc::new(|servers| Curator::builder(servers)),
             client: LedgerClientBuilder::default(),
         }
     }
@@ -107,11 +105,6 @@ impl Doctor {
         Self { timeout, ..self }
     }
 
-    /// Makes each session from its connect string, to add credentials or TLS.
-    pub fn sessions(self, make: impl Fn(&str) -> CuratorBuilder + Send + Sync + 'static) -> Self {
-        Self { session: Arc::new(make), ..self }
-    }
-
     /// The settings for talking to bookies, to add credentials or TLS.
     pub fn client(self, client: LedgerClientBuilder) -> Self {
         Self { client, ..self }
@@ -123,6 +116,25 @@ impl Doctor {
     ///
     /// Only for the doctor's own settings: a malformed address or timeout, or nothing to examine.
     pub async fn run(&self) -> Result<Diagnosis> {
+        self.run_with(|server| Ok(Curator::builder(server))).await
+    }
+
+    /// Like [`run`](Self::run), where `session` adds credentials or TLS to the client of each
+    /// ZooKeeper server. Its error ends the run.
+    pub async fn run_with<E: From<Error>>(
+        &self,
+        session: impl Fn(&str) -> Result<CuratorBuilder, E>,
+    ) -> Result<Diagnosis, E> {
+        let (own, cluster) = self.addresses()?;
+        let lists = own.iter().chain(cluster.iter().map(|(_, hosts)| hosts));
+        let mut builders = BTreeMap::new();
+        for server in lists.flat_map(ConnectString::servers) {
+            builders.insert(server.clone(), session(&server.to_string())?);
+        }
+        Ok(self.examine(own, cluster, builders).await?)
+    }
+
+    fn addresses(&self) -> Result<(Option<ConnectString>, Option<ClusterAddress>)> {
         let uri = self.ledger_uri.as_deref().map(str::parse::<MetadataUri>).transpose()?;
         let own = self.connect_string.as_deref().map(str::parse::<ConnectString>).transpose()?;
         let clusters = uri.as_ref().map(|uri| uri.hosts.parse::<ConnectString>()).transpose()?;
@@ -136,17 +148,24 @@ impl Doctor {
                 "the timeout must be between 1 ms and a day".into(),
             ));
         }
+        Ok((own, uri.zip(clusters)))
+    }
+
+    async fn examine(
+        &self,
+        own: Option<ConnectString>,
+        cluster: Option<ClusterAddress>,
+        builders: BTreeMap<ServerAddress, CuratorBuilder>,
+    ) -> Result<Diagnosis> {
         let mut diagnosis = Diagnosis::default();
-        let addresses =
-            own.iter().chain(&clusters).flat_map(ConnectString::servers).cloned().collect();
-        let servers = self.try_servers(addresses, &mut diagnosis).await;
+        let servers = self.try_servers(builders, &mut diagnosis).await;
         if let Some(own) = &own
             && let Some(zk) = diagnosis.judge_ensemble(own, &servers)
         {
             diagnosis.check_chroot(zk, own.chroot().as_str()).await;
         }
         let mut instance = None;
-        if let Some((uri, hosts)) = uri.zip(clusters)
+        if let Some((uri, hosts)) = cluster
             && let Some(zk) = diagnosis.judge_ensemble(&hosts, &servers)
         {
             match self.check_cluster(zk, &uri, &mut instance, &mut diagnosis).await {
@@ -170,13 +189,12 @@ impl Doctor {
 
     async fn try_servers(
         &self,
-        addresses: BTreeSet<ServerAddress>,
+        builders: BTreeMap<ServerAddress, CuratorBuilder>,
         diagnosis: &mut Diagnosis,
     ) -> Servers {
-        let mut attempts = Vec::new();
-        for server in &addresses {
-            let builder = (self.session)(&server.to_string());
-            attempts.push(servers::try_server(server.clone(), builder, self.timeout));
+        let (addresses, mut attempts) = (Vec::from_iter(builders.keys().cloned()), Vec::new());
+        for (server, builder) in builders {
+            attempts.push(servers::try_server(server, builder, self.timeout));
         }
         let outcomes = join_all(attempts).await;
         let servers: Servers = addresses.into_iter().zip(outcomes).collect();

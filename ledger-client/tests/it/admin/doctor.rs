@@ -67,9 +67,18 @@ async fn mistakes_in_the_addresses_and_credentials_are_named() {
     );
     let flat = doctor.clone().ledger_uri(cluster.uri().replace("hierarchical", "flat"));
     assert_eq!(codes(&flat).await, ["layout-mismatch"]);
-    let stranger = (doctor.clone().connect_string(&servers))
-        .sessions(|servers| Curator::builder(servers).auth(Auth::new("unknown", "x")));
-    assert_eq!(codes(&stranger).await, ["no-server", "server-rejects"]);
+    let stranger =
+        |server: &str| Ok::<_, Error>(Curator::builder(server).auth(Auth::new("unknown", "x")));
+    let rejected = doctor.clone().connect_string(&servers);
+    let findings = tokio::spawn(async move { rejected.run_with(stranger).await })
+        .await
+        .unwrap()
+        .unwrap()
+        .findings;
+    assert!(
+        matches!(findings[..], [Finding::ServerRejects { .. }, Finding::NoServer { .. }]),
+        "{findings:?}"
+    );
 
     let bk = patient().connect(&cluster.uri()).await.unwrap();
     let doctor = doctor.ledger_uri(cluster.uri());
