@@ -77,6 +77,20 @@ Exit codes:
         }
     }
 
+    fn of_admin(error: &ledger_client::admin::AdminError) -> Self {
+        use ledger_client::admin::AdminError::*;
+        match error {
+            BadCookie { .. } => Self::Usage,
+            UnknownBookie { .. } | NoCookie { .. } => Self::NotFound,
+            RootInUse { .. } | ForeignNode { .. } | WrongInstance { .. } => Self::Conflict,
+            BookiesRunning { .. } | CookieExists { .. } | BookieInUse { .. } => Self::Conflict,
+            NotRunning { .. } | AutoRecoveryDisabled | NoAuditor | Stalled { .. } => {
+                Self::Unavailable
+            }
+            _ => Self::Failed,
+        }
+    }
+
     fn of_ledger(error: &ledger_client::Error) -> Self {
         use ledger_client::Error::*;
         let is_refusal = |error: &BookieError| {
@@ -84,6 +98,7 @@ Exit codes:
         };
         match error {
             _ if error.is_fenced() => Self::Lost,
+            Admin(error) => Self::of_admin(error),
             ZooKeeper(error) => Self::of_zookeeper(error),
             WriterStopped { cause, .. } | LogWriterStopped { cause, .. } => Self::of_ledger(cause),
             InvalidArgument(_) | InvalidQuorum { .. } => Self::Usage,

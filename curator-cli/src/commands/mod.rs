@@ -1,6 +1,7 @@
 //! The commands. Each module holds the arguments of some, and runs them.
 
 mod acl;
+mod admin;
 mod completions;
 mod ledger;
 mod lock;
@@ -47,6 +48,14 @@ pub(crate) enum Command {
     /// Append to, read and manage named logs
     #[command(subcommand)]
     Log(log::LogCommand),
+    /// Examine, test, recover and retire bookies
+    #[command(subcommand)]
+    Bookie(admin::Bookie),
+    /// Make, examine and remove a BookKeeper cluster, and steer its autorecovery
+    #[command(subcommand)]
+    Cluster(admin::Cluster),
+    /// Say what is wrong with ZooKeeper, the bookies or their cookies, and what to do
+    Doctor(admin::Doctor),
     /// Print a completion script for a shell
     Completions(completions::Completions),
 }
@@ -68,6 +77,9 @@ impl Command {
             Self::Who(command) => command.run(context).await,
             Self::Ledger(command) => command.run(context).await,
             Self::Log(command) => command.run(context).await,
+            Self::Bookie(command) => command.run(context).await,
+            Self::Cluster(command) => command.run(context).await,
+            Self::Doctor(command) => command.run(context).await,
             Self::Completions(command) => command.run(context),
         }
     }

@@ -1,5 +1,6 @@
 //! Runs `curatorctl` as a process, against real servers.
 
+mod admin;
 mod ledgers;
 #[cfg(target_os = "linux")]
 mod locks;

@@ -1,0 +1,85 @@
+//! `bookie`, `cluster` and `doctor`, and what they share.
+
+mod bookie;
+mod cluster;
+mod cookie;
+mod doctor;
+
+use std::collections::BTreeSet;
+
+use futures::{Stream, StreamExt};
+use indicatif::HumanBytes;
+use ledger_client::admin::{Admin, Progress, Safety, TestReport};
+use ledger_client::{LedgerMetadata, LedgerState};
+use serde_json::json;
+
+pub(crate) use self::bookie::Bookie;
+pub(crate) use self::cluster::Cluster;
+pub(crate) use self::doctor::Doctor;
+use crate::context::Context;
+use crate::failure::{Exit, Failure, Result};
+
+/// Shows a bar for as long as the result lives.
+fn bar(context: &Context) -> impl Fn(Progress) + Send + Sync + use<> {
+    let bar = context.out.progress("", Some(0));
+    move |progress| {
+        if progress.done == 0 && progress.bytes == 0 {
+            bar.reset();
+        }
+        bar.set_length(progress.total);
+        bar.set_position(progress.done);
+        bar.set_prefix(match progress.bytes {
+            0 => progress.stage.into(),
+            bytes => format!("{} ({})", progress.stage, HumanBytes(bytes)),
+        });
+    }
+}
+
+fn with_bar(admin: Admin, context: &Context) -> Admin {
+    admin.on_progress(bar(context))
+}
+
+fn safety(force: bool) -> Safety {
+    if force { Safety::Forced } else { Safety::Checked }
+}
+
+fn print_test(context: &Context, report: TestReport) -> Result {
+    context.out.fields([
+        ("ledger", report.ledger.0.into()),
+        ("entries", report.entries.into()),
+        ("write_ms", json!(report.write_time.as_millis())),
+        ("read_ms", json!(report.read_time.as_millis())),
+    ])
+}
+
+/// Prints a line for each ledger. One that cannot be read fails the command, but not the list.
+async fn print_ledgers(
+    context: &Context,
+    mut ledgers: impl Stream<Item = ledger_client::Result<LedgerMetadata>> + Unpin,
+) -> Result {
+    let mut outcome = Ok(());
+    while let Some(ledger) = ledgers.next().await {
+        let ledger = match ledger {
+            Err(error @ ledger_client::Error::BadMetadata { .. }) => {
+                context.out.note(error);
+                outcome = Err(Failure::silent(Exit::Failed));
+                continue;
+            }
+            ledger => ledger?,
+        };
+        let members = ledger.fragments().iter().flat_map(|fragment| &fragment.ensemble);
+        let bookies: BTreeSet<_> = members.map(|id| id.as_str()).collect();
+        let (id, quorum, bookies) =
+            (ledger.id(), ledger.quorum().to_string(), Vec::from_iter(bookies));
+        let state = match ledger.state() {
+            LedgerState::Open => "open",
+            LedgerState::InRecovery => "in-recovery",
+            LedgerState::Closed { .. } => "closed",
+        };
+        context.out.print(
+            format_args!("{id}\t{state}\t{quorum}\t{}", bookies.join(",")),
+            json!({ "ledger": id.0, "state": state, "quorum": quorum, "length": ledger.length(), "bookies": bookies }),
+        )?;
+    }
+    outcome
+}
