@@ -94,7 +94,7 @@ impl Cookie {
         let (layout, body) = text.split_once(['\n', '\r']).unwrap_or((text, ""));
         let (bookie, journals, ledgers, indexes, instance_id) = match layout.trim() {
             "" => return Err("it is empty".into()),
-            "3" => match body.trim().lines().collect::<Vec<_>>()[..] {
+            "3" => match Vec::from_iter(filled_lines(body))[..] {
                 [bookie, journals, ledgers] => {
                     (bookie.into(), journals.into(), ledgers.into(), None, None)
                 }
@@ -127,6 +127,10 @@ impl Cookie {
             instance_id,
         })
     }
+}
+
+fn filled_lines(text: &str) -> impl Iterator<Item = &str> {
+    text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty())
 }
 
 /// Splits a list that starts with its own length, all separated by tabs.
@@ -267,7 +271,7 @@ mod tests {
         for text in untidy {
             assert_eq!(Cookie::decode(text.as_bytes()).unwrap(), sample(), "{text:?}");
         }
-        let old = Cookie::decode("3\r\nb:1\r\n/j1,/j2\r\n2\t/l\t/café\r\n".as_bytes()).unwrap();
+        let old = Cookie::decode("3\r\nb:1\r/j1,/j2 \r\n\n2\t/l\t/café\r\n".as_bytes()).unwrap();
         assert_eq!(old, Cookie { instance_id: None, ..sample() });
     }
 
