@@ -1,4 +1,5 @@
 //! One cluster loses its bookies, each in another way, and keeps its ledgers.
+#![expect(clippy::unwrap_used, reason = "the functions are the steps of one test")]
 
 use std::time::Duration;
 
