@@ -184,12 +184,14 @@ fn secret(file: Option<&Path>, variable: &str) -> Result<Option<String>> {
 /// The one line of a file, without what editors put around it.
 fn read_secret(file: &Path) -> io::Result<String> {
     let text = io::read_to_string(File::open(file)?.take(MAX_SECRET_BYTES + 1))?;
-    let line = text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']);
+    let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
+    let mut lines = lines.filter(|line| !line.trim().is_empty());
+    let line = lines.next().unwrap_or_default();
     let flaw = if text.len() as u64 > MAX_SECRET_BYTES {
         "it is larger than 4 KiB"
     } else if line.is_empty() {
         "it is empty"
-    } else if line.contains(['\r', '\n']) {
+    } else if lines.next().is_some() {
         "it has more than one line"
     } else if line.trim() != line {
         "it begins or ends with white space; if that is meant, use the environment variable"

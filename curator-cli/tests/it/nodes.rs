@@ -14,10 +14,13 @@ use crate::support::{BINARY, Ctl};
 
 /// Makes `/big` with this many children, each of which has one child.
 async fn plant(ctl: &Ctl, children: usize) {
-    let zk = Curator::builder(ctl.variable("CURATOR_CONNECT")).connect().await.unwrap();
-    zk.create("/big").await.unwrap();
+    let zk = Curator::builder(ctl.variable("CURATOR_CONNECT"))
+        .connect()
+        .await
+        .expect("the server is up");
+    zk.create("/big").await.expect("the server is up");
     let paths = (0..children).flat_map(|n| [format!("/big/{n:04}"), format!("/big/{n:04}/leaf")]);
-    try_join_all(paths.map(|path| zk.create(path).send())).await.unwrap();
+    try_join_all(paths.map(|path| zk.create(path).send())).await.expect("the server is up");
     zk.close().await;
 }
 

@@ -65,7 +65,7 @@ async fn a_password_file_is_read_as_editors_save_it_and_is_not_passed_on() {
         (b"\xff\xfec\0o\0", 2, "UTF-8"),
         (b"wrong horse", 6, "permission denied"),
         (b"correct horse", 0, ""),
-        (b"\xef\xbb\xbfcorrect horse\r\n\r\n", 0, ""),
+        (b"\xef\xbb\xbfcorrect horse\r\n  \r\n", 0, ""),
     ] {
         fs::write(&file, saved).unwrap();
         assert!(!ctl.run(&["get", "/a"]).await.fails(code, cause).stderr.contains("horse"));
