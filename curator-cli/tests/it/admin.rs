@@ -117,7 +117,9 @@ async fn autorecovery_is_shown_and_switched() {
     assert_eq!(ctl.text("cluster under-replicated --missing b:1").await, "65536\ta:1,b:1\t-\n");
     assert_eq!(
         ctl.objects("cluster under-replicated --in-repair").await,
-        [json!({ "ledger": 7, "missing": ["a:1"], "since_ms": 5, "worker": "worker" })]
+        [
+            json!({ "ledger": 7, "missing": ["a:1"], "since": "1970-01-01T00:00:00.005Z", "worker": "worker" })
+        ]
     );
     ctl.text("cluster force-checks ledgers replicas").await;
     let nodes = probe.children(&base).await.unwrap();

@@ -16,6 +16,7 @@ use serde_json::json;
 use super::{bar, print_ledgers, print_test, safety, with_bar};
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
+use crate::output::time_json;
 use crate::parse;
 
 /// No znode is larger under ZooKeeper's default settings.
@@ -276,7 +277,6 @@ async fn under_replicated(
             continue;
         }
         let missing: Vec<_> = mark.missing.iter().map(BookieId::as_str).collect();
-        let since = mark.since.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
         context.out.print(
             format_args!(
                 "{}\t{}\t{}",
@@ -287,7 +287,7 @@ async fn under_replicated(
             json!({
                 "ledger": mark.ledger.0,
                 "missing": missing,
-                "since_ms": since.map(|since| since.as_millis()),
+                "since": mark.since.map(time_json),
                 "worker": mark.worker,
             }),
         )?;
