@@ -32,6 +32,9 @@ mod digest;
 mod driver;
 mod entry;
 mod error;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod ids;
 pub mod log;
 mod metadata;

@@ -195,3 +195,8 @@ fn check_status(code: i32) -> Result<(), BookieError> {
         other => BookieError::Failed(other),
     })
 }
+
+#[cfg(feature = "fuzzing")]
+pub(crate) fn decode_in_both_protocols(frame: &Bytes) {
+    _ = (v2::decode(frame.clone()), v3::decode(frame.clone()));
+}

@@ -1,0 +1,5 @@
+//! See [`fuzz::bookie`].
+
+#![cfg_attr(fuzzing, no_main)]
+
+fuzz::target!(bookie);

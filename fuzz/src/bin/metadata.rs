@@ -1,0 +1,5 @@
+//! See [`fuzz::metadata`].
+
+#![cfg_attr(fuzzing, no_main)]
+
+fuzz::target!(metadata);

@@ -1,0 +1,5 @@
+//! See [`fuzz::zookeeper`].
+
+#![cfg_attr(fuzzing, no_main)]
+
+fuzz::target!(zookeeper);
