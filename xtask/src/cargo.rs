@@ -1,11 +1,17 @@
 use std::env;
+use std::path::PathBuf;
 use std::process::Command;
+
+/// The root of the workspace.
+pub(crate) fn root() -> PathBuf {
+    let package = env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
+    PathBuf::from(package).join("..")
+}
 
 /// `cargo SUBCOMMAND` at the root of the workspace.
 pub(crate) fn command(subcommand: &str) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    let package = env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
-    cargo.arg(subcommand).current_dir(std::path::Path::new(&package).join(".."));
+    cargo.arg(subcommand).current_dir(root());
     forget_this_package(&mut cargo);
     cargo
 }

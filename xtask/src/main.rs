@@ -3,6 +3,7 @@
 mod cargo;
 mod cluster;
 mod lint;
+mod package;
 mod setup;
 
 use std::env;
@@ -34,6 +35,8 @@ enum Task {
     },
     /// Check formatting, clippy, every feature and the documentation; warnings are errors
     Lint,
+    /// Package the public crates, and use each from a project outside the checkout
+    Package,
     /// Install Java, Maven and what Kerberos needs if they are missing, and fetch the servers
     Setup,
 }
@@ -46,6 +49,7 @@ async fn main() -> ExitCode {
         // The parser swallows a leading `--`, which means something to `cargo test`.
         Task::Test { .. } => test(env::args_os().skip(2).collect()).await,
         Task::Lint => setup::all_features().and_then(|()| lint::run()),
+        Task::Package => package::run().await,
         Task::Setup => setup::everything().await.map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
