@@ -9,6 +9,7 @@ use crate::{ConnectionState, Continuity, ZPath};
 pub(crate) fn state_changed(state: ConnectionState) {
     if state == ConnectionState::Reconnected(Continuity::HistoryWentBackwards) {
         tracing::error!("history went backwards: the ensemble was wiped or restored");
+        counter!("curator_history_rewinds_total").increment(1);
     }
     tracing::info!(?state, "connection state changed");
     counter!("curator_connection_states_total", "state" => state.name()).increment(1);

@@ -1,4 +1,4 @@
-//! Conditional and exactly-once writes, as values and queues need them.
+//! The parts of a compare-and-set loop, as typed nodes, values and queues use them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,24 +11,25 @@ use crate::{Bytes, ErrorKind, Result, Transaction, ZPath};
 /// The framework's folder at the root of the namespace is out of the way of every peer that lists
 /// or caches nodes. If an ACL closes it, `_receipts` beside the recipe's node takes its place.
 #[derive(Clone, Debug)]
-pub(crate) struct Receipts {
+pub struct Receipts {
     folder: ZPath,
     uses_folder: Arc<AtomicBool>,
 }
 
 impl Receipts {
     /// The default for a recipe at `path`.
-    pub(crate) fn near(path: &ZPath) -> Result<Self> {
+    pub fn near(path: &ZPath) -> Result<Self> {
         let folder = path.parent().unwrap_or_else(ZPath::root).child("_receipts")?;
         Ok(Self { folder, uses_folder: Arc::default() })
     }
 
     /// Keeps all receipts in `folder`.
-    pub(crate) fn in_folder(folder: &str) -> Result<Self> {
+    pub fn in_folder(folder: &str) -> Result<Self> {
         Ok(Self { folder: ZPath::new(folder)?, uses_folder: Arc::new(true.into()) })
     }
 
-    pub(crate) async fn commit(&self, transaction: Transaction) -> Result<()> {
+    /// Runs [`commit_once`](Transaction::commit_once), with its receipt in the right place.
+    pub async fn commit(&self, transaction: Transaction) -> Result<()> {
         loop {
             let uses_folder = self.uses_folder.load(Ordering::Relaxed);
             let attempt = match uses_folder {
@@ -50,7 +51,7 @@ impl Receipts {
 }
 
 /// Adds a set of `path` that is refused unless the node has `version`.
-pub(crate) fn set_at(tx: Transaction, path: &ZPath, data: Bytes, version: i32) -> Transaction {
+pub fn set_at(tx: Transaction, path: &ZPath, data: Bytes, version: i32) -> Transaction {
     match version {
         // Servers without ZOOKEEPER-4743 count through -1, which the wire reads as "any"
         // (CURATOR-688). A set leads to version 0 from that version alone.
@@ -60,7 +61,7 @@ pub(crate) fn set_at(tx: Transaction, path: &ZPath, data: Bytes, version: i32) -
 }
 
 /// Pauses after `conflicts` lost races in a row, for a random time so that the rivals drift apart.
-pub(crate) async fn back_off(conflicts: u32) {
+pub async fn back_off(conflicts: u32) {
     let most_millis = 1 << conflicts.min(8);
     tokio::time::sleep(Duration::from_millis(fastrand::u64(0..most_millis))).await;
 }

@@ -34,6 +34,7 @@ mod breaker;
 mod builder;
 mod call;
 mod callback;
+pub mod cas;
 mod codec;
 mod compression;
 mod curator;

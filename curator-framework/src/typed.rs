@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::call::unless;
+use crate::cas::{Receipts, back_off, set_at};
 use crate::ops::{Create, Get, Set};
 use crate::{
     BoxError, Bytes, Codec, Curator, Deadline, Error, ErrorKind, Json, Node, Outcome, Result, Stat,
@@ -35,13 +36,14 @@ impl Curator {
         path: impl AsRef<str>,
         codec: impl Codec<T>,
     ) -> Result<TypedNode<T>> {
+        let path = ZPath::new(path.as_ref())?;
         Ok(TypedNode {
             zk: self.clone(),
-            path: ZPath::new(path.as_ref())?,
+            receipts: Receipts::near(&path)?,
+            path,
             codec: Arc::new(codec),
             compressed: false,
             timeout: None,
-            receipts: None,
         })
     }
 }
@@ -76,7 +78,7 @@ pub struct TypedNode<T> {
     codec: Arc<dyn Codec<T>>,
     compressed: bool,
     timeout: Option<Duration>,
-    receipts: Option<String>,
+    receipts: Receipts,
 }
 
 /// Gives a builder the node's deadline and, by its method `$compress`, the node's compression.
@@ -96,14 +98,16 @@ impl<T: 'static> TypedNode<T> {
 
     /// How long each call may take, in place of the client's operation timeout.
     #[must_use]
-    pub fn timeout(self, timeout: Duration) -> Self {
+    pub fn operation_timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
     }
 
     /// Where updates put their [receipts](crate::Transaction::receipts_in).
-    #[must_use]
-    pub fn receipts_in(self, path: impl Into<String>) -> Self {
-        Self { receipts: Some(path.into()), ..self }
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidPath`].
+    pub fn receipts_in(self, folder: impl AsRef<str>) -> Result<Self> {
+        Ok(Self { receipts: Receipts::in_folder(folder.as_ref())?, ..self })
     }
 
     /// The node's path.
@@ -174,21 +178,18 @@ impl<T: 'static> TypedNode<T> {
         &self,
         mut change: impl FnMut(Option<T>) -> Result<T, E>,
     ) -> Result<T, E> {
-        let deadline = self.deadline();
+        let (deadline, mut conflicts) = (self.deadline(), 0);
         loop {
             let found = unless(ErrorKind::NoNode, self.read().deadline(deadline).await)?;
             let version = found.as_ref().map(|node| node.stat.version);
             let value =
                 change(found.map(|node| self.decode(node)).transpose()?.map(|old| old.value))?;
-            let mut write = configured!(self, self.zk.transaction(), compressed).deadline(deadline);
-            if let Some(receipts) = &self.receipts {
-                write = write.receipts_in(receipts);
-            }
-            write = match version {
-                Some(version) => write.set_if(&self.path, self.encode(&value)?, version),
+            let write = configured!(self, self.zk.transaction(), compressed).deadline(deadline);
+            let write = match version {
+                Some(version) => set_at(write, &self.path, self.encode(&value)?, version),
                 None => write.create(&self.path, self.encode(&value)?),
             };
-            let Err(error) = write.commit_once().await else { return Ok(value) };
+            let Err(error) = self.receipts.commit(write).await else { return Ok(value) };
             match (error.kind(), self.path.parent()) {
                 _ if error.may_have_written() || error.operation().is_none() => {
                     return Err(error.into());
@@ -196,7 +197,10 @@ impl<T: 'static> TypedNode<T> {
                 (ErrorKind::NoNode, Some(parent)) if version.is_none() => {
                     self.zk.ensure_path(parent).deadline(deadline).await?;
                 }
-                (ErrorKind::BadVersion | ErrorKind::NodeExists | ErrorKind::NoNode, _) => {}
+                (ErrorKind::BadVersion | ErrorKind::NodeExists | ErrorKind::NoNode, _) => {
+                    conflicts += 1;
+                    deadline.run(back_off(conflicts)).await;
+                }
                 _ => return Err(error.with_operation(None).into()),
             }
         }

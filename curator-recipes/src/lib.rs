@@ -15,6 +15,5 @@ pub mod nodes;
 mod outage;
 pub mod queues;
 pub mod values;
-mod writes;
 
 pub use curator_framework::*;

@@ -35,7 +35,7 @@ async fn values_are_stored_as_json(site: Site) {
     assert!(error.source().unwrap().to_string().contains("missing field `rate`"));
     let parent = zk.typed::<Limits>("/limits").unwrap().get().await;
     assert_eq!(parent.unwrap_err().to_string(), "/limits: invalid data: the node is empty");
-    not_sent(node.timeout(Duration::ZERO).get().await, ErrorKind::Timeout);
+    not_sent(node.operation_timeout(Duration::ZERO).get().await, ErrorKind::Timeout);
 }
 
 struct Digit;
@@ -63,7 +63,7 @@ async fn a_codec_of_ones_own_runs_inside_compression(site: Site) {
 
 async fn update_changes_or_creates(site: Site) {
     let zk = site.client().await;
-    let node = zk.typed::<u32>("/a/b").unwrap().receipts_in("/a/receipts");
+    let node = zk.typed::<u32>("/a/b").unwrap().receipts_in("/a/receipts").unwrap();
     refused(node.update(|value| *value += 1).await, ErrorKind::NoNode);
     let add = async || node.try_update(|value| Ok(value.unwrap_or(10) + 1)).await;
     let Some(first) = site.if_supported(add().await) else { return };

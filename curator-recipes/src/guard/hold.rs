@@ -105,7 +105,12 @@ impl Hold {
 
     /// Returns the reason that counts, which may be an earlier one.
     pub(super) fn lose(&self, reason: Lost) -> Lost {
-        self.change(|state| *state.lost.get_or_insert(reason))
+        let (was_held, reason) =
+            self.change(|state| (state.lost.is_none(), *state.lost.get_or_insert(reason)));
+        if was_held && !matches!(reason, Lost::Released | Lost::SessionEnded(SessionEnd::Closed)) {
+            metrics::counter!("curator_guards_lost_total").increment(1);
+        }
+        reason
     }
 
     pub(super) fn end(&self) {

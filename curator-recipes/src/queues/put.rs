@@ -8,8 +8,8 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::Mutex;
 
 use super::store::Store;
+use crate::cas::{back_off, set_at};
 use crate::outage::{outlast, until};
-use crate::writes::{back_off, set_at};
 use crate::{
     Bytes, CreateMode, Deadline, Error, ErrorKind, EventKind, Notice, Outcome, Result, Watcher,
 };

@@ -10,8 +10,8 @@ use super::layout::{Layout, delay_stem, id_stem, priority_stem};
 use super::put::Bound;
 use super::store::Store;
 use super::{Consumer, Put};
+use crate::cas::Receipts;
 use crate::outage::unless;
-use crate::writes::Receipts;
 use crate::{Bytes, CreateMode, Curator, Error, ErrorKind, IntoData, Result, ZPath};
 
 /// First in, first out.

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::layout::{Layout, Place};
+use crate::cas::Receipts;
 use crate::outage::unless;
 use crate::retry::Forever;
-use crate::writes::Receipts;
 use crate::{Curator, Deadline, ErrorKind, Result, Transaction, ZPath};
 
 /// The name of the ephemeral child that keeps everybody else from deleting an item.

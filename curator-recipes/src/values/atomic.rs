@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use super::cell::Cell;
 use super::{Integer, Value};
+use crate::cas::{Receipts, back_off};
 use crate::locks::Mutex;
 use crate::outage::{unless, until};
-use crate::writes::{Receipts, back_off};
 use crate::{Bytes, Curator, Deadline, ErrorKind, Result};
 
 /// How many races an update loses before it takes the promotion lock.
@@ -97,7 +97,7 @@ impl<T: Value + Default> Atomic<T> {
 
     /// Ends each call after `timeout`, in place of the client's operation timeout.
     #[must_use]
-    pub fn timeout(self, timeout: Duration) -> Self {
+    pub fn operation_timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
     }
 

@@ -1,7 +1,7 @@
 //! The node that holds a value.
 
 use super::Value;
-use crate::writes::{Receipts, set_at};
+use crate::cas::{Receipts, set_at};
 use crate::{Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Result, ZPath};
 
 #[derive(Clone, Debug)]

@@ -10,8 +10,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Value;
 use super::cell::Cell;
+use crate::cas::Receipts;
 use crate::outage::{outlast, unless};
-use crate::writes::Receipts;
 use crate::{Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Result, Versioned};
 
 /// How soon a node that we may not read is tried again. No watch tells of a new ACL.

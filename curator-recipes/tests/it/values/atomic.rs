@@ -120,7 +120,7 @@ async fn an_increment_that_cannot_be_looked_up_has_an_unknown_outcome() {
     counter.set(1).await.unwrap();
     let lost = proxy.on(commit_to("/counter")).cut();
     proxy.refuse();
-    let hasty = counter.clone().timeout(Duration::from_millis(500));
+    let hasty = counter.clone().operation_timeout(Duration::from_millis(500));
     // On a busy machine the time may be up before the write has left.
     let is_in_doubt = async || hasty.increment().await.unwrap_err().may_have_written();
     eventually("a write is in doubt", is_in_doubt).await;
