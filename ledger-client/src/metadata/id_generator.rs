@@ -1,6 +1,8 @@
 //! Ledger ids, drawn from the same sequence numbers as Java clients draw theirs.
 
+use bytes::Bytes;
 use curator_framework::{CreateMode, Curator, ErrorKind};
+use uuid::Uuid;
 
 use super::children_or_none;
 use super::layout::FIRST_LONG_ID;
@@ -37,9 +39,12 @@ pub(super) async fn generate(zk: &Curator, root: &str, layout: Layout) -> Result
 /// The counter must be a persistent node: a container would be reaped, and start again at 0.
 async fn draw(zk: &Curator, counter: &str, layout: Layout) -> Result<Option<u64>> {
     let create = zk.create(format!("{counter}/ID-")).mode(CreateMode::EphemeralSequential);
-    // In the flat layout the node lies among the ledgers, where Java skips it only by this exact
-    // name. There, one whose reply is lost stays until the session ends.
-    let create = if layout == Layout::Flat { create } else { create.protected() }.with_parents();
+    let mut token = (layout == Layout::Flat).then(|| Token::new(zk, counter));
+    let create = match &token {
+        Some(token) => create.data(token.data.clone()).uncompressed(),
+        None => create.protected(),
+    };
+    let create = create.with_parents();
     let mut attempts = 0;
     let created = loop {
         attempts += 1;
@@ -53,7 +58,50 @@ async fn draw(zk: &Curator, counter: &str, layout: Layout) -> Result<Option<u64>
             created => break created?,
         }
     };
+    if let Some(token) = &mut token {
+        token.may_be_left = attempts > 1;
+    }
     drop(zk.delete(&created.path).quiet().guaranteed().send());
     let sequence = created.path.rsplit_once("ID-").and_then(|(_, digits)| digits.parse().ok());
     Ok(sequence.filter(|sequence| *sequence < FIRST_LONG_ID))
+}
+
+/// Marks the nodes of one draw by their data, and deletes those that are left when it is dropped.
+///
+/// In the flat layout they lie among the ledgers, where Java skips them only if their names start
+/// with `ID-`, which a protected name does not.
+struct Token<'a> {
+    zk: &'a Curator,
+    counter: &'a str,
+    data: Bytes,
+    may_be_left: bool,
+}
+
+impl<'a> Token<'a> {
+    fn new(zk: &'a Curator, counter: &'a str) -> Self {
+        Self { zk, counter, data: Uuid::new_v4().to_string().into(), may_be_left: true }
+    }
+}
+
+impl Drop for Token<'_> {
+    fn drop(&mut self) {
+        if self.may_be_left {
+            let (counter, data) = (self.counter.to_owned(), self.data.clone());
+            drop(self.zk.in_background(|zk| delete_marked(zk, counter, data)));
+        }
+    }
+}
+
+async fn delete_marked(zk: Curator, counter: String, data: Bytes) -> curator_framework::Result<()> {
+    // The create may have gone to a server that is ahead of the present one.
+    zk.sync(&counter).await?;
+    for name in zk.children(&counter).await?.names.iter().filter(|name| name.starts_with("ID-")) {
+        let path = format!("{counter}/{name}");
+        match zk.get(&path).uncompressed().await {
+            Ok(node) if node.data == data => zk.delete(&path).quiet().await?,
+            Err(error) if error.kind() != ErrorKind::NoNode => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
 }

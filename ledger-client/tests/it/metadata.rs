@@ -72,6 +72,39 @@ async fn generated_ids_step_over_chosen_ones_and_leave_no_node() {
 }
 
 #[tokio::test]
+async fn a_draw_whose_reply_is_lost_or_not_awaited_leaves_no_node() {
+    for (layout, counter) in [(Layout::Flat, ""), (Layout::Hierarchical, "/idgen")] {
+        let mut root = Root::new(layout).await;
+        root.bk.reserve_ledger_id().await.unwrap();
+        let rivals = "ID-0000009999";
+        root.probe
+            .create(&format!("{}{counter}/{rivals}", root.cluster.root()), b"")
+            .await
+            .unwrap();
+        let assert_tidy = async |root: &mut Root| {
+            eventually("only the rival's node is left", async || {
+                let names = root.children(counter).await;
+                names.iter().filter(|name| name.contains("ID-")).eq([rivals])
+            })
+            .await;
+        };
+
+        let lost = root.proxy.on(Match::request(Op::Create).path_contains("ID-")).lose_reply();
+        root.bk.reserve_ledger_id().await.unwrap();
+        assert!(lost.has_fired());
+        assert_tidy(&mut root).await;
+
+        let held = root.proxy.on(Match::reply(Op::Create).path_contains("ID-")).hold();
+        tokio::select! {
+            drawn = root.bk.reserve_ledger_id() => panic!("{drawn:?} without a reply"),
+            _ = held.fired() => {}
+        }
+        held.release();
+        assert_tidy(&mut root).await;
+    }
+}
+
+#[tokio::test]
 async fn long_ids_take_over_when_the_short_counter_overflows() {
     let mut root = Root::new(Layout::Hierarchical).await;
     let overflow = |root: &Root, counter: &str| {
