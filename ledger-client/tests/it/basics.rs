@@ -212,6 +212,17 @@ fn a_writer_whose_runtime_is_gone_fails_at_once() {
 }
 
 #[tokio::test]
+async fn a_writer_outlives_the_runtime_that_created_it_on_a_client_of_another() {
+    let create = client().await.create_ledger().into_future();
+    let elsewhere = tokio::task::spawn_blocking(|| {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(create)
+    });
+    let writer = elsewhere.await.unwrap().unwrap();
+    append(&writer, 0..3).await.unwrap();
+    assert_eq!(writer.close().await.unwrap().last_entry(), Some(EntryId(2)));
+}
+
+#[tokio::test]
 async fn handles_are_send_and_sync_and_keep_passwords_to_themselves() {
     fn shareable<T: Send + Sync + 'static>() {}
     fn movable<T: Send + Unpin + 'static>() {}
