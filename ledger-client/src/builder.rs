@@ -69,6 +69,9 @@ impl LedgerClientBuilder {
 
     /// How many bytes each stream of entries, and each recovery, reads ahead, as judged by the
     /// size of recent entries. The default is 8 MiB.
+    ///
+    /// Where entries suddenly grow, the requests that have already left bring more: a stream has
+    /// up to 256 of them and a recovery up to 512, for each replica that it asks.
     pub fn read_ahead_bytes(mut self, bytes: usize) -> Self {
         self.settings.read_ahead_bytes = bytes;
         self

@@ -28,6 +28,14 @@ use crate::{Entry, EntryId, EntryRange, Error, LedgerId, LedgerMetadata, Result}
 /// }
 /// # Ok(()) }
 /// ```
+///
+/// Not even the client that has recovered a ledger can add to it:
+///
+/// ```compile_fail,E0599
+/// # async fn example(bk: ledger_client::LedgerClient) -> ledger_client::Result<()> {
+/// bk.open_ledger(42).recover().await?.append("more").await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[doc(alias = "ReadHandle", alias = "ReadOnlyLedgerHandle")]
 pub struct LedgerReader(Arc<Shared>);

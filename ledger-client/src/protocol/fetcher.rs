@@ -27,8 +27,11 @@ pub(super) struct Fetcher {
     next: i64,
     /// The first entry that belongs to no span.
     unrequested: i64,
-    /// By first entry. With `ready` they cover all from `next` to `unrequested`.
+    /// By first entry. With `ready` and `remainders` they cover all from `next` to `unrequested`.
     spans: BTreeMap<i64, Span>,
+    /// The first and last entries of what short replies have left to ask for. A span is sized by
+    /// earlier entries, so where entries grow its remainder can be far more than there is room for.
+    remainders: BTreeMap<i64, i64>,
     ready: VecDeque<Entry>,
     held_bytes: usize,
     received: usize,
@@ -70,6 +73,7 @@ impl Fetcher {
             next: first,
             unrequested: first,
             spans: BTreeMap::new(),
+            remainders: BTreeMap::new(),
             ready: VecDeque::new(),
             held_bytes: 0,
             received: 0,
@@ -95,6 +99,7 @@ impl Fetcher {
     pub(super) fn pop(&mut self) -> Option<Entry> {
         if self.ready.is_empty()
             && let Some(mut first) = self.spans.first_entry()
+            && *first.key() == self.next
             && let Span::Fetched(entries) = first.get_mut()
         {
             self.ready = std::mem::take(entries).into();
@@ -143,7 +148,14 @@ impl Fetcher {
 
     /// Requests entries up to `limit`, as far as the window reaches.
     pub(super) fn fill(&mut self, limit: i64, metadata: &LedgerMetadata, world: &mut dyn World) {
-        self.speculate(metadata, world);
+        while let Some(remainder) = self.remainders.first_entry()
+            && (self.held_bytes < self.read_ahead_bytes || *remainder.key() == self.next)
+        {
+            let (first, last) = remainder.remove_entry();
+            let mut wanted = Wanted { last, ..Wanted::default() };
+            self.ask(first, &mut wanted, metadata, world);
+            self.spans.insert(first, Span::Wanted(wanted));
+        }
         let window = self.read_ahead_bytes / (self.entry_size + ENTRY_OVERHEAD);
         let window = window.min(FIRST_WINDOW + 4 * self.received).max(1);
         let batch = window.div_ceil(BATCHES);
@@ -201,8 +213,10 @@ impl Fetcher {
         let rest = first + entries.len() as i64;
         if rest > first {
             self.keep(first, entries);
-            wanted = Wanted { last: wanted.last, ..Wanted::default() };
-        } else if matches!(reply.tag, Tag::Batch(_))
+            self.remainders.extend((rest <= wanted.last).then_some((rest, wanted.last)));
+            return;
+        }
+        if matches!(reply.tag, Tag::Batch(_))
             && matches!(failure, Some(BookieError::Disconnected(_) | BookieError::Unsupported))
         {
             wanted.asked.retain(|asked| *asked != reply.bookie);
@@ -212,10 +226,8 @@ impl Fetcher {
         } else {
             wanted.failures.push((reply.bookie, failure.unwrap_or(BookieError::Corrupt)));
         }
-        if rest <= wanted.last {
-            self.ask(rest, &mut wanted, metadata, world);
-            self.spans.insert(rest, Span::Wanted(wanted));
-        }
+        self.ask(first, &mut wanted, metadata, world);
+        self.spans.insert(first, Span::Wanted(wanted));
     }
 
     fn take_wanted(&mut self, first: i64) -> Option<Wanted> {
@@ -232,7 +244,7 @@ impl Fetcher {
     }
 
     /// Turns from a bookie that keeps the consumer waiting, for all that it was asked.
-    fn speculate(&mut self, metadata: &LedgerMetadata, world: &mut dyn World) {
+    pub(super) fn speculate(&mut self, metadata: &LedgerMetadata, world: &mut dyn World) {
         if self.patient_until.take_if(|until| *until <= world.now()).is_some()
             && let Some(Span::Wanted(wanted)) = self.spans.get(&self.next)
             && let Some(slow) = wanted.asked.last().cloned()

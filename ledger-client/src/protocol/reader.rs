@@ -102,8 +102,13 @@ impl Reader {
 
     /// The next entry. After an error or the end, there is only the end.
     pub(crate) fn poll_entry(&mut self, world: &mut dyn World) -> Poll<Option<Result<Entry>>> {
-        if self.end().is_some_and(|end| end < self.fetcher.next()) {
-            return Poll::Ready(None);
+        let next = self.fetcher.next();
+        if self.end().is_some_and(|end| end < next) {
+            // The ledger may have been closed, short of the range, since the read began.
+            let until = std::mem::replace(&mut self.until, Until::Entry(-1));
+            let is_short = matches!(until, Until::Entry(last) if next <= last);
+            let (ledger, entry) = (self.ledger.metadata.id, EntryId::at(next));
+            return Poll::Ready(is_short.then_some(Err(Error::NoSuchEntry { ledger, entry })));
         }
         if let Some(entry) = self.fetcher.pop() {
             if !self.fetcher.is_mid_batch() {
@@ -261,7 +266,10 @@ impl Machine for Reader {
                 _ => {}
             },
             Event::Loaded(loaded) => self.handle_loaded(loaded, world),
-            Event::Stored(_) | Event::Tick => {}
+            // Only a tick comes after all replies that have arrived. At any other event a consumer
+            // that has been busy would make the bookies seem slow.
+            Event::Tick => self.fetcher.speculate(&self.ledger.metadata, world),
+            Event::Stored(_) => {}
         }
         self.progress(world);
     }

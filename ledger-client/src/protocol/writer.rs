@@ -323,7 +323,10 @@ impl<T> Writer<T> {
             let intent = Intent::ChangeEnsemble(replacement);
             self.change = Some(Update::start(intent, self.ledger.clone(), None, world));
         }
-        if let Some(shortage) = self.replicator.obstacle() {
+        // Forgiving during a change would let dead spares take turns, with no pause in between.
+        if self.change.is_none()
+            && let Some(shortage) = self.replicator.obstacle()
+        {
             // Credentials that have never worked are wrong. Those that have may be in renewal.
             if self.replicator.acked() < 0 && shortage.is_due_to_handshakes() {
                 return Err(shortage.clone().into());

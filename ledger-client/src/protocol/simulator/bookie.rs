@@ -50,9 +50,14 @@ impl Bookie {
                 self.is_fenced = true;
                 answer.entries.push(self.read(entry)?);
             }
-            Request::BatchRead { first, count, .. } => {
-                self.read(first)?;
-                answer.entries = (first..).take(count).map_while(|id| self.read(id).ok()).collect();
+            Request::BatchRead { first, count, max_bytes } => {
+                answer.entries.push(self.read(first)?);
+                let mut bytes = answer.entries[0].len();
+                let more = (first..).take(count).skip(1).map_while(|id| self.read(id).ok());
+                answer.entries.extend(more.take_while(|stored| {
+                    bytes += stored.len();
+                    bytes <= max_bytes
+                }));
             }
             Request::Poll { previous, .. } => {
                 self.read(-1)?;

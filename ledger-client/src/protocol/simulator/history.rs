@@ -320,6 +320,62 @@ fn a_reader_asks_for_no_more_than_its_read_ahead() {
     assert!((101..=150).contains(&furthest.get()), "{}", furthest.get());
 }
 
+#[test]
+fn a_reader_stops_asking_when_entries_grow_beyond_its_read_ahead() {
+    let mut sim = Sim::with(2, 2, 2, 0);
+    (0..1200).for_each(|entry| sim.append(None, if entry < 600 { 1 } else { 5000 }));
+    sim.run_for(SECOND);
+    sim.settings.read_ahead_bytes = 50_000;
+    let beyond = Rc::new(Cell::new(0));
+    let counted = beyond.clone();
+    sim.script(move |_, _, request| match *request {
+        Request::BatchRead { first, count, .. } if first <= 600 && 600 < first + count as i64 => {
+            Fate::IGNORED
+        }
+        Request::BatchRead { first: 601.., .. } => {
+            counted.update(|count| count + 1);
+            Fate::PROMPT
+        }
+        _ => Fate::PROMPT,
+    });
+    let reader = sim.read(Until::Entry(1199));
+    sim.run_for(SECOND);
+    // Each brings 10 kB. Five fill the read-ahead, and up to eight more have left by then.
+    assert!((1..=13).contains(&beyond.get()), "{} batches", beyond.get());
+    sim.afflict(&[], Fate::PROMPT);
+    sim.run_for(11 * SECOND);
+    assert!(sim.clients[reader].read.iter().map(|(entry, _)| *entry).eq(0..1200));
+}
+
+#[test]
+fn a_busy_consumer_does_not_make_bookies_seem_slow() {
+    let mut sim = Sim::with(3, 2, 2, 0);
+    sim.burst(2);
+    sim.afflict(&[0, 1], Fate::IGNORED);
+    let reader = sim.read(Until::Entry(1));
+    sim.script(|_, _, _| panic!("another replica is asked"));
+    // Both replies have been waiting for a second, the later entry's first.
+    sim.elapsed += SECOND;
+    for entry in [1, 0] {
+        let result = sim.bookies[entry].serve(Request::Read { entry: entry as i64 });
+        let reply = Reply { bookie: bookie_id(entry), tag: Tag::Read(entry as i64), result };
+        sim.tell(reader, Event::Reply(reply));
+    }
+    assert_eq!(sim.clients[reader].read.len(), 2);
+}
+
+#[test]
+fn a_range_that_a_close_cuts_short_ends_with_an_error() {
+    let mut sim = Sim::with(3, 2, 2, 0);
+    sim.burst(3);
+    let reader = sim.read(Until::Entry(5));
+    sim.close();
+    sim.run_for(SECOND);
+    let outcome = &sim.clients[reader].outcome;
+    assert!(matches!(outcome, Some(Err(Error::NoSuchEntry { entry: EntryId(3), .. }))));
+    assert_eq!(sim.clients[reader].read.len(), 3);
+}
+
 /// BookKeeper #1195.
 #[test]
 fn the_last_add_confirmed_is_the_higher_of_both_bodies() {
@@ -392,6 +448,20 @@ fn without_a_spare_the_writer_goes_on_while_an_ack_quorum_is_left() {
         sim.run_for(SECOND);
     }
     assert_eq!((sim.confirmed, sim.first_entries()), (99, vec![0]));
+    sim.settle();
+}
+
+#[test]
+fn dead_spares_are_tried_in_rounds_with_a_pause_between() {
+    let mut sim = Sim::with(2, 2, 2, 3);
+    sim.afflict(&[0, 2, 3, 4], Fate::REFUSED);
+    sim.append(None, 10);
+    sim.run_for(10 * SECOND);
+    // Three spares in each round, and two rounds a second.
+    assert!(sim.store.version.number <= 60, "{} ensemble changes", sim.store.version.number);
+    sim.afflict(&[0, 2, 4], Fate::REFUSED);
+    sim.run_for(SECOND);
+    assert_eq!(sim.confirmed, 0);
     sim.settle();
 }
 
