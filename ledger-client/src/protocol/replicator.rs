@@ -30,6 +30,9 @@ pub(super) struct Replicator {
     /// waits in the queue of a slow bookie still counts against the limit.
     queue: VecDeque<Pending>,
     queued_bytes: usize,
+    /// The unanswered adds to bookies that are thought to be down. They keep no entry in the
+    /// queue, or a silent bookie would stall the writer for a request timeout with each of them.
+    probes: Vec<(BookieId, i64)>,
     next: i64,
     acked: i64,
     acked_length: u64,
@@ -78,6 +81,7 @@ impl Replicator {
             ensemble,
             queue: VecDeque::new(),
             queued_bytes: 0,
+            probes: Vec::new(),
             next: acked + 1,
             acked,
             acked_length: 0,
@@ -145,10 +149,13 @@ impl Replicator {
         world: &mut dyn World,
     ) -> Result<()> {
         let ledger = self.ledger;
-        let Some(pending) = self.index(entry).and_then(|index| self.queue.get_mut(index)) else {
-            return Ok(());
-        };
-        pending.unanswered -= 1;
+        let mut pending = self.index(entry).and_then(|index| self.queue.get_mut(index));
+        match (self.probes.iter().position(|(to, of)| *of == entry && *to == bookie), &mut pending)
+        {
+            (Some(probe), _) => drop(self.probes.swap_remove(probe)),
+            (None, Some(pending)) => pending.unanswered -= 1,
+            (None, None) => return Ok(()),
+        }
         // A bookie that has been replaced is not where readers will look, so its ack is void.
         let position = self.ensemble.iter().position(|member| *member == bookie);
         let replica = position.and_then(|position| self.quorum.replica(entry, position));
@@ -159,7 +166,9 @@ impl Replicator {
             }
             (_, None) => {}
             (Ok(()), Some((position, replica))) => {
-                pending.acks |= 1 << replica;
+                if let Some(pending) = pending {
+                    pending.acks |= 1 << replica;
+                }
                 if matches!(self.health[position], Health::Probing { .. }) {
                     self.health[position] = Health::Up;
                     self.resend(position, world);
@@ -170,7 +179,9 @@ impl Replicator {
                 return Err(Error::Bookie { ledger, bookie, source });
             }
             (Err(error), Some((position, replica))) => {
-                pending.sent &= !(1 << replica);
+                if let Some(pending) = pending {
+                    pending.sent &= !(1 << replica);
+                }
                 if matches!(self.health[position], Health::Up | Health::Probing { .. }) {
                     tracing::debug!(%ledger, %bookie, %error, "a bookie failed an add");
                     self.health[position] = Health::Failed;
@@ -313,12 +324,14 @@ impl Replicator {
             return;
         }
         match &mut self.health[position] {
-            Health::Up => {}
-            Health::Probing { sent: sent @ false } => *sent = true,
+            Health::Up => pending.unanswered += 1,
+            Health::Probing { sent: sent @ false } => {
+                *sent = true;
+                self.probes.push((self.ensemble[position].clone(), entry));
+            }
             Health::Probing { .. } | Health::Failed | Health::Down(_) => return,
         }
         pending.sent |= 1 << replica;
-        pending.unanswered += 1;
         let request = Request::Add { key: self.key, entry: pending.entry.clone(), kind: self.kind };
         world.send(&self.ensemble[position], request);
     }

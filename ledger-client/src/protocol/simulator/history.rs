@@ -452,6 +452,25 @@ fn without_a_spare_the_writer_goes_on_while_an_ack_quorum_is_left() {
 }
 
 #[test]
+fn without_a_spare_a_silent_bookie_stalls_the_writer_only_once() {
+    let settings = Settings { max_pending_bytes: 10_000, ..Settings::default() };
+    let mut sim = Sim::new(Quorum::new(3, 3, 2).unwrap(), 0, Durability::Synced, settings);
+    sim.afflict(&[2], Fate::IGNORED);
+    sim.burst(1);
+    sim.run_for(11 * SECOND);
+    for _ in 0..30 {
+        (0..20).for_each(|_| sim.append(None, 1000));
+        sim.run_for(SECOND);
+        assert_eq!(sim.acknowledged.len(), sim.payloads.len());
+    }
+    sim.afflict(&[], Fate::IGNORED);
+    sim.run_for(11 * SECOND);
+    (0..2).for_each(|_| sim.burst(2));
+    assert!(sim.bookies[2].has_synced(sim.confirmed), "the bookie is used once it is back");
+    sim.settle();
+}
+
+#[test]
 fn dead_spares_are_tried_in_rounds_with_a_pause_between() {
     let mut sim = Sim::with(2, 2, 2, 3);
     sim.afflict(&[0, 2, 3, 4], Fate::REFUSED);
