@@ -33,6 +33,13 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// Work a real cluster under seeded faults, and check the recorded history
+    #[command(disable_help_flag = true)]
+    Chaos {
+        /// `[--seed N] [--minutes M]`; see `--help`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Check formatting, clippy, every feature and the documentation; warnings are errors
     Lint,
     /// Package the public crates, and use each from a project outside the checkout
@@ -48,6 +55,7 @@ async fn main() -> ExitCode {
         Task::Demo => demo().await,
         // The parser swallows a leading `--`, which means something to `cargo test`.
         Task::Test { .. } => test(env::args_os().skip(2).collect()).await,
+        Task::Chaos { arguments } => chaos(arguments).await,
         Task::Lint => setup::all_features().and_then(|()| lint::run()),
         Task::Package => package::run().await,
         Task::Setup => setup::everything().await.map(|()| ExitCode::SUCCESS),
@@ -66,6 +74,13 @@ async fn demo() -> Result<ExitCode> {
     let mut demo = cargo::command("run");
     demo.arg("--quiet").args(EXAMPLE);
     cluster::serve(1, 3, Some(demo)).await
+}
+
+async fn chaos(arguments: Vec<OsString>) -> Result<ExitCode> {
+    setup::servers().await?;
+    let mut chaos = cargo::command("run");
+    chaos.args(["--package", "tests", "--bin", "chaos", "--"]).args(arguments);
+    Ok(cluster::exit_code(chaos.status()?))
 }
 
 async fn test(arguments: Vec<OsString>) -> Result<ExitCode> {

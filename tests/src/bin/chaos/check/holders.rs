@@ -1,0 +1,79 @@
+//! The rules for locks, permits and leadership.
+
+use std::collections::BTreeMap;
+
+use super::{Findings, Index, Rule};
+use crate::history::{Event, Hold, SESSION_TIMEOUT, Time, Work};
+use crate::worker::paths;
+
+/// The longest that a guard outlives the last request that its session got through.
+const LEASE: Time = SESSION_TIMEOUT.as_micros() as Time / 2;
+
+pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
+    for (lock, holds) in holds(index, findings) {
+        overlaps(lock, &holds, findings);
+        let exclusive: Vec<_> = holds.iter().filter(|hold| hold.token.is_some()).collect();
+        for pair in exclusive.windows(2).filter(|pair| pair[0].token >= pair[1].token) {
+            findings.add(Rule::Tokens, format!("{:?} is followed by {:?}", pair[0], pair[1]));
+        }
+        stale_writes(index, lock, &exclusive, findings);
+    }
+}
+
+/// Each lock's holds, in the order of their starts.
+///
+/// No lease foresees that its session is closed from outside. Such a holder is not counted from
+/// the moment at which that may have happened, and has until the end of its lease to notice.
+fn holds(index: &Index<'_>, findings: &mut Findings) -> BTreeMap<Work, Vec<Hold>> {
+    let (mut longest, mut evicting, mut evicted) =
+        (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+    for record in index.records {
+        match &record.event {
+            Event::Held(hold) => _ = longest.insert(&hold.op, hold),
+            Event::Evicting(session) => _ = evicting.entry(Some(*session)).or_insert(record.at),
+            Event::Evicted(session) => _ = evicted.entry(Some(*session)).or_insert(record.at),
+            _ => {}
+        }
+    }
+    let mut locks = BTreeMap::<_, Vec<Hold>>::new();
+    for hold in longest.into_values() {
+        if let Some(closed) = evicted.get(&hold.session).filter(|&&at| hold.until > at + LEASE) {
+            findings.add(Rule::Eviction, format!("{hold:?} had lost its session by {closed}"));
+        }
+        let until = evicting.get(&hold.session).map_or(hold.until, |&at| hold.until.min(at));
+        if hold.from <= until {
+            locks.entry(hold.lock).or_default().push(Hold { until, ..hold.clone() });
+        }
+    }
+    locks.values_mut().for_each(|holds| holds.sort_by_key(|hold| hold.from));
+    locks
+}
+
+fn overlaps(lock: Work, holds: &[Hold], findings: &mut Findings) {
+    let rule = if lock == Work::Semaphore { Rule::Permits } else { Rule::Exclusion };
+    let mut present: Vec<&Hold> = Vec::new();
+    for hold in holds {
+        present.retain(|earlier| earlier.until > hold.from);
+        present.push(hold);
+        if present.iter().map(|hold| hold.weight).sum::<u32>() > lock.capacity() {
+            findings.add(rule, format!("at {} all these hold: {present:?}", hold.from));
+        }
+    }
+}
+
+/// The server judges these writes, so neither a pause nor an eviction excuses one.
+fn stale_writes(index: &Index<'_>, lock: Work, exclusive: &[&Hold], findings: &mut Findings) {
+    let Some(journal) = index.stored.get(paths::journal(lock).as_str()) else { return };
+    let mut highest = None;
+    for name in *journal {
+        let Some(write) = index.operations.get(name.as_str()) else { continue };
+        let started = exclusive.partition_point(|hold| hold.from < write.began);
+        let holder = exclusive[..started].last().and_then(|hold| hold.token);
+        highest = highest.max(write.token);
+        if write.token < highest.max(holder) {
+            let (stale, newer) = (write.token, highest.max(holder));
+            findings
+                .add(Rule::StaleWrite, format!("{name} committed with {stale:?} after {newer:?}"));
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The rules for all that is appended to: journals, the queue, ledgers and the log.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Findings, Index, Rule};
+use crate::history::{Event, Record, Verdict, Work};
+use crate::worker::paths;
+
+pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
+    let queue = paths::journal(Work::Put);
+    let rule = |stream: &str| if stream == queue { Rule::Queue } else { Rule::Durability };
+    let consumed = index.events().filter_map(|event| match event {
+        Event::Consumed(item) => Some((queue.as_str(), item.as_str(), None)),
+        _ => None,
+    });
+    let stored = index.stored.iter().flat_map(|(&stream, values)| {
+        values.iter().zip(0..).map(move |(value, place)| (stream, value.as_str(), Some(place)))
+    });
+
+    // Java's consumers may see an item again, so only places in a stream count as repeats.
+    let mut places = BTreeMap::new();
+    let mut latest = BTreeMap::new();
+    for (stream, value, place) in consumed.chain(stored) {
+        let mut report =
+            |problem| findings.add(rule(stream), format!("{value} in {stream} {problem}"));
+        if places.insert(value, place).flatten().is_some() {
+            report("is there twice");
+        }
+        let Some(write) = index.operations.get(value).filter(|write| write.stream == Some(stream))
+        else {
+            report("was never written to it");
+            continue;
+        };
+        if write.verdict == Verdict::Failed {
+            report("was reported to have had no effect");
+        }
+        if matches!(write.work, Work::LedgerAppend | Work::LogAppend)
+            && latest.insert((stream, write.by), write.order) > Some(write.order)
+        {
+            report("comes after a later append of its writer");
+        }
+    }
+
+    let mut unread = BTreeSet::new();
+    for (name, write) in &index.operations {
+        let Some(stream) = write.stream else { continue };
+        if !index.stored.contains_key(stream) {
+            unread.insert(stream);
+        } else if write.verdict == Verdict::Confirmed {
+            let problem = match (places.get(name), write.position) {
+                (None, _) => "is lost".into(),
+                (Some(&place), Some(told)) if place != Some(told) => format!("is not at {told}"),
+                _ => continue,
+            };
+            findings.add(rule(stream), format!("{name} in {stream} was confirmed, and {problem}"));
+        }
+    }
+    for stream in unread {
+        findings.add(Rule::Complete, format!("{stream} was not read back"));
+    }
+    readers(index, findings);
+}
+
+fn readers(index: &Index<'_>, findings: &mut Findings) {
+    for Record { at, by, event } in index.records {
+        let Event::Read { stream, first, values, is_whole } = event else { continue };
+        let Some(stored) = index.stored.get(stream.as_str()) else { continue };
+        let rest = stored.get(*first as usize..).unwrap_or_default();
+        if !rest.starts_with(values) || (*is_whole && rest.len() != values.len()) {
+            let (read, length) = (values.len(), stored.len());
+            let seen = format!("at {at} {by} read {read} values from {first} on in {stream}");
+            findings
+                .add(Rule::Readers, format!("{seen}, unlike the {length} that it ends up with"));
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! A sound history, and for each rule the ways of doctoring it that must be noticed.
+
+use super::*;
+use crate::history::{Hold, Nodes, Remains};
+use crate::worker::paths;
+
+const SECOND: Time = 1_000_000;
+const US: &str = "rust-0.1";
+const LEDGER: &str = "ledger-4";
+
+struct History(Vec<Record>);
+
+impl History {
+    /// Faults from second 1 to 50, healed at 60, looked at from 90 on. A hold of second `n` has
+    /// session `n`.
+    fn sound() -> Self {
+        let mut history = Self(Vec::new());
+        let (writes, queue) = (paths::journal(Work::Mutex), paths::journal(Work::Put));
+        history.add(0, US, Event::Joined(vec![Work::CacheSync]));
+        history.add(1, "conductor", Event::Unleashed);
+        history.add(2, "conductor", Event::Fault { kind: "Pause".into(), target: US.into() });
+        history.hold(Work::Mutex, 1, Some(100), 10..12);
+        history.hold(Work::Mutex, 1, Some(200), 20..22);
+        history.hold(Work::Semaphore, 2, None, 10..14);
+        history.hold(Work::Semaphore, 1, None, 11..14);
+        history.hold(Work::RwLock, 1, None, 10..14);
+        history.hold(Work::RwLock, 1, None, 11..14);
+        history.guarded_write(11, "w1", 100);
+        history.guarded_write(21, "w2", 200);
+        history.operation(5, "i1", Work::Increment, None, Verdict::Confirmed, Some(1));
+        history.operation(6, "i2", Work::Increment, None, Verdict::Unknown, None);
+        history.operation(7, "i3", Work::Increment, None, Verdict::Failed, None);
+        history.operation(5, "p1", Work::Put, Some(&queue), Verdict::Confirmed, None);
+        history.operation(6, "p2", Work::Put, Some(&queue), Verdict::Confirmed, None);
+        history.add(7, "java-3.1", Event::Consumed("p2".into()));
+        history.add(8, "java-3.1", Event::Consumed("p2".into()));
+        for (stream, work, [a, b, c, d]) in [
+            (LEDGER, Work::LedgerAppend, ["e0", "e1", "e2", "e3"]),
+            (paths::LOG, Work::LogAppend, ["r0", "r1", "r2", "r3"]),
+        ] {
+            history.operation(5, a, work, Some(stream), Verdict::Confirmed, Some(0));
+            history.operation(6, b, work, Some(stream), Verdict::Unknown, None);
+            history.operation(7, c, work, Some(stream), Verdict::Unknown, None);
+            history.operation(8, d, work, Some(stream), Verdict::Failed, None);
+            history.read(stream, 1, &[b], false);
+            history.store(stream, &[a, b, c]);
+        }
+        history.read(LEDGER, 0, &["e0", "e1", "e2"], true);
+        history.compared(Some(1), Some(1), Some(1));
+        history.compared(Some(1), None, Some(2));
+        history.add(50, "conductor", Event::Calmed);
+        history.add(60, "conductor", Event::Healed);
+        history.operation(61, "s1", Work::CacheSync, None, Verdict::Confirmed, None);
+        history.add(90, "conductor", Event::Served(tree(9)));
+        history.add(90, US, Event::Cached { snapshot: tree(9), replayed: tree(9) });
+        history.add(90, "conductor", Event::Counted(2));
+        history.store(&writes, &["w1", "w2"]);
+        history.store(&queue, &["p1"]);
+        for (by, kind) in LOOKS {
+            history.add(95, by, Event::Left(kind, Vec::new()));
+        }
+        history
+    }
+
+    fn add(&mut self, second: Time, by: &str, event: Event) {
+        self.0.push(Record { at: second * SECOND, by: by.into(), event });
+    }
+
+    fn remove(&mut self, is_it: impl Fn(&Event) -> bool) {
+        self.0.retain(|record| !is_it(&record.event));
+    }
+
+    fn hold(&mut self, lock: Work, weight: u32, token: Option<i64>, seconds: Range<Time>) {
+        let (op, session) = (format!("{lock:?}{}", seconds.start), Some(seconds.start as i64));
+        let (from, until) = (seconds.start * SECOND, seconds.end * SECOND);
+        let hold = Hold { op, lock, weight, token, session, from, until };
+        self.add(seconds.end, US, Event::Held(hold));
+    }
+
+    fn guarded_write(&mut self, second: Time, op: &str, token: i64) {
+        let (work, stream) = (Work::GuardedWrite, Some(paths::journal(Work::Mutex)));
+        self.add(second, US, Event::Began { op: op.into(), work, stream, token: Some(token) });
+    }
+
+    fn operation(
+        &mut self,
+        second: Time,
+        op: &str,
+        work: Work,
+        stream: Option<&str>,
+        verdict: Verdict,
+        position: Option<u64>,
+    ) {
+        let stream = stream.map(String::from);
+        self.add(second, US, Event::Began { op: op.into(), work, stream, token: None });
+        self.add(second, US, Event::Ended { op: op.into(), verdict, position, error: None });
+    }
+
+    fn read(&mut self, stream: &str, first: u64, values: &[&str], is_whole: bool) {
+        let (stream, values) = (stream.into(), values.iter().map(|&value| value.into()).collect());
+        self.add(30, US, Event::Read { stream, first, values, is_whole });
+    }
+
+    /// Takes the place of what was stored before.
+    fn store(&mut self, stream: &str, values: &[&str]) {
+        let (stream, values) = (stream.into(), values.iter().map(|&value| value.into()).collect());
+        self.add(92, "conductor", Event::Stored { stream, values });
+    }
+
+    fn compared(&mut self, before: Option<i64>, cached: Option<i64>, after: Option<i64>) {
+        self.add(30, US, Event::Compared { path: "/a".into(), before, cached, after });
+    }
+
+    fn evict(&mut self, session: i64, seconds: Range<Time>) {
+        self.add(seconds.start, "conductor", Event::Evicting(session));
+        self.add(seconds.end, "conductor", Event::Evicted(session));
+    }
+}
+
+const LOOKS: [(&str, Remains); 4] = [
+    ("conductor", Remains::Nodes),
+    ("conductor", Remains::Watches),
+    (US, Remains::Tasks),
+    (US, Remains::Sockets),
+];
+
+fn tree(mzxid: i64) -> Nodes {
+    [("/a".into(), mzxid)].into()
+}
+
+#[track_caller]
+fn check(expected: &[Rule], doctor: impl FnOnce(&mut History)) {
+    let mut history = History::sound();
+    doctor(&mut history);
+    history.0.sort_by_key(|record| record.at);
+    let violations = violations(&history.0);
+    let mut broken: Vec<_> = violations.iter().map(|violation| violation.rule).collect();
+    broken.dedup();
+    assert_eq!(broken, expected, "{violations:#?}");
+}
+
+#[test]
+fn a_sound_history_passes_and_an_empty_one_does_not() {
+    check(&[], |_| {});
+    check(&[Rule::Complete], |history| history.0.clear());
+}
+
+#[test]
+fn overlapping_holders_fail() {
+    check(&[Rule::Exclusion], |history| history.hold(Work::Mutex, 1, Some(100), 10..21));
+    check(&[Rule::Exclusion], |history| history.hold(Work::RwLock, 1000, Some(1), 13..15));
+    check(&[Rule::Permits], |history| history.hold(Work::Semaphore, 1, None, 13..15));
+    check(&[], |history| history.hold(Work::Semaphore, 3, None, 14..15));
+}
+
+#[test]
+fn an_evicted_holder_is_excused_from_then_on_and_for_one_lease() {
+    let evicted = |eviction: Range<Time>, until| {
+        move |history: &mut History| {
+            history.hold(Work::Mutex, 1, Some(100), 10..until);
+            history.evict(10, eviction);
+        }
+    };
+    check(&[], evicted(18..19, 21));
+    check(&[Rule::Eviction], evicted(18..19, 22));
+    check(&[Rule::Exclusion], evicted(21..22, 22));
+}
+
+#[test]
+fn a_token_that_does_not_rise_fails() {
+    check(&[Rule::Tokens], |history| history.hold(Work::Mutex, 1, Some(200), 30..31));
+    check(&[Rule::Tokens], |history| history.hold(Work::Mutex, 1, Some(150), 30..31));
+}
+
+#[test]
+fn a_stale_write_that_commits_fails() {
+    let journal = paths::journal(Work::Mutex);
+    check(&[], |history| history.guarded_write(25, "late", 100));
+    check(&[Rule::StaleWrite], |history| history.store(&journal, &["w2", "w1"]));
+    check(&[Rule::StaleWrite], |history| {
+        history.guarded_write(21, "late", 100);
+        history.store(&journal, &["w1", "late", "w2"]);
+    });
+}
+
+#[test]
+fn a_counter_that_is_off_fails() {
+    for (count, expected) in [(0, &[Rule::Counter][..]), (1, &[]), (3, &[Rule::Counter])] {
+        check(expected, |history| {
+            history.remove(|event| matches!(event, Event::Counted(_)));
+            history.add(90, "conductor", Event::Counted(count));
+        });
+    }
+    check(&[Rule::Counter], |history| {
+        history.operation(9, "i4", Work::Increment, None, Verdict::Confirmed, Some(1));
+    });
+}
+
+#[test]
+fn a_lost_doubled_or_invented_item_fails() {
+    let queue = paths::journal(Work::Put);
+    check(&[Rule::Queue], |history| history.store(&queue, &[]));
+    check(&[Rule::Queue], |history| history.store(&queue, &["p1", "p1"]));
+    check(&[Rule::Queue], |history| history.remove(|event| matches!(event, Event::Consumed(_))));
+    check(&[Rule::Queue], |history| history.add(9, "java-3.1", Event::Consumed("p9".into())));
+    check(&[], |history| history.store(&queue, &["p2", "p1"]));
+}
+
+#[test]
+fn a_cache_that_differs_fails() {
+    let cached = |snapshot, replayed| Event::Cached { snapshot, replayed };
+    check(&[Rule::Cache], |history| history.add(91, US, cached(tree(8), tree(9))));
+    check(&[Rule::Cache], |history| history.add(91, US, cached(tree(9), Nodes::new())));
+    check(&[Rule::Cache], |history| history.compared(Some(2), Some(1), Some(2)));
+    check(&[Rule::Cache], |history| history.compared(Some(2), None, Some(2)));
+}
+
+#[test]
+fn an_entry_or_record_that_is_lost_moved_doubled_or_out_of_order_fails() {
+    for (stream, [a, b, c, d]) in
+        [(LEDGER, ["e0", "e1", "e2", "e3"]), (paths::LOG, ["r0", "r1", "r2", "r3"])]
+    {
+        let lost: &[&str] = &[];
+        for values in [lost, &[b, a], &[a, b, b], &[a, c, b], &[a, b, c, d], &[a, "other"]] {
+            check(&[Rule::Durability], |history| {
+                history.remove(|event| matches!(event, Event::Read { .. }));
+                history.store(stream, values);
+            });
+        }
+    }
+    check(&[Rule::Durability], |history| {
+        history.operation(7, "e2", Work::LedgerAppend, Some(LEDGER), Verdict::Confirmed, Some(5));
+    });
+}
+
+#[test]
+fn a_reader_that_saw_something_else_fails() {
+    check(&[Rule::Readers], |history| history.read(paths::LOG, 1, &["r2"], false));
+    check(&[Rule::Readers], |history| history.read(paths::LOG, 3, &["r3"], false));
+    check(&[Rule::Readers], |history| history.read(LEDGER, 0, &["e0", "e1"], true));
+}
+
+#[test]
+fn no_progress_fails() {
+    let joined = || Event::Joined(vec![Work::Mutex]);
+    check(&[Rule::Progress], |history| history.add(3, "java-3.1", joined()));
+    check(&[], |history| {
+        history.add(3, "java-3.1", joined());
+        history.add(4, "conductor", Event::Killed("java-3.1".into()));
+    });
+    check(&[Rule::Progress], |history| {
+        history.remove(|event| matches!(event, Event::Ended { op, .. } if op == "s1"));
+        history.operation(40, "s0", Work::CacheSync, None, Verdict::Confirmed, None);
+    });
+    check(&[Rule::Progress], |history| {
+        history.remove(|event| matches!(event, Event::Fault { .. }))
+    });
+    check(&[Rule::Progress], |history| history.add(2, "conductor", Event::Calmed));
+    // The same faults for ten times as long, with no `CacheSync` among them.
+    check(&[Rule::Progress], |history| {
+        let calm = history.0.iter_mut().filter(|record| record.at >= 50 * SECOND);
+        calm.for_each(|record| record.at *= 10);
+    });
+}
+
+#[test]
+fn anything_left_or_not_looked_for_fails() {
+    for (by, kind) in LOOKS {
+        check(&[Rule::Remains], |history| history.add(96, by, Event::Left(kind, vec!["1".into()])));
+        check(&[Rule::Complete], |history| {
+            history.remove(|event| matches!(event, Event::Left(found, _) if *found == kind));
+        });
+    }
+}
+
+#[test]
+fn a_crash_or_a_missing_result_fails() {
+    check(&[Rule::Complete], |history| history.add(9, US, Event::Broke("a panic".into())));
+    let results: [fn(&Event) -> bool; 5] = [
+        |event| matches!(event, Event::Stored { stream, .. } if stream == LEDGER),
+        |event| matches!(event, Event::Counted(_)),
+        |event| matches!(event, Event::Served(_)),
+        |event| matches!(event, Event::Cached { .. }),
+        |event| matches!(event, Event::Healed),
+    ];
+    for is_it in results {
+        check(&[Rule::Complete], |history| history.remove(is_it));
+    }
+}

@@ -1,0 +1,104 @@
+//! A client process as the conductor sees it, through all its lives.
+
+use std::env;
+use std::fs::{self, File};
+use std::io::Write;
+use std::process::{ChildStdin, Command, Stdio};
+
+use curator_test::{Process, Proxy, Server};
+use tests::JavaPeer;
+
+use crate::Result;
+use crate::faults::Stage;
+use crate::history::{self, Event, Recorder, SESSION_TIMEOUT, Work};
+use crate::worker::Order;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Language {
+    Rust,
+    Java,
+}
+
+enum Life {
+    Rust(Process, ChildStdin),
+    Java(JavaPeer),
+}
+
+pub(crate) struct Client {
+    pub(crate) language: Language,
+    /// Its own proxy for each ZooKeeper server.
+    pub(crate) links: Vec<Proxy>,
+    number: usize,
+    lives: u32,
+    life: Option<Life>,
+}
+
+impl Client {
+    pub(crate) fn new(stage: &Stage<'_>, language: Language, number: usize) -> Self {
+        let links = stage.zk.servers().map(Server::proxy).collect();
+        Self { language, links, number, lives: 0, life: None }
+    }
+
+    pub(crate) fn name(&self) -> String {
+        format!("{:?}-{}.{}", self.language, self.number, self.lives).to_lowercase()
+    }
+
+    pub(crate) async fn start(&mut self, stage: &Stage<'_>) -> Result<()> {
+        self.lives += 1;
+        let (name, root) = (self.name(), stage.bk.root());
+        let servers = self.links.iter().map(Proxy::connect_string).collect::<Vec<_>>().join(",");
+        self.life = Some(match self.language {
+            Language::Rust => {
+                let mut command = Command::new(env::current_exe()?);
+                command.args(["worker", &name, &servers, root]).arg(stage.folder);
+                command.stdin(Stdio::piped()).stdout(Stdio::piped());
+                command.stderr(File::create(stage.folder.join(format!("{name}.log")))?);
+                let mut process = Process::spawn(command)?;
+                let (orders, _) = process.take_pipes().expect("both pipes were asked for");
+                Life::Rust(process, orders)
+            }
+            Language::Java => {
+                let part = Recorder::path(stage.folder, &name).display().to_string();
+                let timeout = SESSION_TIMEOUT.as_millis().to_string();
+                let permits = Work::Semaphore.capacity().to_string();
+                let arguments = [name.as_str(), &servers, root, &part, &timeout, &permits];
+                let mut peer = JavaPeer::start("ChaosPeer", &arguments).await;
+                let before = history::now();
+                let theirs = peer.call(&["now"]).await.parse()?;
+                if !(before..=history::now()).contains(&theirs) {
+                    return Err("Java and Rust read different clocks on this system".into());
+                }
+                Life::Java(peer)
+            }
+        });
+        Ok(())
+    }
+
+    pub(crate) fn process(&mut self) -> &mut Process {
+        match self.life.as_mut().expect("the client was started") {
+            Life::Rust(process, _) => process,
+            Life::Java(peer) => peer.process(),
+        }
+    }
+
+    pub(crate) fn kill(&mut self, stage: &Stage<'_>) -> Result<()> {
+        let name = self.name();
+        if let Some(status) = self.process().status() {
+            stage.history.record(Event::Broke(format!("{name} ended by itself: {status}")));
+        }
+        self.process().kill();
+        stage.history.record(Event::Killed(name.clone()));
+        if let Some(Life::Java(peer)) = self.life.take() {
+            fs::write(stage.folder.join(format!("{name}.log")), peer.log())?;
+        }
+        Ok(())
+    }
+
+    /// The answer, if there is one, goes to the history.
+    pub(crate) fn tell(&mut self, order: Order) -> Result<()> {
+        if let Some(Life::Rust(_, orders)) = &mut self.life {
+            writeln!(orders, "{}", serde_json::to_string(&order)?)?;
+        }
+        Ok(())
+    }
+}
