@@ -5,11 +5,12 @@
 //! A [`Client`] always has one current [`Session`], and replaces it when it ends. A request is
 //! queued when its method is called, leaves in that order, and belongs to that session alone.
 //!
-//! ```no_run
+//! ```
 //! use curator_client::{Client, CreateMode, NewNode};
 //!
-//! # async fn run() -> curator_client::Result<()> {
-//! let client = Client::builder("zk1,zk2,zk3").connect().await?;
+//! # async fn run(servers: &str) -> curator_client::Result<()> {
+//! // `servers` is a connect string, such as "zk1,zk2,zk3".
+//! let client = Client::builder(servers).connect().await?;
 //! let session = client.session();
 //! let node = NewNode::new("/worker-", CreateMode::EphemeralSequential)?;
 //! let created = session.create(node).await?;
@@ -17,10 +18,12 @@
 //! // The node cannot have expired for as long as the lease is valid.
 //! let lease = session.lease().await?;
 //! println!("{} is ours", created.path);
+//! # client.close().await;
 //! println!("it may not be any more: {}", lease.lost().await);
 //! client.close().await;
 //! # Ok(())
 //! # }
+//! # curator_test::run_example(&[], run);
 //! ```
 
 mod acl;

@@ -10,13 +10,15 @@ use crate::{ConnectionState, Curator, Error, Event, Lagged, Pending, Result};
 /// A function that is called with each item of a stream, on a task of its own. Dropping this
 /// stops the calls and drops the stream; a call that is running finishes.
 ///
-/// ```no_run
+/// ```
 /// # use curator_framework::Callback;
-/// # async fn run(zk: curator_framework::Curator) -> curator_framework::Result<()> {
+/// # use curator_framework::Curator;
+/// # async fn run(zk: Curator) -> curator_framework::Result<()> {
 /// let _states = zk.on_connection_state(|state| println!("{state:?}"));
 /// let _changes = Callback::new(zk.watcher("/config").await?, |notice| println!("{notice:?}"));
 /// # Ok(())
 /// # }
+/// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
 /// Calls are made one at a time, in order, and must not block the thread. One that panics is logged,

@@ -1,10 +1,11 @@
 //! ZooKeeper with one builder for each operation, retries, namespaces, transactions and listeners.
 //!
-//! ```no_run
+//! ```
 //! use curator_framework::Curator;
 //!
-//! # async fn run() -> curator_framework::Result<()> {
-//! let zk = Curator::builder("zk1,zk2,zk3").namespace("billing").connect().await?;
+//! # async fn run(servers: &str) -> curator_framework::Result<()> {
+//! // `servers` is a connect string, such as "zk1,zk2,zk3".
+//! let zk = Curator::builder(servers).namespace("billing").connect().await?;
 //! zk.create("/config/rate").data("5").with_parents().await?;
 //!
 //! let (rate, changed) = zk.get("/config/rate").watched().await?;
@@ -13,6 +14,7 @@
 //! zk.close().await;
 //! # Ok(())
 //! # }
+//! # curator_test::run_example(&[], run);
 //! ```
 //!
 //! # What every call promises

@@ -60,14 +60,16 @@ pub struct Versioned<T> {
 
 /// A handle to a node, which need not exist, that holds a `T`.
 ///
-/// ```no_run
-/// # async fn run(zk: curator_framework::Curator) -> curator_framework::Result<()> {
+/// ```
+/// # use curator_framework::Curator;
+/// # async fn run(zk: Curator) -> curator_framework::Result<()> {
 /// let hosts = zk.typed::<Vec<String>>("/config/hosts")?;
 /// hosts.create(&vec!["a".to_owned()])?.with_parents().await?;
 /// hosts.update(|hosts| hosts.push("b".to_owned())).await?;
 /// assert_eq!(hosts.get().await?.value, ["a", "b"]);
 /// # Ok(())
 /// # }
+/// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
 /// A value that the codec refuses, in either direction, is an [`ErrorKind::InvalidData`].

@@ -7,14 +7,17 @@ use crate::{Deadline, Error, ErrorKind, Outcome, Result, Session};
 
 /// Runs a block of calls from its start until it succeeds, fails for good or is out of retries.
 ///
-/// ```no_run
+/// ```
 /// # use std::time::Duration;
-/// # async fn run(client: curator_client::Client) -> curator_client::Result<()> {
+/// # use curator_client::Client;
+/// # async fn run(client: Client) -> curator_client::Result<()> {
 /// let path = "/config".parse()?;
 /// let retry = client.retry().deadline(Duration::from_secs(10));
 /// let node = retry.run(|session| session.get(&path)).await?;
 /// # Ok(())
 /// # }
+/// # let nodes = [("/config", "")];
+/// # curator_test::run_example(&nodes, async |at| run(Client::builder(at).connect().await?).await);
 /// ```
 #[derive(Debug)]
 #[must_use = "a retry loop does nothing until `run`"]

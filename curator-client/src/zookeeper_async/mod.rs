@@ -29,15 +29,16 @@ const MAX_CALLS: usize = 32;
 
 /// A [`Driver`] for programs that already use the `zookeeper-async` crate.
 ///
-/// ```no_run
+/// ```
 /// # use curator_client::{Client, driver::ZooKeeperAsyncDriver};
-/// # async fn run() -> Result<(), curator_client::BoxError> {
+/// # async fn run(servers: &str) -> Result<(), curator_client::BoxError> {
 /// let driver = ZooKeeperAsyncDriver::default();
-/// let client = Client::builder("zk1,zk2,zk3").driver(driver.clone()).connect().await?;
+/// let client = Client::builder(servers).driver(driver.clone()).connect().await?;
 /// let raw = driver.handle().ok_or("not connected")?;
 /// println!("{:?}", raw.get_children("/", false).await?);
 /// # Ok(())
 /// # }
+/// # curator_test::run_example(&[], run);
 /// ```
 ///
 /// The crate loses watches and credentials when it reconnects, and may swap the session without

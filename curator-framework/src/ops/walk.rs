@@ -12,15 +12,19 @@ const READ_AHEAD: usize = 64;
 impl Curator {
     /// Visits a node and everything below it, depth first, with siblings in the order of their names.
     ///
-    /// ```no_run
+    /// ```
     /// # use futures::TryStreamExt;
-    /// # async fn run(zk: curator_framework::Curator) -> curator_framework::Result<()> {
+    /// # use curator_framework::Curator;
+    /// # async fn run(zk: Curator) -> curator_framework::Result<()> {
     /// let mut visits = zk.walk("/config").max_depth(2).into_stream();
     /// while let Some(visit) = visits.try_next().await? {
     ///     println!("{}", visit.path);
     /// }
     /// # Ok(())
     /// # }
+    /// # let nodes = [("/config/rate", "")];
+    /// # let start = async |at: &str| run(Curator::builder(at).connect().await?).await;
+    /// # curator_test::run_example(&nodes, start);
     /// ```
     pub fn walk(&self, path: impl AsRef<str>) -> Walk {
         let root = ZPath::new(path.as_ref());

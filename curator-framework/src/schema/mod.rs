@@ -1,18 +1,19 @@
 //! Rules for what may be done at which paths. Only the client that has them enforces them.
 //!
-//! ```no_run
+//! ```
 //! use curator_framework::Curator;
 //! use curator_framework::schema::{Allowance, Schema, SchemaSet};
 //!
-//! # async fn run() -> curator_framework::Result<()> {
+//! # async fn run(servers: &str) -> curator_framework::Result<()> {
 //! let schemas = SchemaSet::new([
 //!     Schema::exact("config", "/config")?.can_be_deleted(false),
 //!     Schema::regex("members", "/members/.+")?.ephemeral(Allowance::Must),
 //! ])?;
-//! let zk = Curator::builder("zk1").schemas(schemas).connect().await?;
+//! let zk = Curator::builder(servers).schemas(schemas).connect().await?;
 //! assert!(zk.create("/members/a").with_parents().await.is_err());
 //! # Ok(())
 //! # }
+//! # curator_test::run_example(&[], run);
 //! ```
 //!
 //! Paths are matched as the caller gives them: without the namespace and, in a create, without the

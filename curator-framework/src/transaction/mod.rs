@@ -33,8 +33,10 @@ impl Curator {
 
 /// Writes and checks that are applied in order, all or none.
 ///
-/// ```no_run
-/// # async fn run(zk: curator_framework::Curator) -> curator_framework::Result<()> {
+/// ```
+/// # use curator_framework::Curator;
+/// # async fn run(zk: Curator) -> curator_framework::Result<()> {
+/// # for _ in 0..7 { zk.set("/epoch", "").await?; }
 /// let results = zk
 ///     .transaction()
 ///     .check("/epoch", 7)
@@ -44,6 +46,9 @@ impl Curator {
 ///     .await?;
 /// # Ok(())
 /// # }
+/// # let nodes = [("/epoch", ""), ("/orders", ""), ("/drafts/17", "")];
+/// # let start = async |at: &str| run(Curator::builder(at).connect().await?).await;
+/// # curator_test::run_example(&nodes, start);
 /// ```
 ///
 /// There is one result for each operation. If one fails, the error has its

@@ -5,10 +5,11 @@ use crate::{Curator, Deadline, ErrorKind, EventKind, Result, Stat, ZPath, Zxid};
 
 /// Holds back any number of processes until one of them, or any other, removes it.
 ///
-/// ```no_run
+/// ```
 /// use curator_recipes::barriers::Barrier;
 ///
-/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// # use curator_recipes::Curator;
+/// # async fn run(zk: Curator) -> curator_recipes::Result<()> {
 /// let migrating = Barrier::new(&zk, "/barriers/migration")?;
 /// // In the process that migrates:
 /// migrating.set().await?;
@@ -17,6 +18,7 @@ use crate::{Curator, Deadline, ErrorKind, EventKind, Result, Stat, ZPath, Zxid};
 /// migrating.wait().await?;
 /// # Ok(())
 /// # }
+/// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
 /// # Layout

@@ -12,16 +12,22 @@ const READY: &str = "ready";
 
 /// Lets a group of processes start together, once enough have arrived, and finish together.
 ///
-/// ```no_run
+/// ```
 /// use curator_recipes::barriers::DoubleBarrier;
 ///
-/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// # use curator_recipes::Curator;
+/// # async fn run(zk: Curator) -> curator_recipes::Result<()> {
+/// # for _ in 0..2 {
+/// #     let peer = DoubleBarrier::new(&zk, "/barriers/reindex", 3)?;
+/// #     tokio::spawn(async move { peer.enter().await?.leave().await });
+/// # }
 /// let round = DoubleBarrier::new(&zk, "/barriers/reindex", 3)?;
 /// let member = round.enter().await?; // Three have arrived.
 /// println!("working");
 /// member.leave().await?; // All have finished.
 /// # Ok(())
 /// # }
+/// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
 /// The quota is stored nowhere, so all must agree on it. Whoever arrives while a round is under way

@@ -29,14 +29,17 @@ impl ServiceCache {
     /// `connect` makes the service for an instance that is new or was updated, or passes over it with
     /// `None`. It cannot wait, so the service should connect on first use.
     ///
-    /// ```no_run
+    /// ```
     /// # use std::convert::Infallible;
-    /// # use curator_recipes::discovery::ServiceDiscovery;
+    /// # use curator_recipes::Curator;
+    /// # use curator_recipes::discovery::{ServiceDiscovery, ServiceInstance};
     /// use tower::balance::p2c::Balance;
     /// use tower::load::Constant;
     /// use tower::{ServiceExt, service_fn};
     ///
-    /// # async fn run(discovery: ServiceDiscovery) -> Result<(), tower::BoxError> {
+    /// # async fn run(zk: Curator) -> Result<(), tower::BoxError> {
+    /// # let discovery = ServiceDiscovery::new(&zk, "/services")?;
+    /// # let _listed = discovery.register(ServiceInstance::new("billing", "10.0.0.7", 8080)).await?;
     /// let services = discovery.cache("billing").await?.discover(|instance| {
     ///     let uri = instance.uri();
     ///     Some(service_fn(move |path: &str| std::future::ready(Ok::<_, Infallible>(uri.clone() + path))))
@@ -44,6 +47,8 @@ impl ServiceCache {
     /// let answer = Balance::new(Constant::new(services, 1)).oneshot("/invoices").await?;
     /// # Ok(())
     /// # }
+    /// # let start = async |at: &str| run(Curator::builder(at).connect().await?).await;
+    /// # curator_test::run_example(&[], start);
     /// ```
     pub fn discover<S>(
         &self,

@@ -1,9 +1,10 @@
 //! Service discovery: instances announce themselves, and their clients choose among them.
 //!
-//! ```no_run
+//! ```
 //! use curator_recipes::discovery::{ServiceDiscovery, ServiceInstance};
 //!
-//! # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+//! # use curator_recipes::Curator;
+//! # async fn run(zk: Curator) -> curator_recipes::Result<()> {
 //! let discovery = ServiceDiscovery::new(&zk, "/services")?;
 //! let registration = discovery.register(ServiceInstance::new("billing", "10.0.0.7", 8080)).await?;
 //!
@@ -13,6 +14,7 @@
 //! }
 //! # Ok(())
 //! # }
+//! # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 //! ```
 //!
 //! An instance is the node `<base>/<service>/<id>`, under container parents, with Java Curator's JSON.

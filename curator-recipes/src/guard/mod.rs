@@ -3,7 +3,7 @@
 //! A [`Guard`] is valid only while its nodes provably exist. It is lost, for good, before the
 //! servers can expire its session, so a holder that heeds it stops before its successor starts.
 //!
-//! ```no_run
+//! ```
 //! # use curator_recipes::{Curator, Result, locks::Mutex};
 //! # async fn send_invoices(token: i64) {}
 //! # async fn run(zk: Curator) -> Result<()> {
@@ -12,6 +12,9 @@
 //! guard.transaction().set("/last-run", "today").commit().await?;
 //! guard.release().await
 //! # }
+//! # let nodes = [("/last-run", "")];
+//! # let start = async |at: &str| run(Curator::builder(at).connect().await?).await;
+//! # curator_test::run_example(&nodes, start);
 //! ```
 //!
 //! A process can be paused between any check and its next act. Only the receiver of that act can

@@ -6,7 +6,7 @@ use crate::{Curator, Deadline, IntoData, Result};
 
 /// An election whose winner leads until it resigns or loses its guard.
 ///
-/// ```no_run
+/// ```
 /// # use curator_recipes::{Curator, Result, leader::LeaderLatch};
 /// # async fn schedule_jobs() {}
 /// # async fn run(zk: Curator) -> Result<()> {
@@ -15,6 +15,7 @@ use crate::{Curator, Deadline, IntoData, Result};
 /// leadership.run(schedule_jobs()).await?;
 /// leadership.resign().await
 /// # }
+/// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
 /// # Layout

@@ -10,10 +10,10 @@ use crate::{Curator, Deadline, IntoData, Result};
 
 /// An election that runs a future while this process leads, and hands over when that ends.
 ///
-/// ```no_run
+/// ```
 /// # use std::ops::ControlFlow;
 /// # use curator_recipes::{Curator, Result, leader::LeaderSelector};
-/// # async fn compact_one_table(token: i64) -> bool { true }
+/// # async fn compact_one_table(token: i64) -> bool { false }
 /// # async fn run(zk: Curator) -> Result<()> {
 /// let selector = LeaderSelector::new(&zk, "/leaders/compactor")?;
 /// selector
@@ -23,6 +23,7 @@ use crate::{Curator, Deadline, IntoData, Result};
 ///     })
 ///     .await
 /// # }
+/// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
 /// # Layout

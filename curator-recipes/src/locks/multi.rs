@@ -12,13 +12,16 @@ use crate::{Curator, Deadline, Error, ErrorKind, IntoData, Result, ZPath};
 
 /// Several locks that are held together or not at all.
 ///
-/// ```no_run
+/// ```
 /// # use curator_recipes::{Curator, Result, locks::MultiLock};
 /// # async fn run(zk: Curator) -> Result<()> {
 /// let both = MultiLock::new(&zk).mutex("/locks/bob")?.mutex("/locks/alice")?.lock().await?;
 /// both.transaction().set("/balance/alice", "40").set("/balance/bob", "60").commit().await?;
 /// both.release().await
 /// # }
+/// # let nodes = [("/balance/alice", ""), ("/balance/bob", "")];
+/// # let start = async |at: &str| run(Curator::builder(at).connect().await?).await;
+/// # curator_test::run_example(&nodes, start);
 /// ```
 ///
 /// Members are taken in the order of their paths, so multi-locks cannot deadlock each other. Java's

@@ -5,7 +5,7 @@ use crate::{Curator, Deadline, IntoData, Result};
 
 /// A fair lock with one holder at a time, across processes.
 ///
-/// ```no_run
+/// ```
 /// # use curator_recipes::{Curator, Result, locks::Mutex};
 /// # async fn send_invoices() {}
 /// # async fn run(zk: Curator) -> Result<()> {
@@ -13,6 +13,7 @@ use crate::{Curator, Deadline, IntoData, Result};
 /// guard.run(send_invoices()).await?;
 /// guard.release().await
 /// # }
+/// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
 /// # Layout

@@ -6,7 +6,7 @@ use crate::{Bytes, CreateMode, Curator, Deadline, ErrorKind, IntoData, Result};
 
 /// A fair lock that one writer or any number of readers hold at a time, across processes.
 ///
-/// ```no_run
+/// ```
 /// # use curator_recipes::{Curator, Result, locks::RwLock};
 /// # async fn rebuild_index() {}
 /// # async fn serve_queries() {}
@@ -17,6 +17,7 @@ use crate::{Bytes, CreateMode, Curator, Deadline, ErrorKind, IntoData, Result};
 /// reading.run(serve_queries()).await?;
 /// # Ok(())
 /// # }
+/// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
 /// A reader waits for writers that came before it, even if those still wait, so writers do not

@@ -18,7 +18,7 @@ pub(super) const PERMITS: &str = "leases";
 
 /// A fair semaphore: a limited number of permits, shared across processes.
 ///
-/// ```no_run
+/// ```
 /// # use curator_recipes::{Curator, Result, locks::Semaphore};
 /// # async fn call_the_partner() {}
 /// # async fn run(zk: Curator) -> Result<()> {
@@ -27,6 +27,7 @@ pub(super) const PERMITS: &str = "leases";
 /// two.run(call_the_partner()).await?;
 /// two.release().await
 /// # }
+/// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
 /// Several permits are taken together or not at all, so callers that each take theirs in one call

@@ -5,7 +5,7 @@ use crate::{Curator, Deadline, IntoData, Result};
 
 /// A lock for sharing a path with Java's `InterProcessSemaphoreMutex`.
 ///
-/// ```no_run
+/// ```
 /// # use curator_recipes::{Curator, Result, locks::SemaphoreMutex};
 /// # async fn run(zk: Curator) -> Result<()> {
 /// if let Some(guard) = SemaphoreMutex::new(&zk, "/locks/report")?.try_lock().await? {
@@ -13,6 +13,9 @@ use crate::{Curator, Deadline, IntoData, Result};
 /// }
 /// # Ok(())
 /// # }
+/// # let nodes = [("/report", "")];
+/// # let start = async |at: &str| run(Curator::builder(at).connect().await?).await;
+/// # curator_test::run_example(&nodes, start);
 /// ```
 ///
 /// Java uses it for a lock that is not re-entrant and that any thread may release. Our

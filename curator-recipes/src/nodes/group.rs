@@ -9,15 +9,17 @@ use crate::{Bytes, Curator, IntoData, Result, ZPath};
 
 /// One member of a group: an ephemeral node `<path>/<id>` that comes back, and a cache of all members.
 ///
-/// ```no_run
+/// ```
 /// # use curator_recipes::nodes::GroupMember;
-/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// # use curator_recipes::Curator;
+/// # async fn run(zk: Curator) -> curator_recipes::Result<()> {
 /// let member = GroupMember::join(&zk, "/indexers", "indexer-1", "10.0.0.7:9200").await?;
 /// for (id, address) in member.members() {
 ///     println!("{id} is at {address:?}");
 /// }
 /// # Ok(())
 /// # }
+/// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
 /// Dropping it leaves the group. To follow a group without joining it, use [`Cache::children`].

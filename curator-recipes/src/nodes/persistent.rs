@@ -20,14 +20,16 @@ use crate::{
 /// A node that is made again whenever it is deleted or its session ends. Dropping the handle, or
 /// closing the client, deletes it.
 ///
-/// ```no_run
+/// ```
 /// # use curator_recipes::nodes::PersistentNode;
-/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// # use curator_recipes::Curator;
+/// # async fn run(zk: Curator) -> curator_recipes::Result<()> {
 /// let node = PersistentNode::builder(&zk, "/workers/w1").data("idle").await?;
 /// node.set_data("busy").await?;
 /// node.close().await?;
 /// # Ok(())
 /// # }
+/// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
 /// A reconnect in the same session changes nothing. An ephemeral node of another session at the path,

@@ -13,14 +13,16 @@ use crate::{Bytes, CreateMode, Curator, Deadline, ErrorKind, IntoData, Result, Z
 /// A node that stays while its owner can reach the ensemble, in any session, and that the server
 /// deletes when the owner has been silent for the time to live. Servers need `extendedTypesEnabled`.
 ///
-/// ```no_run
+/// ```
 /// # use std::time::Duration;
 /// # use curator_recipes::nodes::TtlNode;
-/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// # use curator_recipes::Curator;
+/// # async fn run(zk: Curator) -> curator_recipes::Result<()> {
 /// let node = TtlNode::builder(&zk, "/jobs/import", Duration::from_secs(600)).data("17%").await?;
 /// node.set_data("18%").await?;
 /// # Ok(())
 /// # }
+/// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
 /// The owner keeps writing to a child, `touch`, so that watches on the node itself stay quiet. Both

@@ -16,10 +16,11 @@ use crate::{Bytes, CreateMode, Curator, Error, ErrorKind, IntoData, Result, ZPat
 
 /// First in, first out.
 ///
-/// ```no_run
+/// ```
 /// use curator_recipes::queues::FifoQueue;
 ///
-/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// # use curator_recipes::Curator;
+/// # async fn run(zk: Curator) -> curator_recipes::Result<()> {
 /// let queue = FifoQueue::new(&zk, "/queues/mail")?;
 /// queue.put("hello").await?;
 ///
@@ -29,6 +30,7 @@ use crate::{Bytes, CreateMode, Curator, Error, ErrorKind, IntoData, Result, ZPat
 /// item.ack().await?;
 /// # Ok(())
 /// # }
+/// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
 /// # Layout
@@ -41,15 +43,17 @@ pub type FifoQueue = Queue<Fifo>;
 
 /// First in, first out, with nodes that hold the bare items.
 ///
-/// ```no_run
+/// ```
 /// use curator_recipes::queues::SimpleQueue;
 ///
-/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// # use curator_recipes::Curator;
+/// # async fn run(zk: Curator) -> curator_recipes::Result<()> {
 /// let queue = SimpleQueue::new(&zk, "/queues/tickets")?;
 /// queue.put("17").await?;
 /// assert_eq!(queue.consumer().pop().await?, "17");
 /// # Ok(())
 /// # }
+/// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
 /// Java's takers know of no claims, and remove an item even while we hold it; its
@@ -66,16 +70,18 @@ pub type SimpleQueue = Queue<Simple>;
 
 /// The lowest number first, and first in, first out among equals.
 ///
-/// ```no_run
+/// ```
 /// use curator_recipes::queues::PriorityQueue;
 ///
-/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// # use curator_recipes::Curator;
+/// # async fn run(zk: Curator) -> curator_recipes::Result<()> {
 /// let queue = PriorityQueue::new(&zk, "/queues/alerts")?;
 /// queue.put("disk is filling", 10).await?;
 /// queue.put("disk is full", -1).await?;
 /// assert_eq!(queue.consumer().take().await?.priority(), Some(-1));
 /// # Ok(())
 /// # }
+/// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
 /// # Layout
@@ -89,17 +95,19 @@ pub type PriorityQueue = Queue<Priority>;
 
 /// Each item at its due time, by the consumer's wall clock, and the earliest first.
 ///
-/// ```no_run
+/// ```
 /// use std::time::Duration;
 ///
 /// use curator_recipes::queues::DelayQueue;
 ///
-/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// # use curator_recipes::Curator;
+/// # async fn run(zk: Curator) -> curator_recipes::Result<()> {
 /// let queue = DelayQueue::new(&zk, "/queues/reminders")?;
-/// queue.put_after("tea", Duration::from_secs(180)).await?;
+/// queue.put_after("ping", Duration::from_millis(200)).await?;
 /// queue.consumer().take().await?.ack().await?;
 /// # Ok(())
 /// # }
+/// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
 /// # Layout
@@ -113,15 +121,17 @@ pub type DelayQueue = Queue<Delay>;
 
 /// First in, first out, with ids by which items can be removed.
 ///
-/// ```no_run
+/// ```
 /// use curator_recipes::queues::IdQueue;
 ///
-/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// # use curator_recipes::Curator;
+/// # async fn run(zk: Curator) -> curator_recipes::Result<()> {
 /// let queue = IdQueue::new(&zk, "/queues/orders")?;
 /// queue.put("two pizzas", "order-17").await?;
 /// assert_eq!(queue.remove("order-17").await?, 1);
 /// # Ok(())
 /// # }
+/// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
 /// # Layout

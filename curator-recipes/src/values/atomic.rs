@@ -29,15 +29,17 @@ pub type AtomicLong = Atomic<i64>;
 
 /// A value in one node that any number of processes update, each update exactly once.
 ///
-/// ```no_run
+/// ```
 /// use curator_recipes::values::AtomicLong;
 ///
-/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// # use curator_recipes::Curator;
+/// # async fn run(zk: Curator) -> curator_recipes::Result<()> {
 /// let visits = AtomicLong::new(&zk, "/counters/visits")?;
 /// println!("visitor {}", visits.increment().await?.after);
 /// visits.update(|&visits| visits.min(1000)).await?;
 /// # Ok(())
 /// # }
+/// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
 /// An update reads the node and writes it if its version is unchanged. If another writer was quicker

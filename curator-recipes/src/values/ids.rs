@@ -12,14 +12,16 @@ use crate::{Error, ErrorKind, Result};
 
 /// Hands out numbers that no other generator on the same counter does, with one write for a block.
 ///
-/// ```no_run
+/// ```
 /// use curator_recipes::values::{AtomicLong, IdGenerator};
 ///
-/// # async fn run(zk: curator_recipes::Curator) -> curator_recipes::Result<()> {
+/// # use curator_recipes::Curator;
+/// # async fn run(zk: Curator) -> curator_recipes::Result<()> {
 /// let ids = IdGenerator::new(AtomicLong::new(&zk, "/ids/orders")?, 1000)?;
 /// println!("order {}", ids.next().await?);
 /// # Ok(())
 /// # }
+/// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
 /// One generator's ids rise, and its clones share its block. Ids have gaps: the rest of a block is
