@@ -3,9 +3,12 @@
 use uuid::Uuid;
 
 use super::envelope;
-use super::store::{PIN, Store};
-use crate::outage::{outlast, unless};
-use crate::{Bytes, CreateMode, Error, ErrorKind, Result, Transaction, Version, ZPath};
+use super::store::{PIN, Store, is_name_taken};
+use crate::outage::{outlast, unless, until};
+use crate::{
+    Bytes, CreateMode, Deadline, Error, ErrorKind, Outcome, Result, Transaction, Version, ZPath,
+    Zxid,
+};
 
 /// How many nodes an envelope of several items is split into at a time.
 const MOST_PARTS: usize = 64;
@@ -19,6 +22,8 @@ pub(super) struct Claim {
     pub(super) nodes: Vec<ZPath>,
     /// The nodes' data. It tells ours from those of another consumer in the same session.
     token: Bytes,
+    /// Tells the item that was read from a later one with its name.
+    pub(super) czxid: Option<Zxid>,
 }
 
 impl Claim {
@@ -28,7 +33,7 @@ impl Claim {
         let pin = store.pins_items().then(|| item.child(PIN)).transpose()?;
         let nodes = pin.into_iter().chain(store.lock(name)?).collect();
         let token = Uuid::new_v4().to_string().into();
-        let mut claim = Self { store: store.clone(), item, nodes, token };
+        let mut claim = Self { store: store.clone(), item, nodes, token, czxid: None };
         match claim.make().await {
             Ok(Some(data)) => Ok(Some((claim, data))),
             // The item is tried again only once this has ended, so that it keeps its turn.
@@ -44,7 +49,9 @@ impl Claim {
         loop {
             let (made, read) = (tx.clone().commit(), zk.get(&self.item).send());
             let Err(error) = made.await else {
-                return Ok(unless(ErrorKind::NoNode, read.await)?.map(|node| node.data));
+                let node = unless(ErrorKind::NoNode, read.await)?;
+                self.czxid = node.as_ref().map(|node| node.stat.czxid);
+                return Ok(node.map(|node| node.data));
             };
             if error.may_have_written() {
                 return Err(error);
@@ -66,10 +73,14 @@ impl Claim {
         &mut self,
         more: impl FnOnce(Transaction) -> Transaction,
     ) -> Result<()> {
-        let tx = more(self.store.transaction(self.store.zk.default_deadline()));
+        let deadline = self.store.zk.default_deadline();
+        let tx = more(self.store.transaction(deadline));
         let ours = || self.nodes.iter().chain([&self.item]);
-        let Err(error) = self.store.receipts.commit(ours().fold(tx, Transaction::delete)).await
-        else {
+        let removal = async {
+            self.check_item(deadline).await?;
+            self.store.receipts.commit(ours().fold(tx, Transaction::delete)).await
+        };
+        let Err(error) = removal.await else {
             self.nodes.clear();
             return Ok(());
         };
@@ -84,20 +95,45 @@ impl Claim {
         Err(error.written_after().into_iter().fold(lost, Error::in_doubt).with_source(error))
     }
 
+    /// Fails if the item's name now belongs to another item, which no transaction can check.
+    ///
+    /// Java can take an item that is not pinned. If the server then reaps the empty queue, its
+    /// numbers start again.
+    async fn check_item(&self, deadline: Deadline) -> Result<()> {
+        if self.store.pins_items() {
+            return Ok(());
+        }
+        let zk = &self.store.zk;
+        let look = async {
+            loop {
+                let (synced, stat) = (zk.sync(&self.item).send(), zk.exists(&self.item).send());
+                match synced.await.and(stat.await) {
+                    Ok(stat) if stat.map(|stat| stat.czxid) == self.czxid => return Ok(()),
+                    Ok(_) => return Err(Error::new(ErrorKind::NoNode, Outcome::NotSent)),
+                    Err(error) => outlast(zk, error).await?,
+                }
+            }
+        };
+        let looked = until(deadline, &self.item, look).await;
+        looked.map_err(|error| error.with_path(self.item.clone()))
+    }
+
     /// Replaces the claimed node, which holds `items`, by smaller ones that stand in its place.
     ///
     /// Rewriting the rest of a Java `putMulti` after each item would cost the square of its size.
     pub(super) async fn split(&mut self, items: &[Bytes]) -> Result<()> {
-        let mut most = MOST_PARTS;
+        let (mut most, mut stem) = (MOST_PARTS, self.item.to_string());
         loop {
             let parts = items.chunks(items.len().div_ceil(most).max(1)).map(envelope::encode);
             let (parts, name) = (parts.collect::<Result<Vec<_>>>()?, self.item.clone());
             let add =
-                |tx: Transaction, (index, part)| tx.create(format!("{name}.{index:02}"), part);
+                |tx: Transaction, (index, part)| tx.create(format!("{stem}.{index:02}"), part);
             match self.finish(|tx| parts.into_iter().enumerate().fold(tx, add)).await {
                 Err(error) if matches!(error.kind(), ErrorKind::TooLarge { .. }) && most > 2 => {
                     most /= 2;
                 }
+                // The parts of an earlier node with the same number are still there.
+                Err(error) if is_name_taken(&error) => stem.push('_'),
                 result => return result.map_err(|error| error.with_path(name)),
             }
         }

@@ -10,10 +10,12 @@ use std::time::SystemTime;
 use futures::future::select_all;
 
 use super::claim::Claim;
-use super::store::Store;
+use super::store::{Store, explain_numbering, is_name_taken};
 use crate::guard::Lost;
 use crate::outage::outlast;
-use crate::{Bytes, CreateMode, Curator, ErrorKind, EventKind, Lease, Result, Transaction, ZPath};
+use crate::{
+    Bytes, CreateMode, Curator, ErrorKind, EventKind, Lease, Result, Transaction, ZPath, Zxid,
+};
 
 /// An item that is ours to work on. It leaves the queue only when it is [acknowledged](Self::ack).
 ///
@@ -74,11 +76,13 @@ impl Item {
             return *lost;
         }
         let zk = &self.claim.store.zk;
-        let nodes = self.claim.nodes.iter().chain([self.path()]);
+        let claims = self.claim.nodes.iter().map(|node| (node, None));
+        let nodes = claims.chain([(self.path(), self.claim.czxid)]);
+        let deletions = nodes.map(|(node, czxid)| Box::pin(deletion(zk, node, czxid)));
         let lost = tokio::select! {
             biased;
             loss = self.lease.lost() => loss.into(),
-            (lost, ..) = select_all(nodes.map(|node| Box::pin(deletion(zk, node)))) => lost,
+            (lost, ..) = select_all(deletions) => lost,
         };
         *self.lost.get_or_init(|| lost)
     }
@@ -126,7 +130,8 @@ impl Item {
         let Store { path, layout, .. } = &self.claim.store;
         let stem = path.child(layout.stem(self.path().name()))?;
         let data = layout.pack(self.data.clone())?;
-        self.ack_with(|tx| tx.create_as(stem, data, CreateMode::PersistentSequential)).await
+        let moved = self.ack_with(|tx| tx.create_as(stem, data, CreateMode::PersistentSequential));
+        moved.await.map_err(explain_numbering)
     }
 
     /// Does what dropping does, and waits until the item is free.
@@ -162,11 +167,13 @@ impl fmt::Debug for Item {
     }
 }
 
-/// Waits until `node` is gone, or can no longer be watched in the session of `zk`.
-async fn deletion(zk: &Curator, node: &ZPath) -> Lost {
+/// Waits until `node`, which was made at `czxid` if that is known, is gone or can no longer be
+/// watched in the session of `zk`.
+async fn deletion(zk: &Curator, node: &ZPath, czxid: Option<Zxid>) -> Lost {
     let is_deleted = async || -> Result<bool> {
         let (stat, change) = zk.exists(node).watched().await?;
-        Ok(stat.is_none() || change.await?.kind == EventKind::Deleted)
+        let is_there = stat.is_some_and(|stat| czxid.is_none_or(|czxid| czxid == stat.czxid));
+        Ok(!is_there || change.await?.kind == EventKind::Deleted)
     };
     loop {
         match is_deleted().await {
@@ -203,9 +210,10 @@ impl Drop for Removed {
 }
 
 async fn put_back(store: Store, item: ZPath, data: Bytes) -> Result<()> {
-    let create = store.zk.transaction().create(item, store.layout.pack(data)?);
+    let (mut path, data) = (item.to_string(), store.layout.pack(data)?);
     loop {
-        match store.receipts.commit(create.clone()).await {
+        match store.receipts.commit(store.zk.transaction().create(&path, data.clone())).await {
+            Err(error) if is_name_taken(&error) => path.push('_'),
             Err(error) if error.kind() == ErrorKind::NoNode => store.make(&store.path).await?,
             result => return result,
         }

@@ -7,8 +7,8 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::Mutex;
 
-use super::store::Store;
 use crate::cas::{back_off, set_at};
+use super::store::{Store, explain_numbering};
 use crate::outage::{outlast, until};
 use crate::{
     Bytes, CreateMode, Deadline, Error, ErrorKind, EventKind, Notice, Outcome, Result, Watcher,
@@ -30,6 +30,7 @@ pub(super) struct Bound {
 /// # Errors
 /// If no server can be reached between the write and the deadline, the error's
 /// [outcome](Error::outcome) is [`Outcome::Unknown`]. After any other error nothing was added.
+/// [`ErrorKind::NodeExists`] means that the queue has used up its sequence numbers.
 ///
 /// # Cancel safety
 /// The items may still be added, once.
@@ -163,7 +164,7 @@ impl Put {
             Err(error) if error.kind() == ErrorKind::BadVersion && !error.may_have_written() => {
                 Ok(Attempt::Overtaken)
             }
-            result => result.map(|()| Attempt::Added),
+            result => result.map(|()| Attempt::Added).map_err(explain_numbering),
         }
     }
 }

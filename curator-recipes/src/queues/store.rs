@@ -6,7 +6,7 @@ use super::layout::{Layout, Place};
 use crate::cas::Receipts;
 use crate::outage::unless;
 use crate::retry::Forever;
-use crate::{Curator, Deadline, ErrorKind, Result, Transaction, ZPath};
+use crate::{Curator, Deadline, Error, ErrorKind, Result, Transaction, ZPath};
 
 /// The name of the ephemeral child that keeps everybody else from deleting an item.
 pub(super) const PIN: &str = "claim";
@@ -59,4 +59,25 @@ impl Store {
         let create = self.zk.create(folder).with_container_parents().idempotent();
         unless(ErrorKind::NodeExists, create.await).map(drop)
     }
+}
+
+/// Whether a transaction was refused because a node has the name of an item that it would add.
+///
+/// A counter that has reached its end gives the same numbers again and again, and that of a path
+/// that was made again starts from zero.
+pub(super) fn is_name_taken(error: &Error) -> bool {
+    error.kind() == ErrorKind::NodeExists
+        && error.operation().is_some()
+        && !error.may_have_written()
+}
+
+/// Says what it means that the server could not number a new item.
+pub(super) fn explain_numbering(error: Error) -> Error {
+    if !is_name_taken(&error) {
+        return error;
+    }
+    error.with_detail(
+        "an item has the queue's next sequence number already, as happens once the numbers are \
+         used up; drain the queue and delete its path",
+    )
 }

@@ -1,6 +1,7 @@
 mod bounded;
 mod faults;
 mod kills;
+mod numbering;
 mod order;
 
 use curator_recipes::Curator;
