@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use uuid::Uuid;
 
 use crate::outage::{outlast, unless, until};
+use crate::writes::set_at;
 use crate::{CreateMode, Curator, Deadline, Error, ErrorKind, EventKind, Outcome, Result, ZPath};
 
 /// The flag that Java's waiters watch. Every other child is a member.
@@ -35,8 +36,9 @@ const READY: &str = "ready";
 ///
 /// # Layout
 /// Each member is an ephemeral `<path>/<uuid>` under container parents. The arrival that fills the
-/// quota creates the persistent `<path>/ready`, and the last to leave deletes it. A `ready` that
-/// outlived all members is cleared by the next to arrive, where Java would let it through.
+/// quota creates the persistent `<path>/ready`, and the last to leave deletes it and steps the
+/// version of `<path>`. A `ready` that outlived all members is cleared by the next to arrive, where
+/// Java would let it through.
 ///
 /// # Suspension and expiry
 /// Waits go on through outages (GH-1290). One who waits to enter and whose session expires arrives
@@ -196,11 +198,28 @@ async fn withdraw(zk: &Curator, path: &ZPath, node: &ZPath) -> Result<()> {
 }
 
 /// Deletes the flag if no member is left. Members who wait have been told of it already.
+///
+/// Several may do so at once, and a slow one must not delete the next round's flag: a waiter that
+/// had not seen it yet would wait for ever. Stepping the path's version lets just one succeed.
 async fn clear_finished_round(zk: &Curator, path: &ZPath) -> Result<()> {
-    if names(zk, path).await? == [READY] {
-        zk.delete(path.child(READY)?).quiet().await?;
+    let ready = path.child(READY)?;
+    loop {
+        let read = unless(ErrorKind::NoNode, zk.get(path).uncompressed().await)?;
+        let Some(folder) = read.filter(|folder| folder.stat.num_children == 1) else {
+            return Ok(());
+        };
+        if names(zk, path).await? != [READY] {
+            return Ok(());
+        }
+        let step = set_at(zk.transaction().uncompressed(), path, folder.data, folder.stat.version);
+        let Err(error) = step.delete(&ready).commit().await else { return Ok(()) };
+        match error.kind() {
+            ErrorKind::BadVersion | ErrorKind::NoNode => {}
+            // Java's protocol does not need the permission to write the path.
+            ErrorKind::NoAuth => return zk.delete(ready).quiet().await,
+            _ => outlast(zk, error).await?,
+        }
     }
-    Ok(())
 }
 
 async fn members(zk: &Curator, path: &ZPath) -> Result<BTreeSet<String>> {

@@ -2,7 +2,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use curator_recipes::barriers::{DoubleBarrier, Member};
-use curator_recipes::{Curator, ErrorKind, Result};
+use curator_recipes::{Acl, Curator, ErrorKind, Permissions, Result};
 use curator_test::{Match, Op, eventually, within};
 use futures::future::join_all;
 use tokio::task::JoinHandle;
@@ -124,6 +124,31 @@ async fn a_flag_left_by_a_dead_round_lets_nobody_in_but_a_live_one_does() {
         left.unwrap();
     }
     has_children(&zk, 0).await;
+}
+
+#[tokio::test]
+async fn a_slow_leaver_does_not_clear_the_next_rounds_flag() {
+    let site = Site::new().await;
+    let ((slow, proxy), zk) = (site.proxied_client().await, site.client().await);
+    zk.ensure_path("/round").await.unwrap();
+    let member = barrier(&slow, 1).enter().await.unwrap();
+    let clearing = proxy.on(Match::requests().path_contains("/round/ready")).hold();
+    let leaving = tokio::spawn(member.leave());
+    clearing.fired().await;
+    let _next = barrier(&zk, 1).enter().await.unwrap();
+    clearing.release();
+    within("the slow one leaves", leaving).await.unwrap().unwrap();
+    assert!(zk.exists("/round/ready").await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn the_flag_is_cleared_on_a_path_that_may_not_be_written() {
+    let zk = Site::new().await.client().await;
+    let mut acl = Acl::open();
+    acl[0].permissions = Permissions::READ | Permissions::CREATE | Permissions::DELETE;
+    zk.create("/round").acl(acl).await.unwrap();
+    barrier(&zk, 1).enter().await.unwrap().leave().await.unwrap();
+    assert_eq!(zk.exists("/round/ready").await.unwrap(), None);
 }
 
 #[tokio::test]
