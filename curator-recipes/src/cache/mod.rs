@@ -42,13 +42,18 @@ use crate::{Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Result, ZPath};
 
 /// A local copy of a node, its children or a tree. Reading it costs no request.
 ///
-/// It sets one persistent watch and creates no node; its root may be missing, and may come and go.
-/// It loads level by level with batched reads, and reads a burst of changes in batches too. During an
-/// outage it keeps its contents and is [`Stale`](Status::Stale). Afterwards, in the same session or a
-/// new one, it reads everything again and reports the difference.
+/// [The module](self) has an example. It loads level by level with batched reads, and reads a burst
+/// of changes in batches too.
 ///
 /// Clones share the cache. It stops, and removes its watch, when the last clone and the last stream
 /// of events are dropped.
+///
+/// # Layout
+/// It sets one persistent watch and creates no node; its root may be missing, and may come and go.
+///
+/// # Suspension and expiry
+/// During an outage it keeps its contents and is [`Stale`](Status::Stale). Afterwards, in the same
+/// session or a new one, it reads everything again and reports the difference.
 #[doc(
     alias = "CuratorCache",
     alias = "TreeCache",

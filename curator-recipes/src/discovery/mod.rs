@@ -17,7 +17,14 @@
 //! # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 //! ```
 //!
+//! # Layout
 //! An instance is the node `<base>/<service>/<id>`, under container parents, with Java Curator's JSON.
+//! Its [`ServiceType`] says whether the node is ephemeral.
+//!
+//! # Suspension and expiry
+//! An instance stays as it is while its session lives. A dynamic one goes at an expiry, and is
+//! registered again in the next session. Caches and providers go on with the instances that they
+//! last saw, and catch up after the outage.
 
 #[cfg(feature = "tower")]
 mod balance;

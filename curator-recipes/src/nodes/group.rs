@@ -7,7 +7,7 @@ use super::{NodeState, PersistentNode};
 use crate::cache::Cache;
 use crate::{Bytes, Curator, IntoData, Result, ZPath};
 
-/// One member of a group: an ephemeral node `<path>/<id>` that comes back, and a cache of all members.
+/// One member of a group, with a view of all members.
 ///
 /// ```
 /// # use curator_recipes::nodes::GroupMember;
@@ -23,6 +23,13 @@ use crate::{Bytes, Curator, IntoData, Result, ZPath};
 /// ```
 ///
 /// Dropping it leaves the group. To follow a group without joining it, use [`Cache::children`].
+///
+/// # Layout
+/// Each member is an ephemeral `<path>/<id>` that holds its data, under container parents.
+///
+/// # Suspension and expiry
+/// During an outage the list of members stays as it was. After an expiry the others see this member
+/// leave, and join again when it has a new session.
 #[must_use = "dropping it leaves the group"]
 pub struct GroupMember {
     path: ZPath,

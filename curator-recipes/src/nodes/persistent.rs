@@ -32,10 +32,15 @@ use crate::{
 /// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
-/// A reconnect in the same session changes nothing. An ephemeral node of another session at the path,
-/// such as that of this process before a restart, is waited for and never taken over. A node in a
-/// persistent mode takes over a persistent one that is there, and overwrites its data. What others
-/// write to the node later is left alone.
+/// # Layout
+/// One node at the path, under container parents; a [protected](PersistentNodeBuilder::protected)
+/// one has `_c_<uuid>-` before its name. A node in a persistent mode takes over a persistent one that
+/// is there, and overwrites its data. What others write to the node later is left alone.
+///
+/// # Suspension and expiry
+/// A reconnect in the same session changes nothing. After an expiry an ephemeral node is made again.
+/// One of another session at the path, such as that of this process before a restart, is waited for
+/// and never taken over.
 ///
 /// It is no lock: during an outage the node can be gone before its owner knows.
 #[doc(alias = "PersistentEphemeralNode")]

@@ -25,9 +25,15 @@ use crate::{Bytes, CreateMode, Curator, Deadline, ErrorKind, IntoData, Result, Z
 /// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
+/// Dropping the handle deletes nothing: a process that restarts in time takes the node over.
+///
+/// # Layout
 /// The owner keeps writing to a child, `touch`, so that watches on the node itself stay quiet. Both
-/// have the TTL, so the node expires even if its owner dies before the first touch. Dropping the
-/// handle deletes nothing: a process that restarts in time takes the node over.
+/// have the TTL, so the node expires even if its owner dies before the first touch.
+///
+/// # Suspension and expiry
+/// Neither node belongs to a session, and the touches go on in the next. If an outage lets the node
+/// expire, it is made again afterwards.
 #[doc(alias = "PersistentTtlNode")]
 #[derive(Debug)]
 #[must_use = "dropping it lets the node expire"]
