@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use uuid::Uuid;
 
+use crate::cas::set_at;
 use crate::outage::{outlast, unless, until};
-use crate::writes::set_at;
 use crate::{CreateMode, Curator, Deadline, Error, ErrorKind, EventKind, Outcome, Result, ZPath};
 
 /// The flag that Java's waiters watch. Every other child is a member.

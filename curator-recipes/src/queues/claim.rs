@@ -73,41 +73,22 @@ impl Claim {
         &mut self,
         more: impl FnOnce(Transaction) -> Transaction,
     ) -> Result<()> {
-        let deadline = self.store.zk.default_deadline();
-        let tx = more(self.store.transaction(deadline));
-        let ours = || self.nodes.iter().chain([&self.item]);
-        let removal = async {
-            self.check_item(deadline).await?;
-            self.store.receipts.commit(ours().fold(tx, Transaction::delete)).await
-        };
-        let Err(error) = removal.await else {
-            self.nodes.clear();
-            return Ok(());
-        };
-        let is_lost = match error.kind() {
-            ErrorKind::NoNode => ours().any(|node| Some(node) == error.path()),
-            other => other == ErrorKind::SessionLost,
-        };
-        if !is_lost {
-            return Err(error);
-        }
-        let lost = Error::new(ErrorKind::GuardLost, error.outcome()).with_path(self.item.clone());
-        Err(error.written_after().into_iter().fold(lost, Error::in_doubt).with_source(error))
+        let tx = more(self.store.transaction(self.store.zk.default_deadline()));
+        let tx = self.ours().fold(tx, Transaction::delete);
+        self.store.receipts.commit(tx).await.map_err(|error| self.explain(error))?;
+        self.nodes.clear();
+        Ok(())
     }
 
     /// Fails if the item's name now belongs to another item, which no transaction can check.
     ///
-    /// Java can take an item that is not pinned. If the server then reaps the empty queue, its
-    /// numbers start again.
-    async fn check_item(&self, deadline: Deadline) -> Result<()> {
-        if self.store.pins_items() {
-            return Ok(());
-        }
+    /// Numbers start again once the queue's path has been deleted. The server does that to a simple
+    /// queue from which Java has taken the last item, claimed or not.
+    pub(super) async fn check_item(&self, deadline: Deadline) -> Result<()> {
         let zk = &self.store.zk;
         let look = async {
             loop {
-                let (synced, stat) = (zk.sync(&self.item).send(), zk.exists(&self.item).send());
-                match synced.await.and(stat.await) {
+                match zk.exists(&self.item).await {
                     Ok(stat) if stat.map(|stat| stat.czxid) == self.czxid => return Ok(()),
                     Ok(_) => return Err(Error::new(ErrorKind::NoNode, Outcome::NotSent)),
                     Err(error) => outlast(zk, error).await?,
@@ -115,7 +96,24 @@ impl Claim {
             }
         };
         let looked = until(deadline, &self.item, look).await;
-        looked.map_err(|error| error.with_path(self.item.clone()))
+        looked.map_err(|error| self.explain(error.with_path(self.item.clone())))
+    }
+
+    fn ours(&self) -> impl Iterator<Item = &ZPath> {
+        self.nodes.iter().chain([&self.item])
+    }
+
+    /// Turns an error that shows the claim to be void into [`ErrorKind::GuardLost`].
+    fn explain(&self, error: Error) -> Error {
+        let is_lost = match error.kind() {
+            ErrorKind::NoNode => self.ours().any(|node| Some(node) == error.path()),
+            other => other == ErrorKind::SessionLost,
+        };
+        if !is_lost {
+            return error;
+        }
+        let lost = Error::new(ErrorKind::GuardLost, error.outcome()).with_path(self.item.clone());
+        error.written_after().into_iter().fold(lost, Error::in_doubt).with_source(error)
     }
 
     /// Replaces the claimed node, which holds `items`, by smaller ones that stand in its place.

@@ -119,7 +119,9 @@ impl Item {
     /// As [`ack`](Self::ack), in one transaction with the writes that `writes` adds. However often
     /// the item is delivered, they are applied once.
     pub async fn ack_with(mut self, writes: impl FnOnce(Transaction) -> Transaction) -> Result<()> {
-        self.claim.finish(writes).await
+        let deadline = self.claim.store.zk.default_deadline();
+        self.claim.check_item(deadline).await?;
+        self.claim.finish(|transaction| writes(transaction.deadline(deadline))).await
     }
 
     /// Moves the item behind its equals, keeping its id, priority or due time.

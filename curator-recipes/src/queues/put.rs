@@ -7,8 +7,8 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::Mutex;
 
-use crate::cas::{back_off, set_at};
 use super::store::{Store, explain_numbering};
+use crate::cas::{back_off, set_at};
 use crate::outage::{outlast, until};
 use crate::{
     Bytes, CreateMode, Deadline, Error, ErrorKind, EventKind, Notice, Outcome, Result, Watcher,

@@ -73,6 +73,20 @@ async fn a_dropped_pop_puts_its_item_back_even_if_its_name_is_taken() {
 }
 
 #[tokio::test]
+async fn an_ack_from_before_a_purge_leaves_another_consumers_item_alone() {
+    let zk = Site::new().await.client().await;
+    fifo(&zk).put("a").await.unwrap();
+    let old = take(&mut fifo(&zk).consumer()).await;
+    zk.delete("/q").recursive().await.unwrap();
+    fifo(&zk).put("b").await.unwrap();
+    let new = take(&mut fifo(&zk).consumer()).await;
+    assert_eq!(old.path(), new.path());
+
+    assert_eq!(old.ack().await.unwrap_err().kind(), ErrorKind::GuardLost);
+    new.ack().await.unwrap();
+}
+
+#[tokio::test]
 async fn an_ack_leaves_a_later_item_with_the_same_name_alone() {
     let zk = Site::new().await.client().await;
     let queue = SimpleQueue::new(&zk, "/q").unwrap();

@@ -251,8 +251,8 @@ async fn draining_lists_the_queue_once_while_more_items_arrive() {
     }
     eventually("the queue is empty", async || producer.is_empty().await.unwrap()).await;
     assert_eq!(proxy.count(Match::request(Op::GetChildren).path_contains("/q")), 1);
-    // A claim, a read, an acknowledgement and the deletion of its receipt.
-    assert!(proxy.count(Match::requests()) < ITEMS * 9 / 2, "{}", proxy.count(Match::requests()));
+    // A claim, a read, a look at the name, an acknowledgement and the deletion of its receipt.
+    assert!(proxy.count(Match::requests()) < ITEMS * 11 / 2, "{}", proxy.count(Match::requests()));
     zk.close().await;
     assert!(within("the end", items.next()).await.is_none());
 }
