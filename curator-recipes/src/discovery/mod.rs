@@ -75,7 +75,8 @@ impl ServiceDiscovery {
     /// restart, it waits for that to end.
     ///
     /// # Errors
-    /// Those of [`PersistentNode::present`](crate::nodes::PersistentNode::present), or
+    /// Those of
+    /// [`PersistentNode::wait_until_present`](crate::nodes::PersistentNode::wait_until_present), or
     /// [`ErrorKind::InvalidPath`] for a name or an id that no node can have.
     ///
     /// # Cancel safety

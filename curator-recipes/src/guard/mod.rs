@@ -101,17 +101,7 @@ impl Guard {
     /// # Errors
     /// The reason, if the guard was lost before `work` had ended.
     pub async fn run<F: IntoFuture>(&self, work: F) -> Result<F::Output, Lost> {
-        let (mut work, mut lost) = (pin!(work.into_future()), pin!(self.lost()));
-        poll_fn(|cx| {
-            // After a pause, the work may be woken before the lease's timer.
-            self.time_left()?;
-            if let Poll::Ready(lost) = lost.as_mut().poll(cx) {
-                return Poll::Ready(Err(lost));
-            }
-            let output = ready!(work.as_mut().poll(cx));
-            Poll::Ready(self.time_left().map(|_| output))
-        })
-        .await
+        run_while_held(work, || self.time_left(), self.lost()).await
     }
 
     /// Starts a transaction that commits only while the guard's nodes exist, as the server checks.
@@ -184,6 +174,26 @@ impl Guard {
     pub(crate) fn owned_nodes(&self) -> &[OwnedNode] {
         &self.nodes
     }
+}
+
+/// Polls `work` only while there is `time_left`, and until `lost` ends. Its output counts only if
+/// there is still time left after it.
+pub(crate) async fn run_while_held<F: IntoFuture>(
+    work: F,
+    time_left: impl Fn() -> Result<Duration, Lost>,
+    lost: impl Future<Output = Lost>,
+) -> Result<F::Output, Lost> {
+    let (mut work, mut lost) = (pin!(work.into_future()), pin!(lost));
+    poll_fn(|cx| {
+        // After a pause, the work may be woken before the lease's timer.
+        time_left()?;
+        if let Poll::Ready(lost) = lost.as_mut().poll(cx) {
+            return Poll::Ready(Err(lost));
+        }
+        let output = ready!(work.as_mut().poll(cx));
+        Poll::Ready(time_left().map(|_| output))
+    })
+    .await
 }
 
 impl Drop for Guard {

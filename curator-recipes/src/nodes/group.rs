@@ -42,7 +42,7 @@ impl GroupMember {
     /// process's own may after a restart, it waits for that to end.
     ///
     /// # Errors
-    /// Those of [`PersistentNode::present`] and [`Cache::ready`].
+    /// Those of [`PersistentNode::wait_until_present`] and [`Cache::ready`].
     ///
     /// # Cancel safety
     /// Dropping the future leaves no node.

@@ -72,7 +72,7 @@ pub enum NodeState {
 }
 
 /// A [`PersistentNode`] that has not started. Awaiting it starts the node and waits until it is
-/// [present](PersistentNode::present). If that fails or is dropped, no node is left.
+/// [present](PersistentNode::wait_until_present). If that fails or is dropped, no node is left.
 #[must_use = "a builder does nothing until it is awaited or started"]
 pub struct PersistentNodeBuilder {
     zk: Curator,
@@ -134,7 +134,7 @@ impl PersistentNode {
     /// Why it cannot be made, such as [`ErrorKind::NoAuth`]; [`ErrorKind::Timeout`];
     /// [`ErrorKind::Closed`]. After the first two the attempts go on.
     #[doc(alias = "waitForInitialCreate")]
-    pub async fn present(&self, deadline: impl Into<Deadline>) -> Result<ZPath> {
+    pub async fn wait_until_present(&self, deadline: impl Into<Deadline>) -> Result<ZPath> {
         let outcome = self.wait(deadline.into(), |state| match state {
             NodeState::Present(path) => Some(Ok(path.clone())),
             NodeState::Failed(error) => Some(Err(error.clone())),
@@ -159,7 +159,7 @@ impl PersistentNode {
             }
             never => never,
         };
-        self.present(deadline).await.map(drop)
+        self.wait_until_present(deadline).await.map(drop)
     }
 
     /// Writes the node's data, once it is present. From then on it comes back with that data.

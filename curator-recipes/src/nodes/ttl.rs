@@ -63,12 +63,12 @@ impl TtlNode {
         self.0.state()
     }
 
-    /// See [`PersistentNode::present`].
+    /// See [`PersistentNode::wait_until_present`].
     ///
     /// # Errors
     /// The same, or [`ErrorKind::Unsupported`] if the servers have no TTL nodes.
-    pub async fn present(&self, deadline: impl Into<Deadline>) -> Result<ZPath> {
-        self.0.present(deadline).await
+    pub async fn wait_until_present(&self, deadline: impl Into<Deadline>) -> Result<ZPath> {
+        self.0.wait_until_present(deadline).await
     }
 
     /// See [`PersistentNode::set_data`].

@@ -1,17 +1,14 @@
 //! An item in a consumer's hands.
 
 use std::fmt;
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::OnceLock;
-use std::task::Poll;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use futures::future::select_all;
 
 use super::claim::Claim;
 use super::store::{Store, explain_numbering, is_name_taken};
-use crate::guard::Lost;
+use crate::guard::{Lost, run_while_held};
 use crate::outage::outlast;
 use crate::{
     Bytes, CreateMode, Curator, ErrorKind, EventKind, Lease, Result, Transaction, ZPath, Zxid,
@@ -64,7 +61,18 @@ impl Item {
     /// Whether the claim's session is provably alive. It reads the clock, so it is right after a
     /// pause. A claim that somebody deleted shows here only once [`lost`](Self::lost) has seen it.
     pub fn is_held(&self) -> bool {
-        self.lost.get().is_none() && self.lease.is_valid()
+        self.time_left().is_ok()
+    }
+
+    /// How long the claim stays valid if the quorum confirms nothing more.
+    ///
+    /// # Errors
+    /// The reason, once the item is not [held](Self::is_held).
+    pub fn time_left(&self) -> Result<Duration, Lost> {
+        match self.lost.get() {
+            Some(lost) => Err(*lost),
+            None => self.lease.remaining().map_err(|loss| *self.lost.get_or_init(|| loss.into())),
+        }
     }
 
     /// Waits until the claim can no longer be relied on, which is before its session can expire.
@@ -90,17 +98,9 @@ impl Item {
     /// Runs `work`, and drops it if the claim is [`lost`](Self::lost) first.
     ///
     /// # Errors
-    /// The reason for the loss.
+    /// The reason, if the claim was lost before `work` had ended.
     pub async fn run<F: IntoFuture>(&self, work: F) -> Result<F::Output, Lost> {
-        let mut work = pin!(work.into_future());
-        // After a pause, the work may be woken before the lease's timer.
-        let work =
-            poll_fn(|cx| if self.is_held() { work.as_mut().poll(cx) } else { Poll::Pending });
-        tokio::select! {
-            biased;
-            lost = self.lost() => Err(lost),
-            output = work => Ok(output),
-        }
+        run_while_held(work, || self.time_left(), self.lost()).await
     }
 
     /// Removes the item from the queue. A lost reply is looked up.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
@@ -54,6 +55,11 @@ impl Put {
     /// Fails with [`ErrorKind::Timeout`] at `deadline`.
     pub fn deadline(self, deadline: impl Into<Deadline>) -> Self {
         Self { deadline: Some(deadline.into()), ..self }
+    }
+
+    /// Fails with [`ErrorKind::Timeout`] after `timeout` from now.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.deadline(timeout)
     }
 
     /// Adds the items only if there is room now, and says whether there was.

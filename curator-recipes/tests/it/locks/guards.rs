@@ -129,6 +129,17 @@ async fn work_that_blocks_the_runtime_past_the_lease_is_reported() {
 }
 
 #[tokio::test]
+async fn work_on_an_item_that_blocks_the_runtime_past_the_lease_is_reported() {
+    let site = Site::new().await;
+    let (zk, _proxy) = hasty_client(&site).await;
+    let queue = curator_recipes::queues::FifoQueue::new(&zk, "/q").unwrap();
+    queue.put("a").await.unwrap();
+    let item = queue.consumer().take().await.unwrap();
+    let blocking = async { std::thread::sleep(item.time_left().unwrap_or_default()) };
+    assert_eq!(item.run(blocking).await, Err(Lost::Lapsed));
+}
+
+#[tokio::test]
 async fn a_reconnect_within_the_lease_costs_nothing() {
     let site = Site::new().await;
     let (zk, proxy) = site.proxied_client().await;

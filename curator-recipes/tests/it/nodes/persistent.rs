@@ -56,7 +56,7 @@ async fn it_comes_back_once_after_each_deletion_and_expiry() {
         assert_eq!(last.data, "first");
         node.set_data("second").await.unwrap();
         for _ in 0..2 {
-            let path = node.present(PATIENCE).await.unwrap();
+            let path = node.wait_until_present(PATIENCE).await.unwrap();
             other.set(&path, "meddled").await.unwrap();
             other.delete(&path).await.unwrap();
             let path;
@@ -123,7 +123,7 @@ async fn the_node_of_an_earlier_session_is_waited_for_and_never_touched() {
     let (node, quitter) = (start(), start());
     is_blocked(&node).await;
     is_blocked(&quitter).await;
-    let error = node.present(Duration::ZERO).await.unwrap_err();
+    let error = node.wait_until_present(Duration::ZERO).await.unwrap_err();
     assert!(error.to_string().contains(&old.ephemeral_owner.unwrap().to_string()), "{error}");
     quitter.close().await.unwrap();
     assert_eq!(zk.get("/p/n").await.unwrap().stat, old);
@@ -163,7 +163,7 @@ async fn a_failure_is_told_and_tried_again() {
     let zk = Site::new().await.client().await;
     let mut errors = zk.background_errors();
     let node = PersistentNode::builder(&zk, "/p/n").without_parents().start().unwrap();
-    assert_eq!(node.present(PATIENCE).await.unwrap_err().kind(), ErrorKind::NoNode);
+    assert_eq!(node.wait_until_present(PATIENCE).await.unwrap_err().kind(), ErrorKind::NoNode);
     assert_eq!(within("a report", errors.next()).await.unwrap().unwrap().kind(), ErrorKind::NoNode);
     zk.create("/p").await.unwrap();
     only_node(&zk, &node, |_| true).await;

@@ -15,7 +15,7 @@ async fn a_put_waits_for_room_through_an_expiry() {
     let too_many = queue.put_all(["a", "b", "c"]).await;
     assert_eq!(too_many.unwrap_err().kind(), ErrorKind::InvalidArgument);
     queue.put_all(["a", "b"]).await.unwrap();
-    let late = queue.put("late").deadline(Duration::from_millis(100)).await;
+    let late = queue.put("late").timeout(Duration::from_millis(100)).await;
     assert_eq!(late.unwrap_err().kind(), ErrorKind::Timeout);
     site.assert_no_watches().await;
 
