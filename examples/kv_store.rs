@@ -47,7 +47,7 @@ async fn run(uri: &str, path: &str) -> Result<()> {
             Err(lost) => println!("stepped down: {lost}"),
         }
     }
-    bk.zookeeper().close().await;
+    bk.close().await;
     Ok(())
 }
 

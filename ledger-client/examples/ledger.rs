@@ -10,6 +10,6 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     writer.close().await?;
     let entry = bk.open_ledger(writer.id()).await?.read_entry(id).await?;
     println!("entry {id} of ledger {} is {:?}", writer.id(), str::from_utf8(entry.payload())?);
-    bk.zookeeper().close().await;
+    bk.close().await;
     Ok(())
 }

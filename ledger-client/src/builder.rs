@@ -142,17 +142,28 @@ impl LedgerClientBuilder {
             settings: self.settings,
             runtime: Handle::current(),
         };
-        Ok(LedgerClient { cluster: Arc::new(cluster) })
+        Ok(LedgerClient { cluster: Arc::new(cluster), owns_session: false })
     }
 
     /// Like [`LedgerClient::connect`], with these settings.
     ///
     /// For a session with credentials or TLS, parse the [`MetadataUri`], connect to its hosts and
     /// call [`build_for`](Self::build_for).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidArgument`] if TLS or SASL is set for bookies, as this session has neither.
     pub async fn connect(self, uri: &str) -> Result<LedgerClient> {
+        if self.security.is_set() {
+            return Err(Error::InvalidArgument(
+                "tls and sasl secure only the bookies, and connect would send ledger passwords \
+                 through a plain ZooKeeper session; pass a session to build or build_for instead"
+                    .into(),
+            ));
+        }
         let uri: MetadataUri = uri.parse()?;
         let zk = Curator::builder(uri.hosts.as_str()).connect().await?;
-        self.build_for(&zk, &uri).await
+        Ok(LedgerClient { owns_session: true, ..self.build_for(&zk, &uri).await? })
     }
 
     /// Like [`build`](Self::build) with the root of `uri`, whose layout, if it names one, must be

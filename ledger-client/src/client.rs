@@ -18,6 +18,7 @@ use crate::{OpenLedger, Result};
 #[doc(alias = "BookKeeper")]
 pub struct LedgerClient {
     pub(crate) cluster: Arc<Cluster>,
+    pub(crate) owns_session: bool,
 }
 
 impl LedgerClient {
@@ -88,6 +89,16 @@ impl LedgerClient {
     pub async fn bookies(&self) -> Result<Vec<Bookie>> {
         self.cluster.registry.refresh().await?;
         Ok(self.cluster.bookies())
+    }
+
+    /// Closes the ZooKeeper session that [`connect`](Self::connect) has opened, for all clones.
+    /// A session that the caller has passed in stays open.
+    ///
+    /// Close the writers first: a ledger cannot be closed without ZooKeeper.
+    pub async fn close(&self) {
+        if self.owns_session {
+            self.cluster.zk.close().await;
+        }
     }
 
     /// The ZooKeeper client that the metadata goes through.

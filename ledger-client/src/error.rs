@@ -5,17 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::log::Position;
-use crate::{BookieId, EntryId, LedgerId};
+use crate::{BookieId, EntryId, LedgerId, Shortage};
 
 /// The result of a ledger operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a ledger operation failed.
 ///
-/// An append that fails with [`EntryTooLarge`](Self::EntryTooLarge),
-/// [`DuplicateEntry`](Self::DuplicateEntry), [`MissingEntry`](Self::MissingEntry),
-/// [`WriterClosed`](Self::WriterClosed) or [`WriterStopped`](Self::WriterStopped) was never sent.
-/// After any other error its outcome is unknown: recovery may keep the entry.
+/// [`may_have_written`](Self::may_have_written) tells what became of an append that failed.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the fields are explained by the messages that show them")]
@@ -167,6 +164,24 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether an append that failed so may be in its ledger or log all the same, which only
+    /// recovery can tell. If not, appending it again makes no duplicate.
+    ///
+    /// It says nothing about calls other than appends.
+    pub fn may_have_written(&self) -> bool {
+        !matches!(
+            self,
+            Self::EntryTooLarge { .. }
+                | Self::DuplicateEntry { .. }
+                | Self::MissingEntry { .. }
+                | Self::WriterClosed { .. }
+                | Self::WriterStopped { .. }
+                | Self::RecordTooLarge { .. }
+                | Self::LogWriterClosed { .. }
+                | Self::LogWriterStopped { .. }
+        )
+    }
+
     /// Whether another client has taken the ledger or log over, be it during this call or before it.
     pub fn is_fenced(&self) -> bool {
         match self {
@@ -234,65 +249,7 @@ pub enum BookieError {
     Disconnected(Arc<str>),
 }
 
-/// Why an ensemble could not be formed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Shortage {
-    /// The size of the ensemble.
-    pub needed: usize,
-    /// How many bookies are registered as writable.
-    pub writable: usize,
-    /// The bookies that could not be used, each with the reason.
-    pub left_out: Vec<(BookieId, Exclusion)>,
-}
-
-impl Shortage {
-    /// Whether bookies failed, and all of them in TLS or SASL.
-    pub(crate) fn is_due_to_handshakes(&self) -> bool {
-        let failures = self.left_out.iter().filter_map(|(_, exclusion)| match exclusion {
-            Exclusion::Failed(error) => Some(matches!(error, BookieError::Handshake(_))),
-            _ => None,
-        });
-        failures.min() == Some(true)
-    }
-}
-
-impl fmt::Display for Shortage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} needed, {} writable", self.needed, self.writable)?;
-        if !self.left_out.is_empty() {
-            write!(f, "; left out: {}", List(&self.left_out))?;
-        }
-        Ok(())
-    }
-}
-
-/// Why a bookie was left out of an ensemble.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Exclusion {
-    /// It is registered as read-only.
-    ReadOnly,
-    /// It belongs to the cluster but is not registered.
-    NotRunning,
-    /// It failed while this ledger was written to it.
-    Failed(BookieError),
-    /// The placement policy did not take it.
-    Policy,
-}
-
-impl fmt::Display for Exclusion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::ReadOnly => f.write_str("read-only"),
-            Self::NotRunning => f.write_str("not running"),
-            Self::Failed(error) => error.fmt(f),
-            Self::Policy => f.write_str("not taken by the placement policy"),
-        }
-    }
-}
-
-struct List<'a, T>(&'a [(BookieId, T)]);
+pub(crate) struct List<'a, T>(pub(crate) &'a [(BookieId, T)]);
 
 impl<T: fmt::Display> fmt::Display for List<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

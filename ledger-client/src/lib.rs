@@ -44,6 +44,7 @@ mod protocol;
 mod quorum;
 mod reader;
 mod settings;
+mod shortage;
 mod writer;
 
 pub use bytes::Bytes;
@@ -55,7 +56,7 @@ pub use self::client::LedgerClient;
 pub use self::create::CreateLedger;
 pub use self::digest::DigestType;
 pub use self::entry::Entry;
-pub use self::error::{BookieError, Error, Exclusion, Result, Shortage};
+pub use self::error::{BookieError, Error, Result};
 pub use self::ids::{BookieId, EntryId, EntryRange, LedgerId};
 pub use self::metadata::{
     Fragment, Layout, LedgerMetadata, LedgerState, MetadataFormat, MetadataUri,
@@ -64,6 +65,7 @@ pub use self::open::OpenLedger;
 pub use self::placement::{PlacementPolicy, RackAwarePlacement, RandomPlacement};
 pub use self::quorum::Quorum;
 pub use self::reader::{Entries, LedgerReader};
+pub use self::shortage::{Exclusion, Shortage};
 pub use self::writer::{AdvancedWriter, Append, LedgerWriter, WriteHandle};
 
 /// Compiles the examples in the manual.

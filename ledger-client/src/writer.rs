@@ -46,8 +46,8 @@ impl LedgerWriter {
     ///
     /// # Errors
     ///
-    /// [`Error`] says which errors mean that the entry was never sent. Any other stops the
-    /// writer, and only recovery can tell whether the entry is in the ledger.
+    /// Unless [`Error::may_have_written`], the entry was never sent. Otherwise the writer has
+    /// stopped, and only recovery can tell whether the entry is in the ledger.
     ///
     /// # Cancel safety
     ///

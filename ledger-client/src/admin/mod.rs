@@ -87,7 +87,7 @@ impl Admin {
     }
 
     fn client(&self) -> LedgerClient {
-        LedgerClient { cluster: self.cluster.clone() }
+        LedgerClient { cluster: self.cluster.clone(), owns_session: false }
     }
 
     fn path(&self, below: impl fmt::Display) -> String {

@@ -26,6 +26,18 @@ pub(crate) struct Security {
     pub(crate) allow_bookies_without_sasl: bool,
 }
 
+impl Security {
+    pub(crate) fn is_set(&self) -> bool {
+        let protections: &[bool] = &[
+            #[cfg(feature = "tls")]
+            self.tls.is_some(),
+            #[cfg(feature = "sasl")]
+            self.sasl.is_some(),
+        ];
+        protections.contains(&true)
+    }
+}
+
 /// Opens streams to bookies. The caller sets the deadline.
 pub(super) struct Dialer {
     pub(super) registry: Arc<Registry>,

@@ -121,7 +121,7 @@ async fn entries_from_empty_to_the_limit_pass_and_a_larger_one_harms_nothing() {
     let limit = writer.max_entry_size();
     let empty = writer.append("");
     let error = writer.append(vec![1; limit + 1]).await.unwrap_err();
-    assert!(matches!(error, Error::EntryTooLarge { .. }));
+    assert!(matches!(error, Error::EntryTooLarge { .. }) && !error.may_have_written());
     assert!(error.to_string().contains(&limit.to_string()), "{error}");
     let largest = writer.append(vec![7; limit]);
     assert_eq!((empty.await.unwrap(), largest.await.unwrap()), (EntryId(0), EntryId(1)));
@@ -205,8 +205,9 @@ fn a_writer_whose_runtime_is_gone_fails_at_once() {
         (writer, pending)
     });
     runtime().block_on(async {
-        assert!(matches!(pending.await, Err(Error::Shutdown)));
-        assert!(matches!(writer.append("later").await, Err(Error::WriterStopped { .. })));
+        let (sent, later) = (pending.await.unwrap_err(), writer.append("later").await.unwrap_err());
+        assert!(matches!(sent, Error::Shutdown) && sent.may_have_written());
+        assert!(matches!(later, Error::WriterStopped { .. }) && !later.may_have_written());
         assert!(matches!(writer.close().await, Err(Error::Shutdown)));
     });
 }

@@ -175,6 +175,16 @@ async fn handles_of_a_deleted_ledger_leave_its_namesake_alone() {
 }
 
 #[tokio::test]
+async fn a_client_closes_its_own_session_and_no_other() {
+    let root = Root::new(Layout::Hierarchical).await;
+    let own = LedgerClient::connect(&root.cluster.uri()).await.unwrap();
+    own.close().await;
+    assert!(matches!(own.reserve_ledger_id().await, Err(Error::ZooKeeper(_))));
+    root.bk.close().await;
+    root.bk.zookeeper().exists(root.cluster.root()).await.unwrap();
+}
+
+#[tokio::test]
 async fn mistakes_are_named_at_once() {
     let mut root = Root::new(Layout::Flat).await;
     let message = |error: Error| error.to_string();

@@ -54,8 +54,15 @@ fn alice() -> LedgerClientBuilder {
     patient().sasl(Sasl::digest_md5("alice", PASSWORD))
 }
 
+/// Connects through a plain ZooKeeper session.
+async fn connect(builder: LedgerClientBuilder, uri: &str) -> LedgerClient {
+    let uri: ledger_client::MetadataUri = uri.parse().expect("a URI");
+    let zk = Curator::builder(uri.hosts.as_str()).connect().await.expect("ZooKeeper is up");
+    builder.build_for(&zk, &uri).await.expect("the cluster is up")
+}
+
 async fn new_ledger(builder: LedgerClientBuilder, uri: &str) -> (LedgerClient, LedgerWriter) {
-    let bk = builder.connect(uri).await.expect("the cluster is up");
+    let bk = connect(builder, uri).await;
     let writer = bk.create_ledger().quorum(1, 1, 1).await.expect("a bookie is registered");
     (bk, writer)
 }
@@ -91,6 +98,16 @@ async fn sasl_works_with_and_without_tls() {
     let secured = Secured::get().await;
     admitted(alice(), &secured.cluster.uri()).await;
     admitted(alice().tls(secured.tls()), &secured.cluster.uri()).await;
+}
+
+#[tokio::test]
+async fn securing_the_bookies_rules_out_an_implicit_plain_session() {
+    let uri = format!("zk://{}/unused", ZooKeeper::shared().await.connect_string());
+    let authority = Authority::new("trusted");
+    for builder in [alice(), patient().tls(Tls::new(Pem::file(authority.file())).unwrap())] {
+        let error = builder.connect(&uri).await.unwrap_err().to_string();
+        assert!(error.contains("build_for"), "{error}");
+    }
 }
 
 #[tokio::test]
@@ -157,7 +174,7 @@ async fn roles_are_checked_and_a_misnamed_bookie_is_replaced() {
 
     // Its certificate is for the name that resolves to this address.
     let misnamed = cluster.add_bookie(bookie.property("advertisedAddress", "127.0.0.1")).await;
-    let bk = role("writer").connect(uri).await.unwrap();
+    let bk = connect(role("writer"), uri).await;
     let both = bk.create_ledger().quorum(2, 2, 2).await.unwrap();
     let error = both.append("entry").await.unwrap_err().to_string();
     assert!(error.contains(r#"not valid for name "127.0.0.1""#), "{error}");
@@ -191,7 +208,7 @@ async fn v2_over_tls_under_load_corrupts_nothing() {
     let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     let logger = logger.with_writer(Arc::new(File::create(&log).unwrap())).finish();
     let _logging = tracing::subscriber::set_default(logger);
-    let bk = alice().tls(secured.tls()).connect(&secured.cluster.uri()).await.unwrap();
+    let bk = connect(alice().tls(secured.tls()), &secured.cluster.uri()).await;
     let one_ledger = async |number: u64| {
         let writer = bk.create_ledger().quorum(1, 1, 1).digest(DigestType::Dummy).await.unwrap();
         let seeds = number * ENTRIES..(number + 1) * ENTRIES;
