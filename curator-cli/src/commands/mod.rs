@@ -3,6 +3,7 @@
 mod acl;
 mod admin;
 mod completions;
+mod dev_server;
 mod ledger;
 mod lock;
 mod log;
@@ -56,6 +57,8 @@ pub(crate) enum Command {
     Cluster(admin::Cluster),
     /// Say what is wrong with ZooKeeper, the bookies or their cookies, and what to do
     Doctor(admin::Doctor),
+    /// Run an in-memory ZooKeeper server for tests and trying things out
+    DevServer(dev_server::DevServer),
     /// Print a completion script for a shell
     Completions(completions::Completions),
 }
@@ -80,6 +83,7 @@ impl Command {
             Self::Bookie(command) => command.run(context).await,
             Self::Cluster(command) => command.run(context).await,
             Self::Doctor(command) => command.run(context).await,
+            Self::DevServer(command) => command.run(context).await,
             Self::Completions(command) => command.run(context),
         }
     }

@@ -1,6 +1,7 @@
 //! Runs `curatorctl` as a process, against real servers.
 
 mod admin;
+mod dev_server;
 mod ledgers;
 #[cfg(target_os = "linux")]
 mod locks;
