@@ -1,7 +1,8 @@
-//! Random writes under random faults on a real server, against a model of the tree.
+//! Random writes under random faults on a real server, against the embedded server's tree.
 
 use std::collections::BTreeMap;
 
+use curator_test::Tree;
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 
@@ -9,76 +10,50 @@ use crate::support::*;
 
 const PATHS: [&str; 4] = ["/t/a", "/t/b", "/t/a/x", "/t/b/y"];
 
-/// Nodes by their paths without protection and number. Every numbered create has a name of its own.
-#[derive(Clone, Debug, Default, PartialEq)]
-struct Tree(BTreeMap<String, Entry>);
+/// The model's name for whichever session the client has.
+const SESSION: SessionId = SessionId(1);
 
-#[derive(Clone, Debug, PartialEq)]
+/// Nodes by their paths without protection and number. Every numbered create has a name of its own.
+#[derive(Debug, Default, PartialEq)]
+struct View(BTreeMap<String, Entry>);
+
+#[derive(Debug, PartialEq)]
 struct Entry {
     data: Bytes,
     version: i32,
     is_ephemeral: bool,
 }
 
-impl Tree {
-    fn apply(mut self, op: &Op) -> Result<Self, ErrorKind> {
-        let path = op.path().to_string();
-        let has_children = self.0.keys().any(|other| other.starts_with(&format!("{path}/")));
-        match (op, self.0.get_mut(&path)) {
-            (Op::Create(_), Some(_)) => return Err(ErrorKind::NodeExists),
-            (Op::Create(node), None) => {
-                if self
-                    .0
-                    .get(node.parent().unwrap().as_str())
-                    .ok_or(ErrorKind::NoNode)?
-                    .is_ephemeral
-                {
-                    return Err(ErrorKind::NoChildrenForEphemerals);
-                }
-                let is_ephemeral = node.mode().is_ephemeral();
-                self.0.insert(path, Entry { data: node.data.clone(), version: 0, is_ephemeral });
-            }
-            (_, None) => return Err(ErrorKind::NoNode),
-            (
-                Op::Set(_, _, version) | Op::Delete(_, version) | Op::Check(_, version),
-                Some(entry),
-            ) if ![Version::Any, entry.version.into()].contains(version) => {
-                return Err(ErrorKind::BadVersion);
-            }
-            (Op::Set(_, data, _), Some(entry)) => {
-                (entry.data, entry.version) = (data.clone(), entry.version + 1)
-            }
-            (Op::Delete(..), Some(_)) if has_children => return Err(ErrorKind::NotEmpty),
-            (Op::Delete(..), Some(_)) => _ = self.0.remove(&path),
-            (Op::Check(..), Some(_)) => {}
-        }
-        Ok(self)
-    }
-
-    fn in_next_session(mut self) -> Self {
-        self.0.retain(|_, entry| !entry.is_ephemeral);
-        self
+impl View {
+    fn of(model: &Tree) -> Self {
+        let (mut view, root) = (Self::default(), path("/t"));
+        model.nodes().filter(|(at, _)| at.is_within(&root)).for_each(|(at, it)| view.add(at, it));
+        view
     }
 
     /// The real tree, once no node of a session other than `current` is in it.
     async fn read(zk: &Curator, current: SessionId) -> Option<Self> {
-        let (mut tree, mut left) = (Self::default(), vec![path("/t")]);
+        let (mut view, mut left) = (Self::default(), vec![path("/t")]);
         while let Some(at) = left.pop() {
-            let Node { data, stat } = zk.get(&at).await.ok()?;
-            if stat.ephemeral_owner.is_some_and(|owner| owner != current) {
+            let node = zk.get(&at).await.ok()?;
+            if node.stat.ephemeral_owner.is_some_and(|owner| owner != current) {
                 return None;
             }
             left.extend(
                 zk.children(&at).await.ok()?.names.iter().map(|name| at.child(name).unwrap()),
             );
-            let name = ops::unprotected_name(at.name()).split('#').next().unwrap();
-            let suffix = if at.contains('#') { "#" } else { "" };
-            let entry =
-                Entry { data, version: stat.version, is_ephemeral: stat.ephemeral_owner.is_some() };
-            let key = format!("{}{suffix}", at.parent().unwrap().child(name).unwrap());
-            assert_eq!(tree.0.insert(key, entry), None, "{at} was made twice");
+            view.add(&at, node);
         }
-        Some(tree)
+        Some(view)
+    }
+
+    fn add(&mut self, at: &ZPath, Node { data, stat }: Node) {
+        let name = ops::unprotected_name(at.name()).split('#').next().unwrap();
+        let suffix = if at.contains('#') { "#" } else { "" };
+        let entry =
+            Entry { data, version: stat.version, is_ephemeral: stat.ephemeral_owner.is_some() };
+        let key = format!("{}{suffix}", at.parent().unwrap().child(name).unwrap());
+        assert_eq!(self.0.insert(key, entry), None, "{at} was made twice");
     }
 }
 
@@ -191,13 +166,11 @@ impl Step {
     }
 
     fn predict(&self, tree: &Tree, ops: &[Op]) -> Result<Tree, ErrorKind> {
-        match ops.iter().try_fold(tree.clone(), Tree::apply) {
-            Err(ErrorKind::NoNode)
-                if self.form == Form::Careful && matches!(ops[0], Op::Delete(..)) =>
-            {
-                Ok(tree.clone())
-            }
-            result => result,
+        let mut tree = tree.clone();
+        let is_quiet = self.form == Form::Careful && matches!(ops[0], Op::Delete(..));
+        match tree.commit(SESSION, ops).map_err(|error| error.kind()) {
+            Err(kind) if !(is_quiet && kind == ErrorKind::NoNode) => Err(kind),
+            _ => Ok(tree),
         }
     }
 
@@ -229,11 +202,14 @@ async fn play(site: Site, steps: Vec<Step>) {
         zk.sync("/").await.unwrap();
         let session = SessionId(site.proxy.session().unwrap().id);
         curator_test::eventually_some("old sessions are gone", async || {
-            Tree::read(&observer, session).await
+            View::read(&observer, session).await
         })
         .await
     };
-    let mut before = read().await;
+    let mut before = Tree::default();
+    let create = |at| Op::Create(NewNode::new(at, CreateMode::Persistent).unwrap());
+    before.commit(SESSION, &["/t", "/t/a", "/t/a/x", "/t/b"].map(create)).unwrap();
+    assert_eq!(read().await, View::of(&before));
     for (number, step) in steps.iter().enumerate() {
         let (ops, session) = (step.ops(number), zk.session());
         let writes =
@@ -269,24 +245,34 @@ async fn play(site: Site, steps: Vec<Step>) {
 
         // If the session ended, the write may have come before that or after it.
         let ended = session.end_reason().is_some();
-        let settle = |tree: Tree| if ended { tree.in_next_session() } else { tree };
+        let settle = |mut tree: Tree| {
+            if ended {
+                tree.end_session(SESSION);
+            }
+            tree
+        };
         let untouched = settle(before.clone());
         let once = [step.predict(&before, &ops).map(settle), step.predict(&untouched, &ops)];
-        let is_applied = once.contains(&Ok(after.clone()));
+        let applied = once.iter().flatten().find(|&tree| View::of(tree) == after);
+        let (is_applied, is_untouched) = (applied.is_some(), View::of(&untouched) == after);
         let is_right = match &result {
             Ok(()) => is_applied,
             Err(error) if error.may_have_written() => {
-                (is_applied || after == untouched)
+                (is_applied || is_untouched)
                     && step.may_be_unknown(&ops[0], ended, once.iter().any(Result::is_err))
             }
             Err(error) => {
-                after == untouched
+                is_untouched
                     && error.outcome() == Outcome::Refused
-                    && once.contains(&Err(error.kind()))
+                    && once.iter().any(|it| it.as_ref().err() == Some(&error.kind()))
             }
         };
-        assert!(is_right, "{step:?}\ngave {result:?}\nbefore: {before:?}\nafter: {after:?}");
-        before = after;
+        assert!(
+            is_right,
+            "{step:?}\ngave {result:?}\nbefore: {:?}\nafter: {after:?}",
+            View::of(&before)
+        );
+        before = applied.unwrap_or(&untouched).clone();
     }
     zk.close().await;
 }
