@@ -4,7 +4,11 @@ mod java_peer;
 
 pub use java_peer::JavaPeer;
 
-/// Compiles the examples in the manual.
+/// Runs the examples in the README and the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/testing.md")]
 struct TestingManual;

@@ -5,6 +5,7 @@ mod cluster;
 mod lint;
 mod package;
 mod setup;
+mod test;
 
 use std::env;
 use std::ffi::OsString;
@@ -16,9 +17,6 @@ use crate::cluster::Cluster;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// Tests mostly wait for servers, so more of them than cores can run at once.
-const TEST_THREADS: &str = "6";
-
 /// The repository's chores.
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -27,7 +25,7 @@ enum Task {
     Cluster(Cluster),
     /// Start a cluster and show a lock and a ledger surviving a cut link
     Demo,
-    /// Run all unit, doc, property and real-server tests
+    /// Run all unit, doc, property and real-server tests, then the recipes on the embedded server
     Test {
         /// Passed on to `cargo test`
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -54,7 +52,7 @@ async fn main() -> ExitCode {
         Task::Cluster(cluster) => cluster.run().await,
         Task::Demo => demo().await,
         // The parser swallows a leading `--`, which means something to `cargo test`.
-        Task::Test { .. } => test(env::args_os().skip(2).collect()).await,
+        Task::Test { .. } => test::run(env::args_os().skip(2).collect()).await,
         Task::Chaos { arguments } => chaos(arguments).await,
         Task::Lint => setup::all_features().and_then(|()| lint::run()),
         Task::Package => package::run().await,
@@ -81,19 +79,4 @@ async fn chaos(arguments: Vec<OsString>) -> Result<ExitCode> {
     let mut chaos = cargo::command("run");
     chaos.args(["--package", "tests", "--bin", "chaos", "--"]).args(arguments);
     Ok(cluster::exit_code(chaos.status()?))
-}
-
-async fn test(arguments: Vec<OsString>) -> Result<ExitCode> {
-    setup::everything().await?;
-    let mut test = cargo::command("test");
-    let mut for_cargo =
-        arguments.iter().filter_map(|word| word.to_str()).take_while(|&word| word != "--");
-    if !for_cargo
-        .any(|word| ["-p", "--package", "--workspace"].iter().any(|flag| word.starts_with(flag)))
-    {
-        test.arg("--workspace");
-    }
-    test.args(["--all-features", "--no-fail-fast"]).args(arguments);
-    test.env("RUST_TEST_THREADS", env::var_os("RUST_TEST_THREADS").unwrap_or(TEST_THREADS.into()));
-    Ok(cluster::exit_code(test.status()?))
 }

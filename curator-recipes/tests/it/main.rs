@@ -1,4 +1,4 @@
-//! The recipes against real ZooKeeper servers.
+//! The recipes against real ZooKeeper servers, and again against the embedded one.
 
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
 

@@ -68,7 +68,7 @@ async fn a_watch_that_somebody_removes_is_set_again() {
 
 #[tokio::test]
 async fn a_node_with_the_same_zxids_in_another_history_is_another_node() {
-    let server = ZooKeeper::builder().start().await;
+    let server = ZooKeeper::standalone().await;
     let proxy = server.proxy();
     let write = async |paths: &[&str], data| {
         let writer = Curator::builder(server.connect_string()).connect().await.unwrap();
