@@ -1,10 +1,12 @@
 //! The client for programs that have no async runtime.
 //!
-//! ```no_run
+//! ```
 //! use curator_framework::blocking::Curator;
 //!
 //! # fn main() -> curator_framework::Result<()> {
-//! let zk = Curator::connect("localhost:2181")?;
+//! # let server = curator_test::ZooKeeper::embedded();
+//! # let connect_string = server.connect_string();
+//! let zk = Curator::connect(connect_string)?;
 //! zk.create("/rate", "5")?;
 //! assert_eq!(zk.get("/rate")?.data, "5");
 //!

@@ -3,12 +3,14 @@
 //! Each is a thin layer over the async recipe of the same name, and keeps its promises. The client's
 //! own thread renews the lease while the holder is busy.
 //!
-//! ```no_run
+//! ```
 //! use curator_recipes::blocking::{Curator, Mutex};
 //!
 //! # fn send_invoice(_: u32) {}
 //! # fn main() -> curator_recipes::Result<()> {
-//! let zk = Curator::connect("localhost:2181")?;
+//! # let server = curator_test::ZooKeeper::embedded();
+//! # let connect_string = server.connect_string();
+//! let zk = Curator::connect(connect_string)?;
 //! let guard = Mutex::new(&zk, "/locks/invoice")?.lock()?;
 //! for invoice in 0..100 {
 //!     // Nothing can stop a thread from outside, so it asks before each step.
