@@ -19,7 +19,7 @@ use curator_test::{PATIENCE, ZooKeeper, proptest_config};
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 
-use self::script::{Action, ROOT, SESSIONS, paths, script};
+use self::script::{Action, ROOT, SESSIONS, paths, rarities, script};
 use self::wire::{Wire, put_path};
 
 const SET_WATCHES: i32 = 105;
@@ -146,7 +146,8 @@ impl Play {
             nodes.extend(list.names.iter().map(|name| path.child(name).unwrap()));
             let data = self.admin.call(&Request::Get { path: path.clone(), watch: false });
             let acl = self.admin.call(&Request::GetAcl { path: path.clone() });
-            found.push(format!("{path}: {} {}", self.tell(data), self.tell(acl)));
+            let shown = self.wires[0].call(&Request::GetAcl { path: path.clone() });
+            found.push(format!("{path}: {}", [data, acl, shown].map(|it| self.tell(it)).join(" ")));
         }
         let deletes = nodes.into_iter().rev().map(|path| Op::Delete(path, Version::Any));
         self.admin.call(&Request::Multi(deletes.collect())).unwrap();
@@ -238,7 +239,9 @@ fn transcript(server: &ZooKeeper, script: &[(usize, Action)]) -> Vec<String> {
 #[tokio::test]
 async fn the_embedded_server_answers_as_zookeeper_does() {
     let (real, embedded) = (ZooKeeper::builder().start().await, ZooKeeper::embedded());
-    let seen = RefCell::new(String::new());
+    let expected = transcript(&real, &rarities());
+    assert_eq!(expected, transcript(&embedded, &rarities()));
+    let seen = RefCell::new(expected.concat());
     let config = ProptestConfig {
         max_shrink_time: 10_000,
         failure_persistence: None,
@@ -256,7 +259,7 @@ async fn the_embedded_server_answers_as_zookeeper_does() {
         panic!("{failure}");
     }
     let outcomes = "NoNode NodeExists BadVersion NotEmpty NoChildrenForEphemerals NoAuth NoWatch \
-        InvalidAcl Authentication \"Created \"Deleted \"DataChanged \"ChildrenChanged";
+        InvalidAcl Authentication \"Created \"Deleted \"DataChanged \"ChildrenChanged :x\"";
     for outcome in outcomes.split(' ') {
         assert!(seen.borrow().contains(outcome), "no script led to {outcome}");
     }

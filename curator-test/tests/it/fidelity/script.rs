@@ -66,7 +66,12 @@ fn acl() -> impl Strategy<Value = Vec<Acl>> {
     let identity = prop_oneof![3 => select(usual.to_vec()), 1 => select(odd.to_vec())];
     let entry = ((0..32).prop_map(Permissions::from_bits_retain), identity);
     let entry = entry.prop_map(|(permissions, identity)| Acl::new(permissions, identity));
-    prop_oneof![1 => Just(Vec::new()), 15 => vec(entry, 1..4)]
+    prop_oneof![1 => Just(Vec::new()), 3 => Just(readable_by_all()), 12 => vec(entry, 1..4)]
+}
+
+fn readable_by_all() -> Vec<Acl> {
+    let owner = Acl::new(Permissions::ALL, Identity::digest("ann", "1"));
+    vec![owner, Acl::new(Permissions::READ, Identity::ANYONE)]
 }
 
 fn new_node() -> impl Strategy<Value = NewNode> {
@@ -141,6 +146,20 @@ fn auth() -> impl Strategy<Value = Auth> {
         Auth::new("unheard-of", ""),
     ];
     prop_oneof![Just(Auth::digest("ann", "1")), select(odd)]
+}
+
+/// Reaches what chance seldom does: a child of an ephemeral node, and a hidden password hash.
+pub(super) fn rarities() -> Vec<(usize, Action)> {
+    let create = |below: &str, mode, acl| {
+        let mut node = NewNode::new(&format!("{ROOT}{below}"), mode).unwrap();
+        node.acl = acl;
+        (0, Action::Ask(Request::Create(node)))
+    };
+    vec![
+        create("/a", CreateMode::Ephemeral, Acl::open()),
+        create("/a/x", CreateMode::Persistent, Acl::open()),
+        create("/ab", CreateMode::Persistent, readable_by_all()),
+    ]
 }
 
 /// Steps, each with the number of its session.
