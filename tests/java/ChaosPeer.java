@@ -41,6 +41,7 @@ import org.apache.curator.retry.RetryNTimes;
 final class ChaosPeer extends Peer implements QueueConsumer<String>, QueueSerializer<String> {
     private static final String MUTEX = "/chaos/locks/Mutex";
     private static final String SEMAPHORE = "/chaos/locks/Semaphore";
+    private static final String COUNTER = "/chaos/counter";
     private static final String LATEST_LEDGER = "/chaos/latest-ledger";
     private static final ObjectMapper JSON = new ObjectMapper();
 
@@ -109,8 +110,10 @@ final class ChaosPeer extends Peer implements QueueConsumer<String>, QueueSerial
     }
 
     private void increment(CuratorFramework client) throws Exception {
+        // A dead connection fails here. Each increment of unknown outcome loosens the counter's check.
+        client.checkExists().forPath(COUNTER);
         String op = begin("Increment", null);
-        AtomicValue<Long> result = new DistributedAtomicLong(client, "/chaos/counter", new RetryNTimes(0, 0)).increment();
+        AtomicValue<Long> result = new DistributedAtomicLong(client, COUNTER, new RetryNTimes(0, 0)).increment();
         end(op, result.succeeded(), result.succeeded() ? result.postValue() : null);
     }
 

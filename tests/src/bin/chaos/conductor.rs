@@ -74,7 +74,10 @@ struct Run<'a> {
 impl Run<'_> {
     async fn conduct(&mut self, seed: u64, length: Duration) -> Result<()> {
         Auditor::prepare(&self.stage).await?;
-        try_join_all(self.clients.iter_mut().map(|client| client.start(&self.stage))).await?;
+        // Java comes first, as its compiler and its start would crawl beside working clients.
+        for client in self.clients.iter_mut().rev() {
+            client.start(&self.stage).await?;
+        }
         // This only warms them up. A client that never gets going is found out after the healing.
         self.all_progress(0).await?;
         self.stage.history.record(Event::Unleashed);
