@@ -131,7 +131,7 @@ impl<'a> Auditor<'a> {
                     }
                 }
             }
-            Ok(nodes.is_empty())
+            Ok(nodes.len())
         })
         .await?;
         self.zk.close().await;
@@ -143,7 +143,7 @@ impl<'a> Auditor<'a> {
                     watches.push(format!("{count} on {server:?}: {:x?}", server.watches().await));
                 }
             }
-            Ok(watches.is_empty())
+            Ok(watches.len())
         })
         .await?;
         self.history.record(Event::Left(Remains::Nodes, nodes));

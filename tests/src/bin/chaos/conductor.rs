@@ -1,6 +1,5 @@
 //! The course of a run: start, warm up, harm, heal, and look at what is left.
 
-use std::mem;
 use std::path::Path;
 use std::time::Duration;
 
@@ -38,16 +37,20 @@ pub(crate) async fn run(seed: u64, length: Duration, folder: &Path) -> Result<Pa
     Ok(run.parts)
 }
 
-/// Repeats `attempt` until it says yes or its time is up. What is then amiss, the checker reports.
-pub(crate) async fn settle(mut attempt: impl AsyncFnMut() -> Result<bool>) -> Result<bool> {
-    let deadline = Instant::now() + 2 * PATIENCE;
-    while !attempt().await? {
-        if Instant::now() > deadline {
-            return Ok(false);
+/// Counts what is amiss until that is nothing, or has stopped falling. A slow machine thus has all
+/// the time that it needs. What is amiss in the end, the checker reports.
+pub(crate) async fn settle(mut amiss: impl AsyncFnMut() -> Result<usize>) -> Result<()> {
+    let (mut least, mut since) = (usize::MAX, Instant::now());
+    loop {
+        let count = amiss().await?;
+        if count < least {
+            (least, since) = (count, Instant::now());
+        }
+        if count == 0 || since.elapsed() > 2 * PATIENCE {
+            return Ok(());
         }
         sleep(Duration::from_millis(500)).await;
     }
-    Ok(true)
 }
 
 async fn follow<F>(
@@ -112,10 +115,9 @@ impl Run<'_> {
             let history = self.parts.catch_up()?;
             let living = check::living(history, Time::MAX);
             let all_joined = names.iter().all(|name| living.contains_key(name.as_str()));
-            Ok(all_joined && check::stalled(history, &living, since).is_empty())
+            Ok(if all_joined { check::stalled(history, &living, since).len() } else { usize::MAX })
         })
         .await
-        .map(drop)
     }
 
     async fn wind_down(&mut self) -> Result<()> {
@@ -126,22 +128,16 @@ impl Run<'_> {
         let is_cache = |event: &Event| matches!(event, Event::Cached { .. });
         self.ask(Order::Rest, is_cache).await?;
         let auditor = Auditor::connect(&self.stage).await?;
-        // A slow machine may have a long backlog, so the consumers have time while it shrinks.
-        let mut backlog = usize::MAX;
-        while !settle(async || Ok(auditor.queued().await?.is_empty())).await? {
-            let before = mem::replace(&mut backlog, auditor.queued().await?.len());
-            if backlog >= before {
-                break;
-            }
-        }
+        settle(async || Ok(auditor.queued().await?.len())).await?;
         settle(async || {
             let served = auditor.tree().await?;
             self.stage.history.record(Event::Served(served.clone()));
             let answers = self.ask(Order::ShowCache, is_cache).await?;
-            Ok(answers.iter().all(|answer| {
-                matches!(answer, Event::Cached { snapshot, replayed }
+            let differs = |answer: &&Event| {
+                !matches!(answer, Event::Cached { snapshot, replayed }
                     if *snapshot == served && *replayed == served)
-            }))
+            };
+            Ok(answers.iter().filter(differs).count())
         })
         .await?;
 

@@ -70,7 +70,7 @@ impl Worker {
     }
 
     /// Holds until a request has come back, so that a holder which is cut off stays for as long as
-    /// its guard lets it. It tries its write even if the guard is lost by then.
+    /// its guard lets it. If the guard is lost, it writes all the same.
     async fn hold(&self, op: &str, lock: Work, grant: &Grant) {
         let Grant { ref guard, weight, token } = *grant;
         // If the guard is still held after this, then this is its session.
@@ -93,6 +93,11 @@ impl Worker {
             glance();
         }
         glance();
+        if !guard.is_held() {
+            // Time for a successor to begin.
+            rest(2000).await;
+            self.act(lock, grant).await;
+        }
     }
 
     async fn act(&self, lock: Work, grant: &Grant) -> bool {

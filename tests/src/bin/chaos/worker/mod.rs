@@ -291,7 +291,7 @@ impl Footprint {
         let mut now = self;
         settle(async || {
             now = Self::now()?;
-            Ok(now.tasks <= self.tasks && now.sockets <= self.sockets)
+            Ok(now.tasks.saturating_sub(self.tasks) + now.sockets.saturating_sub(self.sockets))
         })
         .await?;
         let kinds = [
