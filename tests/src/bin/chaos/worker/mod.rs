@@ -253,13 +253,7 @@ impl Failure for curator_recipes::Error {
 
 impl Failure for ledger_client::Error {
     fn had_no_effect(&self) -> bool {
-        matches!(
-            self,
-            Self::WriterClosed { .. }
-                | Self::WriterStopped { .. }
-                | Self::LogWriterClosed { .. }
-                | Self::LogWriterStopped { .. }
-        )
+        !self.may_have_written()
     }
 }
 
