@@ -1,13 +1,16 @@
 //! The nodes that a cache knows, in a map whose copies share their memory.
 
-use std::ops::Bound::Excluded;
+use std::cmp::Ordering;
+use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
-use imbl::OrdMap;
-use imbl::ordmap::DiffItem;
+use immutable_chunkmap::map::{Map, NodeRef};
 
 use super::Entry;
 use crate::{Error, Stat, ZPath};
+
+/// How many slots lie together in the map. A change copies them all if a snapshot shares them.
+const CHUNK: usize = 32;
 
 /// What is known of one node.
 pub(super) enum Slot<T> {
@@ -88,7 +91,7 @@ pub(super) fn revision(stat: &Stat) -> impl PartialEq + use<> {
 /// Slots in the order of their paths' text, which puts a parent before its descendants and those
 /// next to each other.
 pub(super) struct Tree<T> {
-    slots: OrdMap<ZPath, Slot<T>>,
+    slots: Map<ZPath, Slot<T>, CHUNK>,
     entries: usize,
 }
 
@@ -97,7 +100,7 @@ pub(super) type Difference<'a, T> = (Option<&'a Slot<T>>, Option<&'a Slot<T>>);
 
 impl<T> Tree<T> {
     pub(super) fn new() -> Self {
-        Self { slots: OrdMap::new(), entries: 0 }
+        Self { slots: Map::new(), entries: 0 }
     }
 
     pub(super) fn slot_count(&self) -> usize {
@@ -113,7 +116,7 @@ impl<T> Tree<T> {
     }
 
     pub(super) fn slots(&self) -> impl DoubleEndedIterator<Item = &Slot<T>> {
-        self.slots.values()
+        self.slots.into_iter().map(|(_, slot)| slot)
     }
 
     pub(super) fn below(
@@ -121,43 +124,42 @@ impl<T> Tree<T> {
         path: &str,
     ) -> impl Iterator<Item = (&ZPath, &Slot<T>)> + use<'_, T> {
         let stem = path.trim_end_matches('/');
-        self.between(&format!("{stem}/"), stem)
+        self.between(format!("{stem}/"), stem)
     }
 
     /// The descendants of `stem` that come after `start`. `0` is the character after the slash.
     fn between(
         &self,
-        start: &str,
+        start: String,
         stem: &str,
     ) -> impl Iterator<Item = (&ZPath, &Slot<T>)> + use<'_, T> {
-        let end = format!("{stem}0");
-        self.slots.range::<_, str>((Excluded(start), Excluded(end.as_str())))
+        self.slots.range(Between(start, format!("{stem}0")))
     }
 
     /// Jumps over deeper nodes, so it takes no longer for their number.
     pub(super) fn children(&self, path: &str) -> impl Iterator<Item = &Slot<T>> + use<'_, T> {
         let stem = path.trim_end_matches('/').to_owned();
-        let mut rest = self.between(&format!("{stem}/"), &stem);
+        let mut rest = self.between(format!("{stem}/"), &stem);
         std::iter::from_fn(move || {
             loop {
                 let (path, slot) = rest.next()?;
                 let Some(slash) = path[stem.len() + 1..].find('/') else { return Some(slot) };
                 let child = &path[..stem.len() + 1 + slash];
-                rest = self.between(&format!("{child}/{}", char::MAX), &stem);
+                rest = self.between(format!("{child}/{}", char::MAX), &stem);
             }
         })
     }
 
     pub(super) fn insert(&mut self, path: ZPath, slot: Slot<T>) -> Option<Slot<T>> {
         self.entries += usize::from(slot.entry().is_some());
-        let old = self.slots.insert(path, slot);
+        let old = self.slots.insert_cow(path, slot);
         self.uncount(old.as_ref());
         old
     }
 
     /// Removes a node and its descendants, and says whether it was there.
     pub(super) fn remove(&mut self, path: &str) -> bool {
-        let Some(old) = self.slots.remove(path) else { return false };
+        let Some(old) = self.slots.remove_cow(path) else { return false };
         self.uncount(Some(&old));
         self.remove_below(path);
         true
@@ -166,7 +168,7 @@ impl<T> Tree<T> {
     pub(super) fn remove_below(&mut self, path: &str) {
         let paths: Vec<_> = self.below(path).map(|(path, _)| path.clone()).collect();
         for path in paths {
-            let old = self.slots.remove(&path);
+            let old = self.slots.remove_cow(&path);
             self.uncount(old.as_ref());
         }
     }
@@ -177,11 +179,87 @@ impl<T> Tree<T> {
 
     /// The slots that differ, in order. What both trees share is not visited.
     pub(super) fn diff<'a>(&'a self, newer: &'a Self) -> impl Iterator<Item = Difference<'a, T>> {
-        self.slots.diff(&newer.slots).map(|item| match item {
-            DiffItem::Add(_, new) => (None, Some(new)),
-            DiffItem::Update { old: (_, old), new: (_, new) } => (Some(old), Some(new)),
-            DiffItem::Remove(_, old) => (Some(old), None),
+        let [mut old, mut new] = [self, newer].map(|tree| Walk::new(tree.slots.root()));
+        std::iter::from_fn(move || {
+            loop {
+                let order = match (old.0.last(), new.0.last()) {
+                    (Some(Part::Subtree(a)), Some(Part::Subtree(b))) => {
+                        let step =
+                            if a.identity() == b.identity() { Walk::skip } else { Walk::open };
+                        step(&mut old);
+                        step(&mut new);
+                        continue;
+                    }
+                    (Some(Part::Subtree(_)), _) => {
+                        old.open();
+                        continue;
+                    }
+                    (_, Some(Part::Subtree(_))) => {
+                        new.open();
+                        continue;
+                    }
+                    (Some(Part::Slot(_, a)), Some(Part::Slot(_, b))) if a == b => Ordering::Equal,
+                    (Some(Part::Slot(a, _)), Some(Part::Slot(b, _))) => a.cmp(b),
+                    (Some(_), None) => Ordering::Less,
+                    (None, Some(_)) => Ordering::Greater,
+                    (None, None) => return None,
+                };
+                let (old, new) = (old.slot_if(order.is_le()), new.slot_if(order.is_ge()));
+                if old != new {
+                    return Some((old, new));
+                }
+            }
         })
+    }
+}
+
+/// The paths between two texts, without those.
+struct Between(String, String);
+
+impl RangeBounds<str> for Between {
+    fn start_bound(&self) -> Bound<&str> {
+        Bound::Excluded(&self.0)
+    }
+
+    fn end_bound(&self) -> Bound<&str> {
+        Bound::Excluded(&self.1)
+    }
+}
+
+type Subtree<'a, T> = NodeRef<'a, ZPath, Slot<T>, CHUNK>;
+
+/// What is left of a walk through the map, with the next part last.
+struct Walk<'a, T>(Vec<Part<'a, T>>);
+
+enum Part<'a, T> {
+    Subtree(Subtree<'a, T>),
+    Slot(&'a ZPath, &'a Slot<T>),
+}
+
+impl<'a, T> Walk<'a, T> {
+    fn new(root: Option<Subtree<'a, T>>) -> Self {
+        Self(root.into_iter().map(Part::Subtree).collect())
+    }
+
+    fn skip(&mut self) {
+        self.0.pop();
+    }
+
+    /// Replaces the next part, which is a subtree, with what it is made of.
+    fn open(&mut self) {
+        let Some(Part::Subtree(subtree)) = self.0.pop() else { unreachable!("a subtree is next") };
+        let start = self.0.len();
+        self.0.extend(subtree.left().map(Part::Subtree));
+        self.0.extend(subtree.pairs().map(|(path, slot)| Part::Slot(path, slot)));
+        self.0.extend(subtree.right().map(Part::Subtree));
+        self.0[start..].reverse();
+    }
+
+    fn slot_if(&mut self, is_due: bool) -> Option<&'a Slot<T>> {
+        match self.0.pop_if(|_| is_due)? {
+            Part::Slot(_, slot) => Some(slot),
+            Part::Subtree(_) => unreachable!("a slot is next"),
+        }
     }
 }
 
