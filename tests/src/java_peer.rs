@@ -1,7 +1,7 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::process::{ChildStdin, Stdio};
+use std::process::{ChildStdin, Command, Stdio};
 use std::time::Duration;
 
 use curator_test::java::{self, CacheEntry};
@@ -52,11 +52,20 @@ impl JavaPeer {
         static CLASS_PATH: OnceCell<String> = OnceCell::const_new();
         let mut command = java::command(CLASS_PATH.get_or_init(compile).await);
         let dir = ScratchDir::new().expect("a folder for the peer");
-        let log = File::create(dir.path().join("peer.log")).expect("a log for the peer");
         command.arg(format!("-Djava.io.tmpdir={}", dir.path().display()));
         command.args(flags).arg(class).args(arguments);
+        Self::spawn(class, command, dir).await
+    }
+
+    /// Like [`start`](Self::start), for a program in any language that talks as `Peer` does.
+    pub async fn start_program(name: &str, command: Command) -> Self {
+        Self::spawn(name, command, ScratchDir::new().expect("a folder for the peer")).await
+    }
+
+    async fn spawn(class: &str, mut command: Command, dir: ScratchDir) -> Self {
+        let log = File::create(dir.path().join("peer.log")).expect("a log for the peer");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log);
-        let mut process = Process::spawn(command).expect("java starts");
+        let mut process = Process::spawn(command).expect("the peer starts");
         let (input, output) = process.take_pipes().expect("both pipes were asked for");
 
         // A thread, unlike a task, lets the peer move between runtimes. It ends with the process.

@@ -21,6 +21,13 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Measure our clients beside Java's
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// `[--json FILE] [WORKLOAD]...`; see `--help`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Keep a local cluster up, or run a command against one
     Cluster(Cluster),
     /// Start a cluster and show a lock and a ledger surviving a cut link
@@ -49,6 +56,7 @@ enum Task {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let outcome = match Task::parse() {
+        Task::Bench { arguments } => bench(arguments).await,
         Task::Cluster(cluster) => cluster.run().await,
         Task::Demo => demo().await,
         // The parser swallows a leading `--`, which means something to `cargo test`.
@@ -62,6 +70,15 @@ async fn main() -> ExitCode {
         eprintln!("error: {error}");
         ExitCode::FAILURE
     })
+}
+
+async fn bench(arguments: Vec<OsString>) -> Result<ExitCode> {
+    setup::servers().await?;
+    let mut bench = cargo::command("run");
+    bench.args(["--release", "--package", "tests", "--features", "bench", "--bin", "bench", "--"]);
+    // The arguments may name files.
+    bench.args(arguments).current_dir(env::current_dir()?);
+    Ok(cluster::exit_code(bench.status()?))
 }
 
 async fn demo() -> Result<ExitCode> {

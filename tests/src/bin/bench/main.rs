@@ -1,0 +1,134 @@
+//! `cargo xtask bench`: our clients beside Java's and two other crates, on the same servers.
+//!
+//! Every client is a process of its own, so that its CPU time and memory are its alone. This
+//! program is the harness and, with `--serve`, each of the Rust clients.
+
+mod chart;
+mod clients;
+mod histogram;
+mod measure;
+mod report;
+mod stage;
+mod workload;
+
+use std::env;
+use std::fs;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+
+use self::measure::Pace;
+use self::stage::{Stage, Storage};
+use self::workload::WORKLOADS;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Measures our clients beside Java's. A full run takes about 11 minutes.
+#[derive(Debug, Parser)]
+#[command(bin_name = "cargo xtask bench")]
+struct Options {
+    /// The workloads to run [default: all]
+    #[arg(value_parser = PossibleValuesParser::new(WORKLOADS.iter().map(|w| w.name)))]
+    workloads: Vec<String>,
+    /// Run only these clients [default: all]
+    #[arg(long, value_delimiter = ',', value_parser = workload::CLIENTS)]
+    clients: Vec<String>,
+    /// Measured rounds of each client
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+    /// The length of a round, for workloads of no fixed size
+    #[arg(long, value_name = "MS", default_value_t = 1000)]
+    round_ms: u32,
+    /// How long a JVM works before it is measured
+    #[arg(long, value_name = "MS", default_value_t = 8000)]
+    warm_up_ms: u32,
+    /// Write the figures to this file
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Draw the chart in this file [default: bench.svg beside this program]
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    /// A folder in memory for the servers' data
+    #[arg(long, value_name = "DIR", default_value = "/dev/shm")]
+    tmpfs: PathBuf,
+    /// A folder on disk for the servers' data [default: that of this program]
+    #[arg(long, value_name = "DIR")]
+    disk: Option<PathBuf>,
+    /// Be a client: its name, the workload's, and the servers' address
+    #[arg(long, hide = true, num_args = 3)]
+    serve: Vec<String>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let options = Options::parse();
+    let outcome = match &options.serve[..] {
+        [client, workload, address] => clients::serve(client, workload, address).await,
+        _ => run(options).await,
+    };
+    outcome.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        ExitCode::FAILURE
+    })
+}
+
+async fn run(options: Options) -> Result {
+    let start = Instant::now();
+    let here = env::current_exe()?.with_file_name("");
+    let chart = options.chart.unwrap_or_else(|| here.join("bench.svg"));
+    let disk = options.disk.unwrap_or(here);
+    let pace = Pace {
+        rounds: options.rounds,
+        round: Duration::from_millis(options.round_ms.into()),
+        warm_up: Duration::from_millis(options.warm_up_ms.into()),
+    };
+    let is_chosen =
+        |chosen: &[String], name: &str| chosen.is_empty() || chosen.iter().any(|one| one == name);
+
+    let mut rows = Vec::new();
+    // Saving first finds a mistyped path at once; saving often keeps the figures of a broken run.
+    let save = |rows: &[report::Row]| -> Result {
+        let json = options.json.iter().map(|path| (path, report::json(rows)));
+        for (path, text) in json.chain([(&chart, chart::draw(rows))]) {
+            let failed = |error| format!("cannot write {}: {error}", path.display());
+            fs::write(path, text).map_err(failed)?;
+        }
+        Ok(())
+    };
+    save(&rows)?;
+    println!("{}", report::HEADER);
+    for (storage, folder) in [(Storage::Tmpfs, &options.tmpfs), (Storage::Disk, &disk)] {
+        let mut stage = None;
+        for workload in WORKLOADS.iter().filter(|workload| workload.storage == storage) {
+            let mut clients = workload.clients.to_vec();
+            clients.retain(|client| is_chosen(&options.clients, client));
+            if clients.is_empty() || !is_chosen(&options.workloads, workload.name) {
+                continue;
+            }
+            let stage = match &mut stage {
+                Some(stage) => stage,
+                none => none.insert(Stage::start(storage, folder).await?),
+            };
+            let measured = measure::workload(stage, workload, &clients, pace).await;
+            for row in measured.map_err(|error| format!("{}: {error}", workload.name))? {
+                println!("{row}");
+                rows.push(row);
+            }
+            save(&rows)?;
+        }
+    }
+    println!("\n{}", report::targets(&rows));
+    println!("The run took {} s. The chart is {}.", start.elapsed().as_secs(), chart.display());
+    Ok(())
+}
+
+/// Fails unless a client or a server gave the right result.
+fn expect_eq<T: PartialEq + std::fmt::Debug>(what: &str, found: T, expected: T) -> Result {
+    if found == expected {
+        return Ok(());
+    }
+    Err(format!("{what}: found {found:?}, expected {expected:?}").into())
+}
