@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 
+use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 
 use super::builder::Plan;
@@ -23,10 +24,14 @@ use crate::{
 /// How many rounds of reads may try to reach a point in time before readers get what there is.
 const ROUNDS: usize = 4;
 
-/// How many nodes are read before any is stored: at first, at most, and as bytes of data.
+/// How many nodes are read between looks at the watch: at first, at most, and as bytes of data.
 const FIRST_CHUNK: usize = 128;
 const LARGEST_CHUNK: usize = 8192;
 const CHUNK_BYTES: usize = 8 << 20;
+
+/// A chunk is read in parts, so that the server works on some while another is stored.
+const PART: usize = 2048;
+const PARTS_IN_FLIGHT: usize = 2;
 
 /// About what a node takes in memory beside its data.
 const NODE_BYTES: usize = 256;
@@ -168,37 +173,54 @@ impl<'a, T> Mirror<'a, T> {
         while !paths.is_empty() {
             let chunk;
             (chunk, paths) = paths.split_at(self.chunk.min(paths.len()));
-            let readings = self.fetch(chunk).await?;
             let bytes_before = self.changed_bytes;
-            let mut readable_parent = None;
-            for (path, reading) in chunk.iter().zip(readings) {
-                if *path != self.plan.scope.root {
-                    let parent = &path[..(path.len() - path.name().len() - 1).max(1)];
-                    if readable_parent != Some(parent) && !self.is_readable(parent) {
-                        continue;
-                    }
-                    readable_parent = Some(parent);
+            let (zk, compressed) = (self.zk.clone(), self.plan.scope.compressed);
+            let mut unsent = chunk.chunks(PART);
+            let mut parts = FuturesOrdered::new();
+            for part in chunk.chunks(PART) {
+                for next in unsent.by_ref().take(PARTS_IN_FLIGHT - parts.len()) {
+                    parts.push_back(Self::fetch(&zk, next, compressed));
                 }
-                if self.store(path, reading) && self.plan.scope.descends_from(path) {
-                    parents.push(path.clone());
-                }
+                let readings = parts.next().await.expect("each part is read")?;
+                self.store_all(part, readings, &mut parents);
             }
             // A few small nodes say little about the next ones, so the size grows by steps.
             let average = (self.changed_bytes - bytes_before) / chunk.len() + 1;
             let most = self.chunk.max(chunk.len() * 8).min(LARGEST_CHUNK);
             self.chunk = (CHUNK_BYTES / average).clamp(1, most);
+            // No read is open now. One that was could bring back a node whose deletion is noted.
             self.note_waiting()?;
         }
         Ok(parents)
+    }
+
+    fn store_all(&mut self, paths: &[ZPath], readings: Vec<Reading>, parents: &mut Vec<ZPath>) {
+        let mut readable_parent = None;
+        for (path, reading) in paths.iter().zip(readings) {
+            if *path != self.plan.scope.root {
+                let parent = &path[..(path.len() - path.name().len() - 1).max(1)];
+                if readable_parent != Some(parent) && !self.is_readable(parent) {
+                    continue;
+                }
+                readable_parent = Some(parent);
+            }
+            if self.store(path, reading) && self.plan.scope.descends_from(path) {
+                parents.push(path.clone());
+            }
+        }
     }
 
     fn is_readable(&self, path: &str) -> bool {
         self.draft.get(path).and_then(Slot::stat).is_some()
     }
 
-    async fn fetch(&self, paths: &[ZPath]) -> Result<Vec<Reading>> {
-        let read = self.zk.get_many(paths).deadline(Deadline::Never);
-        let results = match self.plan.scope.compressed {
+    async fn fetch(
+        zk: &Curator,
+        paths: &[ZPath],
+        compressed: Option<bool>,
+    ) -> Result<Vec<Reading>> {
+        let read = zk.get_many(paths).deadline(Deadline::Never);
+        let results = match compressed {
             Some(true) => read.decompressed(),
             Some(false) => read.uncompressed(),
             None => read,
@@ -212,7 +234,7 @@ impl<'a, T> Mirror<'a, T> {
             .collect();
         let mut stored = Vec::new().into_iter();
         if !garbled.is_empty() {
-            let read = self.zk.get_many(garbled).uncompressed().deadline(Deadline::Never);
+            let read = zk.get_many(garbled).uncompressed().deadline(Deadline::Never);
             stored = read.await?.into_iter();
         }
         let reading = |result: Result<Node>| match result {
