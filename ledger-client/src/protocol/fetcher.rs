@@ -15,6 +15,8 @@ const MAX_SPANS: usize = 256;
 const FIRST_WINDOW: usize = 4;
 /// The window is split into so many batches, so that bookies work while the consumer does.
 const BATCHES: usize = 8;
+/// About the most that a batch is meant to bring.
+const BATCH_BYTES: usize = 512 << 10;
 /// What an entry costs to hold, beyond its bytes.
 const ENTRY_OVERHEAD: usize = 64;
 
@@ -158,7 +160,8 @@ impl Fetcher {
         }
         let window = self.read_ahead_bytes / (self.entry_size + ENTRY_OVERHEAD);
         let window = window.min(FIRST_WINDOW + 4 * self.received).max(1);
-        let batch = window.div_ceil(BATCHES);
+        let largest_batch = BATCH_BYTES.div_ceil(self.entry_size + ENTRY_OVERHEAD);
+        let batch = window.div_ceil(BATCHES).min(largest_batch);
         while self.unrequested <= limit
             && self.spans.len() < MAX_SPANS
             && self.held_bytes < self.read_ahead_bytes
