@@ -76,7 +76,8 @@ impl Job {
     /// A heap in which Java does the job with little to spare, in MB.
     pub(crate) fn tight_heap(self) -> u32 {
         match self {
-            Self::CacheLoad { .. } => 96,
+            // Java reads a striped ledger with a request for each entry.
+            Self::CacheLoad { .. } | Self::CatchUp { write_quorum: 2 } => 96,
             job if job.needs_bookies() => 32,
             _ => 16,
         }
