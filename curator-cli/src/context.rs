@@ -66,7 +66,7 @@ impl Context {
     pub(crate) fn zookeeper_builder(&self, hosts: &str) -> Result<CuratorBuilder> {
         let builder = Curator::builder(hosts)
             .session_timeout(self.options.session_timeout)
-            .connection_timeout(self.options.connect_timeout);
+            .connection_timeout(self.options.connection_timeout);
         self.options.security.for_zookeeper(builder)
     }
 

@@ -46,7 +46,7 @@ pub(crate) struct Options {
     /// How long to try to reach a server
     #[arg(long, global = true, env = "CURATOR_CONNECT_TIMEOUT", value_name = "D")]
     #[arg(default_value = "10s", value_parser = parse::duration)]
-    pub(crate) connect_timeout: Duration,
+    pub(crate) connection_timeout: Duration,
 
     /// Print one JSON object a line
     #[arg(long, global = true)]

@@ -8,7 +8,7 @@ async fn main() -> Result<(), BoxError> {
     let session = client.session();
     let node = session.create(NewNode::new("/worker-", CreateMode::EphemeralSequential)?).await?;
     let lease = session.lease().await?;
-    println!("{} is ours for at least {:.0?}", node.path, lease.remaining()?);
+    println!("{} is ours for at least {:.0?}", node.path, lease.time_left()?);
     client.close().await;
     Ok(())
 }

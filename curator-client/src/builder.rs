@@ -63,6 +63,7 @@ impl ClientBuilder {
     }
 
     /// Replaces the ensemble provider with what `wrap` makes of it.
+    #[doc(hidden)]
     pub fn map_ensemble(
         self,
         wrap: impl FnOnce(Arc<dyn EnsembleProvider>) -> Arc<dyn EnsembleProvider>,

@@ -89,7 +89,7 @@ impl Client {
     }
 
     /// The latest connection state; `None` before the first connection and after closing.
-    pub fn state(&self) -> Option<ConnectionState> {
+    pub fn connection_state(&self) -> Option<ConnectionState> {
         self.owner.shared.state()
     }
 
@@ -147,7 +147,7 @@ impl std::fmt::Debug for Client {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Client")
             .field("session", &self.session())
-            .field("state", &self.state())
+            .field("state", &self.connection_state())
             .finish_non_exhaustive()
     }
 }

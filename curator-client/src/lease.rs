@@ -57,15 +57,15 @@ pub enum LeaseLoss {
 
 impl Lease {
     /// Whether the session is provably alive now. It reads the clock, so it is right after a pause.
-    pub fn is_valid(&self) -> bool {
-        self.remaining().is_ok()
+    pub fn is_held(&self) -> bool {
+        self.time_left().is_ok()
     }
 
     /// How long the lease lasts if nothing more is confirmed.
     ///
     /// # Errors
     /// The reason, once the lease is lost.
-    pub fn remaining(&self) -> Result<Duration, LeaseLoss> {
+    pub fn time_left(&self) -> Result<Duration, LeaseLoss> {
         let state = self.clock.state.lock();
         // The clock is read under the lock, here and in `confirm`, so that a lease which one thread
         // saw run out cannot be extended by another.
@@ -87,7 +87,7 @@ impl Lease {
         const LONGEST_NAP: Duration = Duration::from_secs(1);
         loop {
             let shortened = pin!(self.clock.shortened.notified());
-            match self.remaining() {
+            match self.time_left() {
                 Ok(left) => _ = tokio::time::timeout(left.min(LONGEST_NAP), shortened).await,
                 Err(loss) => return loss,
             }
@@ -333,12 +333,12 @@ mod tests {
         let old = clock.grant().unwrap();
         clock.state.lock().until = Moment::now();
         confirm(&clock);
-        assert_eq!(old.remaining(), Err(LeaseLoss::Lapsed));
+        assert_eq!(old.time_left(), Err(LeaseLoss::Lapsed));
         assert_eq!(clock.schedule().held_until, None);
 
         let new = clock.grant().unwrap();
         drop(old);
-        assert!(new.is_valid() && clock.schedule().held_until.is_some());
+        assert!(new.is_held() && clock.schedule().held_until.is_some());
         drop(new);
         assert_eq!(clock.schedule().held_until, None);
     }
@@ -348,10 +348,10 @@ mod tests {
         let clock = confirmed_clock();
         let lease = clock.grant().unwrap();
         clock.connected(Moment::now(), HOUR / 2);
-        assert!(lease.remaining().unwrap() <= HOUR / 4);
+        assert!(lease.time_left().unwrap() <= HOUR / 4);
         clock.end(SessionEnd::Expired);
         confirm(&clock);
-        assert_eq!(lease.remaining(), Err(LeaseLoss::SessionEnded(SessionEnd::Expired)));
+        assert_eq!(lease.time_left(), Err(LeaseLoss::SessionEnded(SessionEnd::Expired)));
         assert!(clock.grant().is_none());
     }
 }

@@ -69,7 +69,3 @@ pub use request::{Op, OpResult, ReadOp, ReadResult, Reconfig};
 pub use session::{Reply, Session, SessionEnd};
 pub use state::{ConnectionState, Continuity};
 pub use watch::{EventKind, Gap, Notice, PersistentWatch, Watch, WatchEvent, WatchMode};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/sessions.md")]
-struct Manual;

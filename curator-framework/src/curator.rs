@@ -137,7 +137,7 @@ impl Curator {
 
     /// The latest connection state; `None` before the first connection and after closing.
     pub fn connection_state(&self) -> Option<ConnectionState> {
-        self.client().state()
+        self.client().connection_state()
     }
 
     /// The latest connection state, if any, and then every change until the client closes.

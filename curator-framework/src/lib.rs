@@ -71,12 +71,3 @@ pub use pending::Pending;
 pub use transaction::Transaction;
 pub use typed::{TypedNode, Versioned};
 pub use watcher::{AddWatcher, Watcher};
-
-/// Compiles the examples in the manual.
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/framework.md")]
-struct Manual;
-
-#[cfg(all(doctest, feature = "zookeeper-async"))]
-#[doc = include_str!("../../docs/drivers.md")]
-struct DriversManual;

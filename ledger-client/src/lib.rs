@@ -67,20 +67,3 @@ pub use self::quorum::Quorum;
 pub use self::reader::{Entries, LedgerReader};
 pub use self::shortage::{Exclusion, Shortage};
 pub use self::writer::{AdvancedWriter, Append, LedgerWriter, WriteHandle};
-
-/// Compiles the examples in the manual.
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/ledgers.md")]
-struct LedgersManual;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/administration.md")]
-struct AdministrationManual;
-
-#[cfg(all(doctest, feature = "tls", feature = "kerberos"))]
-#[doc = include_str!("../../docs/security.md")]
-struct SecurityManual;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/logs.md")]
-struct LogsManual;

@@ -113,7 +113,7 @@ impl Turn {
         let Some(timeout) = self.timeout else { return Ok(patiently.await?) };
         let deadline = Deadline::after(timeout);
         // However short the timeout is, a free lock is taken.
-        let answer = Deadline::after(timeout.max(context.options.connect_timeout)).run(at_once);
+        let answer = Deadline::after(timeout.max(context.options.connection_timeout)).run(at_once);
         if let Some(guard) = answer.await.transpose()?.flatten() {
             return Ok(guard);
         }

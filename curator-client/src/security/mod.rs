@@ -22,7 +22,11 @@ pub use self::kerberos::Kerberos;
 #[cfg(feature = "tls")]
 pub use self::pem::Pem;
 #[cfg(feature = "sasl")]
-pub use self::sasl::{Conversation, Sasl, Service, Step};
+pub use self::sasl::Sasl;
+// What `ledger-client` needs to speak SASL to bookies.
+#[cfg(feature = "sasl")]
+#[doc(hidden)]
+pub use self::sasl::{Conversation, Service, Step};
 #[cfg(feature = "tls")]
 pub use self::tls::Tls;
 

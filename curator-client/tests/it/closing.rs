@@ -16,7 +16,7 @@ async fn close_waits_until_the_ephemeral_nodes_are_gone() {
     session.create(ephemeral("/mine")).await.unwrap();
     client.close().await;
     assert_eq!(other.exists(&path("/mine")).await.unwrap(), None);
-    assert_eq!((client.state(), session.end_reason()), (None, Some(SessionEnd::Closed)));
+    assert_eq!((client.connection_state(), session.end_reason()), (None, Some(SessionEnd::Closed)));
     assert_eq!(failure(client.wait_until_connected(PATIENCE)).await.kind(), ErrorKind::Closed);
 }
 

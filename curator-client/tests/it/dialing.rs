@@ -83,7 +83,7 @@ async fn an_untidy_connect_string_with_a_host_name_connects() {
     let (dead, zk) = (Port::reserve().unwrap(), ZooKeeper::shared().await);
     let port = zk.server(0).address().port();
     let client = connect(format!(" {} , localhost:{port},\r\n", dead.address())).await;
-    assert_eq!(client.state(), Some(Connected));
+    assert_eq!(client.connection_state(), Some(Connected));
 }
 
 #[tokio::test]

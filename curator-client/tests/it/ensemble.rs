@@ -29,7 +29,7 @@ async fn a_rolling_restart_keeps_the_session_its_watches_and_its_lease() {
     }
     session.retry().idempotent().run(|s| s.set(&node, "", Version::Any)).await.unwrap();
     assert_eq!(watch.await.unwrap().kind, EventKind::DataChanged);
-    assert!(lease.is_valid());
+    assert!(lease.is_held());
 
     // A follower that leaves takes no election, and at worst the client's connection.
     let leaving = zk.follower().await.index() as u64 + 1;
@@ -80,14 +80,17 @@ async fn a_read_only_server_serves_reads_until_a_better_one_is_found() {
     for error in [failure(session.create(persistent("/b"))).await, failure(session.lease()).await] {
         assert_eq!(verdict(&error), (ErrorKind::ReadOnly, Outcome::Refused));
     }
-    assert_eq!(strict.state(), None);
+    assert_eq!(strict.connection_state(), None);
 
     to_quorum.accept();
     expect_states(&mut states, &[ReadOnly, Lost, Connected]).await;
     assert_eq!(failure(watch).await.kind(), ErrorKind::SessionLost);
     client.session().create(persistent("/b")).await.unwrap();
     strict.wait_until_connected(PATIENCE).await.unwrap();
-    assert_eq!(builder.allow_read_only().connect().await.unwrap().state(), Some(Connected));
+    assert_eq!(
+        builder.allow_read_only().connect().await.unwrap().connection_state(),
+        Some(Connected)
+    );
 
     // A read-only session that is given up in between does not make the client forget the first.
     to_lonely.retarget(to_quorum.address());

@@ -27,7 +27,7 @@ async fn holder(connect_string: String, rival: &Client, node: &ZPath) -> (Client
 async fn assert_lost_first(lease: &Lease, gone: Watch) {
     let (loss, ()) = tokio::join!(within("the lease is lost", lease.lost()), async {
         within("the node goes", gone).await.unwrap();
-        assert!(!lease.is_valid(), "the lease outlived the node");
+        assert!(!lease.is_held(), "the lease outlived the node");
     });
     assert_eq!(loss, LeaseLoss::Lapsed);
 }
@@ -41,7 +41,7 @@ async fn on_a_silent_link_the_lease_ends_before_the_node_goes() {
         holder(proxy.connect_string(), &rival, &path(&zk.unique_path())).await;
     proxy.silence();
     assert_lost_first(&lease, gone).await;
-    let knows = async || !client.state().is_some_and(ConnectionState::is_connected);
+    let knows = async || !client.connection_state().is_some_and(ConnectionState::is_connected);
     eventually("the client says so", knows).await;
 }
 
@@ -93,7 +93,7 @@ async fn a_lease_is_free_after_a_write_and_beside_another() {
     let Rig { session, proxy, .. } = &Rig::new().await;
     session.create(ephemeral("/mine")).await.unwrap();
     let leases = [session.lease().await.unwrap(), session.lease().await.unwrap()];
-    assert!(leases.iter().all(Lease::is_valid));
+    assert!(leases.iter().all(Lease::is_held));
     assert_eq!(proxy.count(Match::request(Op::Multi)), 0);
 }
 
@@ -107,7 +107,7 @@ async fn a_reconnect_keeps_the_lease_and_renews_it_ahead_of_the_watches() {
     let frames = rig.proxy.frames();
     let sent = frames.iter().filter(|frame| Match::requests().matches(frame)).map(|frame| frame.op);
     assert_eq!(sent.collect::<Vec<_>>(), [Op::Connect, Op::Multi, Op::SetWatches, Op::Sync]);
-    assert!(lease.is_valid());
+    assert!(lease.is_held());
 }
 
 #[tokio::test]
@@ -122,7 +122,7 @@ async fn after_a_pause_the_lease_is_gone_for_good_and_the_connection_is_not() {
     held.release();
     // This stops the client's task and timers too: the runtime has one thread.
     std::thread::sleep(timeout / 2);
-    assert_eq!(lease.remaining(), Err(LeaseLoss::Lapsed));
+    assert_eq!(lease.time_left(), Err(LeaseLoss::Lapsed));
 
     let next = session.barrier();
     write.await.unwrap();
@@ -138,5 +138,5 @@ async fn a_lease_needs_no_permission_on_the_root() {
     let closed = vec![Acl::new(Permissions::ALL, Identity::digest("someone", "else"))];
     client.session().set_acl(&ZPath::root(), closed, Version::Any).await.unwrap();
     let stranger = connect(zk.connect_string()).await;
-    assert!(stranger.session().lease().await.unwrap().is_valid());
+    assert!(stranger.session().lease().await.unwrap().is_held());
 }

@@ -64,7 +64,7 @@ async fn the_longest_timeouts_work() {
     let _huge = grant_timeout(&rig.proxy, Duration::from_millis(i32::MAX as u64));
     rig.expire().await;
     let lease = rig.client.session().lease().await.unwrap();
-    assert!(lease.remaining().unwrap() > Duration::from_secs(10 * 24 * 3600));
+    assert!(lease.time_left().unwrap() > Duration::from_secs(10 * 24 * 3600));
     assert_eq!(Deadline::after(Duration::MAX), Deadline::Never);
 }
 

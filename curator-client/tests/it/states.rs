@@ -45,7 +45,7 @@ async fn expiry_tells_everyone_and_nothing_moves_to_the_next_session() {
     let [queued] = rig.during_outage(outage).await;
 
     assert_eq!(session.ended().await, SessionEnd::Expired);
-    assert!(!lease.is_valid());
+    assert!(!lease.is_held());
     assert_eq!(lasting.next().await, None);
     for error in [failure(queued).await, failure(one_shot).await, failure(session.lease()).await] {
         assert_eq!(verdict(&error), (ErrorKind::SessionLost, Outcome::NotSent));
@@ -59,7 +59,7 @@ async fn a_session_of_ten_seconds_survives_an_outage_of_seven() {
     let rig = Rig::with(|builder| builder.session_timeout(Duration::from_secs(10))).await;
     rig.session.create(ephemeral("/mine")).await.unwrap();
     rig.during_outage(tokio::time::sleep(Duration::from_secs(7))).await;
-    assert_eq!(rig.client.state(), Some(SAME_SESSION));
+    assert_eq!(rig.client.connection_state(), Some(SAME_SESSION));
     assert!(rig.session.exists(&path("/mine")).await.unwrap().is_some());
 }
 
@@ -92,7 +92,7 @@ async fn a_session_counts_on_the_shortest_timeout_that_it_was_ever_granted() {
     rig.shorten_timeout(Duration::from_secs(40)).await;
     rig.during_outage(async {}).await;
     assert_eq!(rig.session.timeout(), Some(Duration::from_secs(40)));
-    assert!(rig.session.lease().await.unwrap().remaining().unwrap() <= Duration::from_secs(20));
+    assert!(rig.session.lease().await.unwrap().time_left().unwrap() <= Duration::from_secs(20));
 }
 
 #[tokio::test]
@@ -120,7 +120,7 @@ async fn a_server_that_merely_lags_is_not_taken_for_a_wiped_ensemble() {
     let stale = rig.proxy.on(Match::reply(Op::Sync)).rewrite(|body| body[4..12].fill(0));
     rig.expire().await;
     assert!(stale.has_fired() && rig.client.last_zxid() > before);
-    assert_eq!(rig.client.state(), Some(NEW_SESSION));
+    assert_eq!(rig.client.connection_state(), Some(NEW_SESSION));
 }
 
 /// Goes on reporting about its first session after that has ended.
@@ -157,7 +157,7 @@ async fn news_of_an_old_session_does_not_change_the_state() {
     expect_states(&mut states, &[Connected, Lost, NEW_SESSION]).await;
     let late = failure(old.retry().run(|session| session.barrier())).await;
     assert_eq!(late.kind(), ErrorKind::SessionLost);
-    assert_eq!(client.state(), Some(NEW_SESSION));
+    assert_eq!(client.connection_state(), Some(NEW_SESSION));
     within("the client closes", client.close()).await;
     assert_eq!(states.next().await, None);
 }

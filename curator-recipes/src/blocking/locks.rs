@@ -100,7 +100,7 @@ impl<G: Deref<Target = guard::Guard> + Into<guard::Guard>> Guard<G> {
     }
 
     /// As [`lost`](Self::lost); `None` if the guard is still held at `deadline`.
-    pub fn lost_by(&self, deadline: impl Into<Deadline>) -> Option<Lost> {
+    pub fn lost_until(&self, deadline: impl Into<Deadline>) -> Option<Lost> {
         self.1.wait(deadline.into().run(self.0.lost()))
     }
 

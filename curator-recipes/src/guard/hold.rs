@@ -87,7 +87,7 @@ impl Hold {
         let known = self.state.lock().lost;
         match known {
             Some(lost) => Err(lost),
-            None => self.lease.remaining().map_err(|loss| self.lose(loss.into())),
+            None => self.lease.time_left().map_err(|loss| self.lose(loss.into())),
         }
     }
 

@@ -210,8 +210,3 @@ impl fmt::Debug for Guard {
             .finish()
     }
 }
-
-/// Runs the example in the manual.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/writing-recipes.md")]
-struct RecipesManual;

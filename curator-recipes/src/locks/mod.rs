@@ -49,8 +49,3 @@ pub use semaphore::Semaphore;
 pub use semaphore_mutex::SemaphoreMutex;
 
 pub use crate::guard::{ExclusiveGuard, FencingToken, Guard, Lost};
-
-/// Compiles the examples in the manual.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/locks.md")]
-struct LocksManual;

@@ -150,7 +150,7 @@ impl MultiLock {
             if try_join_all(reads).await?.contains(&None) {
                 return Err(Miss::Displaced);
             }
-            if lease.is_valid() {
+            if lease.is_held() {
                 return Ok(Grant { nodes, lease });
             }
         }

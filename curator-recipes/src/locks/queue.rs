@@ -50,7 +50,7 @@ impl Contender {
             }
             let Listing { names, lease } = listing;
             match self.nearest_obstacle(own, names).await? {
-                None if lease.is_valid() => return Ok(Grant { nodes, lease }),
+                None if lease.is_held() => return Ok(Grant { nodes, lease }),
                 None => {}
                 Some(_) if if_busy == IfBusy::GiveUp => {
                     nodes[0].delete().await?;

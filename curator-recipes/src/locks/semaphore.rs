@@ -217,7 +217,7 @@ pub(super) async fn take(
         if is_displaced(&names, most) {
             return Err(Miss::Displaced);
         } else if names.len() <= most {
-            if lease.is_valid() {
+            if lease.is_held() {
                 return Ok(Grant { nodes, lease });
             }
         } else if if_busy == IfBusy::GiveUp {

@@ -71,7 +71,7 @@ impl Item {
     pub fn time_left(&self) -> Result<Duration, Lost> {
         match self.lost.get() {
             Some(lost) => Err(*lost),
-            None => self.lease.remaining().map_err(|loss| *self.lost.get_or_init(|| loss.into())),
+            None => self.lease.time_left().map_err(|loss| *self.lost.get_or_init(|| loss.into())),
         }
     }
 

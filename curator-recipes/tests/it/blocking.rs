@@ -82,7 +82,7 @@ fn a_busy_holder_keeps_its_lease() {
     // The thread does nothing for the client for longer than one lease lasts.
     thread::sleep(guard.time_left().unwrap() + Duration::from_millis(100));
     assert!(guard.is_held());
-    assert_eq!(guard.lost_by(Duration::ZERO), None);
+    assert_eq!(guard.lost_until(Duration::ZERO), None);
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn a_leader_hands_over_and_hears_of_its_loss() {
 
     let term = latch.lead_until(PATIENCE).unwrap();
     first.delete(term.nodes().next().unwrap()).unwrap();
-    assert_eq!(term.lost_by(PATIENCE), Some(Lost::NodeDeleted));
+    assert_eq!(term.lost_until(PATIENCE), Some(Lost::NodeDeleted));
 }
 
 #[test]

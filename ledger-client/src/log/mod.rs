@@ -20,6 +20,7 @@
 //! ```
 
 mod changes;
+#[doc(hidden)]
 pub mod format;
 mod index;
 mod info;

@@ -28,7 +28,7 @@ impl Doctor {
     pub(crate) async fn run(self, context: &Context) -> Result {
         let options = &context.options;
         let mut doctor = (admin::Doctor::new().ensemble_size(self.ensemble))
-            .timeout(options.connect_timeout)
+            .timeout(options.connection_timeout)
             .client(context.ledger_builder()?);
         doctor = options.connect.iter().fold(doctor, admin::Doctor::connect_string);
         doctor = options.ledger_uri.iter().fold(doctor, admin::Doctor::ledger_uri);

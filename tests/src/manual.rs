@@ -1,0 +1,48 @@
+//! Runs the examples in the README and the manual, which the published crates cannot reach.
+
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
+#[doc = include_str!("../../docs/administration.md")]
+struct Administration;
+
+#[doc = include_str!("../../docs/caches.md")]
+struct Caches;
+
+#[doc = include_str!("../../docs/discovery.md")]
+struct Discovery;
+
+#[cfg(feature = "manual")]
+#[doc = include_str!("../../docs/drivers.md")]
+struct Drivers;
+
+#[doc = include_str!("../../docs/framework.md")]
+struct Framework;
+
+#[doc = include_str!("../../docs/ledgers.md")]
+struct Ledgers;
+
+#[doc = include_str!("../../docs/locks.md")]
+struct Locks;
+
+#[doc = include_str!("../../docs/logs.md")]
+struct Logs;
+
+#[doc = include_str!("../../docs/queues.md")]
+struct Queues;
+
+#[cfg(feature = "manual")]
+#[doc = include_str!("../../docs/security.md")]
+struct Security;
+
+#[doc = include_str!("../../docs/sessions.md")]
+struct Sessions;
+
+#[doc = include_str!("../../docs/testing.md")]
+struct Testing;
+
+#[doc = include_str!("../../docs/values.md")]
+struct Values;
+
+#[doc = include_str!("../../docs/writing-recipes.md")]
+struct WritingRecipes;
