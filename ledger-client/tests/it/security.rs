@@ -196,7 +196,8 @@ async fn v2_over_tls_under_load_corrupts_nothing() {
     // Sizes lie on both sides of a TLS record's, and some are far above.
     let payload = |seed: u64| -> Bytes {
         let mut random = fastrand::Rng::with_seed(seed);
-        let limit = [1 << 20, 40_000, 300][usize::from(seed % 499 > 0) + usize::from(seed % 9 > 0)];
+        let limit = [1 << 20, 40_000, 300]
+            [usize::from(!seed.is_multiple_of(499)) + usize::from(!seed.is_multiple_of(9))];
         let mut bytes = vec![0; random.usize(..limit)];
         random.fill(&mut bytes);
         bytes.into()
