@@ -44,7 +44,7 @@ pub(crate) struct Options {
     pub(crate) session_timeout: Duration,
 
     /// How long to try to reach a server
-    #[arg(long, global = true, env = "CURATOR_CONNECT_TIMEOUT", value_name = "D")]
+    #[arg(long, global = true, env = "CURATOR_CONNECTION_TIMEOUT", value_name = "D")]
     #[arg(default_value = "10s", value_parser = parse::duration)]
     pub(crate) connection_timeout: Duration,
 

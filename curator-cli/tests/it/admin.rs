@@ -271,7 +271,7 @@ async fn the_doctor_needs_only_a_connect_string() {
 async fn bad_arguments_and_unreachable_servers_are_reported() {
     let (nobody, dir) = (Port::reserve().unwrap(), ScratchDir::new().unwrap());
     let ctl = Ctl::bare().env("CURATOR_LEDGER_URI", format!("zk://{}/ledgers", nobody.address()));
-    let (ctl, file) = (ctl.env("CURATOR_CONNECT_TIMEOUT", "200ms"), dir.path().join("VERSION"));
+    let (ctl, file) = (ctl.env("CURATOR_CONNECTION_TIMEOUT", "200ms"), dir.path().join("VERSION"));
     fs::write(&file, "3\nb:1\n/j\n1\t/l\n").unwrap();
     let lines = format!(
         "bookie list|bookie info b|bookie disks|bookie ledgers b|bookie read b 1|bookie test b|\

@@ -29,7 +29,7 @@ impl Ctl {
             .env("PATH", std::env::var_os("PATH").expect("there is a PATH"))
             .env("TERM", "xterm")
             .env("CURATOR_SESSION_TIMEOUT", "2m")
-            .env("CURATOR_CONNECT_TIMEOUT", "1m")
+            .env("CURATOR_CONNECTION_TIMEOUT", "1m")
     }
 
     /// Sees an empty chroot of its own on the shared ZooKeeper server.

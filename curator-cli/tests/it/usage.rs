@@ -142,7 +142,7 @@ async fn every_command_gives_up_on_servers_that_refuse_or_stay_silent() {
         let ctl = Ctl::bare()
             .env("CURATOR_CONNECT", address.to_string())
             .env("CURATOR_LEDGER_URI", format!("zk://{address}/ledgers"))
-            .env("CURATOR_CONNECT_TIMEOUT", "300ms");
+            .env("CURATOR_CONNECTION_TIMEOUT", "300ms");
         let lines = NODE_COMMANDS.iter().chain(&LEDGER_COMMANDS);
         join_all(lines.map(|line| check(&ctl, line, 5, "no ZooKeeper server could be reached")))
             .await;
