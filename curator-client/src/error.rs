@@ -169,6 +169,19 @@ impl ErrorKind {
             | Self::Unsupported => false,
         }
     }
+
+    /// Whether an outage can be the cause, so that work with no deadline should wait and go on.
+    pub fn is_outage(self) -> bool {
+        self.is_transient() || matches!(self, Self::Timeout | Self::ReadOnly)
+    }
+}
+
+/// Turns one kind of error into `None`, as in `unless(ErrorKind::NoNode, read.await)?`.
+pub fn unless<T>(kind: ErrorKind, result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == kind => Ok(None),
+        other => other.map(Some),
+    }
 }
 
 impl Error {

@@ -60,7 +60,7 @@ pub use client::Client;
 pub use connect_string::{ConnectString, ServerAddress};
 pub use deadline::Deadline;
 pub use ensemble::EnsembleProvider;
-pub use error::{BoxError, Error, ErrorKind, Outcome, Result};
+pub use error::{BoxError, Error, ErrorKind, Outcome, Result, unless};
 pub use lease::{Lease, LeaseLoss};
 pub use listener::{Feed, Lagged, Listener};
 pub use node::{Children, CreateMode, Created, NewNode, Node, SessionId, Stat, Version, Zxid};

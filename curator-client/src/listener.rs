@@ -177,6 +177,13 @@ impl<T> Feed<T> {
     }
 }
 
+impl<T> Default for Feed<T> {
+    /// A feed whose listeners may each be 1,024 events behind, as those of a client may.
+    fn default() -> Self {
+        Self::new(1024)
+    }
+}
+
 impl<T> fmt::Debug for Feed<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Feed").field("capacity", &self.capacity).finish_non_exhaustive()

@@ -16,9 +16,6 @@ use crate::{
     SessionEnd, SessionId, WatchEvent, ZPath, Zxid, telemetry,
 };
 
-/// How many events a listener may be behind.
-const LISTENER_BACKLOG: usize = 1024;
-
 /// How many servers' failures are remembered for error messages.
 const MAX_FAILURES: usize = 32;
 
@@ -55,14 +52,14 @@ impl Shared {
             settings,
             retry_policy: retry,
             auth: Mutex::new(auth),
-            watch_events: Feed::new(LISTENER_BACKLOG),
+            watch_events: Feed::default(),
             closed: CancellationToken::new(),
             has_leases: false,
             last_zxid: AtomicI64::new(0),
             current: RwLock::default(),
             status: Mutex::default(),
             status_changed: Notify::new(),
-            states: Feed::new(LISTENER_BACKLOG),
+            states: Feed::default(),
         }
     }
 

@@ -10,7 +10,7 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::curator::{LISTENER_BACKLOG, Shared};
+use crate::curator::Shared;
 use crate::{
     Client, Curator, Deadline, Error, ErrorKind, Feed, Listener, Outcome, Pending, Result,
 };
@@ -35,7 +35,7 @@ impl Background {
     pub(crate) fn new() -> (Self, Worker) {
         let (jobs, inbox) = mpsc::unbounded_channel();
         let (closing, stopped) = Default::default();
-        (Self { jobs, errors: Feed::new(LISTENER_BACKLOG), closing, stopped }, Worker(inbox))
+        (Self { jobs, errors: Feed::default(), closing, stopped }, Worker(inbox))
     }
 }
 

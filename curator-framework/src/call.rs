@@ -10,7 +10,7 @@ use crate::retry::{Forever, Retries, RetryPolicy};
 use crate::schema::Access;
 use crate::{
     Curator, Deadline, Error, ErrorKind, Event, Lifecycle, NewNode, Outcome, Pending, Reply,
-    Result, Session, Version, ZPath, Zxid,
+    Result, Session, Version, ZPath, Zxid, unless,
 };
 
 /// What every builder holds.
@@ -259,13 +259,5 @@ fn wait_for_quorum(error: Error) -> Error {
             Error::new(ErrorKind::ConnectionLoss, Outcome::Refused).with_source(error)
         }
         _ => error,
-    }
-}
-
-/// Turns one kind of error into `None`.
-pub(crate) fn unless<T>(kind: ErrorKind, result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == kind => Ok(None),
-        other => other.map(Some),
     }
 }

@@ -24,8 +24,8 @@ impl Receipts {
     }
 
     /// Keeps all receipts in `folder`.
-    pub fn in_folder(folder: &str) -> Result<Self> {
-        Ok(Self { folder: ZPath::new(folder)?, uses_folder: Arc::new(true.into()) })
+    pub fn in_folder(folder: impl AsRef<str>) -> Result<Self> {
+        Ok(Self { folder: ZPath::new(folder.as_ref())?, uses_folder: Arc::new(true.into()) })
     }
 
     /// Runs [`commit_once`](Transaction::commit_once), with its receipt in the right place.

@@ -14,9 +14,6 @@ use crate::{
     Listener, Node, Result, Session, ZPath,
 };
 
-/// How many events a listener may be behind.
-pub(crate) const LISTENER_BACKLOG: usize = 1024;
-
 /// A started ZooKeeper client, or one view of it. Cloning is cheap, and all views share one session.
 ///
 /// The client closes in the background once its last handle is dropped, counting those in pending
@@ -64,7 +61,7 @@ impl Curator {
     pub(crate) fn start(client: Client, namespace: ZPath, config: Config) -> Self {
         let (background, worker) = Background::new();
         let owner = Some(Arc::new(background.closing.clone().drop_guard()));
-        let operations = Feed::new(LISTENER_BACKLOG);
+        let operations = Feed::default();
         let shared = Arc::new(Shared { config, background, operations, sweeps: Sweeps::default() });
         tokio::spawn(worker.run(shared.clone(), client.clone()));
         let client = client.with_namespace(&namespace);
@@ -82,8 +79,8 @@ impl Curator {
     /// # Errors
     /// [`ErrorKind::InvalidPath`](crate::ErrorKind::InvalidPath).
     #[doc(alias = "usingNamespace")]
-    pub fn with_namespace(&self, namespace: &str) -> Result<Self> {
-        Ok(self.in_namespace(ZPath::from_setting(namespace)?))
+    pub fn with_namespace(&self, namespace: impl AsRef<str>) -> Result<Self> {
+        Ok(self.in_namespace(ZPath::from_setting(namespace.as_ref())?))
     }
 
     pub(crate) fn in_namespace(&self, namespace: ZPath) -> Self {

@@ -3,8 +3,7 @@
 //! The write's zxid, if it has one, is above every zxid that the client had seen when it sent the
 //! write. So a node whose relevant zxid is not above that was not touched by it.
 
-use crate::call::unless;
-use crate::{Deadline, ErrorKind, Node, Op, Reply, Result, Session, Stat, ZPath, Zxid};
+use crate::{Deadline, ErrorKind, Node, Op, Reply, Result, Session, Stat, ZPath, Zxid, unless};
 
 /// A write that knows how to find its own traces.
 pub(crate) trait Write: Sync {

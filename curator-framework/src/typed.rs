@@ -7,12 +7,11 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::call::unless;
 use crate::cas::{Receipts, back_off, set_at};
 use crate::ops::{Create, Get, Set};
 use crate::{
     BoxError, Bytes, Codec, Curator, Deadline, Error, ErrorKind, Json, Node, Outcome, Result, Stat,
-    Watch, ZPath,
+    Watch, ZPath, unless,
 };
 
 impl Curator {
@@ -109,7 +108,7 @@ impl<T: 'static> TypedNode<T> {
     /// # Errors
     /// [`ErrorKind::InvalidPath`].
     pub fn receipts_in(self, folder: impl AsRef<str>) -> Result<Self> {
-        Ok(Self { receipts: Receipts::in_folder(folder.as_ref())?, ..self })
+        Ok(Self { receipts: Receipts::in_folder(folder)?, ..self })
     }
 
     /// The node's path.

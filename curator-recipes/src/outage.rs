@@ -8,14 +8,24 @@ use crate::{Curator, Deadline, Error, ErrorKind, Outcome, Result, ZPath};
 /// server that refuses at once from being asked in a tight loop.
 const PAUSE: Duration = Duration::from_millis(100);
 
+/// The pause after a failed request. The next one then waits for a connection by itself.
+pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+/// Makes a call last for as long as its session. A waiter answers to its own deadline, not to the
+/// limits that suit a single operation.
+macro_rules! patiently {
+    ($call:expr) => {
+        $call
+            .deadline($crate::Deadline::Never)
+            .retry_policy($crate::retry::Forever { pause: $crate::outage::RETRY_PAUSE })
+    };
+}
+
+pub(crate) use patiently;
+
 /// Pauses before another round on `zk` if `error` comes from an outage, and otherwise returns it.
 pub(crate) async fn outlast(zk: &Curator, error: Error) -> Result<()> {
-    let is_outage = match error.kind() {
-        ErrorKind::SessionLost => !zk.is_pinned(),
-        ErrorKind::Timeout | ErrorKind::ReadOnly => true,
-        other => other.is_transient(),
-    };
-    if !is_outage {
+    if !error.kind().is_outage() || (error.kind() == ErrorKind::SessionLost && zk.is_pinned()) {
         return Err(error);
     }
     tracing::debug!(%error, "waiting out an outage");
@@ -33,12 +43,4 @@ pub(crate) async fn until<T>(
 ) -> Result<T> {
     let timeout = || Error::new(ErrorKind::Timeout, Outcome::NotSent).with_path(path.clone());
     deadline.run(wait).await.unwrap_or_else(|| Err(timeout()))
-}
-
-/// Turns one kind of error into `None`.
-pub(crate) fn unless<T>(kind: ErrorKind, result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == kind => Ok(None),
-        other => other.map(Some),
-    }
 }

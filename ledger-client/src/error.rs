@@ -195,7 +195,7 @@ impl Error {
     /// Whether a metadata request that failed so is worth repeating.
     pub(crate) fn is_transient(&self) -> bool {
         match self {
-            Self::ZooKeeper(error) => crate::metadata::is_transient(error),
+            Self::ZooKeeper(error) => error.kind().is_outage(),
             other => matches!(other, Self::Timeout { .. }),
         }
     }

@@ -3,11 +3,11 @@
 use super::protection::Protection;
 use super::set::SetData;
 use super::{Parents, make_namespace};
-use crate::call::{Call, Options, awaitable, unless};
+use crate::call::{Call, Options, awaitable};
 use crate::lookup::{Lookup, Verdict, Write};
 use crate::{
     Acl, Bytes, CreateMode, Created, Curator, Error, ErrorKind, IntoData, NewNode, Node, Op,
-    Outcome, Pending, Reply, Result, Session, Stat, Version,
+    Outcome, Pending, Reply, Result, Session, Stat, Version, unless,
 };
 
 impl Curator {

@@ -3,12 +3,12 @@
 use futures::future::join_all;
 
 use super::batch::{batch_len, read_many};
-use crate::call::{Call, Options, awaitable, unless};
+use crate::call::{Call, Options, awaitable};
 use crate::lookup::{Lookup, Verdict, Write};
 use crate::schema::Access;
 use crate::{
     Curator, Error, ErrorKind, Op, Outcome, Pending, ReadOp, ReadResult, Reply, Result, Session,
-    Version, ZPath,
+    Version, ZPath, unless,
 };
 
 impl Curator {

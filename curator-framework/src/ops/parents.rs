@@ -1,8 +1,10 @@
 //! Makes missing ancestors.
 
-use crate::call::{Call, Options, awaitable, unless};
+use crate::call::{Call, Options, awaitable};
 use crate::schema::Access;
-use crate::{Acl, CreateMode, Created, Curator, Error, ErrorKind, NewNode, Pending, Result, ZPath};
+use crate::{
+    Acl, CreateMode, Created, Curator, Error, ErrorKind, NewNode, Pending, Result, ZPath, unless,
+};
 
 impl Curator {
     /// Makes a node and its ancestors, empty, where they are missing. Those that were made stay if

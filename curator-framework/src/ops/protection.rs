@@ -3,8 +3,8 @@
 use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 
-use crate::call::{Call, Options, unless};
-use crate::{Curator, Error, ErrorKind, NewNode, Result, Session, ZPath};
+use crate::call::{Call, Options};
+use crate::{Curator, Error, ErrorKind, NewNode, Result, Session, ZPath, unless};
 
 /// Java Curator reads and writes names as this, a UUID, a hyphen and the name.
 const MARK: &str = "_c_";

@@ -1,7 +1,7 @@
 //! Removing every watch on a path.
 
-use crate::call::{Options, awaitable, unless};
-use crate::{Curator, ErrorKind, Pending, Result, ZPath};
+use crate::call::{Options, awaitable};
+use crate::{Curator, ErrorKind, Pending, Result, ZPath, unless};
 
 impl Curator {
     /// Ends every watch of this session on `path`, whoever holds it, if there is any. A

@@ -12,11 +12,11 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use crate::call::{Call, Options, unless};
+use crate::call::{Call, Options};
 use crate::ops::{Parents, read_many};
 use crate::{
     Bytes, CreateMode, Curator, Deadline, ErrorKind, NewNode, Op, ReadOp, ReadResult, Result,
-    Version, ZPath,
+    Version, ZPath, unless,
 };
 
 const PREFIX: &str = "receipt-";

@@ -1,7 +1,7 @@
 //! A gate that is shut while its node exists.
 
-use crate::outage::{outlast, unless, until};
-use crate::{Curator, Deadline, ErrorKind, EventKind, Result, Stat, ZPath, Zxid};
+use crate::outage::{outlast, until};
+use crate::{Curator, Deadline, ErrorKind, EventKind, Result, Stat, ZPath, Zxid, unless};
 
 /// Holds back any number of processes until one of them, or any other, removes it.
 ///

@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 use uuid::Uuid;
 
 use crate::cas::set_at;
-use crate::outage::{outlast, unless, until};
-use crate::{CreateMode, Curator, Deadline, Error, ErrorKind, EventKind, Outcome, Result, ZPath};
+use crate::outage::{outlast, until};
+use crate::{
+    CreateMode, Curator, Deadline, Error, ErrorKind, EventKind, Outcome, Result, ZPath, unless,
+};
 
 /// The flag that Java's waiters watch. Every other child is a member.
 const READY: &str = "ready";

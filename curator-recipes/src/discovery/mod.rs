@@ -47,8 +47,7 @@ pub use strategy::{Random, RoundRobin, Sticky, Strategy};
 pub use uri_spec::UriSpec;
 
 use crate::cache::{Cache, CacheBuilder};
-use crate::outage::unless;
-use crate::{Codec, Curator, Error, ErrorKind, Json, Node, Outcome, Result, ZPath};
+use crate::{Codec, Curator, Error, ErrorKind, Json, Node, Outcome, Result, ZPath, unless};
 
 /// A cache of one service's instances, disabled ones included.
 pub type ServiceCache = Cache<ServiceInstance>;

@@ -38,7 +38,6 @@ use hold::Hold;
 pub use hold::Lost;
 pub(crate) use hold::REVOKE_MESSAGE;
 pub use node::OwnedNode;
-pub(crate) use node::{RETRY_PAUSE, patiently};
 
 use crate::{Lease, Result, Transaction, ZPath};
 

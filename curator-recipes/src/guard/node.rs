@@ -2,24 +2,9 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
+use crate::outage::patiently;
 use crate::{CreateMode, Curator, ErrorKind, IntoData, Result, ZPath, Zxid};
-
-/// The pause after a failed request. The next one then waits for a connection by itself.
-pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(50);
-
-/// Makes a call last for as long as its session. A waiter answers to its own deadline, not to the
-/// limits that suit a single operation.
-macro_rules! patiently {
-    ($call:expr) => {
-        $call
-            .deadline($crate::Deadline::Never)
-            .retry_policy($crate::retry::Forever { pause: $crate::guard::RETRY_PAUSE })
-    };
-}
-
-pub(crate) use patiently;
 
 /// An ephemeral node with a name that nobody else can have. Dropping this deletes it.
 #[must_use = "dropping it deletes the node"]

@@ -4,10 +4,9 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 
 use super::Participant;
-use crate::guard::patiently;
 use crate::locks::{Contender, Roll, participants};
-use crate::outage::{outlast, unless};
-use crate::{Curator, ErrorKind, Result, Watch, ZPath};
+use crate::outage::{outlast, patiently};
+use crate::{Curator, ErrorKind, Result, Watch, ZPath, unless};
 
 /// Tells who leads a [`LeaderLatch`](super::LeaderLatch) or a
 /// [`LeaderSelector`](super::LeaderSelector), be that a Rust or a Java process.

@@ -7,7 +7,8 @@ use futures::future::try_join_all;
 use super::contend::{Contender, Grant, IfBusy, Miss};
 use super::semaphore::{self, Limit};
 use super::{FencingToken, Guard, NodeKind, Participant, participants};
-use crate::guard::{OwnedNode, guard_wrapper, patiently};
+use crate::guard::{OwnedNode, guard_wrapper};
+use crate::outage::patiently;
 use crate::{Curator, Deadline, Error, ErrorKind, IntoData, Result, ZPath};
 
 /// Several locks that are held together or not at all.

@@ -5,8 +5,7 @@ use std::borrow::Cow;
 use super::names::{NodeKind, Place};
 use super::semaphore::{GATE, PERMITS};
 use crate::guard::REVOKE_MESSAGE;
-use crate::outage::unless;
-use crate::{Bytes, Curator, Deadline, ErrorKind, Result, Stat, ZPath};
+use crate::{Bytes, Curator, Deadline, ErrorKind, Result, Stat, ZPath, unless};
 
 /// A holder of a lock, a permit or a leadership, or a waiter for one, as the servers saw it.
 ///

@@ -8,9 +8,9 @@ use futures::FutureExt;
 
 use super::contend::{Contender, Grant, IfBusy, Miss};
 use super::names::{NodeKind, Place};
-use crate::guard::{Guard, OwnedNode, patiently};
-use crate::outage::unless;
-use crate::{Children, Deadline, Error, ErrorKind, Lease, Pending, Result, ZPath};
+use crate::guard::{Guard, OwnedNode};
+use crate::outage::patiently;
+use crate::{Children, Deadline, Error, ErrorKind, Lease, Pending, Result, ZPath, unless};
 
 /// The children of a path, read after the write that `lease` rests on.
 pub(super) struct Listing {

@@ -1,7 +1,8 @@
 //! A lock with one writer or any number of readers.
 
 use super::{Contender, Guard, NodeKind, Participant, participants};
-use crate::guard::{Lost, OwnedNode, RETRY_PAUSE, guard_wrapper};
+use crate::guard::{Lost, OwnedNode, guard_wrapper};
+use crate::outage::RETRY_PAUSE;
 use crate::{Bytes, CreateMode, Curator, Deadline, ErrorKind, IntoData, Result};
 
 /// A fair lock that one writer or any number of readers hold at a time, across processes.

@@ -7,10 +7,10 @@ use futures::stream::{self, BoxStream};
 use super::contend::{Contender, Grant, IfBusy, Miss};
 use super::queue::{Listing, are_listed};
 use super::{Guard, NodeKind, Participant, participants};
-use crate::guard::{OwnedNode, patiently};
-use crate::outage::unless;
+use crate::guard::OwnedNode;
+use crate::outage::patiently;
 use crate::values::SharedCount;
-use crate::{Curator, Deadline, Error, ErrorKind, IntoData, Outcome, Result, ZPath};
+use crate::{Curator, Deadline, Error, ErrorKind, IntoData, Outcome, Result, ZPath, unless};
 
 /// The children under which Java keeps a semaphore's mutex and its leases.
 pub(super) const GATE: &str = "locks";

@@ -9,10 +9,10 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::NodeState;
-use crate::outage::{outlast, unless};
+use crate::outage::outlast;
 use crate::{
     Acl, Bytes, CreateMode, Curator, ErrorKind, NewNode, Node, Result, Session, SessionId, Stat,
-    ZPath, Zxid,
+    ZPath, Zxid, unless,
 };
 
 /// The pause after a failure that is no outage. It doubles with each in a row.

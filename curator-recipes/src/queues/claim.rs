@@ -4,10 +4,10 @@ use uuid::Uuid;
 
 use super::envelope;
 use super::store::{PIN, Store, is_name_taken};
-use crate::outage::{outlast, unless, until};
+use crate::outage::{outlast, until};
 use crate::{
     Bytes, CreateMode, Deadline, Error, ErrorKind, Outcome, Result, Transaction, Version, ZPath,
-    Zxid,
+    Zxid, unless,
 };
 
 /// How many nodes an envelope of several items is split into at a time.

@@ -8,8 +8,8 @@ use super::Item;
 use super::backlog::Backlog;
 use super::claim::Claim;
 use super::store::Store;
-use crate::outage::{outlast, unless, until};
-use crate::{Bytes, Deadline, Error, ErrorKind, Result, ZPath};
+use crate::outage::{outlast, until};
+use crate::{Bytes, Deadline, Error, ErrorKind, Result, ZPath, unless};
 
 /// Takes items from a [`Queue`](super::Queue), in order, skipping those that others hold.
 ///

@@ -11,8 +11,7 @@ use super::put::Bound;
 use super::store::Store;
 use super::{Consumer, Put};
 use crate::cas::Receipts;
-use crate::outage::unless;
-use crate::{Bytes, CreateMode, Curator, Error, ErrorKind, IntoData, Result, ZPath};
+use crate::{Bytes, CreateMode, Curator, Error, ErrorKind, IntoData, Result, ZPath, unless};
 
 /// First in, first out.
 ///
@@ -209,7 +208,7 @@ impl<K> Queue<K> {
     /// # Errors
     /// [`ErrorKind::InvalidPath`].
     pub fn receipts_in(mut self, folder: impl AsRef<str>) -> Result<Self> {
-        self.store.receipts = Receipts::in_folder(folder.as_ref())?;
+        self.store.receipts = Receipts::in_folder(folder)?;
         Ok(self)
     }
 

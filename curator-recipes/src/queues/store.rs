@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use super::layout::{Layout, Place};
 use crate::cas::Receipts;
-use crate::outage::unless;
 use crate::retry::Forever;
-use crate::{Curator, Deadline, Error, ErrorKind, Result, Transaction, ZPath};
+use crate::{Curator, Deadline, Error, ErrorKind, Result, Transaction, ZPath, unless};
 
 /// The name of the ephemeral child that keeps everybody else from deleting an item.
 pub(super) const PIN: &str = "claim";

@@ -9,8 +9,8 @@ use super::cell::Cell;
 use super::{Integer, Value};
 use crate::cas::{Receipts, back_off};
 use crate::locks::Mutex;
-use crate::outage::{unless, until};
-use crate::{Bytes, Curator, Deadline, ErrorKind, Result};
+use crate::outage::until;
+use crate::{Bytes, Curator, Deadline, ErrorKind, Result, unless};
 
 /// How many races an update loses before it takes the promotion lock.
 const OPTIMISTIC_TRIES: u32 = 3;
@@ -108,7 +108,7 @@ impl<T: Value + Default> Atomic<T> {
     /// # Errors
     /// [`ErrorKind::InvalidPath`].
     pub fn receipts_in(mut self, folder: impl AsRef<str>) -> Result<Self> {
-        self.cell.receipts = Receipts::in_folder(folder.as_ref())?;
+        self.cell.receipts = Receipts::in_folder(folder)?;
         Ok(self)
     }
 

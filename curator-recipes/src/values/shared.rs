@@ -11,8 +11,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Value;
 use super::cell::Cell;
 use crate::cas::Receipts;
-use crate::outage::{outlast, unless};
-use crate::{Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Result, Versioned};
+use crate::outage::outlast;
+use crate::{Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Result, Versioned, unless};
 
 /// How soon a node that we may not read is tried again. No watch tells of a new ACL.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
@@ -88,7 +88,7 @@ impl<T: Value> Shared<T> {
     /// # Errors
     /// [`ErrorKind::InvalidPath`].
     pub fn receipts_in(mut self, folder: impl AsRef<str>) -> Result<Self> {
-        self.cell.receipts = Receipts::in_folder(folder.as_ref())?;
+        self.cell.receipts = Receipts::in_folder(folder)?;
         Ok(self)
     }
 

@@ -1,11 +1,10 @@
 //! A log's list of ledgers in ZooKeeper: reading it, searching it, and changing it atomically.
 
-use curator_framework::{ErrorKind, Node, Transaction, Watcher};
+use curator_framework::{ErrorKind, Node, Transaction, Watcher, unless};
 use futures::future::try_join;
 
 use super::Log;
 use super::format::{Head, Mark, Page, Segment};
-use crate::metadata::is_transient;
 use crate::{Error, LedgerMetadata, Result};
 
 /// How many changes in a row may end with a lost reply before the error is passed on.
@@ -236,7 +235,7 @@ impl Index {
 /// Passes an error on, unless it is worth looking at what became of the change.
 fn doubt(doubts: &mut usize, error: curator_framework::Error) -> Result<()> {
     *doubts += 1;
-    if is_transient(&error) && *doubts <= MAX_DOUBTS { Ok(()) } else { Err(error.into()) }
+    if error.kind().is_outage() && *doubts <= MAX_DOUBTS { Ok(()) } else { Err(error.into()) }
 }
 
 fn folder(log: &Log, head: &Head) -> String {
@@ -248,10 +247,7 @@ fn transaction(log: &Log) -> Transaction {
 }
 
 async fn get(log: &Log, path: &str) -> Result<Option<Node>> {
-    match log.zk().get(path).uncompressed().await {
-        Err(error) if error.kind() == ErrorKind::NoNode => Ok(None),
-        node => Ok(Some(node?)),
-    }
+    Ok(unless(ErrorKind::NoNode, log.zk().get(path).uncompressed().await)?)
 }
 
 /// Empty for a cluster that has none.

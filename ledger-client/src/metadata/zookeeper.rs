@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use curator_framework::{Curator, ErrorKind, Stat};
+use curator_framework::{Curator, ErrorKind, Stat, unless};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
@@ -18,11 +18,6 @@ pub(crate) struct ZooKeeperStore {
     zk: Curator,
     root: String,
     layout: Layout,
-}
-
-/// Whether a request that failed so may succeed later.
-pub(crate) fn is_transient(error: &curator_framework::Error) -> bool {
-    error.kind().is_transient() || matches!(error.kind(), ErrorKind::Timeout | ErrorKind::ReadOnly)
 }
 
 /// The children of a node that need not exist.
@@ -65,10 +60,7 @@ fn version(stat: Stat) -> Version {
 /// Reads a node after a sync: the server may lag behind one that another client has used.
 pub(crate) async fn get_fresh(zk: &Curator, path: &str) -> Result<Option<curator_framework::Node>> {
     zk.sync(path).await?;
-    match zk.get(path).uncompressed().await {
-        Err(error) if error.kind() == ErrorKind::NoNode => Ok(None),
-        node => Ok(Some(node?)),
-    }
+    Ok(unless(ErrorKind::NoNode, zk.get(path).uncompressed().await)?)
 }
 
 #[async_trait]
