@@ -25,7 +25,7 @@
 //! - [`ZooKeeper`] is a single server or an ensemble, and [`BookKeeper`] a cluster of bookies.
 //! - [`Proxy`] sits on a link and cuts, silences or delays it, or acts on single frames.
 //! - [`Login`], [`Kdc`] and, with the feature `tls`, `Authority` secure the servers.
-//! - [`eventually`] waits for a condition.
+//! - [`eventually`] waits for a condition, and [`Counts`] records metrics.
 //!
 //! Nothing here is tied to the tokio runtime that made it, so tests can share servers through
 //! statics. No JVM and no data folder outlives the process that owns it, however that ends.
@@ -38,6 +38,7 @@
 mod bookkeeper;
 #[cfg(feature = "tls")]
 mod certificates;
+mod counts;
 mod daemon;
 mod embedded;
 mod error;
@@ -58,6 +59,7 @@ mod zookeeper;
 pub use bookkeeper::{BookKeeper, BookKeeperBuilder, Bookie, BookieSettings, Layout};
 #[cfg(feature = "tls")]
 pub use certificates::Authority;
+pub use counts::Counts;
 pub use daemon::Daemon;
 pub use embedded::Tree;
 pub use error::{Error, Result};

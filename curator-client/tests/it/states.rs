@@ -7,7 +7,7 @@ use curator_client::driver::{Driver, Established, Link};
 use curator_client::{
     Continuity, ErrorKind, Outcome, SessionEnd, SessionId, WatchMode, ZPath, async_trait,
 };
-use curator_test::{Match, Op, PATIENCE, ZooKeeper, within};
+use curator_test::{Counts, Match, Op, PATIENCE, ZooKeeper, within};
 use futures::StreamExt;
 use futures::future::try_join_all;
 
@@ -97,6 +97,8 @@ async fn a_session_counts_on_the_shortest_timeout_that_it_was_ever_granted() {
 
 #[tokio::test]
 async fn a_wiped_server_gives_a_new_session_and_the_news_that_history_went_backwards() {
+    let counts = Counts::default();
+    let _recording = counts.record_this_thread();
     let zk = ZooKeeper::builder().start().await;
     let rig = Rig::on(&zk, |builder| builder).await;
     try_join_all((0..100).map(|_| rig.other.barrier())).await.unwrap();
@@ -108,6 +110,7 @@ async fn a_wiped_server_gives_a_new_session_and_the_news_that_history_went_backw
     reach(&mut states, Lost).await;
     reach(&mut states, Reconnected(Continuity::HistoryWentBackwards)).await;
     assert!(rig.client.last_zxid() < before);
+    assert!(counts.get("curator_history_rewinds_total") > Some(0));
 
     rig.during_outage(async {}).await;
     assert_eq!(rig.client.session().exists(&ZPath::root()).await.unwrap(), None);

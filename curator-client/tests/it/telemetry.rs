@@ -1,65 +1,16 @@
 //! Metrics and spans.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use curator_client::{Version, ZPath};
-use curator_test::{Match, Op, Port, ScratchDir, ZooKeeper, eventually};
-use metrics::{
-    Counter, Gauge, Histogram, HistogramFn, Key, KeyName, Metadata, Recorder, SharedString, Unit,
-};
-use parking_lot::Mutex;
+use curator_test::{Counts, Match, Op, Port, ScratchDir, ZooKeeper, eventually};
 
 use crate::support::{Rig, builder, connect, failure, log_to, path, persistent};
-
-/// Each counter's value and each histogram's number of samples, by name and label values.
-#[derive(Default)]
-struct Counts(Mutex<BTreeMap<String, Arc<AtomicU64>>>);
-
-impl Counts {
-    fn cell(&self, key: &Key) -> Arc<AtomicU64> {
-        let labels: String = key.labels().map(|l| format!(" {}={}", l.key(), l.value())).collect();
-        self.0.lock().entry(format!("{}{labels}", key.name())).or_default().clone()
-    }
-
-    fn get(&self, name: &str) -> Option<u64> {
-        self.0.lock().get(name).map(|count| count.load(Ordering::Relaxed))
-    }
-}
-
-struct Samples(Arc<AtomicU64>);
-
-impl HistogramFn for Samples {
-    fn record(&self, seconds: f64) {
-        assert!((0.0..600.0).contains(&seconds));
-        self.0.fetch_add(1, Ordering::Relaxed);
-    }
-}
-
-impl Recorder for Counts {
-    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-
-    fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
-        Counter::from_arc(self.cell(key))
-    }
-
-    fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
-        Gauge::from_arc(self.cell(key))
-    }
-
-    fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
-        Histogram::from_arc(Arc::new(Samples(self.cell(key))))
-    }
-}
 
 #[tokio::test]
 async fn requests_states_events_retries_and_failures_are_counted_and_documented() {
     let counts = Counts::default();
-    let _recording = metrics::set_default_local_recorder(&counts);
+    let _recording = counts.record_this_thread();
     let zk = ZooKeeper::shared().await;
     let (proxy, at) = (zk.proxy(), path(&zk.unique_path()));
     let client = connect(proxy.connect_string()).await;
@@ -90,7 +41,7 @@ async fn requests_states_events_retries_and_failures_are_counted_and_documented(
         .await;
     let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/metrics.md"));
     let manual = manual.unwrap();
-    for word in counts.0.lock().keys().flat_map(|key| key.split([' ', '='])) {
+    for word in counts.names().iter().flat_map(|key| key.split([' ', '='])) {
         assert!(manual.contains(&format!("`{word}`")), "{word} is not documented");
     }
 }

@@ -21,6 +21,8 @@ const _: () = {
 /// python-zk/kazoo#555
 #[tokio::test]
 async fn a_holder_that_never_polls_learns_that_its_node_is_gone() {
+    let counts = curator_test::Counts::default();
+    let _recording = counts.record_this_thread();
     let site = Site::new().await;
     let (zk, operator) = (site.client().await, site.client().await);
     let guard = lock(&zk).await.unwrap();
@@ -33,6 +35,8 @@ async fn a_holder_that_never_polls_learns_that_its_node_is_gone() {
     eventually("the holder knows", async || !guard.is_held()).await;
     assert_eq!(guard.lost().now_or_never(), Some(Lost::NodeDeleted));
     guard.release().await.unwrap();
+    lock(&zk).await.unwrap().release().await.unwrap();
+    assert_eq!(counts.get("curator_guards_lost_total"), Some(1), "a release is no loss");
     assert_clean(&site).await;
 }
 
