@@ -42,7 +42,7 @@ impl Index {
         if self.head.writer == claim.0 {
             return Ok(());
         }
-        Err(Error::LogTakenOver { path: self.log.path().into() })
+        Err(Error::LogTakenOver { path: self.log.path().to_string() })
     }
 
     /// Records the end of the open ledger, and starts the next.
@@ -70,7 +70,7 @@ impl Index {
         if ledger.metadata.state != LedgerState::Open {
             return Err(Error::Fenced { ledger: draft.id });
         }
-        tracing::info!(path = self.log.path(), ledger = %draft.id, "the log has a new ledger");
+        tracing::info!(path = %self.log.path(), ledger = %draft.id, "the log has a new ledger");
         Ok(LedgerWriter(WriteHandle::start(cluster, ledger, Durability::Synced)))
     }
 
@@ -79,7 +79,7 @@ impl Index {
             .quorum(quorum.ensemble_size(), quorum.write_quorum(), quorum.ack_quorum())
             .digest(DigestType::Crc32c)
             .custom_metadata("application", "curator-log")
-            .custom_metadata("log", self.log.path().to_owned())
+            .custom_metadata("log", self.log.path().to_string())
             .draft()
             .await
     }
@@ -165,7 +165,7 @@ impl Index {
                 Err(error) => return Err(error),
             }
         }
-        tracing::info!(path = self.log.path(), "the log is deleted");
+        tracing::info!(path = %self.log.path(), "the log is deleted");
         // The log's own znode goes too, unless it also serves something else.
         let (zk, path) = (self.log.zk(), self.log.path());
         let Some(stat) = zk.exists(path).await?.filter(|stat| stat.data_length == 0) else {

@@ -43,7 +43,7 @@ impl Index {
                 head.cluster,
                 log.client.root(),
             );
-            return Err(Error::BadMetadata { path: log.path().into(), reason });
+            return Err(Error::BadMetadata { path: log.path().to_string(), reason });
         }
         let version = node.stat.version;
         Ok(Some(Self { log: log.clone(), head, version, page: None, doubts: 0 }))

@@ -83,8 +83,8 @@ pub struct Log {
 
 impl Log {
     /// The log's znode.
-    pub fn path(&self) -> &str {
-        self.path.as_str()
+    pub fn path(&self) -> &ZPath {
+        &self.path
     }
 
     /// Makes an empty log unless there is one, so that readers can start before the first writer.
@@ -182,6 +182,6 @@ impl Log {
     }
 
     fn missing(&self) -> Error {
-        Error::NoSuchLog { path: self.path().into() }
+        Error::NoSuchLog { path: self.path().to_string() }
     }
 }

@@ -123,7 +123,7 @@ impl Cursor {
             match step {
                 Ok(None) => {}
                 Err(error) if error.is_transient() && self.at_end == AtEnd::Wait => {
-                    tracing::debug!(path = self.index.log.path(), %error, "a reader will retry");
+                    tracing::debug!(path = %self.index.log.path(), %error, "a reader will retry");
                     self.state = State::Between;
                     tokio::time::sleep(RETRY_DELAY).await;
                 }
@@ -140,7 +140,7 @@ impl Cursor {
         let head = &self.index.head;
         if self.next.is_some_and(|next| next < head.start.position) {
             return Err(Error::LogTruncated {
-                path: self.index.log.path().into(),
+                path: self.index.log.path().to_string(),
                 position: Position(wanted),
                 first: Position(head.start.position),
             });

@@ -112,7 +112,7 @@ impl Task {
             }
             Err(error) => {
                 let error = explain(&mut self.index, &claim, error).await;
-                tracing::warn!(path = shared.log.path(), %error, "the log's writer has stopped");
+                tracing::warn!(path = %shared.log.path(), %error, "the log's writer has stopped");
                 shared.end(Err(error));
             }
         }
@@ -242,7 +242,7 @@ impl Task {
             state.deposed.clone().map_or(Ok(()), Err)?;
             !state.queue.is_empty() || state.is_closing || state.rolled_at < state.roll_at
         };
-        tracing::warn!(path = self.index.log.path(), %error, "the log needs a new ledger");
+        tracing::warn!(path = %self.index.log.path(), %error, "the log needs a new ledger");
         match self.failing_since {
             None if is_awaited => self.failing_since = Some(Instant::now()),
             Some(since) if since.elapsed() >= self.settings.retry_for => return Err(error),
@@ -335,7 +335,7 @@ async fn tidy(index: &mut Index, claim: &Claim, retention: Retention) -> bool {
     match applied {
         Ok(()) | Err(Error::LogTakenOver { .. } | Error::NoSuchLog { .. }) => true,
         Err(error) => {
-            tracing::warn!(path = index.log.path(), %error, "cannot delete the log's old ledgers");
+            tracing::warn!(path = %index.log.path(), %error, "cannot delete the log's old ledgers");
             false
         }
     }

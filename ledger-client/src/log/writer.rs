@@ -57,14 +57,19 @@ impl Shared {
     }
 
     fn unwritten(&self, cause: &Error) -> Error {
-        Error::LogWriterStopped { path: self.log.path().into(), cause: Box::new(cause.clone()) }
+        Error::LogWriterStopped {
+            path: self.log.path().to_string(),
+            cause: Box::new(cause.clone()),
+        }
     }
 
     /// Fails if no more records are taken.
     fn check_open(&self, state: &State) -> Result<()> {
         match &state.outcome {
             Some(Err(cause)) => Err(self.unwritten(cause)),
-            _ if state.is_closing => Err(Error::LogWriterClosed { path: self.log.path().into() }),
+            _ if state.is_closing => {
+                Err(Error::LogWriterClosed { path: self.log.path().to_string() })
+            }
             _ => Ok(()),
         }
     }
@@ -115,7 +120,7 @@ impl LogWriter {
     fn admit(&self, record: Bytes) -> Result<Progress> {
         let (size, limit) = (record.len(), self.max_record_size());
         if size > limit {
-            return Err(Error::RecordTooLarge { path: self.0.log.path().into(), size, limit });
+            return Err(Error::RecordTooLarge { path: self.0.log.path().to_string(), size, limit });
         }
         let mut state = self.0.state.lock();
         self.0.check_open(&state)?;

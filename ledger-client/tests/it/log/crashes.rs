@@ -90,7 +90,7 @@ impl Process {
 
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let (hosts, root) = (proxy.connect_string(), site.bk.root().to_owned());
-        let (path, stall) = (site.log.path().to_owned(), Arc::<Stall>::default());
+        let (path, stall) = (site.log.path().to_string(), Arc::<Stall>::default());
         let its_stall = stall.clone();
         let mut work = runtime.spawn(async move {
             let zk = Curator::builder(hosts).connect().await.unwrap();

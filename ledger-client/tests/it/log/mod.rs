@@ -83,7 +83,7 @@ impl Site {
                 Err(Error::NoSuchLedger { .. }) => Ok(None),
                 found => found.map(|found| {
                     let log = found.custom_metadata().get("log");
-                    log.filter(|log| *log == self.log.path()).map(|_| found.id())
+                    log.filter(|log| *log == self.log.path().as_str()).map(|_| found.id())
                 }),
             }
         });
