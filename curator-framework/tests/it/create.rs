@@ -138,7 +138,7 @@ async fn parents_are_made_below_a_closed_ancestor(site: Site) {
     zk.create("/closed/ours/a/b/c").with_parents().await.unwrap();
     zk.ensure_path("/closed/ours/d/e").await.unwrap();
     zk.ensure_path("/closed").await.unwrap();
-    let view = zk.with_namespace(&format!("{}/closed/ours/f/g", site.namespace)).unwrap();
+    let view = zk.with_namespace(format!("{}/closed/ours/f/g", site.namespace)).unwrap();
     view.create("/h").await.unwrap();
     for made in ["/closed/ours/a", "/closed/ours/d/e", "/closed/ours/f"] {
         assert_eq!(admin.get_acl(made).await.unwrap().0, anyone(NO_ADMIN));
@@ -229,7 +229,7 @@ async fn mistakes_are_refused_before_anything_is_sent(site: Site) {
 
 async fn views_share_a_session_and_show_the_callers_paths(site: Site) {
     let zk = site.client().await;
-    let inner = zk.with_namespace(&format!(" {}/in/ ", site.namespace)).unwrap();
+    let inner = zk.with_namespace(format!(" {}/in/ ", site.namespace)).unwrap();
     assert!(inner.session().is_same(&zk.session()));
     let (_, watch) = inner.exists("/a").watched().await.unwrap();
     assert_eq!(inner.create("/a").await.unwrap().path, "/a");
@@ -242,7 +242,7 @@ async fn views_share_a_session_and_show_the_callers_paths(site: Site) {
 
 async fn a_namespace_is_made_whenever_it_is_needed(site: Site) {
     let zk = site.client().await;
-    let inner = zk.with_namespace(&format!("{}/x/y", site.namespace)).unwrap();
+    let inner = zk.with_namespace(format!("{}/x/y", site.namespace)).unwrap();
     let remove = async || zk.delete("/x").recursive().quiet().await.unwrap();
     assert!(names(&inner, "/").await.is_empty());
     remove().await;

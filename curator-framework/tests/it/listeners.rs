@@ -69,7 +69,7 @@ async fn a_watch_fails_with_its_session(site: Site) {
 
 async fn events_show_calls_and_watches_within_the_view(site: Site) {
     let zk = site.client().await;
-    let inner = zk.with_namespace(&format!("{}/in", site.namespace)).unwrap();
+    let inner = zk.with_namespace(format!("{}/in", site.namespace)).unwrap();
     let mut events = inner.events();
     zk.create("/outside").await.unwrap();
     refused(zk.get("/in/a").await, ErrorKind::NoNode);

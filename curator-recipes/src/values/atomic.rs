@@ -43,7 +43,7 @@ pub type AtomicLong = Atomic<i64>;
 /// ```
 ///
 /// An update reads the node and writes it if its version is unchanged. If another writer was quicker
-/// it tries again, until its [timeout](Self::timeout). Updates through clones of one handle take
+/// it tries again, until its [timeout](Self::operation_timeout). Updates through clones of one handle take
 /// turns instead of racing.
 ///
 /// # Layout

@@ -34,7 +34,7 @@ fn it_needs_no_runtime_and_frees_its_port() {
 async fn a_silent_session_expires_with_its_nodes() {
     on_both(async |zk| {
         let (proxy, path) = (zk.proxy(), zk.unique_path());
-        let builder = Client::builder(&proxy.connect_string());
+        let builder = Client::builder(proxy.connect_string());
         let client = builder.session_timeout(Duration::from_secs(2)).start().unwrap();
         let node = NewNode::new(&path, CreateMode::Ephemeral).unwrap();
         let create = async || client.session().create(node.clone()).await.is_ok();
@@ -52,7 +52,7 @@ async fn a_silent_session_expires_with_its_nodes() {
 async fn a_ttl_node_goes_once_it_is_old_and_childless() {
     const TTL: Duration = Duration::from_millis(400);
     on_both(async |zk| {
-        let client = Client::builder(&zk.connect_string()).connect().await.unwrap();
+        let client = Client::builder(zk.connect_string()).connect().await.unwrap();
         let (parent, alone, mut probe) = (zk.unique_path(), zk.unique_path(), zk.probe().await);
         let child = format!("{parent}/child");
         let mortal = CreateMode::PersistentWithTtl(TTL);
@@ -86,7 +86,7 @@ async fn an_oversized_request_costs_the_connection_but_not_the_session() {
 #[tokio::test]
 async fn a_client_keeps_its_session_and_watches_across_a_restart() {
     let (zk, path) = (ZooKeeper::embedded(), ZPath::new("/kept").unwrap());
-    let client = Client::builder(&zk.connect_string()).connect().await.unwrap();
+    let client = Client::builder(zk.connect_string()).connect().await.unwrap();
     let session = client.session();
     session.create(NewNode::new(&path, CreateMode::Ephemeral).unwrap()).await.unwrap();
     let _watch = session.add_watch(&path, WatchMode::Node).await.unwrap();

@@ -88,9 +88,7 @@ impl<'a> Auditor<'a> {
                 Err(error) => Event::Broke(format!("{stream} cannot be read back: {error}")),
             });
         };
-        stream::iter(streams.collect::<BTreeSet<_>>())
-            .for_each_concurrent(AT_ONCE, |s| read(s))
-            .await;
+        stream::iter(streams.collect::<BTreeSet<_>>()).for_each_concurrent(AT_ONCE, read).await;
         Ok(())
     }
 

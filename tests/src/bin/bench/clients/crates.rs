@@ -50,7 +50,7 @@ async fn read_children(zk: &Client, parent: &str) -> Result<Nodes> {
         paths.iter().try_for_each(|path| reader.add_get_data(path))?;
         reader.commit().await.map(|results| paths.into_iter().zip(results))
     };
-    let mut batches = stream::iter(names.chunks(500)).map(|names| read(names)).buffered(4);
+    let mut batches = stream::iter(names.chunks(500)).map(read).buffered(4);
     let mut nodes = Nodes::with_capacity(names.len());
     while let Some(batch) = batches.try_next().await? {
         nodes.extend(batch.filter_map(|(path, result)| match result {
