@@ -1,13 +1,10 @@
-//! Cookies, which tie a bookie's id to its disks and to one cluster.
+//! The format of a cookie, which ties a bookie's id to its disks and to one cluster.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use curator_framework::ErrorKind;
-
-use super::{Admin, AdminError, Safety};
-use crate::metadata::get_fresh;
+use super::AdminError;
 use crate::metadata::text::{Message, Printer};
 use crate::{BookieId, Error, Result};
 
@@ -58,7 +55,11 @@ impl Cookie {
     ///
     /// [`AdminError::BadCookie`].
     pub fn decode(data: &[u8]) -> Result<Self> {
-        Self::parse(data).map_err(|reason| bad_cookie("the data", reason))
+        Self::decode_from("the data", data)
+    }
+
+    pub(super) fn decode_from(origin: &str, data: &[u8]) -> Result<Self> {
+        Self::parse(data).map_err(|reason| bad_cookie(origin, reason))
     }
 
     /// The cookie in layout 5, as bookies write it.
@@ -145,100 +146,6 @@ fn counted_dirs(list: &str) -> Result<Vec<String>, String> {
 
 fn bad_cookie(origin: impl ToString, reason: String) -> Error {
     AdminError::BadCookie { origin: origin.to_string(), reason }.into()
-}
-
-impl Admin {
-    /// A bookie's cookie in ZooKeeper.
-    ///
-    /// # Errors
-    ///
-    /// [`AdminError::NoCookie`] or [`AdminError::BadCookie`].
-    #[doc(alias = "cookie_get")]
-    pub async fn cookie(&self, bookie: &BookieId) -> Result<Cookie> {
-        let path = self.cookie_path(bookie);
-        let node = get_fresh(&self.cluster.zk, &path).await?.ok_or_else(|| no_cookie(bookie))?;
-        Cookie::parse(&node.data).map_err(|reason| bad_cookie(path, reason))
-    }
-
-    /// Stores the cookie of a bookie that has none.
-    ///
-    /// # Errors
-    ///
-    /// [`AdminError::CookieExists`] if it has another. If checked, [`AdminError::WrongInstance`] for
-    /// the cookie of another cluster.
-    #[doc(alias = "cookie_create")]
-    pub async fn create_cookie(&self, cookie: &Cookie, safety: Safety) -> Result<()> {
-        let data = self.checked_cookie(cookie, safety).await?;
-        let create = self.cluster.zk.create(self.cookie_path(&cookie.bookie)).data(data);
-        match create.uncompressed().with_parents().idempotent().await {
-            Err(error) if error.kind() == ErrorKind::NodeExists => {
-                Err(AdminError::CookieExists { bookie: cookie.bookie.clone() }.into())
-            }
-            created => Ok(created.map(drop)?),
-        }
-    }
-
-    /// Replaces a bookie's cookie in ZooKeeper. The copies on its disks are the caller's to change.
-    ///
-    /// # Errors
-    ///
-    /// [`AdminError::NoCookie`]. If checked, [`AdminError::WrongInstance`] or
-    /// [`AdminError::BookiesRunning`].
-    #[doc(alias = "cookie_update")]
-    pub async fn update_cookie(&self, cookie: &Cookie, safety: Safety) -> Result<()> {
-        let data = self.checked_cookie(cookie, safety).await?;
-        if safety == Safety::Checked {
-            self.require_stopped(&cookie.bookie).await?;
-        }
-        let set = self.cluster.zk.set(self.cookie_path(&cookie.bookie), data);
-        match set.uncompressed().idempotent().await {
-            Err(error) if error.kind() == ErrorKind::NoNode => Err(no_cookie(&cookie.bookie)),
-            set => Ok(set.map(drop)?),
-        }
-    }
-
-    /// Deletes a bookie's cookie, after which it may start with empty disks.
-    ///
-    /// # Errors
-    ///
-    /// [`AdminError::NoCookie`]. If checked, [`AdminError::BookiesRunning`], or
-    /// [`AdminError::BookieInUse`] while any ledger names the bookie.
-    #[doc(alias = "cookie_delete")]
-    pub async fn delete_cookie(&self, bookie: &BookieId, safety: Safety) -> Result<()> {
-        let path = self.cookie_path(bookie);
-        get_fresh(&self.cluster.zk, &path).await?.ok_or_else(|| no_cookie(bookie))?;
-        self.forget(bookie, safety).await
-    }
-
-    /// Deletes the cookie, if there is one.
-    pub(super) async fn forget(&self, bookie: &BookieId, safety: Safety) -> Result<()> {
-        if safety == Safety::Checked {
-            self.require_stopped(bookie).await?;
-            if let Some(ledger) = self.first_ledger_on(bookie).await? {
-                return Err(AdminError::BookieInUse { bookie: bookie.clone(), ledger }.into());
-            }
-            // Looking through the ledgers can take long.
-            self.require_stopped(bookie).await?;
-        }
-        Ok(self.cluster.zk.delete(self.cookie_path(bookie)).quiet().await?)
-    }
-
-    async fn checked_cookie(&self, cookie: &Cookie, safety: Safety) -> Result<String> {
-        let (data, found) = (cookie.encode()?, self.root().instance_id().await?);
-        if safety == Safety::Checked && found != cookie.instance_id {
-            let (root, expected) = (self.cluster.root.clone(), cookie.instance_id.clone());
-            return Err(AdminError::WrongInstance { root, expected, found }.into());
-        }
-        Ok(data)
-    }
-
-    fn cookie_path(&self, bookie: &BookieId) -> String {
-        self.path(format_args!("cookies/{bookie}"))
-    }
-}
-
-fn no_cookie(bookie: &BookieId) -> Error {
-    AdminError::NoCookie { bookie: bookie.clone() }.into()
 }
 
 #[cfg(test)]

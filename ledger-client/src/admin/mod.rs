@@ -14,6 +14,7 @@
 mod autorecovery;
 mod bookies;
 mod cookie;
+mod cookie_store;
 mod decommission;
 mod doctor;
 mod error;
