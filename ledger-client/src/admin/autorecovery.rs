@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use curator_framework::ErrorKind;
 use prost::Message;
 
 use super::{Admin, AdminError};
@@ -101,8 +102,12 @@ impl Admin {
         self.auditor().await?.ok_or(AdminError::NoAuditor)?;
         let (zk, path) = (&self.cluster.zk, self.path(DELAY));
         // An auditor that has not written the node yet is still starting, and audits when it has.
-        if let Some(node) = get_fresh(zk, &path).await? {
-            zk.set(path, node.data).uncompressed().version(node.stat.version).idempotent().await?;
+        while let Some(node) = get_fresh(zk, &path).await? {
+            let set = zk.set(&path, node.data).uncompressed().version(node.stat.version);
+            match set.idempotent().await {
+                Err(error) if error.kind() == ErrorKind::BadVersion => {}
+                set => return Ok(set.map(drop)?),
+            }
         }
         Ok(())
     }

@@ -72,14 +72,31 @@ impl Admin {
     /// Deletes the cookie, if there is one.
     pub(super) async fn forget(&self, bookie: &BookieId, safety: Safety) -> Result<()> {
         if safety == Safety::Checked {
+            self.require_unused(bookie).await?;
+        }
+        Ok(self.cluster.zk.delete(self.cookie_path(bookie)).quiet().await?)
+    }
+
+    async fn require_unused(&self, bookie: &BookieId) -> Result<()> {
+        // Looking through the ledgers can take long. A bookie that is writable meanwhile, however
+        // briefly, can join a ledger that has been passed.
+        let registration = self.path(format_args!("available/{bookie}"));
+        let (_, registered) = self.cluster.zk.exists(registration).watched().await?;
+        let check = async {
             self.require_stopped(bookie).await?;
             if let Some(ledger) = self.first_ledger_on(bookie).await? {
                 return Err(AdminError::BookieInUse { bookie: bookie.clone(), ledger }.into());
             }
-            // Looking through the ledgers can take long.
-            self.require_stopped(bookie).await?;
+            self.require_stopped(bookie).await
+        };
+        tokio::select! {
+            biased;
+            event = registered => {
+                event?;
+                Err(AdminError::BookiesRunning { bookies: vec![bookie.clone()] }.into())
+            }
+            checked = check => checked,
         }
-        Ok(self.cluster.zk.delete(self.cookie_path(bookie)).quiet().await?)
     }
 
     async fn checked_cookie(&self, cookie: &Cookie, safety: Safety) -> Result<String> {

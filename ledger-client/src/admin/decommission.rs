@@ -81,7 +81,10 @@ impl Decommission {
 }
 
 fn has_entries_on(ledger: &LedgerMetadata, bookie: &BookieId) -> bool {
-    ledger.places_of(bookie).into_iter().any(|place| !ledger.outer_entries(place).is_empty())
+    ledger
+        .places_of(std::slice::from_ref(bookie))
+        .iter()
+        .any(|place| place.entries().next().is_some())
 }
 
 async fn repaired(admin: &Admin, ledger: LedgerId, bookie: &BookieId) -> Result<()> {

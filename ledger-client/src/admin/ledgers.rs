@@ -1,27 +1,20 @@
-//! Going through all ledgers, and looking into one without its password.
+//! Going through all ledgers.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use curator_framework::ErrorKind;
 use futures::future::{ok, ready};
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::progress::Meter;
-use super::{Admin, AdminError, Report, Safety};
-use crate::bookie::Request;
-use crate::entry::Seal;
-use crate::metadata::{ZooKeeperStore, get_fresh};
-use crate::{BookieError, BookieId, Entry, EntryRange, Error, LedgerId, LedgerMetadata};
-use crate::{OpenLedger, Result};
+use super::{Admin, Report};
+use crate::{BookieId, Error, LedgerId, LedgerMetadata, Result};
 
 /// So many records are read with one request.
 const BATCH: usize = 256;
 /// So many ledgers are changed at a time.
 pub(super) const LEDGERS_AT_ONCE: usize = 4;
-const READS_IN_FLIGHT: usize = 8;
 
 /// A ledger and its record, which is `None` if it has been deleted since it was listed.
 type Scanned = (LedgerId, Result<Option<LedgerMetadata>>);
@@ -32,39 +25,6 @@ pub(super) enum Outcome {
     Skipped,
     /// Somebody else was quicker.
     Unchanged,
-}
-
-impl LedgerMetadata {
-    /// Whether `bookie` is in any of the ledger's ensembles.
-    pub fn names(&self, bookie: &BookieId) -> bool {
-        self.fragments.iter().any(|fragment| fragment.ensemble.contains(bookie))
-    }
-
-    /// The entries of a fragment, perhaps none, unless it can still grow.
-    pub(super) fn settled_entries(&self, fragment: usize) -> Option<RangeInclusive<i64>> {
-        let first = self.fragments[fragment].first_entry;
-        let last = self.fragment_end(first).into_iter().chain(self.end()).min()?;
-        Some(first.wire()..=last)
-    }
-
-    /// The fragment and the position of each place that `bookie` has.
-    pub(super) fn places_of(&self, bookie: &BookieId) -> Vec<(usize, usize)> {
-        let position = |ensemble: &[BookieId]| ensemble.iter().position(|member| member == bookie);
-        let fragments = self.fragments.iter().enumerate();
-        fragments
-            .filter_map(|(index, fragment)| Some((index, position(&fragment.ensemble)?)))
-            .collect()
-    }
-
-    /// The first and the last entry that a place holds. Where the fragment can still grow, only
-    /// the first that it would hold.
-    pub(super) fn outer_entries(&self, (fragment, position): (usize, usize)) -> Vec<i64> {
-        let is_held = |entry: &i64| self.quorum.replica(*entry, position).is_some();
-        let Some(entries) = self.settled_entries(fragment) else {
-            return Vec::from_iter((self.fragments[fragment].first_entry.wire()..).find(is_held));
-        };
-        entries.clone().find(is_held).into_iter().chain(entries.rev().find(is_held)).collect()
-    }
 }
 
 impl Admin {
@@ -87,92 +47,20 @@ impl Admin {
         bookies: &[BookieId],
     ) -> impl Stream<Item = Result<LedgerMetadata>> + Send + Unpin + use<> {
         let bookies = bookies.to_vec();
-        self.ledgers().try_filter(move |ledger| ready(bookies.iter().any(|id| ledger.names(id))))
+        self.ledgers().try_filter(move |ledger| ready(ledger.names_any(&bookies)))
     }
 
-    /// Opens a ledger with the password on record.
-    #[doc(alias = "readledger")]
-    pub async fn open_ledger(&self, id: impl Into<LedgerId>) -> Result<OpenLedger> {
-        let metadata = self.client().ledger_metadata(id.into()).await?;
-        let password = metadata.password.clone().unwrap_or_default();
-        Ok(self.client().open_ledger(metadata.id).password(password))
-    }
-
-    /// The entries in `range` that one bookie has, confirmed or not, with their digests verified.
-    pub fn read_from(
-        &self,
-        bookie: &BookieId,
-        ledger: LedgerId,
-        range: impl Into<EntryRange>,
-    ) -> impl Stream<Item = Result<Entry>> + Send + Unpin + 'static {
-        let (admin, bookie, range) = (self.clone(), bookie.clone(), range.into());
-        let culprit = bookie.clone();
-        let present = move |read| match read {
-            Ok(entry) => Ok(Some(entry)),
-            Err(BookieError::Absent) => Ok(None),
-            Err(source) => Err(Error::Bookie { ledger, bookie: culprit.clone(), source }),
-        };
-        let start = async move {
-            let seal = admin.cluster.store.load(ledger).await?.metadata.seal();
-            let newest = present(admin.read_copy(&bookie, ledger, &seal, -1).await)?;
-            let last =
-                newest.map_or(-1, |entry| entry.number()).min(range.last.unwrap_or(i64::MAX));
-            let read = move |entry| admin.read_copy(&bookie, ledger, &seal, entry);
-            let reads = stream::iter(range.first..=last).map(read).buffered(READS_IN_FLIGHT);
-            Ok::<_, Error>(reads.map(present).try_filter_map(ok))
-        };
-        stream::once(start).try_flatten().boxed()
-    }
-
-    /// A ledger's record as it is stored, **with its password**. Java's shell restores it too.
-    #[doc(alias = "dumptofile")]
-    pub async fn export_metadata(&self, ledger: LedgerId) -> Result<Bytes> {
-        let node = get_fresh(&self.cluster.zk, &self.ledger_path(ledger)?).await?;
-        Ok(node.ok_or(Error::NoSuchLedger { ledger })?.data)
-    }
-
-    /// Stores an exported record under the id that it was exported from.
-    ///
-    /// # Errors
-    ///
-    /// If checked, [`Error::LedgerExists`]: an old record can reopen a closed ledger, or point to
-    /// copies that are gone.
-    #[doc(alias = "restorefromfile")]
-    pub async fn restore_metadata(
-        &self,
-        ledger: LedgerId,
-        record: &[u8],
-        safety: Safety,
-    ) -> Result<()> {
-        let metadata = LedgerMetadata::decode(ledger, record).map_err(|reason| {
-            Error::InvalidArgument(format!("the record cannot be restored: {reason}"))
-        })?;
-        match self.cluster.store.create(metadata).await {
-            Err(Error::LedgerExists { .. }) if safety == Safety::Forced => {
-                let set = self.cluster.zk.set(self.ledger_path(ledger)?, record);
-                Ok(set.uncompressed().await.map(drop)?)
-            }
-            created => created.map(drop),
-        }
-    }
-
-    /// Reads one entry from one bookie. Entry -1 is the last that it has.
-    pub(super) fn read_copy(
-        &self,
-        bookie: &BookieId,
-        ledger: LedgerId,
-        seal: &Seal,
-        entry: i64,
-    ) -> impl Future<Output = Result<Entry, BookieError>> + Send + use<> {
-        let (answer, seal) = (self.ask(bookie, ledger, Request::Read { entry }), seal.clone());
-        async move {
-            let stored = answer.await?.into_entry()?;
-            if entry == -1 { seal.verify_any(stored) } else { seal.verify(entry, stored) }
-        }
-    }
-
+    /// A record that cannot be read might name the bookie, so it is an error if no other does.
     pub(super) async fn first_ledger_on(&self, bookie: &BookieId) -> Result<Option<LedgerId>> {
-        Ok(self.ledgers_on(std::slice::from_ref(bookie)).try_next().await?.map(|ledger| ledger.id))
+        let (mut ledgers, mut unreadable) = (self.ledgers_on(std::slice::from_ref(bookie)), None);
+        while let Some(ledger) = ledgers.next().await {
+            match ledger {
+                Ok(ledger) => return Ok(Some(ledger.id)),
+                Err(error @ Error::BadMetadata { .. }) => unreadable = unreadable.or(Some(error)),
+                Err(error) => return Err(error),
+            }
+        }
+        unreadable.map_or(Ok(None), Err)
     }
 
     /// Begins a stage that goes through all ledgers. They are counted only if somebody watches.
@@ -198,9 +86,11 @@ impl Admin {
         let change = &change;
         let visit = move |(id, metadata): Scanned| async move {
             let outcome = match metadata {
-                Ok(Some(ledger)) if bookies.iter().any(|bookie| ledger.names(bookie)) => {
-                    change(id).await
-                }
+                Ok(Some(ledger)) if ledger.names_any(bookies) => match change(id).await {
+                    // Bookies erase a deleted ledger, and refuse adds to it if it was fenced.
+                    Err(_) if self.is_deleted(id).await => Ok(Outcome::Unchanged),
+                    outcome => outcome,
+                },
                 other => other.map(|_| Outcome::Unchanged),
             };
             Ok((id, outcome))
@@ -217,6 +107,10 @@ impl Admin {
             meter.advance(1, 0);
         }
         Ok(report)
+    }
+
+    async fn is_deleted(&self, ledger: LedgerId) -> bool {
+        matches!(self.cluster.store.load(ledger).await, Err(Error::NoSuchLedger { .. }))
     }
 
     pub(super) fn scan(&self) -> BoxStream<'static, Result<Scanned>> {
@@ -246,16 +140,5 @@ impl Admin {
             Err(error) => (id, Err(error.into())),
         });
         Ok(records.collect())
-    }
-
-    fn ledger_path(&self, ledger: LedgerId) -> Result<String> {
-        let (zk, root) = (self.cluster.zk.clone(), self.cluster.root.clone());
-        ZooKeeperStore::new(zk, root, self.cluster.layout).path(ledger)
-    }
-}
-
-impl Report {
-    pub(super) fn into_result(self) -> Result<Self> {
-        if self.failed == 0 { Ok(self) } else { Err(AdminError::Incomplete(Box::new(self)).into()) }
     }
 }

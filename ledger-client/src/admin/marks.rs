@@ -94,7 +94,12 @@ impl Admin {
             let mut text = Printer::default();
             mark.missing.iter().for_each(|bookie| text.quoted("replica", bookie.as_str()));
             mark.millis.into_iter().for_each(|millis| text.plain("ctime", millis));
-            zk.set(path, text.finish()).uncompressed().version(mark.version).await.map(drop)
+            zk.set(path, text.finish())
+                .uncompressed()
+                .version(mark.version)
+                .idempotent()
+                .await
+                .map(drop)
         };
         // A mark that the auditor has just changed is left to its workers.
         let harmless = [ErrorKind::BadVersion, ErrorKind::NoNode, ErrorKind::NotEmpty];

@@ -18,9 +18,11 @@ mod cookie_store;
 mod decommission;
 mod doctor;
 mod error;
+mod inspect;
 mod ledgers;
 mod lock;
 mod marks;
+mod place;
 mod progress;
 mod rename;
 mod rereplicate;
@@ -30,6 +32,7 @@ mod selftest;
 use std::fmt;
 use std::sync::Arc;
 
+use curator_framework::Curator;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -47,7 +50,8 @@ pub use self::root::Root;
 pub use self::selftest::TestReport;
 use crate::bookie::{Answer, Request};
 use crate::cluster::Cluster;
-use crate::{BookieError, BookieId, LedgerClient, LedgerId};
+use crate::metadata::ZooKeeperStore;
+use crate::{BookieError, BookieId, LedgerClient, LedgerId, Result};
 
 /// Looks after a formatted cluster. Cloning is cheap.
 #[derive(Clone)]
@@ -93,6 +97,15 @@ impl Admin {
 
     fn path(&self, below: impl fmt::Display) -> String {
         format!("{}/{below}", self.cluster.root)
+    }
+
+    /// The ledgers' records through another view of the client's session.
+    fn store_on(&self, zk: Curator) -> ZooKeeperStore {
+        ZooKeeperStore::new(zk, self.cluster.root.clone(), self.cluster.layout)
+    }
+
+    fn ledger_path(&self, ledger: LedgerId) -> Result<String> {
+        self.store_on(self.cluster.zk.clone()).path(ledger)
     }
 
     /// Sends one request to one bookie now.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::{Error, LedgerId};
+use super::AdminError;
+use crate::{Error, LedgerId, Result};
 
 /// How far one stage of a long call has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +46,10 @@ impl Report {
         if self.failures.len() < 100 {
             self.failures.push((ledger, error));
         }
+    }
+
+    pub(super) fn into_result(self) -> Result<Self> {
+        if self.failed == 0 { Ok(self) } else { Err(AdminError::Incomplete(Box::new(self)).into()) }
     }
 }
 

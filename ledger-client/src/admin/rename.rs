@@ -1,15 +1,23 @@
 //! Following a bookie that has kept its disks and changed its id.
 
+use futures::future::join_all;
+
 use super::ledgers::Outcome;
+use super::place::Place;
 use super::{Admin, AdminError, Report, Safety};
+use crate::metadata::{MetadataStore, ZooKeeperStore};
 use crate::{BookieId, EntryId, Error, LedgerId, LedgerMetadata, Result};
 
 impl Admin {
     /// Puts `to` in the place of `from` in all ledgers. No entry is moved, and no cookie changed.
     ///
-    /// If checked, `from` must be stopped and `to` running, and a ledger is changed only if `to`
-    /// serves the first and the last entry of each place. In a fragment that can still grow it must
-    /// serve the first, so recover idle ledgers beforehand.
+    /// If checked, `from` must be stopped and `to` running. A ledger is then changed under its
+    /// replication lock, and only if `to` serves the first and the last entry of each place. In a
+    /// fragment that can still grow, the last is the last that its bookies know to be confirmed.
+    /// The first must exist, so recover idle ledgers beforehand.
+    ///
+    /// Do not delay: a running bookie erases the closed ledgers that do not name it, by default a
+    /// day after its start.
     ///
     /// # Errors
     ///
@@ -34,7 +42,14 @@ impl Admin {
         }
         self.require_known(from).await?;
         let meter = self.begin("renaming the bookie in ledgers").await?;
-        let rename = |ledger| self.rename_in(ledger, from, to, safety);
+        let rename = |ledger| async move {
+            let rename = |store| self.rename_in(store, ledger, from, to, safety);
+            match safety {
+                // Without the lock, `to` could be erasing the very copies that it has just served.
+                Safety::Checked => self.locked(ledger, rename).await,
+                Safety::Forced => rename(self.store_on(self.cluster.zk.clone())).await,
+            }
+        };
         self.change_ledgers(self.scan(), std::slice::from_ref(from), &meter, rename)
             .await?
             .into_result()
@@ -42,35 +57,60 @@ impl Admin {
 
     async fn rename_in(
         &self,
+        store: ZooKeeperStore,
         ledger: LedgerId,
         from: &BookieId,
         to: &BookieId,
         safety: Safety,
     ) -> Result<Outcome> {
         loop {
-            let found = self.cluster.store.load(ledger).await?;
-            let (mut next, seal) = (LedgerMetadata::clone(&found.metadata), found.metadata.seal());
-            for place @ (fragment, position) in found.metadata.places_of(from) {
-                let ensemble = &mut next.fragments[fragment].ensemble;
+            let found = store.load(ledger).await?;
+            let mut next = LedgerMetadata::clone(&found.metadata);
+            for place in found.metadata.places_of(std::slice::from_ref(from)) {
+                let ensemble = &mut next.fragments[place.fragment].ensemble;
                 if ensemble.contains(to) {
                     return Err(AdminError::AlreadyMember { bookie: to.clone(), ledger }.into());
                 }
-                ensemble[position] = to.clone();
+                ensemble[place.position] = to.clone();
                 if safety == Safety::Checked {
-                    for entry in found.metadata.outer_entries(place) {
-                        self.read_copy(to, ledger, &seal, entry).await.map_err(|cause| {
-                            let (bookie, entry) = (to.clone(), EntryId::at(entry));
-                            AdminError::CopyMissing { bookie, ledger, entry, cause }
-                        })?;
-                    }
+                    self.require_copies(&next, place).await?;
                 }
             }
             if next == *found.metadata {
                 return Ok(Outcome::Unchanged);
             }
-            if self.cluster.store.store(&next, found.version).await?.is_some() {
+            if store.store(&next, found.version).await?.is_some() {
                 return Ok(Outcome::Changed);
             }
         }
+    }
+
+    /// Checks that the bookie at `place` serves its first and its last entry.
+    async fn require_copies(&self, metadata: &LedgerMetadata, place: Place) -> Result<()> {
+        let (ledger, seal) = (metadata.id, metadata.seal());
+        let ensemble = &metadata.fragments[place.fragment].ensemble;
+        let end = match place.end {
+            Some(end) => end,
+            // The first entry alone proves little: a bookie that a writer has replaced often has
+            // the entries that were on their way then, with which its successor's place starts.
+            None => {
+                let reads = ensemble.iter().map(|bookie| self.read_copy(bookie, ledger, &seal, -1));
+                join_all(reads)
+                    .await
+                    .iter()
+                    .flatten()
+                    .fold(-1, |end, last| last.confirmed().max(end))
+            }
+        };
+        let bookie = &ensemble[place.position];
+        for entry in
+            [place.entries().next(), place.entries_up_to(end).next_back()].into_iter().flatten()
+        {
+            self.read_copy(bookie, ledger, &seal, entry).await.map_err(|cause| {
+                let (bookie, entry) = (bookie.clone(), EntryId::at(entry));
+                AdminError::CopyMissing { bookie, ledger, entry, cause }
+            })?;
+        }
+        Ok(())
     }
 }

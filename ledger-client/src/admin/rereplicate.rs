@@ -2,22 +2,24 @@
 
 use std::collections::VecDeque;
 use std::num::NonZeroU64;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use futures::{FutureExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::inspect::READS_IN_FLIGHT;
 use super::ledgers::{LEDGERS_AT_ONCE, Outcome};
-use super::lock::ReplicationLock;
+use super::place::Place;
 use super::progress::Meter;
 use super::{Admin, Report};
 use crate::bookie::{AddKind, Request};
-use crate::metadata::{MetadataStore, Versioned};
-use crate::{BookieError, BookieId, EntryRange, Error, LedgerId, LedgerMetadata, LedgerReader};
+use crate::metadata::{MetadataStore, Versioned, ZooKeeperStore};
+use crate::{
+    BookieError, BookieId, EntryId, EntryRange, Error, LedgerId, LedgerMetadata, LedgerReader,
+};
 use crate::{Result, open};
 
 const ADDS_IN_FLIGHT: usize = 256;
@@ -86,8 +88,11 @@ impl Rereplicate {
         };
         let tally = Mutex::new(Tally { entries: 0, bytes: 0, next_turn: Instant::now() });
         let job = Job { options: &self, meter, tally };
-        let report =
-            admin.change_ledgers(ledgers, &self.lost, &job.meter, |id| job.repair(id)).await?;
+        let repair = |id| {
+            let job = &job;
+            admin.locked(id, move |store| job.repair(id, store))
+        };
+        let report = admin.change_ledgers(ledgers, &self.lost, &job.meter, repair).await?;
         let Tally { entries, bytes, .. } = job.tally.into_inner();
         Report { entries, bytes, ..report }.into_result()
     }
@@ -115,28 +120,13 @@ struct Tally {
     next_turn: Instant,
 }
 
-/// A position in a fragment that can no longer grow.
-struct Place {
-    fragment: usize,
-    position: usize,
-    entries: RangeInclusive<i64>,
-}
-
 impl Job<'_> {
-    async fn repair(&self, id: LedgerId) -> Result<Outcome> {
-        let lock = self.options.admin.lock(id).await?;
-        let outcome = self.repair_locked(id, &lock).await;
-        lock.release().await;
-        outcome
-    }
-
-    async fn repair_locked(&self, id: LedgerId, lock: &ReplicationLock) -> Result<Outcome> {
+    async fn repair(&self, id: LedgerId, store: ZooKeeperStore) -> Result<Outcome> {
         let Rereplicate { admin, lost, skip_open, .. } = self.options;
         let is_written_to_lost = |ledger: &LedgerMetadata| {
-            !ledger.is_closed()
-                && ledger.last_fragment().ensemble.iter().any(|id| lost.contains(id))
+            ledger.places_of(lost).iter().any(|place| place.end.is_none())
         };
-        let mut ledger = lock.store.load(id).await?;
+        let mut ledger = store.load(id).await?;
         let (mut has_changed, mut failed) = (false, Vec::new());
         // A place that cannot be repaired must not cost the others their new copies.
         let (mut hopeless, mut first_error) = (Vec::new(), None);
@@ -147,24 +137,17 @@ impl Job<'_> {
                     Err(error) => first_error = Some(error),
                 }
             }
-            let metadata = &ledger.metadata;
-            let mut places = lost.iter().flat_map(|bookie| metadata.places_of(bookie));
-            let next = places.find_map(|(fragment, position)| {
-                let entries = metadata.settled_entries(fragment)?;
-                (!hopeless.contains(&(fragment, position))).then_some(Place {
-                    fragment,
-                    position,
-                    entries,
-                })
-            });
-            let Some(place) = next else { break };
-            match self.refill(&ledger, &place, &mut failed).await {
+            let is_due = |place: &Place| place.end.is_some() && !hopeless.contains(place);
+            let Some(place) = ledger.metadata.places_of(lost).into_iter().find(is_due) else {
+                break;
+            };
+            match self.refill(&ledger, place, &mut failed).await {
                 Ok(newcomer) => {
-                    ledger = swap(lock, ledger, &place, &newcomer).await?;
+                    ledger = swap(&store, ledger, place, &newcomer).await?;
                     has_changed = true;
                 }
                 Err(error) => {
-                    hopeless.push((place.fragment, place.position));
+                    hopeless.push(place);
                     first_error.get_or_insert(error);
                 }
             }
@@ -181,7 +164,7 @@ impl Job<'_> {
     async fn refill(
         &self,
         ledger: &Versioned,
-        place: &Place,
+        place: Place,
         failed: &mut Vec<(BookieId, BookieError)>,
     ) -> Result<BookieId> {
         let Rereplicate { admin, lost, .. } = self.options;
@@ -210,17 +193,28 @@ impl Job<'_> {
         }
     }
 
-    async fn copy(&self, ledger: &Versioned, place: &Place, to: &BookieId) -> Result<()> {
+    async fn copy(&self, ledger: &Versioned, place: Place, to: &BookieId) -> Result<()> {
         let (admin, metadata) = (&self.options.admin, &ledger.metadata);
-        let held = metadata.outer_entries((place.fragment, place.position));
-        let [first, last] = held[..] else { return Ok(()) };
-        let reader = LedgerReader::new(admin.cluster.clone(), ledger.clone(), -1);
-        let mut entries = reader.read(EntryRange { first, last: Some(last) });
+        let Some((first, last)) = place.entries().next().zip(place.entries().next_back()) else {
+            return Ok(());
+        };
+        let reader = &LedgerReader::new(admin.cluster.clone(), ledger.clone(), -1);
+        let mut entries = reader.read(EntryRange { first, last: Some(last) }).boxed();
         let (key, window) =
             (metadata.seal().key, admin.cluster.settings.max_pending_bytes / LEDGERS_AT_ONCE);
         let (mut pending, mut pending_bytes) = (VecDeque::new(), 0);
         loop {
-            let next = entries.try_next().await?;
+            let next = match entries.try_next().await {
+                // Reading the whole fragment is quickest, but what other places have lost must
+                // not cost this one its new copy.
+                Err(Error::Unreadable { entry, .. }) if !place.holds(entry.wire()) => {
+                    let rest = (entry.wire()..=last).filter(move |entry| place.holds(*entry));
+                    let read = move |entry| reader.read_entry(EntryId::at(entry));
+                    entries = stream::iter(rest).map(read).buffered(READS_IN_FLIGHT).boxed();
+                    continue;
+                }
+                next => next?,
+            };
             while next.is_none() || pending.len() >= ADDS_IN_FLIGHT || pending_bytes >= window {
                 let Some((added, size)) = pending.pop_front() else { break };
                 let added: Result<_, BookieError> = added.await;
@@ -233,7 +227,7 @@ impl Job<'_> {
                 self.count(size as u64);
             }
             let Some(entry) = next else { return Ok(()) };
-            if metadata.quorum.replica(entry.number(), place.position).is_some() {
+            if place.holds(entry.number()) {
                 let size = entry.payload().len();
                 self.pace(size).await;
                 // The newcomer may have been fenced for this ledger, in another fragment. Only a
@@ -272,20 +266,20 @@ impl Job<'_> {
 /// Gives `place` to `newcomer`, and keeps what the writer has changed meanwhile (BOOKKEEPER-667).
 /// If the fragment itself has changed, the fresh record is returned as it is.
 async fn swap(
-    lock: &ReplicationLock,
+    store: &ZooKeeperStore,
     mut ledger: Versioned,
-    place: &Place,
+    place: Place,
     newcomer: &BookieId,
 ) -> Result<Versioned> {
     let copied = ledger.metadata.fragments[place.fragment].clone();
     while ledger.metadata.fragments.get(place.fragment) == Some(&copied)
-        && ledger.metadata.settled_entries(place.fragment).as_ref() == Some(&place.entries)
+        && ledger.metadata.places_of(&copied.ensemble).contains(&place)
     {
         let mut next = LedgerMetadata::clone(&ledger.metadata);
         next.fragments[place.fragment].ensemble[place.position] = newcomer.clone();
-        match lock.store.store(&next, ledger.version).await? {
+        match store.store(&next, ledger.version).await? {
             Some(version) => return Ok(Versioned { metadata: Arc::new(next), version }),
-            None => ledger = ledger.same_ledger(lock.store.load(next.id).await?)?,
+            None => ledger = ledger.same_ledger(store.load(next.id).await?)?,
         }
     }
     Ok(ledger)

@@ -84,6 +84,7 @@ impl Root {
             .create(self.below("LAYOUT"), layout.encode());
         match create.commit().await {
             Ok(_) => Ok(id),
+            Err(error) if error.may_have_written() && self.has_id(&id).await => Ok(id),
             Err(error) if error.kind() == ErrorKind::NodeExists => Err(in_use()),
             Err(error) => Err(error.into()),
         }
@@ -94,7 +95,8 @@ impl Root {
     ///
     /// `instance_id` must be the present one. The layout stays unless another is given. So do nodes
     /// that are not BookKeeper's, and the id counters: whatever still refers to an old ledger will
-    /// never meet a new one under its id.
+    /// never meet a new one under its id, unless the layout changes to or from the flat one, which
+    /// has a counter of its own.
     ///
     /// # Errors
     ///
@@ -103,7 +105,8 @@ impl Root {
     ///
     /// # Cancel safety
     ///
-    /// A format that is cut short leaves some ledgers. Repeat it.
+    /// A format that is cut short leaves some ledgers. Repeat it, with the instance id that the
+    /// cluster has by then.
     #[doc(alias = "metaformat")]
     pub async fn format(
         &self,
@@ -112,17 +115,18 @@ impl Root {
     ) -> Result<String> {
         let old_layout = self.check_removal(instance_id).await?;
         let (ledgers, _) = self.survey(old_layout).await?;
+        // A cookie that comes after the new id belongs to the new cluster.
+        let cookies = children_or_none(&self.zk, &self.below("cookies")).await?;
         // The id changes first. A bookie that restarted midway would otherwise join, and erase
         // the ledgers whose metadata is gone.
-        let id = uuid::Uuid::new_v4().to_string();
-        self.write("INSTANCEID", &id).await?;
+        let id = self.renew_id(instance_id).await?;
         self.delete_ledgers(old_layout, ledgers).await?;
-        for cookie in children_or_none(&self.zk, &self.below("cookies")).await? {
+        for cookie in cookies {
             self.zk.delete(self.below(&format!("cookies/{cookie}"))).quiet().await?;
         }
         self.zk.ensure_path(self.below("available/readonly")).await?;
         if let Some(layout) = layout.filter(|layout| *layout != old_layout) {
-            self.write("LAYOUT", &layout.encode()).await?;
+            self.zk.set(self.below("LAYOUT"), layout.encode()).uncompressed().idempotent().await?;
         }
         Ok(id)
     }
@@ -144,6 +148,8 @@ impl Root {
         if let Some(path) = foreign {
             return Err(AdminError::ForeignNode { path }.into());
         }
+        // The survey can take long.
+        self.check_removal(instance_id).await?;
         // These fail if a bookie has registered since the check, and none can register afterwards.
         self.zk.delete(self.below("available/readonly")).quiet().await?;
         self.zk.delete(self.below("available")).quiet().await?;
@@ -156,17 +162,44 @@ impl Root {
                 self.zk.delete(self.below(&name)).recursive().quiet().await?;
             }
         }
-        last.delete(&self.path).commit().await?;
-        Ok(())
+        match last.delete(&self.path).commit().await {
+            Err(error) if error.may_have_written() && self.is_gone().await => Ok(()),
+            deleted => Ok(deleted.map(drop)?),
+        }
     }
 
     fn below(&self, name: &str) -> String {
         format!("{}/{name}", self.path)
     }
 
-    async fn write(&self, name: &str, data: &str) -> Result<()> {
-        self.zk.create(self.below(name)).data(data).uncompressed().or_set().idempotent().await?;
-        Ok(())
+    async fn has_id(&self, id: &str) -> bool {
+        self.instance_id().await.is_ok_and(|found| found.as_deref() == Some(id))
+    }
+
+    async fn is_gone(&self) -> bool {
+        matches!(get_fresh(&self.zk, &self.path).await, Ok(None))
+    }
+
+    /// Replaces the instance id if the cluster may still be removed. Of two formats that were
+    /// given the same id, only one gets past this.
+    async fn renew_id(&self, expected: Option<&str>) -> Result<String> {
+        let (path, id) = (self.below("INSTANCEID"), uuid::Uuid::new_v4().to_string());
+        loop {
+            let old = get_fresh(&self.zk, &path).await?;
+            self.check_removal(expected).await?;
+            let written = match old {
+                Some(old) => {
+                    let set = self.zk.set(&path, &id).uncompressed().version(old.stat.version);
+                    set.idempotent().await.map(drop)
+                }
+                None => self.zk.create(&path).data(&id).uncompressed().idempotent().await.map(drop),
+            };
+            match written {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::BadVersion | ErrorKind::NodeExists) => {}
+                written => return Ok(written.map(|()| id)?),
+            }
+        }
     }
 
     async fn layout(&self) -> Result<Layout> {

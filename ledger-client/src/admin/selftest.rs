@@ -1,6 +1,5 @@
 //! Writing a ledger, reading it back and deleting it, to see that bookies work.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,8 +8,7 @@ use tokio::time::Instant;
 
 use super::{Admin, AdminError};
 use crate::bookie::{AddKind, Request};
-use crate::cluster::Cluster;
-use crate::metadata::{MetadataStore, ZooKeeperStore};
+use crate::metadata::MetadataStore;
 use crate::{BookieId, Entry, EntryId, Error, LedgerId, LedgerMetadata, Quorum, Result};
 
 const IN_FLIGHT: usize = 256;
@@ -88,7 +86,7 @@ impl Admin {
         mut writes: stream::BoxStream<'_, Result<()>>,
         mut reads: stream::BoxStream<'_, Result<Entry>>,
     ) -> Result<TestReport> {
-        let mut scratch = Scratch { cluster: self.cluster.clone(), ledger: Some(ledger) };
+        let mut scratch = Scratch { admin: self, ledger: Some(ledger) };
         let test = async {
             let (meter, started) =
                 (self.observer.begin("writing entries", entries), Instant::now());
@@ -112,7 +110,7 @@ impl Admin {
         };
         let outcome: Result<_> = test.await;
         let deleted = self.cluster.store.delete(ledger).await;
-        scratch.ledger = None;
+        scratch.ledger.take_if(|_| deleted.is_ok());
         outcome.and_then(|report| deleted.map(|()| report))
     }
 }
@@ -130,21 +128,23 @@ fn require_entries(entries: u64) -> Result<()> {
     Ok(())
 }
 
-/// Deletes the ledger of a test that is dropped.
-struct Scratch {
-    cluster: Arc<Cluster>,
+/// Deletes the ledger of a test that is dropped, or has failed to.
+struct Scratch<'a> {
+    admin: &'a Admin,
     ledger: Option<LedgerId>,
 }
 
-impl Drop for Scratch {
+impl Drop for Scratch<'_> {
     fn drop(&mut self) {
         let Some(ledger) = self.ledger else { return };
-        let (root, layout) = (self.cluster.root.clone(), self.cluster.layout);
-        drop(self.cluster.zk.in_background(move |zk| async move {
-            if let Err(error) = ZooKeeperStore::new(zk, root, layout).delete(ledger).await {
-                tracing::warn!(%ledger, %error, "cannot delete a test ledger");
+        drop(self.admin.cluster.zk.in_background(|zk| {
+            let store = self.admin.store_on(zk);
+            async move {
+                if let Err(error) = store.delete(ledger).await {
+                    tracing::warn!(%ledger, %error, "cannot delete a test ledger");
+                }
+                Ok(())
             }
-            Ok(())
         }));
     }
 }

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use curator_test::{BookKeeper, Match, eventually};
+use curator_test::{BookKeeper, Match, Op, ZooKeeper, eventually};
 use futures::{StreamExt, TryStreamExt};
 use ledger_client::admin::{AdminError, BookieState, Cookie, Safety};
-use ledger_client::{BookieError, Error, LedgerId, Quorum};
+use ledger_client::curator_framework::retry::NTimes;
+use ledger_client::{BookieError, Curator, Error, LedgerId, Quorum};
 
 use super::lifecycle::invent_ledgers;
-use super::{assert_refused, client_on, empty_cluster, id, last_progress, written};
-use crate::support::{Rig, assert_entries, client, patient};
+use super::{assert_refused, client_on, empty_cluster, id, last_progress, ledger_requests};
+use super::{session, written};
+use crate::support::{Rig, assert_entries, client, client_behind_proxy, patient};
 
 #[tokio::test]
 async fn bookies_tell_their_endpoints_disks_and_cookies() {
@@ -107,19 +109,72 @@ async fn a_damaged_record_hides_no_other_ledger_and_keeps_the_cookie() {
     let (admin, gone, new) = (bk.admin(), "gone:1".parse().unwrap(), "new:1".parse().unwrap());
     invent_ledgers(&bk, 0..600).await;
     let zk = bk.zookeeper();
-    zk.set(format!("{}/00/0000/L0007", cluster.root()), "damaged").await.unwrap();
-    zk.create(format!("{}/cookies/gone:1", cluster.root())).with_parents().await.unwrap();
+    zk.set(format!("{}/00/0000/L0000", cluster.root()), "damaged").await.unwrap();
 
     let listed: Vec<_> =
         admin.ledgers().map(|ledger| ledger.ok().map(|ledger| ledger.id().0)).collect().await;
-    assert_eq!(listed, Vec::from_iter((0..600).map(|id| (id != 7).then_some(id))));
+    assert_eq!(listed, Vec::from_iter((0..600).map(|id| (id != 0).then_some(id))));
     assert_refused!(
         admin.rename_bookie(&gone, &new, Safety::Forced).await,
-        AdminError::Incomplete(report) if report.changed == 599 && report.failures[0].0 == LedgerId(7)
+        AdminError::Incomplete(report) if report.changed == 599 && report.failures[0].0 == LedgerId(0)
     );
+    zk.create(format!("{}/cookies/gone:1", cluster.root())).with_parents().await.unwrap();
     let deleted = admin.delete_cookie(&gone, Safety::Checked).await;
     assert!(matches!(deleted, Err(Error::BadMetadata { .. })), "{deleted:?}");
     admin.delete_cookie(&gone, Safety::Forced).await.unwrap();
     assert_refused!(admin.delete_cookie(&gone, Safety::Forced).await, AdminError::NoCookie { .. });
     assert!(admin.set_lost_bookie_delay(Duration::from_millis(1500)).await.is_err());
+}
+
+#[tokio::test]
+async fn a_cookie_stays_if_its_bookie_was_up_while_the_ledgers_were_searched() {
+    let cluster = empty_cluster().await;
+    let ((bk, proxy), zk) = (client_behind_proxy(cluster.root()).await, session().await);
+    let (admin, bookie) = (bk.admin(), "flapping:1".parse().unwrap());
+    let [registration, cookie] =
+        ["available", "cookies"].map(|parent| format!("{}/{parent}/{bookie}", cluster.root()));
+    zk.create(&cookie).with_parents().await.unwrap();
+    invent_ledgers(&bk, 0..1).await;
+
+    let search = proxy.on(ledger_requests(&cluster)).hold();
+    let flap = async {
+        search.fired().await;
+        zk.create(&registration).await.unwrap();
+        zk.delete(&registration).await.unwrap();
+        search.release();
+    };
+    let (deleted, ()) = tokio::join!(admin.delete_cookie(&bookie, Safety::Checked), flap);
+    assert_refused!(deleted, AdminError::BookiesRunning { .. });
+    admin.delete_cookie(&bookie, Safety::Checked).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_self_test_that_fails_to_delete_its_ledger_leaves_that_to_the_background() {
+    let (cluster, proxy) = (BookKeeper::shared().await, ZooKeeper::shared().await.proxy());
+    let zk = Curator::builder(proxy.connect_string()).retry_policy(NTimes::never());
+    let bk = patient().build(&zk.connect().await.unwrap(), cluster.root()).await.unwrap();
+    let delete = proxy.on(ledger_requests(cluster).when(|frame| frame.op == Op::Delete)).cut();
+    let outcome = bk.admin().sanity_test(&id(&cluster.bookie(0)), 1).await;
+    assert!(matches!(outcome, Err(Error::ZooKeeper(_))), "{outcome:?}");
+    let (delete, zk) = (delete.fired().await, session().await);
+    let ledger = delete.path().unwrap();
+    eventually("the ledger is deleted", async || zk.exists(ledger).await.unwrap().is_none()).await;
+}
+
+#[tokio::test]
+async fn two_audits_can_be_triggered_at_once() {
+    let cluster = empty_cluster().await;
+    let (slow, proxy) = client_behind_proxy(cluster.root()).await;
+    let (slow, bk) = (slow.admin(), patient().connect(&cluster.uri()).await.unwrap());
+    let vote = format!("{}/underreplication/auditorelection/V_0000000000", cluster.root());
+    bk.zookeeper().create(vote).data("bookieId: \"a:1\"").with_parents().await.unwrap();
+    bk.admin().set_lost_bookie_delay(Duration::from_secs(9)).await.unwrap();
+
+    let set = proxy.on(Match::request(Op::SetData)).hold();
+    let rival = async {
+        set.fired().await;
+        bk.admin().trigger_audit().await.unwrap();
+        set.release();
+    };
+    tokio::join!(slow.trigger_audit(), rival).0.unwrap();
 }

@@ -1,13 +1,14 @@
 //! Initialising, formatting and removing clusters.
 
-use curator_test::{BookieSettings, ZooKeeper};
+use curator_test::{BookieSettings, Match, Op, ZooKeeper};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 use ledger_client::admin::{AdminError, Cookie, CookieSource, Finding, Root, Safety};
 use ledger_client::{Curator, Error, Layout, LedgerClient, Quorum};
 
-use super::{assert_refused, codes, doctor_of, empty_cluster, id, last_progress, session, written};
-use crate::support::patient;
+use super::{assert_refused, codes, doctor_of, empty_cluster, id, last_progress};
+use super::{ledger_requests, session, written};
+use crate::support::{client_behind_proxy, patient};
 
 /// Makes ledgers without bookies.
 pub(super) async fn invent_ledgers(bk: &LedgerClient, ids: impl Iterator<Item = u64>) {
@@ -138,4 +139,77 @@ async fn a_path_that_is_no_cluster_is_left_alone() {
     assert_eq!(children(&zk, &path).await, ["cookies"]);
     assert_eq!(children(&zk, &format!("{path}/cookies")).await, ["jar"]);
     assert!(matches!(Root::new(&zk, "/"), Err(Error::InvalidArgument(_))));
+}
+
+#[tokio::test]
+async fn a_removal_spares_the_cluster_that_another_format_has_made_meanwhile() {
+    let cluster = empty_cluster().await;
+    let bk = patient().connect(&cluster.uri()).await.unwrap();
+    let (slow, proxy) = client_behind_proxy(cluster.root()).await;
+    let (root, slow) = (bk.admin().root(), slow.admin().root());
+    invent_ledgers(&bk, 0..1).await;
+    let (survey, new_id) = (ledger_requests(&cluster), Match::request(Op::SetData));
+    for (is_nuke, pause) in [(false, survey.clone()), (false, new_id), (true, survey)] {
+        let (old, pause) = (root.instance_id().await.unwrap(), proxy.on(pause).hold());
+        let removal = async {
+            match is_nuke {
+                true => slow.nuke(old.as_deref()).await,
+                false => slow.format(old.as_deref(), None).await.map(drop),
+            }
+        };
+        let rival = async {
+            pause.fired().await;
+            root.format(old.as_deref(), None).await.unwrap();
+            invent_ledgers(&bk, 0..1).await;
+            pause.release();
+        };
+        assert_refused!(tokio::join!(removal, rival).0, AdminError::WrongInstance { .. });
+        bk.ledger_metadata(0).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_format_heeds_bookies_that_start_while_it_runs() {
+    let cluster = empty_cluster().await;
+    let ((bk, proxy), zk) = (client_behind_proxy(cluster.root()).await, session().await);
+    let root = bk.admin().root();
+    let old = root.instance_id().await.unwrap();
+    invent_ledgers(&bk, 0..1).await;
+    let format_while = async |pause: Match, node: &str| {
+        let pause = proxy.on(pause).hold();
+        let start = async {
+            pause.fired().await;
+            zk.create(node).with_parents().await.unwrap();
+            pause.release();
+        };
+        tokio::join!(root.format(old.as_deref(), None), start).0
+    };
+
+    let [registration, cookie] =
+        ["available", "cookies"].map(|parent| format!("{}/{parent}/new:1", cluster.root()));
+    assert_refused!(
+        format_while(ledger_requests(&cluster), &registration).await,
+        AdminError::BookiesRunning { .. }
+    );
+    zk.delete(&registration).await.unwrap();
+    format_while(Match::request(Op::Delete), &cookie).await.unwrap();
+    zk.get(&cookie).await.expect("a cookie with the new instance id stays");
+}
+
+#[tokio::test]
+async fn a_clusters_life_survives_lost_replies() {
+    let zookeeper = ZooKeeper::shared().await;
+    let proxy = zookeeper.proxy();
+    let zk = Curator::builder(proxy.connect_string()).connect().await.unwrap();
+    let root = Root::new(&zk, &zookeeper.unique_path()).unwrap();
+    let lose = |op| proxy.on(Match::request(op).path_contains("INSTANCEID")).lose_reply();
+
+    let init = lose(Op::Multi);
+    let first = root.init(Layout::default()).await.unwrap();
+    let format = lose(Op::SetData);
+    let second = root.format(Some(&first), None).await.unwrap();
+    let nuke = lose(Op::Multi);
+    root.nuke(Some(&second)).await.unwrap();
+    assert!(init.has_fired() && format.has_fired() && nuke.has_fired());
+    assert_eq!(zk.exists(root.path()).await.unwrap(), None);
 }

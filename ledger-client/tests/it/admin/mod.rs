@@ -3,16 +3,17 @@
 mod doctor;
 mod inspection;
 mod lifecycle;
+mod rename;
 mod repair;
 mod retirement;
 mod shell;
 
 use std::sync::Arc;
 
-use curator_test::{BookKeeper, PATIENCE, ZooKeeper};
+use curator_test::{BookKeeper, Match, PATIENCE, ZooKeeper};
 use ledger_client::admin::{Doctor, Progress};
 use ledger_client::{
-    Bookie, BookieId, Curator, LedgerClient, LedgerWriter, PlacementPolicy, Quorum,
+    Bookie, BookieId, Curator, LedgerClient, LedgerId, LedgerWriter, PlacementPolicy, Quorum,
 };
 use parking_lot::Mutex;
 
@@ -71,6 +72,15 @@ async fn written(bk: &LedgerClient, ensemble: usize, copies: usize, entries: u64
     let writer = create.await.expect("enough bookies");
     append(&writer, 0..entries).await.expect("the bookies are up");
     writer
+}
+
+fn lock_path(cluster: &BookKeeper, ledger: LedgerId) -> String {
+    format!("{}/underreplication/locks/urL{:010}", cluster.root(), ledger.0)
+}
+
+/// Requests for the ledgers with the lowest ids, or for the levels above them.
+fn ledger_requests(cluster: &BookKeeper) -> Match {
+    Match::requests().path_contains(format!("{}/00", cluster.root()))
 }
 
 /// An observer, and the last that it has been told.

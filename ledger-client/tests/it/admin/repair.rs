@@ -3,13 +3,13 @@
 use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
-use curator_test::{Match, Op, eventually, within};
+use curator_test::{Match, Op, ZooKeeper, eventually, within};
 use futures::TryStreamExt;
 use ledger_client::admin::{Admin, AdminError};
 use ledger_client::curator_framework::CreateMode;
 use ledger_client::{BookieId, Error, LedgerClient, LedgerId};
 
-use super::{assert_refused, client_on, id, last_progress, written};
+use super::{assert_refused, client_on, id, last_progress, lock_path, written};
 use crate::support::{Rig, SHORT, append, assert_entries, client_behind_proxy, patient, payload};
 
 /// The ids of the entries that one bookie has.
@@ -32,10 +32,6 @@ async fn ensembles(rig: &Rig, bk: &LedgerClient, ledger: LedgerId) -> Vec<Vec<us
         .iter()
         .map(|fragment| fragment.ensemble.iter().map(index).collect())
         .collect()
-}
-
-fn lock_path(rig: &Rig, ledger: LedgerId) -> String {
-    format!("{}/underreplication/locks/urL{:010}", rig.root(), ledger.0)
 }
 
 /// BOOKKEEPER-112.
@@ -196,4 +192,82 @@ async fn a_repair_takes_its_bookie_off_the_auditors_mark() {
     assert_eq!(admin.under_replicated().try_next().await.unwrap().unwrap().missing, lost[1..]);
     admin.rereplicate(lost).ledger(ledger).await.unwrap();
     assert_eq!(bk.zookeeper().children(marks).await.unwrap().names, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_place_is_repaired_although_entries_of_other_places_are_lost() {
+    let rig = Rig::take().await;
+    let bk = client_on(&rig, &[0, 1, 2]).await;
+    let (admin, ledger) = (bk.admin(), written(&bk, 2, 1, 41).await.close().await.unwrap().id());
+    rig.bookie(1).proxy().sever();
+
+    admin.rereplicate([id(&rig.bookie(0))]).ledger(ledger).await.unwrap();
+    assert_eq!(ensembles(&rig, &bk, ledger).await, [[2, 1]]);
+    assert_eq!(held(&admin, &id(&rig.bookie(2)), ledger).await, Vec::from_iter((0..41).step_by(2)));
+}
+
+#[tokio::test]
+async fn a_bookie_is_read_to_its_end_after_it_has_been_given_earlier_entries() {
+    let rig = Rig::take().await;
+    let bk = client_on(&rig, &[0, 1, 2]).await;
+    let writer = written(&bk, 2, 2, 10).await;
+    rig.bookie(0).proxy().sever();
+    append(&writer, 10..30).await.unwrap();
+    // This moves the later entries from its memory to its disk.
+    rig.bookie(2).restart().await;
+
+    let admin = client_on(&rig, &[2]).await.admin();
+    admin.rereplicate([id(&rig.bookie(0))]).ledger(writer.id()).await.unwrap();
+    assert_eq!(held(&admin, &id(&rig.bookie(2)), writer.id()).await, Vec::from_iter(0..30));
+}
+
+#[tokio::test]
+async fn a_ledger_that_is_deleted_during_its_repair_is_no_failure() {
+    let rig = Rig::take().await;
+    let bk = client_on(&rig, &[0, 1]).await;
+    let ledger = written(&bk, 1, 1, 1).await.close().await.unwrap().id();
+    let add = rig.bookie(1).proxy().on(Match::requests()).hold();
+    let repair =
+        tokio::spawn(bk.admin().rereplicate([id(&rig.bookie(0))]).ledger(ledger).into_future());
+    add.fired().await;
+    bk.delete_ledger(ledger).await.unwrap();
+    rig.bookie(1).proxy().sever();
+    assert_eq!(within("the repair ends", repair).await.unwrap().unwrap().changed, 0);
+}
+
+#[tokio::test]
+async fn a_repair_outlasts_lost_replies_and_changes_nothing_once_its_lock_has_expired() {
+    let rig = Rig::take().await;
+    let bk = client_on(&rig, &[0]).await;
+    let ledger = written(&bk, 1, 1, 1).await.close().await.unwrap().id();
+    let (repairer, zookeeper) = client_behind_proxy(rig.root()).await;
+    let repair = || repairer.admin().rereplicate([id(&rig.bookie(0))]).ledger(ledger);
+
+    let read = rig.bookie(0).proxy().on(Match::requests()).hold();
+    let running = tokio::spawn(repair().into_future());
+    read.fired().await;
+    let session = zookeeper.session().unwrap();
+    ZooKeeper::shared().await.expire_session(session.id, &session.password).await;
+    read.release();
+    assert_refused!(within("the repair ends", running).await.unwrap(), AdminError::Incomplete(_));
+    assert_eq!(ensembles(&rig, &bk, ledger).await, [[0]]);
+
+    let marks = format!("{}/underreplication/ledgers", rig.root());
+    let mark = format!("{marks}/0000/0000/0000/{:04x}/urL{:010}", ledger.0, ledger.0);
+    let text = format!("replica: \"{}\"\nreplica: \"gone:1\"\n", id(&rig.bookie(0)));
+    bk.zookeeper().create(&mark).data(text).with_parents().await.unwrap();
+    let lost = [
+        Match::request(Op::Create).path_contains("locks/urL"),
+        Match::request(Op::SetData).path_contains(format!("/L{:04}", ledger.0)),
+        Match::request(Op::SetData).path_contains(&mark),
+        Match::request(Op::Delete).path_contains("locks/urL"),
+    ]
+    .map(|request| zookeeper.on(request).lose_reply());
+    let outcome = repair().await;
+    let left = bk.zookeeper().get(&mark).await.unwrap().data;
+    bk.zookeeper().delete(format!("{marks}/0000")).recursive().await.unwrap();
+    assert_eq!(outcome.unwrap().changed, 1);
+    assert_eq!(left, "replica: \"gone:1\"\n");
+    assert!(lost.iter().all(|rule| rule.has_fired()));
+    assert_eq!(bk.zookeeper().exists(lock_path(&rig, ledger)).await.unwrap(), None);
 }

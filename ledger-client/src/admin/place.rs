@@ -1,0 +1,52 @@
+//! Which entries of a ledger a bookie should have.
+
+use crate::ids::MAX_ENTRY_ID;
+use crate::{BookieId, LedgerMetadata, Quorum};
+
+/// One position in the ensemble of one fragment.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Place {
+    pub(super) fragment: usize,
+    pub(super) position: usize,
+    /// Where the fragment starts.
+    pub(super) start: i64,
+    /// Where it ends, unless it can still grow. That is before the start if it is empty.
+    pub(super) end: Option<i64>,
+    quorum: Quorum,
+}
+
+impl Place {
+    pub(super) fn holds(self, entry: i64) -> bool {
+        self.quorum.replica(entry, self.position).is_some()
+    }
+
+    /// The entries that it holds, or would hold if its fragment grew.
+    pub(super) fn entries(self) -> impl DoubleEndedIterator<Item = i64> {
+        self.entries_up_to(self.end.unwrap_or(MAX_ENTRY_ID))
+    }
+
+    pub(super) fn entries_up_to(self, last: i64) -> impl DoubleEndedIterator<Item = i64> {
+        (self.start..=last).filter(move |entry| self.holds(*entry))
+    }
+}
+
+impl LedgerMetadata {
+    /// Whether any of `bookies` is in any of the ledger's ensembles.
+    pub(super) fn names_any(&self, bookies: &[BookieId]) -> bool {
+        !self.places_of(bookies).is_empty()
+    }
+
+    pub(super) fn places_of(&self, bookies: &[BookieId]) -> Vec<Place> {
+        let mut places = Vec::new();
+        for (fragment, run) in self.fragments.iter().enumerate() {
+            let (start, quorum) = (run.first_entry.wire(), self.quorum);
+            for (position, _) in
+                run.ensemble.iter().enumerate().filter(|(_, id)| bookies.contains(id))
+            {
+                let end = self.fragment_end(run.first_entry).into_iter().chain(self.end()).min();
+                places.push(Place { fragment, position, start, end, quorum });
+            }
+        }
+        places
+    }
+}
