@@ -107,10 +107,10 @@ pub(crate) async fn append_lines<W: Appender>(
         Ok(())
     }
     .await;
-    drop(interrupted);
+    // The claim lasts through the close: Ctrl-C ends a pipeline's input as it signals us.
     let closed = writer.close().await;
     appended.and(closed.map_err(Failure::from))?;
-    signal.map_or(Ok(()), |signal| Err(Failure::signalled(signal)))
+    signal.or(interrupted.try_recv().ok()).map_or(Ok(()), |signal| Err(Failure::signalled(signal)))
 }
 
 /// A closed pipe ends a writer quietly too, but with input left over that is no success.

@@ -4,6 +4,7 @@ use std::env::{self, VarError};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use clap::{Args, ValueEnum};
 use curator_recipes::security::{Pem, Sasl, Tls};
@@ -13,6 +14,10 @@ use ledger_client::LedgerClientBuilder;
 use crate::failure::{Failure, Result};
 
 const MAX_SECRET_BYTES: u64 = 4096;
+
+/// A variable gets one from a file with CRLF, or from a secret that was stored with `echo`. Servers
+/// take any digest login, so it would silently make another identity.
+const LINE_BREAKS: [char; 2] = ['\r', '\n'];
 
 #[derive(Args)]
 #[command(next_help_heading = "Security")]
@@ -60,6 +65,10 @@ pub(crate) struct Security {
     /// A file that holds the password of ledgers, in place of CURATOR_LEDGER_PASSWORD
     #[arg(long, global = true, env = "CURATOR_LEDGER_PASSWORD_FILE", value_name = "FILE")]
     ledger_password_file: Option<PathBuf>,
+
+    /// The files are read once for all servers, as they may be pipes.
+    #[arg(skip)]
+    loaded: OnceLock<Result<(Option<Tls>, Login)>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -76,6 +85,7 @@ enum Servers {
     Bookies,
 }
 
+#[derive(Clone)]
 enum Login {
     Anonymous,
     Digest(Auth),
@@ -84,10 +94,11 @@ enum Login {
 
 impl Security {
     pub(crate) fn for_zookeeper(&self, mut builder: CuratorBuilder) -> Result<CuratorBuilder> {
-        if let Some(tls) = self.tls()?.filter(|_| self.tls_for != Servers::Bookies) {
+        let (tls, login) = self.load()?;
+        if let Some(tls) = tls.filter(|_| self.tls_for != Servers::Bookies) {
             builder = builder.tls(tls);
         }
-        Ok(match self.login()? {
+        Ok(match login {
             Login::Digest(auth) => builder.auth(auth),
             Login::Sasl(sasl) if self.sasl_for != Servers::Bookies => builder.sasl(sasl),
             Login::Sasl(_) | Login::Anonymous => builder,
@@ -98,10 +109,11 @@ impl Security {
         &self,
         mut builder: LedgerClientBuilder,
     ) -> Result<LedgerClientBuilder> {
-        if let Some(tls) = self.tls()?.filter(|_| self.tls_for != Servers::Zookeeper) {
+        let (tls, login) = self.load()?;
+        if let Some(tls) = tls.filter(|_| self.tls_for != Servers::Zookeeper) {
             builder = builder.tls(tls);
         }
-        Ok(match self.login()? {
+        Ok(match login {
             Login::Sasl(sasl) if self.sasl_for != Servers::Zookeeper => builder.sasl(sasl),
             Login::Sasl(_) | Login::Digest(_) | Login::Anonymous => builder,
         })
@@ -113,7 +125,14 @@ impl Security {
         Ok(secret(file, "CURATOR_LEDGER_PASSWORD")?.unwrap_or_default())
     }
 
+    fn load(&self) -> Result<(Option<Tls>, Login)> {
+        self.loaded.get_or_init(|| Ok((self.tls()?, self.login()?))).clone()
+    }
+
     fn login(&self) -> Result<Login> {
+        if self.user.as_ref().is_some_and(|user| user.contains(LINE_BREAKS)) {
+            return Err(Failure::usage("the user's name has a line break; remove it"));
+        }
         if self.auth == Some(Mechanism::Kerberos) {
             return self.kerberos();
         }
@@ -173,7 +192,11 @@ fn secret(file: Option<&Path>, variable: &str) -> Result<Option<String>> {
         (Some(file), _) => read_secret(file).map(Some).map_err(|error| {
             Failure::usage(error).about(format_args!("the password file {}", file.display()))
         }),
-        (None, Ok(secret)) => Ok(Some(secret).filter(|secret| !secret.is_empty())),
+        (None, Ok(secret)) if secret.trim().is_empty() => Ok(None),
+        (None, Ok(secret)) if secret.ends_with(LINE_BREAKS) => {
+            Err(Failure::usage(format!("{variable} ends with a line break; remove it")))
+        }
+        (None, Ok(secret)) => Ok(Some(secret)),
         (None, Err(VarError::NotPresent)) => Ok(None),
         (None, Err(VarError::NotUnicode(_))) => {
             Err(Failure::usage(format!("{variable} is not UTF-8")))
@@ -184,7 +207,7 @@ fn secret(file: Option<&Path>, variable: &str) -> Result<Option<String>> {
 /// The one line of a file, without what editors put around it.
 fn read_secret(file: &Path) -> io::Result<String> {
     let text = io::read_to_string(File::open(file)?.take(MAX_SECRET_BYTES + 1))?;
-    let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
+    let lines = text.trim_start_matches('\u{feff}').split(LINE_BREAKS);
     let mut lines = lines.filter(|line| !line.trim().is_empty());
     let line = lines.next().unwrap_or_default();
     let flaw = if text.len() as u64 > MAX_SECRET_BYTES {

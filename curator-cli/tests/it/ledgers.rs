@@ -1,6 +1,8 @@
 //! `ledger`.
 
-use curator_test::BookKeeper;
+use std::fs;
+
+use curator_test::{BookKeeper, Match, Op, ScratchDir, ZooKeeper};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -88,6 +90,22 @@ async fn an_interrupted_writer_closes_its_ledger() {
 }
 
 #[tokio::test]
+async fn only_a_second_signal_ends_a_writer_that_is_closing() {
+    let (ctl, server) = (Ctl::bookkeeper().await, ZooKeeper::shared().await);
+    let proxy = server.proxy();
+    let uri = ctl.variable("CURATOR_LEDGER_URI");
+    let uri = uri.replace(&server.connect_string(), &proxy.connect_string());
+    let mut writer = ctl.spawn(&["ledger", "write", "--ledger-uri", &uri]);
+    writer.line().await;
+    let closing = proxy.on(Match::request(Op::SetData)).hold();
+    writer.close_stdin();
+    closing.fired().await;
+    writer.signal(Signal::INT);
+    writer.signal(Signal::TERM);
+    writer.wait().await.fails(143, "");
+}
+
+#[tokio::test]
 async fn recovering_or_deleting_fences_the_writer() {
     let ctl = Ctl::bookkeeper().await;
     let (mut writer, id, follower) = open_ledger(&ctl).await;
@@ -139,4 +157,11 @@ async fn a_ledger_password_is_needed_and_never_shown() {
     ctl.run(&["ledger", "read", &id]).await.fails(6, "wrong password");
     assert_eq!(knowing.ok(&["ledger", "read", &id]).await, "x\n");
     assert!(!knowing.ok(&["ledger", "metadata", &id]).await.contains("hunter2"));
+
+    let folder = ScratchDir::new().unwrap();
+    let file = folder.path().join("password");
+    let read = ["ledger", "read", &id, "--ledger-password-file", file.to_str().unwrap()];
+    knowing.run(&read).await.fails(2, "the password file");
+    fs::write(&file, "\u{feff}hunter2\r\n").unwrap();
+    assert_eq!(ctl.env("CURATOR_LEDGER_PASSWORD", "the file wins").ok(&read).await, "x\n");
 }

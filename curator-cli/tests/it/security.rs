@@ -74,6 +74,19 @@ async fn a_password_file_is_read_as_editors_save_it_and_is_not_passed_on() {
 }
 
 #[tokio::test]
+async fn a_line_break_in_a_variable_does_not_make_another_identity() {
+    let alice = as_alice(&Ctl::zookeeper().await);
+    for (name, value) in [
+        ("CURATOR_USER", "alice\r"),
+        ("CURATOR_PASSWORD", "correct horse\r"),
+        ("CURATOR_PASSWORD", "correct horse\n"),
+    ] {
+        let refused = alice.env(name, value).run(&["create", "/a", "--acl", "auth::r"]).await;
+        assert!(!refused.fails(2, "line break").stderr.contains("horse"));
+    }
+}
+
+#[tokio::test]
 async fn zookeeper_takes_tls_and_sasl() {
     let (authority, login) = (Authority::new("trusted"), Login::digest_md5(&[("alice", PASSWORD)]));
     let server = ZooKeeper::builder().tls(&authority).sasl(&login).start().await;
@@ -91,6 +104,30 @@ async fn zookeeper_takes_tls_and_sasl() {
     assert_eq!(ctl.ok(&["acl", "get", "/b"]).await, "x509:CN=bob,O=x:w\nworld:anyone:r\n");
     let wrong = ctl.env("CURATOR_PASSWORD", "hunter2").run(&["--auth", "sasl", "ls"]).await;
     assert!(!wrong.fails(6, "authentication failed").stderr.contains("hunter2"));
+
+    let folder = ScratchDir::new().unwrap();
+    let both = fs::read_to_string(authority.issue("carol", &[])).unwrap();
+    let [chain, key] = ["CERTIFICATE", "PRIVATE KEY"].map(|kind| {
+        let mut blocks = both.split("-----BEGIN ");
+        let block = blocks.find(|block| block.starts_with(kind)).unwrap().replace('\n', "\r\n");
+        let file = folder.path().join(kind);
+        fs::write(&file, format!("\u{feff}-----BEGIN {block}")).unwrap();
+        file.display().to_string()
+    });
+    ctl.run(&["ls", "--tls-cert", &chain]).await.fails(2, "holds no private key");
+    ctl.run(&["ls", "--tls-key", &key]).await.fails(2, "no certificate for the key");
+    ctl.ok(&[
+        "create",
+        "/c",
+        "--acl",
+        "auth::ra,world:anyone:a",
+        "--tls-cert",
+        &chain,
+        "--tls-key",
+        &key,
+    ])
+    .await;
+    assert!(ctl.ok(&["acl", "get", "/c"]).await.contains("x509:CN=carol:ra"));
 }
 
 #[tokio::test]
@@ -108,6 +145,12 @@ async fn bookies_take_tls_and_sasl() {
         .env("CURATOR_TLS_CERT", authority.issue("alice", &[]));
     let id = ctl.feed(&["ledger", "write"], "x\n").await.ok().text();
     assert_eq!(ctl.ok(&["ledger", "read", &id]).await, "x\n");
+    let piped = format!(
+        r#""$0" ledger read {} --password-file <(echo "$CURATOR_PASSWORD") \
+            --tls-key <(cat "$CURATOR_TLS_CERT")"#,
+        id.trim()
+    );
+    assert_eq!(ctl.shell(&piped).finish().await.ok().text(), "x\n");
     ctl.env("CURATOR_PASSWORD", "wrong").run(&["ledger", "read", &id]).await.fails(6, "");
     ctl.env("CURATOR_PASSWORD", "wrong").feed(&["ledger", "write"], "x\n").await.fails(6, "");
     let stranger = Authority::new("stranger");

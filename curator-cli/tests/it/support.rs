@@ -210,9 +210,13 @@ impl Running {
         }
     }
 
+    pub(crate) fn close_stdin(&mut self) {
+        self.stdin = None;
+    }
+
     /// Closes stdin and waits for the end.
     pub(crate) async fn finish(mut self) -> Finished {
-        self.stdin = None;
+        self.close_stdin();
         self.wait().await
     }
 
