@@ -36,6 +36,8 @@ pub(crate) enum Exit {
 }
 
 impl Exit {
+    pub(crate) const INTERRUPTED: Self = Self::Signal(Signal::INT.as_raw());
+
     pub(crate) const HELP: &str = "\
 Exit codes:
   0 success        1 other failure   2 bad arguments   3 not found       4 conflict

@@ -18,6 +18,7 @@ mod supervise;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use nix::sys::signal::{SigSet, Signal};
 use tokio::runtime::{Builder, Handle};
 
 use crate::commands::Command;
@@ -37,6 +38,11 @@ fn start(Arguments { options, command }: Arguments) -> Result {
     let result = runtime.block_on(run(options, command));
     // After a signal the command's thread may still be blocked.
     runtime.shutdown_background();
+    if result.as_ref().is_err_and(|failure| failure.exit == Exit::INTERRUPTED) {
+        signals::die_of_ctrl_c();
+    }
+    // The supervisor catches SIGTTOU, so under `stty tostop` a message would be retried for ever.
+    _ = SigSet::from(Signal::SIGTTOU).thread_block();
     result
 }
 

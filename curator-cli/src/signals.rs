@@ -1,11 +1,14 @@
 //! Signals end the program in good order, unless the command has claimed them.
 
-use std::fs;
+use std::fs::{self, File};
 use std::future::poll_fn;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::task::Poll;
 
 use parking_lot::Mutex;
-use rustix::process::Signal;
+use rustix::process::{Signal, getpgrp};
+use rustix::termios::tcgetpgrp;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 
@@ -85,6 +88,15 @@ impl Signals {
             _ => return false,
         };
         true
+    }
+}
+
+/// Dies of SIGINT if that can have come from Ctrl-C. Bash goes on with a script whose command
+/// exits instead, whatever the code.
+pub(crate) fn die_of_ctrl_c() {
+    if File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp())) {
+        // Safe code can remove a handler only by exec. Process 1 survives its own signal.
+        _ = Command::new("/bin/sh").args(["-c", "kill -INT $$; exit 130"]).exec();
     }
 }
 

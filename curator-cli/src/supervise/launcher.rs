@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 use curator_recipes::guard::FencingToken;
@@ -38,9 +39,14 @@ pub(super) fn run(parent: Pid, mut command: impl Iterator<Item = OsString>) -> R
 
     let program = command.next().unwrap_or_default();
     let error = Command::new(&program).args(command).exec();
-    let exit = match error.kind() {
-        io::ErrorKind::NotFound => Exit::NoSuchProgram,
-        _ => Exit::CannotRun,
+    let is_path = program.as_encoded_bytes().contains(&b'/');
+    let (exit, cause) = match error.kind() {
+        io::ErrorKind::NotFound if is_path && Path::new(&program).is_file() => (
+            Exit::CannotRun,
+            "its interpreter is missing; check its #! line, which must not end in CRLF".into(),
+        ),
+        io::ErrorKind::NotFound => (Exit::NoSuchProgram, error.to_string()),
+        _ => (Exit::CannotRun, error.to_string()),
     };
-    Err(Failure::new(exit, format_args!("cannot run {}: {error}", program.display())))
+    Err(Failure::new(exit, format_args!("cannot run {}: {cause}", program.display())))
 }

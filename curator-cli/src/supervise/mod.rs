@@ -17,7 +17,8 @@ use std::time::{Duration, Instant};
 use curator_recipes::guard::{FencingToken, Guard};
 use rustix::io::Errno;
 use rustix::process::{
-    Pid, Signal, WaitOptions, WaitStatus, kill_process_group, test_kill_process_group, wait,
+    Pid, Signal, WaitOptions, WaitStatus, kill_current_process_group, kill_process_group,
+    test_kill_process_group, wait,
 };
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -67,7 +68,10 @@ fn helper(name: &str, pid: Pid) -> io::Result<Command> {
 pub(crate) async fn supervise(context: &Context, guard: &Guard, job: Job<'_>) -> Result<Exit> {
     let mut signals = context.signals.claim_all()?;
     let mut children = signal(SignalKind::child())?;
-    let mut suspensions = signal(SignalKind::from_raw(Signal::TSTP.as_raw()))?;
+    // These three would stop this process, and the watchdog would then kill the command.
+    let catch = |number: Signal| signal(SignalKind::from_raw(number.as_raw()));
+    let mut suspensions = catch(Signal::TSTP)?;
+    let (mut reads, mut writes) = (catch(Signal::TTIN)?, catch(Signal::TTOU)?);
     // Orphans become our children. A container may have no init to reap them, and a zombie keeps
     // its group alive.
     #[cfg(target_os = "linux")]
@@ -79,17 +83,24 @@ pub(crate) async fn supervise(context: &Context, guard: &Guard, job: Job<'_>) ->
         context,
         job,
         watchdog: Watchdog::spawn(group.0)?,
-        terminal: Terminal::open(),
+        terminal: Terminal::open(group.0),
         group,
         phase: Phase::Launching,
+        peers_want_terminal: false,
+        was_interrupted: false,
     };
     loop {
         if let Some(result) = supervisor.step(guard) {
-            supervisor.watchdog.dismiss();
+            supervisor.finish(&result);
             return result;
         }
         tokio::select! {
-            Some(signal) = signals.recv() => supervisor.group.deliver(signal),
+            Some(signal) = signals.recv() => {
+                supervisor.was_interrupted |= signal == Signal::INT;
+                supervisor.group.deliver(signal);
+            }
+            _ = reads.recv() => supervisor.peers_want_terminal = true,
+            _ = writes.recv() => supervisor.peers_want_terminal = true,
             _ = suspensions.recv() => supervisor.refuse_suspension(),
             _ = guard.lost(), if guard.is_held() => {}
             _ = children.recv() => {}
@@ -105,6 +116,10 @@ struct Supervisor<'a> {
     watchdog: Watchdog,
     terminal: Option<Terminal>,
     phase: Phase,
+    /// The rest of our own group, such as a pager, is stopped until it gets the terminal.
+    peers_want_terminal: bool,
+    /// Whether a SIGINT has come by way of this process.
+    was_interrupted: bool,
 }
 
 enum Phase {
@@ -139,6 +154,10 @@ impl Supervisor<'_> {
             Ok(_) if !is_covered => self.end(lost("its watchdog has ended".into())),
             Ok(_) => news.into_iter().for_each(|status| self.hear(status)),
         }
+        if self.peers_want_terminal && self.terminal.as_ref().is_some_and(Terminal::take_back) {
+            self.peers_want_terminal = false;
+            _ = kill_current_process_group(Signal::CONT);
+        }
         match &self.phase {
             Phase::WantsTerminal if self.lend_terminal() => self.resume(),
             Phase::Ending { result, .. } if self.group.is_gone() => return Some(result.clone()),
@@ -151,6 +170,16 @@ impl Supervisor<'_> {
             Phase::Launching | Phase::Running | Phase::WantsTerminal => {}
         }
         None
+    }
+
+    fn finish(self, result: &Result<Exit>) {
+        self.watchdog.dismiss();
+        let Some(terminal) = self.terminal.filter(Terminal::is_lent) else { return };
+        terminal.take_back();
+        // Ctrl-C has reached only the command, but is meant for the script that runs us too.
+        if matches!(result, Ok(Exit::INTERRUPTED)) && !self.was_interrupted {
+            _ = kill_current_process_group(Signal::INT);
+        }
     }
 
     /// Reaps all children, and gives the latest news of the command.
@@ -187,12 +216,16 @@ impl Supervisor<'_> {
                 self.phase = Phase::WantsTerminal
             }
             (Phase::Running, Some(Signal::TSTP)) => self.refuse_suspension(),
+            // Some editors answer Ctrl-Z with SIGSTOP, and no key would work after that.
+            (Phase::Running, _) if self.terminal.as_ref().is_some_and(Terminal::is_lent) => {
+                self.refuse_suspension();
+            }
             _ => {}
         }
     }
 
     fn lend_terminal(&self) -> bool {
-        self.terminal.as_ref().is_some_and(|terminal| terminal.lend(self.group.0))
+        self.terminal.as_ref().is_some_and(Terminal::lend)
     }
 
     fn resume(&mut self) {
@@ -200,7 +233,6 @@ impl Supervisor<'_> {
         self.group.signal(Signal::CONT);
     }
 
-    /// Suspended, this process would lose the lock, and the watchdog would kill the command.
     fn refuse_suspension(&self) {
         if matches!(self.phase, Phase::Running) {
             self.group.signal(Signal::CONT);

@@ -5,7 +5,8 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 
 use nix::sys::signal::{SigSet, Signal};
-use rustix::process::{Pid, getpgrp};
+use rustix::io::Errno;
+use rustix::process::{Pid, getpgrp, test_kill_process_group};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr, tcsetpgrp};
 
 /// Whether the command should get the terminal from the start. In a pipeline, a pager may need it
@@ -14,44 +15,59 @@ pub(super) fn is_interactive() -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal()
 }
 
-/// The controlling terminal. If it was lent, it is taken back when this is dropped.
+/// The controlling terminal.
 pub(super) struct Terminal {
     device: File,
-    /// The terminal's modes when it was lent.
-    lent: OnceCell<Termios>,
+    /// The command's group.
+    borrower: Pid,
+    /// The terminal's modes when it was first lent.
+    modes: OnceCell<Termios>,
 }
 
 impl Terminal {
-    pub(super) fn open() -> Option<Self> {
+    pub(super) fn open(borrower: Pid) -> Option<Self> {
         let device = File::open("/dev/tty").ok()?;
-        // Otherwise using the terminal from the background would stop this process. The launcher
-        // has started by now, and does not inherit this.
+        // Otherwise this thread could not use the terminal from the background. The launcher has
+        // started by now, and does not inherit this.
         SigSet::from(Signal::SIGTTOU).thread_block().ok()?;
-        Some(Self { device, lent: OnceCell::new() })
+        Some(Self { device, borrower, modes: OnceCell::new() })
     }
 
-    /// Puts `group` in the foreground, unless we are in the background ourselves.
-    pub(super) fn lend(&self, group: Pid) -> bool {
-        if tcgetpgrp(&self.device) != Ok(getpgrp()) {
+    /// Puts the command in the foreground, unless we are in the background ourselves.
+    pub(super) fn lend(&self) -> bool {
+        if !self.is_ours() {
             return false;
         }
         let Ok(modes) = tcgetattr(&self.device) else { return false };
-        _ = self.lent.set(modes);
-        tcsetpgrp(&self.device, group).is_ok()
+        _ = self.modes.set(modes);
+        tcsetpgrp(&self.device, self.borrower).is_ok()
+    }
+
+    /// Whether the command still has the terminal, or has passed it to a group that is gone. A shell
+    /// may have taken it meanwhile, and would exit if it lost it.
+    pub(super) fn is_lent(&self) -> bool {
+        self.modes.get().is_some()
+            && tcgetpgrp(&self.device).is_ok_and(|owner| {
+                owner == self.borrower || test_kill_process_group(owner) == Err(Errno::SRCH)
+            })
+    }
+
+    /// Ends the loan, and says whether our own group is in the foreground now.
+    pub(super) fn take_back(&self) -> bool {
+        if self.is_lent() {
+            _ = tcsetpgrp(&self.device, getpgrp());
+        }
+        self.is_ours()
     }
 
     /// Cleans up after a command that was killed, perhaps with echo turned off.
     pub(super) fn restore_modes(&self) {
-        if let Some(modes) = self.lent.get() {
+        if let Some(modes) = self.modes.get().filter(|_| self.is_lent()) {
             _ = tcsetattr(&self.device, OptionalActions::Now, modes);
         }
     }
-}
 
-impl Drop for Terminal {
-    fn drop(&mut self) {
-        if self.lent.get().is_some() {
-            _ = tcsetpgrp(&self.device, getpgrp());
-        }
+    fn is_ours(&self) -> bool {
+        tcgetpgrp(&self.device) == Ok(getpgrp())
     }
 }

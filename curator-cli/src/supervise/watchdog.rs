@@ -3,7 +3,7 @@
 //! The parent writes each deadline to a pipe, as a line of milliseconds on the system's clock.
 
 use std::io::{self, Write};
-use std::process::{ChildStdin, Stdio};
+use std::process::{Child, ChildStdin, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
@@ -15,9 +15,6 @@ use rustix::time::{ClockId, clock_gettime};
 use crate::failure::Result;
 
 pub(super) const NAME: &str = "lock-watchdog";
-
-/// The line that sends the watchdog home. The group's id may be somebody else's by then.
-const DISMISSAL: &str = "done";
 
 /// Timers stand still while the machine sleeps, so the clock is read at least this often.
 const LONGEST_NAP: Duration = Duration::from_millis(100);
@@ -33,6 +30,7 @@ fn now() -> Duration {
 
 /// Dropping this without [`dismiss`](Self::dismiss) kills the group.
 pub(super) struct Watchdog {
+    process: Child,
     pipe: ChildStdin,
     deadline: Option<Duration>,
 }
@@ -41,10 +39,11 @@ impl Watchdog {
     pub(super) fn spawn(group: Pid) -> Result<Self> {
         let mut command = super::helper(NAME, group)?;
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        let pipe = command.spawn()?.stdin.take().expect("stdin is piped");
+        let mut process = command.spawn()?;
+        let pipe = process.stdin.take().expect("stdin is piped");
         // A watchdog that does not read must not hold up the supervisor as well.
         rustix::io::ioctl_fionbio(&pipe, true)?;
-        Ok(Self { pipe, deadline: None })
+        Ok(Self { process, pipe, deadline: None })
     }
 
     /// Lets the group live for `time` more, and says whether the watchdog is still on duty.
@@ -52,16 +51,16 @@ impl Watchdog {
     /// The clock is read before `time`, so a pause in between cannot push the deadline out.
     pub(super) fn allow(&mut self, time: impl FnOnce() -> Duration) -> bool {
         let deadline = now() + time();
-        let is_sent = self.send(&deadline.as_millis().to_string());
+        let is_sent = self.pipe.write_all(format!("{}\n", deadline.as_millis()).as_bytes()).is_ok();
         self.deadline.replace(deadline).is_none_or(|earlier| now() < earlier) && is_sent
     }
 
-    pub(super) fn dismiss(&mut self) {
-        self.send(DISMISSAL);
-    }
-
-    fn send(&mut self, line: &str) -> bool {
-        self.pipe.write_all(format!("{line}\n").as_bytes()).is_ok()
+    /// Ends the watchdog, as the group's id may soon be somebody else's, and leaves no zombie.
+    pub(super) fn dismiss(mut self) {
+        // One that has ended early is reaped already, and its id must not be signalled.
+        if matches!(self.process.try_wait(), Ok(None)) && self.process.kill().is_ok() {
+            _ = self.process.wait();
+        }
     }
 }
 
@@ -75,7 +74,6 @@ pub(super) fn run(group: Pid) -> Result {
     });
     loop {
         match lines.recv_timeout(deadline.saturating_sub(now()).min(LONGEST_NAP)) {
-            Ok(line) if line == DISMISSAL => return Ok(()),
             Ok(line) => deadline = Duration::from_millis(line.parse().unwrap_or_default()),
             Err(RecvTimeoutError::Timeout) if now() < deadline => {}
             Err(_) => return Ok(kill_process_group(group, Signal::KILL)?),

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use curator_test::{ZooKeeper, eventually};
-use rustix::process::{Signal, kill_process_group};
+use curator_test::{ScratchDir, ZooKeeper, eventually};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
 
 use crate::support::{BINARY, Ctl, Running};
@@ -31,6 +31,16 @@ async fn until_queue_is(ctl: &Ctl, states: &[&str]) {
 fn is_alive(pid: &str) -> bool {
     fs::read_to_string(format!("/proc/{pid}/status"))
         .is_ok_and(|status| !status.contains("(zombie)"))
+}
+
+/// The children of a process, zombies included.
+fn children(parent: Pid) -> Vec<i32> {
+    let line = format!("\nPPid:\t{}\n", parent.as_raw_nonzero());
+    let is_child = |pid: &i32| {
+        fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(|status| status.contains(&line))
+    };
+    let entries = fs::read_dir("/proc").expect("this is Linux").flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_child).collect()
 }
 
 /// Starts the next holder, which fails if one of the processes is alive when it gets the lock.
@@ -104,11 +114,17 @@ async fn arguments_and_statuses_pass_through_untouched() {
 #[tokio::test]
 async fn signals_reach_the_command_while_the_lock_stays_held() {
     let ctl = Ctl::zookeeper().await;
-    let script =
-        r#"for s in HUP INT USR1; do trap "echo $s" $s; done; echo up; while :; do read _; done"#;
+    let script = r#"for s in HUP INT QUIT USR1 USR2; do trap "echo $s" $s; done; echo up; while :; do read _; done"#;
     let mut holder = start(&ctl, &["lock"], script);
     holder.line().await;
-    for (signal, name) in [(Signal::HUP, "HUP"), (Signal::INT, "INT"), (Signal::USR1, "USR1")] {
+    for (signal, name) in [
+        (Signal::HUP, "HUP"),
+        (Signal::INT, "INT"),
+        (Signal::INT, "INT"),
+        (Signal::QUIT, "QUIT"),
+        (Signal::USR1, "USR1"),
+        (Signal::USR2, "USR2"),
+    ] {
         holder.signal(signal);
         assert_eq!(holder.line().await, name);
     }
@@ -215,29 +231,35 @@ async fn the_group_dies_when_the_node_is_deleted() {
 }
 
 #[tokio::test]
-async fn a_command_can_use_the_terminal_and_hands_it_back() {
+async fn the_command_is_stopped_when_its_watchdog_dies() {
     let ctl = Ctl::zookeeper().await;
-    // With its output piped, the command gets the terminal only once it reads.
-    for pipe in ["", "| cat"] {
-        let script = format!(
-            r#""$0" lock /l -- sh -c 'echo ready; read a; echo "got $a."; read a; echo "got $a."' {pipe}
-            read b; echo "then $b.""#
-        );
-        let mut terminal = ctl.on_terminal("sh", &["-c", &script, BINARY]);
-        terminal.until("ready").await;
-        terminal.write("one\n");
-        terminal.until("got one.").await;
-        terminal.write("\x1a");
-        terminal.until("cannot be suspended").await;
-        terminal.write("two\nthree\n");
-        terminal.until("got two.").await;
-        terminal.until("then three.").await;
-        terminal.wait().await.ok();
-    }
-    let mut terminal =
-        ctl.on_terminal(BINARY, &["lock", "/l", "--", "sh", "-c", "echo ready; exec cat"]);
-    terminal.until("ready").await;
-    terminal.write("\x03");
-    terminal.wait().await.fails(130, "");
-    assert_eq!(ctl.ok(&["who", "/l"]).await, "");
+    let mut holder = start(&ctl, &["lock"], STUBBORN);
+    let pids = holder.line().await;
+    let mut helpers = children(holder.pid());
+    helpers.retain(|child| !pids.split(' ').any(|pid| pid == child.to_string()));
+    assert_eq!(helpers.len(), 1);
+    kill_process(Pid::from_raw(helpers[0]).unwrap(), Signal::KILL).unwrap();
+    holder.wait().await.fails(125, "its watchdog has ended");
+    assert!(!pids.split(' ').any(is_alive));
+}
+
+#[tokio::test]
+async fn no_zombie_is_left_for_an_init_that_does_not_reap() {
+    // The outer holder adopts orphans, and reaps none while it is paused.
+    let script = format!(r#"echo up; read _; "{BINARY}" lock /inner -- true; echo $?; cat"#);
+    let mut init = start(&Ctl::zookeeper().await, &["lock"], &script);
+    init.line().await;
+    init.pause();
+    let before = children(init.pid());
+    init.write("\n");
+    assert_eq!(init.line().await, "0");
+    assert_eq!(children(init.pid()), before);
+}
+
+#[tokio::test]
+async fn a_script_saved_with_crlf_is_not_called_missing() {
+    let (ctl, folder) = (Ctl::zookeeper().await, ScratchDir::new().unwrap());
+    // A shell writes it, since a file that a forked test holds open cannot be run.
+    let script = r#"cd "$DIR"; printf '#!/bin/sh\r\n' > job; chmod +x job; "$0" lock /l -- ./job"#;
+    ctl.env("DIR", folder.path()).shell(script).finish().await.fails(126, "CRLF");
 }

@@ -9,4 +9,6 @@ mod logs;
 mod nodes;
 mod security;
 mod support;
+#[cfg(target_os = "linux")]
+mod terminal;
 mod usage;
