@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use crate::support::{Ctl, Running};
 
-/// CRLF, an empty line, bytes that are no text, and no last line break.
-pub(crate) const UNTIDY: &[u8] = b"one\r\n\n\xff\0\x1b\nlast";
+/// A byte order mark, CRLF, an empty line, bytes that are no text, and no last line break.
+pub(crate) const UNTIDY: &[u8] = b"\xef\xbb\xbfone\r\n\n\xff\0\x1b\nlast";
 
 async fn write(ctl: &Ctl, input: impl Into<Vec<u8>>) -> String {
     ctl.feed(&["ledger", "write"], input).await.ok().text().trim_end().into()

@@ -74,7 +74,8 @@ async fn a_pager_gets_the_terminal_back_while_the_command_runs() {
         "$0" lock /l -- sh -c 'read a; echo $a; cat paged' |
             { read a; read b < /dev/tty; echo three > paged; echo "$a, $b, $(cat)."; }"#;
     let ctl = Ctl::zookeeper().await.env("DIR", folder.path());
-    let mut terminal = ctl.on_terminal("sh", &["-mc", script, BINARY]);
+    // Dash does not notice that a process was continued, and may call the job stopped.
+    let mut terminal = ctl.on_terminal("bash", &["-mc", script, BINARY]);
     terminal.write("one\ntwo\n");
     assert!(terminal.wait().await.ok().text().contains("one, two, three."));
 }
