@@ -53,11 +53,9 @@ impl Scope {
         self.filters.iter().all(|filter| filter(path))
     }
 
-    /// Whether any node within the root is one to read.
-    pub(super) fn covers(&self, path: &ZPath) -> bool {
-        let depth = self.depth(path);
-        let mut line = std::iter::successors(Some(path.clone()), ZPath::parent).take(depth);
-        depth <= self.max_depth && (self.filters.is_empty() || line.all(|path| self.accepts(&path)))
+    /// Whether a node within the root is near enough to it.
+    pub(super) fn reaches(&self, path: &ZPath) -> bool {
+        self.depth(path) <= self.max_depth
     }
 
     pub(super) fn hides(&self, path: &ZPath) -> bool {
@@ -80,9 +78,7 @@ impl CacheBuilder {
             filters: Vec::new(),
             refresh_interval: None,
         });
-        // Data that is a slice of a reply would keep all of that reply in memory.
-        let own = |data: Bytes| if data.is_unique() { data } else { Bytes::copy_from_slice(&data) };
-        Self { zk: zk.unpinned(), scope, decode: Box::new(move |_, node| Ok(Some(own(node.data)))) }
+        Self { zk: zk.unpinned(), scope, decode: Box::new(|_, node| Ok(Some(node.data))) }
     }
 
     /// Keeps no data. It still crosses the network, as ZooKeeper has no batched read without it.

@@ -75,6 +75,10 @@ impl<T> Engine<T> {
     /// Loads everything and follows its changes, for as long as none can have been missed.
     async fn follow(&self, state: ConnectionState) -> Result<Infallible> {
         let has_quorum = state != ConnectionState::ReadOnly;
+        // A read-only server may be behind what the cache has shown, and has no changes to follow.
+        if !has_quorum && self.hub.snapshot().status != Status::Loading {
+            return std::future::pending().await;
+        }
         let status = if has_quorum { Status::InSync } else { Status::Stale };
         let mut requests = self.hub.requests.subscribe();
         let mut refreshes = requests.borrow().refreshes;

@@ -107,7 +107,8 @@ impl<T> Backlog<T> {
     /// Adds a snapshot that differs from the one before by about `bytes`.
     pub(super) fn push(&mut self, snapshot: Snapshot<T>, bytes: usize) {
         match self.steps.back_mut() {
-            Some(last) if self.bytes > BACKLOG_BYTES => {
+            // A merged step can hold a whole tree, so none is begun behind it.
+            Some(last) if last.is_merged || self.bytes > BACKLOG_BYTES => {
                 (last.snapshot, last.is_merged) = (snapshot, true);
             }
             last => {
@@ -191,4 +192,23 @@ fn difference<T>(from: &Snapshot<T>, to: &Snapshot<T>) -> VecDeque<CacheEvent<T>
         events.push_back(CacheEvent::Status(to.status));
     }
     events
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_subscriber_that_reads_too_slowly_reaches_the_present() {
+        let (mut backlog, cx) = (Backlog::<()>::new(), Context::from_waker(Waker::noop()));
+        let most_steps = BACKLOG_BYTES / SNAPSHOT_BYTES + 2;
+        (0..2 * most_steps).for_each(|_| backlog.push(Snapshot::loading(), 1));
+        let has_caught_up = (0..most_steps).any(|_| {
+            backlog.push(Snapshot::loading(), 1);
+            backlog.push(Snapshot::loading(), BACKLOG_BYTES);
+            assert!(backlog.steps.iter().filter(|step| step.is_merged).count() <= 1);
+            backlog.poll_step(&cx).is_ready() && backlog.steps.is_empty()
+        });
+        assert!(has_caught_up);
+    }
 }

@@ -67,15 +67,13 @@ impl<T> Hub<T> {
     pub(super) fn publish(&self, published: Published<T>, bytes: usize) {
         let snapshot = published.snapshot.clone();
         let mut subscribers = self.subscribers.lock();
-        if bytes > 0 || snapshot.status != self.published.borrow().snapshot.status {
-            subscribers.retain(|subscriber| {
-                subscriber
-                    .upgrade()
-                    .map(|backlog| backlog.lock().push(snapshot.clone(), bytes))
-                    .is_some()
-            });
-        }
+        subscribers.retain(|subscriber| subscriber.strong_count() > 0);
+        let is_news = bytes > 0 || snapshot.status != self.published.borrow().snapshot.status;
+        let told = Vec::from_iter(subscribers.iter().filter(|_| is_news).filter_map(Weak::upgrade));
+        // With the backlogs locked, whoever sees an event finds its snapshot, and the reverse.
+        let backlogs = Vec::from_iter(told.iter().map(|backlog| backlog.lock()));
         let old = self.published.send_replace(published);
+        backlogs.into_iter().for_each(|mut backlog| backlog.push(snapshot.clone(), bytes));
         drop(subscribers);
         // Freeing a large tree takes long, so no lock is held over it.
         drop(old);

@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 
+use futures::future::try_join_all;
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 
@@ -17,8 +18,8 @@ use super::builder::Plan;
 use super::tree::{Fault, Slot, Tree, identity};
 use super::{Entry, Snapshot, Status};
 use crate::{
-    Curator, Deadline, Error, ErrorKind, EventKind, Node, Notice, Outcome, PersistentWatch, Result,
-    Stat, WatchEvent, WatchMode, ZPath,
+    Bytes, Curator, Deadline, Error, ErrorKind, EventKind, Node, Notice, Outcome, PersistentWatch,
+    Result, Stat, WatchEvent, WatchMode, ZPath,
 };
 
 /// How many rounds of reads may try to reach a point in time before readers get what there is.
@@ -36,6 +37,9 @@ const PARTS_IN_FLIGHT: usize = 2;
 /// About what a node takes in memory beside its data.
 const NODE_BYTES: usize = 256;
 
+/// The client has already copied data of less than this size out of its reply.
+const SMALL_DATA: usize = 1 << 10;
+
 pub(super) struct Mirror<'a, T> {
     zk: Curator,
     plan: &'a Plan<T>,
@@ -49,20 +53,6 @@ pub(super) struct Mirror<'a, T> {
     /// About how much of the draft is new.
     changed_bytes: usize,
     chunk: usize,
-}
-
-/// The answer to the read of one node.
-enum Reading {
-    Found(Node),
-    Garbled(Stat, Error),
-    Unreadable(Error),
-    Gone,
-}
-
-impl From<Error> for Reading {
-    fn from(error: Error) -> Self {
-        if error.kind() == ErrorKind::NoNode { Self::Gone } else { Self::Unreadable(error) }
-    }
 }
 
 impl<'a, T> Mirror<'a, T> {
@@ -130,41 +120,51 @@ impl<'a, T> Mirror<'a, T> {
             let gap = Error::new(ErrorKind::ConnectionLoss, Outcome::Refused);
             return Err(gap.with_detail("changes may have been missed"));
         };
-        if kind == EventKind::ChildrenChanged || !self.plan.scope.covers(&path) {
+        if kind == EventKind::ChildrenChanged || !self.plan.scope.reaches(&path) {
             return Ok(());
         }
         if kind == EventKind::Deleted {
             self.remove(&path);
             self.dirty.remove(&path);
         }
-        // The parent's stat changes with its children. Its read also follows up a deletion, whose
-        // transaction may have more events on their way.
-        let mut wants_parent = kind != EventKind::DataChanged;
-        let root = &self.plan.scope.root;
-        let mut line = Vec::new();
-        let mut node = path.clone();
-        while node != *root
-            && let Some(parent) = node.parent()
-        {
-            let slot = self.draft.get(&parent);
-            if slot.is_some_and(|slot| slot.stat().is_none()) {
-                return Ok(());
-            }
-            // An ancestor is unknown if it was unreadable when it was made: servers from 3.9.2 send
-            // no event then.
-            if mem::take(&mut wants_parent) || slot.is_none() {
-                line.push(parent.clone());
-            }
-            if slot.is_some() {
-                break;
-            }
-            node = parent;
-        }
-        self.dirty.extend(line);
-        if kind != EventKind::Deleted || path == *root {
+        if path == self.plan.scope.root {
             self.dirty.insert(path);
+        } else if self.note_ancestors(&path)? && self.plan.scope.accepts(&path) {
+            // The parent's stat changes with its children. Its read also follows up a deletion,
+            // whose transaction may have more events on their way.
+            if kind != EventKind::DataChanged {
+                self.dirty.extend(path.parent());
+            }
+            if kind != EventKind::Deleted {
+                self.dirty.insert(path);
+            }
         }
         Ok(())
+    }
+
+    /// Has the unknown ancestors of `path` read, and says whether they let it into the cache.
+    ///
+    /// One stays unknown if it was unreadable when it was made: servers from 3.9.2 send no event then.
+    fn note_ancestors(&mut self, path: &ZPath) -> Result<bool> {
+        let scope = &self.plan.scope;
+        let mut unknown = Vec::new();
+        let mut node = path.as_str();
+        while scope.root != node {
+            node = parent_of(node);
+            match self.draft.get(node) {
+                Some(slot) if slot.stat().is_none() => return Ok(false),
+                None if !self.dirty.contains(node) => unknown.push(node),
+                _ => break,
+            }
+        }
+        for node in unknown.into_iter().rev() {
+            let node = ZPath::new(node)?;
+            if node != scope.root && !scope.accepts(&node) {
+                return Ok(false);
+            }
+            self.dirty.insert(node);
+        }
+        Ok(true)
     }
 
     /// Reads and stores nodes, parents first. Returns those that are new and have children to load.
@@ -174,12 +174,12 @@ impl<'a, T> Mirror<'a, T> {
             let chunk;
             (chunk, paths) = paths.split_at(self.chunk.min(paths.len()));
             let bytes_before = self.changed_bytes;
-            let (zk, compressed) = (self.zk.clone(), self.plan.scope.compressed);
+            let zk = self.zk.clone();
             let mut unsent = chunk.chunks(PART);
             let mut parts = FuturesOrdered::new();
             for part in chunk.chunks(PART) {
                 for next in unsent.by_ref().take(PARTS_IN_FLIGHT - parts.len()) {
-                    parts.push_back(Self::fetch(&zk, next, compressed));
+                    parts.push_back(fetch(&zk, next));
                 }
                 let readings = parts.next().await.expect("each part is read")?;
                 self.store_all(part, readings, &mut parents);
@@ -194,11 +194,16 @@ impl<'a, T> Mirror<'a, T> {
         Ok(parents)
     }
 
-    fn store_all(&mut self, paths: &[ZPath], readings: Vec<Reading>, parents: &mut Vec<ZPath>) {
+    fn store_all(
+        &mut self,
+        paths: &[ZPath],
+        readings: Vec<Result<Node>>,
+        parents: &mut Vec<ZPath>,
+    ) {
         let mut readable_parent = None;
         for (path, reading) in paths.iter().zip(readings) {
             if *path != self.plan.scope.root {
-                let parent = &path[..(path.len() - path.name().len() - 1).max(1)];
+                let parent = parent_of(path);
                 if readable_parent != Some(parent) && !self.is_readable(parent) {
                     continue;
                 }
@@ -214,40 +219,6 @@ impl<'a, T> Mirror<'a, T> {
         self.draft.get(path).and_then(Slot::stat).is_some()
     }
 
-    async fn fetch(
-        zk: &Curator,
-        paths: &[ZPath],
-        compressed: Option<bool>,
-    ) -> Result<Vec<Reading>> {
-        let read = zk.get_many(paths).deadline(Deadline::Never);
-        let results = match compressed {
-            Some(true) => read.decompressed(),
-            Some(false) => read.uncompressed(),
-            None => read,
-        };
-        let results = results.await?;
-        // Data that does not decompress comes without the stat, which says whether it has children.
-        let is_garbled =
-            |error: &Error| !matches!(error.kind(), ErrorKind::NoNode | ErrorKind::NoAuth);
-        let garbled: Vec<_> = std::iter::zip(paths, &results)
-            .filter_map(|(path, result)| result.as_ref().is_err_and(is_garbled).then_some(path))
-            .collect();
-        let mut stored = Vec::new().into_iter();
-        if !garbled.is_empty() {
-            let read = zk.get_many(garbled).uncompressed().deadline(Deadline::Never);
-            stored = read.await?.into_iter();
-        }
-        let reading = |result: Result<Node>| match result {
-            Ok(node) => Reading::Found(node),
-            Err(error) if is_garbled(&error) => match stored.next().expect("it was read again") {
-                Ok(node) => Reading::Garbled(node.stat, error),
-                Err(error) => error.into(),
-            },
-            Err(error) => error.into(),
-        };
-        Ok(results.into_iter().map(reading).collect())
-    }
-
     /// Returns the children of `parents` that have yet to be read.
     async fn list(&mut self, parents: &[ZPath]) -> Result<Vec<ZPath>> {
         let mut children = Vec::new();
@@ -257,7 +228,7 @@ impl<'a, T> Mirror<'a, T> {
                 match list {
                     _ if !self.is_readable(parent) => {}
                     Ok(names) => self.add_children(parent, names, &mut children),
-                    Err(error) => _ = self.store(parent, error.into()),
+                    Err(error) => _ = self.store(parent, Err(error)),
                 }
             }
             self.note_waiting()?;
@@ -279,7 +250,8 @@ impl<'a, T> Mirror<'a, T> {
     }
 
     /// Puts a reading into the draft, and says whether the node is new there and has children.
-    fn store(&mut self, path: &ZPath, reading: Reading) -> bool {
+    fn store(&mut self, path: &ZPath, reading: Result<Node>) -> bool {
+        let mut data_bytes = reading.as_ref().map_or(0, |node| node.data.len());
         let known = self.known.get(path);
         let faulty = |stat: Option<Stat>, error: Error| {
             let is_same =
@@ -288,23 +260,22 @@ impl<'a, T> Mirror<'a, T> {
             Slot::Faulty(Arc::new(Fault { error: error.with_path(path.clone()), stat, last_good }))
         };
         let slot = match (reading, known) {
-            (Reading::Gone, _) => {
+            (Err(error), _) if error.kind() == ErrorKind::NoNode => {
                 self.remove(path);
                 return false;
             }
-            (Reading::Unreadable(error), _) => faulty(None, error),
-            (Reading::Found(Node { stat, .. }) | Reading::Garbled(stat, _), _)
-                if self.plan.scope.hides(path) =>
-            {
-                Slot::Blank(Arc::new(stat))
-            }
-            (Reading::Garbled(stat, error), _) => faulty(Some(stat), error),
-            (Reading::Found(node), Some(Slot::Value(old))) if *old.stat() == node.stat => {
+            (Err(error), _) => faulty(None, error),
+            (Ok(node), _) if self.plan.scope.hides(path) => Slot::Blank(Arc::new(node.stat)),
+            (Ok(node), Some(Slot::Value(old))) if *old.stat() == node.stat => {
                 Slot::Value(old.clone())
             }
-            (Reading::Found(node), _) => {
+            (Ok(node), _) => {
                 let stat = node.stat;
-                match (self.plan.decode)(path, node) {
+                let decode = |node: Node| {
+                    data_bytes = data_bytes.max(node.data.len());
+                    (self.plan.decode)(path, node)
+                };
+                match self.unpack(path, node).and_then(decode) {
                     Ok(Some(value)) => Slot::Value(Entry::new(path.clone(), stat, value)),
                     Ok(None) => Slot::Blank(Arc::new(stat)),
                     Err(error) => faulty(Some(stat), error),
@@ -317,7 +288,7 @@ impl<'a, T> Mirror<'a, T> {
             self.zk.report_background_error(error.clone());
         }
         let stat = slot.stat().copied();
-        self.changed_bytes += NODE_BYTES + stat.map_or(0, |stat| stat.data_length as usize);
+        self.changed_bytes += NODE_BYTES + data_bytes;
         // An entry that is used again shares its path with the map.
         let key = slot.entry().map_or(path, Entry::path).clone();
         if let Some(old) = self.draft.insert(key, slot) {
@@ -329,7 +300,41 @@ impl<'a, T> Mirror<'a, T> {
         stat.is_some_and(|stat| stat.num_children > 0)
     }
 
+    fn unpack(&self, path: &ZPath, node: Node) -> Result<Node> {
+        if self.plan.scope.compressed.unwrap_or_else(|| self.zk.compresses_all()) {
+            return self.zk.decompress(path, node);
+        }
+        if node.data.len() < SMALL_DATA {
+            return Ok(node);
+        }
+        // Data that is a slice of a reply, even its only one, would keep all of that reply in memory.
+        Ok(Node { data: Bytes::copy_from_slice(&node.data), ..node })
+    }
+
     fn remove(&mut self, path: &ZPath) {
         self.changed_bytes += usize::from(self.draft.remove(path)) * NODE_BYTES;
     }
+}
+
+/// The parent of any path but `/`.
+fn parent_of(path: &str) -> &str {
+    &path[..path.rfind('/').unwrap_or(0).max(1)]
+}
+
+/// Reads nodes as they are stored.
+async fn fetch(zk: &Curator, paths: &[ZPath]) -> Result<Vec<Result<Node>>> {
+    // One path that the client's schemas forbid fails a whole call, before anything is sent.
+    let is_forbidden = |error: &Error| error.kind() == ErrorKind::SchemaViolation;
+    let read = |paths| zk.get_many(paths).uncompressed().deadline(Deadline::Never);
+    match read(paths).await {
+        Err(error) if is_forbidden(&error) => {}
+        readings => return readings,
+    }
+    let read_alone = |path| async move {
+        match read(path).await {
+            Err(error) if is_forbidden(&error) => Ok(Err(error)),
+            readings => Ok(readings?.pop().expect("each path has a result")),
+        }
+    };
+    try_join_all(Vec::from_iter(paths.chunks(1).map(read_alone))).await
 }

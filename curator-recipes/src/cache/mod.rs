@@ -180,7 +180,8 @@ impl<T> Cache<T> {
         self.request(0, deadline).await
     }
 
-    /// Reads everything again. Only a change of ACL calls for that, as it fires no watch.
+    /// Reads everything again. That finds what no watch reports: a change of ACL, or a list of
+    /// children that is no longer too large.
     ///
     /// # Errors
     /// Those of [`catch_up`](Self::catch_up).
@@ -222,7 +223,7 @@ impl<T> Cache<T> {
                 return Ok(now.snapshot);
             }
             drop(now);
-            if deadline.run(published.changed()).await.is_none() {
+            if deadline.has_passed() || deadline.run(published.changed()).await.is_none() {
                 let detail = format!("the cache's status is {:?}", self.status());
                 return Err(error(ErrorKind::Timeout).with_detail(detail));
             }

@@ -16,8 +16,8 @@ pub enum Status {
     /// It is behind by the changes that are on their way, and by however far that server is behind
     /// the leader. A dead connection goes unnoticed for up to two thirds of the session timeout.
     InSync,
-    /// The cache has no connection, is reading everything again, or follows a read-only server. It
-    /// keeps its last contents.
+    /// The cache has no connection or only a read-only one, or is reading everything again after
+    /// an outage. It keeps its last contents.
     Stale,
     /// The cache or its client was closed. It keeps its last contents.
     Closed,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use curator_recipes::cache::{Cache, Status};
+use curator_recipes::schema::SchemaSet;
 use curator_recipes::{Acl, Auth, Curator, ErrorKind, Identity, Json, Permissions};
 use curator_test::{Match, Op, PATIENCE, ZooKeeper, within};
 use futures::StreamExt;
@@ -69,6 +70,24 @@ async fn a_parent_that_was_made_unreadable_is_found_through_its_child() {
     admin.set_acl("/t/a", Acl::open()).await.unwrap();
     put(&admin, "/t/a/x", "").await;
     assert_eq!(paths(&cache.sync().await.unwrap()), ["/t", "/t/a", "/t/a/x"]);
+}
+
+#[tokio::test]
+async fn a_node_that_the_schemas_forbid_is_reported_and_harms_nothing_else() {
+    let site = Site::new().await;
+    let writer = site.client().await;
+    put(&writer, "/t/1", "a").await;
+    let schemas = r#"[{"name": "numbered", "path": "/t(/[0-9])?", "isRegex": true}]"#;
+    let zk = Curator::builder(site.server.connect_string()).namespace(&site.namespace);
+    let zk = zk.schemas(SchemaSet::from_json(schemas).unwrap().strict()).connect().await.unwrap();
+    let cache = Cache::children(&zk, "/t").await.unwrap();
+    let (_, mut events) = cache.changes();
+
+    writer.transaction().create("/t/2", "b").create("/t/stray", "").commit().await.unwrap();
+    expect(&mut events, &["+/t/2=b", "!/t/stray SchemaViolation"]).await;
+    assert_eq!(paths(&cache.refresh().await.unwrap()), ["/t/1", "/t/2"]);
+    writer.delete("/t/stray").await.unwrap();
+    assert_eq!(cache.sync().await.unwrap().faults().count(), 0);
 }
 
 #[tokio::test]

@@ -1,9 +1,16 @@
 //! What a cache holds and reports while its connection is sound.
 
+use std::sync::Arc;
+use std::task::{Context, Wake, Waker};
+use std::time::Duration;
+
 use curator_recipes::cache::{Cache, CacheEvent, Status};
 use curator_recipes::{CreateMode, ErrorKind};
 use curator_test::{Match, Op, PATIENCE, eventually, within};
 use futures::StreamExt;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use tokio::task::block_in_place;
 
 use super::{Replay, expect, paths, put, text, waiting};
 use crate::support::Site;
@@ -154,24 +161,60 @@ async fn writes_that_overtake_every_read_do_not_starve_readers() {
 
 #[tokio::test]
 async fn a_lagging_subscriber_is_told_and_brought_up_to_date() {
-    let zk = Site::new().await.client().await;
-    put(&zk, "/t/gone", "").await;
-    let cache = Cache::tree(&zk, "/t").await.unwrap();
-    let (mut slow, (_, mut quick)) = (cache.subscribe(), cache.changes());
-    for round in 0..40 {
-        put(&zk, "/t/big", &format!("{round:02}").repeat(250_000)).await;
-        cache.catch_up().await.unwrap();
-        assert_eq!(waiting(&mut quick).len(), 1);
-    }
-    zk.delete("/t/gone").await.unwrap();
-    let now = cache.catch_up().await.unwrap();
+    for compresses in [false, true] {
+        let zk = Site::new().await.client().await;
+        put(&zk, "/t/gone", "").await;
+        let cache = Cache::tree(&zk, "/t");
+        let cache = if compresses { cache.decompressed() } else { cache }.await.unwrap();
+        let (mut slow, (_, mut quick)) = (cache.subscribe(), cache.changes());
+        for round in 0..40 {
+            let write = zk.create("/t/big").data(format!("{round:02}").repeat(250_000)).or_set();
+            if compresses { write.compressed() } else { write }.await.unwrap();
+            cache.catch_up().await.unwrap();
+            assert_eq!(waiting(&mut quick).len(), 1);
+        }
+        zk.delete("/t/gone").await.unwrap();
+        let now = cache.catch_up().await.unwrap();
 
-    let events = waiting(&mut slow);
-    assert_eq!(events.iter().filter(|event| matches!(event, CacheEvent::Lagged)).count(), 1);
-    assert!(events.len() < 20, "{events:?}");
-    let mut replay = Replay::default();
-    events.into_iter().for_each(|event| replay.apply(event, "/t"));
-    replay.assert_shows(&now);
+        let events = waiting(&mut slow);
+        assert_eq!(events.iter().filter(|event| matches!(event, CacheEvent::Lagged)).count(), 1);
+        assert!(events.len() < 20, "{events:?}");
+        let mut replay = Replay::default();
+        events.into_iter().for_each(|event| replay.apply(event, "/t"));
+        replay.assert_shows(&now);
+    }
+}
+
+#[tokio::test]
+async fn the_cache_shows_a_change_before_a_subscriber_hears_of_it() {
+    /// Looks at the earliest moment at which a subscriber on another thread could.
+    struct Look(Cache, mpsc::UnboundedSender<usize>);
+    impl Wake for Look {
+        fn wake(self: Arc<Self>) {
+            self.1.send(self.0.snapshot().len()).unwrap();
+        }
+    }
+    let zk = Site::new().await.client().await;
+    let cache = Cache::node(&zk, "/n").await.unwrap();
+    let ((_, mut events), (sender, mut seen)) = (cache.changes(), mpsc::unbounded_channel());
+    let waker = Waker::from(Arc::new(Look(cache, sender)));
+    assert!(events.poll_next_unpin(&mut Context::from_waker(&waker)).is_pending());
+    put(&zk, "/n", "").await;
+    assert_eq!(within("the subscriber is woken", seen.recv()).await, Some(1));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_wait_ends_at_its_deadline_though_snapshots_keep_coming() {
+    let zk = Site::new().await.client().await;
+    let cache = Cache::node(&zk, "/n").await.unwrap();
+    let mut looks = 0;
+    let overtaken = |_: &_| {
+        block_in_place(|| Handle::current().block_on(cache.catch_up())).unwrap();
+        looks += 1;
+        looks > 1
+    };
+    let waited = cache.wait_until(Duration::ZERO, overtaken).await;
+    assert_eq!(waited.unwrap_err().kind(), ErrorKind::Timeout);
 }
 
 /// CURATOR-491 and CURATOR-710.
@@ -180,7 +223,7 @@ async fn caches_that_stop_at_any_step_leave_no_watch_and_no_task() {
     let site = Site::new().await;
     let (zk, proxy) = site.proxied_client().await;
     put(&zk, "/t/a/x", "").await;
-    let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    let tasks = || Handle::current().metrics().num_alive_tasks();
     let tasks_before = tasks();
     for round in 0..28 {
         // Loading takes a watch, a sync, three reads and two listings.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use curator_recipes::cache::{Cache, CacheEvent, Status};
-use curator_recipes::{Curator, ErrorKind, ZPath};
+use curator_recipes::{ConnectionState, Curator, ErrorKind, ZPath};
 use curator_test::{Match, Op, PATIENCE, Role, ZooKeeper, eventually};
 
 use super::{describe, expect, put, text, waiting};
@@ -115,4 +115,30 @@ async fn on_a_read_only_server_it_is_loaded_but_stale() {
 
     ensemble.server(1).start().await;
     cache.wait_until(PATIENCE, |now| now.status() == Status::InSync).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_read_only_server_that_is_behind_does_not_take_it_back_in_time() {
+    let ensemble = ZooKeeper::builder().servers(3).read_only_mode().start().await;
+    ensemble.server(2).kill();
+    let zk = Curator::builder(ensemble.connect_string()).session_timeout(Duration::from_secs(2));
+    let zk = zk.allow_read_only().connect().await.unwrap();
+    let write = async || zk.create("/t/a").with_parents().or_set().await.is_ok();
+    eventually("the other two have a quorum", write).await;
+    let cache = Cache::children(&zk, "/t").await.unwrap();
+    let (before, mut events) = cache.changes();
+    assert_eq!(before.len(), 1);
+
+    ensemble.server(0).kill();
+    ensemble.server(1).kill();
+    ensemble.server(2).start().await;
+    let is_in_the_past = async || matches!(zk.exists("/t").await, Ok(None));
+    eventually("the client reads from the server that is behind", is_in_the_past).await;
+    assert_eq!(zk.connection_state(), Some(ConnectionState::ReadOnly));
+
+    ensemble.server(1).start().await;
+    cache.wait_until(PATIENCE, |now| now.status() == Status::InSync).await.unwrap();
+    let mut events = waiting(&mut events);
+    events.retain(|event| !matches!(event, CacheEvent::Status(_)));
+    assert!(events.is_empty(), "{events:?}");
 }

@@ -1,6 +1,8 @@
 //! Large trees and bursts.
 
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use curator_recipes::Curator;
 use curator_recipes::cache::{Cache, CacheEvent, Status};
@@ -52,4 +54,47 @@ async fn a_burst_is_read_in_batches_and_leaves_are_not_listed() {
     cache.refresh().await.unwrap();
     let reads = proxy.frames().into_iter().filter(|frame| Match::requests().matches(frame));
     assert_eq!(reads.map(|frame| frame.paths.len()).sum::<usize>(), 1001 + 1);
+}
+
+#[tokio::test]
+async fn a_deep_chain_takes_a_few_steps_for_each_node() {
+    const DEPTH: usize = 400;
+    let zk = Site::new().await.client().await;
+    put(&zk, "/t", "").await;
+    let asked = Arc::new(AtomicUsize::new(0));
+    let count = asked.clone();
+    let cache = Cache::tree(&zk, "/t").filter(move |_| {
+        count.fetch_add(1, Ordering::Relaxed);
+        true
+    });
+    let cache = cache.await.unwrap();
+
+    let chain = (1..=DEPTH).map(|depth| format!("/t{}", "/a".repeat(depth)));
+    chain.fold(zk.transaction(), |all, path| all.create(path, "")).commit().await.unwrap();
+    assert_eq!(cache.catch_up().await.unwrap().len(), DEPTH + 1);
+    assert_eq!(cache.refresh().await.unwrap().len(), DEPTH + 1);
+    zk.delete("/t").recursive().await.unwrap();
+    assert!(cache.catch_up().await.unwrap().is_empty());
+    assert!(asked.load(Ordering::Relaxed) < 20 * DEPTH, "{asked:?}");
+}
+
+#[tokio::test]
+async fn a_value_does_not_keep_its_reply_in_memory() {
+    const BYTES: usize = 40_000;
+    let zk = Site::new().await.client().await;
+    for n in 0..100 {
+        put(&zk, &format!("/t/{n}"), &"x".repeat(BYTES)).await;
+    }
+    let keeping = Cache::children(&zk, "/t").decode_with(|_, node| Ok(Some(node.data)));
+    for cache in [Cache::children(&zk, "/t"), keeping] {
+        let cache = cache.await.unwrap();
+        let values = Vec::from_iter(cache.snapshot().iter().map(|entry| entry.value().clone()));
+        cache.close().await;
+        drop(cache);
+        for value in values {
+            let mut memory = value.try_into_mut().expect("the value shares its memory");
+            memory.clear();
+            assert!(!memory.try_reclaim(2 * BYTES));
+        }
+    }
 }
