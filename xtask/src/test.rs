@@ -18,7 +18,7 @@ const SERVER: &str = "CURATOR_TEST_SERVER";
 /// the tests to leave out because they need an ensemble or bookies, or exist for their size.
 const ON_EMBEDDED: [(&str, &str, &[&str]); 2] = [
     ("curator-recipes", "it", &["::ensemble::", "::scale::", "on_a_read_only_server"]),
-    ("tests", "interop", &["ledger", "ensemble", "bookie"]),
+    ("tests", "interop", &["ledger", "ensemble", "bookie", "chaos"]),
 ];
 
 pub(crate) async fn run(arguments: Vec<OsString>) -> Result<ExitCode> {

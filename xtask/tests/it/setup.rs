@@ -119,13 +119,13 @@ fn lint_checks_each_feature_and_reports_every_failure() {
 #[test]
 #[cfg(target_os = "linux")]
 fn what_kerberos_needs_is_installed_before_all_features_are_built() {
-    for task in ["lint", "test"] {
+    for task in [&["lint"][..], &["test", "a_name"]] {
         let machine = Machine::new();
         machine.program("mvn", r#"printf %s "$PATH/java" > classpath.new"#);
         machine.program("cargo", r#"echo '{"packages": []}'"#);
         machine.program("apt-get", r#"echo "$*"; /bin/ln -sf clang "$PATH/krb5-config""#);
         fs::remove_file(machine.0.path().join("krb5-config")).unwrap();
-        let output = machine.run(&[task], &[("CI", "true")]);
+        let output = machine.run(task, &[("CI", "true")]);
         assert!(text(&output.stderr).contains("satisfy -y libkrb5-dev"), "{output:?}");
         assert!(output.status.success(), "{output:?}");
     }
