@@ -24,7 +24,7 @@ const BEGIN: &str = "-----BEGIN ";
 #[derive(Clone)]
 pub struct Pem(Source);
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 enum Source {
     File(PathBuf),
     Text(Bytes),
@@ -41,6 +41,10 @@ impl Pem {
     /// The text itself, as from a secret store.
     pub fn text(text: impl Into<Vec<u8>>) -> Self {
         Self(Source::Text(text.into().into()))
+    }
+
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        self.0 == other.0
     }
 
     /// Whether this is a pipe or the like, which gives its content only once.

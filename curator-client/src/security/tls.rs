@@ -67,8 +67,14 @@ impl Tls {
     }
 
     fn load(sources: Vec<Pem>) -> Result<Self> {
-        let read = sources.into_iter().map(|pem| pem.read().map(|content| (pem, content)));
-        let material = Arc::new(Material::new(read.collect::<Result<_>>()?)?);
+        let mut read: Vec<(Pem, Bytes)> = Vec::new();
+        for pem in sources {
+            // A pipe that holds both the chain and the key can be read only once.
+            let earlier = read.iter().find(|(other, _)| other.is_same(&pem));
+            let content = earlier.map_or_else(|| pem.read(), |(_, content)| Ok(content.clone()))?;
+            read.push((pem, content));
+        }
+        let material = Arc::new(Material::new(read)?);
         Ok(Self { current: Arc::new(material.into()), reading: Arc::default(), server_name: None })
     }
 

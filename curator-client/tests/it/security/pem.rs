@@ -1,6 +1,8 @@
 //! Files as `openssl` and `keytool` write them, and as people then save them.
 
 use std::fs;
+use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::process::Command;
 
@@ -77,6 +79,18 @@ async fn untidy_text_works_like_the_tidy_form() {
         let client = secure(zk, tls).connect().await.unwrap();
         assert_eq!(identity(&client, "x509").await.unwrap(), "CN=alice");
     }
+}
+
+#[tokio::test]
+async fn one_pipe_can_hold_both_the_chain_and_the_key() {
+    let super::Secured { zk, authority, .. } = secured().await;
+    let (pipe, mut writer) = std::io::pipe().unwrap();
+    writer.write_all(&fs::read(authority.issue("alice", &[])).unwrap()).unwrap();
+    drop(writer);
+    let both = Pem::file(format!("/dev/fd/{}", pipe.as_raw_fd()));
+    let tls = Tls::mutual(Pem::file(authority.file()), both.clone(), both).unwrap();
+    let client = secure(zk, tls).connect().await.unwrap();
+    assert_eq!(identity(&client, "x509").await.unwrap(), "CN=alice");
 }
 
 #[test]
