@@ -79,7 +79,7 @@ struct Turn {
     #[arg(long, value_name = "D", value_parser = parse::duration)]
     timeout: Option<Duration>,
 
-    /// What `who` shows [default: PID@HOST]
+    /// What `who` shows, in place of PID@HOST
     #[arg(long, value_name = "TEXT")]
     id: Option<String>,
 
