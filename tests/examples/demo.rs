@@ -33,18 +33,20 @@ struct Term {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    if let Err(error) = demo().await {
+    if let Err(error) = on_given_cluster().await {
         eprintln!("The demo failed: {error}");
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
 }
 
-async fn demo() -> Result<()> {
+async fn on_given_cluster() -> Result<()> {
     let setting =
         |name| std::env::var(name).map_err(|_| format!("run `cargo xtask demo` to set {name}"));
-    let server: SocketAddr = setting("CURATOR_CONNECT")?.parse()?;
-    let uri: MetadataUri = setting("CURATOR_LEDGER_URI")?.parse()?;
+    demo(setting("CURATOR_CONNECT")?.parse()?, setting("CURATOR_LEDGER_URI")?.parse()?).await
+}
+
+async fn demo(server: SocketAddr, uri: MetadataUri) -> Result<()> {
     let zk = Curator::builder(server.to_string()).connect().await?;
     let contenders = async || participants(&zk, LOCK).await.map_or(0, |all| all.len());
 
@@ -160,4 +162,11 @@ async fn check_ledger(bk: &LedgerClient, term: &Term) -> Result<()> {
         "Checked: ledger {ledger} has all {acknowledged} entries acknowledged to {worker}, in order."
     );
     Ok(())
+}
+
+#[tokio::test]
+async fn every_check_of_the_demo_holds() {
+    let zk = curator_test::ZooKeeper::builder().start().await;
+    let cluster = curator_test::BookKeeper::builder().bookies(3).start(&zk).await;
+    demo(zk.connect_string().parse().unwrap(), cluster.uri().parse().unwrap()).await.unwrap();
 }
