@@ -1,4 +1,5 @@
 import java.util.StringJoiner;
+import java.util.concurrent.CountDownLatch;
 import org.apache.curator.framework.CuratorFramework;
 import org.apache.curator.framework.CuratorFrameworkFactory;
 import org.apache.curator.framework.recipes.atomic.AtomicValue;
@@ -57,8 +58,19 @@ final class ValuePeer extends Peer {
         action("enter", a -> {
             round = new DistributedDoubleBarrier(client, a[0], Integer.parseInt(a[1]));
             round.enter();
+            awaitWatchers();
         });
         action("leave", a -> round.leave());
+    }
+
+    /**
+     * The last to enter a double barrier hears of its own flag. If that happens only while it waits to leave, it goes
+     * early. Events pass through two threads, each in order.
+     */
+    private void awaitWatchers() throws Exception {
+        CountDownLatch delivered = new CountDownLatch(1);
+        client.sync().inBackground((c, event) -> client.runSafe(delivered::countDown)).forPath("/");
+        delivered.await();
     }
 
     private DistributedBarrier barrier(String path) {
