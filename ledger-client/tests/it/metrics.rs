@@ -11,6 +11,7 @@ async fn appends_reads_failures_and_recoveries_are_counted() {
     let rig = Rig::take().await;
     let bk = rig.client().await;
     let writer = bk.create_ledger().await.unwrap();
+    let failing = writer.metadata().fragments()[0].ensemble[0].clone();
     rig.member(&writer.metadata(), 0).proxy().sever();
     append(&writer, 0..20).await.unwrap();
     assert_recovers(&bk, writer.id(), 20).await;
@@ -18,5 +19,6 @@ async fn appends_reads_failures_and_recoveries_are_counted() {
     let count = |name: &str| counts.get(&format!("ledger_{name}_total")).unwrap();
     assert_eq!((count("appended_entries"), count("appended_bytes")), (20, writer.length()));
     assert_eq!((count("read_entries"), count("ensemble_changes"), count("recoveries")), (20, 1, 1));
-    assert!(count("bookie_failures") >= 1 && count("bookie_connections") >= 3);
+    assert!(count("bookie_connections") >= 3);
+    assert!(counts.get(&format!("ledger_bookie_failures_total bookie={failing}")) >= Some(1));
 }
