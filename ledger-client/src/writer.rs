@@ -11,6 +11,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
+use tokio::task::coop::unconstrained;
 
 use crate::cluster::Cluster;
 use crate::driver::Driver;
@@ -306,7 +307,8 @@ impl Future for Append {
     type Output = Result<EntryId>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let result = ready!(self.result.poll_unpin(cx));
+        // Under the task's budget, a set of many appends would poll most of them in vain.
+        let result = ready!(unconstrained(&mut self.result).poll_unpin(cx));
         self.waiting = None;
         Poll::Ready(result.unwrap_or(Err(Error::Shutdown)).map(EntryId::at))
     }
