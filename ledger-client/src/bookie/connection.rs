@@ -1,6 +1,5 @@
 //! The task that owns one connection to one bookie, and makes a new one when it is next needed.
 
-use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -14,6 +13,7 @@ use tokio::time::{Instant, Sleep};
 use super::dial::{Dialer, Stream};
 use super::health::{Health, Latency};
 use super::outbox::Outbox;
+use super::unanswered::{Open, Unanswered};
 use super::{Answer, Correlation, Lane, Reply, ReplyTo, Request, Tag, v2, v3};
 use crate::settings::Settings;
 use crate::{BookieError, BookieId, LedgerId};
@@ -59,7 +59,7 @@ impl Link {
                     if !connection.open.is_empty() {
                         self.note(&error);
                     }
-                    for (_, open) in connection.open {
+                    for open in connection.open.take_all(|_| true) {
                         self.reply(&open.reply_to, open.tag, Err(error.clone()));
                     }
                     error
@@ -91,24 +91,13 @@ impl Link {
     }
 }
 
-/// A request that has been framed and not answered.
-struct Open {
-    reply_to: ReplyTo,
-    tag: Tag,
-    at: Instant,
-    deadline: Instant,
-    /// Where its frame ends in the stream.
-    end: u64,
-}
-
 struct Connection<'a> {
     link: &'a Link,
     number: u64,
     stream: Stream,
     outbox: Outbox,
     inbox: BytesMut,
-    /// By ledger, entry and id for v2 adds, whose replies have no id; by `(0, 0, id)` otherwise.
-    open: BTreeMap<(i64, i64, u64), Open>,
+    open: Unanswered,
     next_id: u64,
     last_heard: Option<Instant>,
     batch: Vec<Outgoing>,
@@ -122,7 +111,7 @@ impl<'a> Connection<'a> {
             stream,
             outbox: Outbox::default(),
             inbox: BytesMut::new(),
-            open: BTreeMap::new(),
+            open: Unanswered::default(),
             next_id: 0,
             last_heard: None,
             batch: Vec::new(),
@@ -160,16 +149,23 @@ impl<'a> Connection<'a> {
         self.next_id += 1;
         let tag = request.tag();
         tracing::trace!(bookie = %self.link.bookie, %ledger, ?tag, "request");
-        let key = match (self.link.lane, tag) {
-            (Lane::Adds, Tag::Add(entry)) => (ledger.wire(), entry, self.next_id),
-            _ => (0, 0, self.next_id),
+        let correlation = match (self.link.lane, tag) {
+            (Lane::Adds, Tag::Add(entry)) => Correlation::Add { ledger: ledger.wire(), entry },
+            _ => Correlation::Id(self.next_id),
         };
         let mut deadline = at + self.link.settings.request_timeout;
         if let Request::Poll { wait: Some(wait), .. } = request {
             deadline += wait;
         }
         request.encode(self.next_id, ledger, &mut self.outbox);
-        self.open.insert(key, Open { reply_to, tag, at, deadline, end: self.outbox.framed() });
+        self.open.insert(Open {
+            correlation,
+            reply_to,
+            tag,
+            at,
+            deadline,
+            end: self.outbox.framed(),
+        });
     }
 
     /// Reads once, and delivers the frames that are complete.
@@ -206,13 +202,9 @@ impl<'a> Connection<'a> {
     }
 
     fn deliver(&mut self, to: Correlation, result: Result<Answer, BookieError>, now: Instant) {
-        let keys = match to {
-            Correlation::Id(id) => (0, 0, id)..=(0, 0, id),
-            // Two adds of one entry carry the same bytes, so either reply suits either.
-            Correlation::Add { ledger, entry } => (ledger, entry, 0)..=(ledger, entry, u64::MAX),
-        };
-        // A reply to a request that has timed out finds nothing.
-        let Some((_, open)) = self.open.extract_if(keys, |_, _| true).next() else { return };
+        // Two adds of one entry carry the same bytes, so either reply suits either. A reply to a
+        // request that has timed out finds nothing.
+        let Some(open) = self.open.take(to) else { return };
         match (&result, open.tag) {
             (Err(error), _) => self.link.health.record(error, now),
             (Ok(_), Tag::Read(_) | Tag::Batch(_)) => self.link.latency.record(now - open.at),
@@ -230,10 +222,10 @@ impl<'a> Connection<'a> {
         let is_stuck = |open: &Open| {
             self.last_heard.is_none_or(|heard| heard < open.at) || self.outbox.written() < open.end
         };
-        if self.open.values().any(|open| open.deadline <= now && is_stuck(open)) {
+        if self.open.iter().any(|open| open.deadline <= now && is_stuck(open)) {
             return Err(BookieError::Timeout);
         }
-        for (_, open) in self.open.extract_if(.., |_, open| open.deadline <= now) {
+        for open in self.open.take_all(|open| open.deadline <= now) {
             self.link.health.record(&BookieError::Timeout, now);
             self.link.reply(&open.reply_to, open.tag, Err(BookieError::Timeout));
         }

@@ -9,6 +9,7 @@ mod outbox;
 mod pool;
 mod registration;
 mod registry;
+mod unanswered;
 mod v2;
 mod v3;
 
@@ -174,7 +175,7 @@ impl Answer {
 }
 
 /// What a reply says about the request that it answers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Correlation {
     Id(u64),
     Add { ledger: i64, entry: i64 },
