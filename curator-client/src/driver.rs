@@ -147,7 +147,10 @@ impl Link {
 
     /// Reports a connection that is ready for work.
     pub fn connected(&self, established: Established) {
-        tracing::Span::current().record("session", tracing::field::display(established.id));
+        // A log formatter appends each value that is recorded, so it would grow with every reconnect.
+        if self.0.id() != Some(established.id) && established.id.0 != 0 {
+            tracing::Span::current().record("session", tracing::field::display(established.id));
+        }
         self.0.shared.connected(&self.0.core, established);
     }
 

@@ -52,6 +52,7 @@ async fn the_log_names_the_session_its_states_and_its_paths_but_no_data() {
     let file = dir.path().join("log");
     let _logging = log_to(File::create(&file).unwrap());
     let rig = Rig::new().await;
+    rig.during_outage(async {}).await;
     rig.session.set(&ZPath::root(), "confidential", Version::Any).await.unwrap();
     rig.expire().await;
 
