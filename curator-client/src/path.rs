@@ -129,6 +129,7 @@ fn flaw(name: &str) -> Option<&'static str> {
     match name {
         "" => Some("has an empty name (a doubled or trailing slash)"),
         "." | ".." => Some("has a relative name (`.` or `..`)"),
+        _ if is_plain(name) => None,
         _ if name.contains('/') => Some("is a name, so it cannot contain a slash"),
         _ if name.contains(banned) => Some(
             "has a character that ZooKeeper forbids (control, private use, or from U+FFF0 up, \
@@ -136,6 +137,11 @@ fn flaw(name: &str) -> Option<&'static str> {
         ),
         _ => None,
     }
+}
+
+/// Whether a name is printable ASCII without a slash. With no early exit, this is vectorised.
+fn is_plain(name: &str) -> bool {
+    name.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'.' | b'0'..=b'~'))
 }
 
 fn invalid(text: &str, flaw: &str) -> Error {
