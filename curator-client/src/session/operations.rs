@@ -143,7 +143,7 @@ impl Session {
     }
 
     /// Fails with [`NoWatch`](crate::ErrorKind::NoWatch) unless the server has a watch of this
-    /// session on `path`.
+    /// session on `path`. A server of 3.8 counts the watches of all sessions.
     pub fn check_watches(&self, path: &ZPath) -> Reply<()> {
         self.at(path, |path| Request::CheckWatches { path }, DONE)
     }

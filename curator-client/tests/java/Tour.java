@@ -36,7 +36,7 @@ public final class Tour {
         same(zk.getChildren("/a", true).size(), zk.getChildren("/a", false, new Stat()).size());
         same(null, zk.exists("/none", true));
         zk.setACL("/a", zk.getACL("/a", new Stat()), -1);
-        zk.sync("/a");
+        zk.sync("/a", (code, path, context) -> {}, null);
         same(3, zk.getAllChildrenNumber("/a"));
         same(1, zk.getEphemerals(args[0].substring(args[0].indexOf('/'))).size());
         same(2, zk.whoAmI().size());

@@ -104,7 +104,7 @@ async fn dropping_a_call_at_any_step_leaves_no_watch_and_no_protected_node(site:
                     zk.sync("/").await.unwrap();
                 }
                 if site.is_wire {
-                    assert_no_watch(&zk, &case).await;
+                    assert_no_watch(&site, &zk, &case).await;
                 }
                 let is_empty = async |at| {
                     zk.exists(at).await.unwrap().is_none_or(|stat| stat.num_children == 0)
@@ -122,12 +122,15 @@ async fn dropping_a_call_at_any_step_leaves_no_watch_and_no_protected_node(site:
     }
 }
 
-async fn assert_no_watch(zk: &Curator, case: &str) {
+async fn assert_no_watch(site: &Site, zk: &Curator, case: &str) {
     let session = zk.session();
-    let checks = ["/t", "/t/old", "/t/new"].map(|at| session.check_watches(&path(at)));
-    let config = session.without_chroot().check_watches(&path("/zookeeper/config"));
-    for check in checks.into_iter().chain([config]) {
+    for check in ["/t", "/t/old", "/t/new"].map(|at| session.check_watches(&path(at))) {
         assert_eq!(check.await.map_err(|error| error.kind()), Err(ErrorKind::NoWatch), "{case}");
+    }
+    // Other tests watch the configuration too, and a server of 3.8 answers for all sessions.
+    if session.without_chroot().check_watches(&path("/zookeeper/config")).await.is_ok() {
+        let (watches, own) = (site.server.server(0).watches().await, session.id().unwrap().0);
+        assert!(watches.iter().all(|(owner, _)| *owner != own), "{case}");
     }
 }
 

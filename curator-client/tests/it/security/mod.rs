@@ -37,6 +37,8 @@ async fn secured() -> &'static Secured {
     let start = async || {
         let (authority, login) = (Authority::new("trusted"), Login::digest_md5(&USERS));
         let zk = ZooKeeper::builder().tls(&authority).sasl(&login);
+        // The default suites of 3.8 have none for TLS 1.3.
+        let zk = zk.property("ssl.ciphersuites", "TLS_AES_128_GCM_SHA256");
         let zk = zk.property("ssl.enabledProtocols", "TLSv1.3").start().await;
         Secured { zk, authority, _login: login }
     };

@@ -44,7 +44,8 @@ async fn access_outlasts_reconnects_and_sessions() {
 async fn wrong_credentials_are_named() {
     let servers = secured().await.zk.connect_string();
     refused(alice(servers.clone(), "wrong"), r#"user "alice" or its password"#).await;
-    let unknown = builder(servers).sasl(Sasl::digest_md5("nobody", PASSWORD));
+    // With alice's password, a server of 3.8 would let it in (ZOOKEEPER-4839).
+    let unknown = builder(servers).sasl(Sasl::digest_md5("nobody", "another"));
     refused(unknown, r#"user "nobody" or its password"#).await;
 }
 
