@@ -238,7 +238,9 @@ fn transcript(server: &ZooKeeper, script: &[(usize, Action)]) -> Vec<String> {
 
 #[tokio::test]
 async fn the_embedded_server_answers_as_zookeeper_does() {
-    let (real, embedded) = (ZooKeeper::builder().start().await, ZooKeeper::embedded());
+    // This is the version that it imitates, whichever the other tests run on.
+    let real = ZooKeeper::builder().version("3.9.6").start().await;
+    let embedded = ZooKeeper::embedded();
     let expected = transcript(&real, &rarities());
     assert_eq!(expected, transcript(&embedded, &rarities()));
     let seen = RefCell::new(expected.concat());
