@@ -11,10 +11,10 @@ import org.apache.bookkeeper.client.api.LastConfirmedAndEntry;
 import org.apache.bookkeeper.client.api.LedgerEntries;
 import org.apache.bookkeeper.client.api.LedgerEntry;
 import org.apache.bookkeeper.client.api.LedgerMetadata;
-import org.apache.bookkeeper.client.api.LedgersIterator;
 import org.apache.bookkeeper.client.api.ReadHandle;
 import org.apache.bookkeeper.client.api.WriteHandle;
 import org.apache.bookkeeper.conf.ClientConfiguration;
+import org.apache.bookkeeper.meta.LedgerManager.LedgerRangeIterator;
 
 /** Writes, reads, tails and recovers ledgers with the Java client. Each entry's payload follows from its id. */
 final class LedgerPeer extends Peer {
@@ -68,8 +68,9 @@ final class LedgerPeer extends Peer {
         });
         query("list", a -> {
             TreeSet<Long> ids = new TreeSet<>();
-            for (LedgersIterator ledgers = client.newListLedgersOp().execute().get().iterator(); ledgers.hasNext(); ) {
-                ids.add(ledgers.next());
+            // In 4.17, newListLedgersOp stops after the first range.
+            for (LedgerRangeIterator ranges = client.getLedgerManager().getLedgerRanges(0); ranges.hasNext(); ) {
+                ids.addAll(ranges.next().getLedgers());
             }
             return ids;
         });
