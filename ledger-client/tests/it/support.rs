@@ -91,6 +91,15 @@ pub(crate) fn v2(frames: Match, opcode: u8) -> Match {
 pub(crate) const ADD: u8 = 1;
 pub(crate) const BATCH_READ: u8 = 7;
 
+/// Frames of protocol v3, by the operation in their header.
+pub(crate) fn v3(frames: Match, operation: u8) -> Match {
+    let header = [0x08, 3, 0x10, operation];
+    frames
+        .when(move |frame| frame.body.starts_with(&[0x0a]) && frame.body[2..].starts_with(&header))
+}
+
+pub(crate) const V3_READ: u8 = 1;
+
 /// The payload of an entry. Sizes vary, on both sides of where payloads stop being copied.
 pub(crate) fn payload(entry: u64) -> Bytes {
     format!("<entry {entry}>").repeat(1 + entry as usize % 50).into()

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use curator_test::{Bookie, Direction, Match, Op, PATIENCE, ZooKeeper, eventually, within};
+use curator_test::{Bookie, Direction, Frame, Match, Op, PATIENCE, ZooKeeper, eventually, within};
 use futures::FutureExt;
 use ledger_client::log::Position;
 use ledger_client::{Curator, Error};
 
 use super::{Site, append, assert_next, assert_records, fill};
-use crate::support::{ADD, Rig, SHORT, client_behind_proxy, patient, v2};
+use crate::support::{ADD, Rig, SHORT, V3_READ, client_behind_proxy, patient, v2, v3};
 
 /// How long an entry is tried in tests that wait for its ledger to be given up.
 const BRIEF: Duration = Duration::from_millis(500);
@@ -49,11 +49,17 @@ async fn entries_that_recovery_keeps_are_acknowledged_and_not_sent_again() {
     for rule in stored {
         rule.fired().await;
     }
-    // One denial would end the ledger, so the fourth must not be the one that recovery asks.
-    let is_read_of_entry_1 = |body: &[u8]| body.get(12..20) == Some(&1_i64.to_be_bytes());
-    let read = v2(Match::requests(), 2).when(move |frame| is_read_of_entry_1(&frame.body));
-    let _unasked = rig.bookie(0).proxy().on(read).always().discard();
-    let recovered = other.open_ledger(ledger).recover().await.unwrap();
+    // One denial would end the ledger, so the fourth must not answer. Recovery asks it because it
+    // is the first to confirm the fence. These bytes are the entry's id and the start of the key.
+    let of_entry_1 = |frame: &Frame| frame.body.windows(4).any(|at| at == [0x10, 1, 0x1a, 20]);
+    let read = v3(Match::requests(), V3_READ).when(of_entry_1);
+    let unanswered = rig.bookie(0).proxy().on(read).always().discard();
+    let fences = (1..4).map(|n| rig.bookie(n).proxy().on(v3(Match::requests(), V3_READ)).hold());
+    let fences: Vec<_> = fences.collect();
+    let recovering = tokio::spawn(other.open_ledger(ledger).recover().into_future());
+    unanswered.fired().await;
+    drop(fences);
+    let recovered = recovering.await.unwrap().unwrap();
     assert_eq!(recovered.last_add_confirmed().unwrap().0, 1);
     held.release();
 
