@@ -26,7 +26,7 @@ use self::workload::WORKLOADS;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// Measures our clients beside Java's. A full run takes about 11 minutes.
+/// Measures our clients beside Java's. A full run takes about 15 minutes.
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask bench")]
 struct Options {
@@ -37,7 +37,7 @@ struct Options {
     #[arg(long, value_delimiter = ',', value_parser = workload::CLIENTS)]
     clients: Vec<String>,
     /// Measured rounds of each client
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
     /// The length of a round, for workloads of no fixed size
     #[arg(long, value_name = "MS", default_value_t = 1000)]
