@@ -165,10 +165,13 @@ async fn give_back(store: Store, nodes: Vec<ZPath>, token: Bytes) -> Result<()> 
     }
     let mut was_held = false;
     for node in nodes {
-        let found = unless(ErrorKind::NoNode, zk.get(&node).uncompressed().await)?;
-        if found.is_some_and(|found| found.data == token) {
-            zk.delete(&node).quiet().await?;
+        // If the reply is lost and the next consumer claims the item, only the token tells.
+        while let Some(found) = unless(ErrorKind::NoNode, zk.get(&node).uncompressed().await)?
+            && found.data == token
+        {
             was_held = true;
+            let Err(error) = zk.delete(&node).quiet().await else { break };
+            outlast(zk, error).await?;
         }
     }
     if was_held && store.pins_items() {

@@ -107,6 +107,25 @@ async fn an_ack_that_is_cut_off_tells_what_became_of_the_item() {
 }
 
 #[tokio::test]
+async fn a_release_that_is_cut_off_succeeds_and_spares_the_next_claim() {
+    let site = Site::new().await;
+    let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
+    fifo(&zk).put("a").await.unwrap();
+    let item = take(&mut fifo(&zk).consumer()).await;
+    let lost = proxy.on(Match::request(Op::Delete)).lose_reply();
+    proxy.refuse();
+    let take_over = async {
+        lost.fired().await;
+        let successor = take(&mut fifo(&other).consumer()).await;
+        proxy.accept();
+        successor
+    };
+    let (released, successor) = tokio::join!(within("the release", item.release()), take_over);
+    released.unwrap();
+    successor.ack().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_pop_that_is_cut_off_returns_its_item() {
     for fault in Fault::all() {
         let site = Site::new().await;
