@@ -11,6 +11,7 @@ mod sasl;
 mod watches;
 
 use std::future::poll_fn;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -66,7 +67,8 @@ impl Driver for WireDriver {
     }
 
     async fn run(&self, link: &Link) {
-        let mut run = SessionRun { link, dialer: Dialer::new(link), watches: Watches::default() };
+        let (dialer, watches) = (Dialer::new(link), Watches::default());
+        let mut run = SessionRun { link, dialer, watches, server: None };
         let (connected, has_connected) = oneshot::channel();
         let serve = async {
             let end = run.serve(connected).await;
@@ -115,6 +117,8 @@ struct SessionRun<'a> {
     link: &'a Link,
     dialer: Dialer<'a>,
     watches: Watches,
+    /// That of the last connection.
+    server: Option<SocketAddr>,
 }
 
 impl SessionRun<'_> {
@@ -173,6 +177,9 @@ impl SessionRun<'_> {
         let pipeline = Pipeline::new(link, &mut self.watches, &established, hello_sent);
         let mut connection = Connection::new(link, pipeline, channel);
         tracing::info!(server = %address, timeout = ?established.timeout, read_only, "connected");
+        if self.server.replace(address).is_some_and(|last| last != address) {
+            link.moved();
+        }
         link.connected(established);
 
         // Only a server with a quorum accepts this dialer. It reports a session that began on a
