@@ -192,7 +192,9 @@ impl SessionRun<'_> {
         };
         let pipeline = &mut connection.pipeline;
         standing.last_contact = pipeline.pulse.last_received;
-        let lost = |kind| Error::new(kind, Outcome::Unknown);
+        // A read-only server applies no write, whether or not it gets to say so.
+        let unanswered = if read_only { Outcome::Refused } else { Outcome::Unknown };
+        let lost = |kind| Error::new(kind, unanswered);
         let (error, result) = match outcome {
             Ok(writable) => (lost(ErrorKind::ConnectionLoss), Ok(Some(writable))),
             Err(Break::Closed) => (lost(ErrorKind::Closed), Err(SessionEnd::Closed)),

@@ -128,8 +128,8 @@ async fn a_read_only_server_serves_reads_and_clean_up_waits_for_a_quorum() {
     let ensemble = ZooKeeper::builder().servers(2).read_only_mode().start().await;
     ensemble.probe().await.create("/a", b"1").await.unwrap();
     ensemble.server(1).kill();
-    let builder =
-        Curator::builder(ensemble.server(0).connect_string()).connection_timeout(PATIENCE);
+    let proxy = ensemble.server(0).proxy();
+    let builder = Curator::builder(proxy.connect_string()).connection_timeout(PATIENCE);
     eventually("the server is read-only", async || {
         ensemble.server(0).role().await == Some(curator_test::Role::ReadOnly)
     })
@@ -138,7 +138,10 @@ async fn a_read_only_server_serves_reads_and_clean_up_waits_for_a_quorum() {
     assert_eq!(zk.connection_state(), Some(ConnectionState::ReadOnly));
     assert_eq!(state(&zk, "/a").await.0, "1");
     refused(zk.set("/a", "2").await, ErrorKind::ReadOnly);
+    // A server that regains its quorum hangs up on whatever it has not refused yet.
+    let unanswered = proxy.on(Match::request(Frame::Delete)).cut();
     let delete = zk.delete("/a").guaranteed().deadline(Deadline::Never).send();
+    unanswered.fired().await;
     ensemble.server(1).start().await;
     within("the delete goes through", delete).await.unwrap();
     assert!(!is_there(&zk, "/a").await);
