@@ -5,6 +5,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 import java.util.TreeSet;
+import java.util.concurrent.TimeUnit;
 import org.apache.curator.framework.CuratorFramework;
 import org.apache.curator.framework.CuratorFrameworkFactory;
 import org.apache.curator.framework.recipes.nodes.GroupMember;
@@ -75,6 +76,8 @@ final class DiscoveryPeer extends Peer {
         action("keep-ttl", a -> {
             ttlNode = new PersistentTtlNode(client, a[0], Long.parseLong(a[1]), bytes(a[2]));
             ttlNode.start();
+            // Closed before it has heard of its node, it would delete it.
+            ttlNode.waitForInitialCreate(1, TimeUnit.MINUTES);
         });
         action("stop-ttl", a -> ttlNode.close());
     }
