@@ -76,11 +76,9 @@ async fn equal_v2_reads_on_one_connection_all_complete() {
         .await;
         held.release();
     };
-    tokio::join!(
-        assert_entries(reader.read(..), 0..100),
-        assert_entries(reader.read(..), 0..100),
-        release
-    );
+    // Where a read's first batch starts depends on timing, but there are fewer such places.
+    let reads = (0..16).map(|_| assert_entries(reader.read(..), 0..100));
+    tokio::join!(futures::future::join_all(reads), release);
 }
 
 #[tokio::test]
