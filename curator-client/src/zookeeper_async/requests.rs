@@ -5,7 +5,7 @@ use std::panic::AssertUnwindSafe;
 use ::zookeeper_async as raw;
 use futures::FutureExt;
 use futures::future::{join, join_all};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{Mutex, Semaphore, oneshot};
 
 use super::convert::{self, raw_acl, raw_version};
 use super::ends_session;
@@ -24,8 +24,10 @@ type Watcher = Option<oneshot::Sender<raw::WatchedEvent>>;
 pub(super) struct Requests<'a> {
     link: &'a Link,
     zk: &'a raw::ZooKeeper,
-    /// It is fair, so requests leave in order.
     slots: Semaphore,
+    /// Held while waiting for slots. Those are given out in order, but a newcomer that finds one
+    /// free would leave before a request that has been given one and has not run since.
+    turn: Mutex<()>,
 }
 
 pub(super) fn unsupported(gap: &str) -> Error {
@@ -34,7 +36,7 @@ pub(super) fn unsupported(gap: &str) -> Error {
 
 impl<'a> Requests<'a> {
     pub(super) fn new(link: &'a Link, zk: &'a raw::ZooKeeper) -> Self {
-        Self { link, zk, slots: Semaphore::new(SLOTS as usize) }
+        Self { link, zk, slots: Semaphore::new(SLOTS as usize), turn: Mutex::new(()) }
     }
 
     /// Returns once the server is silent. The crate would say "connected" for two timeouts.
@@ -111,7 +113,10 @@ impl<'a> Requests<'a> {
         slots: u32,
         request: impl Future<Output = raw::ZkResult<T>>,
     ) -> Result<T> {
+        let turn = self.turn.lock().await;
         let _slots = self.slots.acquire_many(slots).await;
+        // All requests run on one task, and this one is with the crate before it next yields.
+        drop(turn);
         let lost =
             |why| Err(Error::new(ErrorKind::ConnectionLoss, Outcome::Unknown).with_detail(why));
         // The crate panics on text that is not UTF-8.
