@@ -35,7 +35,7 @@ async fn every_mode_makes_its_kind_of_node(site: Site) {
         let created = zk.create(&made[..2]).mode(mode).data("xy").await.unwrap();
         assert_eq!((created.path.as_str(), created.stat.data_length), (made, 2));
         assert_eq!(Some(created.stat), zk.exists(made).await.unwrap());
-        let owner = is_ephemeral.then(|| SessionId(site.proxy.session().unwrap().id));
+        let owner = is_ephemeral.then(|| site.session().id);
         assert_eq!(created.stat.ephemeral_owner, owner, "{mode:?}");
     }
     refused(zk.create("/b").await, ErrorKind::NodeExists);

@@ -148,7 +148,7 @@ async fn a_protected_create_finds_its_node(site: Site) {
         let lost = site.lose_reply(Frame::Create);
         let created = zk.create("/n-").mode(mode).protected().await.unwrap();
         assert!(lost.has_fired());
-        let owner = mode.is_ephemeral().then(|| SessionId(site.proxy.session().unwrap().id));
+        let owner = mode.is_ephemeral().then(|| site.session().id);
         assert_eq!(created.stat.ephemeral_owner, owner);
         eventually("it is alone", async || names(&zk, "/").await == [created.path.name()]).await;
         zk.delete(created.path).await.unwrap();

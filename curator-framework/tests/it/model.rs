@@ -200,7 +200,7 @@ async fn play(site: Site, steps: Vec<Step>) {
     let read = async || {
         // This also shows the client the latest zxid.
         zk.sync("/").await.unwrap();
-        let session = SessionId(site.proxy.session().unwrap().id);
+        let session = site.session().id;
         curator_test::eventually_some("old sessions are gone", async || {
             View::read(&observer, session).await
         })

@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 
+use curator_client::protocol::{Ticket, Welcome};
 pub(crate) use curator_framework::*;
 pub(crate) use curator_test::{
     Match, Op as Frame, PATIENCE, Proxy, Rule, ZooKeeper, eventually, within,
@@ -115,12 +116,26 @@ impl Site {
         tokio::join!(call.into_future(), outage).0
     }
 
-    /// Ends, on the server, the last session that went through the proxy.
+    /// The session of the newest connection on which the proxy's frames show an answered request.
+    ///
+    /// The latest handshake would not do: after an expiry `zookeeper-async` opens a session that
+    /// nobody uses, and the server may grant that one after the driver's.
+    pub(crate) fn session(&self) -> Ticket {
+        let mut replies = self.proxy.frames();
+        replies.retain(|frame| frame.direction == curator_test::Direction::ToClient);
+        let answers = replies.iter().filter(|frame| frame.op != Frame::Connect);
+        let newest = answers.map(|frame| frame.connection).max().unwrap();
+        let welcome =
+            replies.iter().find(|frame| (frame.connection, frame.op) == (newest, Frame::Connect));
+        Welcome::read(welcome.unwrap().body.clone()).unwrap().ticket
+    }
+
+    /// Ends that [`session`](Self::session) on the server.
     pub(crate) async fn expire(&self) {
-        let session = self.proxy.session().unwrap();
+        let session = self.session();
         // A client that won its session back meanwhile would see more states than one expiry has.
         self.proxy.refuse();
-        self.server.expire_session(session.id, &session.password).await;
+        self.server.expire_session(session.id.0, &session.password).await;
         self.proxy.accept();
     }
 
