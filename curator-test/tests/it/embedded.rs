@@ -37,8 +37,14 @@ async fn a_silent_session_expires_with_its_nodes() {
         let builder = Client::builder(proxy.connect_string());
         let client = builder.session_timeout(Duration::from_secs(2)).start().unwrap();
         let node = NewNode::new(&path, CreateMode::Ephemeral).unwrap();
-        let create = async || client.session().create(node.clone()).await.is_ok();
-        eventually("the node is made", create).await;
+        // So short a session soon gives up on a reply, and a second create finds the first one's node.
+        let owns_it = async || {
+            let session = client.session();
+            _ = session.create(node.clone()).await;
+            let found = session.exists(node.path()).await;
+            matches!(found, Ok(Some(stat)) if stat.ephemeral_owner == session.id())
+        };
+        eventually("the node is made", owns_it).await;
         proxy.silence();
         let (session, mut probe) = (proxy.session().unwrap(), zk.probe().await);
         eventually("it goes", async || probe.data(&path).await.unwrap().is_none()).await;
