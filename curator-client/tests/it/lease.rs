@@ -15,10 +15,12 @@ async fn holder(connect_string: String, rival: &Client, node: &ZPath) -> (Client
     let builder = builder(connect_string).session_timeout(Duration::from_secs(4));
     eventually_some("a short session holds a lease", async || {
         let client = builder.clone().connect().await.ok()?;
-        client.session().create(ephemeral(node)).await.ok()?;
+        // A lease on a later session would say nothing about the node.
+        let session = client.session();
+        session.create(ephemeral(node)).await.ok()?;
         rival.session().barrier().await.unwrap();
         let (_, gone) = rival.session().get_watched(node).await.ok()?;
-        let lease = client.session().lease().await.ok()?;
+        let lease = session.lease().await.ok()?;
         Some((client, lease, gone))
     })
     .await
