@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use curator_test::{Bookie, Direction, Frame, Match, Op, PATIENCE, ZooKeeper, eventually, within};
+use curator_test::{
+    Bookie, Frame, Match, Op, PATIENCE, Proxy, Rule, ZooKeeper, eventually, within,
+};
 use futures::FutureExt;
-use ledger_client::log::Position;
+use ledger_client::log::{Log, LogWriter, Position};
 use ledger_client::{Curator, Error};
 
 use super::{Site, append, assert_next, assert_records, fill};
@@ -12,6 +14,18 @@ use crate::support::{ADD, Rig, SHORT, V3_READ, client_behind_proxy, patient, v2,
 
 /// How long an entry is tried in tests that wait for its ledger to be given up.
 const BRIEF: Duration = Duration::from_millis(500);
+
+/// A writer whose session goes through `proxy`, and that hears of no change while the rule lasts.
+async fn deaf_writer(log: Log, proxy: &Proxy) -> (LogWriter, Rule) {
+    let deaf = proxy.on(Match::reply(Op::WatchEvent)).always().discard();
+    let writer = log.writer().await.unwrap();
+    // Its task shares this thread, and has yet to read the head unprompted: once for the retention,
+    // and once after setting its watch.
+    proxy.clear_frames();
+    let reads = Match::reply(Op::GetData).path_contains("/_log");
+    eventually("the writer has read the head", async || proxy.count(reads.clone()) >= 2).await;
+    (writer, deaf)
+}
 
 #[tokio::test]
 async fn a_fence_that_is_no_takeover_only_rolls_the_ledger() {
@@ -77,11 +91,13 @@ async fn records_wait_through_an_outage_of_the_bookies() {
     let writer = site.log.writer().retry_for(2 * PATIENCE).await.unwrap();
     append(&writer, 0..10).await;
     let last = *site.existing().await.last().unwrap();
-    // The bookies store what they are sent, and the writer never hears of it.
-    rig.bookies().iter().for_each(|bookie| bookie.proxy().silence_only(Direction::ToClient));
+    // The bookies store what they are sent, and the writer never hears of it. They still answer
+    // recovery, which the writer needs if ZooKeeper is too slow for its close.
+    let withhold = |bookie: &Bookie| bookie.proxy().on(v2(Match::replies(), ADD)).always().hold();
+    let acks: Vec<_> = rig.bookies().iter().map(withhold).collect();
     let appended = append(&writer, 10..600);
     eventually("it rolls", async || site.existing().await.last() != Some(&last)).await;
-    rig.bookies().iter().for_each(|bookie| bookie.proxy().heal());
+    drop(acks);
     appended.await;
     writer.close().await.unwrap();
     assert_records(site.log.read(..), 0..600).await;
@@ -109,8 +125,7 @@ async fn a_writer_gives_up_in_the_end_and_says_what_was_not_written() {
 async fn a_replaced_writer_that_was_not_told_adds_nothing_and_never_rolls() {
     let site = Site::new().await;
     let (far, proxy) = client_behind_proxy(site.bk.root()).await;
-    let _deaf = proxy.on(Match::reply(Op::WatchEvent)).always().discard();
-    let old = site.through(&far).writer().await.unwrap();
+    let (old, _deaf) = deaf_writer(site.through(&far), &proxy).await;
     append(&old, 0..10).await;
     let new = site.log.writer().await.unwrap();
 
@@ -126,10 +141,9 @@ async fn a_replaced_writer_that_was_not_told_adds_nothing_and_never_rolls() {
 async fn a_writer_that_slept_through_its_fence_does_not_believe_the_bookies() {
     let rig = Rig::take().await;
     let (site, proxy) = (Site::on(rig.client().await).await, ZooKeeper::shared().await.proxy());
-    let _deaf = proxy.on(Match::reply(Op::WatchEvent)).always().discard();
     let zk = Curator::builder(proxy.connect_string()).connect().await.unwrap();
     let far = patient().request_timeout(SHORT).build(&zk, rig.root()).await.unwrap();
-    let old = site.through(&far).writer().await.unwrap();
+    let (old, _deaf) = deaf_writer(site.through(&far), &proxy).await;
     append(&old, 0..10).await;
     let idle = tokio::time::sleep(SHORT + BRIEF);
     let end = site.log.recover().await.unwrap();
