@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use curator_test::{BookKeeper, Match, Op, ScratchDir, ZooKeeper};
+use curator_test::{BookKeeper, Match, Op, ScratchDir, ZooKeeper, eventually};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -10,6 +10,8 @@ use crate::support::{Ctl, Running};
 
 /// A byte order mark, CRLF, an empty line, bytes that are no text, and no last line break.
 pub(crate) const UNTIDY: &[u8] = b"\xef\xbb\xbfone\r\n\n\xff\0\x1b\nlast";
+
+const NO_SIGNAL_PENDING: &str = "ShdPnd:\t0000000000000000";
 
 async fn write(ctl: &Ctl, input: impl Into<Vec<u8>>) -> String {
     ctl.feed(&["ledger", "write"], input).await.ok().text().trim_end().into()
@@ -73,7 +75,9 @@ async fn an_endless_line_ends_the_ledger_after_the_lines_before_it() {
 async fn readers_leave_an_open_ledger_alone() {
     let ctl = Ctl::bookkeeper().await;
     let (mut writer, id, mut follower) = open_ledger(&ctl).await;
-    assert_eq!(ctl.run(&["ledger", "read", &id]).await.fails(0, "still open").text(), "first\n");
+    // A follower needs the news from one bookie, and a query may be answered by the others.
+    let read = async || ctl.run(&["ledger", "read", &id]).await.fails(0, "still open").text();
+    eventually("the entry is read", async || read().await == "first\n").await;
     assert!(ctl.ok(&["ledger", "metadata", &id]).await.contains("\nstate: open\n"));
     writer.write("second\n");
     assert_eq!(follower.line().await, "second");
@@ -101,6 +105,10 @@ async fn only_a_second_signal_ends_a_writer_that_is_closing() {
     writer.close_stdin();
     closing.fired().await;
     writer.signal(Signal::INT);
+    // Of two signals that are pending at once, either may be handled first.
+    let status = format!("/proc/{}/status", writer.pid().as_raw_nonzero());
+    let is_taken = async || fs::read_to_string(&status).unwrap().contains(NO_SIGNAL_PENDING);
+    eventually("the first signal is taken", is_taken).await;
     writer.signal(Signal::TERM);
     writer.wait().await.fails(143, "");
 }

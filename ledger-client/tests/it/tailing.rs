@@ -87,6 +87,8 @@ async fn a_tail_follows_the_writer_to_a_whole_new_ensemble() {
     [0, 1].into_iter().for_each(|position| rig.member(&old, position).proxy().sever());
     append(&writer, 10..20).await.unwrap();
     expect(&mut tail, 10..20).await;
+    // The tail has heard of entry 19 from one bookie. This tells both, as either may answer first.
+    append(&writer, 20..21).await.unwrap();
     assert_entries(stale.read(10..20), 10..20).await;
 }
 

@@ -190,7 +190,9 @@ async fn a_tail_follows_rolls_and_takeovers_and_is_told_of_them() {
     append(&third, 40..50).await;
     assert_next(&mut tail, 40..50).await;
     assert_next(&mut ahead, 44..50).await;
-    assert_eq!(site.log.info().await.unwrap().end, Position(50));
+    // A tail needs the news from one bookie, and a query may be answered by the others.
+    eventually("the end is known", async || site.log.info().await.unwrap().end == Position(50))
+        .await;
     site.log.delete().await.unwrap();
     assert!(matches!(collect(tail).await, Err(Error::NoSuchLog { .. })));
 }
