@@ -15,12 +15,7 @@ use crate::support::{ADD, Rig, SHORT, append, assert_recovers, client, client_wi
 async fn a_named_bookie_is_followed_as_it_moves_turns_read_only_and_stops() {
     let zk = ZooKeeper::shared().await;
     let cluster = BookKeeper::builder().bookies(0).start(zk).await;
-    let bk = patient()
-        .request_timeout(2 * SHORT)
-        .publish_delay(None)
-        .connect(&cluster.uri())
-        .await
-        .unwrap();
+    let bk = patient().publish_delay(None).connect(&cluster.uri()).await.unwrap();
     let create = || bk.create_ledger().quorum(1, 1, 1);
     assert_eq!(create().await.unwrap_err().to_string(), "not enough bookies: 1 needed, 0 writable");
 
@@ -48,6 +43,7 @@ async fn a_named_bookie_is_followed_as_it_moves_turns_read_only_and_stops() {
     append(&second, 5..10).await.unwrap();
 
     bookie.stop().await;
+    eventually("its registration is gone", async || bk.bookies().await.unwrap().is_empty()).await;
     let stopped = create().await.unwrap_err().to_string();
     assert_eq!(
         stopped,

@@ -1,14 +1,21 @@
 //! Connections that drop, go silent or talk nonsense.
 
+use std::time::Duration;
+
 use curator_test::{Match, eventually, within};
 use ledger_client::{Error, LedgerClient, LedgerReader};
 
 use crate::support::{ADD, BATCH_READ, Rig, SHORT, append, assert_entries, assert_recovers};
 use crate::support::{patient, v2};
 
+/// A request timeout that a read must outlast once, and that its only retry must then meet.
+const ONE_TRY: Duration = SHORT.saturating_mul(2);
+
 /// A closed ledger of 100 entries on one bookie, and that bookie.
 async fn lone_ledger(rig: &Rig, bk: &LedgerClient) -> (LedgerReader, curator_test::Bookie) {
-    let writer = rig.client().await.create_ledger().quorum(1, 1, 1).await.expect("a ledger");
+    // Nothing waits for a published confirmation, so it could use up a rule that is armed later.
+    let quiet = rig.client_with(patient().publish_delay(None)).await;
+    let writer = quiet.create_ledger().quorum(1, 1, 1).await.expect("a ledger");
     append(&writer, 0..100).await.expect("appends");
     let bookie = rig.member(&writer.close().await.expect("a close"), 0);
     (bk.open_ledger(writer.id()).await.expect("a reader"), bookie)
@@ -32,7 +39,7 @@ async fn a_connection_that_drops_at_once_fails_its_requests_and_the_next_one_rec
 #[tokio::test]
 async fn an_ignored_request_times_out_by_itself() {
     let rig = Rig::take().await;
-    let bk = rig.client_with(patient().request_timeout(SHORT)).await;
+    let bk = rig.client_with(patient().request_timeout(ONE_TRY)).await;
     let (reader, bookie) = lone_ledger(&rig, &bk).await;
     let ignoring = bookie.proxy().on(Match::requests()).discard();
     let others = async {
@@ -48,7 +55,7 @@ async fn an_ignored_request_times_out_by_itself() {
 #[tokio::test]
 async fn a_silent_connection_is_replaced() {
     let rig = Rig::take().await;
-    let bk = rig.client_with(patient().request_timeout(SHORT)).await;
+    let bk = rig.client_with(patient().request_timeout(ONE_TRY)).await;
     let (reader, bookie) = lone_ledger(&rig, &bk).await;
     reader.read_entry(0).await.unwrap();
     let accepted = bookie.proxy().accepted();
