@@ -52,6 +52,8 @@ async fn pausing_a_bookie_during_writes_loses_nothing() {
     let other = rig.client_with(patient().request_timeout(never)).await;
     writer.close().await.unwrap();
     assert_recovers(&other, writer.id(), 1000).await;
+    // Its session could expire before the next test takes the rig.
+    victim.resume();
 }
 
 /// BookKeeper #1390.
@@ -144,9 +146,11 @@ async fn reads_go_in_batches_where_bookies_hold_runs_unless_turned_off() {
         let writer = bk.create_ledger().quorum(ensemble, write, write).await.unwrap();
         append(&writer, 0..500).await.unwrap();
         writer.close().await.unwrap();
-        rig.bookies().iter().for_each(|bookie| bookie.proxy().clear_frames());
         assert_entries(writer.reader().read(..), 0..500).await;
-        assert_eq!(rig.count(&v2(Match::requests(), BATCH_READ)) > 0, expected);
+        // A speculative read of the previous ledger may reach its proxy only now.
+        let ledger = writer.id().0.to_be_bytes();
+        let batches = v2(Match::requests(), BATCH_READ).when(move |it| it.body[4..12] == ledger);
+        assert_eq!(rig.count(&batches) > 0, expected);
     }
 }
 
