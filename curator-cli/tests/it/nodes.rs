@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
 use curator_recipes::Curator;
-use curator_test::{ScratchDir, ZooKeeper, eventually};
+use curator_test::{Match, Op, ScratchDir, ZooKeeper, eventually};
 use futures::future::try_join_all;
 use rustix::process::Signal;
 use serde_json::json;
@@ -136,13 +136,21 @@ async fn a_script_needs_yes_to_delete_a_large_tree() {
 
 #[tokio::test]
 async fn a_person_is_asked_and_sees_progress() {
-    let ctl = Ctl::zookeeper().await;
+    let proxy = ZooKeeper::shared().await.proxy();
+    let ctl = Ctl::chrooted(&proxy.connect_string()).await;
     plant(&ctl, 60).await;
     for (answer, code, left) in [("\n", 8, "big\n"), ("Y\n", 0, "")] {
         let mut rm = ctl.on_terminal(BINARY, &["rm", "-r", "/big"]);
         assert!(rm.until("[y/N]").await.contains("more than 100 nodes at /big"));
+        // A thread of its own draws the count, and may get no turn during so short a job.
+        let deleting = proxy.on(Match::request(Op::Delete)).hold();
         rm.write(answer);
-        assert_eq!(rm.wait().await.fails(code, "").text().contains("nodes deleted"), code == 0);
+        if code == 0 {
+            rm.until("nodes deleted").await;
+        }
+        deleting.release();
+        let screen = rm.wait().await.fails(code, "").text();
+        assert!(code == 0 || !screen.contains("nodes deleted"), "{screen}");
         assert_eq!(ctl.ok(&["ls", "/"]).await, left);
     }
 }
