@@ -8,10 +8,11 @@ use crate::{text, xtask};
 
 #[test]
 fn a_command_gets_the_cluster_and_keeps_its_output_and_status() {
+    // Without `-waitforconnection`, another thread prints the session's first event amid the list.
     let script = r#"
         java="${JAVA_HOME:+$JAVA_HOME/bin/}java"
         "$java" -XX:TieredStopAtLevel=1 -cp "$CURATOR_SERVER_CLASSPATH" org.apache.zookeeper.ZooKeeperMain \
-            -server "$CURATOR_CONNECT" ls /ledgers/available 2>/dev/null | grep '^\['
+            -waitforconnection -server "$CURATOR_CONNECT" ls /ledgers/available 2>/dev/null | grep '^\['
         echo "$CURATOR_LEDGER_URI"
         echo "$1"
         exit 7"#;
