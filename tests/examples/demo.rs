@@ -7,13 +7,15 @@ use std::time::{Duration, Instant};
 use curator_recipes::guard::FencingToken;
 use curator_recipes::locks::{Mutex, participants};
 use curator_recipes::{BoxError, Curator};
-use curator_test::{Framing, Proxy, eventually, within};
+use curator_test::{Framing, Proxy, eventually, eventually_some, within};
 use futures::TryStreamExt;
 use ledger_client::{LedgerClient, LedgerId, LedgerWriter, MetadataUri};
 use tokio::task::JoinHandle;
 
 const LOCK: &str = "/demo/lock";
-const SESSION_TIMEOUT: Duration = Duration::from_secs(6);
+
+/// A holder rides out a stall of a third of this. A person wants a short wait, a test a wide margin.
+const SESSION_TIMEOUT: Duration = Duration::from_secs(if cfg!(test) { 12 } else { 6 });
 
 /// How many entries a worker appends, unless it is to go on until it loses the lock.
 const ENTRIES: usize = 20;
@@ -48,13 +50,16 @@ async fn on_given_cluster() -> Result<()> {
 
 async fn demo(server: SocketAddr, uri: MetadataUri) -> Result<()> {
     let zk = Curator::builder(server.to_string()).connect().await?;
+    let bk = LedgerClient::new(&zk, &uri.root).await?;
     let contenders = async || participants(&zk, LOCK).await.map_or(0, |all| all.len());
 
     let link = Proxy::start(server, Framing::ZooKeeper);
     let first = start_worker("A", link.address(), &uri, None).await?;
-    let has_started =
-        async || zk.exists("/demo/ledger-of-A").await.is_ok_and(|node| node.is_some());
-    eventually("A holds the lock", has_started).await;
+    let record = async || zk.get("/demo/ledger-of-A").await.ok();
+    let record = eventually_some("A holds the lock", record).await;
+    let reader = bk.open_ledger(str::from_utf8(&record.data)?.parse::<LedgerId>()?).await?;
+    // Bookies that have just started can take longer over their first entry than a lease lasts.
+    within("A's first entry is confirmed", reader.tail(0).try_next()).await?;
     let second = start_worker("B", server, &uri, Some(ENTRIES)).await?;
     let third = start_worker("C", server, &uri, Some(ENTRIES)).await?;
     eventually("the rivals wait", async || contenders().await == 3).await;
@@ -70,7 +75,6 @@ async fn demo(server: SocketAddr, uri: MetadataUri) -> Result<()> {
     }
     terms.sort_by_key(|term| term.began);
     check_exclusion(&terms)?;
-    let bk = LedgerClient::new(&zk, &uri.root).await?;
     for term in &terms {
         check_ledger(&bk, term).await?;
     }
