@@ -93,8 +93,8 @@ async fn an_ack_leaves_a_later_item_with_the_same_name_alone() {
     queue.put("a").await.unwrap();
     let mut consumer = queue.consumer();
     let item = take(&mut consumer).await;
-    // Java takes the item, and the server reaps the empty container.
-    zk.delete("/q").recursive().await.unwrap();
+    // Java takes the item, and the empty container is deleted unless the server reaps it first.
+    zk.delete("/q").recursive().quiet().await.unwrap();
     queue.put("b").await.unwrap();
     assert_eq!(zk.get(item.path()).await.unwrap().data, "b");
 
