@@ -40,16 +40,17 @@ async fn permits_are_limited_and_granted_in_order() {
 #[tokio::test]
 async fn callers_that_each_want_most_of_the_permits_do_not_deadlock() {
     let site = Site::new().await;
+    // A dropped guard's permits go one by one, and the first to go lets the next caller in.
+    let returned = parking_lot::Mutex::new(Vec::new());
     let turns = async |_| {
         let semaphore = semaphore(&site.client().await, 3);
         for _ in 0..5 {
             let guard = semaphore.acquire(2).await.unwrap();
-            let all = semaphore.participants().await.unwrap();
-            assert!(
-                all.iter()
-                    .filter(|one| one.is_holder)
-                    .all(|one| guard.nodes().any(|node| *node == one.node))
-            );
+            let leaving: Vec<ZPath> = returned.lock().clone();
+            let mut holders = semaphore.participants().await.unwrap();
+            holders.retain(|one| one.is_holder && !leaving.contains(&one.node));
+            assert!(holders.iter().map(|one| &one.node).eq(guard.nodes()), "{holders:?}");
+            returned.lock().extend(guard.nodes().cloned());
         }
     };
     within("all have had their turns", join_all((0..4).map(turns))).await;
