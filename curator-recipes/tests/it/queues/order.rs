@@ -240,6 +240,8 @@ async fn draining_lists_the_queue_once_while_more_items_arrive() {
     const ITEMS: usize = 1000;
     let site = Site::new().await;
     let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
+    // As a container it would be reaped and made again, the more often the slower the run.
+    other.ensure_path("/_receipts").await.unwrap();
     let producer = PriorityQueue::new(&other, "/q").unwrap();
     producer.put_all(vec!["item"; ITEMS - 100], 1).await.unwrap();
     let mut items = PriorityQueue::new(&zk, "/q").unwrap().consumer().into_stream();

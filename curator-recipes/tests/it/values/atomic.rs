@@ -116,6 +116,8 @@ async fn an_increment_whose_request_or_reply_is_lost_is_applied_once() {
 #[tokio::test]
 async fn an_increment_that_cannot_be_looked_up_has_an_unknown_outcome() {
     let (zk, proxy) = Site::new().await.proxied_client().await;
+    // Were the folder reaped, the write in doubt could be one that the server refuses.
+    zk.ensure_path("/_receipts").await.unwrap();
     let counter = AtomicLong::new(&zk, "/counter").unwrap();
     counter.set(1).await.unwrap();
     let lost = proxy.on(commit_to("/counter")).cut();
