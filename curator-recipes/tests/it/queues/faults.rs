@@ -112,7 +112,7 @@ async fn a_release_that_is_cut_off_succeeds_and_spares_the_next_claim() {
     let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
     fifo(&zk).put("a").await.unwrap();
     let item = take(&mut fifo(&zk).consumer()).await;
-    let lost = proxy.on(Match::request(Op::Delete)).lose_reply();
+    let lost = proxy.on(Match::request(Op::Delete).path_contains("/claim")).lose_reply();
     proxy.refuse();
     let take_over = async {
         lost.fired().await;
