@@ -162,7 +162,8 @@ async fn a_holder_that_was_stopped_past_its_timeout_knows_at_once() {
     }
     let turn = Turn::with_short_sessions().await;
     let rival = turn.client(turn.servers.connect_string()).await;
-    rival.create("/data").data("untouched").with_parents().await.unwrap();
+    // So short a session gives a slow server up, and must then be free to repeat the write.
+    rival.create("/data").data("untouched").with_parents().idempotent().await.unwrap();
     let mut command = Command::new(env::current_exe().unwrap());
     command.args(["--nocapture", "a_holder_that_was_stopped_past_its_timeout_knows_at_once"]);
     command.env(HOLDER_AT, turn.servers.connect_string() + &turn.namespace);

@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use curator_recipes::nodes::TtlNode;
-use curator_recipes::{CreateMode, Curator};
-use curator_test::{Match, Op, eventually};
+use curator_recipes::{CreateMode, Curator, ErrorKind, unless};
+use curator_test::{Match, Op, eventually, eventually_some};
 
 use super::children;
 use crate::support::Site;
@@ -27,12 +27,12 @@ async fn it_outlives_its_ttl_and_its_session_and_expires_after_its_owner() {
     other.create("/clock").mode(CreateMode::PersistentWithTtl(TTL * 2)).await.unwrap();
     expires(&other, "/clock").await;
     // A stalled machine can let the node expire too, so only a child that was touched often counts.
-    eventually("the child is touched for longer than the TTL", async || {
-        let beat = other.exists("/job/beat").await.unwrap();
-        beat.is_some_and(|beat| beat.mtime - beat.ctime > 1000)
+    let job = eventually_some("the child is touched for longer than the TTL", async || {
+        other.exists("/job/beat").await.unwrap().filter(|beat| beat.mtime - beat.ctime > 1000)?;
+        unless(ErrorKind::NoNode, other.get("/job").await).unwrap()
     })
     .await;
-    assert_eq!(other.get("/job").await.unwrap().data, "2");
+    assert_eq!(job.data, "2");
 
     proxy.clear_frames();
     drop(node);
