@@ -5,6 +5,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 import java.util.TreeSet;
+import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
 import org.apache.curator.framework.CuratorFramework;
 import org.apache.curator.framework.CuratorFrameworkFactory;
@@ -64,6 +65,7 @@ final class DiscoveryPeer extends Peer {
         action("join", a -> {
             member = new GroupMember(client, a[0], a[1], bytes(a[2]));
             member.start();
+            awaitCreateCallback(client, a[0] + "/" + a[1]);
         });
         action("set-member", a -> member.setThisData(bytes(a[0])));
         action("leave", a -> member.close());
@@ -80,6 +82,19 @@ final class DiscoveryPeer extends Peer {
             ttlNode.waitForInitialCreate(1, TimeUnit.MINUTES);
         });
         action("stop-ttl", a -> ttlNode.close());
+    }
+
+    /**
+     * A member refuses new data until it has heard of its own node, and offers no way to wait for that. Callbacks run in
+     * the order of their replies.
+     */
+    private static void awaitCreateCallback(CuratorFramework client, String node) throws Exception {
+        while (client.checkExists().forPath(node) == null) {
+            Thread.sleep(10);
+        }
+        CountDownLatch delivered = new CountDownLatch(1);
+        client.sync().inBackground((c, event) -> delivered.countDown()).forPath(node);
+        delivered.await();
     }
 
     private static <T> ServiceDiscovery<T> discovery(CuratorFramework client, Class<T> payload) throws Exception {
