@@ -16,7 +16,8 @@ final class BookKeeperSmoke extends Peer {
 
     private BookKeeperSmoke(BookKeeper v3, BookKeeper v2) {
         query("write", entries -> {
-            writer = v3.createLedger(3, 3, 2, DIGEST, PASSWORD);
+            // A batch is read from one bookie, so none may lag.
+            writer = v3.createLedger(3, 3, 3, DIGEST, PASSWORD);
             for (String entry : entries) {
                 writer.addEntry(bytes(entry));
             }
