@@ -100,7 +100,7 @@ struct Deletion {
 
 impl Deletion {
     /// The node itself is tried first, so that a wrong version costs none of its descendants.
-    async fn run(self, mut call: Call) -> Result<()> {
+    async fn run(mut self, mut call: Call) -> Result<()> {
         loop {
             match call.write(&self).await {
                 Err(error)
@@ -111,6 +111,8 @@ impl Deletion {
                 }
                 Err(error) if error.kind() == ErrorKind::NotEmpty && self.recursive => {
                     delete_descendants(&mut call, &self.path).await?;
+                    // The server may be quicker to delete a container that we have emptied.
+                    self.quiet = true;
                 }
                 result => return result,
             }

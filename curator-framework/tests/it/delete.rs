@@ -35,6 +35,20 @@ async fn a_recursive_delete_takes_the_tree_and_nothing_else(site: Site) {
     assert_eq!(names(&zk, "/").await, ["ab"]);
 }
 
+#[tokio::test]
+async fn a_recursive_delete_succeeds_if_the_server_reaps_the_emptied_container_first() {
+    let site = Site::new().await;
+    let (zk, rival) = (site.client().await, site.rival().await);
+    zk.create("/a/b").with_container_parents().await.unwrap();
+    let of_the_root = site.requests(Frame::Delete).when(|it| it.path().unwrap().ends_with("/a"));
+    let repeat = site.proxy.on(of_the_root).skip(1).hold();
+    let reaped = async {
+        until_gone(&rival, "/a").await;
+        repeat.release();
+    };
+    tokio::join!(zk.delete("/a").recursive().into_future(), reaped).0.unwrap();
+}
+
 async fn a_recursive_delete_stops_at_what_it_may_not_delete(site: Site) {
     let zk = site.client().await;
     let keeps = anyone(Permissions::READ | Permissions::CREATE);
