@@ -1,5 +1,7 @@
 //! What the name of a contender's node says about it.
 
+use curator_framework::ops::unprotected_name;
+
 use crate::Stat;
 
 /// The sort of lock that a node stands for.
@@ -38,6 +40,12 @@ impl NodeKind {
         marker
     }
 
+    /// The name of each of `count` nodes that one call makes, up to its number.
+    pub(super) fn stem(self, count: usize) -> String {
+        let marker = self.marker();
+        if count == 1 { marker.into() } else { format!("{count}x-{marker}") }
+    }
+
     pub(super) fn excludes(self, other: Self) -> bool {
         (self, other) != (Self::Read, Self::Read)
     }
@@ -50,6 +58,12 @@ impl NodeKind {
     fn ending(stem: &str) -> Option<Self> {
         MARKERS.iter().find(|(marker, _)| stem.ends_with(marker)).map(|&(_, kind)| kind)
     }
+}
+
+/// How many nodes were asked for together with the one called `name`.
+pub(super) fn group_size(name: &str) -> usize {
+    let count = unprotected_name(name).split_once("x-").and_then(|(count, _)| count.parse().ok());
+    count.unwrap_or(1)
 }
 
 /// A child with a sequence number. All children of a path draw on one counter, so the numbers order

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::names::{NodeKind, Place};
+use super::names::{NodeKind, Place, group_size};
 use super::semaphore::{GATE, PERMITS};
 use crate::guard::REVOKE_MESSAGE;
 use crate::{Bytes, Curator, Deadline, ErrorKind, Result, Stat, ZPath, unless};
@@ -38,7 +38,8 @@ impl Participant {
 /// The holders and then the waiters of the lock, semaphore or election at `path`, of whatever kind.
 ///
 /// A missing path has none. A semaphore has one participant for each permit that is held or next in
-/// line, and one for each further waiter.
+/// line, and one for each further waiter. Until the next in line has made its permits, the newest
+/// ones of its session can show as waiting.
 ///
 /// # Errors
 /// Those of any read, within the client's operation timeout.
@@ -56,7 +57,8 @@ pub async fn participants(zk: &Curator, path: impl AsRef<str>) -> Result<Vec<Par
 }
 
 /// The limit is stored nowhere. But a contender keeps the gate until its permits are within it, so
-/// the permits that wait are those which the gate's holder has made since it queued.
+/// the permits that wait are those which the gate's holder has made since it queued. Others of its
+/// session may have made some in that time, so only the newest group counts.
 async fn of_semaphore(zk: &Curator, path: &ZPath, deadline: Deadline) -> Result<Vec<Participant>> {
     let read =
         async |name| Roll::call(zk, &path.child(name)?, deadline).await?.read(zk, deadline).await;
@@ -67,7 +69,10 @@ async fn of_semaphore(zk: &Curator, path: &ZPath, deadline: Deadline) -> Result<
                 && first.stat.czxid < permit.stat.czxid
         })
     };
-    found.iter_mut().for_each(|permit| permit.is_holder = !waits(permit));
+    let group = found.last().map_or(0, |newest| group_size(newest.node.name()));
+    for (newer, permit) in found.iter_mut().rev().enumerate() {
+        permit.is_holder = newer >= group || !waits(permit);
+    }
     let already_listed = usize::from(found.iter().any(|permit| !permit.is_holder));
     let waiter = |waiter| Participant { kind: NodeKind::Permit, is_holder: false, ..waiter };
     found.extend(at_gate.into_iter().skip(already_listed).map(waiter));

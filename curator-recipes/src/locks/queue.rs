@@ -73,7 +73,7 @@ impl Contender {
         count: usize,
     ) -> Result<(Vec<OwnedNode>, Listing)> {
         self.zk.session().check_leases()?;
-        let prefix = self.path.child(kind.marker())?;
+        let prefix = self.path.child(&kind.stem(count))?;
         let create = |_| OwnedNode::create(&self.zk, &prefix, self.data.clone());
         let creates: Vec<_> = (0..count).map(create).collect();
         let listed = self.send_listing();

@@ -38,7 +38,8 @@ pub(super) const PERMITS: &str = "leases";
 /// That of Java's `InterProcessSemaphoreV2`. A contender takes the mutex `<path>/locks`, creates one
 /// ephemeral node `<path>/leases/_c_<uuid>-lease-<sequence number>` for each permit, and keeps the
 /// mutex until there are no more such nodes than the limit. So free permits cost two round trips,
-/// and returning them costs one and wakes the first waiter alone.
+/// and returning them costs one and wakes the first waiter alone. Permits that are asked for
+/// together have their count in their names, as in `3x-lease-`, for [`participants`]; Java ignores it.
 ///
 /// # Suspension and expiry
 /// As for a [`Mutex`](super::Mutex): holders are told before their session can expire, and waiters

@@ -38,6 +38,20 @@ async fn permits_are_limited_and_granted_in_order() {
 }
 
 #[tokio::test]
+async fn holders_are_told_from_a_waiter_of_their_session_that_queued_with_them() {
+    let site = Site::new().await;
+    let zk = site.client().await;
+    let gate = Mutex::new(&zk, "/lock/locks").unwrap().lock().await.unwrap();
+    let mut callers = Vec::new();
+    for (id, permits) in [("a", 2), ("b", 1), ("c", 2)] {
+        callers.push(tokio::spawn(acquire(semaphore(&zk, 4), id, permits)));
+        until_queued(&zk, "/lock/locks", callers.len() + 1).await;
+    }
+    drop(gate);
+    until_line_up(&zk, &["*a", "*a", "*b", "c", "c"]).await;
+}
+
+#[tokio::test]
 async fn callers_that_each_want_most_of_the_permits_do_not_deadlock() {
     let site = Site::new().await;
     // A dropped guard's permits go one by one, and the first to go lets the next caller in.
