@@ -127,7 +127,23 @@ async fn the_old_writer_is_refused_after_its_ledger_is_fenced_deleted_and_collec
     append(&writer, 0..3).await.unwrap();
     let reader = bk.open_ledger(writer.id()).recover().await.unwrap();
     bk.delete_ledger(writer.id()).await.unwrap();
-    eventually("the bookie forgets the ledger", async || reader.read_entry(0).await.is_err()).await;
+
+    // A bookie collects ledgers one by one, in the order of their ids, and does not hold off requests
+    // for the one that it is collecting. So this one is left alone until any later one is gone.
+    let mut later = Vec::new();
+    for _ in 0..3 {
+        let writer = bk.create_ledger().quorum(4, 4, 4).await.unwrap();
+        append(&writer, 0..1).await.unwrap();
+        writer.close().await.unwrap();
+        bk.delete_ledger(writer.id()).await.unwrap();
+        later.push(writer.reader());
+    }
+    eventually("every bookie forgets a later ledger", async || {
+        let reads = join_all(later.iter().map(|reader| reader.read_entry(0))).await;
+        reads.iter().any(Result::is_err)
+    })
+    .await;
+    assert!(reader.read_entry(0).await.is_err());
     let error = writer.append("from the dead").await.unwrap_err();
     assert!(error.is_fenced(), "{error}");
 }

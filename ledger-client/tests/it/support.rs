@@ -35,7 +35,9 @@ impl Rig {
             bookie.proxy().cut();
             bookie.proxy().heal();
             bookie.proxy().clear_frames();
-            if bookie.is_running() { bookie.resume() } else { bookie.start().await }
+            if !bookie.is_running() {
+                bookie.start().await;
+            }
         }
         Self(cluster)
     }
@@ -56,6 +58,13 @@ impl Rig {
 
     pub(crate) fn count(&self, frames: &Match) -> usize {
         self.bookies().iter().map(|bookie| bookie.proxy().count(frames.clone())).sum()
+    }
+}
+
+/// A bookie that stayed paused until the next test could lose its session, and die in that test.
+impl Drop for Rig {
+    fn drop(&mut self) {
+        self.bookies().iter().for_each(|bookie| bookie.resume());
     }
 }
 
