@@ -1,7 +1,9 @@
 //! Moves bytes between a socket and its [`Pipeline`], and sets the timer.
 
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Buf;
 use tokio::io::AsyncWrite;
@@ -21,6 +23,9 @@ const WRITE_BATCH_BYTES: usize = 64 << 10;
 /// The room that each read has at least.
 const MIN_READ_BYTES: usize = 16 << 10;
 
+/// How long the runtime gets to notice a reply that arrived while this process was not running.
+const SECOND_LOOK: Duration = Duration::from_millis(10);
+
 pub(super) struct Connection<'a> {
     link: &'a Link,
     pub(super) pipeline: Pipeline<'a>,
@@ -29,6 +34,9 @@ pub(super) struct Connection<'a> {
     is_closing: bool,
     timer: Pin<Box<Sleep>>,
     timer_due: Moment,
+    /// Runs while the server seems silent. A timer fires only after the runtime has asked the system
+    /// about its sockets, which the clock alone would not show.
+    second_look: Option<Pin<Box<Sleep>>>,
 }
 
 impl<'a> Connection<'a> {
@@ -41,6 +49,7 @@ impl<'a> Connection<'a> {
             is_closing: false,
             timer: Box::pin(tokio::time::sleep_until(Instant::now())),
             timer_due: Moment::now(),
+            second_look: None,
         }
     }
 
@@ -58,9 +67,17 @@ impl<'a> Connection<'a> {
     /// Reads once and writes once, so that neither starves the other or the heartbeat. It says
     /// whether anything happened; if not, everything that can happen will wake the task.
     fn turn(&mut self, cx: &mut Context<'_>) -> Result<bool, Break> {
+        let has_looked = self.second_look.as_mut().map(|look| look.as_mut().poll(cx).is_ready());
         let has_read = self.read(cx)?;
         self.gather(cx);
-        let due = self.pipeline.keep_alive()?;
+        let Some(due) = self.pipeline.keep_alive() else {
+            if has_looked == Some(true) {
+                return Err(io::Error::new(io::ErrorKind::TimedOut, "the server is silent").into());
+            }
+            self.second_look.get_or_insert_with(|| Box::pin(tokio::time::sleep(SECOND_LOOK)));
+            return Ok(has_looked.is_none());
+        };
+        self.second_look = None;
         let has_written = self.write(cx)?;
         Ok(has_read || has_written || self.poll_timer(cx, due).is_ready())
     }

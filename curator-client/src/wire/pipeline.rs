@@ -142,18 +142,15 @@ impl<'a> Pipeline<'a> {
         self.send(&opcode::CLOSE_SESSION, Purpose::Close, now);
     }
 
-    /// Sends any ping or heartbeat that is due, and says when to call again.
-    pub(super) fn keep_alive(&mut self) -> Result<Moment, Break> {
+    /// Sends any ping or heartbeat that is due, and says when to call again. `None` means that
+    /// the server has been silent for too long.
+    pub(super) fn keep_alive(&mut self) -> Option<Moment> {
         loop {
             let schedule = self.link.lease().schedule();
             let oldest = self.lanes.iter().filter_map(|lane| Some(lane.front()?.claim.sent)).min();
             match self.pulse.due(schedule, oldest) {
-                Due::At(next) => return Ok(next),
-                Due::GiveUp => {
-                    return Err(
-                        io::Error::new(io::ErrorKind::TimedOut, "the server is silent").into()
-                    );
-                }
+                Due::At(next) => return Some(next),
+                Due::GiveUp => return None,
                 Due::Heartbeat => self.send_heartbeat(schedule.now),
                 Due::Ping => {
                     let bytes = self.write(xid::PING, &opcode::PING);

@@ -5,9 +5,6 @@ use std::time::Duration;
 use crate::clock::Moment;
 use crate::lease::{Schedule, heartbeat_interval};
 
-/// How long the runtime gets to notice a reply that arrived while this process was not running.
-const SECOND_LOOK: Duration = Duration::from_millis(10);
-
 /// The timing of one connection. It does no I/O.
 #[derive(Debug)]
 pub(super) struct Pulse {
@@ -16,8 +13,6 @@ pub(super) struct Pulse {
     pub(super) last_received: Moment,
     /// The earliest time for the next heartbeat; `None` while one is unanswered or none can work.
     heartbeat_from: Option<Moment>,
-    /// The server is not given up before this.
-    second_look: Moment,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +29,7 @@ impl Pulse {
     pub(super) fn new(now: Moment, timeout: Duration, read_only: bool) -> Self {
         let interval = heartbeat_interval(timeout).max(Duration::from_millis(1));
         let heartbeat_from = (!read_only).then_some(now);
-        Self { interval, last_sent: now, last_received: now, heartbeat_from, second_look: now }
+        Self { interval, last_sent: now, last_received: now, heartbeat_from }
     }
 
     pub(super) fn heartbeat_sent(&mut self) {
@@ -47,7 +42,7 @@ impl Pulse {
     }
 
     /// What to do now, given when the oldest unanswered request was sent.
-    pub(super) fn due(&mut self, lease: Schedule, oldest_unanswered: Option<Moment>) -> Due {
+    pub(super) fn due(&self, lease: Schedule, oldest_unanswered: Option<Moment>) -> Due {
         // Silence counts only while an answer is owed, so a pause of our own is not held against
         // the server. It gets two intervals, or one if the lease would leave no time to move.
         let give_up = oldest_unanswered.map(|sent| {
@@ -55,11 +50,7 @@ impl Pulse {
             let spare = lease.held_until.map_or(Duration::MAX, |until| {
                 until.since(silent_since).saturating_sub(self.interval)
             });
-            let limit = silent_since + spare.clamp(self.interval, self.interval * 2);
-            if limit <= lease.now && self.second_look < limit {
-                self.second_look = lease.now + SECOND_LOOK;
-            }
-            limit.max(self.second_look)
+            silent_since + spare.clamp(self.interval, self.interval * 2)
         });
         // While nobody holds the lease, the connection still looks when a heartbeat would be due.
         let heartbeat = self.heartbeat_from.map(|from| from.max(lease.heartbeat_due));
@@ -100,7 +91,7 @@ mod tests {
 
     #[test]
     fn an_idle_connection_pings_and_one_with_a_lease_sends_heartbeats() {
-        let mut pulse = Pulse::new(at(0), TIMEOUT, false);
+        let pulse = Pulse::new(at(0), TIMEOUT, false);
         assert_eq!(pulse.due(unheld(999), None), Due::At(at(1000)));
         assert_eq!(pulse.due(unheld(1000), None), Due::Ping);
         assert_eq!(pulse.due(held(1000), None), Due::Heartbeat);
@@ -128,14 +119,14 @@ mod tests {
 
     /// When a server that leaves a request of 1000 ms unanswered is given up.
     fn given_up(schedule: fn(u64) -> Schedule) -> Option<u64> {
-        let mut pulse = Pulse::new(at(0), TIMEOUT, false);
+        let pulse = Pulse::new(at(0), TIMEOUT, false);
         (1000..6000).find(|&now| pulse.due(schedule(now), Some(at(1000))) == Due::GiveUp)
     }
 
     #[test]
     fn a_silent_server_is_left_while_the_lease_has_time_to_move() {
-        assert_eq!(given_up(unheld), Some(3010));
-        assert_eq!(given_up(held), Some(2010));
+        assert_eq!(given_up(unheld), Some(3000));
+        assert_eq!(given_up(held), Some(2000));
     }
 
     #[test]
@@ -143,8 +134,8 @@ mod tests {
         let mut pulse = Pulse::new(at(0), TIMEOUT, false);
         assert_eq!(pulse.due(unheld(5000), None), Due::Ping);
         pulse.last_sent = at(5000);
-        assert_eq!(pulse.due(unheld(5000), Some(at(1))), Due::At(at(5010)));
+        assert_eq!(pulse.due(unheld(5000), Some(at(5000))), Due::At(at(6000)));
         pulse.last_received = at(5001);
-        assert_eq!(pulse.due(unheld(5010), Some(at(5000))), Due::At(at(6000)));
+        assert_eq!(pulse.due(unheld(5010), Some(at(1))), Due::At(at(6000)));
     }
 }
