@@ -136,7 +136,9 @@ impl<'a> Dialer<'a> {
         // connection and never answer it.
         let candidates = u32::try_from(candidates).unwrap_or(u32::MAX).max(3);
         let share = self.link.settings().connection_timeout / candidates;
-        let urgency = self.standing.as_ref().map(|standing| heartbeat_interval(standing.timeout));
+        // An errand on the side has no lease to save, and closing gets only one round.
+        let live = self.standing.as_ref().filter(|_| self.reports);
+        let urgency = live.map(|standing| heartbeat_interval(standing.timeout));
         urgency.map_or(share, |urgency| urgency.min(share)).max(MIN_ATTEMPT)
     }
 
