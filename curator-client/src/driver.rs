@@ -145,11 +145,6 @@ impl Link {
         self.0.shared.rejected(error);
     }
 
-    /// Reports that the session has gone to another server, before any work is sent there.
-    pub fn moved(&self) {
-        self.0.core.moves.fetch_add(1, std::sync::atomic::Ordering::SeqCst);
-    }
-
     /// Reports a connection that is ready for work.
     pub fn connected(&self, established: Established) {
         // A log formatter appends each value that is recorded, so it would grow with every reconnect.

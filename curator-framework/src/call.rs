@@ -174,7 +174,6 @@ impl Call {
     pub(crate) async fn write<W: Write>(&mut self, write: &W) -> Result<W::Output> {
         loop {
             let session = self.session()?;
-            let moves = session.moves();
             let mut error = match write.send(&session).until(self.deadline).await {
                 Ok(output) => return Ok(write.output(output)),
                 Err(error) => error,
@@ -182,7 +181,7 @@ impl Call {
             if let Some(after) = error.written_after() {
                 let (earlier, after) = (self.doubt, self.doubt.unwrap_or(after));
                 let verdict = match error.kind().is_transient() {
-                    true => self.look_up(write, &session, moves, after).await,
+                    true => self.look_up(write, &session, after).await,
                     false => Ok(Verdict::Unclear),
                 };
                 self.doubt = match verdict {
@@ -212,7 +211,6 @@ impl Call {
         &mut self,
         write: &W,
         sent_in: &Session,
-        moves: u64,
         after: Zxid,
     ) -> Result<Verdict<W::Output>> {
         loop {
@@ -222,8 +220,8 @@ impl Call {
                 return Ok(Verdict::Harmless);
             }
             let is_final = is_same_session && !self.is_in_doubt();
-            let mut lookup = Lookup { session, deadline: self.deadline, after, is_final };
-            match lookup.settle(write, moves).await {
+            let lookup = Lookup { session, deadline: self.deadline, after, is_final };
+            match lookup.settle(write).await {
                 Err(error) => self.retries.pause(&lookup.session, wait_for_quorum(error)).await?,
                 verdict => return verdict,
             }

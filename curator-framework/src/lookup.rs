@@ -38,28 +38,20 @@ pub(crate) struct Lookup {
     pub(crate) deadline: Deadline,
     /// The newest zxid that was known when the write left.
     pub(crate) after: Zxid,
-    /// Whether the write can no longer arrive. That holds on the server that it was sent to, which
-    /// closes the session's old connection and has queued the write, if at all, before our barrier.
+    /// Whether the write can no longer arrive. That holds in the session that sent it: the leader
+    /// refuses requests from a server that the session has left, and the driver returns to none that
+    /// may still hold a write.
     ///
-    /// It holds on no other. The leader refuses requests from a server that the session has left,
-    /// but a later or delayed attempt to connect there hands the session back to it.
-    ///
-    /// It holds in no later session either. One that we gave up may still have a request on the
-    /// way, and so may one that "expired": with `localSessionsEnabled` every other server says that
-    /// of a session whose own server still forwards its writes.
+    /// It holds in no later session. One that we gave up may still have a request on the way, and
+    /// so may one that "expired": with `localSessionsEnabled` every other server says that of a
+    /// session whose own server still forwards its writes.
     pub(crate) is_final: bool,
 }
 
 impl Lookup {
-    /// `moves` is the count of the session's moves from before the write was sent.
-    pub(crate) async fn settle<W: Write>(
-        &mut self,
-        write: &W,
-        moves: u64,
-    ) -> Result<Verdict<W::Output>> {
+    pub(crate) async fn settle<W: Write>(&self, write: &W) -> Result<Verdict<W::Output>> {
         // Our new server may lag. A `sync` would do, were it not answered by a deposed leader too.
         self.session.barrier().until(self.deadline).await?;
-        self.is_final &= self.session.moves() == moves;
         write.settle(self).await
     }
 

@@ -80,12 +80,6 @@ impl Session {
         Some(password).filter(|password| !password.is_empty())
     }
 
-    /// How often the session has changed from one server to another. A request that got no reply
-    /// before a move can still be applied after it.
-    pub fn moves(&self) -> u64 {
-        self.core.moves.load(Ordering::SeqCst)
-    }
-
     /// Why the session ended, if it has.
     pub fn end_reason(&self) -> Option<SessionEnd> {
         self.core.outbox.end_reason()
@@ -179,7 +173,6 @@ impl fmt::Debug for Session {
 /// What all handles to a session share with its driver.
 #[derive(Debug, Default)]
 pub(crate) struct SessionCore {
-    pub(crate) moves: AtomicU64,
     pub(crate) outbox: Outbox,
     pub(crate) lease: Arc<LeaseClock>,
     pub(crate) established: Mutex<Option<Established>>,

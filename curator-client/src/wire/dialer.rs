@@ -105,25 +105,25 @@ impl<'a> Dialer<'a> {
                 Vec::new()
             });
             fastrand::shuffle(&mut addresses);
-            let limit = self.attempt_limit(servers.len().max(addresses.len()));
+            let candidates = servers.len().max(addresses.len());
             for address in addresses {
                 if Some(address) == self.avoid {
-                    last_resort = Some((server, address, limit));
+                    last_resort = Some((server, address, candidates));
                 } else if let Some(ready) =
-                    self.attempt(server, address, limit, allow_read_only).await?
+                    self.attempt(server, address, candidates, allow_read_only).await?
                 {
                     return Ok(Some(ready));
                 }
                 // With an address to come back to, the round no longer waits long for slow names.
                 // Their time starts now, as they make no progress during an attempt.
-                wait = Deadline::after(limit);
+                wait = Deadline::after(self.attempt_limit(candidates));
             }
         }
         unresolved
             .iter()
             .for_each(|server| self.report(server, "the name was not resolved in time"));
-        if let Some((server, address, limit)) = last_resort
-            && let Some(ready) = self.attempt(server, address, limit, allow_read_only).await?
+        if let Some((server, address, candidates)) = last_resort
+            && let Some(ready) = self.attempt(server, address, candidates, allow_read_only).await?
         {
             return Ok(Some(ready));
         }
@@ -146,7 +146,7 @@ impl<'a> Dialer<'a> {
         &mut self,
         server: &ServerAddress,
         address: SocketAddr,
-        limit: Duration,
+        candidates: usize,
         allow_read_only: bool,
     ) -> Result<Option<Ready>, Expired> {
         let name = match server.host == address.ip().to_string() {
@@ -156,14 +156,8 @@ impl<'a> Dialer<'a> {
         if self.reports {
             self.link.attempt_started(&name);
         }
-        let attempt = handshake::connect(
-            &server.host,
-            address,
-            self.link,
-            &mut self.standing,
-            allow_read_only,
-        );
-        let mut outcome = Deadline::after(limit).run(attempt).await;
+        let limit = self.attempt_limit(candidates);
+        let mut outcome = self.enter(&server.host, address, candidates, allow_read_only).await;
         if let Some(Err(Failure::Io(failure))) = &outcome
             && self.doubts_settings()
             && let Some(mistake) = port::mismatch(failure, address, self.link.settings()).await
@@ -181,6 +175,31 @@ impl<'a> Dialer<'a> {
             None => self.report(name, format!("no answer within {limit:.1?}")),
         }
         Ok(None)
+    }
+
+    /// Asks `address` for the session, once that cannot revive a write. `None` means silence.
+    async fn enter(
+        &mut self,
+        host: &str,
+        address: SocketAddr,
+        candidates: usize,
+        allow_read_only: bool,
+    ) -> Option<Result<Ready, Failure>> {
+        let (link, limit) = (self.link, self.attempt_limit(candidates));
+        // A session with nowhere else to go has ruled nothing out in the meantime.
+        let may_roam = |standing: &Standing| candidates > 1 || standing.address != address;
+        if let Some(standing) = &mut self.standing
+            && standing.undrained.contains(&address)
+            && may_roam(standing)
+        {
+            let drain = handshake::drain(host, address, link, allow_read_only);
+            if let Err(failure) = Deadline::after(limit).run(drain).await? {
+                return Some(Err(failure));
+            }
+            standing.undrained.retain(|other| *other != address);
+        }
+        let connect = handshake::connect(host, address, link, &mut self.standing, allow_read_only);
+        Deadline::after(limit).run(connect).await
     }
 
     /// A client that has never had a session looks for the cause after a few rounds, and then ever

@@ -54,7 +54,17 @@ pub(super) struct Standing {
     /// Whether the session has been seen to hold everything that earlier sessions saw. Until then
     /// it asks no server for a minimum of history.
     pub(super) is_caught_up: bool,
+    /// It counts on across connections. A follower matches a commit to a waiting write by session
+    /// and xid alone, and would give it the result of one that was sent through another server.
+    pub(super) next_xid: i32,
+    /// That of the last connection that took requests.
+    pub(super) address: SocketAddr,
+    /// The servers that may still hold a write of this session. See [`drain`].
+    pub(super) undrained: Vec<SocketAddr>,
 }
+
+/// The xids below this are those of a [`Channel`].
+pub(super) const FIRST_XID: i32 = 3;
 
 /// A connection on which one exchange at a time takes place.
 pub(super) struct Channel(pub(super) Framed<Box<dyn Stream>, Framer>);
@@ -151,6 +161,34 @@ pub(super) async fn connect(
     outcome
 }
 
+/// Returns once the leader has judged every write that was waiting at `address`.
+///
+/// The leader refuses writes from a server that their session has left. But it queues them, whereas
+/// it hands a session back at once, so a write that we have ruled out could yet be applied if we
+/// asked to return. A server forwards the writes of all sessions in one order, so a barrier of a
+/// new session pushes ours ahead of it. A read-only server has dropped what it held.
+pub(super) async fn drain(
+    host: &str,
+    address: SocketAddr,
+    link: &Link,
+    allow_read_only: bool,
+) -> Result<(), Failure> {
+    let errand = async {
+        let Ready { mut channel, established, .. } =
+            connect(host, address, link, &mut None, allow_read_only).await?;
+        if !established.read_only {
+            channel.ask(2, &Request::Barrier).await?;
+        }
+        // If this fails, the session expires. It owns nothing.
+        _ = channel.close_session().await;
+        Ok(())
+    };
+    errand.await.map_err(|failure| match failure {
+        Failure::Expired => io::Error::other("a session that was just opened has expired").into(),
+        other => other,
+    })
+}
+
 async fn greet(
     host: &str,
     address: SocketAddr,
@@ -175,10 +213,18 @@ async fn greet(
         None if timeout.is_zero() => return Err(Malformed("a new session has no timeout").into()),
         _ => {}
     }
-    let timeout = standing.as_ref().map_or(timeout, |earlier| earlier.timeout.min(timeout));
-    let Ticket { id, password } = ticket.clone();
-    let standing =
-        standing.insert(Standing { ticket, timeout, last_contact: Moment::now(), is_caught_up });
+    let (Ticket { id, password }, last_contact) = (ticket.clone(), Moment::now());
+    let standing = standing.get_or_insert_with(|| Standing {
+        ticket,
+        timeout,
+        last_contact,
+        is_caught_up,
+        next_xid: FIRST_XID,
+        address,
+        undrained: Vec::new(),
+    });
+    let timeout = standing.timeout.min(timeout);
+    (standing.timeout, standing.last_contact) = (timeout, last_contact);
 
     // SASL comes first, so that other credentials go only to a server that has proven itself.
     #[cfg(feature = "sasl")]

@@ -11,7 +11,6 @@ mod sasl;
 mod watches;
 
 use std::future::poll_fn;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -67,8 +66,7 @@ impl Driver for WireDriver {
     }
 
     async fn run(&self, link: &Link) {
-        let (dialer, watches) = (Dialer::new(link), Watches::default());
-        let mut run = SessionRun { link, dialer, watches, server: None };
+        let mut run = SessionRun { link, dialer: Dialer::new(link), watches: Watches::default() };
         let (connected, has_connected) = oneshot::channel();
         let serve = async {
             let end = run.serve(connected).await;
@@ -117,8 +115,6 @@ struct SessionRun<'a> {
     link: &'a Link,
     dialer: Dialer<'a>,
     watches: Watches,
-    /// That of the last connection.
-    server: Option<SocketAddr>,
 }
 
 impl SessionRun<'_> {
@@ -174,12 +170,10 @@ impl SessionRun<'_> {
         let standing = self.dialer.standing.as_mut().expect("a connection has a session");
         history.into_iter().for_each(|zxid| link.set_last_zxid(zxid));
         link.lease().connected(hello_sent, established.timeout);
-        let pipeline = Pipeline::new(link, &mut self.watches, &established, hello_sent);
+        let pipeline =
+            Pipeline::new(link, &mut self.watches, &established, hello_sent, standing.next_xid);
         let mut connection = Connection::new(link, pipeline, channel);
         tracing::info!(server = %address, timeout = ?established.timeout, read_only, "connected");
-        if self.server.replace(address).is_some_and(|last| last != address) {
-            link.moved();
-        }
         link.connected(established);
 
         // Only a server with a quorum accepts this dialer. It reports a session that began on a
@@ -191,7 +185,12 @@ impl SessionRun<'_> {
             found = scout.connect(false), if read_only => found.map_err(|Expired| Break::Expired),
         };
         let pipeline = &mut connection.pipeline;
+        standing.address = address;
         standing.last_contact = pipeline.pulse.last_received;
+        standing.next_xid = pipeline.next_xid;
+        if !read_only && pipeline.has_unanswered_write() && !standing.undrained.contains(&address) {
+            standing.undrained.push(address);
+        }
         // A read-only server applies no write, whether or not it gets to say so.
         let unanswered = if read_only { Outcome::Refused } else { Outcome::Unknown };
         let lost = |kind| Error::new(kind, unanswered);

@@ -5,6 +5,7 @@ use std::io;
 
 use bytes::BytesMut;
 
+use super::handshake::FIRST_XID;
 use super::pulse::{Due, Pulse};
 use super::watches::{Kind, Plan, Watches};
 use crate::clock::Moment;
@@ -65,7 +66,7 @@ pub(super) struct Pipeline<'a> {
     /// Whether any call has been answered.
     pub(super) was_useful: bool,
     read_only: bool,
-    next_xid: i32,
+    pub(super) next_xid: i32,
     /// Unanswered requests, pings and credentials. Each lane is answered in its own order.
     lanes: [VecDeque<InFlight>; 3],
     in_flight_bytes: usize,
@@ -88,6 +89,7 @@ impl<'a> Pipeline<'a> {
         watches: &'a mut Watches,
         established: &Established,
         hello_sent: Moment,
+        next_xid: i32,
     ) -> Self {
         let &Established { timeout, read_only, .. } = established;
         let now = Moment::now();
@@ -99,7 +101,7 @@ impl<'a> Pipeline<'a> {
             pulse: Pulse::new(now, timeout, read_only),
             was_useful: false,
             read_only,
-            next_xid: 1,
+            next_xid,
             lanes: Default::default(),
             in_flight_bytes: 0,
             contacts: Contacts::new(hello_sent, timeout),
@@ -173,7 +175,7 @@ impl<'a> Pipeline<'a> {
 
     fn take_xid(&mut self) -> i32 {
         let xid = self.next_xid;
-        self.next_xid = xid.checked_add(1).unwrap_or(1);
+        self.next_xid = xid.checked_add(1).unwrap_or(FIRST_XID);
         xid
     }
 
@@ -325,6 +327,12 @@ impl<'a> Pipeline<'a> {
             }
         };
         self.watches.answered(&path, set, owner);
+    }
+
+    pub(super) fn has_unanswered_write(&self) -> bool {
+        let is_write =
+            |purpose: &_| matches!(purpose, Purpose::Call(it) if it.request().is_write());
+        self.lanes[0].iter().any(|request| is_write(&request.purpose))
     }
 
     /// Fails every unanswered call with `error`.

@@ -9,6 +9,7 @@ mod dialing;
 mod ensemble;
 mod java;
 mod lease;
+mod moves;
 mod operations;
 mod parsing;
 mod retries;

@@ -127,7 +127,8 @@ impl Write for Once {
     async fn settle(&self, lookup: &Lookup) -> Result<Verdict<Results>> {
         let path = self.receipt.path();
         let mut found = lookup.stat(&path).await?;
-        if found.is_none() && !lookup.is_final {
+        // Even a final look-up counts on each address being one server. A tombstone does not.
+        if found.is_none() {
             self.receipt.fence(lookup.deadline).await?;
             found = lookup.stat(&path).await?;
         }
@@ -146,7 +147,7 @@ impl Write for Once {
                 self.receipt.renew();
                 Ok(Verdict::NotApplied)
             }
-            None => Ok(lookup.absent(false)),
+            None => Ok(Verdict::Unclear),
         }
     }
 }

@@ -254,31 +254,3 @@ async fn a_write_that_arrives_after_its_session_expired_is_not_applied_twice() {
     zk.sync("/").await.unwrap();
     assert_eq!(state(&zk, "/once").await.1, 1);
 }
-
-/// The server that was left may still forward what it was sent, once the session returns to it.
-#[tokio::test]
-async fn a_write_without_a_trace_is_not_ruled_out_on_another_server() {
-    let site = Site::new().await;
-    let second = site.server.proxy();
-    let both = format!("{},{}", site.proxy.connect_string(), second.connect_string());
-    second.refuse();
-    let zk = site.connect(site.driven(Curator::builder(both).namespace(&site.namespace))).await;
-    zk.create("/a").await.unwrap();
-    zk.create("/_receipts").await.unwrap();
-
-    let _lost = site.lose_request(Frame::SetData);
-    site.proxy.refuse();
-    second.accept();
-    assert!(zk.set("/a", "1").await.unwrap_err().may_have_written());
-    assert_eq!((zk.session().moves(), zk.get("/a").await.unwrap().stat.version), (1, 0));
-
-    let lost = second.on(site.requests(Frame::Multi)).cut();
-    second.refuse();
-    site.proxy.accept();
-    zk.transaction().set("/a", "2").commit_once().await.unwrap();
-    assert_eq!(zk.get("/a").await.unwrap().stat.version, 1);
-    assert!(lost.has_fired());
-    let receipts = names(&zk, "/_receipts").await.into_iter().map(|n| format!("/_receipts/{n}"));
-    let receipts = zk.get_many(receipts).await.unwrap();
-    assert_eq!(receipts.iter().flatten().filter(|node| node.stat.version != 0).count(), 1);
-}
