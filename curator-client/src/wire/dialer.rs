@@ -3,11 +3,11 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 
 use super::handshake::{self, Failure, Ready, Standing};
-use super::port;
+use super::{CLOSE_TIMEOUT, backlog, port};
 use crate::driver::Link;
 use crate::lease::heartbeat_interval;
 use crate::retry::{ExponentialBackoff, RetryPolicy};
@@ -24,8 +24,6 @@ pub(super) struct Expired;
 pub(super) struct Dialer<'a> {
     link: &'a Link,
     pub(super) standing: Option<Standing>,
-    /// The address that failed us last. It is tried after all others.
-    pub(super) avoid: Option<SocketAddr>,
     /// The rounds since a connection was of any use.
     pub(super) rounds: u32,
     /// Whether failures are the client's business, or only those of an errand on the side.
@@ -36,7 +34,7 @@ pub(super) struct Dialer<'a> {
 
 impl<'a> Dialer<'a> {
     pub(super) fn new(link: &'a Link) -> Self {
-        Self { link, standing: None, avoid: None, rounds: 0, reports: true, rejection: None }
+        Self { link, standing: None, rounds: 0, reports: true, rejection: None }
     }
 
     /// A dialer for an errand in a known session.
@@ -107,7 +105,8 @@ impl<'a> Dialer<'a> {
             fastrand::shuffle(&mut addresses);
             let candidates = servers.len().max(addresses.len());
             for address in addresses {
-                if Some(address) == self.avoid {
+                // The address that failed us last is tried after all others.
+                if self.standing.as_ref().is_some_and(|standing| standing.address == address) {
                     last_resort = Some((server, address, candidates));
                 } else if let Some(ready) =
                     self.attempt(server, address, candidates, allow_read_only).await?
@@ -130,16 +129,19 @@ impl<'a> Dialer<'a> {
         Ok(None)
     }
 
-    /// A silent server may use up neither the connection timeout nor the lease of a live session.
+    /// A silent server may use up neither the connection timeout, nor the lease of a live session,
+    /// nor the time for closing.
     fn attempt_limit(&self, candidates: usize) -> Duration {
+        let candidates = u32::try_from(candidates).unwrap_or(u32::MAX);
         // Even the only address gets several attempts: a server that is starting may accept a
         // connection and never answer it.
-        let candidates = u32::try_from(candidates).unwrap_or(u32::MAX).max(3);
-        let share = self.link.settings().connection_timeout / candidates;
-        // An errand on the side has no lease to save, and closing gets only one round.
-        let live = self.standing.as_ref().filter(|_| self.reports);
-        let urgency = live.map(|standing| heartbeat_interval(standing.timeout));
-        urgency.map_or(share, |urgency| urgency.min(share)).max(MIN_ATTEMPT)
+        let share = self.link.settings().connection_timeout / candidates.max(3);
+        let urgency = match &self.standing {
+            Some(standing) if self.reports => heartbeat_interval(standing.timeout),
+            _ if self.link.ended().now_or_never().is_some() => CLOSE_TIMEOUT / candidates,
+            _ => share,
+        };
+        urgency.min(share).max(MIN_ATTEMPT)
     }
 
     async fn attempt(
@@ -186,20 +188,25 @@ impl<'a> Dialer<'a> {
         allow_read_only: bool,
     ) -> Option<Result<Ready, Failure>> {
         let (link, limit) = (self.link, self.attempt_limit(candidates));
-        // A session with nowhere else to go has ruled nothing out in the meantime.
-        let may_roam = |standing: &Standing| candidates > 1 || standing.address != address;
+        // A session with nowhere else to go rules nothing out behind this server's back.
+        let is_only = candidates == 1 && host.parse() == Ok(address.ip());
         if let Some(standing) = &mut self.standing
-            && standing.undrained.contains(&address)
-            && may_roam(standing)
+            && standing.backlogs.may_be_at(address)
+            && !(is_only && standing.address == address)
         {
-            let drain = handshake::drain(host, address, link, allow_read_only);
-            if let Err(failure) = Deadline::after(limit).run(drain).await? {
+            if let Err(failure) =
+                backlog::drain(host, address, link, allow_read_only, limit).await?
+            {
                 return Some(Err(failure));
             }
-            standing.undrained.retain(|other| *other != address);
+            standing.backlogs.drained(address);
         }
         let connect = handshake::connect(host, address, link, &mut self.standing, allow_read_only);
-        Deadline::after(limit).run(connect).await
+        let outcome = Deadline::after(limit).run(connect).await;
+        if let (None, Some(standing)) = (&outcome, &mut self.standing) {
+            standing.backlogs.hello_left(address);
+        }
+        outcome
     }
 
     /// A client that has never had a session looks for the cause after a few rounds, and then ever

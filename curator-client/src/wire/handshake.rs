@@ -10,6 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_util::codec::Framed;
 
+use super::backlog::Backlogs;
 use crate::clock::Moment;
 use crate::driver::{Established, Link, Request};
 use crate::protocol::decode::Header;
@@ -59,8 +60,7 @@ pub(super) struct Standing {
     pub(super) next_xid: i32,
     /// That of the last connection that took requests.
     pub(super) address: SocketAddr,
-    /// The servers that may still hold a write of this session. See [`drain`].
-    pub(super) undrained: Vec<SocketAddr>,
+    pub(super) backlogs: Backlogs,
 }
 
 /// The xids below this are those of a [`Channel`].
@@ -84,13 +84,17 @@ impl Channel {
         Ok(channel(Box::new(socket)))
     }
 
-    async fn exchange(&mut self, message: impl FnOnce(&mut BytesMut)) -> io::Result<Bytes> {
+    async fn send(&mut self, message: impl FnOnce(&mut BytesMut)) {
         let mut out = BytesMut::new();
         write_frame(&mut out, message);
         let stream = self.0.get_mut();
         // A write fails only on a dead connection. The read then ends too, and tells more: the
         // server may have sent a TLS alert before it hung up.
         _ = stream.write_all(&out).await.and(stream.flush().await);
+    }
+
+    async fn exchange(&mut self, message: impl FnOnce(&mut BytesMut)) -> io::Result<Bytes> {
+        self.send(message).await;
         Ok(self.0.next().await.ok_or_else(hung_up)??.body)
     }
 
@@ -120,7 +124,16 @@ impl Channel {
     /// with local sessions, a leader that is cut off still opens sessions and answers `sync`.
     async fn history(&mut self, seen: Zxid) -> Result<Zxid, Failure> {
         let synced = self.ask(1, &Request::Sync { path: ZPath::root() }).await?.0.zxid;
-        Ok(if synced >= seen { synced } else { self.ask(2, &Request::Barrier).await?.0.zxid })
+        Ok(if synced >= seen { synced } else { self.barrier().await? })
+    }
+
+    pub(super) async fn barrier(&mut self) -> Result<Zxid, Failure> {
+        Ok(self.ask(2, &Request::Barrier).await?.0.zxid)
+    }
+
+    /// Closes a session that owns nothing, and so may as well expire, without waiting.
+    pub(super) async fn leave(mut self) {
+        self.send(|out| _ = out.put(&1).put(&opcode::CLOSE_SESSION)).await;
     }
 
     pub(super) async fn close_session(&mut self) -> Result<(), Failure> {
@@ -151,6 +164,26 @@ pub(super) async fn connect(
     standing: &mut Option<Standing>,
     allow_read_only: bool,
 ) -> Result<Ready, Failure> {
+    let mut ready = open(host, address, link, standing, allow_read_only).await?;
+    if let Some(standing) = standing
+        && !standing.is_caught_up
+        && !ready.established.read_only
+    {
+        let history = ready.channel.history(link.last_zxid()).await?;
+        ready.established.history_went_backwards = history < link.last_zxid();
+        (ready.history, standing.is_caught_up) = (Some(history), true);
+    }
+    Ok(ready)
+}
+
+/// As [`connect`], without asking where the ensemble's history stands.
+pub(super) async fn open(
+    host: &str,
+    address: SocketAddr,
+    link: &Link,
+    standing: &mut Option<Standing>,
+    allow_read_only: bool,
+) -> Result<Ready, Failure> {
     let outcome = greet(host, address, link, standing, allow_read_only).await;
     #[cfg(feature = "tls")]
     if let (Err(Failure::Io(error)), Some(tls)) = (&outcome, &link.settings().tls)
@@ -159,34 +192,6 @@ pub(super) async fn connect(
         return Err(Failure::Rejected(refusal));
     }
     outcome
-}
-
-/// Returns once the leader has judged every write that was waiting at `address`.
-///
-/// The leader refuses writes from a server that their session has left. But it queues them, whereas
-/// it hands a session back at once, so a write that we have ruled out could yet be applied if we
-/// asked to return. A server forwards the writes of all sessions in one order, so a barrier of a
-/// new session pushes ours ahead of it. A read-only server has dropped what it held.
-pub(super) async fn drain(
-    host: &str,
-    address: SocketAddr,
-    link: &Link,
-    allow_read_only: bool,
-) -> Result<(), Failure> {
-    let errand = async {
-        let Ready { mut channel, established, .. } =
-            connect(host, address, link, &mut None, allow_read_only).await?;
-        if !established.read_only {
-            channel.ask(2, &Request::Barrier).await?;
-        }
-        // If this fails, the session expires. It owns nothing.
-        _ = channel.close_session().await;
-        Ok(())
-    };
-    errand.await.map_err(|failure| match failure {
-        Failure::Expired => io::Error::other("a session that was just opened has expired").into(),
-        other => other,
-    })
 }
 
 async fn greet(
@@ -221,7 +226,7 @@ async fn greet(
         is_caught_up,
         next_xid: FIRST_XID,
         address,
-        undrained: Vec::new(),
+        backlogs: Backlogs::default(),
     });
     let timeout = standing.timeout.min(timeout);
     (standing.timeout, standing.last_contact) = (timeout, last_contact);
@@ -238,12 +243,7 @@ async fn greet(
             other => other,
         })?;
     }
-    let mut history = None;
-    if !is_caught_up && !read_only {
-        history = Some(channel.history(link.last_zxid()).await?);
-        standing.is_caught_up = true;
-    }
-    let history_went_backwards = history.is_some_and(|zxid| zxid < link.last_zxid());
-    let established = Established { id, password, timeout, read_only, history_went_backwards };
-    Ok(Ready { channel, address, hello_sent, established, history })
+    let established =
+        Established { id, password, timeout, read_only, history_went_backwards: false };
+    Ok(Ready { channel, address, hello_sent, established, history: None })
 }

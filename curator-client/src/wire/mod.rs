@@ -1,5 +1,6 @@
 //! The default driver: ZooKeeper's client protocol on tokio.
 
+mod backlog;
 mod connection;
 mod dialer;
 mod handshake;
@@ -168,6 +169,7 @@ impl SessionRun<'_> {
         let Ready { channel, address, hello_sent, established, history } = ready;
         let (link, read_only) = (self.link, established.read_only);
         let standing = self.dialer.standing.as_mut().expect("a connection has a session");
+        standing.address = address;
         history.into_iter().for_each(|zxid| link.set_last_zxid(zxid));
         link.lease().connected(hello_sent, established.timeout);
         let pipeline =
@@ -185,11 +187,10 @@ impl SessionRun<'_> {
             found = scout.connect(false), if read_only => found.map_err(|Expired| Break::Expired),
         };
         let pipeline = &mut connection.pipeline;
-        standing.address = address;
         standing.last_contact = pipeline.pulse.last_received;
         standing.next_xid = pipeline.next_xid;
-        if !read_only && pipeline.has_unanswered_write() && !standing.undrained.contains(&address) {
-            standing.undrained.push(address);
+        if !read_only && pipeline.has_unanswered_write() {
+            standing.backlogs.write_left();
         }
         // A read-only server applies no write, whether or not it gets to say so.
         let unanswered = if read_only { Outcome::Refused } else { Outcome::Unknown };
@@ -204,7 +205,6 @@ impl SessionRun<'_> {
             Err(Break::Failed(cause)) => {
                 tracing::info!(server = %address, %cause, "the connection broke");
                 link.suspended();
-                self.dialer.avoid = Some(address);
                 if pipeline.was_useful || Moment::now().since(hello_sent) > STABLE {
                     self.dialer.rounds = 0;
                 }

@@ -2,7 +2,7 @@
 
 use std::iter;
 
-use curator_client::{Client, ErrorKind, Op, Outcome, Version, ZPath};
+use curator_client::{Client, Created, ErrorKind, Op, Outcome, Reply, Version, ZPath};
 use curator_test::{Match, Op as Frame, PATIENCE, Proxy, Rule, Server, ZooKeeper, eventually};
 
 use crate::support::{builder, connect, failure, path, persistent, verdict};
@@ -12,23 +12,24 @@ struct Traveller<'a> {
     client: Client,
     leader: Server<'a>,
     followers: [Server<'a>; 2],
-    doors: [Proxy; 2],
+    /// The third leads to the first follower too.
+    doors: [Proxy; 3],
 }
 
 impl<'a> Traveller<'a> {
     async fn new(zk: &'a ZooKeeper) -> Self {
         let leader = zk.leader().await;
         let followers = [1, 2].map(|step| zk.server((leader.index() + step) % 3));
-        let doors = followers.map(Server::proxy);
-        doors[1].refuse();
-        let builder = builder(format!("{},{}", doors[0].address(), doors[1].address()));
+        let doors = [0, 1, 0].map(|follower| followers[follower].proxy());
+        doors[1..].iter().for_each(Proxy::refuse);
+        let builder = builder(doors.each_ref().map(Proxy::connect_string).join(","));
         let client = builder.session_timeout(2 * PATIENCE).connect().await.unwrap();
         Self { client, leader, followers, doors }
     }
 
-    fn send_to(&self, follower: usize) {
-        self.doors[1 - follower].sever();
-        self.doors[follower].accept();
+    fn send_to(&self, door: usize) {
+        self.doors.iter().for_each(Proxy::sever);
+        self.doors[door].accept();
     }
 
     /// Holds what a follower sends to the leader (requests) or gets from it (replies).
@@ -37,12 +38,21 @@ impl<'a> Traveller<'a> {
         links.map(|link| link.on(frames.clone()).hold()).collect()
     }
 
-    /// Runs `action`, and waits until a counter of `server` has risen.
-    async fn raising<T>(server: Server<'_>, counter: &str, action: impl FnOnce() -> T) -> T {
-        let before = server.metric(counter).await;
-        let output = action();
-        eventually(counter, async || server.metric(counter).await > before).await;
-        output
+    /// Sends a create, and waits until the first follower has it behind `ahead` other requests.
+    async fn leave_behind(&self, path: &str, ahead: i64) -> Reply<Created> {
+        let waiting = async || self.followers[0].metric("zk_outstanding_requests").await;
+        eventually("the others are read", async || waiting().await >= ahead).await;
+        let write = self.client.session().create(persistent(path));
+        let has_left = || self.doors[0].count(Match::request(Frame::Create)) == 1;
+        eventually("the write is read", async || has_left() && waiting().await > ahead).await;
+        write
+    }
+
+    /// Releases `held`, and waits until that has raised `counter`.
+    async fn until_the_leader_counts(&self, counter: &str, held: Vec<Rule>) {
+        let before = self.leader.metric(counter).await;
+        drop(held);
+        eventually(counter, async || self.leader.metric(counter).await > before).await;
     }
 }
 
@@ -58,11 +68,19 @@ async fn a_write_that_was_left_behind_harms_nothing() {
 async fn its_result_goes_to_no_other_write(zk: &ZooKeeper) {
     let it = Traveller::new(zk).await;
     let session = it.client.session();
-    let proposals = [0, 1].map(|follower| it.hold(follower, Match::replies()));
-    let send = || session.create(persistent("/first"));
-    let first = Traveller::raising(it.leader, "zk_proposal_count", send).await;
-    Traveller::raising(it.leader, "zk_revalidate_count", || it.send_to(1)).await;
+    let forwards = it.hold(0, Match::requests());
+    let first = it.leave_behind("/first", 0).await;
+
+    // The first connection is that of the session which drains the server.
+    let hello = it.doors[1].on(Match::request(Frame::Connect)).skip(1).hold();
+    it.send_to(1);
+    hello.fired().await;
     assert_eq!(verdict(&failure(first).await), (ErrorKind::ConnectionLoss, Outcome::Unknown));
+    let stranger = it.doors[1].session().unwrap().id;
+    eventually("it is closed", async || it.leader.knows(stranger).await == Some(false)).await;
+    let proposals = [0, 1].map(|follower| it.hold(follower, Match::replies()));
+    it.until_the_leader_counts("zk_proposal_count", forwards).await;
+    it.until_the_leader_counts("zk_revalidate_count", vec![hello]).await;
 
     let acks = [0, 1].map(|follower| it.hold(follower, Match::requests()));
     drop(proposals);
@@ -84,19 +102,16 @@ async fn it_stays_refused_when_the_session_returns(zk: &ZooKeeper) {
     let forwards = it.hold(0, Match::requests());
     let checks: Vec<_> = iter::repeat_n(Op::Check(ZPath::root(), Version::Any), 5000).collect();
     let backlog: Vec<_> = (0..10).map(|_| bystander.session().multi(checks.clone())).collect();
-    let waiting = async || it.followers[0].metric("zk_outstanding_requests").await;
-    eventually("the backlog is read", async || waiting().await >= 10).await;
-    let write = session.create(persistent(&late));
-    let has_left = || it.doors[0].count(Match::request(Frame::Create)) == 1;
-    eventually("the write is read", async || has_left() && waiting().await >= 11).await;
+    let write = it.leave_behind(&late, 10).await;
 
     it.send_to(1);
     assert_eq!(verdict(&failure(write).await), (ErrorKind::ConnectionLoss, Outcome::Unknown));
     session.barrier().await.unwrap();
     assert_eq!(session.exists(&late).await.unwrap(), None);
 
-    let hello = it.doors[0].on(Match::request(Frame::Connect)).observe();
-    it.send_to(0);
+    // It returns under another address, as it may to a host with IPv4 and IPv6.
+    let hello = it.doors[2].on(Match::request(Frame::Connect)).observe();
+    it.send_to(2);
     hello.fired().await;
     it.followers[0].role().await;
     drop(forwards);

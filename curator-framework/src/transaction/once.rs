@@ -127,7 +127,7 @@ impl Write for Once {
     async fn settle(&self, lookup: &Lookup) -> Result<Verdict<Results>> {
         let path = self.receipt.path();
         let mut found = lookup.stat(&path).await?;
-        // Even a final look-up counts on each address being one server. A tombstone does not.
+        // Even a final look-up fails if a virtual address hides a move. A tombstone does not.
         if found.is_none() {
             self.receipt.fence(lookup.deadline).await?;
             found = lookup.stat(&path).await?;
