@@ -2,7 +2,7 @@
 
 use super::Value;
 use crate::cas::{Receipts, set_at};
-use crate::{Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Result, ZPath};
+use crate::{Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Result, ZPath, unless};
 
 #[derive(Clone, Debug)]
 pub(super) struct Cell {
@@ -26,6 +26,22 @@ impl Cell {
         })
     }
 
+    /// The server deletes a container with its data, and a stat does not show which nodes are such.
+    async fn refuse_a_parent(&self, deadline: Deadline) -> Result<()> {
+        let found = unless(ErrorKind::NoAuth, self.zk.exists(&self.path).deadline(deadline).await)?;
+        if found
+            .flatten()
+            .is_some_and(|it| (it.version, it.data_length) == (0, 0) && it.cversion != 0)
+        {
+            let detail = "the node was made as a parent and may be a container, which the server \
+                          deletes with its data; use another path, or if it is persistent, set it once";
+            return Err(
+                Error::not_sent(ErrorKind::InvalidArgument, detail).with_path(self.path.clone())
+            );
+        }
+        Ok(())
+    }
+
     /// Writes `data`, exactly once, if the node has `version`; `None` stands for no node.
     pub(super) async fn swap(
         &self,
@@ -33,6 +49,9 @@ impl Cell {
         data: Bytes,
         deadline: Deadline,
     ) -> Result<bool> {
+        if version == Some(0) {
+            self.refuse_a_parent(deadline).await?;
+        }
         let tx = self.zk.transaction().deadline(deadline);
         let tx = match version {
             Some(version) => set_at(tx, &self.path, data, version),
@@ -56,6 +75,7 @@ impl Cell {
     /// Writes `data` whatever the node holds. A blind repeat could undo a later write by somebody
     /// else, so this too is applied exactly once.
     pub(super) async fn overwrite(&self, data: Bytes, deadline: Deadline) -> Result<()> {
+        self.refuse_a_parent(deadline).await?;
         loop {
             let set = self.zk.transaction().deadline(deadline).set(&self.path, data.clone());
             match self.receipts.commit(set).await {

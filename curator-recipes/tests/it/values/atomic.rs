@@ -21,12 +21,30 @@ async fn arithmetic_starts_at_zero_and_wraps() {
     assert!(!int.initialize(9).await.unwrap());
     assert_eq!(zk.get("/deep/down/int").await.unwrap().data, [0xff; 4][..]);
 
-    // A parent that was made for something else is empty.
-    let long = AtomicLong::new(&zk, "/deep").unwrap();
+    // A node that was made beforehand is empty.
+    zk.ensure_path("/long").await.unwrap();
+    let long = AtomicLong::new(&zk, "/long").unwrap();
     assert_eq!(long.add(1 << 40).await.unwrap().after, 1 << 40);
-    let as_int = AtomicInteger::new(&zk, "/deep").unwrap().increment().await;
+    let as_int = AtomicInteger::new(&zk, "/long").unwrap().increment().await;
     assert_eq!(as_int.unwrap_err().kind(), ErrorKind::InvalidData);
     assert_eq!(long.get().await.unwrap(), 1 << 40);
+}
+
+/// The server would delete the container with the count, which would start again at 0.
+#[tokio::test]
+async fn no_value_is_stored_in_a_parent_that_another_recipe_made() {
+    let zk = Site::new().await.client().await;
+    let _guard = Mutex::new(&zk, "/ids/lock").unwrap().lock().await.unwrap();
+    let ids = AtomicLong::new(&zk, "/ids").unwrap();
+    for error in [ids.increment().await.unwrap_err(), ids.set(7).await.unwrap_err()] {
+        assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+        assert!(error.to_string().contains("container"), "{error}");
+    }
+    assert_eq!(zk.get("/ids").await.unwrap().stat.version, 0);
+
+    zk.create("/kept/child").with_parents().await.unwrap();
+    zk.set("/kept", "").await.unwrap();
+    assert_eq!(AtomicLong::new(&zk, "/kept").unwrap().increment().await.unwrap().after, 1);
 }
 
 #[tokio::test]
