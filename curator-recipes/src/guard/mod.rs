@@ -147,6 +147,13 @@ impl Guard {
 
     /// Releases a guard that others may still refer to. They are told first.
     pub(crate) async fn release_shared(&self) -> Result<()> {
+        struct Finish<'a>(&'a Guard);
+        impl Drop for Finish<'_> {
+            fn drop(&mut self) {
+                self.0.abandon();
+            }
+        }
+        let _even_if_cancelled = Finish(self);
         self.give_up();
         match self.nodes.as_slice() {
             [only] => only.delete().await,

@@ -195,3 +195,12 @@ async fn a_leader_whose_node_is_deleted_steps_down_and_stands_again() {
     until_line_up(&zk, &["*b", "a"]).await;
     assert!(!a.is_leader());
 }
+
+#[tokio::test]
+async fn a_resignation_that_is_dropped_goes_on_while_the_term_is_kept() {
+    let zk = Site::new().await.client().await;
+    let leadership = latch(&zk, "first").lead().await.unwrap();
+    assert!(futures::FutureExt::now_or_never(leadership.resign()).is_none());
+    until_line_up(&zk, &[]).await;
+    assert!(!leadership.is_held());
+}
