@@ -30,6 +30,7 @@ impl Curator {
 /// After a lost reply the delete is repeated only if the same node is still there, so a later node
 /// at that path survives (CURATOR-42). If it is gone the outcome is unknown, since somebody else may
 /// have deleted it, unless the delete is [`quiet`](Self::quiet) or [`guaranteed`](Self::guaranteed).
+/// A node whose create was still unanswered when the delete left counts as a later one.
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until it is awaited"]
 pub struct Delete {

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use uuid::Uuid;
 
 use crate::cas::set_at;
-use crate::outage::{outlast, until};
+use crate::outage::{delete_unique, outlast, until};
 use crate::{
-    CreateMode, Curator, Deadline, Error, ErrorKind, EventKind, Outcome, Result, ZPath, unless,
+    CreateMode, Curator, Deadline, Error, ErrorKind, EventKind, Outcome, Result, ZPath, Zxid,
+    unless,
 };
 
 /// The flag that Java's waiters watch. Every other child is a member.
@@ -155,9 +156,10 @@ impl Member {
     }
 
     /// Java's protocol: the lowest name keeps its node until the others have deleted theirs, and
-    /// they wait for that one. Only those in `round` count. The first listing fixes it, while our
-    /// node still keeps everybody in, so that nobody who is back for the next round is waited for.
-    async fn outwait(&self, round: &mut Option<BTreeSet<String>>) -> Result<()> {
+    /// they wait for that one. Only those in `round` count, so that nobody who is back for the next
+    /// is waited for. The first listing sets it, while our node still keeps everybody in. Later ones
+    /// add to it for as long as its flag stands.
+    async fn outwait(&self, round: &mut Option<Round>) -> Result<()> {
         let (DoubleBarrier { zk, path, .. }, name) = (&self.barrier, self.node.name());
         zk.sync(path).await?;
         loop {
@@ -166,8 +168,19 @@ impl Member {
                 let lost = Error::new(ErrorKind::GuardLost, Outcome::NotSent);
                 return Err(lost.with_path(self.node.clone()));
             }
-            let round = round.get_or_insert_with(|| present.clone());
-            present.retain(|other| other != name && round.contains(other));
+            let flag =
+                async || Ok::<_, Error>(zk.exists(path.child(READY)?).await?.map(|it| it.czxid));
+            let round = match round {
+                Some(round) => round,
+                None => round.insert(Round { flag: flag().await?, members: present.clone() }),
+            };
+            if !present.is_subset(&round.members)
+                && round.flag.is_some()
+                && round.flag == flag().await?
+            {
+                round.members.extend(present.iter().cloned());
+            }
+            present.retain(|other| other != name && round.members.contains(other));
             let (Some(lowest), Some(highest)) = (present.first(), present.last()) else {
                 return withdraw(zk, path, &self.node).await;
             };
@@ -183,6 +196,13 @@ impl Member {
     }
 }
 
+/// Those whom a member that is leaving waits for.
+struct Round {
+    /// When its `ready` was made.
+    flag: Option<Zxid>,
+    members: BTreeSet<String>,
+}
+
 impl Drop for Member {
     fn drop(&mut self) {
         if !self.has_left {
@@ -195,7 +215,7 @@ impl Drop for Member {
 }
 
 async fn withdraw(zk: &Curator, path: &ZPath, node: &ZPath) -> Result<()> {
-    zk.delete(node).quiet().await?;
+    delete_unique(zk, node).await?;
     clear_finished_round(zk, path).await
 }
 

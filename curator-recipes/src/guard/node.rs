@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::outage::patiently;
+use crate::outage::{delete_unique, patiently};
 use crate::{CreateMode, Curator, ErrorKind, IntoData, Result, ZPath, Zxid};
 
 /// An ephemeral node with a name that nobody else can have. Dropping this deletes it.
@@ -92,7 +92,8 @@ impl OwnedNode {
 
     pub(super) fn delete_in_background(&self) {
         if !self.is_settled.swap(true, Ordering::Relaxed) {
-            drop(self.zk.in_background(|zk| zk.delete(&self.path).quiet().into_future()));
+            let path = self.path.clone();
+            drop(self.zk.in_background(|zk| async move { delete_unique(&zk, &path).await }));
         }
     }
 }

@@ -244,8 +244,8 @@ impl PersistentNodeBuilder {
     /// Puts nothing before the name of a sequential node. It comes back under a new number, since the
     /// server may yet give the old one to somebody else.
     ///
-    /// After a lost reply the node is known by its name, age, owner and data alone. In a persistent
-    /// mode, no other process may therefore make one with the same name and data.
+    /// After a lost reply the node is known by its name, age, owner and data alone. So no other
+    /// node of this client may have the same name and data, nor in a persistent mode one of another.
     pub fn unprotected(self) -> Self {
         Self { protected: Some(false), ..self }
     }

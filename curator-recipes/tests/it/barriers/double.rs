@@ -167,3 +167,33 @@ async fn a_round_that_is_dropped_at_any_await_leaves_nothing() {
     site.assert_no_watches().await;
     assert!(DoubleBarrier::new(&zk, "/round", 0).is_err());
 }
+
+#[tokio::test]
+async fn one_who_is_leaving_already_waits_for_a_late_arrival() {
+    let zk = Site::new().await.client().await;
+    // Who waits for whom depends on the members' random names.
+    for _ in 0..6 {
+        let (early, other) = (arrival(&zk, 2), barrier(&zk, 2).enter().await.unwrap());
+        let mut early = Box::pin(early.await.unwrap().unwrap().leave());
+        assert!(tokio::time::timeout(BRIEFLY / 4, &mut early).await.is_err());
+        let late = barrier(&zk, 2).enter().await.unwrap();
+        drop(other);
+        assert!(tokio::time::timeout(BRIEFLY / 2, &mut early).await.is_err());
+        let (early, late) = within("both leave", async { tokio::join!(early, late.leave()) }).await;
+        early.and(late).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn an_arrival_is_withdrawn_though_its_reply_and_its_first_deletion_are_lost() {
+    let site = Site::new().await;
+    let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
+    other.ensure_path("/round").await.unwrap();
+    let reply = proxy.on(Match::reply(Op::Create)).hold();
+    let deletion = proxy.on(Match::request(Op::Delete)).cut();
+    let arriving = arrival(&zk, 2);
+    reply.fired().await;
+    arriving.abort();
+    deletion.fired().await;
+    has_children(&other, 0).await;
+}

@@ -118,3 +118,17 @@ async fn a_waiting_reader_whose_node_is_deleted_queues_again() {
     drop(writer);
     assert!(granted(reader).await.is_held());
 }
+
+#[tokio::test]
+async fn a_dropped_downgrade_leaves_nothing_though_its_reply_and_a_deletion_are_lost() {
+    let site = Site::new().await;
+    let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
+    let writing = write(&zk, "old").await.unwrap();
+    let reply = proxy.on(Match::reply(Op::Multi).path_contains("__READ__")).hold();
+    let deletion = proxy.on(Match::request(Op::Delete).path_contains("__READ__")).cut();
+    let downgrade = tokio::spawn(writing.downgrade());
+    reply.fired().await;
+    downgrade.abort();
+    deletion.fired().await;
+    until_line_up(&other, &[]).await;
+}
