@@ -21,7 +21,7 @@ const BATCH_BYTES: usize = 512 << 10;
 const ENTRY_OVERHEAD: usize = 64;
 
 pub(super) struct Fetcher {
-    seal: Seal,
+    pub(super) seal: Seal,
     read_ahead_bytes: usize,
     max_batch_bytes: usize,
     batch_reads: bool,

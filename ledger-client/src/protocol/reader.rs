@@ -184,7 +184,7 @@ impl Reader {
         }
     }
 
-    fn handle_poll(&mut self, previous: i64, reply: Reply) {
+    fn handle_poll(&mut self, previous: i64, reply: Reply, world: &mut dyn World) {
         if matches!(reply.result, Err(BookieError::Unauthorized)) {
             let ledger = self.ledger.metadata.id;
             self.failure = Some(Error::Unauthorized { ledger, bookie: reply.bookie });
@@ -211,6 +211,11 @@ impl Reader {
                 (poller.pause * 2).clamp(MIN_POLL_PAUSE, MAX_POLL_PAUSE)
             };
         }
+        // A poll is answered from memory. After a restart or a long idle time that lacks what the
+        // writer has published, which the bookie still has on disk.
+        if answer.is_some() && news.is_none() && self.wants_news() {
+            world.send(&reply.bookie, Request::ReadLac);
+        }
         if let Some(news) = news.filter(|_| self.is_following()) {
             self.confirmed = self.confirmed.max(news);
             if self.fetcher.unrequested() == previous + 1
@@ -218,6 +223,15 @@ impl Reader {
             {
                 self.fetcher.offer(stored);
             }
+        }
+    }
+
+    fn handle_published(&mut self, reply: Reply) {
+        if let Some(body) = reply.result.ok().and_then(|answer| answer.explicit_lac)
+            && let Ok(published) = self.fetcher.seal.verify_explicit_lac(&body)
+            && self.is_following()
+        {
+            self.confirmed = self.confirmed.max(published);
         }
     }
 
@@ -262,7 +276,8 @@ impl Machine for Reader {
                 Tag::Read(first) | Tag::Batch(first) => {
                     self.fetcher.handle_reply(first, reply, &self.ledger.metadata, world);
                 }
-                Tag::Poll(previous) => self.handle_poll(previous, reply),
+                Tag::Poll(previous) => self.handle_poll(previous, reply, world),
+                Tag::ReadLac => self.handle_published(reply),
                 _ => {}
             },
             Event::Loaded(loaded) => self.handle_loaded(loaded, world),

@@ -70,6 +70,20 @@ async fn tailing_and_recovery_work_on_rocksdb_storage() {
     assert_recovers(&bk, writer.id(), 200).await;
     assert_entries(tail, 0..0).await;
     assert!(writer.append("late").await.unwrap_err().is_fenced());
+
+    // It answers them from memory, which it also clears when a ledger has been idle for long.
+    let idle = create().await.unwrap();
+    let open = async || bk.open_ledger(idle.id()).await.unwrap();
+    let stale = open().await;
+    append(&idle, 0..100).await.unwrap();
+    let published = async || open().await.read_last_add_confirmed().await.unwrap();
+    eventually("the end is published", async || published().await == Some(EntryId(99))).await;
+    // The first start may still find the record in the journal.
+    for _ in 0..2 {
+        cluster.bookies()[0].stop().await;
+        cluster.bookies()[0].start().await;
+    }
+    expect(&mut stale.tail(0), 0..100).await;
 }
 
 /// BOOKKEEPER-710.
@@ -104,7 +118,7 @@ async fn an_idle_tail_waits_in_long_polls() {
     bookie.proxy().clear_frames();
     assert!(tokio::time::timeout(std::time::Duration::from_secs(1), tail.next()).await.is_err());
     let polls = bookie.proxy().count(Match::requests()) as u64;
-    assert!(polls <= 3 + started.elapsed().as_secs() / 5, "{polls} requests");
+    assert!(polls <= 4 + 2 * (started.elapsed().as_secs() / 5), "{polls} requests");
     append(&writer, 1..2).await.unwrap();
     expect(&mut tail, 1..2).await;
 }
