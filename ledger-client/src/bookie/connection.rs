@@ -13,7 +13,7 @@ use tokio::time::{Instant, Sleep};
 use super::dial::{Dialer, Stream};
 use super::health::{Health, Latency};
 use super::outbox::Outbox;
-use super::unanswered::{Open, Unanswered};
+use super::unanswered::{Fence, Open, Unanswered};
 use super::{Answer, Correlation, Lane, Reply, ReplyTo, Request, Tag, v2, v3};
 use crate::settings::Settings;
 use crate::{BookieError, BookieId, LedgerId};
@@ -21,6 +21,8 @@ use crate::{BookieError, BookieId, LedgerId};
 const READ_SIZE: usize = 64 << 10;
 /// Deadlines are checked so many times per request timeout, and only while requests are open.
 const SWEEPS: u32 = 16;
+/// After a pause of this process, timers can fire before the runtime has seen what has arrived.
+const SECOND_LOOK: Duration = Duration::from_millis(10);
 
 pub(super) struct Outgoing {
     pub(super) ledger: LedgerId,
@@ -100,6 +102,8 @@ struct Connection<'a> {
     open: Unanswered,
     next_id: u64,
     last_heard: Option<Instant>,
+    /// When the last sweep found requests overdue. The next fails those that are still open.
+    overdue_at: Option<Instant>,
     batch: Vec<Outgoing>,
 }
 
@@ -114,6 +118,7 @@ impl<'a> Connection<'a> {
             open: Unanswered::default(),
             next_id: 0,
             last_heard: None,
+            overdue_at: None,
             batch: Vec::new(),
         }
     }
@@ -139,8 +144,14 @@ impl<'a> Connection<'a> {
         let _ = self.outbox.poll_write(self.stream.as_mut(), cx).map_err(disconnected)?;
         while !self.open.is_empty() && sweep.as_mut().poll(cx).is_ready() {
             let now = Instant::now();
-            self.expire(now)?;
-            sweep.as_mut().reset(now + self.link.settings.request_timeout / SWEEPS);
+            match self.overdue_at.take() {
+                Some(then) => self.expire(then)?,
+                None => {
+                    self.overdue_at = self.open.iter().any(|it| it.deadline <= now).then_some(now)
+                }
+            }
+            let period = self.link.settings.request_timeout / SWEEPS;
+            sweep.as_mut().reset(now + self.overdue_at.map_or(period, |_| SECOND_LOOK));
         }
         Poll::Pending
     }
@@ -157,6 +168,10 @@ impl<'a> Connection<'a> {
         if let Request::Poll { wait: Some(wait), .. } = request {
             deadline += wait;
         }
+        let fence = match request {
+            Request::FencingRead { .. } => Fence::Asked(ledger),
+            _ => Fence::None,
+        };
         request.encode(self.next_id, ledger, &mut self.outbox);
         self.open.insert(Open {
             correlation,
@@ -165,6 +180,7 @@ impl<'a> Connection<'a> {
             at,
             deadline,
             end: self.outbox.framed(),
+            fence,
         });
     }
 
@@ -205,6 +221,13 @@ impl<'a> Connection<'a> {
         // Two adds of one entry carry the same bytes, so either reply suits either. A reply to a
         // request that has timed out finds nothing.
         let Some(open) = self.open.take(to) else { return };
+        let result = match (open.fence, result) {
+            (Fence::Asked(ledger), Err(BookieError::Absent)) => {
+                return self.sync_fence(ledger, open, now);
+            }
+            (Fence::Syncing, Ok(_)) => Err(BookieError::Absent),
+            (_, result) => result,
+        };
         match (&result, open.tag) {
             (Err(error), _) => self.link.health.record(error, now),
             (Ok(_), Tag::Read(_) | Tag::Batch(_)) => self.link.latency.record(now - open.at),
@@ -212,6 +235,19 @@ impl<'a> Connection<'a> {
         }
         let result = result.map(|answer| Answer { connection: self.number, ..answer });
         self.link.reply(&open.reply_to, open.tag, result);
+    }
+
+    fn sync_fence(&mut self, ledger: LedgerId, denied: Open, now: Instant) {
+        self.next_id += 1;
+        Request::Force.encode(self.next_id, ledger, &mut self.outbox);
+        self.open.insert(Open {
+            correlation: Correlation::Id(self.next_id),
+            at: now,
+            deadline: now + self.link.settings.request_timeout,
+            end: self.outbox.framed(),
+            fence: Fence::Syncing,
+            ..denied
+        });
     }
 
     /// Fails the requests that are overdue, and the whole connection if it seems dead.

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::{Event, Machine, Operation, World};
-use crate::bookie::{Answer, Reply, Request};
+use crate::bookie::{Answer, Reply, Request, Tag};
 use crate::entry::Seal;
 use crate::{BookieError, BookieId, Error, LedgerId, LedgerMetadata, Quorum, Result};
 
@@ -99,9 +99,16 @@ impl LacQuery {
 }
 
 impl Machine for LacQuery {
-    fn handle(&mut self, event: Event, _: &mut dyn World) {
-        if let Event::Reply(Reply { bookie, result, .. }) = event {
-            self.survey.record(&bookie, result.and_then(|answer| self.highest(answer)));
+    fn handle(&mut self, event: Event, world: &mut dyn World) {
+        let Event::Reply(Reply { bookie, tag, result }) = event else { return };
+        match (tag, result) {
+            // A bookie also says that after an I/O error, or in limbo. A read tells these apart.
+            (Tag::ReadLac, Err(BookieError::Absent)) => {
+                world.send(&bookie, Request::Read { entry: -1 })
+            }
+            (_, result) => {
+                self.survey.record(&bookie, result.and_then(|answer| self.highest(answer)))
+            }
         }
     }
 

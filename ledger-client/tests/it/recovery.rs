@@ -5,7 +5,7 @@ use futures::future::{join_all, try_join_all};
 use ledger_client::{BookieError, EntryId, Error, LedgerState};
 
 use crate::support::{Rig, append, assert_entries, assert_recovers, client, client_behind_proxy};
-use crate::support::{client_with, patient, payload};
+use crate::support::{V3_FORCE, V3_READ, client_with, patient, payload, v3};
 
 #[tokio::test]
 async fn recovery_keeps_what_was_acknowledged_and_fences_the_writer() {
@@ -116,6 +116,32 @@ async fn recovery_does_not_wait_for_a_paused_bookie() {
     append(&writer, 0..100).await.unwrap();
     rig.member(&writer.metadata(), 0).pause();
     assert_recovers(&bk, writer.id(), 100).await;
+}
+
+/// A bookie denies an entry before the fence is in its journal, and would lose it in a crash.
+#[tokio::test]
+async fn a_denial_counts_only_once_the_journal_is_synced() {
+    let rig = Rig::take().await;
+    let bk = rig.client().await;
+    let writer = bk.create_ledger().quorum(1, 1, 1).await.unwrap();
+    let bookie = rig.member(&writer.metadata(), 0);
+    let crash = bookie.proxy().on(v3(Match::requests(), V3_FORCE)).always().cut();
+    let recovery = bk.open_ledger(writer.id()).recover().await;
+    assert!(matches!(recovery, Err(Error::TooFewAnswers { .. })), "{recovery:?}");
+    drop(crash);
+    assert_recovers(&bk, writer.id(), 0).await;
+}
+
+/// A bookie that cannot read the ledger says that it has no last add confirmed.
+#[tokio::test]
+async fn an_open_ledger_counts_as_empty_only_if_a_read_finds_it_so() {
+    let rig = Rig::take().await;
+    let bk = rig.client().await;
+    let writer = bk.create_ledger().quorum(1, 1, 1).await.unwrap();
+    let (reader, bookie) = (writer.reader(), rig.member(&writer.metadata(), 0));
+    assert_eq!(reader.read_last_add_confirmed().await.unwrap(), None);
+    let _unreadable = bookie.proxy().on(v3(Match::requests(), V3_READ)).always().cut();
+    assert!(matches!(reader.read_last_add_confirmed().await, Err(Error::TooFewAnswers { .. })));
 }
 
 /// BookKeeper #4462 and #4657.

@@ -93,7 +93,11 @@ impl Process {
         let (path, stall) = (site.log.path().to_string(), Arc::<Stall>::default());
         let its_stall = stall.clone();
         let mut work = runtime.spawn(async move {
-            let zk = Curator::builder(hosts).connect().await.unwrap();
+            let zk = Curator::builder(hosts)
+                .connection_timeout(curator_test::PATIENCE)
+                .connect()
+                .await
+                .unwrap();
             let bk = patient().build(&zk, &root).await.unwrap();
             work(bk.log(path).unwrap(), its_stall).await;
             zk.close().await;
