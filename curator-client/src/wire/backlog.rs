@@ -5,7 +5,6 @@
 //! asked to return. A server forwards what all sessions send in one order, so a barrier of a new
 //! session pushes the old requests ahead of it.
 
-use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -17,30 +16,26 @@ use crate::driver::Link;
 /// Where requests of one session may still wait.
 #[derive(Clone, Default)]
 pub(super) struct Backlogs {
-    /// The servers' addresses bound this.
-    known: HashMap<SocketAddr, bool>,
-    /// The answer for every other address.
-    elsewhere: bool,
+    /// The addresses that were drained since a request was last left, if one ever was.
+    drained: Option<Vec<SocketAddr>>,
 }
 
 impl Backlogs {
     pub(super) fn may_be_at(&self, address: SocketAddr) -> bool {
-        self.known.get(&address).copied().unwrap_or(self.elsewhere)
+        self.drained.as_ref().is_some_and(|drained| !drained.contains(&address))
     }
 
-    /// Any address may be another of the server that has the write, as on a dual-stack host.
-    pub(super) fn write_left(&mut self) {
-        *self = Self { known: HashMap::new(), elsewhere: true };
-    }
-
-    /// The leader's answer to this hello would pass for that to the next, which would then still be
-    /// on its way, and could take the session back at any time.
-    pub(super) fn hello_left(&mut self, address: SocketAddr) {
-        self.known.insert(address, true);
+    /// Notes a write or a hello without an answer. Any address may be another of the server that
+    /// has it, as on a dual-stack host.
+    ///
+    /// The leader's answer to such a hello would pass for that to the next, which would then still
+    /// be on its way, and could take the session back at any time.
+    pub(super) fn request_left(&mut self) {
+        self.drained = Some(Vec::new());
     }
 
     pub(super) fn drained(&mut self, address: SocketAddr) {
-        self.known.insert(address, false);
+        self.drained.get_or_insert_default().push(address);
     }
 }
 

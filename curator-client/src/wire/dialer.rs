@@ -204,7 +204,7 @@ impl<'a> Dialer<'a> {
         let connect = handshake::connect(host, address, link, &mut self.standing, allow_read_only);
         let outcome = Deadline::after(limit).run(connect).await;
         if let (None, Some(standing)) = (&outcome, &mut self.standing) {
-            standing.backlogs.hello_left(address);
+            standing.backlogs.request_left();
         }
         outcome
     }

@@ -190,7 +190,7 @@ impl SessionRun<'_> {
         standing.last_contact = pipeline.pulse.last_received;
         standing.next_xid = pipeline.next_xid;
         if !read_only && pipeline.has_unanswered_write() {
-            standing.backlogs.write_left();
+            standing.backlogs.request_left();
         }
         // A read-only server applies no write, whether or not it gets to say so.
         let unanswered = if read_only { Outcome::Refused } else { Outcome::Unknown };
