@@ -107,7 +107,7 @@ impl DoubleBarrier {
             if flag.is_some() {
                 return Ok(());
             }
-            if members(&zk, &self.path).await?.len() >= self.quota {
+            if members(&zk, &self.path).await?.0.len() >= self.quota {
                 let created = zk.create(&ready).idempotent().await;
                 return unless(ErrorKind::NodeExists, created).map(drop);
             }
@@ -163,7 +163,7 @@ impl Member {
         let (DoubleBarrier { zk, path, .. }, name) = (&self.barrier, self.node.name());
         zk.sync(path).await?;
         loop {
-            let mut present = members(zk, path).await?;
+            let (mut present, listed) = members(zk, path).await?;
             if round.is_none() && !present.contains(name) {
                 let lost = Error::new(ErrorKind::GuardLost, Outcome::NotSent);
                 return Err(lost.with_path(self.node.clone()));
@@ -172,13 +172,16 @@ impl Member {
                 async || Ok::<_, Error>(zk.exists(path.child(READY)?).await?.map(|it| it.czxid));
             let round = match round {
                 Some(round) => round,
-                None => round.insert(Round { flag: flag().await?, members: present.clone() }),
+                None => {
+                    round.insert(Round { flag: flag().await?, members: present.clone(), listed })
+                }
             };
             if !present.is_subset(&round.members)
                 && round.flag.is_some()
                 && round.flag == flag().await?
             {
                 round.members.extend(present.iter().cloned());
+                round.listed = listed;
             }
             present.retain(|other| other != name && round.members.contains(other));
             let (Some(lowest), Some(highest)) = (present.first(), present.last()) else {
@@ -188,9 +191,12 @@ impl Member {
             if !is_lowest {
                 zk.delete(&self.node).quiet().await?;
             }
-            let awaited = path.child(if is_lowest { highest } else { lowest })?;
-            if let (Some(_), change) = zk.exists(awaited).watched().await? {
-                change.await?;
+            let awaited = if is_lowest { highest } else { lowest };
+            match zk.exists(path.child(awaited)?).watched().await? {
+                // A Java member comes back under the same name.
+                (Some(stat), _) if stat.czxid > round.listed => _ = round.members.remove(awaited),
+                (Some(_), change) => _ = change.await?,
+                (None, _) => {}
             }
         }
     }
@@ -201,6 +207,8 @@ struct Round {
     /// When its `ready` was made.
     flag: Option<Zxid>,
     members: BTreeSet<String>,
+    /// No member's node is newer.
+    listed: Zxid,
 }
 
 impl Drop for Member {
@@ -230,7 +238,7 @@ async fn clear_finished_round(zk: &Curator, path: &ZPath) -> Result<()> {
         let Some(folder) = read.filter(|folder| folder.stat.num_children == 1) else {
             return Ok(());
         };
-        if names(zk, path).await? != [READY] {
+        if names(zk, path).await?.0 != [READY] {
             return Ok(());
         }
         let step = set_at(zk.transaction().uncompressed(), path, folder.data, folder.stat.version);
@@ -244,11 +252,13 @@ async fn clear_finished_round(zk: &Curator, path: &ZPath) -> Result<()> {
     }
 }
 
-async fn members(zk: &Curator, path: &ZPath) -> Result<BTreeSet<String>> {
-    Ok(names(zk, path).await?.into_iter().filter(|name| name != READY).collect())
+async fn members(zk: &Curator, path: &ZPath) -> Result<(BTreeSet<String>, Zxid)> {
+    let (names, listed) = names(zk, path).await?;
+    Ok((names.into_iter().filter(|name| name != READY).collect(), listed))
 }
 
-async fn names(zk: &Curator, path: &ZPath) -> Result<Vec<String>> {
+/// The children, and when the last came or went.
+async fn names(zk: &Curator, path: &ZPath) -> Result<(Vec<String>, Zxid)> {
     let listed = unless(ErrorKind::NoNode, zk.children(path).await)?;
-    Ok(listed.map(|children| children.names).unwrap_or_default())
+    Ok(listed.map(|children| (children.names, children.stat.pzxid)).unwrap_or_default())
 }

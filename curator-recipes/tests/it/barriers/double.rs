@@ -197,3 +197,16 @@ async fn an_arrival_is_withdrawn_though_its_reply_and_its_first_deletion_are_los
     deletion.fired().await;
     has_children(&other, 0).await;
 }
+
+/// Java keeps a member's name from one round to the next.
+#[tokio::test]
+async fn one_who_is_back_for_the_next_round_under_its_old_name_is_not_waited_for() {
+    let site = Site::new().await;
+    let zk = site.client().await;
+    zk.create("/round/0").with_parents().await.unwrap();
+    let leaving = tokio::spawn(barrier(&zk, 2).enter().await.unwrap().leave());
+    watched_by(&site, "/round/0", 1).await;
+    let comes_back = zk.transaction().delete("/round/0").delete("/round/ready");
+    comes_back.create("/round/0", "").commit().await.unwrap();
+    within("we leave", leaving).await.unwrap().unwrap();
+}
