@@ -112,12 +112,17 @@ impl<'a> Auditor<'a> {
     }
 
     /// Records the nodes and watches that outlive the recipes of `clients`, whose sessions are open.
-    pub(crate) async fn find_remains(self, stage: &Stage<'_>, clients: &[String]) -> Result<()> {
+    pub(crate) async fn find_remains(
+        self,
+        stage: &Stage<'_>,
+        clients: &[String],
+        unconsumed: Vec<String>,
+    ) -> Result<()> {
         // The servers tell only how many watches on children there are, and not whose.
         stage.bk.bookies().iter().for_each(|bookie| bookie.kill());
         let (mut nodes, mut watches) = (Vec::new(), Vec::new());
         settle(async || {
-            nodes = self.queued().await?;
+            nodes.clear();
             let ephemerals = stage.zk.leader().await.ephemerals().await;
             let ours = ephemerals.into_iter().filter(|(_, path)| !path.starts_with(self.root));
             nodes.extend(ours.map(|(session, path)| format!("{path} of {session:#x}")));
@@ -135,6 +140,7 @@ impl<'a> Auditor<'a> {
         self.zk.close().await;
         settle(async || {
             watches.clear();
+            stage.zk.ready().await;
             for server in stage.zk.servers() {
                 let count = server.metric("zk_watch_count").await;
                 if count > 0 {
@@ -144,7 +150,7 @@ impl<'a> Auditor<'a> {
             Ok(watches.len())
         })
         .await?;
-        self.history.record(Event::Left(Remains::Nodes, nodes));
+        self.history.record(Event::Left(Remains::Nodes, [unconsumed, nodes].concat()));
         self.history.record(Event::Left(Remains::Watches, watches));
         Ok(())
     }

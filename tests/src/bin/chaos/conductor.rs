@@ -128,7 +128,13 @@ impl Run<'_> {
         let is_cache = |event: &Event| matches!(event, Event::Cached { .. });
         self.ask(Order::Rest, is_cache).await?;
         let auditor = Auditor::connect(&self.stage).await?;
-        settle(async || Ok(auditor.queued().await?.len())).await?;
+        // A put that was cancelled may land later still, when nobody is there to take it.
+        let mut unconsumed = Vec::new();
+        settle(async || {
+            unconsumed = auditor.queued().await?;
+            Ok(unconsumed.len())
+        })
+        .await?;
         settle(async || {
             let served = auditor.tree().await?;
             self.stage.history.record(Event::Served(served.clone()));
@@ -145,7 +151,7 @@ impl Run<'_> {
         self.ask(Order::DropRecipes, is_last).await?;
         auditor.read_back(self.parts.catch_up()?).await?;
         let names: Vec<_> = self.clients.iter().map(Client::name).collect();
-        auditor.find_remains(&self.stage, &names).await?;
+        auditor.find_remains(&self.stage, &names, unconsumed).await?;
         self.ask(Order::Close, is_last).await?;
         Ok(())
     }
