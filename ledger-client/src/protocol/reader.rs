@@ -19,6 +19,8 @@ const LONG_POLL: Duration = Duration::from_secs(5);
 /// from one fruitless poll to the next doubles between these bounds.
 const MIN_POLL_PAUSE: Duration = Duration::from_millis(5);
 const MAX_POLL_PAUSE: Duration = Duration::from_millis(250);
+/// How often an idle tail makes a bookie look at its disk.
+const DISK_RECHECK: Duration = Duration::from_secs(60);
 
 /// Where a reader stops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +63,8 @@ struct Poller {
     has_answered: bool,
     /// Whether its last poll failed in TLS or SASL.
     is_refused: bool,
+    /// What was confirmed when it was last asked what it has on disk, and when that was.
+    asked_disk: Option<(i64, Instant)>,
 }
 
 impl Reader {
@@ -172,6 +176,7 @@ impl Reader {
                     pause: Duration::ZERO,
                     has_answered: false,
                     is_refused: false,
+                    asked_disk: None,
                 });
             }
         }
@@ -203,6 +208,16 @@ impl Reader {
         let confirmed = answer.as_ref().and_then(|answer| answer.confirmed);
         let news = confirmed.filter(|confirmed| (previous + 1..MAX_ENTRY_ID).contains(confirmed));
         if let Some(poller) = self.pollers.iter_mut().find(|poller| poller.bookie == reply.bookie) {
+            // A poll is answered from memory. After a restart or a long idle time that lacks what
+            // the writer has published, which the bookie still has on disk.
+            let now = world.now();
+            poller.asked_disk.take_if(|(known, at)| {
+                answer.is_none() || *known != previous || now >= *at + DISK_RECHECK
+            });
+            if answer.is_some() && news.is_none() && poller.asked_disk.is_none() {
+                poller.asked_disk = Some((previous, now));
+                world.send(&reply.bookie, Request::ReadLac);
+            }
             let was_probe = !std::mem::replace(&mut poller.has_answered, answer.is_some());
             (poller.in_flight, poller.is_refused) = (false, is_refused);
             poller.pause = if news.is_some() || (was_probe && answer.is_some()) {
@@ -210,11 +225,6 @@ impl Reader {
             } else {
                 (poller.pause * 2).clamp(MIN_POLL_PAUSE, MAX_POLL_PAUSE)
             };
-        }
-        // A poll is answered from memory. After a restart or a long idle time that lacks what the
-        // writer has published, which the bookie still has on disk.
-        if answer.is_some() && news.is_none() && self.wants_news() {
-            world.send(&reply.bookie, Request::ReadLac);
         }
         if let Some(news) = news.filter(|_| self.is_following()) {
             self.confirmed = self.confirmed.max(news);

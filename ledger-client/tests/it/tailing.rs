@@ -118,7 +118,7 @@ async fn an_idle_tail_waits_in_long_polls() {
     bookie.proxy().clear_frames();
     assert!(tokio::time::timeout(std::time::Duration::from_secs(1), tail.next()).await.is_err());
     let polls = bookie.proxy().count(Match::requests()) as u64;
-    assert!(polls <= 4 + 2 * (started.elapsed().as_secs() / 5), "{polls} requests");
+    assert!(polls <= 4 + started.elapsed().as_secs() / 5, "{polls} requests");
     append(&writer, 1..2).await.unwrap();
     expect(&mut tail, 1..2).await;
 }
