@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use curator_framework::Curator;
 use tokio::runtime::Handle;
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use crate::bookie::{Pool, Registry};
+use crate::bookie::{Pool, Registry, Request};
 use crate::metadata::MetadataStore;
+use crate::protocol::Durability;
 use crate::settings::Settings;
 use crate::{Bookie, BookieError, BookieId, Exclusion, Layout, PlacementPolicy, Quorum};
-use crate::{Result, Shortage, placement};
+use crate::{LedgerMetadata, Result, Shortage, placement};
 
 pub(crate) struct Cluster {
     pub(crate) zk: Curator,
@@ -51,6 +53,25 @@ impl Cluster {
         // A bookie may have started a moment ago.
         self.registry.refresh().await?;
         Ok(place()?)
+    }
+
+    /// Connects to a new ledger's bookies, and returns the time. If the ledger is found open after
+    /// that, its writer can trust these connections and needs no ZooKeeper for its first appends.
+    /// A bookie that is slow to connect is not waited for.
+    pub(crate) async fn connect_ahead(
+        &self,
+        ledger: &LedgerMetadata,
+        durability: Durability,
+    ) -> std::time::Instant {
+        let (reply_to, mut replies) = mpsc::unbounded_channel();
+        for bookie in &ledger.last_fragment().ensemble {
+            let request = Request::Connect(durability.add_kind());
+            self.pool.send(bookie, ledger.id, request, &reply_to, Instant::now());
+        }
+        drop(reply_to);
+        let all_answer = async { while replies.recv().await.is_some() {} };
+        _ = tokio::time::timeout(self.settings.request_timeout / 10, all_answer).await;
+        Instant::now().into_std()
     }
 
     /// Fills the gaps in `ensemble` with writable bookies that are not among the `failed`.

@@ -142,6 +142,7 @@ impl Options {
     async fn create(self) -> Result<WriteHandle> {
         let template = self.template().await?;
         let (cluster, quorum) = (self.cluster, template.quorum);
+        let open_at = cluster.connect_ahead(&template, self.durability).await;
         loop {
             let id = match self.id {
                 Some(id) => id,
@@ -153,7 +154,7 @@ impl Options {
                 created => {
                     let ledger = created?;
                     tracing::info!(ledger = %id, %quorum, "created");
-                    return Ok(WriteHandle::start(cluster, ledger, self.durability));
+                    return Ok(WriteHandle::start(cluster, ledger, self.durability, open_at));
                 }
             }
         }

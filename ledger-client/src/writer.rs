@@ -185,12 +185,18 @@ impl Drop for Task {
 }
 
 impl WriteHandle {
-    pub(crate) fn start(cluster: Arc<Cluster>, ledger: Versioned, durability: Durability) -> Self {
+    pub(crate) fn start(
+        cluster: Arc<Cluster>,
+        ledger: Versioned,
+        durability: Durability,
+        open_at: std::time::Instant,
+    ) -> Self {
         let (id, settings) = (ledger.metadata.id, cluster.settings);
         // The timer must belong to the task's runtime. The caller's may end or stand still.
         let _runtime = cluster.runtime.enter();
-        let driver =
-            Driver::new(cluster.clone(), id, |_| Writer::new(ledger, durability, settings));
+        let driver = Driver::new(cluster.clone(), id, |_| {
+            Writer::new(ledger, open_at, durability, settings)
+        });
         let state = Mutex::new(State { driver, task: Waker::noop().clone() });
         let shared = Arc::new(Shared { state, changed: Notify::new() });
         cluster.runtime.spawn(Task(shared.clone()).run());

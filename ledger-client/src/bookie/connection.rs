@@ -13,7 +13,7 @@ use tokio::time::{Instant, Sleep};
 use super::dial::{Dialer, Stream};
 use super::health::{Health, Latency};
 use super::outbox::Outbox;
-use super::unanswered::{Fence, Open, Unanswered};
+use super::unanswered::{Open, Unanswered};
 use super::{Answer, Correlation, Lane, Reply, ReplyTo, Request, Tag, v2, v3};
 use crate::settings::Settings;
 use crate::{BookieError, BookieId, LedgerId};
@@ -96,6 +96,7 @@ impl Link {
 struct Connection<'a> {
     link: &'a Link,
     number: u64,
+    made: std::time::Instant,
     stream: Stream,
     outbox: Outbox,
     inbox: BytesMut,
@@ -112,6 +113,7 @@ impl<'a> Connection<'a> {
         Self {
             link,
             number,
+            made: Instant::now().into_std(),
             stream,
             outbox: Outbox::default(),
             inbox: BytesMut::new(),
@@ -159,6 +161,9 @@ impl<'a> Connection<'a> {
     fn enqueue(&mut self, Outgoing { ledger, request, reply_to, at }: Outgoing) {
         self.next_id += 1;
         let tag = request.tag();
+        if tag == Tag::Connect {
+            return self.link.reply(&reply_to, tag, Ok(Answer::default()));
+        }
         tracing::trace!(bookie = %self.link.bookie, %ledger, ?tag, "request");
         let correlation = match (self.link.lane, tag) {
             (Lane::Adds, Tag::Add(entry)) => Correlation::Add { ledger: ledger.wire(), entry },
@@ -168,10 +173,6 @@ impl<'a> Connection<'a> {
         if let Request::Poll { wait: Some(wait), .. } = request {
             deadline += wait;
         }
-        let fence = match request {
-            Request::FencingRead { .. } => Fence::Asked(ledger),
-            _ => Fence::None,
-        };
         request.encode(self.next_id, ledger, &mut self.outbox);
         self.open.insert(Open {
             correlation,
@@ -180,7 +181,6 @@ impl<'a> Connection<'a> {
             at,
             deadline,
             end: self.outbox.framed(),
-            fence,
         });
     }
 
@@ -221,33 +221,17 @@ impl<'a> Connection<'a> {
         // Two adds of one entry carry the same bytes, so either reply suits either. A reply to a
         // request that has timed out finds nothing.
         let Some(open) = self.open.take(to) else { return };
-        let result = match (open.fence, result) {
-            (Fence::Asked(ledger), Err(BookieError::Absent)) => {
-                return self.sync_fence(ledger, open, now);
-            }
-            (Fence::Syncing, Ok(_)) => Err(BookieError::Absent),
-            (_, result) => result,
-        };
         match (&result, open.tag) {
             (Err(error), _) => self.link.health.record(error, now),
             (Ok(_), Tag::Read(_) | Tag::Batch(_)) => self.link.latency.record(now - open.at),
             (Ok(_), _) => {}
         }
-        let result = result.map(|answer| Answer { connection: self.number, ..answer });
-        self.link.reply(&open.reply_to, open.tag, result);
-    }
-
-    fn sync_fence(&mut self, ledger: LedgerId, denied: Open, now: Instant) {
-        self.next_id += 1;
-        Request::Force.encode(self.next_id, ledger, &mut self.outbox);
-        self.open.insert(Open {
-            correlation: Correlation::Id(self.next_id),
-            at: now,
-            deadline: now + self.link.settings.request_timeout,
-            end: self.outbox.framed(),
-            fence: Fence::Syncing,
-            ..denied
+        let result = result.map(|answer| Answer {
+            connection: self.number,
+            connected_at: Some(self.made),
+            ..answer
         });
+        self.link.reply(&open.reply_to, open.tag, result);
     }
 
     /// Fails the requests that are overdue, and the whole connection if it seems dead.

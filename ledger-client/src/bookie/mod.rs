@@ -65,6 +65,8 @@ pub(crate) enum Request {
     Force,
     /// Asks for the size of the disks, whatever the ledger.
     Disks,
+    /// Sends nothing, and is answered once there is a connection for such adds.
+    Connect(AddKind),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +88,7 @@ pub(crate) enum Tag {
     WriteLac(i64),
     Force,
     Disks,
+    Connect,
 }
 
 /// Which of the connections to a bookie carries a request.
@@ -113,6 +116,7 @@ impl Request {
             Self::WriteLac { confirmed, .. } => Tag::WriteLac(*confirmed),
             Self::Force => Tag::Force,
             Self::Disks => Tag::Disks,
+            Self::Connect(_) => Tag::Connect,
         }
     }
 
@@ -121,7 +125,7 @@ impl Request {
     /// denial of a plain read for that of a fencing one.
     fn lane(&self) -> Lane {
         match self {
-            Self::Add { kind: AddKind::Synced, .. } => Lane::Adds,
+            Self::Add { kind: AddKind::Synced, .. } | Self::Connect(AddKind::Synced) => Lane::Adds,
             Self::BatchRead { .. } => Lane::Batches,
             _ => Lane::General,
         }
@@ -144,6 +148,7 @@ impl Request {
             }
             Self::Force => v3::encode_force(id, ledger, out),
             Self::Disks => v3::encode_disks(id, out),
+            Self::Connect(_) => {}
         }
     }
 }
@@ -165,6 +170,8 @@ pub(crate) struct Answer {
     pub(crate) disks: Option<DiskSpace>,
     /// Two answers of a lane with the same number come from the same run of the bookie.
     pub(crate) connection: u64,
+    /// The bookie has run without a break since then.
+    pub(crate) connected_at: Option<std::time::Instant>,
 }
 
 impl Answer {

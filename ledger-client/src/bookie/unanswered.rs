@@ -6,7 +6,6 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 use tokio::time::Instant;
 
 use super::{Correlation, ReplyTo, Tag};
-use crate::LedgerId;
 
 pub(super) struct Open {
     /// What its reply will say.
@@ -17,17 +16,6 @@ pub(super) struct Open {
     pub(super) deadline: Instant,
     /// Where its frame ends in the stream.
     pub(super) end: u64,
-    pub(super) fence: Fence,
-}
-
-/// How far a fencing read has got. A bookie that finds the entry answers once the fence is in its
-/// journal. One that does not answers at once, and could lose the fence in a crash. So a denial is
-/// passed on only after a force on the same connection.
-#[derive(Clone, Copy)]
-pub(super) enum Fence {
-    None,
-    Asked(LedgerId),
-    Syncing,
 }
 
 #[derive(Default)]
@@ -77,15 +65,7 @@ mod tests {
         let (mut unanswered, at) = (Unanswered::default(), Instant::now());
         for end in 0..1000 {
             let (reply_to, tag) = (tokio::sync::mpsc::unbounded_channel().0, Tag::Add(0));
-            unanswered.insert(Open {
-                correlation: add(end),
-                reply_to,
-                tag,
-                at,
-                deadline: at,
-                end,
-                fence: Fence::None,
-            });
+            unanswered.insert(Open { correlation: add(end), reply_to, tag, at, deadline: at, end });
         }
         assert!(unanswered.take(Correlation::Id(0)).is_none());
         assert!((0..500).all(|end| unanswered.take(add(end)).unwrap().end == end));

@@ -66,12 +66,13 @@ impl Index {
             self.check(claim)?;
         }
         let cluster = self.log.client.cluster.clone();
+        let open_at = cluster.connect_ahead(&draft, Durability::Synced).await;
         let ledger = cluster.store.load(draft.id).await?;
         if ledger.metadata.state != LedgerState::Open {
             return Err(Error::Fenced { ledger: draft.id });
         }
         tracing::info!(path = %self.log.path(), ledger = %draft.id, "the log has a new ledger");
-        Ok(LedgerWriter(WriteHandle::start(cluster, ledger, Durability::Synced)))
+        Ok(LedgerWriter(WriteHandle::start(cluster, ledger, Durability::Synced, open_at)))
     }
 
     async fn draft(&self, quorum: Quorum) -> Result<LedgerMetadata> {

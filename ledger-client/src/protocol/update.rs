@@ -12,6 +12,8 @@ pub(super) const RETRY_DELAY: Duration = Duration::from_millis(500);
 /// What an update is for. After a conflict it is applied again to the fresh record, which may
 /// already show the update's own first attempt, so each intent recognises its result.
 pub(super) enum Intent {
+    /// Changes nothing, and fails unless a fresh reading shows the ledger open.
+    ConfirmOpen,
     ChangeEnsemble(Replacement),
     Close(LedgerState),
     StartRecovery,
@@ -25,10 +27,11 @@ impl Intent {
     fn apply(&self, found: &LedgerMetadata) -> Result<LedgerMetadata> {
         let mut next = found.clone();
         match (self, found.state) {
+            (Self::ConfirmOpen, LedgerState::Open) => {}
             (Self::ChangeEnsemble(replacement), LedgerState::Open) => next.replace(replacement),
             (Self::Close(end), LedgerState::Open) => next.state = *end,
             (Self::Close(end), state) if *end == state => {}
-            (Self::ChangeEnsemble(_) | Self::Close(_), _) => {
+            (Self::ConfirmOpen | Self::ChangeEnsemble(_) | Self::Close(_), _) => {
                 return Err(Error::Fenced { ledger: found.id });
             }
             (Self::StartRecovery, LedgerState::Open) => next.state = LedgerState::InRecovery,
@@ -71,8 +74,16 @@ impl Update {
         world: &mut dyn World,
     ) -> Self {
         let mut update = Self { intent, known, step: Step::Loading, started: world.now(), timeout };
-        update.step = update.attempt(world);
+        if update.is_confirmation() {
+            world.load();
+        } else {
+            update.step = update.attempt(world);
+        }
         update
+    }
+
+    pub(super) fn is_confirmation(&self) -> bool {
+        matches!(self.intent, Intent::ConfirmOpen)
     }
 
     pub(super) fn handle(&mut self, event: Event, world: &mut dyn World) {

@@ -28,6 +28,15 @@ pub(crate) enum Durability {
     Deferred,
 }
 
+impl Durability {
+    pub(crate) fn add_kind(self) -> AddKind {
+        match self {
+            Self::Synced => AddKind::Synced,
+            Self::Deferred => AddKind::Deferred,
+        }
+    }
+}
+
 /// Callers hand in a ticket `T` with each append and force, and get it back with the result.
 pub(crate) struct Writer<T> {
     ledger: Versioned,
@@ -52,8 +61,13 @@ pub(crate) struct Writer<T> {
     /// highest entry that it has.
     unsynced: HashMap<BookieId, (u64, i64)>,
     publisher: Publisher,
-    /// While the ensemble changes, nothing is acknowledged.
+    /// While the ensemble changes, or the ledger's state is being read, nothing is acknowledged.
     change: Option<Update>,
+    /// A bookie can lose a fence when it restarts: that of a ledger of which it held no entry, that
+    /// of a deleted one, or one that it had not synced. So an answer on a connection that is newer
+    /// than this counts only once the metadata has shown that no recovery had begun.
+    open_at: Instant,
+    newest_connection: Option<Instant>,
     failure: Option<Error>,
     phase: Phase,
     completed: VecDeque<(T, Result<i64>)>,
@@ -88,14 +102,16 @@ enum Phase {
 }
 
 impl<T> Writer<T> {
-    pub(crate) fn new(ledger: Versioned, durability: Durability, settings: Settings) -> Self {
+    /// The ledger was open at some time after `open_at`.
+    pub(crate) fn new(
+        ledger: Versioned,
+        open_at: Instant,
+        durability: Durability,
+        settings: Settings,
+    ) -> Self {
         let seal = ledger.metadata.seal();
-        let kind = match durability {
-            Durability::Synced => AddKind::Synced,
-            Durability::Deferred => AddKind::Deferred,
-        };
         Self {
-            replicator: Replicator::new(&ledger.metadata, seal.key, kind, -1),
+            replicator: Replicator::new(&ledger.metadata, seal.key, durability.add_kind(), -1),
             publisher: Publisher::new(ledger.metadata.quorum, settings.publish_delay),
             ledger,
             seal,
@@ -111,6 +127,8 @@ impl<T> Writer<T> {
             forcing: None,
             unsynced: HashMap::new(),
             change: None,
+            open_at,
+            newest_connection: None,
             failure: None,
             phase: Phase::Open,
             completed: VecDeque::new(),
@@ -259,6 +277,8 @@ impl<T> Writer<T> {
         }
         match (tag, result) {
             (Tag::Add(entry), result) => {
+                let connected_at = result.as_ref().ok().and_then(|answer| answer.connected_at);
+                self.newest_connection = self.newest_connection.max(connected_at);
                 self.replicator.handle_reply(bookie, entry, result.map(drop), world)?;
             }
             (Tag::Force, Err(source)) => {
@@ -311,10 +331,19 @@ impl<T> Writer<T> {
         loop {
             if let Some(change) = &self.change {
                 let Some(outcome) = change.outcome() else { break };
+                let is_new_ensemble = !change.is_confirmation();
                 self.change = None;
                 self.ledger = outcome?;
-                self.replicator.adopt(&self.ledger.metadata.last_fragment().ensemble, world);
-                metrics::counter!("ledger_ensemble_changes_total").increment(1);
+                if is_new_ensemble {
+                    self.replicator.adopt(&self.ledger.metadata.last_fragment().ensemble, world);
+                    metrics::counter!("ledger_ensemble_changes_total").increment(1);
+                }
+            }
+            if self.newest_connection >= Some(self.open_at) && !self.sent.is_empty() {
+                self.open_at = world.now();
+                self.change =
+                    Some(Update::start(Intent::ConfirmOpen, self.ledger.clone(), None, world));
+                break;
             }
             self.acknowledge();
             let Some(replacement) = self.replicator.plan_replacement(world) else { break };
@@ -349,6 +378,9 @@ impl<T> Writer<T> {
 
     fn overdue(&self) -> Error {
         let waiting_for = match (&self.change, self.replicator.obstacle()) {
+            (Some(check), _) if check.is_confirmation() => {
+                "its metadata, after a new connection to a bookie"
+            }
             (Some(_), _) => "storing a new ensemble in its metadata",
             (None, Some(shortage)) => return shortage.clone().into(),
             (None, None) => "an ack quorum",

@@ -5,7 +5,7 @@ use futures::future::{join_all, try_join_all};
 use ledger_client::{BookieError, EntryId, Error, LedgerState};
 
 use crate::support::{Rig, append, assert_entries, assert_recovers, client, client_behind_proxy};
-use crate::support::{V3_FORCE, V3_READ, client_with, patient, payload, v3};
+use crate::support::{V3_READ, client_with, patient, payload, v3};
 
 #[tokio::test]
 async fn recovery_keeps_what_was_acknowledged_and_fences_the_writer() {
@@ -118,18 +118,20 @@ async fn recovery_does_not_wait_for_a_paused_bookie() {
     assert_recovers(&bk, writer.id(), 100).await;
 }
 
-/// A bookie denies an entry before the fence is in its journal, and would lose it in a crash.
+/// A bookie skips the fence in its journal if the journal has no entry of that ledger.
 #[tokio::test]
-async fn a_denial_counts_only_once_the_journal_is_synced() {
+async fn the_old_writer_is_refused_after_a_crash_has_cost_the_bookie_its_fence() {
     let rig = Rig::take().await;
     let bk = rig.client().await;
     let writer = bk.create_ledger().quorum(1, 1, 1).await.unwrap();
-    let bookie = rig.member(&writer.metadata(), 0);
-    let crash = bookie.proxy().on(v3(Match::requests(), V3_FORCE)).always().cut();
-    let recovery = bk.open_ledger(writer.id()).recover().await;
-    assert!(matches!(recovery, Err(Error::TooFewAnswers { .. })), "{recovery:?}");
-    drop(crash);
     assert_recovers(&bk, writer.id(), 0).await;
+    let bookie = rig.member(&writer.metadata(), 0);
+    bookie.restart().await;
+    // With another ledger's entry through, the append does not fail on the old connection.
+    let other = bk.create_ledger().quorum(4, 4, 4).await.unwrap();
+    append(&other, 0..1).await.unwrap();
+    let error = writer.append("from the dead").await.unwrap_err();
+    assert!(error.is_fenced(), "{error}");
 }
 
 /// A bookie that cannot read the ledger says that it has no last add confirmed.

@@ -108,7 +108,6 @@ pub(crate) fn v3(frames: Match, operation: u8) -> Match {
 }
 
 pub(crate) const V3_READ: u8 = 1;
-pub(crate) const V3_FORCE: u8 = 10;
 
 /// The payload of an entry. Sizes vary, on both sides of where payloads stop being copied.
 pub(crate) fn payload(entry: u64) -> Bytes {

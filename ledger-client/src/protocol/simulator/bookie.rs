@@ -1,6 +1,7 @@
 //! A bookie as the protocol sees it.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use bytes::{Buf, Bytes};
 
@@ -13,7 +14,11 @@ pub(super) struct Bookie {
     entries: BTreeMap<i64, (Bytes, bool)>,
     explicit_lac: Option<Bytes>,
     restarts: u64,
+    restarted_at: Option<Instant>,
+    /// Whether it has ever been fenced.
     pub(super) is_fenced: bool,
+    /// A real bookie forgets that in some restarts, and this one in all.
+    knows_fence: bool,
 }
 
 impl Bookie {
@@ -21,7 +26,8 @@ impl Bookie {
         self.entries.get(&entry).is_some_and(|(_, is_synced)| *is_synced)
     }
 
-    pub(super) fn restart(&mut self) {
+    pub(super) fn restart(&mut self, now: Instant) {
+        (self.restarted_at, self.knows_fence) = (Some(now), false);
         self.entries.retain(|_, (_, is_synced)| *is_synced);
         self.explicit_lac = None;
         self.restarts += 1;
@@ -35,9 +41,13 @@ impl Bookie {
     }
 
     pub(super) fn serve(&mut self, request: Request) -> Result<Answer, BookieError> {
-        let mut answer = Answer { connection: self.restarts, ..Answer::default() };
+        let mut answer = Answer {
+            connection: self.restarts,
+            connected_at: self.restarted_at,
+            ..Answer::default()
+        };
         match request {
-            Request::Add { kind, .. } if self.is_fenced && kind != AddKind::Recovery => {
+            Request::Add { kind, .. } if self.knows_fence && kind != AddKind::Recovery => {
                 return Err(BookieError::Fenced);
             }
             Request::Add { entry, kind, .. } => {
@@ -47,7 +57,7 @@ impl Bookie {
             }
             Request::Read { entry } => answer.entries.push(self.read(entry)?),
             Request::FencingRead { entry, .. } => {
-                self.is_fenced = true;
+                (self.is_fenced, self.knows_fence) = (true, true);
                 answer.entries.push(self.read(entry)?);
             }
             Request::BatchRead { first, count, max_bytes } => {
@@ -71,7 +81,7 @@ impl Bookie {
                 answer.entries.extend(self.read(-1).ok());
             }
             Request::WriteLac { body, .. } => self.explicit_lac = Some(body),
-            Request::Disks => return Err(BookieError::Unsupported),
+            Request::Disks | Request::Connect(_) => return Err(BookieError::Unsupported),
             Request::Force => {
                 self.entries.values_mut().for_each(|(_, is_synced)| *is_synced = true)
             }

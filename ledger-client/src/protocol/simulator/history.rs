@@ -505,12 +505,25 @@ fn a_force_fails_if_a_bookie_has_restarted_since_the_ack() {
     sim.burst(3);
     sim.force();
     sim.run_for(SECOND);
-    sim.bookies[0].restart();
+    sim.restart(0);
     sim.burst(3);
     assert_eq!((sim.acknowledged.len(), sim.confirmed), (6, 2));
-    sim.bookies[0].restart();
+    sim.restart(0);
     sim.force();
     sim.run_for(SECOND);
     assert!(matches!(sim.last_call(), Some(Err(Error::Bookie { .. }))));
     sim.settle();
+}
+
+#[test]
+fn bookies_that_forget_their_fences_in_a_restart_get_nothing_acknowledged() {
+    let mut sim = Sim::with(3, 2, 2, 0);
+    sim.burst(2);
+    sim.restart(0);
+    sim.burst(2);
+    assert_eq!(sim.recover_promptly().unwrap(), 3);
+    (0..3).for_each(|bookie| sim.restart(bookie));
+    sim.burst(1);
+    assert!(matches!(sim.last_call(), Some(Err(Error::Fenced { .. }))));
+    assert_eq!(sim.settle(), 3);
 }

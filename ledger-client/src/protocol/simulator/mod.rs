@@ -111,9 +111,10 @@ impl Sim {
         let ensemble = (0..quorum.ensemble_size()).map(bookie_id).collect();
         let metadata = Arc::new(LedgerMetadata::new(LEDGER, quorum, ensemble));
         let store = Versioned { metadata, version: Version { incarnation: 0, number: 0 } };
-        let writer = Writer::new(store.clone(), durability, settings);
+        let start = Instant::now();
+        let writer = Writer::new(store.clone(), start, durability, settings);
         let mut sim = Self {
-            start: Instant::now(),
+            start,
             elapsed: Duration::ZERO,
             agenda: BTreeMap::new(),
             scheduled: 0,
@@ -196,6 +197,11 @@ impl Sim {
         self.join(|world| {
             Role::Reader(Box::new(Reader::start(ledger, seal, -1, (0, until), &settings, world)))
         })
+    }
+
+    fn restart(&mut self, bookie: usize) {
+        let now = self.start + self.elapsed;
+        self.bookies.get_mut(bookie).into_iter().for_each(|bookie| bookie.restart(now));
     }
 
     /// What it has sent is still on its way.

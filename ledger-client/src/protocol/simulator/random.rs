@@ -112,9 +112,7 @@ fn run(quorum: Quorum, scenario: &Scenario) {
     }
     sim.after(scenario.reader * MS, |sim| _ = sim.read(Until::Closed));
     for &(bookie, from, _) in &scenario.outages {
-        sim.after(from * MS, move |sim| {
-            sim.bookies.get_mut(bookie).into_iter().for_each(|b| b.restart())
-        });
+        sim.after(from * MS, move |sim| sim.restart(bookie));
     }
     // Most runs are over in a second. Some go on, to let the timeouts and deadlines pass.
     sim.run_for(if scenario.seed.is_multiple_of(8) { 45 * SECOND } else { SECOND });
