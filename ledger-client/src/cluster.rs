@@ -55,9 +55,9 @@ impl Cluster {
         Ok(place()?)
     }
 
-    /// Connects to a new ledger's bookies, and returns the time. If the ledger is found open after
+    /// Connects to a new ledger's bookies, and returns the time. If the ledger is created after
     /// that, its writer can trust these connections and needs no ZooKeeper for its first appends.
-    /// A bookie that is slow to connect is not waited for.
+    /// A bookie that is slow to connect, or has failed lately, is not waited for.
     pub(crate) async fn connect_ahead(
         &self,
         ledger: &LedgerMetadata,
@@ -65,6 +65,9 @@ impl Cluster {
     ) -> std::time::Instant {
         let (reply_to, mut replies) = mpsc::unbounded_channel();
         for bookie in &ledger.last_fragment().ensemble {
+            if self.pool.health(bookie, |health| health.has_failed(Instant::now())) {
+                continue;
+            }
             let request = Request::Connect(durability.add_kind());
             self.pool.send(bookie, ledger.id, request, &reply_to, Instant::now());
         }

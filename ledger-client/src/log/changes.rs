@@ -2,6 +2,8 @@
 //!
 //! Each is a series of atomic steps, and anyone can carry on from the state after any of them.
 
+use std::time::Instant;
+
 use curator_framework::ErrorKind;
 use futures::{TryStreamExt, stream};
 use uuid::Uuid;
@@ -54,19 +56,20 @@ impl Index {
     ) -> Result<LedgerWriter> {
         self.reload().await?;
         self.check(claim)?;
-        let mut draft = self.draft(quorum).await?;
+        let (mut draft, mut open_at) = self.draft(quorum).await?;
         while self.head.open_ledger() != Some(draft.id) {
             if let Some(head) = self.with_end_recorded(written).await? {
                 match self.propose(Head { open: Some(draft.id.0), ..head }, Some(&draft)).await {
                     // Somebody chose this id before the generator reached it.
-                    Err(Error::LedgerExists { .. }) => draft = self.draft(quorum).await?,
+                    Err(Error::LedgerExists { .. }) => {
+                        (draft, open_at) = self.draft(quorum).await?
+                    }
                     proposed => proposed?,
                 }
             }
             self.check(claim)?;
         }
         let cluster = self.log.client.cluster.clone();
-        let open_at = cluster.connect_ahead(&draft, Durability::Synced).await;
         let ledger = cluster.store.load(draft.id).await?;
         if ledger.metadata.state != LedgerState::Open {
             return Err(Error::Fenced { ledger: draft.id });
@@ -75,14 +78,17 @@ impl Index {
         Ok(LedgerWriter(WriteHandle::start(cluster, ledger, Durability::Synced, open_at)))
     }
 
-    async fn draft(&self, quorum: Quorum) -> Result<LedgerMetadata> {
-        (self.log.client.create_ledger())
+    /// The next ledger, and a time before its creation by which its bookies were connected.
+    async fn draft(&self, quorum: Quorum) -> Result<(LedgerMetadata, Instant)> {
+        let draft = (self.log.client.create_ledger())
             .quorum(quorum.ensemble_size(), quorum.write_quorum(), quorum.ack_quorum())
             .digest(DigestType::Crc32c)
             .custom_metadata("application", "curator-log")
             .custom_metadata("log", self.log.path().to_string())
             .draft()
-            .await
+            .await?;
+        let open_at = self.log.client.cluster.connect_ahead(&draft, Durability::Synced).await;
+        Ok((draft, open_at))
     }
 
     /// Records the end of the open ledger, and starts no other.

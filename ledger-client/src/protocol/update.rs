@@ -74,11 +74,8 @@ impl Update {
         world: &mut dyn World,
     ) -> Self {
         let mut update = Self { intent, known, step: Step::Loading, started: world.now(), timeout };
-        if update.is_confirmation() {
-            world.load();
-        } else {
-            update.step = update.attempt(world);
-        }
+        update.step =
+            if update.is_confirmation() { update.load(world) } else { update.attempt(world) };
         update
     }
 
@@ -93,10 +90,7 @@ impl Update {
             (Step::Storing(metadata), Event::Stored(Ok(Some(version)))) => {
                 Step::Done(Ok(Versioned { metadata: metadata.clone(), version }))
             }
-            (Step::Storing(_), Event::Stored(Ok(None))) => {
-                world.load();
-                Step::Loading
-            }
+            (Step::Storing(_), Event::Stored(Ok(None))) => self.load(world),
             (Step::Loading, Event::Loaded(Ok(fresh))) => match self.known.same_ledger(fresh) {
                 Ok(fresh) => {
                     self.known = fresh;
@@ -120,12 +114,19 @@ impl Update {
                     after: now - self.started,
                 }))
             }
-            (Step::Pausing(until), Event::Tick) if *until <= now => {
-                world.load();
-                Step::Loading
-            }
+            (Step::Pausing(until), Event::Tick) if *until <= now => self.load(world),
             _ => return,
         };
+    }
+
+    /// A stale reading costs the other intents only a write that fails.
+    fn load(&self, world: &mut dyn World) -> Step {
+        if self.is_confirmation() {
+            world.load_from_quorum()
+        } else {
+            world.load()
+        }
+        Step::Loading
     }
 
     fn attempt(&self, world: &mut dyn World) -> Step {

@@ -203,8 +203,8 @@ async fn without_a_spare_the_writer_waits_for_its_bookie_and_then_says_why_it_st
     assert_recovers(&bk, writer.id(), 10).await;
 
     let bk = rig.client_with(patient().operation_timeout(SHORT)).await;
-    let writer = bk.create_ledger().quorum(4, 4, 4).await.unwrap();
     down.proxy().sever();
+    let writer = bk.create_ledger().quorum(4, 4, 4).await.unwrap();
     let error = writer.append("stuck").await.unwrap_err();
     assert!(matches!(error, Error::NotEnoughBookies(_)), "{error}");
     let expected = format!("4 needed, 4 writable; left out: {} (cannot connect", down.id());
