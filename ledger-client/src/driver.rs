@@ -136,15 +136,6 @@ impl World for Port {
         self.request_metadata(async move { Event::Loaded(store.load(ledger).await) });
     }
 
-    fn load_from_quorum(&mut self) {
-        let (cluster, ledger) = (self.cluster.clone(), self.ledger);
-        let load = async move {
-            cluster.zk.session().barrier().await?;
-            cluster.store.load(ledger).await
-        };
-        self.request_metadata(load.map(Event::Loaded));
-    }
-
     fn store(&mut self, metadata: Arc<LedgerMetadata>, expected: Version) {
         let store = self.cluster.store.clone();
         self.request_metadata(async move { Event::Stored(store.store(&metadata, expected).await) });

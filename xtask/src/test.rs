@@ -17,7 +17,7 @@ const SERVER: &str = "CURATOR_TEST_SERVER";
 /// The test binaries that run again on the embedded server: a package's folder, its binary, and
 /// the tests to leave out because they need an ensemble or bookies, or exist for their size.
 const ON_EMBEDDED: [(&str, &str, &[&str]); 2] = [
-    ("curator-recipes", "it", &["::ensemble::", "::scale::", "on_a_read_only_server"]),
+    ("curator-recipes", "it", &["ensemble::", "::scale::", "on_a_read_only_server"]),
     ("tests", "interop", &["ledger", "ensemble", "bookie", "chaos"]),
 ];
 

@@ -26,7 +26,10 @@ impl Curator {
         GetChildren { options: Options::new(self), path: ZPath::new(path.as_ref()) }
     }
 
-    /// Lets this client's server catch up with the leader, so that later reads are not older.
+    /// Makes this client's later reads show every write that any client has completed.
+    ///
+    /// It costs one request that the quorum commits, and changes no node. ZooKeeper's
+    /// [own `sync`](Session::sync) is cheaper, but a leader that has been replaced answers that too.
     pub fn sync(&self, path: impl AsRef<str>) -> SyncPath {
         SyncPath { options: Options::new(self), path: ZPath::new(path.as_ref()) }
     }
@@ -157,7 +160,7 @@ impl Watched<GetChildren> {
 
 impl SyncPath {
     fn run(self) -> Pending<()> {
-        self.options.read("sync", self.path, Session::sync)
+        self.options.read("sync", self.path, |session, _| session.barrier())
     }
 }
 

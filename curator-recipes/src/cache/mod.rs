@@ -175,8 +175,7 @@ impl<T> Cache<T> {
     /// Those of [`catch_up`](Self::catch_up), or [`ErrorKind::ReadOnly`].
     pub async fn sync(&self) -> Result<Snapshot<T>> {
         let deadline = self.0.zk.default_deadline();
-        let retry = self.0.zk.client().retry().idempotent().deadline(deadline);
-        retry.run(|session| session.barrier()).await?;
+        self.0.zk.sync("/").deadline(deadline).await?;
         self.request(0, deadline).await
     }
 

@@ -9,9 +9,11 @@ mod cache;
 mod discovery;
 #[cfg(feature = "zookeeper-async")]
 mod drivers;
+mod ensemble;
 mod leader;
 mod locks;
 mod nodes;
 mod queues;
 mod support;
+mod turn;
 mod values;

@@ -36,9 +36,6 @@ pub(crate) trait World {
     /// Reads the ledger's metadata. The result of an earlier load or store is then never told.
     fn load(&mut self);
 
-    /// As [`load`](Self::load), but not from a ZooKeeper leader that has been deposed unawares.
-    fn load_from_quorum(&mut self);
-
     /// Compares and sets the metadata. The result of an earlier load or store is then never told.
     fn store(&mut self, metadata: Arc<LedgerMetadata>, expected: Version);
 

@@ -74,8 +74,11 @@ impl Update {
         world: &mut dyn World,
     ) -> Self {
         let mut update = Self { intent, known, step: Step::Loading, started: world.now(), timeout };
-        update.step =
-            if update.is_confirmation() { update.load(world) } else { update.attempt(world) };
+        if update.is_confirmation() {
+            world.load();
+        } else {
+            update.step = update.attempt(world);
+        }
         update
     }
 
@@ -90,7 +93,10 @@ impl Update {
             (Step::Storing(metadata), Event::Stored(Ok(Some(version)))) => {
                 Step::Done(Ok(Versioned { metadata: metadata.clone(), version }))
             }
-            (Step::Storing(_), Event::Stored(Ok(None))) => self.load(world),
+            (Step::Storing(_), Event::Stored(Ok(None))) => {
+                world.load();
+                Step::Loading
+            }
             (Step::Loading, Event::Loaded(Ok(fresh))) => match self.known.same_ledger(fresh) {
                 Ok(fresh) => {
                     self.known = fresh;
@@ -114,19 +120,12 @@ impl Update {
                     after: now - self.started,
                 }))
             }
-            (Step::Pausing(until), Event::Tick) if *until <= now => self.load(world),
+            (Step::Pausing(until), Event::Tick) if *until <= now => {
+                world.load();
+                Step::Loading
+            }
             _ => return,
         };
-    }
-
-    /// A stale reading costs the other intents only a write that fails.
-    fn load(&self, world: &mut dyn World) -> Step {
-        if self.is_confirmation() {
-            world.load_from_quorum()
-        } else {
-            world.load()
-        }
-        Step::Loading
     }
 
     fn attempt(&self, world: &mut dyn World) -> Step {

@@ -9,61 +9,22 @@ use std::sync::Arc;
 use curator_recipes::guard::Lost;
 use curator_recipes::leader::{LeaderLatch, LeaderObserver};
 use curator_recipes::{ErrorKind, SessionEnd};
-use curator_test::{Probe, Process, Server, ZooKeeper, ZooKeeperBuilder};
+use curator_test::{Probe, Process, Server};
 use futures::{FutureExt, StreamExt};
-use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
 use super::mutex::lock;
 use super::*;
+use crate::turn::Turn;
 
-/// One test's turn on a shared ensemble.
-struct Turn {
-    servers: MutexGuard<'static, ZooKeeper>,
-    namespace: String,
-}
-
-impl Turn {
-    /// Servers that grant sessions of 5 s, and that answer for 8 s once they are cut off.
-    async fn with_short_sessions() -> Self {
-        static SERVERS: OnceCell<Mutex<ZooKeeper>> = OnceCell::const_new();
-        let builder = ZooKeeper::builder().proxied_links().sync_limit(32);
-        let turn = Self::on(&SERVERS, builder.property("maxSessionTimeout", 5000)).await;
-        turn.servers.heal();
-        turn.servers.ready().await;
-        turn
-    }
-
-    /// Servers that grant the client's default of a minute, so that no lease lapses by chance.
-    async fn with_long_sessions() -> Self {
-        static SERVERS: OnceCell<Mutex<ZooKeeper>> = OnceCell::const_new();
-        Self::on(&SERVERS, ZooKeeper::builder()).await
-    }
-
-    async fn on(cell: &'static OnceCell<Mutex<ZooKeeper>>, builder: ZooKeeperBuilder) -> Self {
-        let start = async || Mutex::new(builder.servers(3).start().await);
-        let servers = cell.get_or_init(start).await.lock().await;
-        Self { namespace: servers.unique_path(), servers }
-    }
-
-    async fn client(&self, connect_string: String) -> Curator {
-        Curator::builder(connect_string).namespace(&self.namespace).connect().await.unwrap()
-    }
-
-    async fn client_avoiding(&self, avoided: Server<'_>) -> Curator {
-        let others = self.servers.servers().filter(|server| *server != avoided);
-        self.client(others.map(Server::connect_string).collect::<Vec<_>>().join(",")).await
-    }
-
-    /// Cuts off the only server that the holder knows.
-    async fn check_cut_off(&self, server: Server<'_>) {
-        let holder = self.client(server.connect_string()).await;
-        let fault = async {
-            let mut probe = Probe::connect(server.address()).await.unwrap();
-            server.isolate();
-            assert!(probe.data("/").await.is_ok(), "the server still answers");
-        };
-        check_told_first(&holder, &self.client_avoiding(server).await, fault).await;
-    }
+/// Cuts off the only server that the holder knows.
+async fn check_cut_off(turn: &Turn, server: Server<'_>) {
+    let holder = turn.client(server.connect_string()).await;
+    let fault = async {
+        let mut probe = Probe::connect(server.address()).await.unwrap();
+        server.isolate();
+        assert!(probe.data("/").await.is_ok(), "the server still answers");
+    };
+    check_told_first(&holder, &turn.client_avoiding(server).await, fault).await;
 }
 
 /// Checks that after `fault` the holder's work has been dropped by the time that a rival holds.
@@ -97,13 +58,13 @@ async fn a_holder_whose_link_goes_silent_is_told_first() {
 #[tokio::test]
 async fn a_holder_on_a_follower_that_is_cut_off_is_told_first() {
     let turn = Turn::with_short_sessions().await;
-    turn.check_cut_off(turn.servers.follower().await).await;
+    check_cut_off(&turn, turn.servers.follower().await).await;
 }
 
 #[tokio::test]
 async fn a_holder_on_a_leader_that_is_cut_off_is_told_first() {
     let turn = Turn::with_short_sessions().await;
-    turn.check_cut_off(turn.servers.leader().await).await;
+    check_cut_off(&turn, turn.servers.leader().await).await;
 }
 
 #[tokio::test]

@@ -382,10 +382,6 @@ impl World for Outlet<'_> {
         self.sim.ask_store(self.client, serve, |error| Event::Loaded(Err(error)));
     }
 
-    fn load_from_quorum(&mut self) {
-        self.load();
-    }
-
     fn store(&mut self, metadata: Arc<LedgerMetadata>, expected: Version) {
         let serve = move |sim: &mut Sim| Event::Stored(Ok(sim.compare_and_set(metadata, expected)));
         self.sim.ask_store(self.client, serve, |error| Event::Stored(Err(error)));

@@ -84,7 +84,9 @@ impl Process {
         let proxy = ZooKeeper::shared().await.proxy();
         let is_before = matches!(fault, Fault::DieBefore | Fault::PauseBefore);
         let writes = (if is_before { Match::requests() } else { Match::replies() })
-            .when(|frame| matches!(frame.op, Op::Multi | Op::Create | Op::SetData | Op::Delete));
+            .when(|frame| matches!(frame.op, Op::Multi | Op::Create | Op::SetData | Op::Delete))
+            // A barrier checks the root, and changes nothing.
+            .when(|frame| *frame.paths != ["/"]);
         let rule = proxy.on(writes).skip(step);
         let rule = if fault == Fault::LoseReply { rule.cut() } else { rule.hold() };
 

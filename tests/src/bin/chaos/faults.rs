@@ -127,7 +127,9 @@ impl Stage<'_> {
             }
             ClientFault::Link(fault) => {
                 let writes = Match::requests().when(|frame| {
+                    // A barrier checks the root, and changes nothing.
                     matches!(frame.op, Op::Create | Op::Delete | Op::SetData | Op::Multi)
+                        && *frame.paths != ["/"]
                 });
                 let links: Vec<_> = client.links.iter().collect();
                 self.harm_links("client", &links, writes, fault, step.length, rng).await;

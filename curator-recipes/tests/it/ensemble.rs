@@ -1,0 +1,48 @@
+//! Calls that promise a fresh answer, on a leader that has been replaced and does not know it.
+
+use std::time::Duration;
+
+use curator_recipes::Curator;
+use curator_recipes::barriers::Barrier;
+use curator_recipes::values::AtomicLong;
+use curator_test::{PATIENCE, Server, within};
+use futures::future::join_all;
+use tokio::time::sleep;
+
+use crate::turn::Turn;
+
+#[tokio::test]
+async fn a_deposed_leader_does_not_pass_its_old_state_off_as_fresh() {
+    let turn = Turn::with_short_sessions().await;
+    let leader = turn.servers.leader().await;
+    let counter = |zk| AtomicLong::new(zk, "/counter").unwrap().operation_timeout(PATIENCE);
+    let barrier = |zk| Barrier::new(zk, "/barrier").unwrap();
+    let behind = Curator::builder(leader.connect_string()).namespace(&turn.namespace);
+    let behind = behind.operation_timeout(PATIENCE).connect().await.unwrap();
+    // Not through the recipe: a leader answers no `sync` while it tries to delete a receipt.
+    let first = behind.create("/counter").data(1_i64.to_be_bytes().to_vec());
+    first.with_parents().idempotent().await.unwrap();
+
+    // The others would otherwise wait for the leader as long as it waits for them.
+    leader.isolate();
+    join_all(turn.servers.servers().filter(|it| *it != leader).map(Server::restart)).await;
+    let ahead = turn.client_avoiding(leader).await;
+    counter(&ahead).set(2).await.unwrap();
+    barrier(&ahead).set().await.unwrap();
+
+    let (counter, barrier) = (counter(&behind), barrier(&behind));
+    let synced = async {
+        behind.sync("/").await?;
+        behind.exists("/barrier").await
+    };
+    let heal = async {
+        sleep(Duration::from_millis(200)).await;
+        turn.servers.heal();
+    };
+    let calls = async {
+        tokio::join!(counter.get(), counter.compare_and_set(2, 2), barrier.is_set(), synced, heal)
+    };
+    let (value, was_two, is_set, node, ()) = within("the leader learns better", calls).await;
+    let seen = (value.unwrap(), was_two.unwrap(), is_set.unwrap(), node.unwrap().is_some());
+    assert_eq!(seen, (2, true, true, true));
+}
