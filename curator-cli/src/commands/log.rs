@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use curator_recipes::ZPath;
-use futures::TryStreamExt;
-use ledger_client::Error;
+use futures::{StreamExt, TryStreamExt};
 use ledger_client::log::{Log, LogWriter, Position, Retention};
+use ledger_client::{Error, LedgerClient};
 use serde_json::json;
 
 use super::ledger::Replication;
@@ -16,9 +16,6 @@ use crate::failure::Result;
 use crate::input::{Appender, append_lines};
 use crate::output::{bytes_json, time_json};
 use crate::parse;
-
-/// How often `--follow` looks for a log that does not exist yet.
-const LOOK_AGAIN: Duration = Duration::from_millis(250);
 
 #[derive(Subcommand)]
 pub(crate) enum LogCommand {
@@ -83,8 +80,13 @@ pub(crate) struct Name {
 
 impl Name {
     async fn open(&self, context: &Context) -> Result<Log> {
+        Ok(self.open_with_client(context).await?.0)
+    }
+
+    async fn open_with_client(&self, context: &Context) -> Result<(Log, LedgerClient)> {
         let path = context.namespace()?.join(&self.path);
-        Ok(context.ledgers().await?.log(path)?)
+        let client = context.ledgers().await?;
+        Ok((client.log(path)?, client))
     }
 
     fn confirm_loss(&self, context: &Context, records: u64) -> Result {
@@ -146,15 +148,14 @@ pub(crate) struct Read {
 
 impl Read {
     async fn run(self, context: &Context) -> Result {
-        let (log, out) = (self.name.open(context).await?, &context.out);
+        let ((log, client), out) = (self.name.open_with_client(context).await?, &context.out);
         let range = (self.from.map_or(Bound::Unbounded, Bound::Included), Bound::Unbounded);
         out.while_read(async {
             let is_missing = async || matches!(log.info().await, Err(Error::NoSuchLog { .. }));
             if self.follow && is_missing().await {
                 out.note(format_args!("there is no log at {}; waiting for it", self.name.path));
-                while is_missing().await {
-                    tokio::time::sleep(LOOK_AGAIN).await;
-                }
+                let mut changes = client.zookeeper().watcher(log.path()).await?;
+                while is_missing().await && changes.next().await.is_some() {}
             }
             let mut records = if self.follow { log.tail(range) } else { log.read(range) };
             let tally = out.tally("records read");

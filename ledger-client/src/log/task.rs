@@ -25,8 +25,8 @@ use crate::{Append, Error, LedgerClient, LedgerWriter, Result};
 /// The size at which a batch is full. A larger record gets an entry to itself.
 const BATCH_BYTES: u64 = 64 << 10;
 
-/// How long after a failure the retention is tried again.
-const RETENTION_RETRY: Duration = Duration::from_secs(5);
+/// How long after a failure something that nobody waits for is tried again. Each try costs commits.
+const IDLE_RETRY: Duration = Duration::from_secs(5);
 
 pub(super) fn start(
     index: Index,
@@ -107,7 +107,7 @@ impl Task {
         };
         match outcome {
             Ok(()) => {
-                tidy(&mut trimmed, &claim, retention).await;
+                tidy(&mut trimmed, List::Outdated, &claim, retention).await;
                 shared.end(Ok(()));
             }
             Err(error) => {
@@ -142,7 +142,11 @@ impl Task {
                 match attempt {
                     Ok(Some(ledger)) => break ledger,
                     Ok(None) => return Ok(()),
-                    Err(error) => self.endure(error).await?,
+                    Err(error) => {
+                        // The old ledger may be among the closed ones all the same.
+                        rolled.notify_one();
+                        self.endure(error).await?;
+                    }
                 }
             };
             metrics::counter!("ledger_log_rolls_total").increment(1);
@@ -245,8 +249,9 @@ impl Task {
         tracing::warn!(path = %self.index.log.path(), %error, "the log needs a new ledger");
         match self.failing_since {
             None if is_awaited => self.failing_since = Some(Instant::now()),
+            None => _ = timeout(IDLE_RETRY, self.shared.work.notified()).await,
             Some(since) if since.elapsed() >= self.settings.retry_for => return Err(error),
-            _ => sleep(RETRY_DELAY).await,
+            Some(_) => sleep(RETRY_DELAY).await,
         }
         Ok(())
     }
@@ -311,28 +316,39 @@ async fn watch_claim(index: &mut Index, claim: &Claim) -> Result<()> {
     }
 }
 
+/// Whether an index has every ledger that the writer has closed. It may lack others' truncations: a
+/// change to an older list fails and reloads it.
+#[derive(Clone, Copy)]
+enum List {
+    Complete,
+    Outdated,
+}
+
 async fn keep_tidy(
     index: &mut Index,
     claim: &Claim,
     retention: Retention,
     rolled: &Notify,
 ) -> Infallible {
+    let mut list = List::Outdated;
     loop {
-        let is_tidy = tidy(index, claim, retention).await;
-        let pause = if is_tidy { retention.period() } else { RETENTION_RETRY };
-        // Either is a reason to look again.
-        let _ = timeout(pause, rolled.notified()).await;
+        let is_tidy = tidy(index, list, claim, retention).await;
+        let pause = if is_tidy { retention.period() } else { IDLE_RETRY };
+        let has_rolled = timeout(pause, rolled.notified()).await.is_ok();
+        list = if has_rolled || !is_tidy { List::Outdated } else { List::Complete };
     }
 }
 
 /// Applies the retention, and deletes what an interrupted truncation has left. Returns whether
 /// there is nothing more to do.
-async fn tidy(index: &mut Index, claim: &Claim, retention: Retention) -> bool {
-    let applied = match index.reload().await {
-        Ok(()) => retention.apply(index, Some(claim)).await,
-        failed => failed,
+async fn tidy(index: &mut Index, list: List, claim: &Claim, retention: Retention) -> bool {
+    let apply = async {
+        if let List::Outdated = list {
+            index.reload().await?;
+        }
+        retention.apply(index, Some(claim)).await
     };
-    match applied {
+    match apply.await {
         Ok(()) | Err(Error::LogTakenOver { .. } | Error::NoSuchLog { .. }) => true,
         Err(error) => {
             tracing::warn!(path = %index.log.path(), %error, "cannot delete the log's old ledgers");

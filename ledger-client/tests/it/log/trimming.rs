@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use curator_test::{eventually, within};
+use curator_test::{Match, Op, eventually, within};
 use futures::TryStreamExt;
 use ledger_client::Error;
 use ledger_client::log::{LogLedger, Position, Retention};
 
 use super::{Site, append, assert_next, assert_records, collect, fill};
+use crate::support::client_behind_proxy;
 
 #[tokio::test]
 async fn truncation_deletes_whole_ledgers_and_their_pages() {
@@ -82,6 +83,20 @@ async fn retention_by_age_empties_an_idle_log() {
     append(&writer, 20..30).await;
     eventually("one ledger is left", async || {
         site.log.info().await.unwrap().first == Position(30) && site.existing().await.len() == 1
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn retention_by_age_costs_an_idle_writer_no_commits() {
+    let site = Site::new().await;
+    let (far, proxy) = client_behind_proxy(site.bk.root()).await;
+    let open = site.through(&far).writer().retention(Retention::default().age(Duration::ZERO));
+    let _writer = open.await.unwrap();
+    eventually("it is quiet for five of its looks at the ledgers' ages", async || {
+        proxy.clear_frames();
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        proxy.count(Match::request(Op::Multi)) == 0
     })
     .await;
 }
