@@ -51,7 +51,8 @@ impl Delete {
     }
 
     /// Deletes the node's descendants first, in batches. That is not atomic: a call that fails may
-    /// have deleted some, whatever its outcome says of the node itself.
+    /// have deleted some, whatever its outcome says of the node itself. Once it has deleted
+    /// descendants, a node that is gone counts as deleted.
     #[doc(alias = "deletingChildrenIfNeeded")]
     pub fn recursive(self) -> Self {
         Self { recursive: true, ..self }

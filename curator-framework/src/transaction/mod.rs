@@ -184,11 +184,10 @@ impl Transaction {
     /// Queues the transaction now, and applies it exactly once even if replies are lost.
     ///
     /// It also creates a receipt node, whose presence settles a lost reply in any later session, and
-    /// which is deleted in the background. A request that is lost together with its session is
-    /// fenced off by a tombstone in the receipt's place. Tombstones, and receipts left by a crash,
-    /// are deleted by later calls once their [lifetime](crate::CuratorBuilder::receipt_lifetime) is
-    /// over. The outcome stays unknown only if no server can be asked before the deadline or the
-    /// last retry.
+    /// which is deleted in the background. A request that is lost on its way is fenced off by a
+    /// tombstone in the receipt's place. Tombstones, and receipts left by a crash, are deleted by
+    /// later calls once their [lifetime](crate::CuratorBuilder::receipt_lifetime) is over. The
+    /// outcome stays unknown only if no server can be asked before the deadline or the last retry.
     ///
     /// A result is `None` only if the reply was lost and its node has changed again since.
     ///

@@ -50,6 +50,9 @@ pub type AtomicLong = Atomic<i64>;
 /// A persistent node under container parents, with numbers in big-endian binary, as in Java. A node
 /// that is missing or empty holds `T::default()`.
 ///
+/// Writes fail with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the node is empty, was
+/// never set and has had children, since it may be a container.
+///
 /// # Suspension and expiry
 /// Nothing belongs to a session, so calls go on through both by the client's retry policy. After a
 /// lost reply the update's [receipt](super#receipts) tells whether it was applied. If no server can
@@ -122,7 +125,7 @@ impl<T: Value + Default> Atomic<T> {
         Ok(self.read(deadline).await?.0)
     }
 
-    /// Replaces the value, whatever the node holds.
+    /// Replaces the value without reading it.
     #[doc(alias = "forceSet", alias = "trySet")]
     pub async fn set(&self, value: T) -> Result<()> {
         self.cell.overwrite(value.encode(), self.deadline()).await

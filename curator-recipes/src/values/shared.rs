@@ -48,6 +48,9 @@ pub type SharedCount = Shared<i32>;
 /// # Layout
 /// A persistent node under container parents, as for Java's `SharedValue` and `SharedCount`.
 ///
+/// Writes fail with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the node is empty, was
+/// never set and has had children, since it may be a container.
+///
 /// # Suspension and expiry
 /// The copy keeps its last value while there is no connection, and catches up afterwards, in a new
 /// session too. A write whose reply is lost is applied exactly once. Unlike in Java, a node that
@@ -130,7 +133,7 @@ impl<T: Value> Shared<T> {
     }
 
     /// Replaces the value if it has not changed since `seen`, and says whether it did. Either way
-    /// the local copy is brought up to date.
+    /// the local copy is read again.
     ///
     /// # Cancel safety
     /// The write may still be applied.
