@@ -11,8 +11,11 @@ fn alice(connect_string: String, password: &str) -> ClientBuilder {
 
 #[tokio::test]
 async fn names_and_passwords_can_hold_any_character() {
-    let zk = &secured().await.zk;
-    for (user, password) in USERS {
+    // Those that need quoting, that are Latin-1, and that are not.
+    let users = [("o\"neil,\\x", "a:b\"c"), ("zoë", "grüß"), ("李", "пароль")];
+    let login = Login::digest_md5(&users);
+    let zk = ZooKeeper::builder().sasl(&login).start().await;
+    for (user, password) in users {
         let client = builder(zk.connect_string()).sasl(Sasl::digest_md5(user, password));
         assert_eq!(identity(&client.connect().await.unwrap(), "sasl").await.unwrap(), user);
     }
