@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::admin::Cookie;
-use crate::entry::Seal;
+use crate::model::entry::Seal;
 use crate::{DigestType, Layout, LedgerId, LedgerMetadata, bookie};
 
 /// Reads the input as a bookie's reply in both protocols, as an entry and as an explicit LAC.

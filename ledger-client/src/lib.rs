@@ -24,46 +24,33 @@
 
 pub mod admin;
 mod bookie;
-mod builder;
-mod client;
-mod cluster;
-mod create;
-mod digest;
-mod driver;
-mod entry;
 mod error;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
-mod ids;
+mod ledger;
 pub mod log;
 mod metadata;
-mod open;
-mod placement;
-mod protocol;
-mod quorum;
-mod reader;
-mod settings;
-mod shortage;
-mod writer;
+mod model;
+mod replication;
 
 pub use bytes::Bytes;
 pub use curator_framework::{self, Curator, security};
 
 pub use self::bookie::{Bookie, BookieAddress, Endpoint, Quarantine};
-pub use self::builder::LedgerClientBuilder;
-pub use self::client::LedgerClient;
-pub use self::create::CreateLedger;
-pub use self::digest::DigestType;
-pub use self::entry::Entry;
 pub use self::error::{BookieError, Error, Result};
-pub use self::ids::{BookieId, EntryId, EntryRange, LedgerId};
+pub use self::ledger::builder::LedgerClientBuilder;
+pub use self::ledger::client::LedgerClient;
+pub use self::ledger::create::CreateLedger;
+pub use self::ledger::open::OpenLedger;
+pub use self::ledger::placement::{PlacementPolicy, RackAwarePlacement, RandomPlacement};
+pub use self::ledger::reader::{Entries, LedgerReader};
+pub use self::ledger::writer::{AdvancedWriter, Append, LedgerWriter, WriteHandle};
 pub use self::metadata::{
     Fragment, Layout, LedgerMetadata, LedgerState, MetadataFormat, MetadataUri,
 };
-pub use self::open::OpenLedger;
-pub use self::placement::{PlacementPolicy, RackAwarePlacement, RandomPlacement};
-pub use self::quorum::Quorum;
-pub use self::reader::{Entries, LedgerReader};
-pub use self::shortage::{Exclusion, Shortage};
-pub use self::writer::{AdvancedWriter, Append, LedgerWriter, WriteHandle};
+pub use self::model::digest::DigestType;
+pub use self::model::entry::Entry;
+pub use self::model::ids::{BookieId, EntryId, EntryRange, LedgerId};
+pub use self::model::quorum::Quorum;
+pub use self::model::shortage::{Exclusion, Shortage};

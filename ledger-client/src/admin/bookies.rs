@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 use futures::future::join_all;
 
 use super::{Admin, AdminError};
-use crate::bookie::Request;
+use crate::bookie::{DiskSpace, Request};
 use crate::{Bookie, BookieError, BookieId, Layout, LedgerId, Result};
 
 /// A bookie that has a cookie or is registered.
@@ -50,15 +50,6 @@ impl fmt::Display for BookieState {
             Self::Stopped => "stopped",
         })
     }
-}
-
-/// The disks that hold a bookie's ledgers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DiskSpace {
-    /// Their size in bytes.
-    pub total: u64,
-    /// The bytes that are free.
-    pub free: u64,
 }
 
 /// A cluster at a glance.

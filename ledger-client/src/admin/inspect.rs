@@ -6,9 +6,9 @@ use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 
 use super::{Admin, Safety};
 use crate::bookie::Request;
-use crate::entry::Seal;
-use crate::ids::MAX_ENTRY_ID;
 use crate::metadata::get_fresh;
+use crate::model::entry::Seal;
+use crate::model::ids::MAX_ENTRY_ID;
 use crate::{BookieError, BookieId, Entry, EntryRange, Error, LedgerId, LedgerMetadata};
 use crate::{OpenLedger, Result};
 

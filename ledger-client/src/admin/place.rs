@@ -1,6 +1,6 @@
 //! Which entries of a ledger a bookie should have.
 
-use crate::ids::MAX_ENTRY_ID;
+use crate::model::ids::MAX_ENTRY_ID;
 use crate::{BookieId, LedgerMetadata, Quorum};
 
 /// One position in the ensemble of one fragment.

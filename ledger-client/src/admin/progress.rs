@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::AdminError;
+use super::{AdminError, Report};
 use crate::{Error, LedgerId, Result};
 
 /// How far one stage of a long call has come.
@@ -18,24 +18,6 @@ pub struct Progress {
     /// How many there are. It grows if ledgers are created meanwhile.
     pub total: u64,
     /// The payload bytes that this stage has moved.
-    pub bytes: u64,
-}
-
-/// What a call did to the ledgers that name a bookie.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Report {
-    /// Ledgers that no longer name the bookie.
-    pub changed: u64,
-    /// Ledgers that still name it because they are open, and were to be left so.
-    pub skipped: u64,
-    /// Ledgers that failed.
-    pub failed: u64,
-    /// The first hundred of those, each with its cause.
-    pub failures: Vec<(LedgerId, Error)>,
-    /// Entries that were copied.
-    pub entries: u64,
-    /// Their payload bytes.
     pub bytes: u64,
 }
 

@@ -15,12 +15,13 @@ use super::ledgers::{LEDGERS_AT_ONCE, Outcome};
 use super::place::Place;
 use super::progress::Meter;
 use super::{Admin, Report};
+use crate::Result;
 use crate::bookie::{AddKind, Request};
+use crate::ledger::open;
 use crate::metadata::{MetadataStore, Versioned, ZooKeeperStore};
 use crate::{
     BookieError, BookieId, EntryId, EntryRange, Error, LedgerId, LedgerMetadata, LedgerReader,
 };
-use crate::{Result, open};
 
 const ADDS_IN_FLIGHT: usize = 256;
 

@@ -15,7 +15,7 @@ use super::health::{Health, Latency};
 use super::outbox::Outbox;
 use super::unanswered::{Open, Unanswered};
 use super::{Answer, Correlation, Lane, Reply, ReplyTo, Request, Tag, v2, v3};
-use crate::settings::Settings;
+use crate::model::settings::Settings;
 use crate::{BookieError, BookieId, LedgerId};
 
 const READ_SIZE: usize = 64 << 10;

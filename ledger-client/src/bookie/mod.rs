@@ -23,10 +23,18 @@ use self::outbox::Outbox;
 pub(crate) use self::pool::{Pool, ReplyTo};
 pub use self::registration::{Bookie, BookieAddress, Endpoint};
 pub(crate) use self::registry::Registry;
-use crate::admin::DiskSpace;
-use crate::digest::MasterKey;
-use crate::entry::Sealed;
+use crate::model::digest::MasterKey;
+use crate::model::entry::Sealed;
 use crate::{BookieError, BookieId, LedgerId};
+
+/// The disks that hold a bookie's ledgers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DiskSpace {
+    /// Their size in bytes.
+    pub total: u64,
+    /// The bytes that are free.
+    pub free: u64,
+}
 
 /// A request about one ledger. Entry numbers are as on the wire.
 #[derive(Clone)]

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::io::AsyncWrite;
 
-use crate::entry::Sealed;
+use crate::model::entry::Sealed;
 
 /// A payload this small is cheaper to copy than to give a slice of its own.
 const COPY_BELOW: usize = 256;

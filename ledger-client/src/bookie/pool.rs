@@ -12,7 +12,7 @@ use super::connection::{Link, Outgoing};
 use super::dial::{Dialer, Security};
 use super::health::{Health, Latency};
 use super::{Quarantine, Registry, Reply, Request};
-use crate::settings::Settings;
+use crate::model::settings::Settings;
 use crate::{BookieError, BookieId, LedgerId};
 
 /// Where a request's reply goes. Neither this queue nor that of a connection needs a bound of its

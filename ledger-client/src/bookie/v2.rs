@@ -6,8 +6,8 @@ use bytes::{Buf, BufMut, Bytes, TryGetError};
 use super::outbox::Outbox;
 use super::{Answer, Correlation, Decoded, check_status};
 use crate::LedgerId;
-use crate::digest::MasterKey;
-use crate::entry::Sealed;
+use crate::model::digest::MasterKey;
+use crate::model::entry::Sealed;
 
 const VERSION: u8 = 2;
 const ADD: u8 = 1;

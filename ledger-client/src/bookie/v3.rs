@@ -8,12 +8,12 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 use prost::{Message, encode_length_delimiter, length_delimiter_len};
 
+use super::DiskSpace;
 use super::outbox::Outbox;
 use super::{AddKind, Answer, Correlation, Decoded, check_status};
 use crate::LedgerId;
-use crate::admin::DiskSpace;
-use crate::digest::MasterKey;
-use crate::entry::Sealed;
+use crate::model::digest::MasterKey;
+use crate::model::entry::Sealed;
 
 const VERSION: i32 = 3;
 /// Any priority above 0 is high. This is the one that Java sends.

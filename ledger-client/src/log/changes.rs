@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::format::{Head, Mark};
 use super::index::Index;
 use super::reader::confirmed_end;
-use crate::protocol::Durability;
+use crate::replication::Durability;
 use crate::{
     DigestType, Error, LedgerId, LedgerMetadata, LedgerState, LedgerWriter, Quorum, Result,
     WriteHandle,

@@ -25,9 +25,9 @@ pub mod format;
 mod index;
 mod info;
 mod open;
-mod position;
 mod queue;
 mod reader;
+mod record;
 mod retention;
 mod task;
 mod writer;
@@ -41,11 +41,12 @@ use futures::Stream;
 use self::index::Index;
 pub use self::info::{LogInfo, LogLedger};
 pub use self::open::OpenLogWriter;
-pub use self::position::{Position, Record};
 use self::reader::AtEnd;
 pub use self::reader::Records;
+pub use self::record::Record;
 pub use self::retention::Retention;
 pub use self::writer::{AppendRecord, LogWriter};
+pub use crate::model::position::Position;
 use crate::{Error, LedgerClient, Result};
 
 /// The pause before something that has failed more than once is tried again.

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use prost::Message as _;
 
 use super::text::{Message, Printer};
-use crate::ids::MAX_ENTRY_ID;
+use crate::model::ids::MAX_ENTRY_ID;
 use crate::{DigestType, EntryId, Fragment, LedgerId, LedgerMetadata, LedgerState, Quorum};
 
 const HEADER: &str = "BookieMetadataFormatVersion\t";

@@ -21,7 +21,7 @@ pub(crate) use self::store::{MetadataStore, Version, Versioned};
 pub use self::uri::MetadataUri;
 pub(crate) use self::uri::tidy_root;
 pub(crate) use self::zookeeper::{ZooKeeperStore, children_or_none, get_fresh};
-use crate::entry::Seal;
+use crate::model::entry::Seal;
 use crate::{BookieId, DigestType, EntryId, LedgerId, Quorum};
 
 /// A ledger's shape, state and bookies, as of some moment.

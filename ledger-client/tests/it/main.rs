@@ -6,6 +6,7 @@ mod basics;
 mod cluster;
 mod connections;
 mod faults;
+mod layers;
 mod log;
 mod metadata;
 mod metrics;

@@ -13,9 +13,9 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep};
 
 use crate::bookie::{Reply, ReplyTo, Request};
-use crate::cluster::Cluster;
+use crate::ledger::cluster::Cluster;
 use crate::metadata::Version;
-use crate::protocol::{Event, Machine, Operation, World};
+use crate::replication::{Event, Machine, Operation, World};
 use crate::{BookieError, BookieId, LedgerId, LedgerMetadata, Quorum, Result, Shortage};
 
 /// Replies that are handled before the driver's owner gets a turn.

@@ -2,7 +2,7 @@
 
 use super::{Fate, LEDGER, Role, SECOND, Sim, WRITER, bookie_index};
 use crate::bookie::{AddKind, Request};
-use crate::protocol::Until;
+use crate::replication::Until;
 use crate::{EntryId, LedgerMetadata, LedgerState};
 
 impl Sim {

@@ -11,9 +11,9 @@ use super::replicator::Replicator;
 use super::update::{Intent, Update};
 use super::{Event, Machine, World, earliest};
 use crate::bookie::{AddKind, Reply, Request, Tag};
-use crate::entry::Seal;
 use crate::metadata::Versioned;
-use crate::settings::Settings;
+use crate::model::entry::Seal;
+use crate::model::settings::Settings;
 use crate::{BookieError, BookieId, EntryId, Error, LedgerId, LedgerState, Result};
 
 /// How long a close waits for the copies beyond the ack quorum. The process may exit right

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::{World, earliest};
 use crate::bookie::{AddKind, Request};
-use crate::digest::MasterKey;
-use crate::entry::Sealed;
 use crate::metadata::Replacement;
+use crate::model::digest::MasterKey;
+use crate::model::entry::Sealed;
 use crate::{BookieError, BookieId, EntryId, Error, LedgerId, LedgerMetadata, Quorum};
 use crate::{Result, Shortage};
 

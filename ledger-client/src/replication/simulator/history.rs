@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use super::{Fate, MS, Outlet, SECOND, Sim, WRITER, bookie_id};
 use crate::bookie::{Reply, Request, Tag};
-use crate::protocol::{Durability, Event, LacQuery, Machine, Operation, Until};
-use crate::settings::Settings;
+use crate::model::settings::Settings;
+use crate::replication::{Durability, Event, LacQuery, Machine, Operation, Until};
 use crate::{BookieError, EntryId, Error, LedgerState, Quorum};
 
 impl Sim {

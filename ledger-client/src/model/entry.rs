@@ -5,8 +5,8 @@ use std::fmt;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::digest::{Digester, MasterKey};
-use crate::ids::MAX_ENTRY_ID;
+use crate::model::digest::{Digester, MasterKey};
+use crate::model::ids::MAX_ENTRY_ID;
 use crate::{BookieError, DigestType, EntryId, LedgerId};
 
 const HEADER_LEN: usize = 32;

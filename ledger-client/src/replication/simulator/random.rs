@@ -8,8 +8,8 @@ use proptest::option;
 use proptest::prelude::*;
 
 use super::{Fate, MS, Message, SECOND, Sim, WRITER, Weather};
-use crate::protocol::{Durability, Until};
-use crate::settings::Settings;
+use crate::model::settings::Settings;
+use crate::replication::{Durability, Until};
 use crate::{BookieError, Quorum};
 
 /// Things start within so many milliseconds, a few round trips, so that they overlap.

@@ -7,10 +7,10 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use crate::cluster::Cluster;
-use crate::driver::Driver;
+use crate::ledger::cluster::Cluster;
+use crate::ledger::driver::Driver;
 use crate::metadata::Versioned;
-use crate::protocol::Recovery;
+use crate::replication::Recovery;
 use crate::{Error, LedgerId, LedgerReader, Result};
 
 /// A ledger to be opened. Awaiting it gives a reader, and leaves the ledger's writer alone unless

@@ -9,8 +9,8 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use crate::cluster::Cluster;
-use crate::protocol::Durability;
+use crate::ledger::cluster::Cluster;
+use crate::replication::Durability;
 use crate::{AdvancedWriter, DigestType, Error, LedgerId, LedgerMetadata, LedgerWriter};
 use crate::{MetadataFormat, Quorum, Result, WriteHandle};
 

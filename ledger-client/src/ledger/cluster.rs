@@ -7,12 +7,13 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+use super::placement;
 use crate::bookie::{Pool, Registry, Request};
 use crate::metadata::MetadataStore;
-use crate::protocol::Durability;
-use crate::settings::Settings;
+use crate::model::settings::Settings;
+use crate::replication::Durability;
 use crate::{Bookie, BookieError, BookieId, Exclusion, Layout, PlacementPolicy, Quorum};
-use crate::{LedgerMetadata, Result, Shortage, placement};
+use crate::{LedgerMetadata, Result, Shortage};
 
 pub(crate) struct Cluster {
     pub(crate) zk: Curator,

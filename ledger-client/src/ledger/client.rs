@@ -6,7 +6,7 @@ use std::sync::Arc;
 use curator_framework::Curator;
 use futures::Stream;
 
-use crate::cluster::Cluster;
+use crate::ledger::cluster::Cluster;
 use crate::{Bookie, CreateLedger, Layout, LedgerClientBuilder, LedgerId, LedgerMetadata};
 use crate::{OpenLedger, Result};
 

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use super::Report;
-use crate::{BookieError, BookieId, EntryId, LedgerId};
+use crate::{BookieError, BookieId, EntryId, Error, LedgerId};
 
 /// A failure that only administration has. It comes as [`Error::Admin`](crate::Error::Admin).
 #[derive(Clone, Debug, thiserror::Error)]
@@ -96,4 +95,22 @@ pub enum AdminError {
         .0.failures.first().map(|(id, error)| format!("; ledger {id}: {error}")).unwrap_or_default()
     )]
     Incomplete(Box<Report>),
+}
+
+/// What a call did to the ledgers that name a bookie.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Report {
+    /// Ledgers that no longer name the bookie.
+    pub changed: u64,
+    /// Ledgers that still name it because they are open, and were to be left so.
+    pub skipped: u64,
+    /// Ledgers that failed.
+    pub failed: u64,
+    /// The first hundred of those, each with its cause.
+    pub failures: Vec<(LedgerId, Error)>,
+    /// Entries that were copied.
+    pub entries: u64,
+    /// Their payload bytes.
+    pub bytes: u64,
 }

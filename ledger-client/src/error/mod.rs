@@ -1,10 +1,13 @@
 //! What can go wrong, shaped by what the caller does next.
 
+pub(crate) mod admin;
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::log::Position;
+use self::admin::AdminError;
+use crate::model::position::Position;
 use crate::{BookieId, EntryId, LedgerId, Shortage};
 
 /// The result of a ledger operation.
@@ -144,15 +147,14 @@ pub enum Error {
 
     /// A later release has written the log.
     #[error(
-        "{path} has version {version} of the log format, and this client knows only version {}; \
-         use a newer client",
-        crate::log::format::VERSION
+        "{path} has version {version} of the log format, which is newer than this client; \
+         use a newer client"
     )]
     NewerLogFormat { path: String, version: u64 },
 
     /// An administrative call was refused, or did not finish its work.
     #[error(transparent)]
-    Admin(#[from] crate::admin::AdminError),
+    Admin(#[from] AdminError),
 
     /// ZooKeeper refused a request or could not be reached.
     #[error(transparent)]

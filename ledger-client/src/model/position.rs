@@ -1,10 +1,7 @@
-//! Records, and where they are in a log.
+//! Where a record is in a log.
 
 use std::fmt;
 use std::str::FromStr;
-use std::time::SystemTime;
-
-use bytes::Bytes;
 
 use crate::Error;
 
@@ -45,35 +42,5 @@ impl FromStr for Position {
                 "{text:?} is not a position in a log, which is a whole number from 0 up: {cause}"
             ))
         })
-    }
-}
-
-/// One record of a log.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Record {
-    pub(super) position: Position,
-    pub(super) time: u64,
-    pub(super) payload: Bytes,
-}
-
-impl Record {
-    /// Where the record is.
-    pub fn position(&self) -> Position {
-        self.position
-    }
-
-    /// When the record's batch was begun, by the writer's clock.
-    pub fn time(&self) -> SystemTime {
-        super::format::to_time(self.time)
-    }
-
-    /// What was appended.
-    pub fn payload(&self) -> &[u8] {
-        &self.payload
-    }
-
-    /// What was appended, without a copy. It shares the memory of the whole reply that it came in.
-    pub fn into_payload(self) -> Bytes {
-        self.payload
     }
 }

@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use super::World;
 use crate::bookie::{Reply, Request, Tag};
-use crate::entry::Seal;
-use crate::settings::Settings;
+use crate::model::entry::Seal;
+use crate::model::settings::Settings;
 use crate::{BookieError, BookieId, Entry, EntryId, LedgerMetadata};
 
 const MAX_SPANS: usize = 256;

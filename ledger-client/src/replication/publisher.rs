@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{World, earliest};
 use crate::bookie::Request;
-use crate::entry::Seal;
+use crate::model::entry::Seal;
 use crate::{BookieId, Quorum};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);

@@ -9,9 +9,9 @@ use super::replicator::Replicator;
 use super::update::{Intent, Update};
 use super::{Event, Machine, Operation, World, earliest};
 use crate::bookie::{AddKind, Answer, Reply, Request, Tag};
-use crate::entry::Seal;
 use crate::metadata::{Replacement, Versioned};
-use crate::settings::Settings;
+use crate::model::entry::Seal;
+use crate::model::settings::Settings;
 use crate::{BookieError, BookieId, Entry, EntryId, Error, LedgerMetadata, LedgerState, Result};
 
 /// The most entries that are being read at once.

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::{Event, Machine, Operation, World};
 use crate::bookie::{Answer, Reply, Request, Tag};
-use crate::entry::Seal;
+use crate::model::entry::Seal;
 use crate::{BookieError, BookieId, Error, LedgerId, LedgerMetadata, Quorum, Result};
 
 /// Collects one answer from each bookie of the last fragment until every write set is covered.

@@ -19,7 +19,7 @@ use self::bookie::Bookie;
 use super::{Durability, Event, Machine, Operation, Reader, Recovery, Until, World, Writer};
 use crate::bookie::{Reply, Request};
 use crate::metadata::{Version, Versioned};
-use crate::settings::Settings;
+use crate::model::settings::Settings;
 use crate::{BookieError, BookieId, Error, LedgerId, LedgerMetadata, Quorum, Result, Shortage};
 
 const MS: Duration = Duration::from_millis(1);

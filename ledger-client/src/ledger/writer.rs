@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::coop::unconstrained;
 
-use crate::cluster::Cluster;
-use crate::driver::Driver;
+use crate::ledger::cluster::Cluster;
+use crate::ledger::driver::Driver;
 use crate::metadata::Versioned;
-use crate::protocol::{Durability, World, Writer};
+use crate::replication::{Durability, World, Writer};
 use crate::{EntryId, Error, LedgerId, LedgerMetadata, LedgerReader, Result};
 
 type Ticket = oneshot::Sender<Result<i64>>;

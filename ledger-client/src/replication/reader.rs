@@ -7,10 +7,10 @@ use super::fetcher::Fetcher;
 use super::update::RETRY_DELAY;
 use super::{Event, Machine, World, earliest};
 use crate::bookie::{Reply, Request, Tag};
-use crate::entry::Seal;
-use crate::ids::MAX_ENTRY_ID;
 use crate::metadata::{Version, Versioned};
-use crate::settings::Settings;
+use crate::model::entry::Seal;
+use crate::model::ids::MAX_ENTRY_ID;
+use crate::model::settings::Settings;
 use crate::{BookieError, BookieId, Entry, EntryId, Error, Result};
 
 /// How long a bookie holds a poll when nothing is confirmed.

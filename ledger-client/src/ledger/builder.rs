@@ -7,9 +7,9 @@ use curator_framework::Curator;
 use tokio::runtime::Handle;
 
 use crate::bookie::{Pool, Registry, Security};
-use crate::cluster::Cluster;
+use crate::ledger::cluster::Cluster;
 use crate::metadata::{ZooKeeperStore, tidy_root};
-use crate::settings::Settings;
+use crate::model::settings::Settings;
 use crate::{
     Error, LedgerClient, MetadataUri, PlacementPolicy, Quarantine, RandomPlacement, Result,
 };

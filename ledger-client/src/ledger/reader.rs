@@ -9,11 +9,11 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
-use crate::cluster::Cluster;
-use crate::driver::Driver;
-use crate::entry::Seal;
+use crate::ledger::cluster::Cluster;
+use crate::ledger::driver::Driver;
 use crate::metadata::{Version, Versioned};
-use crate::protocol::{LacQuery, Reader, Until};
+use crate::model::entry::Seal;
+use crate::replication::{LacQuery, Reader, Until};
 use crate::{Entry, EntryId, EntryRange, Error, LedgerId, LedgerMetadata, Result};
 
 /// Reads a ledger. It cannot write, holds nothing on any server and needs no closing.

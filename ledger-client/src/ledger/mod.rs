@@ -1,0 +1,11 @@
+//! The handles that users hold, and the driver that runs the state machines for them.
+
+pub(crate) mod builder;
+pub(crate) mod client;
+pub(crate) mod cluster;
+pub(crate) mod create;
+pub(crate) mod driver;
+pub(crate) mod open;
+pub(crate) mod placement;
+pub(crate) mod reader;
+pub(crate) mod writer;

@@ -1,0 +1,9 @@
+//! The plain values that every layer speaks of. Nothing here does I/O.
+
+pub(crate) mod digest;
+pub(crate) mod entry;
+pub(crate) mod ids;
+pub(crate) mod position;
+pub(crate) mod quorum;
+pub(crate) mod settings;
+pub(crate) mod shortage;
