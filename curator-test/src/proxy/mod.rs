@@ -74,7 +74,8 @@ struct Shared {
 struct Links {
     listener: Option<TcpListener>,
     acceptor: Waker,
-    target: SocketAddr,
+    /// Each new connection goes to the next of these. The last has had the latest connection.
+    targets: VecDeque<SocketAddr>,
     connect_patience: Duration,
     cut: CancellationToken,
     accepted: usize,
@@ -110,7 +111,7 @@ impl Proxy {
         let links = Links {
             listener: None,
             acceptor: Waker::noop().clone(),
-            target,
+            targets: [target].into(),
             connect_patience: Duration::ZERO,
             cut: CancellationToken::new(),
             accepted: 0,
@@ -150,7 +151,17 @@ impl Proxy {
 
     /// Sends new connections to `target`. Those that are open stay where they are.
     pub fn retarget(&self, target: SocketAddr) {
-        self.shared.links.lock().target = target;
+        self.take_turns([target]);
+    }
+
+    /// Sends each new connection to the next of `targets`, of which there is at least one.
+    pub(crate) fn take_turns(&self, targets: impl IntoIterator<Item = SocketAddr>) {
+        self.shared.links.lock().targets = targets.into_iter().collect();
+    }
+
+    /// The target of the latest connection, unless the targets have been changed since.
+    pub(crate) fn target(&self) -> SocketAddr {
+        self.shared.links.lock().target()
     }
 
     /// Keeps trying a target that refuses, on behalf of a client that would do so itself.
@@ -306,7 +317,19 @@ impl Shared {
 
 impl fmt::Debug for Shared {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} to {}, {:?}", self.framing, self.links.lock().target, *self.faults.borrow())
+        write!(
+            f,
+            "{:?} to {}, {:?}",
+            self.framing,
+            self.links.lock().target(),
+            *self.faults.borrow()
+        )
+    }
+}
+
+impl Links {
+    fn target(&self) -> SocketAddr {
+        *self.targets.back().expect("a proxy has a target")
     }
 }
 

@@ -94,8 +94,9 @@ impl Connection {
         let mut backoff = Backoff::default();
         loop {
             let (target, patience) = {
-                let links = self.proxy.links.lock();
-                (links.target, links.connect_patience)
+                let mut links = self.proxy.links.lock();
+                links.targets.rotate_left(1);
+                (links.target(), links.connect_patience)
             };
             match TcpStream::connect(target).await {
                 Err(_) if start.elapsed() < patience => backoff.pause().await,

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use super::control::Engine;
-use super::links::Links;
+use super::links::{Links, Switch};
 use super::{Member, PeerPorts, Ports, ZooKeeper};
 use crate::daemon::{Daemon, Options, properties};
 use crate::error::{Context, Error, OrPanic, Result};
@@ -34,6 +34,8 @@ const FLAGS: [&str; 5] = [
 pub struct ZooKeeperBuilder {
     version: String,
     servers: usize,
+    observers: usize,
+    observer_masters: bool,
     tick: Duration,
     sync_limit: Option<u32>,
     proxied_links: bool,
@@ -42,13 +44,15 @@ pub struct ZooKeeperBuilder {
 }
 
 impl ZooKeeperBuilder {
-    /// The most servers in an ensemble.
+    /// The most servers in an ensemble, observers included.
     pub const MAX_SERVERS: usize = 9;
 
     pub(super) fn new() -> Self {
         Self {
             version: java::zookeeper_version(),
             servers: 1,
+            observers: 0,
+            observer_masters: false,
             tick: Duration::from_millis(250),
             sync_limit: None,
             proxied_links: false,
@@ -62,9 +66,21 @@ impl ZooKeeperBuilder {
         Self { version: version.into(), ..self }
     }
 
-    /// How many servers to start. One, the default, is a standalone server.
+    /// How many voting servers to start. One, the default, is a standalone server.
     pub fn servers(self, servers: usize) -> Self {
         Self { servers, ..self }
+    }
+
+    /// How many observers to start as well. They serve clients but do not vote, and come after the
+    /// voters in [`ZooKeeper::servers`].
+    pub fn observers(self, observers: usize) -> Self {
+        Self { observers, ..self }
+    }
+
+    /// Makes the observers learn from a follower instead of the leader (`observerMasterPort`).
+    /// [`Server::upstream`](crate::Server::upstream) tells from which.
+    pub fn observer_masters(self) -> Self {
+        Self { observer_masters: true, ..self }
     }
 
     /// ZooKeeper's `tickTime`.
@@ -149,12 +165,15 @@ impl ZooKeeperBuilder {
     pub async fn try_start(self) -> Result<ZooKeeper> {
         self.check().map_err(Error::Settings)?;
         let class_path = java::zookeeper_class_path_of(&self.version).await?;
-        let ports = (0..self.servers).map(|_| self.reserve_ports()).collect::<Result<Vec<_>>>()?;
-        let peers = ports.iter().map(|_| PeerPorts::reserve()).collect::<Result<Vec<_>>>()?;
+        let indices = 0..self.servers + self.observers;
+        let peers = indices.clone().map(|index| self.reserve_peer_ports(index));
+        let peers = peers.collect::<Result<Vec<_>>>()?;
         let links = self.proxied_links.then(|| Links::start(&peers)).transpose()?;
+        let ports = indices.clone().map(|index| self.reserve_ports(index, &peers, links.as_ref()));
+        let ports = ports.collect::<Result<Vec<_>>>()?;
 
         let mut daemons = Vec::new();
-        for index in 0..self.servers {
+        for index in indices {
             let name = format!("ZooKeeper server {index}");
             let daemon = Daemon::new(name, &class_path, &[MAIN, Daemon::CONFIG], &self.options)?;
             let data = daemon.dir().join("data");
@@ -172,15 +191,20 @@ impl ZooKeeperBuilder {
             ports,
             isolated: AtomicBool::new(false),
         });
-        let zookeeper = ZooKeeper { members: members.collect(), links, _peers: peers };
+        let zookeeper = ZooKeeper { members: members.collect(), links, peers };
         zookeeper.settle().await?;
         Ok(zookeeper)
     }
 
     fn check(&self) -> std::result::Result<(), String> {
-        let Self { servers, tick, .. } = self;
+        let Self { servers, observers, tick, .. } = self;
         if !(1..=Self::MAX_SERVERS).contains(servers) {
             Err(format!("an ensemble has 1 to {} servers, not {servers}", Self::MAX_SERVERS))
+        } else if *observers > Self::MAX_SERVERS - servers {
+            let room = Self::MAX_SERVERS - servers;
+            Err(format!("{servers} voters leave room for {room} observers, not {observers}"))
+        } else if self.observer_masters && *servers < 2 {
+            Err("an observer master is a follower, so it takes at least 2 voting servers".into())
         } else if !(1..=60_000).contains(&tick.as_millis()) {
             Err(format!("a tick lasts from 1 ms to a minute, not {tick:?}"))
         } else {
@@ -188,8 +212,20 @@ impl ZooKeeperBuilder {
         }
     }
 
-    fn reserve_ports(&self) -> Result<Ports> {
+    fn reserve_peer_ports(&self, own: usize) -> Result<PeerPorts> {
+        let observes = own >= self.servers;
+        let master = (self.observer_masters && !observes).then(Port::reserve).transpose()?;
+        Ok(PeerPorts { quorum: Port::reserve()?, election: Port::reserve()?, master, observes })
+    }
+
+    fn reserve_ports(
+        &self,
+        own: usize,
+        peers: &[PeerPorts],
+        links: Option<&Links>,
+    ) -> Result<Ports> {
         Ok(Ports {
+            switch: if peers[own].observes { Switch::start(own, peers, links)? } else { None },
             client: Port::reserve()?,
             secure: self.secure_port.then(Port::reserve).transpose()?,
         })
@@ -226,21 +262,30 @@ impl ZooKeeperBuilder {
                 ("secureClientPort", &secure.number()),
             ]));
         }
-        if self.servers > 1 {
+        let master_port = ports[own].switch.as_ref().map(Switch::port);
+        if let Some(port) = master_port.or(peers[own].master.as_ref().map(Port::number)) {
+            settings.extend(properties(&[("observerMasterPort", &port)]));
+        }
+        if peers.len() > 1 {
             settings.extend(properties(&[
                 ("standaloneEnabled", &false),
+                ("peerType", &peer_type(&peers[own])),
                 ("reconfigEnabled", &links.is_none()),
             ]));
             settings.extend(peers.iter().enumerate().map(|(index, peer)| {
                 let (quorum, election) = links
                     .and_then(|links| links.route(own, index))
                     .unwrap_or((peer.quorum.address(), peer.election.address()));
-                let line =
-                    format!("{quorum}:{};{}", election.port(), ports[index].client.address());
+                let client = ports[index].client.address();
+                let line = format!("{quorum}:{}:{};{client}", election.port(), peer_type(peer));
                 (format!("server.{}", index + 1), line)
             }));
         }
         settings.extend(self.options.properties.iter().cloned());
         settings
     }
+}
+
+fn peer_type(peer: &PeerPorts) -> &'static str {
+    if peer.observes { "observer" } else { "participant" }
 }

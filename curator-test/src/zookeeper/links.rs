@@ -15,6 +15,8 @@ pub(super) struct Links(BTreeMap<(usize, usize), Link>);
 struct Link {
     quorum: Proxy,
     election: Proxy,
+    /// From an observer to the port at which a voter serves observers while it follows.
+    master: Option<Proxy>,
     _greeting: Rule,
 }
 
@@ -30,7 +32,9 @@ impl Links {
             let election = Proxy::try_start(servers[to].election.address(), Framing::Raw)?;
             let greetings = Match::requests().when(|frame| frame.body.starts_with(&GREETING));
             let _greeting = election.on(greetings).always().rewrite(drop_return_address);
-            Ok(((from, to), Link { quorum, election, _greeting }))
+            let master = servers[to].master.as_ref().filter(|_| servers[from].observes);
+            let master = master.map(|port| Proxy::try_start(port.address(), Framing::Raw));
+            Ok(((from, to), Link { quorum, election, master: master.transpose()?, _greeting }))
         });
         links.collect::<Result<_>>().map(Self)
     }
@@ -40,10 +44,55 @@ impl Links {
         self.0.get(&(from, to)).map(|link| (link.quorum.address(), link.election.address()))
     }
 
+    /// The proxy through which `from` learns of commits while `to` is its leader or master.
+    pub(super) fn feed(&self, from: usize, to: usize) -> Option<&Proxy> {
+        self.0.get(&(from, to)).map(|link| link.master.as_ref().unwrap_or(&link.quorum))
+    }
+
     /// Every proxy on a link to or from `server`.
     pub(super) fn touching(&self, server: usize) -> impl Iterator<Item = &Proxy> {
         let links = self.0.iter().filter(move |((from, to), _)| [*from, *to].contains(&server));
-        links.flat_map(|(_, link)| [&link.quorum, &link.election])
+        links.flat_map(|(_, link)| [&link.quorum, &link.election].into_iter().chain(&link.master))
+    }
+}
+
+/// Leads an observer to its masters.
+///
+/// An observer tries each voter's host in turn, always on the same port. Here all voters share a
+/// host, so that port is a proxy which takes the turns for it.
+#[derive(Debug)]
+pub(super) struct Switch {
+    proxy: Proxy,
+    /// Where the observer reaches each voter, by the voter's index.
+    masters: Vec<SocketAddr>,
+}
+
+impl Switch {
+    /// `None` if the voters do not serve observers.
+    pub(super) fn start(
+        observer: usize,
+        servers: &[PeerPorts],
+        links: Option<&Links>,
+    ) -> Result<Option<Self>> {
+        let masters = servers.iter().enumerate().filter_map(|(voter, ports)| {
+            let direct = ports.master.as_ref()?.address();
+            Some(links.and_then(|links| links.feed(observer, voter)).map_or(direct, Proxy::address))
+        });
+        let masters: Vec<_> = masters.collect();
+        let Some(&first) = masters.first() else { return Ok(None) };
+        let proxy = Proxy::try_start(first, Framing::Raw)?;
+        proxy.take_turns(masters.iter().copied());
+        Ok(Some(Self { proxy, masters }))
+    }
+
+    pub(super) fn port(&self) -> u16 {
+        self.proxy.address().port()
+    }
+
+    /// The index of the voter that the observer called last.
+    pub(super) fn master(&self) -> usize {
+        let target = self.proxy.target();
+        self.masters.iter().position(|&master| master == target).expect("the targets are masters")
     }
 }
 

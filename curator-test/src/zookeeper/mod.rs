@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 
 pub use self::builder::ZooKeeperBuilder;
 use self::control::Engine;
-use self::links::Links;
+use self::links::{Links, Switch};
 pub use self::server::{Role, Server};
 use crate::daemon::Daemon;
 use crate::embedded::Embedded;
@@ -41,7 +41,7 @@ use crate::wait::{Backoff, within};
 pub struct ZooKeeper {
     members: Vec<Member>,
     links: Option<Links>,
-    _peers: Vec<PeerPorts>,
+    peers: Vec<PeerPorts>,
 }
 
 #[derive(Debug)]
@@ -55,6 +55,8 @@ struct Member {
 struct Ports {
     client: Port,
     secure: Option<Port>,
+    /// Only for an observer behind a master.
+    switch: Option<Switch>,
 }
 
 /// Where a server listens for the other servers.
@@ -62,12 +64,9 @@ struct Ports {
 struct PeerPorts {
     quorum: Port,
     election: Port,
-}
-
-impl PeerPorts {
-    fn reserve() -> Result<Self> {
-        Ok(Self { quorum: Port::reserve()?, election: Port::reserve()? })
-    }
+    /// Only for a voter that serves observers.
+    master: Option<Port>,
+    observes: bool,
 }
 
 impl ZooKeeper {
@@ -105,9 +104,10 @@ impl ZooKeeper {
         let client = if port == 0 { Port::reserve()? } else { Port::chosen(port) };
         let server = Embedded::default();
         server.launch(&client).context(format!("listen on {}", client.address()))?;
-        let (engine, ports) = (Engine::Embedded(server), Ports { client, secure: None });
+        let (engine, ports) =
+            (Engine::Embedded(server), Ports { client, secure: None, switch: None });
         let member = Member { engine, ports, isolated: AtomicBool::new(false) };
-        Ok(Self { members: vec![member], links: None, _peers: Vec::new() })
+        Ok(Self { members: vec![member], links: None, peers: Vec::new() })
     }
 
     /// Starts a single server of the kind that `CURATOR_TEST_SERVER` names: `real`, which is the
@@ -184,6 +184,12 @@ impl ZooKeeper {
         within("a server follows", self.first_in(&[Role::Follower])).await
     }
 
+    /// Waits for an [observer](ZooKeeperBuilder::observers) that serves clients and is neither
+    /// paused nor isolated.
+    pub async fn observer(&self) -> Server<'_> {
+        within("a server observes", self.first_in(&[Role::Observer])).await
+    }
+
     async fn first_in(&self, roles: &[Role]) -> Server<'_> {
         let mut backoff = Backoff::default();
         loop {
@@ -198,14 +204,16 @@ impl ZooKeeper {
     }
 
     /// Waits for the servers that are not stopped, paused or isolated: until each serves clients
-    /// if they are a majority, and otherwise until each answers on its port.
+    /// if they include a majority of the voters, and otherwise until each answers on its port.
     pub async fn ready(&self) {
         self.settle().await.or_panic();
     }
 
     async fn settle(&self) -> Result<()> {
         let servers: Vec<_> = self.servers().filter(|server| server.is_expected()).collect();
-        let majority = servers.len() * 2 > self.members.len();
+        let voters = self.servers().filter(|server| !server.is_observer());
+        let majority =
+            voters.clone().filter(|voter| voter.is_expected()).count() * 2 > voters.count();
         let daemons: Vec<&Daemon> = servers.iter().filter_map(|server| server.daemon()).collect();
         let all_serve = || async {
             let mut leaders = 0;

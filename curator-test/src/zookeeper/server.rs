@@ -91,6 +91,34 @@ impl<'a> Server<'a> {
         links.touching(self.index)
     }
 
+    /// The proxy on the link that brings this server its commits and pings while `upstream` is its
+    /// leader or its observer master.
+    ///
+    /// This server is the link's client: [`ToClient`](crate::Direction::ToClient) is the way down.
+    ///
+    /// # Panics
+    ///
+    /// Without [`proxied_links`](crate::ZooKeeperBuilder::proxied_links), or if both servers are the same.
+    pub fn link_to(self, upstream: Self) -> &'a Proxy {
+        let links = self.ensemble.links.as_ref().expect("the builder has no `proxied_links()`");
+        links.feed(self.index, upstream.index).expect("a server has no link to itself")
+    }
+
+    /// Whether the server is one of the [observers](crate::ZooKeeperBuilder::observers).
+    pub fn is_observer(self) -> bool {
+        self.ensemble.peers.get(self.index).is_some_and(|ports| ports.observes)
+    }
+
+    /// The server that this one learns from: its observer master if it has one, else the leader.
+    /// `None` if it neither follows nor observes.
+    pub async fn upstream(self) -> Option<Self> {
+        self.role().await.filter(|role| matches!(role, Role::Follower | Role::Observer))?;
+        Some(match &self.member().ports.switch {
+            Some(switch) => self.ensemble.server(switch.master()),
+            None => self.ensemble.leader().await,
+        })
+    }
+
     /// Whether the server can take part in a quorum.
     pub(super) fn is_available(self) -> bool {
         self.is_expected() && self.is_running()

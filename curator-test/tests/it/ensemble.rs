@@ -63,3 +63,43 @@ async fn an_isolated_server_answers_its_clients_but_commits_nothing() {
     });
     assert!(called_back, "votes went past the proxies");
 }
+
+/// Stalls the link that feeds the observer, and checks that it alone misses a write.
+async fn check_feed(zk: &ZooKeeper, upstream: Role, path: &str) {
+    let observer = zk.observer().await;
+    let source = observer.upstream().await.unwrap();
+    assert_eq!(source.role().await, Some(upstream));
+    let mut stale = Probe::connect(observer.address()).await.unwrap();
+    let mut fresh = Probe::connect(source.address()).await.unwrap();
+    observer.link_to(source).silence_only(Direction::ToClient);
+    fresh.create(path, b"").await.unwrap();
+    assert!(timeout(Duration::from_millis(300), stale.sync()).await.is_err());
+    zk.heal();
+    eventually("the observer learns", async || stale.data(path).await.unwrap().is_some()).await;
+}
+
+#[tokio::test]
+async fn an_observer_learns_from_the_leader_and_has_no_vote() {
+    let zk = ZooKeeper::builder().observers(1).proxied_links().start().await;
+    assert!(zk.server(1).is_observer() && !zk.server(0).is_observer());
+    check_feed(&zk, Role::Leader, "/news").await;
+    zk.server(1).kill();
+    zk.ready().await;
+    zk.probe().await.create("/alone", b"").await.unwrap();
+}
+
+#[tokio::test]
+async fn an_observer_behind_a_master_turns_to_another_follower() {
+    let builder = ZooKeeper::builder().servers(3).observers(1).observer_masters();
+    let zk = builder.proxied_links().start().await;
+    check_feed(&zk, Role::Follower, "/first").await;
+    let observer = zk.observer().await;
+    let old = observer.upstream().await.unwrap();
+    old.kill();
+    let has_moved = async || observer.upstream().await.is_some_and(|new| new != old);
+    eventually("the observer has another master", async || {
+        has_moved().await && zk.follower().await.metric("zk_synced_observers").await == 1
+    })
+    .await;
+    check_feed(&zk, Role::Follower, "/second").await;
+}
