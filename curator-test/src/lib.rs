@@ -43,6 +43,7 @@ mod daemon;
 mod embedded;
 mod error;
 mod example;
+mod host;
 pub mod java;
 mod jute;
 mod kdc;

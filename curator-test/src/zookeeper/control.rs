@@ -8,6 +8,7 @@ use super::Server;
 use crate::daemon::Daemon;
 use crate::embedded::Embedded;
 use crate::error::{Context, OrPanic};
+use crate::host::Host;
 use crate::wait::PATIENCE;
 
 /// What runs a server.
@@ -29,10 +30,10 @@ impl<'a> Server<'a> {
         }
     }
 
-    fn either<T>(self, jvm: fn(&Daemon) -> T, embedded: fn(&Embedded) -> T) -> T {
+    fn either<T>(self, jvm: fn(&Daemon) -> T, embedded: fn(&Host) -> T) -> T {
         match self.engine() {
             Engine::Jvm(daemon) => jvm(daemon),
-            Engine::Embedded(server) => embedded(server),
+            Engine::Embedded(server) => embedded(&server.host),
         }
     }
 
@@ -64,38 +65,41 @@ impl<'a> Server<'a> {
     pub async fn stop(self) {
         match self.engine() {
             Engine::Jvm(daemon) => daemon.stop().await,
-            Engine::Embedded(server) => server.kill(),
+            Engine::Embedded(server) => server.host.kill(),
         }
     }
 
     /// Crashes the server (SIGKILL). Its nodes and sessions stay.
     pub fn kill(self) {
-        self.either(Daemon::kill, Embedded::kill);
+        self.either(Daemon::kill, Host::kill);
     }
 
     /// Kills the server and erases its nodes and sessions.
     pub fn wipe(self) {
-        self.either(|daemon| daemon.erase(&["data/version-2"]).or_panic(), Embedded::wipe);
+        match self.engine() {
+            Engine::Jvm(daemon) => daemon.erase(&["data/version-2"]).or_panic(),
+            Engine::Embedded(server) => server.wipe(),
+        }
     }
 
     /// Freezes the server (SIGSTOP): its connections stay open and nothing answers.
     pub fn pause(self) {
-        self.either(Daemon::pause, Embedded::pause);
+        self.either(Daemon::pause, Host::pause);
     }
 
     /// Lets a paused server go on.
     pub fn resume(self) {
-        self.either(Daemon::resume, Embedded::resume);
+        self.either(Daemon::resume, Host::resume);
     }
 
     /// Whether the server is up, paused or not.
     pub fn is_running(self) -> bool {
-        self.either(Daemon::is_running, Embedded::is_running)
+        self.either(Daemon::is_running, Host::is_running)
     }
 
     /// Whether the server is frozen by [`pause`](Self::pause).
     pub fn is_paused(self) -> bool {
-        self.either(Daemon::is_paused, Embedded::is_paused)
+        self.either(Daemon::is_paused, Host::is_paused)
     }
 
     /// Whether the server was started, and not stopped, killed or paused since.
