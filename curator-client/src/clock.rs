@@ -10,8 +10,16 @@ use std::time::Duration;
 pub(crate) struct Moment(Duration);
 
 impl Moment {
-    #[cfg(unix)]
     pub(crate) fn now() -> Self {
+        #[cfg(feature = "sim")]
+        if let Some(machine) = crate::host::simulated::current() {
+            return Self(machine.uptime());
+        }
+        Self::of_system()
+    }
+
+    #[cfg(unix)]
+    fn of_system() -> Self {
         use rustix::time::{ClockId, clock_gettime};
         #[cfg(any(target_os = "linux", target_os = "android"))]
         const CLOCK: ClockId = ClockId::Boottime;
@@ -21,7 +29,7 @@ impl Moment {
     }
 
     #[cfg(not(unix))]
-    pub(crate) fn now() -> Self {
+    fn of_system() -> Self {
         use std::{sync::LazyLock, time::Instant};
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
         Self(START.elapsed())

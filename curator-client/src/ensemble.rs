@@ -16,7 +16,7 @@ pub trait EnsembleProvider: Debug + Send + Sync + 'static {
 
     /// The addresses of one server, all of which are tried. By default the system resolves it.
     async fn resolve(&self, server: &ServerAddress) -> io::Result<Vec<SocketAddr>> {
-        Ok(tokio::net::lookup_host((server.host.as_str(), server.port)).await?.collect())
+        crate::host::resolve(&server.host, server.port).await
     }
 }
 

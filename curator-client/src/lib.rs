@@ -35,6 +35,7 @@ mod deadline;
 pub mod driver;
 mod ensemble;
 mod error;
+pub mod host;
 mod lease;
 mod listener;
 mod node;

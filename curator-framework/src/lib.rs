@@ -63,7 +63,7 @@ pub use curator_client::{
     Gap, Identity, Lagged, Lease, LeaseLoss, Listener, NewNode, Node, Notice, Op, OpResult,
     Outcome, Permissions, PersistentWatch, ReadOp, ReadResult, Reconfig, Reply, Result,
     ServerAddress, Session, SessionEnd, SessionId, Stat, Version, Watch, WatchEvent, WatchMode,
-    ZPath, Zxid, async_trait, driver, retry, security, unless,
+    ZPath, Zxid, async_trait, driver, host, retry, security, unless,
 };
 pub use data::IntoData;
 pub use events::{Event, Events};

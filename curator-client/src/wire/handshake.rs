@@ -6,24 +6,19 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures::StreamExt;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::AsyncWriteExt;
 use tokio_util::codec::Framed;
 
 use super::backlog::Backlogs;
 use crate::clock::Moment;
 use crate::driver::{Established, Link, Request};
+pub(super) use crate::host::Stream;
 use crate::protocol::decode::Header;
 use crate::protocol::encode::{opcode, xid};
 use crate::protocol::frame::{Framer, write_frame};
 use crate::protocol::jute::{Encode, Malformed, Sink, take};
 use crate::protocol::{Hello, Ticket, Welcome};
 use crate::{Error, ErrorKind, ZPath, Zxid};
-
-/// A byte stream to a server.
-pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 /// Why an attempt gave no connection.
 #[derive(Debug, thiserror::Error)]
@@ -73,15 +68,14 @@ impl Channel {
     #[cfg_attr(not(feature = "tls"), expect(unused_variables, reason = "only TLS checks the host"))]
     async fn open(host: &str, address: SocketAddr, link: &Link) -> io::Result<Self> {
         const READ_BUFFER_BYTES: usize = 32 << 10;
-        let socket = TcpStream::connect(address).await?;
-        socket.set_nodelay(true)?;
+        let socket = crate::host::connect(address).await?;
         let framer = Framer::new(link.settings().max_reply_bytes);
         let channel = |stream| Self(Framed::with_capacity(stream, framer, READ_BUFFER_BYTES));
         #[cfg(feature = "tls")]
         if let Some(tls) = &link.settings().tls {
             return Ok(channel(Box::new(tls.connect(host, socket).await?)));
         }
-        Ok(channel(Box::new(socket)))
+        Ok(channel(socket))
     }
 
     async fn send(&mut self, message: impl FnOnce(&mut BytesMut)) {

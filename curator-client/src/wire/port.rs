@@ -8,7 +8,6 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
 use crate::driver::Settings;
 use crate::{Deadline, Error, ErrorKind};
@@ -56,7 +55,7 @@ fn hopeless_hello() -> Vec<u8> {
 /// `Some(None)` if the server hangs up, and `None` if it cannot be asked.
 async fn first_byte(address: SocketAddr, question: &[u8]) -> Option<Option<u8>> {
     let ask = async {
-        let mut socket = TcpStream::connect(address).await.ok()?;
+        let mut socket = crate::host::connect(address).await.ok()?;
         socket.write_all(question).await.ok()?;
         Some(socket.read_u8().await.ok())
     };

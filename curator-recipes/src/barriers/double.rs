@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use uuid::Uuid;
-
 use crate::cas::set_at;
 use crate::outage::{delete_unique, outlast, until};
 use crate::{
@@ -80,7 +78,7 @@ impl DoubleBarrier {
 
     /// As [`enter`](Self::enter), but withdraws and fails with [`ErrorKind::Timeout`] at `deadline`.
     pub async fn enter_until(&self, deadline: impl Into<Deadline>) -> Result<Member> {
-        let node = self.path.child(&Uuid::new_v4().to_string())?;
+        let node = self.path.child(&curator_framework::host::unique_id())?;
         until(deadline.into(), &self.path, async {
             let member = Member { barrier: self.clone(), node, has_left: false };
             while let Err(error) = self.arrive(&member.node).await {

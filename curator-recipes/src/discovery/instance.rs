@@ -1,11 +1,9 @@
 //! One instance of a service, in Java Curator's JSON.
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
-use uuid::Uuid;
 
 use super::{Payload, UriSpec};
 use crate::CreateMode;
@@ -66,10 +64,10 @@ pub enum ServiceType {
 impl ServiceInstance {
     /// A dynamic instance with a random id, which starts now.
     pub fn new(name: impl Into<String>, address: impl Into<String>, port: u16) -> Self {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let now = curator_framework::host::unix_time();
         Self {
             name: name.into(),
-            id: Uuid::new_v4().to_string(),
+            id: curator_framework::host::unique_id(),
             address: Some(address.into()),
             port: Some(port),
             ssl_port: None,

@@ -1,7 +1,5 @@
 //! The ephemeral nodes that give one consumer an item.
 
-use uuid::Uuid;
-
 use super::envelope;
 use super::store::{PIN, Store, is_name_taken};
 use crate::outage::{outlast, until};
@@ -32,7 +30,7 @@ impl Claim {
         let item = store.path.child(name)?;
         let pin = store.pins_items().then(|| item.child(PIN)).transpose()?;
         let nodes = pin.into_iter().chain(store.lock(name)?).collect();
-        let token = Uuid::new_v4().to_string().into();
+        let token = curator_framework::host::unique_id().into();
         let mut claim = Self { store: store.clone(), item, nodes, token, czxid: None };
         match claim.make().await {
             Ok(Some(data)) => Ok(Some((claim, data))),

@@ -33,7 +33,7 @@ pub(super) struct Place {
 impl Place {
     /// How long the item has until it is due, by this machine's clock; `None` if it is due.
     pub(super) fn delay(&self) -> Option<Duration> {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let now = curator_framework::host::unix_time();
         Duration::from_millis(self.due).checked_sub(now).filter(|delay| !delay.is_zero())
     }
 }

@@ -317,7 +317,7 @@ impl DelayQueue {
 
     /// Adds an item that is due `delay` from now.
     pub fn put_after(&self, item: impl IntoData, delay: Duration) -> Put {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let now = curator_framework::host::unix_time();
         self.add(Ok(delay_stem(now.saturating_add(delay))), [item])
     }
 

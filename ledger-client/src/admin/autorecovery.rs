@@ -1,6 +1,6 @@
 //! The switches of Java's autorecovery service.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use curator_framework::ErrorKind;
 use prost::Message;
@@ -120,7 +120,7 @@ impl Admin {
             AuditCheck::Placement => "underreplication/placementpolicycheckctime",
             AuditCheck::Replicas => "underreplication/replicascheckctime",
         };
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let now = curator_framework::host::unix_time();
         let millis = now.saturating_sub(Duration::from_hours(21 * 24)).as_secs() * 1000;
         self.put(node, LastRun { millis }.encode_to_vec()).await
     }

@@ -76,7 +76,7 @@ impl Root {
             return Err(in_use());
         }
         self.zk.ensure_path(&self.path).await?;
-        let id = uuid::Uuid::new_v4().to_string();
+        let id = curator_framework::host::unique_id();
         let create = (self.zk.transaction().uncompressed())
             .create(self.below("available"), "")
             .create(self.below("available/readonly"), "")
@@ -183,7 +183,7 @@ impl Root {
     /// Replaces the instance id if the cluster may still be removed. Of two formats that were
     /// given the same id, only one gets past this.
     async fn renew_id(&self, expected: Option<&str>) -> Result<String> {
-        let (path, id) = (self.below("INSTANCEID"), uuid::Uuid::new_v4().to_string());
+        let (path, id) = (self.below("INSTANCEID"), curator_framework::host::unique_id());
         loop {
             let old = get_fresh(&self.zk, &path).await?;
             self.check_removal(expected).await?;

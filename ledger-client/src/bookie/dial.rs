@@ -3,8 +3,8 @@
 use std::pin::Pin;
 use std::sync::Arc;
 
+use curator_framework::host;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 
 use super::Registry;
 use crate::{BookieError, BookieId};
@@ -53,8 +53,7 @@ impl Dialer {
             address.ok_or_else(|| BookieError::Unreachable("it is not registered".into()))?;
         let unreachable = |error| BookieError::Unreachable(format!("{address}: {error}").into());
         let socket =
-            TcpStream::connect((address.host.as_str(), address.port)).await.map_err(unreachable)?;
-        socket.set_nodelay(true).map_err(unreachable)?;
+            host::connect_by_name(&address.host, address.port).await.map_err(unreachable)?;
         let stream = Box::pin(socket);
         #[cfg(any(feature = "tls", feature = "sasl"))]
         let stream = super::greeting::greet(stream, &address.host, &self.security).await?;

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -127,13 +126,13 @@ impl Options {
     async fn template(&self) -> Result<LedgerMetadata> {
         let quorum = self.quorum.clone()?;
         let ensemble = self.cluster.new_ensemble(quorum).await?;
-        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().ok();
+        let since_epoch = curator_framework::host::unix_time();
         Ok(LedgerMetadata {
             digest: self.digest,
             password: Some(self.password.clone()),
             custom: self.custom.clone(),
             format: self.format,
-            created: since_epoch.and_then(|time| time.as_millis().try_into().ok()),
+            created: since_epoch.as_millis().try_into().ok(),
             creator_token: (self.format == MetadataFormat::V3).then(|| fastrand::i64(1..)),
             ..LedgerMetadata::new(LedgerId(0), quorum, ensemble)
         })

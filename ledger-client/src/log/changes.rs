@@ -6,7 +6,6 @@ use std::time::Instant;
 
 use curator_framework::ErrorKind;
 use futures::{TryStreamExt, stream};
-use uuid::Uuid;
 
 use super::format::{Head, Mark};
 use super::index::Index;
@@ -31,7 +30,7 @@ impl Index {
     /// Stops the previous writer from rolling. This must come before its ledger is fenced, or it
     /// would take the fence for a failure and carry on in a new ledger.
     pub(super) async fn claim(&mut self) -> Result<Claim> {
-        let token = Uuid::new_v4().simple().to_string();
+        let token = curator_framework::host::unique_id().replace('-', "");
         while self.head.writer != token {
             self.check_alive()?;
             self.propose(Head { writer: token.clone(), ..self.head.clone() }, None).await?;

@@ -2,7 +2,6 @@
 
 use bytes::Bytes;
 use curator_framework::{CreateMode, Curator, ErrorKind};
-use uuid::Uuid;
 
 use super::children_or_none;
 use super::layout::FIRST_LONG_ID;
@@ -79,7 +78,7 @@ struct Token<'a> {
 
 impl<'a> Token<'a> {
     fn new(zk: &'a Curator, counter: &'a str) -> Self {
-        Self { zk, counter, data: Uuid::new_v4().to_string().into(), may_be_left: true }
+        Self { zk, counter, data: curator_framework::host::unique_id().into(), may_be_left: true }
     }
 }
 

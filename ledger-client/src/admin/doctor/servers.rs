@@ -6,9 +6,8 @@ use std::io;
 use std::time::Duration;
 
 use curator_framework::{ConnectionState, Curator, CuratorBuilder, Deadline, ErrorKind, Outcome};
-use curator_framework::{ServerAddress, Version};
+use curator_framework::{ServerAddress, Version, host};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
 use super::Finding;
 
@@ -70,8 +69,8 @@ async fn explain(server: ServerAddress, timeout: Duration) -> Finding {
     Finding::ServerUnreachable { server, cause }
 }
 
-async fn connect(server: &ServerAddress) -> io::Result<TcpStream> {
-    TcpStream::connect((server.host.as_str(), server.port)).await
+async fn connect(server: &ServerAddress) -> io::Result<Box<dyn host::Stream>> {
+    host::connect_by_name(&server.host, server.port).await
 }
 
 async fn within<T>(timeout: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {

@@ -2,7 +2,6 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
 use super::{FormatError, MAX_NUMBER, VERSION, check_version, require};
 use crate::LedgerId;
@@ -128,7 +127,7 @@ pub struct Head {
 impl Head {
     pub(in crate::log) fn new(cluster: String) -> Self {
         Self {
-            id: Uuid::new_v4().simple().to_string(),
+            id: curator_framework::host::unique_id().replace('-', ""),
             cluster,
             writer: String::new(),
             deleting: false,

@@ -56,7 +56,7 @@ fn check_version(version: u64) -> Result<(), FormatError> {
 
 /// The time as it is stored: milliseconds since 1970.
 pub(super) fn now() -> u64 {
-    millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+    millis(curator_framework::host::unix_time())
 }
 
 pub(super) fn millis(duration: Duration) -> u64 {
