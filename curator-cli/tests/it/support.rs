@@ -13,6 +13,7 @@ use curator_test::{BookKeeper, ZooKeeper, eventually, eventually_some};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::Value;
+use tokio::signal::unix::{SignalKind, signal};
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_curatorctl");
 
@@ -25,6 +26,7 @@ pub(crate) struct Ctl {
 impl Ctl {
     /// Knows no servers. Its timeouts suit a slow machine.
     pub(crate) fn bare() -> Self {
+        stop_passing_on_ignored_signals();
         Self { variables: Vec::new() }
             .env("PATH", std::env::var_os("PATH").expect("there is a PATH"))
             .env("TERM", "xterm")
@@ -116,6 +118,18 @@ impl Ctl {
             stdout: Capture::start(pty),
             stderr: Capture::start(std::io::empty()),
         }
+    }
+}
+
+/// Children inherit the signals that are ignored here, as SIGHUP is under `nohup` and SIGINT after
+/// `&` in a script. A signal that is caught and dropped instead is back to its default in a child.
+fn stop_passing_on_ignored_signals() {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let Some(mask) = status.lines().find_map(|line| line.strip_prefix("SigIgn:")) else { return };
+    let ignored = u128::from_str_radix(mask.trim(), 16).expect("the mask is hexadecimal");
+    for number in (1..32).filter(|number| ignored >> (number - 1) & 1 == 1) {
+        // The handler outlives the stream.
+        drop(signal(SignalKind::from_raw(number)).expect("what can be ignored can be caught"));
     }
 }
 
