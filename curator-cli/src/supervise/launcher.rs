@@ -1,31 +1,23 @@
-//! The process that becomes the command, once its parent has got everything ready.
+//! The process that becomes the command, once the supervisor has got everything ready.
 
 use std::ffi::OsString;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use curator_recipes::guard::FencingToken;
 use rustix::process::{Pid, Signal, getpid, getppid, kill_process};
 
 use crate::failure::{Exit, Failure, Result};
 
 pub(super) const NAME: &str = "lock-launcher";
 
-const TOKEN_VARIABLE: &str = "CURATOR_FENCING_TOKEN";
-
 /// Starts a launcher. It stops itself, and runs `command` when it is continued.
 ///
 /// On Linux it is killed when the calling *thread* ends.
-pub(super) fn spawn(command: &[OsString], token: Option<FencingToken>) -> io::Result<Pid> {
-    let mut launcher = super::helper(NAME, getpid())?;
-    match token {
-        Some(token) => launcher.env(TOKEN_VARIABLE, token.to_string()),
-        // That of an outer lock must not pass for this one's.
-        None => launcher.env_remove(TOKEN_VARIABLE),
-    };
-    Ok(Pid::from_child(&launcher.args(command).spawn()?))
+pub(super) fn spawn(command: &[OsString], stdin: OwnedFd) -> io::Result<Pid> {
+    Ok(Pid::from_child(&super::helper(NAME)?.args(command).stdin(stdin).spawn()?))
 }
 
 pub(super) fn run(parent: Pid, mut command: impl Iterator<Item = OsString>) -> Result {

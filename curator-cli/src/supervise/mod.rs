@@ -1,9 +1,17 @@
 //! Runs a command for no longer than a guard is held.
 //!
-//! The command leads a process group. This process signals that group when the lease runs short,
-//! and keeps the guard until the group is empty. In case this process is killed or stands still, a
-//! [`watchdog`] knows when the lease ends too. The [`launcher`] holds the command back until then.
+//! ```text
+//! curatorctl, the supervisor     holds the guard, and lends the terminal
+//! └─ watchdog                    adopts orphans, and knows when the lease ends
+//!    └─ launcher, then command   leads a process group
+//! ```
+//!
+//! The supervisor signals the command's [`Family`] when the lease runs short or the command ends, and
+//! keeps the guard until the whole family is gone. If the supervisor is killed or stands still, the
+//! [`watchdog`] kills the family. If the watchdog is killed, the supervisor adopts the family and
+//! stops it. The [`launcher`] holds the command back until the watchdog has its first deadline.
 
+mod family;
 mod launcher;
 mod terminal;
 mod watchdog;
@@ -15,15 +23,14 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use curator_recipes::guard::{FencingToken, Guard};
-use rustix::io::Errno;
 use rustix::process::{
-    Pid, Signal, WaitOptions, WaitStatus, kill_current_process_group, kill_process_group,
-    test_kill_process_group, wait,
+    Pid, Signal, WaitOptions, getpid, kill_current_process_group, kill_process, wait,
 };
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::family::Family;
 use self::terminal::Terminal;
-use self::watchdog::Watchdog;
+use self::watchdog::{News, Watchdog};
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 
@@ -44,27 +51,26 @@ pub(crate) struct Job<'a> {
 pub(crate) fn run_as_helper() -> Option<Result> {
     let mut arguments = std::env::args_os();
     let name = arguments.next()?;
-    let pid = arguments.next()?.to_str()?.parse().ok().filter(|&pid| pid > 0);
-    let pid = Pid::from_raw(pid?)?;
+    let parent = family::parse_pid(arguments.next()?.to_str()?)?;
     match name.to_str()? {
-        launcher::NAME => Some(launcher::run(pid, arguments)),
-        watchdog::NAME if !pid.is_init() => Some(watchdog::run(pid)),
+        launcher::NAME => Some(launcher::run(parent, arguments)),
+        watchdog::NAME => Some(watchdog::run()),
         _ => None,
     }
 }
 
 /// This program under another name, in a process group of its own. Killing every `curatorctl` by
 /// name therefore spares the watchdog.
-fn helper(name: &str, pid: Pid) -> io::Result<Command> {
+fn helper(name: &str) -> io::Result<Command> {
     // The link in /proc outlives an upgrade of the file.
     let program =
         if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
     let mut command = Command::new(program);
-    command.arg0(name).arg(pid.as_raw_nonzero().to_string()).process_group(0);
+    command.arg0(name).arg(getpid().as_raw_nonzero().to_string()).process_group(0);
     Ok(command)
 }
 
-/// Runs the job, and returns its status once its whole group is gone.
+/// Runs the job, and returns its status once its whole family is gone.
 pub(crate) async fn supervise(context: &Context, guard: &Guard, job: Job<'_>) -> Result<Exit> {
     let mut signals = context.signals.claim_all()?;
     let mut children = signal(SignalKind::child())?;
@@ -72,19 +78,18 @@ pub(crate) async fn supervise(context: &Context, guard: &Guard, job: Job<'_>) ->
     let catch = |number: Signal| signal(SignalKind::from_raw(number.as_raw()));
     let mut suspensions = catch(Signal::TSTP)?;
     let (mut reads, mut writes) = (catch(Signal::TTIN)?, catch(Signal::TTOU)?);
-    // Orphans become our children. A container may have no init to reap them, and a zombie keeps
-    // its group alive.
-    #[cfg(target_os = "linux")]
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    family::become_subreaper()?;
 
-    let group = Group(launcher::spawn(job.command, job.token)?);
+    let strangers = family::own_children();
+    let watchdog = Watchdog::spawn(job.command, job.token)?;
     let tick = (job.session_timeout / (4 * KILL_AT)).min(Duration::from_millis(100));
     let mut supervisor = Supervisor {
         context,
         job,
-        watchdog: Watchdog::spawn(group.0)?,
-        terminal: Terminal::open(group.0),
-        group,
+        family: Family::new(watchdog.command, watchdog.pid),
+        terminal: Terminal::open(watchdog.command),
+        watchdog,
+        duty: Duty::Watching { strangers },
         phase: Phase::Launching,
         peers_want_terminal: false,
         was_interrupted: false,
@@ -95,10 +100,7 @@ pub(crate) async fn supervise(context: &Context, guard: &Guard, job: Job<'_>) ->
             return result;
         }
         tokio::select! {
-            Some(signal) = signals.recv() => {
-                supervisor.was_interrupted |= signal == Signal::INT;
-                supervisor.group.deliver(signal);
-            }
+            Some(signal) = signals.recv() => supervisor.pass_on(signal),
             _ = reads.recv() => supervisor.peers_want_terminal = true,
             _ = writes.recv() => supervisor.peers_want_terminal = true,
             _ = suspensions.recv() => supervisor.refuse_suspension(),
@@ -112,8 +114,9 @@ pub(crate) async fn supervise(context: &Context, guard: &Guard, job: Job<'_>) ->
 struct Supervisor<'a> {
     context: &'a Context,
     job: Job<'a>,
-    group: Group,
+    family: Family,
     watchdog: Watchdog,
+    duty: Duty,
     terminal: Option<Terminal>,
     phase: Phase,
     /// The rest of our own group, such as a pager, is stopped until it gets the terminal.
@@ -122,12 +125,22 @@ struct Supervisor<'a> {
     was_interrupted: bool,
 }
 
+/// How the watchdog is doing.
+enum Duty {
+    /// `strangers` are the children that this process had before the watchdog.
+    Watching { strangers: Vec<Pid> },
+    /// It has seen the whole family end.
+    Done,
+    /// It has died early, and this process has adopted the family.
+    Deserted,
+}
+
 enum Phase {
     Launching,
     Running,
     /// The command has touched the terminal, and is stopped until it gets it.
     WantsTerminal,
-    /// The result is settled, and the group got SIGTERM at `since`.
+    /// The result is settled, and the family got SIGTERM at `since`.
     Ending {
         result: Result<Exit>,
         since: Instant,
@@ -135,7 +148,7 @@ enum Phase {
 }
 
 impl Supervisor<'_> {
-    /// Reacts to whatever has happened, and gives the result once the group is gone.
+    /// Reacts to whatever has happened, and gives the result once the family is gone.
     fn step(&mut self, guard: &Guard) -> Option<Result<Exit>> {
         // The lease is read last, so a status counts only if the command ended within it.
         let news = self.reap();
@@ -151,8 +164,13 @@ impl Supervisor<'_> {
             Ok(left) if *left <= self.job.session_timeout / TERM_AT => {
                 self.end(lost("the lock was about to be lost, as the quorum did not confirm the session in time".into()));
             }
-            Ok(_) if !is_covered => self.end(lost("its watchdog has ended".into())),
-            Ok(_) => news.into_iter().for_each(|status| self.hear(status)),
+            Ok(_) if !is_covered => {
+                self.end(lost("its watchdog was not told in time to let it run".into()))
+            }
+            Ok(_) => news.into_iter().for_each(|news| self.hear(news)),
+        }
+        if !matches!(self.duty, Duty::Watching { .. }) {
+            self.end(lost("its watchdog has ended".into()));
         }
         if self.peers_want_terminal && self.terminal.as_ref().is_some_and(Terminal::take_back) {
             self.peers_want_terminal = false;
@@ -160,11 +178,11 @@ impl Supervisor<'_> {
         }
         match &self.phase {
             Phase::WantsTerminal if self.lend_terminal() => self.resume(),
-            Phase::Ending { result, .. } if self.group.is_gone() => return Some(result.clone()),
+            Phase::Ending { result, .. } if self.is_family_gone() => return Some(result.clone()),
             Phase::Ending { since, .. } => {
                 if since.elapsed() >= self.job.kill_after || left.unwrap_or_default() <= kill_margin
                 {
-                    self.group.signal(Signal::KILL);
+                    self.family.kill();
                 }
             }
             Phase::Launching | Phase::Running | Phase::WantsTerminal => {}
@@ -173,7 +191,6 @@ impl Supervisor<'_> {
     }
 
     fn finish(self, result: &Result<Exit>) {
-        self.watchdog.dismiss();
         let Some(terminal) = self.terminal.filter(Terminal::is_lent) else { return };
         terminal.take_back();
         // Ctrl-C has reached only the command, but is meant for the script that runs us too.
@@ -183,29 +200,61 @@ impl Supervisor<'_> {
     }
 
     /// Reaps all children, and gives the latest news of the command.
-    fn reap(&self) -> Option<WaitStatus> {
-        let mut news = None;
+    fn reap(&mut self) -> Option<News> {
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
-            if pid == self.group.0 {
-                news = Some(status);
+            match &mut self.duty {
+                Duty::Watching { .. } if pid != self.watchdog.pid => {}
+                Duty::Watching { .. } if status.stopped() => _ = kill_process(pid, Signal::CONT),
+                Duty::Watching { .. } if status.exit_status() == Some(0) => self.duty = Duty::Done,
+                Duty::Watching { strangers } => {
+                    self.family.adopt(std::mem::take(strangers));
+                    self.duty = Duty::Deserted;
+                }
+                Duty::Done | Duty::Deserted => {}
             }
         }
+        // This is read second, so that the last words of a watchdog that has exited are there.
+        let news = self.watchdog.news();
         if let Some(terminal) = &self.terminal
-            && news.is_some_and(WaitStatus::signaled)
+            && (matches!(news, Some(News::Killed(_))) || matches!(self.duty, Duty::Deserted))
         {
             terminal.restore_modes();
         }
         news
     }
 
-    fn hear(&mut self, status: WaitStatus) {
-        if let Some(code) = status.exit_status() {
-            return self.end(Ok(Exit::Status(code as u8)));
+    fn is_family_gone(&self) -> bool {
+        match self.duty {
+            Duty::Watching { .. } => false,
+            Duty::Done => true,
+            Duty::Deserted => self.family.is_gone(),
         }
-        if let Some(signal) = status.terminating_signal() {
-            return self.end(Ok(Exit::Signal(signal)));
+    }
+
+    /// SIGTERM asks the whole job to end. The other signals mean what the command makes of them.
+    fn pass_on(&mut self, signal: Signal) {
+        self.was_interrupted |= signal == Signal::INT;
+        if signal == Signal::TERM {
+            return self.terminate();
         }
-        match (&self.phase, status.stopping_signal().and_then(Signal::from_named_raw)) {
+        self.family.signal_group(signal);
+        // A stopped process would not get the signal otherwise.
+        self.family.signal_group(Signal::CONT);
+    }
+
+    fn terminate(&self) {
+        if !matches!(self.duty, Duty::Done) {
+            self.family.terminate();
+        }
+    }
+
+    fn hear(&mut self, news: News) {
+        let signal = match news {
+            News::Exited(code) => return self.end(Ok(Exit::Status(code))),
+            News::Killed(signal) => return self.end(Ok(Exit::Signal(signal))),
+            News::Stopped(signal) => Signal::from_named_raw(signal),
+        };
+        match (&self.phase, signal) {
             (Phase::Launching, _) => {
                 if terminal::is_interactive() {
                     self.lend_terminal();
@@ -230,12 +279,12 @@ impl Supervisor<'_> {
 
     fn resume(&mut self) {
         self.phase = Phase::Running;
-        self.group.signal(Signal::CONT);
+        self.family.signal_group(Signal::CONT);
     }
 
     fn refuse_suspension(&self) {
         if matches!(self.phase, Phase::Running) {
-            self.group.signal(Signal::CONT);
+            self.family.signal_group(Signal::CONT);
         }
         self.context.out.note("a command that holds a lock cannot be suspended");
     }
@@ -243,27 +292,7 @@ impl Supervisor<'_> {
     fn end(&mut self, result: Result<Exit>) {
         if !matches!(self.phase, Phase::Ending { .. }) {
             self.phase = Phase::Ending { result, since: Instant::now() };
-            self.group.deliver(Signal::TERM);
+            self.terminate();
         }
-    }
-}
-
-/// The command's process group.
-struct Group(Pid);
-
-impl Group {
-    /// A failure means that the group is gone, or is another user's and can only be waited for.
-    fn signal(&self, signal: Signal) {
-        _ = kill_process_group(self.0, signal);
-    }
-
-    /// Makes sure that stopped processes get the signal too.
-    fn deliver(&self, signal: Signal) {
-        self.signal(signal);
-        self.signal(Signal::CONT);
-    }
-
-    fn is_gone(&self) -> bool {
-        test_kill_process_group(self.0) == Err(Errno::SRCH)
     }
 }

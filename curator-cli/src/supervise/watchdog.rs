@@ -1,21 +1,46 @@
-//! A process that kills the command's group when its parent dies, or stops renewing a deadline.
+//! The command's parent. It kills the command's [`Family`] when the supervisor dies, or stops
+//! renewing a deadline.
 //!
-//! The parent writes each deadline to a pipe, as a line of milliseconds on the system's clock.
+//! It has to be the parent, because only an ancestor can adopt the command's orphans. It exits with
+//! 0 once they have all ended. It talks to the supervisor over a socket, which is its stdin:
+//!
+//! | Direction | Message |
+//! |---|---|
+//! | In, first | One byte that carries the real stdin, then the command's words |
+//! | In | A line for each deadline, in milliseconds on the system's clock |
+//! | Out, first | A line with the command's process id |
+//! | Out | A line for each [`News`], followed by a SIGCHLD that wakes the supervisor |
+//!
+//! The command is not among the watchdog's arguments, so `pkill -f` for it spares the watchdog.
 
-use std::io::{self, Write};
-use std::process::{Child, ChildStdin, Stdio};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader, IoSlice, IoSliceMut, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::Duration;
 
+use curator_recipes::guard::FencingToken;
 use nix::sys::signal::SigSet;
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::io::Errno;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
+use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, getppid, kill_process, wait};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::failure::Result;
+use super::family::{self, Family};
+use super::launcher;
+use crate::failure::{Exit, Failure, Result};
 
 pub(super) const NAME: &str = "lock-watchdog";
 
+const TOKEN_VARIABLE: &str = "CURATOR_FENCING_TOKEN";
+
+const SHORTEST_NAP: Duration = Duration::from_millis(1);
 /// Timers stand still while the machine sleeps, so the clock is read at least this often.
 const LONGEST_NAP: Duration = Duration::from_millis(100);
 
@@ -28,55 +53,174 @@ fn now() -> Duration {
     clock_gettime(CLOCK).try_into().expect("a monotonic clock is not negative")
 }
 
-/// Dropping this without [`dismiss`](Self::dismiss) kills the group.
-pub(super) struct Watchdog {
-    process: Child,
-    pipe: ChildStdin,
-    deadline: Option<Duration>,
+/// What has become of the command's own process.
+#[derive(Clone, Copy)]
+pub(super) enum News {
+    Exited(u8),
+    Killed(i32),
+    Stopped(i32),
 }
 
-impl Watchdog {
-    pub(super) fn spawn(group: Pid) -> Result<Self> {
-        let mut command = super::helper(NAME, group)?;
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        let mut process = command.spawn()?;
-        let pipe = process.stdin.take().expect("stdin is piped");
-        // A watchdog that does not read must not hold up the supervisor as well.
-        rustix::io::ioctl_fionbio(&pipe, true)?;
-        Ok(Self { process, pipe, deadline: None })
+impl News {
+    fn line(status: WaitStatus) -> Option<String> {
+        let exited = status.exit_status().map(|code| format!("exited {code}\n"));
+        let killed = status.terminating_signal().map(|signal| format!("killed {signal}\n"));
+        exited.or(killed).or(status.stopping_signal().map(|signal| format!("stopped {signal}\n")))
     }
 
-    /// Lets the group live for `time` more, and says whether the watchdog is still on duty.
-    ///
-    /// The clock is read before `time`, so a pause in between cannot push the deadline out.
-    pub(super) fn allow(&mut self, time: impl FnOnce() -> Duration) -> bool {
-        let deadline = now() + time();
-        let is_sent = self.pipe.write_all(format!("{}\n", deadline.as_millis()).as_bytes()).is_ok();
-        self.deadline.replace(deadline).is_none_or(|earlier| now() < earlier) && is_sent
-    }
-
-    /// Ends the watchdog, as the group's id may soon be somebody else's, and leaves no zombie.
-    pub(super) fn dismiss(mut self) {
-        // One that has ended early is reaped already, and its id must not be signalled.
-        if matches!(self.process.try_wait(), Ok(None)) && self.process.kill().is_ok() {
-            _ = self.process.wait();
+    fn parse(line: &str) -> Option<Self> {
+        match line.trim_end().split_once(' ')? {
+            ("exited", code) => code.parse().ok().map(Self::Exited),
+            ("killed", signal) => signal.parse().ok().map(Self::Killed),
+            ("stopped", signal) => signal.parse().ok().map(Self::Stopped),
+            _ => None,
         }
     }
 }
 
-pub(super) fn run(group: Pid) -> Result {
-    // A service manager sends SIGTERM to every process of a service.
+/// The supervisor's end. Dropping it kills whatever is left of the family.
+pub(super) struct Watchdog {
+    pub(super) pid: Pid,
+    /// The command's process id, which is its group's too.
+    pub(super) command: Pid,
+    socket: BufReader<UnixStream>,
+    line: String,
+    deadline: Option<Duration>,
+}
+
+impl Watchdog {
+    /// Starts a watchdog, which starts a [`launcher`]. The caller must reap the watchdog.
+    pub(super) fn spawn(command: &[OsString], token: Option<FencingToken>) -> Result<Self> {
+        let (socket, theirs) = UnixStream::pair()?;
+        let mut helper = super::helper(NAME)?;
+        match token {
+            Some(token) => helper.env(TOKEN_VARIABLE, token.to_string()),
+            // That of an outer lock must not pass for this one's.
+            None => helper.env_remove(TOKEN_VARIABLE),
+        };
+        let pid = Pid::from_child(&helper.stdin(OwnedFd::from(theirs)).spawn()?);
+        // It holds a copy of the other end, which would hide the watchdog's death.
+        drop(helper);
+        send_job(&socket, command)?;
+
+        let (mut socket, mut line) = (BufReader::new(socket), String::new());
+        socket.read_line(&mut line)?;
+        let command = family::parse_pid(line.trim_end())
+            .ok_or_else(|| Failure::new(Exit::CannotRun, "the command could not be started"))?;
+        // A watchdog that does not read must not hold up the supervisor as well.
+        socket.get_ref().set_nonblocking(true)?;
+        Ok(Self { pid, command, socket, line: String::new(), deadline: None })
+    }
+
+    /// Lets the family live for `time` more, and says whether the watchdog was told so in time.
+    ///
+    /// The clock is read before `time`, so a pause in between cannot push the deadline out.
+    pub(super) fn allow(&mut self, time: impl FnOnce() -> Duration) -> bool {
+        let deadline = now() + time();
+        let sent =
+            self.socket.get_ref().write_all(format!("{}\n", deadline.as_millis()).as_bytes());
+        // Any other error means that the watchdog has exited, and its status will say why.
+        let is_stuck = sent.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+        self.deadline.replace(deadline).is_none_or(|earlier| now() < earlier) && !is_stuck
+    }
+
+    /// The latest news that has come since the last call.
+    pub(super) fn news(&mut self) -> Option<News> {
+        let mut news = None;
+        while let Ok(1..) = self.socket.read_line(&mut self.line) {
+            news = News::parse(&std::mem::take(&mut self.line));
+        }
+        news
+    }
+}
+
+/// Sends our stdin, the number of words, and the words. Each of the last two ends in a zero byte.
+fn send_job(mut socket: &UnixStream, command: &[OsString]) -> io::Result<()> {
+    let stdin = io::stdin();
+    let descriptors = [stdin.as_fd()];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
+    let mut words = format!("{}\0", command.len()).into_bytes();
+    command.iter().for_each(|word| words.extend(word.as_encoded_bytes().iter().chain(&[0])));
+    socket.write_all(&words)
+}
+
+fn receive_job(socket: &mut BufReader<UnixStream>) -> Option<(OwnedFd, Vec<OsString>)> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    recvmsg(socket.get_ref(), &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::empty())
+        .ok()?;
+    let RecvAncillaryMessage::ScmRights(mut descriptors) = control.drain().next()? else {
+        return None;
+    };
+    // The copy is closed on exec, so the command gets it only as its stdin.
+    let stdin = descriptors.next()?.try_clone().ok()?;
+    let mut words = socket.split(0).map(|word| word.ok().map(OsString::from_vec));
+    let count: usize = words.next()??.to_str()?.parse().ok()?;
+    Some((stdin, (0..count).map(|_| words.next()?).collect::<Option<_>>()?))
+}
+
+pub(super) fn run() -> Result {
+    let mut reports = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let mut orders = BufReader::new(reports.try_clone()?);
+    let (stdin, words) = receive_job(&mut orders).ok_or(Failure::silent(Exit::Lost))?;
+    family::become_subreaper()?;
+    let command = launcher::spawn(&words, stdin)?;
+    // A service manager sends SIGTERM to every process of a service. The launcher has started by
+    // now, and does not inherit this.
     SigSet::all().thread_block().map_err(io::Error::from)?;
-    let (sender, lines) = mpsc::channel();
-    let mut deadline = Duration::MAX;
-    thread::spawn(move || {
-        io::stdin().lines().map_while(io::Result::ok).try_for_each(|line| sender.send(line))
-    });
+    thread::Builder::new().spawn(move || {
+        await_deadline(orders);
+        let family = Family::new(command, getpid());
+        // The main thread ends the process once nothing is left. What survives many rounds is
+        // another user's, or is stuck in the kernel.
+        for round in 0.. {
+            family.kill();
+            thread::sleep(if round < 1000 { SHORTEST_NAP } else { LONGEST_NAP });
+        }
+    })?;
+
+    // A supervisor that is gone needs no reports, but the family must still be reaped.
+    _ = reports.write_all(format!("{}\n", command.as_raw_nonzero()).as_bytes());
+    let mut has_ended = false;
     loop {
-        match lines.recv_timeout(deadline.saturating_sub(now()).min(LONGEST_NAP)) {
-            Ok(line) => deadline = Duration::from_millis(line.parse().unwrap_or_default()),
-            Err(RecvTimeoutError::Timeout) if now() < deadline => {}
-            Err(_) => return Ok(kill_process_group(group, Signal::KILL)?),
+        match wait(WaitOptions::UNTRACED) {
+            Ok(Some((pid, status))) if pid == command && !has_ended => {
+                has_ended = !status.stopped();
+                _ = reports.write_all(News::line(status).unwrap_or_default().as_bytes());
+                _ = getppid().map(|supervisor| kill_process(supervisor, Signal::CHILD));
+            }
+            Ok(_) | Err(Errno::INTR) => {}
+            // A subreaper with no children has no descendants.
+            Err(Errno::CHILD) => break,
+            Err(error) => return Err(error.into()),
+        }
+    }
+    // Where there are no subreapers, the rest of the group are not our children.
+    let family = Family::new(command, getpid());
+    while !family.group_is_gone() {
+        thread::sleep(10 * SHORTEST_NAP);
+    }
+    Ok(())
+}
+
+/// Returns once the latest deadline has passed, or the supervisor is gone.
+fn await_deadline(mut orders: BufReader<UnixStream>) {
+    use io::ErrorKind::{Interrupted, TimedOut, WouldBlock};
+    let (mut deadline, mut line) = (Duration::MAX, String::new());
+    loop {
+        // The clock is read before the socket, so a renewal that was sent in time always counts.
+        let left = deadline.saturating_sub(now());
+        let timed = orders.get_ref().set_read_timeout(Some(left.clamp(SHORTEST_NAP, LONGEST_NAP)));
+        match timed.and_then(|()| orders.read_line(&mut line)).map_err(|error| error.kind()) {
+            Ok(1..) => {
+                let millis = std::mem::take(&mut line).trim_end().parse();
+                deadline = Duration::from_millis(millis.unwrap_or_default());
+            }
+            Err(Interrupted | TimedOut | WouldBlock) if !left.is_zero() => {}
+            Ok(0) | Err(_) => return,
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use curator_test::{ScratchDir, ZooKeeper, eventually};
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use curator_test::{ScratchDir, eventually};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use crate::support::{BINARY, Ctl, Running};
@@ -11,11 +11,7 @@ use crate::support::{BINARY, Ctl, Running};
 /// Prints its token, and holds until stdin ends.
 const HOLD: &str = r#"echo "${CURATOR_FENCING_TOKEN-none}"; cat"#;
 
-/// Prints its own id and that of a child. Neither dies of SIGTERM.
-const STUBBORN: &str =
-    r#"trap "" TERM; sleep 300 & trap "echo term" TERM; echo $$ $!; while :; do wait; done"#;
-
-fn start(ctl: &Ctl, command: &[&str], script: &str) -> Running {
+pub(crate) fn start(ctl: &Ctl, command: &[&str], script: &str) -> Running {
     ctl.spawn(&[command, &["/l", "--", "sh", "-c", script]].concat())
 }
 
@@ -23,28 +19,29 @@ async fn who(ctl: &Ctl) -> Vec<Value> {
     ctl.run(&["who", "/l", "--json"]).await.ok().json()
 }
 
-async fn until_queue_is(ctl: &Ctl, states: &[&str]) {
+pub(crate) async fn until_queue_is(ctl: &Ctl, states: &[&str]) {
     let matches = async || who(ctl).await.iter().map(|one| &one["state"]).eq(states);
     eventually(&format!("the queue is {states:?}"), matches).await;
 }
 
-fn is_alive(pid: &str) -> bool {
+pub(crate) fn is_alive(pid: &str) -> bool {
     fs::read_to_string(format!("/proc/{pid}/status"))
         .is_ok_and(|status| !status.contains("(zombie)"))
 }
 
 /// The children of a process, zombies included.
-fn children(parent: Pid) -> Vec<i32> {
+pub(crate) fn children(parent: Pid) -> Vec<Pid> {
     let line = format!("\nPPid:\t{}\n", parent.as_raw_nonzero());
     let is_child = |pid: &i32| {
         fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(|status| status.contains(&line))
     };
     let entries = fs::read_dir("/proc").expect("this is Linux").flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_child).collect()
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter(is_child).filter_map(Pid::from_raw).collect()
 }
 
 /// Starts the next holder, which fails if one of the processes is alive when it gets the lock.
-fn successor(ctl: &Ctl, pids: &str) -> Running {
+pub(crate) fn successor(ctl: &Ctl, pids: &str) -> Running {
     assert!(pids.split(' ').all(|pid| pid.parse::<u32>().is_ok()), "{pids}");
     start(
         ctl,
@@ -137,8 +134,10 @@ async fn signals_reach_the_command_while_the_lock_stays_held() {
 #[tokio::test]
 async fn nohup_covers_the_command_too() {
     let ctl = Ctl::zookeeper().await;
-    let script = "kill -HUP $PPID $$; echo survived";
-    let nohup = ctl.spawn_program("nohup", &[BINARY, "lock", "/l", "--", "sh", "-c", script]);
+    let script = "echo up; read _; kill -HUP $$; echo survived";
+    let mut nohup = ctl.spawn_program("nohup", &[BINARY, "lock", "/l", "--", "sh", "-c", script]);
+    nohup.line().await;
+    nohup.signal(Signal::HUP);
     assert_eq!(nohup.finish().await.ok().text(), "survived\n");
 }
 
@@ -186,74 +185,20 @@ async fn leftovers_are_dead_before_the_lock_is_released() {
 }
 
 #[tokio::test]
-async fn a_holder_that_is_cut_off_stops_its_group_before_the_next_one_starts() {
-    let server = ZooKeeper::shared().await;
-    let (proxy, namespace) = (server.proxy(), server.unique_path());
-    let ctl = Ctl::bare().env("CURATOR_CONNECT", server.connect_string() + &namespace);
-    server.probe().await.create(&namespace, b"").await.unwrap();
-    let remote = ctl.env("CURATOR_CONNECT", proxy.connect_string() + &namespace);
-    let mut holder =
-        start(&remote, &["lock", "--session-timeout", "20s", "--kill-after", "1h"], STUBBORN);
-    let next = successor(&ctl, &holder.line().await);
-    proxy.silence();
-    assert_eq!(holder.wait().await.fails(125, "stopped the command").text(), "term\n");
-    next.finish().await.ok();
-}
-
-#[tokio::test]
-async fn the_group_dies_in_time_while_curatorctl_is_paused() {
-    let ctl = Ctl::zookeeper().await;
-    let mut holder = start(&ctl, &["elect", "--session-timeout", "20s"], STUBBORN);
-    let next = successor(&ctl, &holder.line().await);
-    holder.pause();
-    next.finish().await.ok();
-    holder.signal(Signal::CONT);
-    holder.wait().await.fails(125, "the lock was lost");
-}
-
-#[tokio::test]
-async fn the_group_dies_when_curatorctl_is_killed() {
-    let mut holder = start(&Ctl::zookeeper().await, &["lock"], STUBBORN);
-    let pids = holder.line().await;
-    assert!(pids.split(' ').all(is_alive));
-    kill_process_group(holder.pid(), Signal::KILL).unwrap();
-    eventually("the group is dead", async || !pids.split(' ').any(is_alive)).await;
-}
-
-#[tokio::test]
-async fn the_group_dies_when_the_node_is_deleted() {
-    let ctl = Ctl::zookeeper().await;
-    let mut holder = start(&ctl, &["lock", "--kill-after", "1h"], STUBBORN);
-    let pids = holder.line().await;
-    ctl.ok(&["rm", "-r", "/l"]).await;
-    holder.wait().await.fails(125, "node was deleted");
-    assert!(!pids.split(' ').any(is_alive));
-}
-
-#[tokio::test]
-async fn the_command_is_stopped_when_its_watchdog_dies() {
-    let ctl = Ctl::zookeeper().await;
-    let mut holder = start(&ctl, &["lock"], STUBBORN);
-    let pids = holder.line().await;
-    let mut helpers = children(holder.pid());
-    helpers.retain(|child| !pids.split(' ').any(|pid| pid == child.to_string()));
-    assert_eq!(helpers.len(), 1);
-    kill_process(Pid::from_raw(helpers[0]).unwrap(), Signal::KILL).unwrap();
-    holder.wait().await.fails(125, "its watchdog has ended");
-    assert!(!pids.split(' ').any(is_alive));
-}
-
-#[tokio::test]
 async fn no_zombie_is_left_for_an_init_that_does_not_reap() {
-    // The outer holder adopts orphans, and reaps none while it is paused.
+    // The outer holder's watchdog adopts orphans, and reaps none while it is paused.
     let script = format!(r#"echo up; read _; "{BINARY}" lock /inner -- true; echo $?; cat"#);
-    let mut init = start(&Ctl::zookeeper().await, &["lock"], &script);
-    init.line().await;
-    init.pause();
-    let before = children(init.pid());
-    init.write("\n");
-    assert_eq!(init.line().await, "0");
-    assert_eq!(children(init.pid()), before);
+    let mut outer = start(&Ctl::zookeeper().await, &["lock"], &script);
+    outer.line().await;
+    outer.pause();
+    let init = children(outer.pid())[0];
+    kill_process(init, Signal::STOP).unwrap();
+    let before = children(init);
+    outer.write("\n");
+    assert_eq!(outer.line().await, "0");
+    assert_eq!(children(init), before);
+    outer.signal(Signal::CONT);
+    outer.finish().await.ok();
 }
 
 #[tokio::test]

@@ -1,6 +1,8 @@
 //! Runs `curatorctl` as a process, against real servers.
 
 mod admin;
+#[cfg(target_os = "linux")]
+mod descendants;
 mod dev_server;
 mod ledgers;
 #[cfg(target_os = "linux")]

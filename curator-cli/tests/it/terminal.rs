@@ -4,6 +4,9 @@ use curator_test::ScratchDir;
 
 use crate::support::{BINARY, Ctl};
 
+/// In a command, the process id of `curatorctl`, which is the parent of the command's parent.
+const CURATORCTL: &str = r#"$(cut -d" " -f4 /proc/$PPID/stat)"#;
+
 #[tokio::test]
 async fn a_command_can_use_the_terminal_and_hands_it_back() {
     let ctl = Ctl::zookeeper().await;
@@ -45,8 +48,9 @@ async fn ctrl_c_ends_the_calling_script_too() {
 
 #[tokio::test]
 async fn a_signal_for_curatorctl_alone_spares_the_calling_script() {
-    let script = r#""$0" lock /l -- sh -c 'kill -INT $PPID; exec cat'; echo "status $?.""#;
-    let terminal = Ctl::zookeeper().await.on_terminal("bash", &["-c", script, BINARY]);
+    let script =
+        format!(r#""$0" lock /l -- sh -c 'kill -INT {CURATORCTL}; exec cat'; echo "status $?.""#);
+    let terminal = Ctl::zookeeper().await.on_terminal("bash", &["-c", &script, BINARY]);
     assert!(terminal.wait().await.ok().text().contains("status 130."));
 }
 
@@ -82,8 +86,10 @@ async fn a_pager_gets_the_terminal_back_while_the_command_runs() {
 
 #[tokio::test]
 async fn a_holder_that_was_sent_to_the_background_leaves_the_shell_its_terminal() {
-    let script = r#""$0" lock /l -- sh -c 'kill -STOP $PPID'; bg; wait; read a; echo "got $a.""#;
-    let mut terminal = Ctl::zookeeper().await.on_terminal("sh", &["-mc", script, BINARY]);
+    let script = format!(
+        r#""$0" lock /l -- sh -c 'kill -STOP {CURATORCTL}'; bg; wait; read a; echo "got $a.""#
+    );
+    let mut terminal = Ctl::zookeeper().await.on_terminal("sh", &["-mc", &script, BINARY]);
     terminal.write("one\n");
     assert!(terminal.wait().await.ok().text().contains("got one."));
 }
