@@ -129,7 +129,7 @@ impl Link {
 
     /// The next piece of work; `None` once the session has ended.
     pub fn poll_work(&self, cx: &mut Context<'_>) -> Poll<Option<Work>> {
-        self.0.core.outbox.poll_work(cx, self.last_zxid())
+        self.0.core.outbox.poll_work(cx)
     }
 
     /// Reports that `server` could not be reached. Timeouts will say so.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{ZPath, Zxid};
+use crate::ZPath;
 
 /// A result whose error is [`Error`] unless it names another.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -12,6 +12,11 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A failed call. [`kind`](Self::kind) says why, [`outcome`](Self::outcome) whether it took effect.
+///
+/// An error is *in doubt* if its call [may have written](Self::may_have_written) all the same. The
+/// doubt passes on to every error that is made from it, by [`recast`](Self::recast),
+/// [`with_source`](Self::with_source) or [`after`](Self::after). Only [`settled`](Self::settled)
+/// removes it.
 #[derive(Clone, Debug)]
 pub struct Error(Box<Parts>);
 
@@ -22,7 +27,7 @@ struct Parts {
     path: Option<ZPath>,
     detail: Option<String>,
     operation: Option<usize>,
-    written_after: Option<Zxid>,
+    may_have_written: bool,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -193,7 +198,7 @@ impl Error {
             path: None,
             detail: None,
             operation: None,
-            written_after: None,
+            may_have_written: false,
             source: None,
         }))
     }
@@ -260,17 +265,16 @@ impl Error {
 
     /// Whether the call was a write that may have been applied.
     pub fn may_have_written(&self) -> bool {
-        self.written_after().is_some()
+        self.0.may_have_written
     }
 
-    /// For a write of unknown outcome, a zxid that is older than the write, if it was applied.
-    pub fn written_after(&self) -> Option<Zxid> {
-        self.0.written_after
-    }
-
-    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
-        self.0.kind = kind;
-        self
+    /// The same failure as an error of another kind. It keeps the path, the outcome and any doubt,
+    /// and has this error as its source.
+    #[must_use]
+    pub fn recast(self, kind: ErrorKind) -> Self {
+        let mut error = Self::new(kind, self.outcome());
+        error.0.path.clone_from(&self.0.path);
+        error.with_source(self)
     }
 
     /// Names the path concerned.
@@ -291,10 +295,16 @@ impl Error {
         self
     }
 
-    /// Names the cause.
+    /// Names the cause. If the cause is an [`Error`] in doubt, or has such a cause, so is this error.
     #[must_use]
     pub fn with_source(mut self, source: impl Into<BoxError>) -> Self {
-        self.0.source = Some(source.into().into());
+        let source = source.into();
+        let first: &dyn std::error::Error = &*source;
+        let mut causes = std::iter::successors(Some(first), |cause| cause.source());
+        if let Some(cause) = causes.find_map(|cause| cause.downcast_ref::<Self>()) {
+            self = self.after(cause);
+        }
+        self.0.source = Some(source.into());
         self
     }
 
@@ -305,11 +315,25 @@ impl Error {
         self
     }
 
-    /// Says that a write, sent when `after` was the newest known zxid, may have been applied.
+    /// Says that the call's write may have been applied, or may still be.
     #[must_use]
-    pub fn in_doubt(mut self, after: Zxid) -> Self {
-        self.0.outcome = Outcome::Unknown;
-        self.0.written_after = Some(after);
+    pub fn in_doubt(mut self) -> Self {
+        (self.0.outcome, self.0.may_have_written) = (Outcome::Unknown, true);
+        self
+    }
+
+    /// Keeps the doubt of an `earlier` attempt of the same call, if it had any.
+    #[must_use]
+    pub fn after<'a>(self, earlier: impl Into<Option<&'a Self>>) -> Self {
+        if earlier.into().is_some_and(Self::may_have_written) { self.in_doubt() } else { self }
+    }
+
+    /// Says that the call's write is now known not to have been applied, and never will be.
+    #[must_use]
+    pub fn settled(mut self) -> Self {
+        if self.0.outcome == Outcome::Unknown {
+            (self.0.outcome, self.0.may_have_written) = (Outcome::NotSent, false);
+        }
         self
     }
 }

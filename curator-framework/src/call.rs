@@ -1,16 +1,15 @@
 //! One call from start to end: its deadline, its retries, and what it knows about its write.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tracing::Instrument;
 
 use crate::lookup::{Lookup, Verdict, Write};
-use crate::retry::{Forever, Retries, RetryPolicy};
+use crate::retry::{Retries, RetryPolicy};
 use crate::schema::Access;
 use crate::{
-    Curator, Deadline, Error, ErrorKind, Event, Lifecycle, NewNode, Outcome, Pending, Reply,
-    Result, Session, Version, ZPath, Zxid, unless,
+    Curator, Deadline, Error, ErrorKind, Event, Lifecycle, NewNode, Outage, Outcome, Pending,
+    Reply, Result, Session, Version, ZPath, Zxid, unless,
 };
 
 /// What every builder holds.
@@ -74,6 +73,12 @@ macro_rules! call_options {
             self.options.policy = Some(std::sync::Arc::new(policy));
             self
         }
+
+        /// Gives the call no deadline, and lets it retry for as long as an [outage](crate::Outage)
+        /// lasts. This suits the steps of a wait that has a deadline of its own.
+        pub fn patient(self) -> Self {
+            self.deadline($crate::Deadline::Never).retry_policy($crate::Outage::BACKOFF)
+        }
     };
 }
 
@@ -116,7 +121,7 @@ impl Call {
     pub(crate) fn new(Options { zk, deadline, policy }: Options) -> Self {
         let deadline = deadline.unwrap_or_else(|| zk.default_deadline());
         let policy = policy.unwrap_or_else(|| match zk.is_background() {
-            true => Arc::new(Forever { pause: Duration::from_millis(100) }),
+            true => Arc::new(Outage::BACKOFF),
             false => zk.client().retry_policy().clone(),
         });
         Self { zk, deadline, retries: Retries::new(policy.clone(), deadline), policy, doubt: None }
@@ -140,20 +145,19 @@ impl Call {
 
     /// Marks `error` if the call's write may have been applied all the same.
     pub(crate) fn qualify(&self, error: Error) -> Error {
-        self.doubt.into_iter().fold(error, Error::in_doubt)
+        if self.doubt.is_some() { error.in_doubt() } else { error }
     }
 
     /// Sends a request that is harmless to repeat, until it is answered.
     pub(crate) async fn repeat<T>(&mut self, send: impl Fn(&Session) -> Reply<T>) -> Result<T> {
-        let mut doubt = None;
+        let mut last = None;
         loop {
-            let qualify = move |error| doubt.into_iter().fold(error, Error::in_doubt);
-            let session = self.session().map_err(qualify)?;
+            let session = self.session().map_err(|error| error.after(&last))?;
             match send(&session).until(self.deadline).await {
                 Ok(value) => return Ok(value),
                 Err(error) => {
-                    doubt = doubt.or(error.written_after());
-                    self.pause(&session, error).await.map_err(qualify)?;
+                    let error = last.insert(error.after(&last)).clone();
+                    self.pause(&session, error).await?;
                 }
             }
         }
@@ -174,11 +178,12 @@ impl Call {
     pub(crate) async fn write<W: Write>(&mut self, write: &W) -> Result<W::Output> {
         loop {
             let session = self.session()?;
+            let after = self.zk.client().last_zxid();
             let mut error = match write.send(&session).until(self.deadline).await {
                 Ok(output) => return Ok(write.output(output)),
                 Err(error) => error,
             };
-            if let Some(after) = error.written_after() {
+            if error.may_have_written() {
                 let (earlier, after) = (self.doubt, self.doubt.unwrap_or(after));
                 let verdict = match error.kind().is_transient() {
                     true => self.look_up(write, &session, after).await,

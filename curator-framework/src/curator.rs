@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio_util::sync::DropGuard;
 
@@ -130,6 +131,12 @@ impl Curator {
             true => Deadline::Never,
             false => Deadline::after(self.config().operation_timeout),
         }
+    }
+
+    /// The deadline of a close, a release or a `try_` call that starts now: 5 s away, or the
+    /// operation timeout if that is shorter. Such calls promise not to wait out an outage.
+    pub fn brief_deadline(&self) -> Deadline {
+        Deadline::after(self.config().operation_timeout.min(Duration::from_secs(5)))
     }
 
     /// The latest connection state; `None` before the first connection and after closing.

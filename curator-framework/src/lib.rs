@@ -44,6 +44,7 @@ mod data;
 mod events;
 mod lookup;
 pub mod ops;
+mod outage;
 mod pending;
 pub mod schema;
 mod tracker;
@@ -67,6 +68,7 @@ pub use curator_client::{
 };
 pub use data::IntoData;
 pub use events::{Event, Events};
+pub use outage::Outage;
 pub use pending::Pending;
 pub use transaction::Transaction;
 pub use typed::{TypedNode, Versioned};

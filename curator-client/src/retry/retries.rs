@@ -87,8 +87,12 @@ impl Retries {
 
 /// An error of `kind` that keeps what `last` says about the request.
 fn interrupted(kind: ErrorKind, last: Error) -> Error {
-    let outcome =
-        if last.outcome() == Outcome::Unknown { last.outcome() } else { Outcome::NotSent };
-    let error = last.path().cloned().into_iter().fold(Error::new(kind, outcome), Error::with_path);
-    last.written_after().into_iter().fold(error, Error::in_doubt).with_source(last)
+    match last.outcome() {
+        Outcome::Unknown | Outcome::NotSent => last.recast(kind),
+        // The refusal was a passing one, so it is not the answer to the call.
+        Outcome::Refused => {
+            let error = Error::new(kind, Outcome::NotSent);
+            last.path().cloned().into_iter().fold(error, Error::with_path).with_source(last)
+        }
+    }
 }

@@ -71,31 +71,27 @@ impl RetryLoop {
     {
         let mut retries = Retries::new(self.policy, self.deadline);
         let shared = &self.session.shared;
-        let mut doubt = None;
-        let error = loop {
+        let mut last = None;
+        loop {
             let session = match self.follows_client {
                 true => shared.session(self.session.root.clone()),
                 false => self.session.clone(),
             };
-            let started_at = shared.last_zxid();
             let block = retries.enclose(|| attempt(session).into_future());
             let error = match self.deadline.run(block).await {
                 Some(Ok(value)) => return Ok(value),
-                Some(Err(error)) => error,
+                Some(Err(error)) => error.after(&last),
                 None => {
                     let timeout = Error::new(ErrorKind::Timeout, Outcome::Unknown);
-                    break shared.explain(timeout).in_doubt(started_at);
+                    return Err(shared.explain(timeout).in_doubt());
                 }
             };
-            doubt = doubt.or(error.written_after());
             let is_stranded = !self.follows_client && error.kind() == ErrorKind::SessionLost;
-            if is_stranded || doubt.is_some() && !self.idempotent {
-                break error;
+            if is_stranded || error.may_have_written() && !self.idempotent {
+                return Err(error);
             }
-            if let Err(error) = retries.pause(&self.session, error).await {
-                break error;
-            }
-        };
-        Err(doubt.into_iter().fold(error, Error::in_doubt))
+            last = Some(error.clone());
+            retries.pause(&self.session, error).await?;
+        }
     }
 }

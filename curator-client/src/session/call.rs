@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::Session;
 use crate::driver::{Request, Response, WatchSender};
 use crate::watch::Registration;
-use crate::{Deadline, Error, ErrorKind, Outcome, Result, ZPath, Zxid, protocol};
+use crate::{Deadline, Error, ErrorKind, Outcome, Result, ZPath, protocol};
 
 /// A response, and the watch that came with it.
 pub(super) type Answer = (Response, Option<Registration>);
@@ -29,8 +29,8 @@ struct Slot {
 
 enum Progress {
     Queued,
-    /// With the driver since this was the newest known zxid.
-    Sent(Zxid),
+    /// With the driver.
+    Sent,
     Answered(Result<Answer>),
     /// The caller has the answer, or no longer wants it.
     Over,
@@ -39,7 +39,6 @@ enum Progress {
 /// A request and the way back to its caller. Dropping it reports a lost connection.
 pub struct Call {
     request: Request,
-    sent_after: Zxid,
     /// `None` once answered.
     slot: Option<Arc<Slot>>,
 }
@@ -71,7 +70,7 @@ impl Call {
             return drop(state);
         }
         state.0 = Progress::Answered(result.map_err(|error| match error.outcome() {
-            Outcome::Unknown if self.request.is_write() => error.in_doubt(self.sent_after),
+            Outcome::Unknown if self.request.is_write() => error.in_doubt(),
             _ => error,
         }));
         let waker = state.1.take();
@@ -80,13 +79,12 @@ impl Call {
     }
 
     /// Marks the call as sent, unless its caller has cancelled it.
-    pub(super) fn start(&mut self, last_zxid: Zxid) -> bool {
-        self.sent_after = last_zxid;
+    pub(super) fn start(&mut self) -> bool {
         self.slot.as_ref().is_some_and(|slot| {
             let mut state = slot.state.lock();
             let is_wanted = matches!(state.0, Progress::Queued);
             if is_wanted {
-                state.0 = Progress::Sent(last_zxid);
+                state.0 = Progress::Sent;
             }
             is_wanted
         })
@@ -148,7 +146,7 @@ impl<T> Reply<T> {
         let state = Mutex::new((Progress::Queued, None));
         let slot = Arc::new(Slot { session: session.clone(), weight, state });
         let reply = Self { slot: slot.clone(), paths, is_write: request.is_write(), convert };
-        let call = Call { request, sent_after: Zxid::default(), slot: Some(slot) };
+        let call = Call { request, slot: Some(slot) };
         if size > limit {
             // The server would answer by closing the connection.
             let detail =
@@ -174,13 +172,25 @@ impl<T> Reply<T> {
         let timeout = |outcome| Error::new(ErrorKind::Timeout, outcome);
         let result = match self.withdraw() {
             Progress::Answered(result) => result,
-            Progress::Sent(after) if self.is_write => {
-                Err(timeout(Outcome::Unknown).in_doubt(after))
-            }
-            Progress::Sent(_) | Progress::Over => Err(timeout(Outcome::Unknown)),
+            Progress::Sent if self.is_write => Err(timeout(Outcome::Unknown).in_doubt()),
+            Progress::Sent | Progress::Over => Err(timeout(Outcome::Unknown)),
             Progress::Queued => Err(self.slot.session.shared.explain(timeout(Outcome::NotSent))),
         };
         self.present(result)
+    }
+
+    /// Cancels the request if it has not left yet. Otherwise the reply comes back, for clean-up
+    /// that needs to know what the request did.
+    pub fn cancel_unless_sent(self) -> Option<Self> {
+        let mut state = self.slot.state.lock();
+        if !matches!(state.0, Progress::Queued) {
+            drop(state);
+            return Some(self);
+        }
+        *state = (Progress::Over, None);
+        drop(state);
+        self.slot.session.core.outbox.cancelled(self.slot.weight);
+        None
     }
 
     fn withdraw(&mut self) -> Progress {
@@ -207,13 +217,13 @@ impl<T> Reply<T> {
             (self.convert)(answer, &session.root).ok_or_else(|| {
                 let error = Error::new(ErrorKind::InvalidData, Outcome::Unknown)
                     .with_detail("the reply does not fit the request");
-                if self.is_write { error.in_doubt(Zxid::default()) } else { error }
+                if self.is_write { error.in_doubt() } else { error }
             })
         });
         converted.map_err(|mut error| {
             // The connection of a closing client may break before the server has answered.
             if error.kind() == ErrorKind::ConnectionLoss && session.shared.closed.is_cancelled() {
-                error = error.with_kind(ErrorKind::Closed);
+                error = error.recast(ErrorKind::Closed);
             }
             let chroot = &session.shared.settings.chroot;
             if error.kind() == ErrorKind::NoNode && !chroot.is_root() && !session.root.is_root() {

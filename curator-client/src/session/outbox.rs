@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::{Call, SessionEnd};
 use crate::driver::WatchId;
-use crate::{Error, ErrorKind, Outcome, ZPath, Zxid};
+use crate::{Error, ErrorKind, Outcome, ZPath};
 
 /// How many bytes of requests may wait for a connection, or for room on it.
 const MAX_QUEUED_BYTES: usize = 64 << 20;
@@ -88,11 +88,11 @@ impl Outbox {
     }
 
     /// The next piece of work, skipping cancelled calls; `None` once the session has ended.
-    pub(crate) fn poll_work(&self, cx: &mut Context<'_>, last_zxid: Zxid) -> Poll<Option<Work>> {
+    pub(crate) fn poll_work(&self, cx: &mut Context<'_>) -> Poll<Option<Work>> {
         let mut queue = self.queue.lock();
         while let Some(mut work) = queue.work.pop_front() {
             if let Work::Call(call) = &mut work {
-                if !call.start(last_zxid) {
+                if !call.start() {
                     continue;
                 }
                 queue.bytes -= call.weight();

@@ -41,8 +41,7 @@ async fn a_write_whose_reply_is_lost_has_an_unknown_outcome_and_is_not_sent_agai
     let error = failure(session.create(persistent("/a"))).await;
     assert_eq!(verdict(&error), (ErrorKind::ConnectionLoss, Outcome::Unknown));
     assert!(error.to_string().contains("outcome unknown"), "{error}");
-    let stat = session.exists(&path("/a")).await.unwrap().unwrap();
-    assert!(error.written_after().unwrap() < stat.czxid);
+    assert!(session.exists(&path("/a")).await.unwrap().is_some());
     assert_eq!(proxy.count(Match::request(Op::Create)), 1);
 
     let _lost = proxy.on(Match::request(Op::GetData)).lose_reply();

@@ -79,14 +79,13 @@ impl Delete {
             if !guaranteed {
                 return deletion.run(call).await;
             }
-            let after = call.zk.client().last_zxid();
             let done = call.zk.in_background(|zk| deletion.run(Call::new(Options::new(&zk))));
             // The first poll may come from a `Drop` outside any runtime, where no timer can be set.
             let mut done = std::pin::pin!(done);
             tokio::task::yield_now().await;
             call.deadline.run(&mut done).await.unwrap_or_else(|| {
                 let error = Error::new(ErrorKind::Timeout, Outcome::Unknown).with_path(path);
-                Err(error.with_detail("the delete goes on in the background").in_doubt(after))
+                Err(error.with_detail("the delete goes on in the background").in_doubt())
             })
         })
     }

@@ -279,7 +279,7 @@ impl Multi {
         let Some(guard) = lost_guard else { return error };
         let lost = Error::new(ErrorKind::GuardLost, error.outcome())
             .with_path(self.ops[guard].path().clone());
-        error.written_after().into_iter().fold(lost, Error::in_doubt).with_source(error)
+        lost.with_source(error)
     }
 }
 

@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 
 use super::Multi;
 use super::receipt::Receipt;
-use crate::call::{Call, restate};
+use crate::call::Call;
 use crate::lookup::{Lookup, Verdict, Write};
 use crate::ops::Parents;
 use crate::{Error, ErrorKind, NewNode, Op, OpResult, Reply, Result, Session, ZPath, Zxid};
@@ -27,7 +27,7 @@ pub(super) async fn commit(mut call: Call, multi: Multi, folder: ZPath) -> Resul
             Err(error) if (error.operation(), error.kind()) == (Some(0), ErrorKind::NoNode) => {
                 if let Err(error) = Parents::CONTAINERS.make(&call, &once.receipt.folder).await {
                     // Whatever became of the folder, the transaction was not applied.
-                    break restate(&error, error.kind()).with_source(error);
+                    break error.settled();
                 }
             }
             Err(error) => break error,

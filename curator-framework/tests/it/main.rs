@@ -16,6 +16,7 @@ mod lifecycle;
 mod listeners;
 mod lost_replies;
 mod model;
+mod outages;
 mod read_write;
 mod schemas;
 mod transactions;

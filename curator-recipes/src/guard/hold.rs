@@ -50,7 +50,7 @@ impl From<LeaseLoss> for Lost {
 impl From<Lost> for Error {
     fn from(lost: Lost) -> Self {
         // Whatever work the loss has cut short may have had its effects.
-        Self::new(ErrorKind::GuardLost, Outcome::Unknown).with_detail(lost.to_string())
+        Self::new(ErrorKind::GuardLost, Outcome::Unknown).with_detail(lost.to_string()).in_doubt()
     }
 }
 

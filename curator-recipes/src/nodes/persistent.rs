@@ -173,11 +173,11 @@ impl PersistentNode {
     pub async fn set_data(&self, data: impl IntoData) -> Result<()> {
         let (done, outcome) = oneshot::channel();
         let update = Update { data: data.into_data(), done };
-        let (deadline, after) = (self.zk.default_deadline(), self.zk.client().last_zxid());
+        let deadline = self.zk.default_deadline();
         let queued = self.updates.send(update).map_err(|_| self.closed());
         until(deadline, &self.path, queued).await?;
         let answer = until(deadline, &self.path, outcome.map_err(|_| self.closed())).await;
-        answer.map_err(|error| error.in_doubt(after))?
+        answer.map_err(Error::in_doubt)?
     }
 
     /// Stops keeping the node, and deletes it if it is ours.

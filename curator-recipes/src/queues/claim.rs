@@ -111,7 +111,7 @@ impl Claim {
             return error;
         }
         let lost = Error::new(ErrorKind::GuardLost, error.outcome()).with_path(self.item.clone());
-        error.written_after().into_iter().fold(lost, Error::in_doubt).with_source(error)
+        lost.with_source(error)
     }
 
     /// Replaces the claimed node, which holds `items`, by smaller ones that stand in its place.
