@@ -98,11 +98,10 @@ Exit codes:
         let is_refusal = |error: &BookieError| {
             matches!(error, BookieError::Handshake(_) | BookieError::Unauthorized)
         };
-        match error {
+        match error.reason() {
             _ if error.is_fenced() => Self::Lost,
             Admin(error) => Self::of_admin(error),
             ZooKeeper(error) => Self::of_zookeeper(error),
-            WriterStopped { cause, .. } | LogWriterStopped { cause, .. } => Self::of_ledger(cause),
             InvalidArgument(_) | InvalidQuorum { .. } => Self::Usage,
             Unformatted { .. } | NoSuchLedger { .. } | NoSuchEntry { .. } => Self::NotFound,
             NoSuchLog { .. } | LogTruncated { .. } => Self::NotFound,

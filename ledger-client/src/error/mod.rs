@@ -15,11 +15,19 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a ledger operation failed.
 ///
-/// [`may_have_written`](Self::may_have_written) tells what became of an append that failed.
+/// [`may_have_written`](Self::may_have_written) tells what became of a write that failed, and
+/// [`reason`](Self::reason) gives the error to match on.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the fields are explained by the messages that show them")]
 pub enum Error {
+    /// The call failed after it had sent a write, which may have been applied or may yet be.
+    #[error("{cause} (outcome unknown: the write may have been applied)")]
+    InDoubt {
+        #[source]
+        cause: Box<Error>,
+    },
+
     /// A setting, URI or id that cannot be used.
     #[error("{0}")]
     InvalidArgument(String),
@@ -81,6 +89,13 @@ pub enum Error {
     #[error("entry {entry} of ledger {ledger} was never appended, so no later entry can be")]
     MissingEntry { ledger: LedgerId, entry: EntryId },
 
+    /// Appends were called, and their futures dropped, faster than the bookies took them.
+    #[error(
+        "more than {limit} bytes of appends are waiting whose futures were dropped; \
+         await them, or call `ready` before each"
+    )]
+    Backlog { limit: usize },
+
     /// The writer was closed before this call.
     #[error("the writer of ledger {ledger} is closed")]
     WriterClosed { ledger: LedgerId },
@@ -113,7 +128,7 @@ pub enum Error {
     #[error("bookie {bookie} failed for ledger {ledger}: {source}")]
     Bookie { ledger: LedgerId, bookie: BookieId, source: BookieError },
 
-    /// The operation did not end in time. It may still take effect.
+    /// The operation did not end in time.
     #[error("ledger {ledger}: gave up on {waiting_for} after {after:?}")]
     Timeout { ledger: LedgerId, waiting_for: &'static str, after: Duration },
 
@@ -166,37 +181,43 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether an append that failed so may be in its ledger or log all the same, which only
-    /// recovery can tell. If not, appending it again makes no duplicate.
-    ///
-    /// It says nothing about calls other than appends.
+    /// Whether the write that failed so may have been applied all the same. For an append, only
+    /// the end of the closed ledger can tell. If not, repeating it makes no duplicate.
     pub fn may_have_written(&self) -> bool {
-        !matches!(
-            self,
-            Self::EntryTooLarge { .. }
-                | Self::DuplicateEntry { .. }
-                | Self::MissingEntry { .. }
-                | Self::WriterClosed { .. }
-                | Self::WriterStopped { .. }
-                | Self::RecordTooLarge { .. }
-                | Self::LogWriterClosed { .. }
-                | Self::LogWriterStopped { .. }
-        )
+        match self {
+            Self::ZooKeeper(error) => error.may_have_written(),
+            other => matches!(other, Self::InDoubt { .. }),
+        }
+    }
+
+    /// What went wrong, whatever became of this call: the error within [`InDoubt`](Self::InDoubt),
+    /// [`WriterStopped`](Self::WriterStopped) or [`LogWriterStopped`](Self::LogWriterStopped).
+    pub fn reason(&self) -> &Self {
+        match self {
+            Self::InDoubt { cause }
+            | Self::WriterStopped { cause, .. }
+            | Self::LogWriterStopped { cause, .. } => cause.reason(),
+            other => other,
+        }
     }
 
     /// Whether another client has taken the ledger or log over, be it during this call or before it.
     pub fn is_fenced(&self) -> bool {
+        matches!(self.reason(), Self::Fenced { .. } | Self::LogTakenOver { .. })
+    }
+
+    /// Marks the error of a call whose write has been sent, and not refused.
+    pub(crate) fn in_doubt(self) -> Self {
         match self {
-            Self::WriterStopped { cause, .. } | Self::LogWriterStopped { cause, .. } => {
-                cause.is_fenced()
-            }
-            other => matches!(other, Self::Fenced { .. } | Self::LogTakenOver { .. }),
+            Self::InDoubt { .. } => self,
+            Self::ZooKeeper(error) => Self::ZooKeeper(error.in_doubt()),
+            other => Self::InDoubt { cause: Box::new(other) },
         }
     }
 
     /// Whether a metadata request that failed so is worth repeating.
     pub(crate) fn is_transient(&self) -> bool {
-        match self {
+        match self.reason() {
             Self::ZooKeeper(error) => error.kind().is_outage(),
             other => matches!(other, Self::Timeout { .. }),
         }

@@ -67,6 +67,14 @@ impl LedgerClientBuilder {
         self
     }
 
+    /// How many bytes each writer holds for appends that wait for room and whose futures were
+    /// dropped. Each counts 256 bytes more than its payload. An append past that stops the writer
+    /// with [`Error::Backlog`]. The default is 64 MiB.
+    pub fn max_backlog_bytes(mut self, bytes: usize) -> Self {
+        self.settings.max_backlog_bytes = bytes;
+        self
+    }
+
     /// How many bytes each stream of entries, and each recovery, reads ahead, as judged by the
     /// size of recent entries. The default is 8 MiB.
     ///

@@ -47,13 +47,16 @@ impl LedgerWriter {
     ///
     /// # Errors
     ///
-    /// Unless [`Error::may_have_written`], the entry was never sent. Otherwise the writer has
-    /// stopped, and only recovery can tell whether the entry is in the ledger.
+    /// If [`Error::may_have_written`], the writer has stopped, and only the end of the closed
+    /// ledger can tell whether the entry is in it. Otherwise the entry was never sent.
+    ///
+    /// After [`Error::EntryTooLarge`] the writer carries on only if this future has returned the
+    /// error before the next append, force or close. So no entry is ever skipped unnoticed.
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future of an entry that was sent changes nothing: it is written all the same.
-    /// An entry that still waits is withdrawn, and takes no id.
+    /// Dropping the future changes nothing: the entry is written, or the writer stops. Entries that
+    /// wait with no future may hold [`max_backlog_bytes`](crate::LedgerClientBuilder::max_backlog_bytes).
     pub fn append(&self, payload: impl Into<Bytes>) -> Append {
         self.0.append(None, payload.into())
     }
@@ -77,7 +80,7 @@ impl AdvancedWriter {
     ///
     /// # Cancel safety
     ///
-    /// As for [`LedgerWriter::append`]. The id of a withdrawn entry is free again.
+    /// As for [`LedgerWriter::append`].
     pub fn append(&self, entry: impl Into<EntryId>, payload: impl Into<Bytes>) -> Append {
         self.0.append(Some(entry.into().wire()), payload.into())
     }
@@ -238,8 +241,7 @@ impl WriteHandle {
     /// Waits until an append would be sent at once.
     ///
     /// A producer that does not await its appends calls this before each. It is then held back
-    /// to the pace of the slowest bookie. If it is the only producer it may drop the futures
-    /// without losing an entry; a second one could take the room in between.
+    /// to the pace of the slowest bookie. Without that, its backlog may stop the writer.
     ///
     /// # Errors
     ///
@@ -250,7 +252,7 @@ impl WriteHandle {
         self.shared.wait_for(look).await
     }
 
-    /// Makes every entry that has been sent durable, and returns the last add confirmed.
+    /// Makes every entry that has been appended durable, and returns the last add confirmed.
     ///
     /// Under [deferred sync](crate::CreateLedger::deferred_sync) this syncs the journals of the
     /// whole ensemble. Otherwise it only waits for those entries.
@@ -261,7 +263,7 @@ impl WriteHandle {
     pub fn force(&self) -> impl Future<Output = Result<Option<EntryId>>> + Send + use<> {
         let (ticket, result) = oneshot::channel();
         self.shared.call(|writer, world| writer.force(ticket, world));
-        result.map(|result| result.unwrap_or(Err(Error::Shutdown)).map(EntryId::from_wire))
+        result.map(|result| result.unwrap_or_else(shut_down).map(EntryId::from_wire))
     }
 
     /// Waits for the pending appends, forces them if need be, and closes the ledger.
@@ -302,11 +304,15 @@ impl fmt::Debug for WriteHandle {
 }
 
 /// An append that is under way. It resolves to the entry's id once the entry is acknowledged.
-#[must_use = "an append that has to wait is withdrawn when its future is dropped"]
+#[must_use = "the entry is written even so, but only this future tells when"]
 pub struct Append {
     result: oneshot::Receiver<Result<i64>>,
-    /// Where to withdraw the entry, if it could not be sent at once.
+    /// The writer and the append's key in it, if the entry could not be sent at once.
     waiting: Option<(Arc<Shared>, i64)>,
+}
+
+fn shut_down(_: oneshot::error::RecvError) -> Result<i64> {
+    Err(Error::Shutdown.in_doubt())
 }
 
 impl Future for Append {
@@ -315,17 +321,20 @@ impl Future for Append {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         // Under the task's budget, a set of many appends would poll most of them in vain.
         let result = ready!(unconstrained(&mut self.result).poll_unpin(cx));
-        self.waiting = None;
-        Poll::Ready(result.unwrap_or(Err(Error::Shutdown)).map(EntryId::at))
+        let result = result.unwrap_or_else(shut_down);
+        if let (Some((shared, _)), Err(error)) = (self.waiting.take(), &result) {
+            shared.state.lock().driver.machine.seen(error);
+        }
+        Poll::Ready(result.map(EntryId::at))
     }
 }
 
 impl Drop for Append {
     fn drop(&mut self) {
         if let Some((shared, key)) = self.waiting.take() {
-            // The key may since have gone to another append, whose ticket is still open.
+            // The key may belong to another append, whose ticket is still open.
             self.result.close();
-            shared.call(|writer, world| writer.withdraw(key, Ticket::is_closed, world));
+            shared.state.lock().driver.machine.abandon(key, Ticket::is_closed);
         }
     }
 }

@@ -186,7 +186,7 @@ impl Queue {
     /// Ends every append: with `unknown` those that a ledger may hold, the rest with `unwritten`.
     pub(super) fn fail(&mut self, unknown: &Error, unwritten: &Error) {
         self.end_batch();
-        let sent = std::mem::take(&mut self.sent);
+        let (sent, unknown) = (std::mem::take(&mut self.sent), &unknown.clone().in_doubt());
         // Callers may have dropped their futures.
         for (index, batch) in self.batches.drain(..).enumerate() {
             let _ = batch.done.send(Err(if index < sent { unknown } else { unwritten }.clone()));

@@ -271,8 +271,7 @@ fn is_finished(state: &State) -> bool {
 /// Whether time or another ledger may cure a failure. A fence alone is no takeover: autorecovery
 /// also fences ledgers that have lost a bookie. The list tells the two apart.
 fn may_pass(error: &Error) -> bool {
-    match error {
-        Error::WriterStopped { cause, .. } => may_pass(cause),
+    match error.reason() {
         Error::Fenced { .. }
         | Error::NotEnoughBookies(_)
         | Error::TooFewAnswers { .. }
@@ -283,7 +282,7 @@ fn may_pass(error: &Error) -> bool {
 
 /// Names the takeover or deletion, if that is why a writer's ledger was fenced or is gone.
 pub(super) async fn explain(index: &mut Index, claim: &Claim, error: Error) -> Error {
-    if !matches!(error, Error::NoSuchLedger { .. } | Error::Fenced { .. }) {
+    if !matches!(error.reason(), Error::NoSuchLedger { .. } | Error::Fenced { .. }) {
         return error;
     }
     match index.reload().await.and_then(|()| index.check(claim)) {

@@ -8,6 +8,7 @@ mod fetcher;
 mod publisher;
 mod reader;
 mod recovery;
+mod refusals;
 mod replicator;
 #[cfg(test)]
 mod simulator;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 pub(crate) use self::coverage::LacQuery;
 pub(crate) use self::reader::{Reader, Until};
 pub(crate) use self::recovery::Recovery;
+pub(crate) use self::refusals::Refusals;
 pub(crate) use self::writer::{Durability, Writer};
 use crate::bookie::{Reply, Request};
 use crate::metadata::{Version, Versioned};

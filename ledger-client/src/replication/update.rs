@@ -57,6 +57,8 @@ pub(super) struct Update {
     step: Step,
     started: Instant,
     timeout: Option<Duration>,
+    /// Whether a store has been sent and not refused.
+    may_have_stored: bool,
 }
 
 enum Step {
@@ -73,7 +75,14 @@ impl Update {
         timeout: Option<Duration>,
         world: &mut dyn World,
     ) -> Self {
-        let mut update = Self { intent, known, step: Step::Loading, started: world.now(), timeout };
+        let mut update = Self {
+            intent,
+            known,
+            step: Step::Loading,
+            started: world.now(),
+            timeout,
+            may_have_stored: false,
+        };
         if update.is_confirmation() {
             world.load();
         } else {
@@ -88,6 +97,8 @@ impl Update {
 
     pub(super) fn handle(&mut self, event: Event, world: &mut dyn World) {
         let now = world.now();
+        self.may_have_stored |=
+            matches!(&event, Event::Stored(Err(error)) if error.may_have_written());
         self.step = match (&self.step, event) {
             (Step::Done(_), _) => return,
             (Step::Storing(metadata), Event::Stored(Ok(Some(version)))) => {
@@ -114,11 +125,13 @@ impl Update {
                 }
             }
             (_, Event::Tick) if self.gives_up_at().is_some_and(|at| at <= now) => {
-                Step::Done(Err(Error::Timeout {
+                let error = Error::Timeout {
                     ledger: self.known.metadata.id,
                     waiting_for: "an update of its metadata",
                     after: now - self.started,
-                }))
+                };
+                let is_in_doubt = self.may_have_stored || matches!(self.step, Step::Storing(_));
+                Step::Done(Err(if is_in_doubt { error.in_doubt() } else { error }))
             }
             (Step::Pausing(until), Event::Tick) if *until <= now => {
                 world.load();

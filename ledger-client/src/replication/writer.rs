@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::publisher::Publisher;
 use super::replicator::Replicator;
 use super::update::{Intent, Update};
-use super::{Event, Machine, World, earliest};
+use super::{Event, Machine, Refusals, World, earliest};
 use crate::bookie::{AddKind, Reply, Request, Tag};
 use crate::metadata::Versioned;
 use crate::model::entry::Seal;
@@ -19,6 +19,9 @@ use crate::{BookieError, BookieId, EntryId, Error, LedgerId, LedgerState, Result
 /// How long a close waits for the copies beyond the ack quorum. The process may exit right
 /// after it, and nobody would know that those copies were never made.
 const STRAGGLER_GRACE: Duration = Duration::from_secs(1);
+
+/// What a waiting append costs to hold, beyond its payload.
+const WAITING_OVERHEAD: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Durability {
@@ -45,8 +48,13 @@ pub(crate) struct Writer<T> {
     durability: Durability,
     replicator: Replicator,
     /// Appends that have not been sent: by entry id if the caller chose it, else by call order.
-    /// Callers withdraw what they no longer wait for, so their own futures bound this.
+    /// The callers' futures bound this, and `max_backlog_bytes` bounds the rest.
     waiting: BTreeMap<i64, Waiting<T>>,
+    /// The cost of the waiting appends whose futures were dropped.
+    backlog: usize,
+    refusals: Refusals,
+    /// Why no more appends are taken, though those that were taken are still written.
+    stopped: Option<Error>,
     calls: i64,
     /// Since when the first waiting append has lacked its predecessor.
     gap_since: Option<Instant>,
@@ -77,6 +85,8 @@ struct Waiting<T> {
     id: Option<i64>,
     payload: Bytes,
     ticket: T,
+    /// Its part of the backlog, which is 0 until its future is dropped.
+    cost: usize,
 }
 
 /// An entry and the ledger's length up to it.
@@ -118,6 +128,9 @@ impl<T> Writer<T> {
             settings,
             durability,
             waiting: BTreeMap::new(),
+            backlog: 0,
+            refusals: Refusals::default(),
+            stopped: None,
             calls: 0,
             gap_since: None,
             sent: VecDeque::new(),
@@ -164,8 +177,8 @@ impl<T> Writer<T> {
         if let Phase::Closed(outcome) = &self.phase { Some(outcome) } else { None }
     }
 
-    /// Appends under the given id or the next. If the append has to wait, the key by which it
-    /// can be withdrawn is returned. A writer gets ids with all of its appends or with none.
+    /// Appends under the given id or the next. Unless the append is sent at once, a key for
+    /// [`Self::abandon`] is returned. A writer gets ids with all of its appends or with none.
     ///
     /// Entries leave in the order of their ids whatever the order of the calls, so the length in
     /// each is exact, and recovery never finds an entry beyond a hole that the caller left.
@@ -176,13 +189,14 @@ impl<T> Writer<T> {
         ticket: T,
         world: &mut dyn World,
     ) -> Option<i64> {
-        if let Err(error) = self.check(id, payload.len()) {
-            self.completed.push_back((ticket, Err(error)));
-            return None;
-        }
         let key = id.unwrap_or(self.calls);
         self.calls += 1;
-        let append = Waiting { id, payload, ticket };
+        if let Err(error) = self.check(id, payload.len()) {
+            self.completed.push_back((ticket, Err(error)));
+            self.progress(world);
+            return Some(key);
+        }
+        let append = Waiting { id, payload, ticket, cost: 0 };
         if self.waiting.is_empty() && self.can_send(&append) {
             self.send(append, world);
             return None;
@@ -192,25 +206,44 @@ impl<T> Writer<T> {
         self.waiting.contains_key(&key).then_some(key)
     }
 
-    /// Takes back the append under `key` if it still waits and `is_it` knows its ticket.
-    pub(crate) fn withdraw(&mut self, key: i64, is_it: impl Fn(&T) -> bool, world: &mut dyn World) {
-        if self.waiting.get(&key).is_some_and(|append| is_it(&append.ticket)) {
-            self.waiting.remove(&key);
-            self.progress(world);
+    /// Notes that nobody waits for the append under `key` any more, if `is_it` knows its ticket.
+    /// It is written all the same.
+    pub(crate) fn abandon(&mut self, key: i64, is_it: impl Fn(&T) -> bool) {
+        if let Some(append) = self.waiting.get_mut(&key)
+            && append.cost == 0
+            && is_it(&append.ticket)
+        {
+            append.cost = append.payload.len() + WAITING_OVERHEAD;
+            self.backlog += append.cost;
         }
     }
 
-    /// Confirms every entry that has been sent.
+    /// Notes that a caller has been given the error of its append.
+    pub(crate) fn seen(&mut self, error: &Error) {
+        use Error::{DuplicateEntry, EntryTooLarge, MissingEntry};
+        if matches!(error, EntryTooLarge { .. } | DuplicateEntry { .. } | MissingEntry { .. }) {
+            self.refusals.seen();
+        }
+    }
+
+    /// Confirms every entry that has been appended, up to the first gap in chosen ids.
     pub(crate) fn force(&mut self, ticket: T, world: &mut dyn World) {
+        self.heed_refusals();
         match self.refusal() {
             Some(error) => self.completed.push_back((ticket, Err(error))),
-            None => self.forces.push_back((self.replicator.next() - 1, ticket)),
+            None => {
+                let next = self.replicator.next();
+                let run = (next..).zip(self.waiting.values());
+                let run = run.take_while(|(entry, append)| append.id.is_none_or(|id| id == *entry));
+                self.forces.push_back((next - 1 + run.count() as i64, ticket));
+            }
         }
         self.progress(world);
     }
 
     pub(crate) fn close(&mut self, world: &mut dyn World) {
         if matches!(self.phase, Phase::Open) {
+            self.heed_refusals();
             self.phase = Phase::Draining { stragglers_until: None };
             self.progress(world);
         }
@@ -229,7 +262,7 @@ impl<T> Writer<T> {
     }
 
     fn refusal(&self) -> Option<Error> {
-        match (&self.failure, &self.phase) {
+        match (self.failure.as_ref().or(self.stopped.as_ref()), &self.phase) {
             (Some(cause), _) => {
                 Some(Error::WriterStopped { ledger: self.id(), cause: Box::new(cause.clone()) })
             }
@@ -238,18 +271,29 @@ impl<T> Writer<T> {
         }
     }
 
-    fn check(&self, id: Option<i64>, size: usize) -> Result<()> {
-        let (ledger, limit) = (self.id(), self.settings.max_entry_size());
-        if size > limit {
-            return Err(Error::EntryTooLarge { ledger, size, limit });
+    /// Stops the writer if its caller goes on without having seen that an append was refused.
+    fn heed_refusals(&mut self) {
+        if let (Phase::Open, Err(error)) = (&self.phase, self.refusals.check()) {
+            self.stopped.get_or_insert(error);
+        }
+    }
+
+    fn check(&mut self, id: Option<i64>, size: usize) -> Result<()> {
+        self.heed_refusals();
+        if self.backlog > self.settings.max_backlog_bytes && matches!(self.phase, Phase::Open) {
+            self.stopped.get_or_insert(Error::Backlog { limit: self.settings.max_backlog_bytes });
         }
         self.refusal().map_or(Ok(()), Err)?;
-        match id {
+        let (ledger, limit) = (self.id(), self.settings.max_entry_size());
+        let error = match id {
+            _ if size > limit => Error::EntryTooLarge { ledger, size, limit },
             Some(id) if id < self.replicator.next() || self.waiting.contains_key(&id) => {
-                Err(Error::DuplicateEntry { ledger, entry: EntryId::at(id) })
+                Error::DuplicateEntry { ledger, entry: EntryId::at(id) }
             }
-            _ => Ok(()),
-        }
+            _ => return Ok(()),
+        };
+        self.refusals.note(&error);
+        Err(error)
     }
 
     fn is_next(&self, append: &Waiting<T>) -> bool {
@@ -261,6 +305,7 @@ impl<T> Writer<T> {
     }
 
     fn send(&mut self, append: Waiting<T>, world: &mut dyn World) {
+        self.backlog -= append.cost;
         self.sent_length += append.payload.len() as u64;
         let id = self.replicator.next();
         let entry = self.seal.entry(id, self.confirmed.entry, self.sent_length, append.payload);
@@ -415,15 +460,20 @@ impl<T> Writer<T> {
             return;
         }
         let since = *self.gap_since.get_or_insert(world.now());
-        let can_be_filled = matches!(self.phase, Phase::Open);
+        let can_be_filled = self.refusal().is_none();
         if !can_be_filled || since + self.settings.operation_timeout <= world.now() {
             let entry = EntryId::at(self.replicator.next());
-            self.refuse_waiting(&Error::MissingEntry { ledger: self.id(), entry });
+            let error = Error::MissingEntry { ledger: self.id(), entry };
+            (0..self.waiting.len()).for_each(|_| self.refusals.note(&error));
+            self.refuse_waiting(&error);
+            if !can_be_filled {
+                self.stopped.get_or_insert(error);
+            }
         }
     }
 
     fn refuse_waiting(&mut self, error: &Error) {
-        self.gap_since = None;
+        (self.gap_since, self.backlog) = (None, 0);
         let refused = std::mem::take(&mut self.waiting).into_values();
         self.completed.extend(refused.map(|append| (append.ticket, Err(error.clone()))));
     }
@@ -479,14 +529,15 @@ impl<T> Writer<T> {
                 self.ledger = closed.clone();
             }
             self.replicator.abandon();
-            self.phase = Phase::Closed(self.failure.clone().map_or(outcome, Err));
+            self.phase =
+                Phase::Closed(self.failure.clone().or(self.stopped.clone()).map_or(outcome, Err));
         }
     }
 
     fn fail(&mut self, error: Error) {
         tracing::warn!(ledger = %self.id(), %error, "the writer has stopped");
         let unknown = self.sent.drain(..).chain(self.forces.drain(..).map(|(_, ticket)| ticket));
-        self.completed.extend(unknown.map(|ticket| (ticket, Err(error.clone()))));
+        self.completed.extend(unknown.map(|ticket| (ticket, Err(error.clone().in_doubt()))));
         let cause = Box::new(error.clone());
         self.refuse_waiting(&Error::WriterStopped { ledger: self.id(), cause });
         self.replicator.abandon();

@@ -29,12 +29,12 @@ async fn entries_given_in_any_order_are_acknowledged_in_order() {
     let mut later = [4, 2, 3, 1].map(|entry| writer.append(entry, payload(entry)));
     assert!(matches!(writer.append(2, "twice").await, Err(Error::DuplicateEntry { .. })));
     assert!(futures::poll!(&mut later[3]).is_pending());
-    drop(writer.append(5, "withdrawn"));
+    drop(writer.append(5, payload(5)));
 
     assert_eq!(writer.append(0, payload(0)).await.unwrap(), EntryId(0));
     assert_eq!(try_join_all(later).await.unwrap(), [4, 2, 3, 1].map(EntryId));
     assert!(matches!(writer.append(0, "twice").await, Err(Error::DuplicateEntry { .. })));
-    writer.append(5, payload(5)).await.unwrap();
+    assert_eq!(writer.force().await.unwrap(), Some(EntryId(5)));
     assert_recovers(&bk, writer.id(), 6).await;
 }
 
@@ -55,7 +55,8 @@ async fn a_gap_ends_at_the_deadline_with_the_name_of_the_missing_entry() {
 async fn a_close_does_not_wait_for_a_gap() {
     let writer = client().await.create_ledger().advanced().await.unwrap();
     let (first, stranded) = (writer.append(0, "a"), writer.append(2, "c"));
-    assert_eq!(writer.close().await.unwrap().last_entry(), Some(first.await.unwrap()));
+    assert!(matches!(writer.close().await, Err(Error::MissingEntry { entry: EntryId(1), .. })));
+    assert_eq!(writer.metadata().last_entry(), Some(first.await.unwrap()));
     assert!(matches!(stranded.await, Err(Error::MissingEntry { entry: EntryId(1), .. })));
 }
 
@@ -92,7 +93,7 @@ async fn under_deferred_sync_a_bookie_that_may_have_restarted_stops_the_writer()
     })
     .await;
 
-    assert!(matches!(writer.force().await, Err(Error::Bookie { .. })));
+    assert!(matches!(writer.force().await.unwrap_err().reason(), Error::Bookie { .. }));
     assert!(matches!(writer.close().await, Err(Error::Bookie { .. })));
     assert_eq!(writer.metadata().fragments().len(), 1);
     assert_recovers(&bk, writer.id(), 10).await;

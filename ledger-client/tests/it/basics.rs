@@ -94,16 +94,6 @@ async fn close_waits_for_appends_that_nobody_awaits() {
 }
 
 #[tokio::test]
-async fn a_cancelled_append_is_written_if_sent_and_withdrawn_if_waiting() {
-    let bk = client_with(patient().max_pending_bytes(1)).await;
-    let writer = bk.create_ledger().await.unwrap();
-    drop(writer.append(payload(0)));
-    drop(writer.append("never sent"));
-    append(&writer, 1..2).await.unwrap();
-    assert_recovers(&bk, writer.id(), 2).await;
-}
-
-#[tokio::test]
 async fn a_dropped_writer_finishes_its_appends_and_closes() {
     let bk = client().await;
     let writer = bk.create_ledger().await.unwrap();
@@ -206,7 +196,7 @@ fn a_writer_whose_runtime_is_gone_fails_at_once() {
     });
     runtime().block_on(async {
         let (sent, later) = (pending.await.unwrap_err(), writer.append("later").await.unwrap_err());
-        assert!(matches!(sent, Error::Shutdown) && sent.may_have_written());
+        assert!(matches!(sent.reason(), Error::Shutdown) && sent.may_have_written());
         assert!(matches!(later, Error::WriterStopped { .. }) && !later.may_have_written());
         assert!(matches!(writer.close().await, Err(Error::Shutdown)));
     });

@@ -105,7 +105,6 @@ async fn a_stalled_bookie_and_a_fast_producer_hold_no_more_than_the_limit() {
     }
     assert_eq!(held.load(Ordering::Relaxed), LIMIT, "payloads are shared, not copied");
     assert!(writer.ready().now_or_never().is_none());
-    (0..1000).for_each(|_| drop(writer.append(counted())));
 
     stalled.resume();
     for _ in 0..100 {
@@ -206,7 +205,8 @@ async fn without_a_spare_the_writer_waits_for_its_bookie_and_then_says_why_it_st
     down.proxy().sever();
     let writer = bk.create_ledger().quorum(4, 4, 4).await.unwrap();
     let error = writer.append("stuck").await.unwrap_err();
-    assert!(matches!(error, Error::NotEnoughBookies(_)), "{error}");
+    assert!(matches!(error.reason(), Error::NotEnoughBookies(_)), "{error}");
+    assert!(error.may_have_written() && error.to_string().contains("outcome unknown"), "{error}");
     let expected = format!("4 needed, 4 writable; left out: {} (cannot connect", down.id());
     assert!(error.to_string().contains(&expected), "{error}");
 }

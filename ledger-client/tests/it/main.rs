@@ -2,6 +2,7 @@
 
 mod admin;
 mod advanced;
+mod appends;
 mod basics;
 mod cluster;
 mod connections;

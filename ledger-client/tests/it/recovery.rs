@@ -13,7 +13,7 @@ async fn recovery_keeps_what_was_acknowledged_and_fences_the_writer() {
     append(&writer, 0..2000).await.unwrap();
     assert_recovers(&client().await, writer.id(), 2000).await;
 
-    assert!(matches!(writer.append("late").await, Err(Error::Fenced { .. })));
+    assert!(writer.append("late").await.unwrap_err().is_fenced());
     let error = writer.append("later").await.unwrap_err();
     assert!(matches!(error, Error::WriterStopped { .. }) && error.is_fenced());
     assert!(writer.ready().await.unwrap_err().is_fenced());

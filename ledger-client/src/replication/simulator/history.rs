@@ -49,8 +49,12 @@ impl Sim {
         self.store.metadata.fragments.iter().map(|fragment| fragment.first_entry.0).collect()
     }
 
+    /// How the last append or force ended, without the mark of doubt.
     fn last_call(&self) -> Option<Result<i64, Error>> {
-        self.calls.last().unwrap().clone()
+        Some(self.calls.last().unwrap().clone()?.map_err(|error| match error {
+            Error::InDoubt { cause } => *cause,
+            other => other,
+        }))
     }
 }
 
@@ -493,6 +497,8 @@ fn a_gap_ends_at_the_deadline_and_can_still_be_filled() {
     assert!(sim.last_call().is_none());
     sim.run_for(SECOND);
     assert!(matches!(sim.last_call(), Some(Err(Error::MissingEntry { entry: EntryId(1), .. }))));
+    let error = sim.last_call().unwrap().unwrap_err();
+    sim.with_writer(|writer, _| writer.seen(&error));
     sim.append(Some(2), 10);
     sim.append(Some(1), 10);
     sim.run_for(SECOND);

@@ -156,7 +156,7 @@ async fn a_writer_that_slept_through_its_fence_does_not_believe_the_bookies() {
     };
     let _forgotten: Vec<_> = rig.bookies().iter().map(forget).collect();
     let error = within("the append ends", old.append("late")).await.unwrap_err();
-    assert!(matches!(error, Error::LogTakenOver { .. }), "{error}");
+    assert!(matches!(error.reason(), Error::LogTakenOver { .. }), "{error}");
     assert_eq!(site.existing().await, []);
 }
 
