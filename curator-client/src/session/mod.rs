@@ -128,7 +128,8 @@ impl Session {
     /// Takes a [`Lease`] on the session.
     ///
     /// That costs nothing shortly after a write or while another lease is held, and otherwise one
-    /// [`barrier`](Self::barrier). It waits through outages for as long as the session lives.
+    /// [`barrier`](Self::barrier), however long the session was idle. It waits through outages for
+    /// as long as the session lives, and for up to half a timeout after the process was paused.
     ///
     /// # Errors
     /// [`ErrorKind::SessionLost`], [`ErrorKind::Closed`], [`ErrorKind::ReadOnly`], or

@@ -55,6 +55,7 @@ impl<'a> Connection<'a> {
 
     /// Serves the link until the connection is over.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Break> {
+        self.link.lease().wake_when_held(cx.waker());
         loop {
             match self.turn(cx) {
                 Ok(true) => {}

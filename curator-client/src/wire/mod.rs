@@ -4,6 +4,8 @@ mod backlog;
 mod connection;
 mod dialer;
 mod handshake;
+#[cfg(test)]
+mod model;
 mod pipeline;
 mod port;
 mod pulse;

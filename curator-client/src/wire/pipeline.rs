@@ -6,11 +6,11 @@ use std::io;
 use bytes::BytesMut;
 
 use super::handshake::FIRST_XID;
-use super::pulse::{Due, Pulse};
+use super::pulse::{Beat, Due, Pulse};
 use super::watches::{Kind, Plan, Watches};
 use crate::clock::Moment;
 use crate::driver::{Call, Established, Link, Request, Response, Work};
-use crate::lease::{Claim, Contacts};
+use crate::lease::{Proof, Reach, Stamp};
 use crate::protocol::decode::{self, Header};
 use crate::protocol::encode::{opcode, xid};
 use crate::protocol::frame::{Frame, write_frame};
@@ -23,6 +23,9 @@ const MAX_IN_FLIGHT: usize = 2048;
 
 /// How many bytes of requests may be unanswered.
 const MAX_IN_FLIGHT_BYTES: usize = 16 << 20;
+
+/// What the connection's own syncs name. Servers ignore it; it tells them from a user's in a trace.
+const KEEP_ALIVE_PATH: &str = "/zookeeper";
 
 /// Why a connection is over.
 #[derive(Debug)]
@@ -43,20 +46,29 @@ impl<E: Into<io::Error>> From<E> for Break {
 struct InFlight {
     xid: i32,
     bytes: usize,
-    claim: Claim,
+    stamp: Stamp,
     purpose: Purpose,
 }
 
 enum Purpose {
     Call(Call),
-    Ping,
-    Heartbeat,
+    Beat(Beat),
     Restore { is_last: bool },
     RemoveUnwanted,
     RearmRecursive(ZPath),
     Close,
 }
 
+/// The requests of one connection, from their encoding to their replies.
+///
+/// [`Connection`](super::connection::Connection) drives it. It passes work to [`start`](Self::start)
+/// while [`has_room`](Self::has_room), each message from the server to [`receive`](Self::receive),
+/// and the bytes of `out` to the socket. It calls [`keep_alive`](Self::keep_alive) after each of
+/// these and at the time that this returned, and [`fail`](Self::fail) when the connection is over.
+///
+/// - Every request that was started is in exactly one lane until it is answered or failed.
+/// - The pipeline's own requests never wait for room.
+/// - Every reply goes to the lease's proof before its caller hears of it.
 pub(super) struct Pipeline<'a> {
     link: &'a Link,
     watches: &'a mut Watches,
@@ -70,7 +82,7 @@ pub(super) struct Pipeline<'a> {
     /// Unanswered requests, pings and credentials. Each lane is answered in its own order.
     lanes: [VecDeque<InFlight>; 3],
     in_flight_bytes: usize,
-    contacts: Contacts,
+    proof: Proof,
     meters: RequestMeters,
 }
 
@@ -104,12 +116,12 @@ impl<'a> Pipeline<'a> {
             next_xid,
             lanes: Default::default(),
             in_flight_bytes: 0,
-            contacts: Contacts::new(hello_sent, timeout),
+            proof: Proof::new(hello_sent, timeout),
             meters: RequestMeters::default(),
         };
         // A lease that is running out cannot wait behind many watches.
-        if pipeline.pulse.due(link.lease().schedule(), None) == Due::Heartbeat {
-            pipeline.send_heartbeat(now);
+        if pipeline.pulse.due(link.lease().schedule(), None) == Due::Send(Beat::Heartbeat) {
+            pipeline.send_beat(Beat::Heartbeat, now);
         }
         for (index, batch) in batches.iter().enumerate() {
             pipeline.send(batch, Purpose::Restore { is_last: index + 1 == batches.len() }, now);
@@ -144,27 +156,34 @@ impl<'a> Pipeline<'a> {
         self.send(&opcode::CLOSE_SESSION, Purpose::Close, now);
     }
 
-    /// Sends any ping or heartbeat that is due, and says when to call again. `None` means that
+    /// Sends any ping, sync or heartbeat that is due, and says when to call again. `None` means that
     /// the server has been silent for too long.
     pub(super) fn keep_alive(&mut self) -> Option<Moment> {
         loop {
             let schedule = self.link.lease().schedule();
-            let oldest = self.lanes.iter().filter_map(|lane| Some(lane.front()?.claim.sent)).min();
+            let oldest = self.lanes.iter().filter_map(|lane| Some(lane.front()?.stamp.at)).min();
             match self.pulse.due(schedule, oldest) {
                 Due::At(next) => return Some(next),
                 Due::GiveUp => return None,
-                Due::Heartbeat => self.send_heartbeat(schedule.now),
-                Due::Ping => {
-                    let bytes = self.write(xid::PING, &opcode::PING);
-                    self.expect(xid::PING, bytes, Purpose::Ping, schedule.now);
-                }
+                Due::Send(beat) => self.send_beat(beat, schedule.now),
             }
         }
     }
 
-    fn send_heartbeat(&mut self, now: Moment) {
-        self.pulse.heartbeat_sent();
-        self.send(&Request::Barrier, Purpose::Heartbeat, now);
+    fn send_beat(&mut self, beat: Beat, now: Moment) {
+        let purpose = Purpose::Beat(beat);
+        let stamp = match beat {
+            Beat::Ping => {
+                let bytes = self.write(xid::PING, &opcode::PING);
+                self.expect(xid::PING, bytes, purpose, now)
+            }
+            Beat::Sync => {
+                let path = KEEP_ALIVE_PATH.parse().expect("the constant is a path");
+                self.send(&Request::Sync { path }, purpose, now)
+            }
+            Beat::Heartbeat => self.send(&Request::Barrier, purpose, now),
+        };
+        self.pulse.beat_sent(beat, stamp);
     }
 
     fn remove_unwanted(&mut self, now: Moment) {
@@ -179,10 +198,10 @@ impl<'a> Pipeline<'a> {
         xid
     }
 
-    fn send(&mut self, request: &impl Encode, purpose: Purpose, now: Moment) {
+    fn send(&mut self, request: &impl Encode, purpose: Purpose, now: Moment) -> Stamp {
         let xid = self.take_xid();
         let bytes = self.write(xid, request);
-        self.expect(xid, bytes, purpose, now);
+        self.expect(xid, bytes, purpose, now)
     }
 
     fn write(&mut self, xid: i32, request: &impl Encode) -> usize {
@@ -191,14 +210,15 @@ impl<'a> Pipeline<'a> {
         self.out.len() - before
     }
 
-    fn expect(&mut self, xid: i32, bytes: usize, purpose: Purpose, now: Moment) {
+    fn expect(&mut self, xid: i32, bytes: usize, purpose: Purpose, now: Moment) -> Stamp {
+        let stamp = self.proof.stamp(now);
         // Credentials are checked beside the session, and do not renew it.
         if xid != xid::AUTH {
-            self.pulse.last_sent = now;
+            self.pulse.sent(stamp);
         }
         self.in_flight_bytes += bytes;
-        let claim = self.contacts.claim(now);
-        self.lanes[lane(xid)].push_back(InFlight { xid, bytes, claim, purpose });
+        self.lanes[lane(xid)].push_back(InFlight { xid, bytes, stamp, purpose });
+        stamp
     }
 
     /// Handles a message that had arrived by `now`.
@@ -212,45 +232,46 @@ impl<'a> Pipeline<'a> {
             }
         } else {
             let lane = &mut self.lanes[lane(header.xid)];
-            let InFlight { bytes, claim, purpose, .. } = lane
+            let InFlight { bytes, stamp, purpose, .. } = lane
                 .pop_front_if(|oldest| oldest.xid == header.xid)
                 .ok_or(Malformed("a reply has the wrong xid"))?;
             self.in_flight_bytes -= bytes;
-            self.note_progress(header, claim, now);
-            self.settle(purpose, claim, header.code, Frame { body, oversized }, now)?;
+            // A server without a quorum may hold changes that the quorum will never have.
+            if !self.read_only && header.zxid > self.link.last_zxid() {
+                self.link.set_last_zxid(header.zxid);
+            }
+            self.settle(purpose, stamp, header.code, Frame { body, oversized }, now)?;
         }
         self.remove_unwanted(now);
         Ok(())
     }
 
-    fn note_progress(&mut self, header: Header, claim: Claim, now: Moment) {
-        if header.xid != xid::AUTH {
-            self.contacts.answered(claim.sent, now);
-        }
-        // A server without a quorum may hold changes that the quorum will never have.
-        if !self.read_only && header.zxid > self.link.last_zxid() {
-            self.link.set_last_zxid(header.zxid);
+    fn note_answer(&mut self, request: Stamp, reach: Reach, now: Moment) {
+        self.pulse.answered(request, reach, now);
+        if let Some(renewal) = self.proof.answered(request, reach, now) {
+            self.link.lease().renew(renewal);
         }
     }
 
     fn settle(
         &mut self,
         purpose: Purpose,
-        claim: Claim,
+        stamp: Stamp,
         code: i32,
         mut rest: Frame,
         now: Moment,
     ) -> Result<(), Break> {
         match purpose {
-            Purpose::Call(call) => return self.answer(call, claim, code, rest, now),
-            Purpose::Heartbeat => {
-                let result = decode::response(&Request::Barrier, code, &mut rest.body)?;
-                self.meters.record("heartbeat", None, result.is_err(), now.since(claim.sent));
-                self.pulse.heartbeat_answered(claim.sent);
-                match result {
-                    Ok(_) => self.link.lease().confirm(claim),
-                    Err(error) => return fatal(&error).map_or(Ok(()), Err),
+            Purpose::Call(call) => return self.answer(call, stamp, code, rest, now),
+            Purpose::Beat(beat) => {
+                let mut refusal = (code != 0).then(|| Error::from_code(code));
+                if beat == Beat::Heartbeat {
+                    refusal = decode::response(&Request::Barrier, code, &mut rest.body)?.err();
+                    self.meters.record("heartbeat", None, refusal.is_some(), now.since(stamp.at));
                 }
+                let reach = if refusal.is_none() { beat.reach() } else { Reach::Server };
+                self.note_answer(stamp, reach, now);
+                return refusal.as_ref().and_then(fatal).map_or(Ok(()), Err);
             }
             Purpose::Close if code == 0 => return Err(Break::Closed),
             // The watch fired while its removal was on the way.
@@ -264,7 +285,7 @@ impl<'a> Pipeline<'a> {
             Purpose::RearmRecursive(path) => {
                 self.watches.recursive_at(&path).for_each(|w| w.send(Notice::Missed(Gap::Rearmed)));
             }
-            Purpose::Ping | Purpose::Restore { .. } | Purpose::RemoveUnwanted | Purpose::Close => {}
+            Purpose::Restore { .. } | Purpose::RemoveUnwanted | Purpose::Close => {}
         }
         Ok(())
     }
@@ -272,7 +293,7 @@ impl<'a> Pipeline<'a> {
     fn answer(
         &mut self,
         call: Call,
-        claim: Claim,
+        stamp: Stamp,
         code: i32,
         mut rest: Frame,
         now: Moment,
@@ -287,7 +308,11 @@ impl<'a> Pipeline<'a> {
             }
         };
         self.was_useful = true;
-        self.meters.record(request.name(), request.path(), result.is_err(), now.since(claim.sent));
+        self.meters.record(request.name(), request.path(), result.is_err(), now.since(stamp.at));
+        // The lease is extended before the caller hears, so that it can take one at once.
+        if let Some(reach) = reach(request, result.is_ok()) {
+            self.note_answer(stamp, reach, now);
+        }
         let mut broken = result.as_ref().err().and_then(fatal);
         match (request, &result) {
             (Request::AddAuth(auth), Ok(_)) => self.link.keep_credentials(auth),
@@ -298,10 +323,6 @@ impl<'a> Pipeline<'a> {
             // Later requests may have been planned around this one.
             (Request::AddWatch { .. } | Request::RemoveWatches { .. }, Err(error)) => {
                 broken.get_or_insert_with(|| io::Error::other(error.clone()).into());
-            }
-            // The lease is extended before the caller hears, so that it can take one at once.
-            (_, Ok(_)) if request.is_write() || *request == Request::Barrier => {
-                self.link.lease().confirm(claim);
             }
             _ => {}
         }
@@ -338,14 +359,26 @@ impl<'a> Pipeline<'a> {
     /// Fails every unanswered call with `error`.
     pub(super) fn fail(&mut self, error: &Error) {
         let now = Moment::now();
-        for InFlight { purpose, claim, .. } in self.lanes.iter_mut().flat_map(|lane| lane.drain(..))
+        for InFlight { purpose, stamp, .. } in self.lanes.iter_mut().flat_map(|lane| lane.drain(..))
         {
             if let Purpose::Call(call) = purpose {
                 let request = call.request();
-                self.meters.record(request.name(), request.path(), true, now.since(claim.sent));
+                self.meters.record(request.name(), request.path(), true, now.since(stamp.at));
                 call.finish(Err(error.clone()));
             }
         }
+    }
+}
+
+/// How far an answered request has travelled; `None` if it did not even renew the session.
+fn reach(request: &Request, succeeded: bool) -> Option<Reach> {
+    match request {
+        Request::AddAuth(_) => None,
+        // Our own server may have refused it.
+        _ if !succeeded => Some(Reach::Server),
+        Request::Sync { .. } => Some(Reach::Leader),
+        _ if request.is_write() || *request == Request::Barrier => Some(Reach::Quorum),
+        _ => Some(Reach::Server),
     }
 }
 

@@ -1,62 +1,176 @@
-//! When a connection pings, sends a heartbeat, or is given up.
+//! When a connection pings, syncs, sends a heartbeat, or is given up.
 
 use std::time::Duration;
 
 use crate::clock::Moment;
-use crate::lease::{Schedule, heartbeat_interval};
+use crate::lease::{Reach, Schedule, Stamp, heartbeat_interval, ping_period};
 
-/// The timing of one connection. It does no I/O.
+/// The timing of one connection. It does no I/O, and safety does not depend on it.
+///
+/// It keeps the lease's [`Proof`](crate::lease::Proof) moving, whether or not a lease is held, so
+/// that the first lease after idleness needs just one commit. That takes *rounds* of two round
+/// trips to the leader, one after the other: a sync, and then a heartbeat if a lease is held or
+/// another sync if not.
+///
+/// A round starts one ping period after the end of the round before the last, and so takes the
+/// next two steps for the reports that this earlier round left. Rounds are thus about `T/8` apart,
+/// and a lease swings between `0.4 T` and `0.275 T`, less seven round trips.
 #[derive(Debug)]
 pub(super) struct Pulse {
+    timeout: Duration,
     interval: Duration,
-    pub(super) last_sent: Moment,
+    read_only: bool,
+    last_sent: Moment,
     pub(super) last_received: Moment,
-    /// The earliest time for the next heartbeat; `None` while one is unanswered or none can work.
-    heartbeat_from: Option<Moment>,
+    round: Round,
+    /// The earliest starts of the next two rounds.
+    starts: [Moment; 2],
+    /// No report can take a step in a connection's first rounds. A ping does for each.
+    early_rounds: u8,
+    /// The serial from which a commit would extend the lease, if none has been answered yet.
+    wants_commit: Option<u64>,
+    heartbeat: Heartbeat,
+}
+
+/// The numbers are the serials of the requests that are awaited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Round {
+    Resting,
+    First(u64),
+    Between,
+    Second(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Heartbeat {
+    AllowedFrom(Moment),
+    Unanswered(u64),
+}
+
+/// A request that the connection sends by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Beat {
+    Ping,
+    Sync,
+    Heartbeat,
+}
+
+impl Beat {
+    /// How far it has travelled if it succeeds.
+    pub(super) fn reach(self) -> Reach {
+        match self {
+            Self::Ping => Reach::Server,
+            Self::Sync => Reach::Leader,
+            Self::Heartbeat => Reach::Quorum,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Due {
-    Heartbeat,
-    Ping,
+    Send(Beat),
     /// The server has been silent for too long.
     GiveUp,
-    /// Nothing before this moment, unless something is sent or received.
+    /// Nothing before this moment, unless something is sent or received, or a lease is taken.
     At(Moment),
 }
 
 impl Pulse {
     pub(super) fn new(now: Moment, timeout: Duration, read_only: bool) -> Self {
         let interval = heartbeat_interval(timeout).max(Duration::from_millis(1));
-        let heartbeat_from = (!read_only).then_some(now);
-        Self { interval, last_sent: now, last_received: now, heartbeat_from }
+        Self {
+            timeout,
+            interval,
+            read_only,
+            last_sent: now,
+            last_received: now,
+            round: Round::Resting,
+            starts: [now + interval, now + interval * 2],
+            early_rounds: 2,
+            wants_commit: (!read_only).then_some(0),
+            heartbeat: Heartbeat::AllowedFrom(now),
+        }
     }
 
-    pub(super) fn heartbeat_sent(&mut self) {
-        self.heartbeat_from = None;
+    /// Notes a request that renews the session at our server.
+    pub(super) fn sent(&mut self, request: Stamp) {
+        self.last_sent = request.at;
     }
 
-    /// The pause keeps a server that refuses heartbeats from being flooded with them.
-    pub(super) fn heartbeat_answered(&mut self, sent: Moment) {
-        self.heartbeat_from = Some(sent + self.interval / 4);
+    /// Notes that `request` was sent because `beat` was due.
+    pub(super) fn beat_sent(&mut self, beat: Beat, request: Stamp) {
+        if beat == Beat::Heartbeat {
+            self.heartbeat = Heartbeat::Unanswered(request.serial);
+        }
+        let is_starting = self.round == Round::Resting && request.at >= self.starts[0];
+        if is_starting {
+            self.starts[1] = self.starts[1].max(request.at + self.interval);
+        }
+        if is_starting && beat == Beat::Sync {
+            self.round = Round::First(request.serial);
+        } else if self.round == Round::Between || is_starting && self.early_rounds > 0 {
+            self.round = Round::Second(request.serial);
+            self.wants_commit = (!self.read_only).then_some(request.serial);
+        }
+    }
+
+    /// Notes any reply, also a refusal.
+    pub(super) fn answered(&mut self, request: Stamp, reach: Reach, now: Moment) {
+        if reach == Reach::Quorum {
+            self.wants_commit.take_if(|from| request.serial >= *from);
+        }
+        if self.heartbeat == Heartbeat::Unanswered(request.serial) {
+            // The pause keeps a server that refuses heartbeats from being flooded with them.
+            let pause = if reach == Reach::Quorum { Duration::ZERO } else { self.interval / 4 };
+            self.heartbeat = Heartbeat::AllowedFrom(request.at + pause);
+        }
+        if self.round == Round::First(request.serial) {
+            self.round = Round::Between;
+        } else if self.round == Round::Second(request.serial) {
+            self.round = Round::Resting;
+            self.starts = [self.starts[1], now + ping_period(self.timeout)];
+            // A read-only server has no leader, so all its rounds are pings.
+            self.early_rounds = self.early_rounds.saturating_sub((!self.read_only).into());
+        }
     }
 
     /// What to do now, given when the oldest unanswered request was sent.
     pub(super) fn due(&self, lease: Schedule, oldest_unanswered: Option<Moment>) -> Due {
         // Silence counts only while an answer is owed, so a pause of our own is not held against
-        // the server. It gets two intervals, or one if the lease would leave no time to move.
+        // the server. It gets `T/3`, or less if the lease would leave no time to move.
         let give_up = oldest_unanswered.map(|sent| {
             let silent_since = sent.max(self.last_received);
             let spare = lease.held_until.map_or(Duration::MAX, |until| {
                 until.since(silent_since).saturating_sub(self.interval)
             });
-            silent_since + spare.clamp(self.interval, self.interval * 2)
+            silent_since + spare.min(self.timeout / 3).max(self.interval)
         });
-        // While nobody holds the lease, the connection still looks when a heartbeat would be due.
-        let heartbeat = self.heartbeat_from.map(|from| from.max(lease.heartbeat_due));
-        let heartbeat = heartbeat.filter(|&at| lease.held_until.is_some() || at > lease.now);
-        let ping = self.last_sent + self.interval;
-        let timers = [(give_up, Due::GiveUp), (heartbeat, Due::Heartbeat), (Some(ping), Due::Ping)];
+        let heartbeat_from = match self.heartbeat {
+            Heartbeat::AllowedFrom(from) if lease.held_until.is_some() && !self.read_only => {
+                Some(from)
+            }
+            _ => None,
+        };
+        let heartbeat_or = |other| match heartbeat_from {
+            Some(from) if from <= lease.now => Beat::Heartbeat,
+            _ => other,
+        };
+        let (round_at, round_beat) = match self.round {
+            Round::Resting if self.early_rounds > 0 => {
+                (Some(self.starts[0]), heartbeat_or(Beat::Ping))
+            }
+            Round::Resting => (Some(self.starts[0]), Beat::Sync),
+            Round::Between => (Some(lease.now), heartbeat_or(Beat::Sync)),
+            Round::First(_) | Round::Second(_) => (None, Beat::Sync),
+        };
+        // While a round waits for the leader, pings keep the session alive at our own server.
+        let ping = self.last_sent + self.timeout.max(self.interval * 6) / 6;
+        let timers = [
+            (give_up, Due::GiveUp),
+            (round_at, Due::Send(round_beat)),
+            (self.wants_commit.and(heartbeat_from), Due::Send(Beat::Heartbeat)),
+            (Some(ping), Due::Send(Beat::Ping)),
+        ];
         let mut next = ping;
         for (at, due) in timers {
             match at {
@@ -73,69 +187,82 @@ impl Pulse {
 mod tests {
     use super::*;
 
-    /// Heartbeats and pings are then a second apart.
-    const TIMEOUT: Duration = Duration::from_secs(6);
+    /// Rounds are then a second apart.
+    const TIMEOUT: Duration = Duration::from_secs(8);
 
     fn at(millis: u64) -> Moment {
         Moment::default() + Duration::from_millis(millis)
     }
 
     fn unheld(now: u64) -> Schedule {
-        Schedule { now: at(now), heartbeat_due: at(0), held_until: None }
+        Schedule { now: at(now), held_until: None }
     }
 
-    /// A lease whose last confirmed request was sent at 0.
     fn held(now: u64) -> Schedule {
-        Schedule { now: at(now), heartbeat_due: at(1000), held_until: Some(at(3000)) }
+        Schedule { now: at(now), held_until: Some(at(3200)) }
+    }
+
+    /// What is sent within `millis` if every request is answered at once, as far as `reach` says.
+    fn beats(
+        read_only: bool,
+        schedule: impl Fn(u64) -> Schedule,
+        reach: impl Fn(Beat) -> Reach,
+        millis: u64,
+    ) -> Vec<(u64, Beat)> {
+        let (mut pulse, mut beats) = (Pulse::new(at(0), TIMEOUT, read_only), Vec::new());
+        for now in 0..=millis {
+            while let Due::Send(beat) = pulse.due(schedule(now), None) {
+                let request = Stamp { at: at(now), serial: beats.len() as u64 };
+                pulse.sent(request);
+                pulse.beat_sent(beat, request);
+                pulse.answered(request, reach(beat), at(now));
+                beats.push((now, beat));
+            }
+        }
+        beats
     }
 
     #[test]
-    fn an_idle_connection_pings_and_one_with_a_lease_sends_heartbeats() {
-        let pulse = Pulse::new(at(0), TIMEOUT, false);
-        assert_eq!(pulse.due(unheld(999), None), Due::At(at(1000)));
-        assert_eq!(pulse.due(unheld(1000), None), Due::Ping);
-        assert_eq!(pulse.due(held(1000), None), Due::Heartbeat);
-        assert_eq!(Pulse::new(at(0), TIMEOUT, true).due(held(1000), None), Due::Ping);
+    fn a_round_ends_with_a_heartbeat_only_while_a_lease_is_held() {
+        use Beat::{Heartbeat, Ping, Sync};
+        let idle = [(1000, Ping), (2000, Ping), (3000, Sync), (3000, Sync)];
+        assert_eq!(beats(false, unheld, Beat::reach, 3999), idle);
+        let holding =
+            [(0, Heartbeat), (1000, Heartbeat), (2000, Heartbeat), (3000, Sync), (3000, Heartbeat)];
+        assert_eq!(beats(false, held, Beat::reach, 3999), holding);
+        assert_eq!(beats(true, held, Beat::reach, 3999), [1000, 2000, 3000].map(|at| (at, Ping)));
     }
 
     #[test]
-    fn reads_put_off_a_ping_but_not_the_look_for_a_holder() {
-        let mut pulse = Pulse::new(at(0), TIMEOUT, false);
-        pulse.last_sent = at(900);
-        assert_eq!(pulse.due(unheld(900), None), Due::At(at(1900)));
-        assert_eq!(pulse.due(Schedule { held_until: None, ..held(900) }, None), Due::At(at(1000)));
-        assert_eq!(pulse.due(held(1000), None), Due::Heartbeat);
+    fn a_first_holder_gets_the_commit_that_the_last_round_left_out() {
+        let schedule = |now| if now < 3100 { unheld(now) } else { held(now) };
+        assert_eq!(beats(false, schedule, Beat::reach, 3999)[4..], [(3100, Beat::Heartbeat)]);
     }
 
     #[test]
     fn refused_heartbeats_are_paced() {
-        let mut pulse = Pulse::new(at(0), TIMEOUT, false);
-        pulse.last_sent = at(1000);
-        pulse.heartbeat_sent();
-        assert_eq!(pulse.due(held(1001), Some(at(1000))), Due::At(at(2000)));
-        pulse.heartbeat_answered(at(1000));
-        assert_eq!(pulse.due(held(1002), None), Due::At(at(1250)));
+        let refused = beats(false, held, |_| Reach::Server, 999);
+        assert_eq!(refused, [0, 250, 500, 750].map(|at| (at, Beat::Heartbeat)));
     }
 
     /// When a server that leaves a request of 1000 ms unanswered is given up.
     fn given_up(schedule: fn(u64) -> Schedule) -> Option<u64> {
         let pulse = Pulse::new(at(0), TIMEOUT, false);
-        (1000..6000).find(|&now| pulse.due(schedule(now), Some(at(1000))) == Due::GiveUp)
+        (1000..8000).find(|&now| pulse.due(schedule(now), Some(at(1000))) == Due::GiveUp)
     }
 
     #[test]
     fn a_silent_server_is_left_while_the_lease_has_time_to_move() {
-        assert_eq!(given_up(unheld), Some(3000));
-        assert_eq!(given_up(held), Some(2000));
+        assert_eq!(given_up(unheld), Some(3667));
+        assert_eq!(given_up(held), Some(2200));
     }
 
     #[test]
     fn a_pause_of_our_own_is_not_held_against_the_server() {
         let mut pulse = Pulse::new(at(0), TIMEOUT, false);
-        assert_eq!(pulse.due(unheld(5000), None), Due::Ping);
-        pulse.last_sent = at(5000);
-        assert_eq!(pulse.due(unheld(5000), Some(at(5000))), Due::At(at(6000)));
-        pulse.last_received = at(5001);
-        assert_eq!(pulse.due(unheld(5010), Some(at(1))), Due::At(at(6000)));
+        assert_eq!(pulse.due(unheld(7000), None), Due::Send(Beat::Ping));
+        assert_ne!(pulse.due(unheld(7000), Some(at(7000))), Due::GiveUp);
+        pulse.last_received = at(7001);
+        assert_ne!(pulse.due(unheld(7010), Some(at(1))), Due::GiveUp);
     }
 }

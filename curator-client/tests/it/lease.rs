@@ -6,7 +6,10 @@ use curator_client::{
     Acl, Client, ConnectionState, Deadline, Identity, Lease, LeaseLoss, Permissions, Version,
     Watch, ZPath,
 };
-use curator_test::{Match, Op, Probe, Role, ZooKeeper, eventually, eventually_some, within};
+use curator_test::{
+    Direction, Match, Op, Probe, Proxy, Role, ZooKeeper, eventually, eventually_some, within,
+};
+use futures::FutureExt;
 
 use crate::support::{Rig, builder, connect, ephemeral, path};
 
@@ -47,10 +50,65 @@ async fn on_a_silent_link_the_lease_ends_before_the_node_goes() {
     eventually("the client says so", knows).await;
 }
 
+/// One ensemble serves both, as it is slow to start.
 #[tokio::test]
-async fn a_server_cut_from_the_quorum_answers_but_cannot_keep_a_lease() {
+async fn no_lease_outlasts_its_session_when_links_between_servers_fail() {
     // The servers do not give up on each other while the test runs.
     let zk = ZooKeeper::builder().servers(3).proxied_links().sync_limit(1000).start().await;
+    a_commit_after_a_stall_of_the_leaders_pings_proves_little(&zk).await;
+    a_server_cut_from_the_quorum_answers_but_cannot_keep_a_lease(&zk).await;
+}
+
+/// The follower answers reads, but without pings it reports none of them. Then a write
+/// commits, and the follower is cut off before its report can follow.
+async fn a_commit_after_a_stall_of_the_leaders_pings_proves_little(zk: &ZooKeeper) {
+    const TIMEOUT: Duration = Duration::from_secs(6);
+    let (leader, follower) = (zk.leader().await, zk.follower().await);
+    let (rival, node) = (connect(leader.connect_string()).await, path("/stalled"));
+    // A busy machine can let the session expire, or its connection break, before the write commits.
+    let (_client, _reports, session, gone) = eventually_some("the write commits", async || {
+        zk.heal();
+        let builder = builder(follower.connect_string()).session_timeout(TIMEOUT);
+        let client = builder.connect().await.ok()?;
+        let session = client.session();
+        follower.peer_links().for_each(|link| link.silence_only(Direction::ToClient));
+        let stall = Deadline::after(TIMEOUT * 3 / 5);
+        let read = async {
+            loop {
+                _ = session.exists(&node).await;
+                tokio::time::sleep(TIMEOUT / 60).await;
+            }
+        };
+        stall.run(read).await;
+        let write = session.create(ephemeral(&node));
+        let watched = async {
+            loop {
+                if let Ok(found) = rival.session().get_watched(&node).await {
+                    return found;
+                }
+            }
+        };
+        let (_, gone) = Deadline::after(TIMEOUT / 4).run(watched).await?;
+        let reports: Vec<_> =
+            follower.peer_links().map(|link| link.on(Match::requests()).hold()).collect();
+        follower.peer_links().for_each(Proxy::heal);
+        write.until(TIMEOUT / 4).await.ok()?;
+        Some((client, reports, session, gone))
+    })
+    .await;
+    let mut lease = None;
+    let take = async {
+        lease = session.lease().await.ok();
+        std::future::pending().await
+    };
+    tokio::select! {
+        gone = within("the node goes", gone) => drop(gone.unwrap()),
+        () = take => {}
+    }
+    assert!(!lease.is_some_and(|lease| lease.is_held()), "the lease outlived the node");
+}
+
+async fn a_server_cut_from_the_quorum_answers_but_cannot_keep_a_lease(zk: &ZooKeeper) {
     let (leader, follower) = (zk.leader().await, zk.follower().await);
     let rival = connect(leader.connect_string()).await;
 
@@ -84,10 +142,29 @@ async fn heartbeats_keep_a_lease_alive_and_are_sent_only_while_one_is_held() {
     stays_idle().await;
     eventually("a lease outlasts what it began with", async || {
         let Ok(lease) = client.session().lease().await else { return false };
-        Deadline::after(timeout * 2 / 3).run(lease.lost()).await.is_none()
+        Deadline::after(timeout).run(lease.lost()).await.is_none()
     })
     .await;
     stays_idle().await;
+}
+
+#[tokio::test]
+async fn idleness_costs_syncs_but_no_commit_and_the_next_lease_costs_one_round_trip() {
+    let timeout = Duration::from_secs(4);
+    let rig @ Rig { client, proxy, .. } = &Rig::new().await;
+    rig.shorten_timeout(timeout).await;
+    let syncs = || proxy.count(Match::replies().when(|frame| frame.opcode == Some(9)));
+    // A machine that stands still for `T/3` spoils an attempt.
+    eventually("a write after idleness brings a lease", async || {
+        proxy.clear_frames();
+        eventually("the handshake proves nothing any more", async || syncs() >= 12).await;
+        assert_eq!(proxy.count(Match::request(Op::Multi)), 0);
+        let session = client.session();
+        let written = session.set(&ZPath::root(), "", Version::Any).await;
+        let lease = session.lease().now_or_never();
+        written.is_ok() && lease.is_some_and(|lease| lease.is_ok_and(|lease| lease.is_held()))
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -1,0 +1,242 @@
+//! Runs the lease's proof and the connection's pulse against a model of the servers and their links.
+//!
+//! Times are seconds since the handshake was sent. Every link keeps its order in each direction,
+//! and may stall in either.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+
+use super::pulse::{Beat, Due, Pulse};
+use crate::clock::Moment;
+use crate::lease::{Proof, Reach, Schedule, Stamp};
+
+const T: f64 = 8.0;
+
+/// How long each run lasts.
+const END: f64 = 4.0 * T;
+
+fn moment(time: f64) -> Moment {
+    Moment::default() + Duration::from_secs_f64(time)
+}
+
+fn seconds(moment: Moment) -> f64 {
+    moment.since(Moment::default()).as_secs_f64()
+}
+
+/// One direction of a link.
+#[derive(Clone, Debug)]
+struct Way {
+    latency: f64,
+    /// As (start, length).
+    stalls: Vec<(f64, f64)>,
+}
+
+impl Way {
+    /// What was held back arrives in a burst, but still in order.
+    fn arrival(&self, sent: f64) -> f64 {
+        let begun = self.stalls.iter().filter(|(start, _)| *start <= sent);
+        let releases = begun.map(|(start, length)| start + length + (sent - start) / 1000.0);
+        releases.fold(sent + self.latency, f64::max)
+    }
+}
+
+/// A link, and the timer on which its upper end pings the lower.
+#[derive(Clone, Debug)]
+struct Link {
+    up: Way,
+    down: Way,
+    ping_period: f64,
+    first_ping: f64,
+}
+
+impl Link {
+    /// When the upper end learns of a client that the lower end noted at `noted`.
+    fn reported(&self, noted: f64) -> f64 {
+        let queued = (0..).map(|count| (self.first_ping + f64::from(count)) * self.ping_period);
+        let ping = queued.map(|at| self.down.arrival(at)).find(|&arrived| arrived > noted);
+        self.up.arrival(ping.expect("pings never end"))
+    }
+}
+
+/// The client's link, and then none to the leader, one to a follower or two to an observer.
+#[derive(Clone, Debug)]
+struct Ensemble {
+    client: Link,
+    servers: Vec<Link>,
+}
+
+/// What becomes of a request.
+struct Journey {
+    /// When it gets to the leader, if it goes there.
+    at_leader: f64,
+    /// When the leader renews the session because of it.
+    renews: f64,
+    answered: f64,
+}
+
+impl Ensemble {
+    fn journey(&self, sent: f64, reach: Reach) -> Journey {
+        let noted = self.client.up.arrival(sent);
+        let path = if reach == Reach::Server { &[][..] } else { &self.servers };
+        let at_leader = path.iter().fold(noted, |at, link| link.up.arrival(at));
+        let back = path.iter().rfold(at_leader, |at, link| link.down.arrival(at));
+        let renews = self.servers.iter().fold(noted, |at, link| link.reported(at));
+        Journey { at_leader, renews, answered: self.client.down.arrival(back) }
+    }
+}
+
+/// A request of the user, which is sent `pause` after the one before it was sent or answered.
+#[derive(Clone, Copy, Debug)]
+struct Request {
+    pause: f64,
+    awaits_reply: bool,
+    reach: Reach,
+}
+
+#[derive(Default)]
+struct Run {
+    /// The most by which a lease outlasted 0.9 `T` after the last request that the leader heard of.
+    overreach: f64,
+    /// What was left just before each commit but the first.
+    left_before: Vec<f64>,
+    /// What was left just after each commit; nothing if no lease would have been granted.
+    left_after: Vec<f64>,
+    beats: Vec<Beat>,
+}
+
+/// Plays a connection whose user sends `requests`. With `has_pulse` it also sends its own.
+fn run(ensemble: &Ensemble, requests: &[Request], has_pulse: bool, held: bool) -> Run {
+    let timeout = Duration::from_secs_f64(T);
+    let handshake = ensemble.journey(0.0, Reach::Leader);
+    let (mut now, mut renewals) = (handshake.answered, vec![(0.0, handshake.at_leader)]);
+    let mut proof = Proof::new(moment(0.0), timeout);
+    let mut pulse = Pulse::new(moment(now), timeout, false);
+    let mut unanswered = VecDeque::<(Stamp, Reach, Journey)>::new();
+    let (mut run, mut until) = (Run::default(), None);
+    let mut requests = requests.iter().peekable();
+    let (mut last_sent, mut last_answered) = (now, now);
+    while now < END {
+        // A server answers in order, so a read waits for the writes before it.
+        if let Some((request, reach, journey)) = unanswered.pop_front_if(|it| it.2.answered <= now)
+        {
+            pulse.answered(request, reach, moment(now));
+            if let Some(renewal) = proof.answered(request, reach, moment(now)) {
+                // Everything that has not reached the leader before this commit may be lost.
+                let arrived = renewals.iter().filter(|(_, renews)| *renews <= journey.at_leader);
+                let heard = arrived.map(|(sent, _)| *sent).fold(0.0, f64::max);
+                let end = seconds(renewal.until);
+                run.overreach = run.overreach.max(end - (heard + 0.9 * T));
+                run.left_before.extend(until.replace(end).map(|until| until - now));
+                run.left_after.push(if renewal.can_go_on { end - now } else { 0.0 });
+            }
+            continue;
+        }
+        let schedule = Schedule { now: moment(now), held_until: held.then_some(moment(END)) };
+        let due = if has_pulse { pulse.due(schedule, None) } else { Due::At(moment(END)) };
+        let request_due = requests.peek().map_or(END, |request| {
+            request.pause + if request.awaits_reply { last_answered } else { last_sent }
+        });
+        let (reach, beat) = match (requests.next_if(|_| request_due <= now), due) {
+            (Some(request), _) => (request.reach, None),
+            (None, Due::Send(beat)) => (beat.reach(), Some(beat)),
+            (None, Due::At(next)) => {
+                let reply = unanswered.front().map_or(END, |it| it.2.answered);
+                now = (seconds(next) + 1e-6).min(reply).min(request_due);
+                continue;
+            }
+            (None, Due::GiveUp) => unreachable!("the pulse is told of nothing unanswered"),
+        };
+        // Sending takes a moment, so that no two events of a link have the same time.
+        now += 1e-6;
+        let (request, journey) = (proof.stamp(moment(now)), ensemble.journey(now, reach));
+        pulse.sent(request);
+        match beat {
+            Some(beat) => pulse.beat_sent(beat, request),
+            None => (last_sent, last_answered) = (now, journey.answered),
+        }
+        run.beats.extend(beat);
+        renewals.push((now, journey.renews));
+        unanswered.push_back((request, reach, journey));
+    }
+    run
+}
+
+/// Ensembles whose ways each take up to `latency`, and stall up to `stalls` times.
+fn ensembles(latency: f64, stalls: usize) -> impl Strategy<Value = Ensemble> {
+    let stall = (0.0..END, prop_oneof![10 => 0.0..T / 4.0, 1 => 0.0..2.5 * T]);
+    let way = (1e-5..latency, vec(stall, 0..=stalls))
+        .prop_map(|(latency, stalls)| Way { latency, stalls });
+    // The worst case is a timeout of just two ticks.
+    let ping_period = prop_oneof![3 => Just(T / 4.0), 1 => T / 40.0..T / 4.0];
+    let link = (way.clone(), way, ping_period, 0.0..1.0, any::<bool>()).prop_map(
+        |(mut up, down, ping_period, first_ping, takes_turns)| {
+            // The worst stall upwards begins just as the pings that were held back arrive.
+            if takes_turns {
+                up.stalls =
+                    down.stalls.iter().map(|(start, length)| (start + length, T / 3.0)).collect();
+            }
+            Link { up, down, ping_period, first_ping }
+        },
+    );
+    (link.clone(), prop_oneof![vec(link.clone(), 0..=1), vec(link, 2)])
+        .prop_map(|(client, servers)| Ensemble { client, servers })
+}
+
+/// Most come at once, or about a ping period after the last, which is where a proof can go wrong.
+fn requests(most: usize) -> impl Strategy<Value = Vec<Request>> {
+    let reach = prop::sample::select(&[Reach::Server, Reach::Leader, Reach::Quorum, Reach::Quorum]);
+    let pause = prop_oneof![6 => Just(0.0), 3 => 0.2 * T..0.27 * T, 1 => 0.0..T / 2.0];
+    let request = (pause, prop::bool::weighted(0.8), reach)
+        .prop_map(|(pause, awaits_reply, reach)| Request { pause, awaits_reply, reach });
+    vec(request, 0..most)
+}
+
+/// Six ways of this latency make a round trip of `T/100`.
+const SOUND: f64 = T / 600.0;
+
+proptest! {
+    #![proptest_config(curator_test::proptest_config(256))]
+
+    #[test]
+    fn a_holders_lease_and_an_idle_sessions_first_lease_stay_long_on_sound_links(
+        ensemble in ensembles(SOUND, 0),
+        requests in prop_oneof![requests(3), requests(60)],
+    ) {
+        let holding = run(&ensemble, &requests, true, true);
+        prop_assert!(holding.left_before.len() > 24);
+        prop_assert!(holding.left_before.iter().all(|&left| left > 0.18 * T));
+        let heartbeats = holding.beats.iter().filter(|&&beat| beat == Beat::Heartbeat).count();
+        prop_assert!(heartbeats <= 4 * 8 + 1 && holding.beats.len() <= 4 * 16);
+
+        let idle = run(&ensemble, &requests, true, false);
+        prop_assert!(idle.left_after.iter().all(|&left| left > T / 6.0));
+        prop_assert!(!idle.beats.contains(&Beat::Heartbeat) && idle.beats.len() <= 4 * 16);
+    }
+
+    #[test]
+    fn a_lease_rides_out_a_stall_of_a_fifth_of_the_timeout(
+        mut ensemble in ensembles(SOUND / 10.0, 0),
+        stall in (T / 8.0..END, 0.0..T / 5.0),
+    ) {
+        ensemble.client.down.stalls.push(stall);
+        let holding = run(&ensemble, &[], true, true);
+        prop_assert!(holding.left_before.iter().all(|&left| left > 0.0));
+    }
+}
+
+proptest! {
+    #![proptest_config(curator_test::proptest_config(3000))]
+
+    #[test]
+    fn no_lease_outlasts_the_session_at_the_leader_however_the_links_stall(
+        ensemble in prop_oneof![ensembles(T / 1e4, 0), ensembles(T / 1e4, 12), ensembles(T / 100.0, 4)],
+        requests in requests(60),
+        has_pulse in prop::bool::weighted(0.2),
+        held in any::<bool>(),
+    ) {
+        prop_assert!(run(&ensemble, &requests, has_pulse, held).overreach < 1e-6);
+    }
+}
