@@ -32,6 +32,8 @@ pub enum Op {
     /// `getChildren` or `getChildren2`.
     GetChildren,
     Sync,
+    /// A ping, or the `sync` of `/zookeeper` with which `curator-client` keeps a session alive.
+    /// [`Frame::opcode`] tells them apart.
     Ping,
     Check,
     Multi,
@@ -140,6 +142,9 @@ impl Frame {
             Op::Ping | Op::Reconfig | Op::Auth | Op::Sasl | Op::SetWatches | Op::Other => return,
             _ => fields.string().into_iter().collect(),
         };
+        if self.op == Op::Sync && self.path() == Some("/zookeeper") {
+            (self.op, self.paths) = (Op::Ping, Arc::default());
+        }
     }
 
     /// Fills in the header of a reply, or all of a watch event.
