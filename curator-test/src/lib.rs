@@ -1,8 +1,9 @@
 //! ZooKeeper servers, bookies and injected faults for tests.
 //!
-//! [`ZooKeeper::embedded`] runs in memory inside the test's process, and needs only Rust. The
-//! other servers are the Apache ones, each in a JVM of its own on the loopback interface. Maven
-//! fetches their jars on first use, so they need Unix, a JDK (17 or later) and `mvn`.
+//! [`ZooKeeper::embedded`] and [`BookKeeper::embedded`] run in memory inside the test's process,
+//! and need only Rust. The other servers are the Apache ones, each in a JVM of its own on the
+//! loopback interface. Maven fetches their jars on first use, so they need Unix, a JDK (17 or
+//! later) and `mvn`.
 //!
 //! ```
 //! use curator_test::{Match, Op, Probe, ZooKeeper};
@@ -35,12 +36,14 @@
 //! This is test equipment: a control that cannot do its job panics, with the end of the server's
 //! log where that helps. Programs that want an [`Error`] use `try_start` on the builders.
 
+mod bookie;
 mod bookkeeper;
 #[cfg(feature = "tls")]
 mod certificates;
 mod counts;
 mod daemon;
 mod embedded;
+mod engine;
 mod error;
 mod example;
 mod host;
@@ -57,6 +60,9 @@ mod proxy;
 mod wait;
 mod zookeeper;
 
+// For `ledger-client`'s own simulator; not part of the API.
+#[doc(hidden)]
+pub use bookie::{AddMode, BookieStore, Loss, Refusal};
 pub use bookkeeper::{BookKeeper, BookKeeperBuilder, Bookie, BookieSettings, Layout};
 #[cfg(feature = "tls")]
 pub use certificates::Authority;
@@ -64,7 +70,7 @@ pub use counts::Counts;
 pub use daemon::Daemon;
 pub use embedded::Tree;
 pub use error::{Error, Result};
-pub use example::run_example;
+pub use example::{run_example, run_ledger_example};
 pub use kdc::Kdc;
 pub use login::Login;
 pub use port::Port;

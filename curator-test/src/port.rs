@@ -1,10 +1,13 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::ops::Range;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use tokio::net::TcpSocket;
 
 use crate::error::{Context, Result};
+use crate::wait::PATIENCE;
 
 /// Below the ephemeral ports of Linux and macOS, so that no outgoing connection takes the port of
 /// a server that is down. All of these also take three bytes as a protobuf varint, which lets a
@@ -66,5 +69,17 @@ impl Port {
     /// `127.0.0.1` and the port.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+}
+
+/// Repeats `listen` on a port that this process has just closed. A child process that is being
+/// spawned holds a copy of the old listener until it execs.
+pub(crate) fn until_free(listen: impl Fn() -> io::Result<()>) -> io::Result<()> {
+    let start = Instant::now();
+    loop {
+        match listen() {
+            Err(_) if start.elapsed() < PATIENCE => thread::sleep(Duration::from_millis(1)),
+            outcome => return outcome,
+        }
     }
 }

@@ -1,17 +1,22 @@
 use std::net::SocketAddr;
-use std::ops::Deref;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
 use super::BookKeeper;
+use super::embedded::Embedded;
 use super::metadata::Metadata;
+use crate::bookie::list_entries;
 use crate::daemon::{Daemon, Options, properties};
-use crate::error::{OrPanic, Result};
+use crate::engine::Engine;
+use crate::error::{Context, OrPanic, Result};
+use crate::host::Host;
+use crate::java;
 use crate::port::Port;
 use crate::proxy::{Framing, Match, Op, Proxy, Rule};
+use crate::wait::within;
 
 const MAIN: [&str; 3] = ["org.apache.bookkeeper.server.Main", "--conf", Daemon::CONFIG];
 const JOURNAL: &str = "journal";
@@ -51,7 +56,7 @@ impl BookieSettings {
     }
 }
 
-/// One bookie of a [`BookKeeper`] cluster. It stops, dies and pauses through [`Daemon`].
+/// One bookie of a [`BookKeeper`] cluster, real or embedded.
 ///
 /// Clones are the same bookie, which runs until they and the cluster are all dropped.
 #[derive(Debug, Clone)]
@@ -59,7 +64,7 @@ pub struct Bookie(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
-    daemon: Daemon,
+    engine: Engine<Embedded>,
     id: String,
     port: Port,
     front: Option<Front>,
@@ -67,7 +72,7 @@ struct Inner {
     settings: Mutex<Vec<(String, String)>>,
 }
 
-/// A bookie always advertises the port that it binds. To send clients to a proxy instead, its own
+/// A real bookie always advertises the port that it binds. To send clients to a proxy instead, its own
 /// ZooKeeper traffic passes through proxies too, which change the port in its registration.
 #[derive(Debug)]
 struct Front {
@@ -76,10 +81,11 @@ struct Front {
 }
 
 impl Front {
-    fn start(bookie: &Port, metadata: &Metadata) -> Result<Self> {
+    fn start(bookie: &Port, cluster: &BookKeeper) -> Result<Self> {
         let proxy = Proxy::try_start(bookie.address(), Framing::LengthPrefixed)?;
         let (real, advertised) = (port_field(bookie.address()), port_field(proxy.address()));
-        let registrars = metadata.servers.iter().map(|&server| {
+        let servers = if cluster.embedded { &[][..] } else { &cluster.metadata.servers };
+        let registrars = servers.iter().map(|&server| {
             let registrar = Proxy::try_start(server, Framing::ZooKeeper)?;
             let registrations = Match::request(Op::Create).path_contains("/available/");
             let rule = registrar.on(registrations).always().rewrite(move |request| {
@@ -100,16 +106,29 @@ fn port_field(address: SocketAddr) -> [u8; 4] {
 }
 
 impl Bookie {
-    pub(super) fn launch(
+    /// An embedded bookie is registered when this returns; a real one is only starting.
+    pub(super) async fn launch(
         cluster: &BookKeeper,
         BookieSettings(own): BookieSettings,
     ) -> Result<Self> {
         let port = Port::reserve()?;
-        let front = cluster.proxied.then(|| Front::start(&port, &cluster.metadata)).transpose()?;
+        let front = cluster.proxied.then(|| Front::start(&port, cluster)).transpose()?;
+        let metadata = cluster.metadata.clone();
+        if cluster.embedded {
+            let advertised = front.as_ref().map_or(port.address(), |front| front.proxy.address());
+            let bookie = Embedded::new(metadata.clone(), advertised);
+            for (key, value) in cluster.options.properties.iter().chain(&own.properties) {
+                bookie.set(key, value)?;
+            }
+            bookie.start(&port).await?;
+            let (id, engine, settings) = (bookie.id(), Engine::Embedded(bookie), Mutex::default());
+            return Ok(Self(Arc::new(Inner { engine, id, port, front, metadata, settings })));
+        }
+
         let mut options = cluster.options.clone();
         options.flags.extend(own.flags);
         let name = format!("the bookie on port {}", port.number());
-        let daemon = Daemon::new(name, &cluster.class_path, &MAIN, &options)?;
+        let daemon = Daemon::new(name, &java::class_path(&[]).await?, &MAIN, &options)?;
 
         let mut settings = cluster.settings();
         settings.extend(properties(&[
@@ -132,8 +151,8 @@ impl Bookie {
 
         daemon.configure(&settings)?;
         daemon.launch()?;
-        let (metadata, settings) = (cluster.metadata.clone(), Mutex::new(settings));
-        Ok(Self(Arc::new(Inner { daemon, id, port, front, metadata, settings })))
+        let (engine, settings) = (Engine::Jvm(daemon), Mutex::new(settings));
+        Ok(Self(Arc::new(Inner { engine, id, port, front, metadata, settings })))
     }
 
     /// The name under which the bookie appears in ZooKeeper and in ledger metadata.
@@ -156,21 +175,39 @@ impl Bookie {
         &self.0.front.as_ref().expect("the builder has no `proxied()`").proxy
     }
 
-    /// The folder of the journal.
+    /// The folder of a real bookie's journal.
     pub fn journal_dir(&self) -> PathBuf {
         self.dir().join(JOURNAL)
     }
 
-    /// The folder of the entry logs and indexes. The cookie is `current/VERSION` in it.
+    /// The folder of a real bookie's entry logs and indexes. The cookie is `current/VERSION` in it.
     pub fn ledger_dir(&self) -> PathBuf {
         self.dir().join(LEDGERS)
     }
 
     /// Changes a line of the bookie's configuration, from its next start on.
     pub fn set_property(&self, key: &str, value: impl ToString) {
-        let mut settings = self.0.settings.lock();
-        settings.extend(properties(&[(key, &value)]));
-        self.configure(&settings).or_panic();
+        match &self.0.engine {
+            Engine::Jvm(daemon) => {
+                let mut settings = self.0.settings.lock();
+                settings.extend(properties(&[(key, &value)]));
+                daemon.configure(&settings).or_panic();
+            }
+            Engine::Embedded(bookie) => bookie.set(key, &value.to_string()).or_panic(),
+        }
+    }
+
+    /// The ids of the entries of `ledger` that this bookie holds, in order. The request goes past
+    /// the [proxy](Self::proxy).
+    ///
+    /// # Panics
+    ///
+    /// If the bookie does not answer, as when it is down or demands a login.
+    pub async fn entries(&self, ledger: u64) -> Vec<u64> {
+        let list =
+            async { list_entries(TcpStream::connect(self.0.port.address()).await?, ledger).await };
+        let listed = within("a bookie lists its entries", list).await;
+        listed.context(format!("list ledger {ledger} on {}", self.id())).or_panic()
     }
 
     /// Starts a bookie that was stopped or killed, and waits until it is registered.
@@ -191,7 +228,10 @@ impl Bookie {
         if !self.is_running() {
             self.remove_registration().await?;
         }
-        self.0.daemon.launch()?;
+        match &self.0.engine {
+            Engine::Jvm(daemon) => daemon.launch()?,
+            Engine::Embedded(bookie) => bookie.start(&self.0.port).await?,
+        }
         self.registered().await
     }
 
@@ -203,7 +243,68 @@ impl Bookie {
 
     /// Kills the bookie and erases its disks. It will not start while ZooKeeper has its cookie.
     pub fn wipe(&self) {
-        self.erase(&[JOURNAL, LEDGERS]).or_panic();
+        match &self.0.engine {
+            Engine::Jvm(daemon) => daemon.erase(&[JOURNAL, LEDGERS]).or_panic(),
+            Engine::Embedded(bookie) => bookie.wipe(),
+        }
+    }
+
+    /// Shuts the bookie down (SIGTERM), and waits until it is gone. It takes its registration
+    /// along, and its entries stay.
+    pub async fn stop(&self) {
+        match &self.0.engine {
+            Engine::Jvm(daemon) => daemon.stop().await,
+            Engine::Embedded(_) if !self.is_running() => {}
+            Engine::Embedded(_) => {
+                self.kill();
+                // If ZooKeeper is away, the registration stays until its session expires.
+                _ = self.remove_registration().await;
+            }
+        }
+    }
+
+    /// Crashes the bookie (SIGKILL). Its entries stay, and so does its registration for a while.
+    pub fn kill(&self) {
+        self.0.engine.either(Daemon::kill, Host::kill);
+    }
+
+    /// Freezes the bookie (SIGSTOP): its connections stay open and nothing answers.
+    pub fn pause(&self) {
+        self.0.engine.either(Daemon::pause, Host::pause);
+    }
+
+    /// Lets a paused bookie go on.
+    pub fn resume(&self) {
+        self.0.engine.either(Daemon::resume, Host::resume);
+    }
+
+    /// Whether the bookie is up, paused or not.
+    pub fn is_running(&self) -> bool {
+        self.0.engine.either(Daemon::is_running, Host::is_running)
+    }
+
+    /// Whether the bookie is frozen by [`pause`](Self::pause).
+    pub fn is_paused(&self) -> bool {
+        self.0.engine.either(Daemon::is_paused, Host::is_paused)
+    }
+
+    /// The JVM's process id, while it is running or paused. An embedded bookie has none.
+    pub fn pid(&self) -> Option<u32> {
+        self.0.engine.daemon()?.pid()
+    }
+
+    /// All that the JVM has logged, across restarts. An embedded bookie logs nothing.
+    pub fn log(&self) -> String {
+        self.0.engine.daemon().map(Daemon::log).unwrap_or_default()
+    }
+
+    /// The folder with the JVM's configuration, data and log.
+    ///
+    /// # Panics
+    ///
+    /// If the bookie is embedded.
+    pub fn dir(&self) -> &Path {
+        self.0.engine.dir()
     }
 
     /// Removes the registration of a killed or paused bookie now. ZooKeeper would do so only when
@@ -221,7 +322,8 @@ impl Bookie {
     }
 
     pub(super) async fn registered(&self) -> Result<()> {
-        let Inner { daemon, id, port, metadata, .. } = &*self.0;
+        let Inner { engine, id, port, metadata, .. } = &*self.0;
+        let Some(daemon) = engine.daemon() else { return Ok(()) };
         Daemon::wait_for(&[daemon], || async {
             TcpStream::connect(port.address()).await.ok()?;
             let mut probe = metadata.probe().await.ok()?;
@@ -232,13 +334,5 @@ impl Bookie {
             probe.close().await.ok().and(found).map(drop)
         })
         .await
-    }
-}
-
-impl Deref for Bookie {
-    type Target = Daemon;
-
-    fn deref(&self) -> &Daemon {
-        &self.0.daemon
     }
 }

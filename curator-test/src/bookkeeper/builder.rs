@@ -5,13 +5,13 @@ use parking_lot::Mutex;
 use super::metadata::{Layout, Metadata};
 use super::{BookKeeper, BookieSettings};
 use crate::daemon::Options;
+use crate::engine::embedded_is_chosen;
 use crate::error::{Error, OrPanic, Result};
-use crate::java;
 use crate::zookeeper::{Server, ZooKeeper};
 
 /// Settings for a [`BookKeeper`] cluster.
 ///
-/// By default there are three bookies with small files and few threads, which write their journal
+/// By default there are three real bookies with small files and few threads, which write their journal
 /// at once but do not `fsync` it, under a root of their own with the hierarchical layout.
 #[derive(Debug, Clone)]
 #[must_use]
@@ -20,6 +20,7 @@ pub struct BookKeeperBuilder {
     layout: Layout,
     root: Option<String>,
     proxied: bool,
+    embedded: bool,
     options: Options,
 }
 
@@ -29,12 +30,31 @@ impl BookKeeperBuilder {
 
     pub(super) fn new() -> Self {
         let (layout, options) = Default::default();
-        Self { bookies: 3, layout, root: None, proxied: false, options }
+        Self { bookies: 3, layout, root: None, proxied: false, embedded: false, options }
     }
 
     /// How many bookies to start. With none, the root is only formatted.
     pub fn bookies(self, bookies: usize) -> Self {
         Self { bookies, ..self }
+    }
+
+    /// Runs the bookies [inside this process](BookKeeper::embedded).
+    ///
+    /// They have these [properties](Self::property), and refuse to start with any other: `bookieId`,
+    /// `forceReadOnlyBookie`, `gcWaitTime`, `zkTimeout`, `nettyMaxFrameSizeBytes`,
+    /// `maxPendingAddRequestsPerThread` and `maxPendingReadRequestsPerThread`.
+    pub fn embedded(self) -> Self {
+        Self { embedded: true, ..self }
+    }
+
+    /// Starts bookies of the kind that `CURATOR_TEST_SERVER` names: `real`, which is the default,
+    /// or [`embedded`](Self::embedded). The same tests can so run on both.
+    ///
+    /// # Panics
+    ///
+    /// If the variable has another value.
+    pub fn real_or_embedded(self) -> Self {
+        Self { embedded: embedded_is_chosen(), ..self }
     }
 
     /// The layout to format the root with.
@@ -87,7 +107,7 @@ impl BookKeeperBuilder {
     /// If there are too many bookies, the root exists, Java or the jars cannot be had, or a bookie
     /// does not come up.
     pub async fn try_start(self, zookeeper: &ZooKeeper) -> Result<BookKeeper> {
-        let Self { bookies, layout, root, proxied, options } = self;
+        let Self { bookies, layout, root, proxied, embedded, options } = self;
         if bookies > Self::MAX_BOOKIES {
             let problem =
                 format!("a cluster has at most {} bookies, not {bookies}", Self::MAX_BOOKIES);
@@ -98,12 +118,11 @@ impl BookKeeperBuilder {
             root: root.unwrap_or_else(|| zookeeper.unique_path()),
             layout,
         };
-        let class_path = java::class_path(&[]).await?;
         metadata.format().await?;
         let cluster =
-            BookKeeper { metadata, class_path, proxied, options, bookies: Mutex::default() };
+            BookKeeper { metadata, embedded, proxied, options, bookies: Mutex::default() };
         for _ in 0..bookies {
-            cluster.launch_bookie(BookieSettings::default())?;
+            cluster.launch_bookie(BookieSettings::default()).await?;
         }
         for bookie in cluster.bookies() {
             bookie.registered().await?;

@@ -31,20 +31,20 @@ impl Layout {
 
 /// Where a cluster keeps its metadata.
 #[derive(Debug, Clone)]
-pub(super) struct Metadata {
-    pub(super) servers: Vec<SocketAddr>,
-    pub(super) root: String,
-    pub(super) layout: Layout,
+pub(crate) struct Metadata {
+    pub(crate) servers: Vec<SocketAddr>,
+    pub(crate) root: String,
+    pub(crate) layout: Layout,
 }
 
 impl Metadata {
-    pub(super) fn uri(&self) -> String {
+    pub(crate) fn uri(&self) -> String {
         let servers: Vec<_> = self.servers.iter().map(SocketAddr::to_string).collect();
         format!("zk+{}://{}{}", self.layout.name().to_lowercase(), servers.join(";"), self.root)
     }
 
     /// A session on the first server that gives one.
-    pub(super) async fn probe(&self) -> Result<Probe> {
+    pub(crate) async fn probe(&self) -> Result<Probe> {
         let mut outcome = Err(Error::Settings("a cluster needs a ZooKeeper server".into()));
         for &server in &self.servers {
             outcome = Probe::connect(server).await;
@@ -55,27 +55,47 @@ impl Metadata {
         outcome
     }
 
-    /// Writes the znodes that `bookkeeper shell initnewcluster` would, without the cost of a JVM.
-    pub(super) async fn format(&self) -> Result<()> {
+    /// The paths and data of the znodes that `bookkeeper shell initnewcluster` writes, in order.
+    pub(crate) fn nodes(&self, instance_id: &str) -> [(String, String); 5] {
         let class =
             format!("org.apache.bookkeeper.meta.{}LedgerManagerFactory", self.layout.name());
         let nodes = [
             ("", String::new()),
             ("/available", String::new()),
             ("/available/readonly", String::new()),
-            ("/INSTANCEID", uuid::Uuid::new_v4().to_string()),
+            ("/INSTANCEID", instance_id.into()),
             ("/LAYOUT", format!("2\n{class}:1")),
         ];
+        nodes.map(|(path, data)| (format!("{}{path}", self.root), data))
+    }
+
+    /// Formats the root, without the cost of a JVM.
+    pub(crate) async fn format(&self) -> Result<()> {
         let mut probe = self.probe().await?;
         probe.create_parents(&self.root).await?;
-        for (path, data) in nodes {
-            probe.create(&format!("{}{path}", self.root), data.as_bytes()).await?;
+        for (path, data) in self.nodes(&uuid::Uuid::new_v4().to_string()) {
+            probe.create(&path, data.as_bytes()).await?;
         }
         probe.close().await
     }
 
+    /// The znode with a ledger's metadata.
+    pub(crate) fn ledger_path(&self, ledger: i64) -> String {
+        let (width, folders): (usize, &[usize]) = match self.layout {
+            Layout::Flat => (10, &[]),
+            Layout::Hierarchical if ledger < i32::MAX.into() => (10, &[2, 4]),
+            Layout::Hierarchical | Layout::LongHierarchical => (19, &[3, 4, 4, 4]),
+        };
+        let (mut path, mut digits) = (self.root.clone(), format!("{ledger:0width$}"));
+        for &length in folders {
+            path.push('/');
+            path.extend(digits.drain(..length));
+        }
+        format!("{path}/L{digits}")
+    }
+
     /// The znodes that announce a bookie as writable and as read-only.
-    pub(super) fn registrations(&self, id: &str) -> [String; 2] {
+    pub(crate) fn registrations(&self, id: &str) -> [String; 2] {
         ["available", "available/readonly"].map(|parent| format!("{}/{parent}/{id}", self.root))
     }
 }

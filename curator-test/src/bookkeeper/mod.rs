@@ -1,5 +1,6 @@
 mod bookie;
 mod builder;
+mod embedded;
 mod metadata;
 
 use parking_lot::Mutex;
@@ -8,9 +9,10 @@ use tokio::sync::OnceCell;
 pub use self::bookie::{Bookie, BookieSettings};
 pub use self::builder::BookKeeperBuilder;
 pub use self::metadata::Layout;
-use self::metadata::Metadata;
+pub(crate) use self::metadata::Metadata;
 use crate::daemon::{Daemon, Options, properties};
 use crate::error::{OrPanic, Result};
+use crate::java;
 use crate::process::Output;
 use crate::zookeeper::ZooKeeper;
 
@@ -18,7 +20,9 @@ const SHELL: [&str; 3] = ["org.apache.bookkeeper.bookie.BookieShell", "-conf", D
 const AUTO_RECOVERY: [&str; 3] =
     ["org.apache.bookkeeper.replication.AutoRecoveryMain", "--conf", Daemon::CONFIG];
 
-/// A cluster of real bookies on a [`ZooKeeper`], which must outlive it. Dropping it ends them.
+/// A cluster of bookies on a [`ZooKeeper`], which must outlive it. Dropping it ends them.
+///
+/// They are either [embedded](Self::embedded), or Apache's own from the [builder](Self::builder).
 ///
 /// ```no_run
 /// use curator_test::{BookKeeper, ZooKeeper};
@@ -33,24 +37,51 @@ const AUTO_RECOVERY: [&str; 3] =
 #[derive(Debug)]
 pub struct BookKeeper {
     metadata: Metadata,
-    class_path: String,
+    embedded: bool,
     proxied: bool,
     options: Options,
     bookies: Mutex<Vec<Bookie>>,
 }
 
 impl BookKeeper {
+    /// Starts bookies inside this process, for tests and for trying things out. On an
+    /// [embedded](ZooKeeper::embedded) ZooKeeper server they need no Java.
+    ///
+    /// They answer as Apache's do and have the same fault controls, but keep everything in memory,
+    /// and have no TLS, SASL or autorecovery. For other settings see
+    /// [`BookKeeperBuilder::embedded`].
+    ///
+    /// ```
+    /// use curator_test::{BookKeeper, ZooKeeper};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() {
+    /// let zk = ZooKeeper::embedded();
+    /// let cluster = BookKeeper::embedded(&zk, 3).await;
+    /// // Connect a client to `cluster.uri()`.
+    /// cluster.bookie(0).restart().await;
+    /// # }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// Where [`BookKeeperBuilder::try_start`] fails.
+    pub async fn embedded(zookeeper: &ZooKeeper, bookies: usize) -> Self {
+        Self::builder().embedded().bookies(bookies).start(zookeeper).await
+    }
+
     /// Settings for a cluster of one's own.
     pub fn builder() -> BookKeeperBuilder {
         BookKeeperBuilder::new()
     }
 
-    /// Four bookies under `/ledgers` on [`ZooKeeper::shared`], started on first use.
+    /// Four bookies under `/ledgers` on [`ZooKeeper::shared`], started on first use. They are
+    /// [real or embedded](BookKeeperBuilder::real_or_embedded), as that server is.
     ///
     /// All tests of this process share them, so leave them running.
     pub async fn shared() -> &'static Self {
         static SHARED: OnceCell<BookKeeper> = OnceCell::const_new();
-        let builder = Self::builder().bookies(4).root("/ledgers");
+        let builder = Self::builder().real_or_embedded().bookies(4).root("/ledgers");
         SHARED.get_or_init(|| async { builder.start(ZooKeeper::shared().await).await }).await
     }
 
@@ -90,13 +121,13 @@ impl BookKeeper {
 
     /// Starts one more bookie and waits until it is registered.
     pub async fn add_bookie(&self, settings: BookieSettings) -> Bookie {
-        let bookie = self.launch_bookie(settings).or_panic();
+        let bookie = self.launch_bookie(settings).await.or_panic();
         bookie.registered().await.or_panic();
         bookie
     }
 
-    fn launch_bookie(&self, settings: BookieSettings) -> Result<Bookie> {
-        let bookie = Bookie::launch(self, settings)?;
+    async fn launch_bookie(&self, settings: BookieSettings) -> Result<Bookie> {
+        let bookie = Bookie::launch(self, settings).await?;
         self.bookies.lock().push(bookie.clone());
         Ok(bookie)
     }
@@ -105,20 +136,21 @@ impl BookKeeper {
     ///
     /// The shell prints most results through its logger, so they come among its log lines.
     pub async fn shell(&self, arguments: &[&str]) -> Output {
-        self.tool("the bookie shell", &[&SHELL, arguments].concat()).run().await.or_panic()
+        self.tool("the bookie shell", &[&SHELL, arguments].concat()).await.run().await.or_panic()
     }
 
     /// Starts Java's auditor and a replication worker, which run until the result is dropped.
     pub async fn auto_recovery(&self) -> Daemon {
-        let daemon = self.tool("autorecovery", &AUTO_RECOVERY);
+        let daemon = self.tool("autorecovery", &AUTO_RECOVERY).await;
         daemon.launch().or_panic();
         let started = || async { daemon.log().contains("Started component").then_some(()) };
         Daemon::wait_for(&[&daemon], started).await.or_panic();
         daemon
     }
 
-    fn tool(&self, name: &str, main: &[&str]) -> Daemon {
-        let daemon = Daemon::new(name.into(), &self.class_path, main, &self.options).or_panic();
+    async fn tool(&self, name: &str, main: &[&str]) -> Daemon {
+        let class_path = java::class_path(&[]).await.or_panic();
+        let daemon = Daemon::new(name.into(), &class_path, main, &self.options).or_panic();
         let mut settings = properties(&[
             ("journalDirectories", &daemon.dir().display()),
             ("ledgerDirectories", &daemon.dir().display()),

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context as TaskContext, Poll, Waker};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fmt, io, mem};
 
 use parking_lot::Mutex;
@@ -21,9 +21,9 @@ use self::relay::Connection;
 use self::rule::Rules;
 pub use self::rule::{Match, Rule, RuleBuilder};
 use crate::error::{Context, OrPanic, Result};
-use crate::port::Port;
+use crate::port::{Port, until_free};
 use crate::probe::Credentials;
-use crate::wait::{Backoff, PATIENCE};
+use crate::wait::Backoff;
 
 /// How a [`Proxy`] splits a connection's bytes into frames.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -187,12 +187,7 @@ impl Proxy {
 
     /// Accepts new connections again.
     pub fn accept(&self) {
-        // A child process that is being spawned holds a copy of the old listener until it execs.
-        let start = Instant::now();
-        while let Err(error) = self.listen() {
-            assert!(start.elapsed() < PATIENCE, "cannot listen on {}: {error}", self.address());
-            thread::sleep(Duration::from_millis(1));
-        }
+        until_free(|| self.listen()).context(format!("listen on {}", self.address())).or_panic();
     }
 
     fn listen(&self) -> io::Result<()> {

@@ -3,10 +3,10 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use super::control::Engine;
 use super::links::{Links, Switch};
 use super::{Member, PeerPorts, Ports, ZooKeeper};
 use crate::daemon::{Daemon, Options, properties};
+use crate::engine::Engine;
 use crate::error::{Context, Error, OrPanic, Result};
 use crate::java;
 use crate::port::Port;

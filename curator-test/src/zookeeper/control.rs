@@ -1,40 +1,24 @@
-//! The controls that real and embedded servers share.
+//! Starting, ending and freezing a server, real or embedded.
 
 use std::path::Path;
-use std::thread;
-use std::time::{Duration, Instant};
 
 use super::Server;
 use crate::daemon::Daemon;
 use crate::embedded::Embedded;
+use crate::engine::Engine;
 use crate::error::{Context, OrPanic};
 use crate::host::Host;
-use crate::wait::PATIENCE;
+use crate::port::until_free;
 
-/// What runs a server.
-#[derive(Debug)]
-pub(super) enum Engine {
-    Jvm(Daemon),
-    Embedded(Embedded),
+impl AsRef<Host> for Embedded {
+    fn as_ref(&self) -> &Host {
+        &self.host
+    }
 }
 
 impl<'a> Server<'a> {
-    fn engine(self) -> &'a Engine {
+    pub(super) fn engine(self) -> &'a Engine<Embedded> {
         &self.member().engine
-    }
-
-    pub(super) fn daemon(self) -> Option<&'a Daemon> {
-        match self.engine() {
-            Engine::Jvm(daemon) => Some(daemon),
-            Engine::Embedded(_) => None,
-        }
-    }
-
-    fn either<T>(self, jvm: fn(&Daemon) -> T, embedded: fn(&Host) -> T) -> T {
-        match self.engine() {
-            Engine::Jvm(daemon) => jvm(daemon),
-            Engine::Embedded(server) => embedded(&server.host),
-        }
     }
 
     /// Starts a server that was stopped or killed, and waits as
@@ -43,13 +27,8 @@ impl<'a> Server<'a> {
         match self.engine() {
             Engine::Jvm(daemon) => daemon.launch().or_panic(),
             Engine::Embedded(server) => {
-                // A child process that is being spawned holds the old listener until it execs.
-                let start = Instant::now();
-                let launch = || server.launch(&self.member().ports.client);
-                while launch().is_err() && start.elapsed() < PATIENCE {
-                    thread::sleep(Duration::from_millis(1));
-                }
-                launch().context(format!("listen on {}", self.address())).or_panic();
+                let launched = until_free(|| server.launch(&self.member().ports.client));
+                launched.context(format!("listen on {}", self.address())).or_panic();
             }
         }
         self.ensemble.ready().await;
@@ -71,7 +50,7 @@ impl<'a> Server<'a> {
 
     /// Crashes the server (SIGKILL). Its nodes and sessions stay.
     pub fn kill(self) {
-        self.either(Daemon::kill, Host::kill);
+        self.engine().either(Daemon::kill, Host::kill);
     }
 
     /// Kills the server and erases its nodes and sessions.
@@ -84,37 +63,37 @@ impl<'a> Server<'a> {
 
     /// Freezes the server (SIGSTOP): its connections stay open and nothing answers.
     pub fn pause(self) {
-        self.either(Daemon::pause, Host::pause);
+        self.engine().either(Daemon::pause, Host::pause);
     }
 
     /// Lets a paused server go on.
     pub fn resume(self) {
-        self.either(Daemon::resume, Host::resume);
+        self.engine().either(Daemon::resume, Host::resume);
     }
 
     /// Whether the server is up, paused or not.
     pub fn is_running(self) -> bool {
-        self.either(Daemon::is_running, Host::is_running)
+        self.engine().either(Daemon::is_running, Host::is_running)
     }
 
     /// Whether the server is frozen by [`pause`](Self::pause).
     pub fn is_paused(self) -> bool {
-        self.either(Daemon::is_paused, Host::is_paused)
+        self.engine().either(Daemon::is_paused, Host::is_paused)
     }
 
     /// Whether the server was started, and not stopped, killed or paused since.
     pub(super) fn is_wanted(self) -> bool {
-        self.either(Daemon::is_wanted, |server| server.is_running() && !server.is_paused())
+        self.engine().either(Daemon::is_wanted, |server| server.is_running() && !server.is_paused())
     }
 
     /// The JVM's process id, while it is running or paused. An embedded server has none.
     pub fn pid(self) -> Option<u32> {
-        self.daemon()?.pid()
+        self.engine().daemon()?.pid()
     }
 
     /// All that the JVM has logged, across restarts. An embedded server logs nothing.
     pub fn log(self) -> String {
-        self.daemon().map(Daemon::log).unwrap_or_default()
+        self.engine().daemon().map(Daemon::log).unwrap_or_default()
     }
 
     /// The folder with the JVM's configuration, data and log.
@@ -123,6 +102,6 @@ impl<'a> Server<'a> {
     ///
     /// If the server is embedded.
     pub fn dir(self) -> &'a Path {
-        self.daemon().expect("an embedded server has no folder").dir()
+        self.engine().dir()
     }
 }

@@ -3,17 +3,16 @@ mod control;
 mod links;
 mod server;
 
-use std::env;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::OnceCell;
 
 pub use self::builder::ZooKeeperBuilder;
-use self::control::Engine;
 use self::links::{Links, Switch};
 pub use self::server::{Role, Server};
 use crate::daemon::Daemon;
 use crate::embedded::Embedded;
+use crate::engine::{Engine, embedded_is_chosen};
 use crate::error::{Context, OrPanic, Result};
 use crate::port::Port;
 use crate::probe::{Credentials, Probe, try_to_close};
@@ -46,7 +45,7 @@ pub struct ZooKeeper {
 
 #[derive(Debug)]
 struct Member {
-    engine: Engine,
+    engine: Engine<Embedded>,
     ports: Ports,
     isolated: AtomicBool,
 }
@@ -117,12 +116,7 @@ impl ZooKeeper {
     ///
     /// If the variable has another value, or the server does not start.
     pub async fn standalone() -> Self {
-        let kind = env::var_os("CURATOR_TEST_SERVER").unwrap_or_default();
-        match kind.to_string_lossy().trim().to_lowercase().as_str() {
-            "" | "real" => Self::builder().start().await,
-            "embedded" => Self::embedded(),
-            _ => panic!("CURATOR_TEST_SERVER is {kind:?}; it must be `real` or `embedded`"),
-        }
+        if embedded_is_chosen() { Self::embedded() } else { Self::builder().start().await }
     }
 
     /// Settings for real servers of one's own.
@@ -214,7 +208,8 @@ impl ZooKeeper {
         let voters = self.servers().filter(|server| !server.is_observer());
         let majority =
             voters.clone().filter(|voter| voter.is_expected()).count() * 2 > voters.count();
-        let daemons: Vec<&Daemon> = servers.iter().filter_map(|server| server.daemon()).collect();
+        let daemons: Vec<&Daemon> =
+            servers.iter().filter_map(|server| server.engine().daemon()).collect();
         let all_serve = || async {
             let mut leaders = 0;
             for server in &servers {

@@ -1,7 +1,10 @@
+use std::time::Duration;
+
 use curator_test::{
     BookKeeper, BookieSettings, Error, Layout, Match, Probe, ZooKeeper, eventually,
 };
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 async fn registered(probe: &mut Probe, cluster: &BookKeeper, parent: &str) -> Vec<String> {
     let mut ids = probe.children(&format!("{}/{parent}", cluster.root())).await.unwrap();
@@ -86,4 +89,63 @@ async fn formatting_writes_what_the_java_shell_writes() {
     }
     let too_many = BookKeeper::builder().bookies(17).try_start(zk).await;
     assert!(matches!(too_many, Err(Error::Settings(_))));
+}
+
+#[tokio::test]
+async fn an_embedded_bookie_has_the_controls_of_a_real_one() {
+    let zk = ZooKeeper::embedded();
+    let cluster = BookKeeper::builder().embedded().bookies(1).proxied().start(&zk).await;
+    let (bookie, mut probe) = (cluster.bookie(0), zk.probe().await);
+    assert_eq!(bookie.id(), bookie.proxy().connect_string());
+    assert_eq!(bookie.pid(), None);
+
+    // Java's client, through the proxy.
+    let output = cluster.shell(&["simpletest", "-e", "1", "-w", "1", "-a", "1", "-n", "10"]).await;
+    assert!(output.status.success(), "{}", output.text);
+    assert!(bookie.proxy().count(Match::requests()) >= 10, "the client went past the proxy");
+
+    bookie.pause();
+    assert!(timeout(Duration::from_millis(100), bookie.entries(0)).await.is_err());
+    bookie.kill();
+    assert!(!bookie.is_running());
+    assert_eq!(registered(&mut probe, &cluster, "available").await, [bookie.id()]);
+    bookie.set_property("forceReadOnlyBookie", true);
+    bookie.start().await;
+    assert!(registered(&mut probe, &cluster, "available").await.is_empty());
+    assert_eq!(registered(&mut probe, &cluster, "available/readonly").await, [bookie.id()]);
+
+    bookie.stop().await;
+    assert!(registered(&mut probe, &cluster, "available/readonly").await.is_empty());
+    bookie.wipe();
+    let error = bookie.try_start().await.unwrap_err().to_string();
+    assert!(error.contains("invalid cookie") && !bookie.is_running(), "{error}");
+    probe.delete(&format!("{}/cookies/{}", cluster.root(), bookie.id())).await.unwrap();
+    bookie.start().await;
+}
+
+#[tokio::test]
+async fn an_embedded_bookie_registers_again_when_its_session_has_expired() {
+    let zk = ZooKeeper::embedded();
+    let builder = BookKeeper::builder().embedded().bookies(1).property("zkTimeout", 1000);
+    let cluster = builder.start(&zk).await;
+    let mut probe = zk.probe().await;
+    let mut count = async || registered(&mut probe, &cluster, "available").await.len();
+    cluster.bookie(0).pause();
+    eventually("its session expires", async || count().await == 0).await;
+    cluster.bookie(0).resume();
+    eventually("it is back", async || count().await == 1).await;
+}
+
+#[tokio::test]
+async fn an_embedded_bookie_refuses_settings_that_it_would_ignore() {
+    let zk = ZooKeeper::embedded();
+    for (key, value, reason) in [
+        ("tlsProvider", "JDK", "only a real bookie has the setting tlsProvider"),
+        ("gcWaitTime", "1s", "must be a number"),
+        ("bookieId", "a/b", "must be a name"),
+    ] {
+        let started = BookKeeper::builder().embedded().property(key, value).try_start(&zk).await;
+        let error = started.unwrap_err().to_string();
+        assert!(error.contains(reason), "{error}");
+    }
 }

@@ -27,7 +27,11 @@ impl Rig {
     pub(crate) async fn take() -> Self {
         static CLUSTER: OnceCell<Mutex<BookKeeper>> = OnceCell::const_new();
         let start = || async {
-            let builder = BookKeeper::builder().bookies(4).proxied().property("gcWaitTime", 1000);
+            let builder = BookKeeper::builder()
+                .real_or_embedded()
+                .bookies(4)
+                .proxied()
+                .property("gcWaitTime", 1000);
             Mutex::new(builder.start(ZooKeeper::shared().await).await)
         };
         let cluster = CLUSTER.get_or_init(start).await.lock().await;

@@ -50,7 +50,7 @@ struct Pair {
 
 impl Pair {
     async fn start(layout: Layout, bookies: usize, shape: (usize, usize)) -> Self {
-        let cluster = BookKeeper::builder().layout(layout).bookies(bookies);
+        let cluster = BookKeeper::builder().real_or_embedded().layout(layout).bookies(bookies);
         let (cluster, java) = tokio::join!(
             cluster.start(ZooKeeper::shared().await),
             JavaPeer::start("LedgerPeer", &[])

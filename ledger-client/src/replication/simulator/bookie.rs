@@ -1,97 +1,86 @@
-//! A bookie as the protocol sees it.
+//! Puts the simulator's requests to the model of a bookie that `curator-test`'s embedded one uses.
 
-use std::collections::BTreeMap;
 use std::time::Instant;
 
-use bytes::{Buf, Bytes};
+use curator_test::{AddMode, BookieStore, Loss, Refusal};
 
+use super::LEDGER;
 use crate::BookieError;
 use crate::bookie::{AddKind, Answer, Request};
 
 #[derive(Default)]
 pub(super) struct Bookie {
-    /// Each entry, and whether it is synced.
-    entries: BTreeMap<i64, (Bytes, bool)>,
-    explicit_lac: Option<Bytes>,
+    store: BookieStore,
     restarts: u64,
     restarted_at: Option<Instant>,
     /// Whether it has ever been fenced.
     pub(super) is_fenced: bool,
-    /// A real bookie forgets that in some restarts, and this one in all.
-    knows_fence: bool,
 }
 
 impl Bookie {
     pub(super) fn has_synced(&self, entry: i64) -> bool {
-        self.entries.get(&entry).is_some_and(|(_, is_synced)| *is_synced)
+        self.store.has_synced(LEDGER.wire(), entry)
     }
 
+    /// A real bookie loses that much in some restarts, and this one in all.
     pub(super) fn restart(&mut self, now: Instant) {
-        (self.restarted_at, self.knows_fence) = (Some(now), false);
-        self.entries.retain(|_, (_, is_synced)| *is_synced);
-        self.explicit_lac = None;
+        self.store.restart(Loss { unsynced: true, fences: true });
+        self.restarted_at = Some(now);
         self.restarts += 1;
     }
 
     /// The highest last add confirmed in any entry or explicit record.
     pub(super) fn confirmed(&self) -> i64 {
-        let carried = self.entries.values().map(|(stored, _)| (&stored[16..]).get_i64());
-        let explicit = self.explicit_lac.iter().map(|body| (&body[8..]).get_i64());
-        carried.chain(explicit).max().unwrap_or(-1)
+        self.store.confirmed(LEDGER.wire()).unwrap_or(-1)
     }
 
     pub(super) fn serve(&mut self, request: Request) -> Result<Answer, BookieError> {
-        let mut answer = Answer {
+        let answer = Answer {
             connection: self.restarts,
             connected_at: self.restarted_at,
             ..Answer::default()
         };
-        match request {
-            Request::Add { kind, .. } if self.knows_fence && kind != AddKind::Recovery => {
-                return Err(BookieError::Fenced);
-            }
-            Request::Add { entry, kind, .. } => {
-                let is_synced = kind != AddKind::Deferred || self.has_synced(entry.number());
-                let stored = [entry.head(), &entry.payload].concat().into();
-                self.entries.insert(entry.number(), (stored, is_synced));
-            }
-            Request::Read { entry } => answer.entries.push(self.read(entry)?),
-            Request::FencingRead { entry, .. } => {
-                (self.is_fenced, self.knows_fence) = (true, true);
-                answer.entries.push(self.read(entry)?);
-            }
-            Request::BatchRead { first, count, max_bytes } => {
-                answer.entries.push(self.read(first)?);
-                let mut bytes = answer.entries[0].len();
-                let more = (first..).take(count).skip(1).map_while(|id| self.read(id).ok());
-                answer.entries.extend(more.take_while(|stored| {
-                    bytes += stored.len();
-                    bytes <= max_bytes
-                }));
-            }
-            Request::Poll { previous, .. } => {
-                self.read(-1)?;
-                answer.confirmed = Some(self.confirmed());
-                answer
-                    .entries
-                    .extend(self.read(previous + 1).ok().filter(|_| self.confirmed() > previous));
-            }
-            Request::ReadLac => {
-                answer.explicit_lac = self.explicit_lac.clone();
-                answer.entries.extend(self.read(-1).ok());
-            }
-            Request::WriteLac { body, .. } => self.explicit_lac = Some(body),
-            Request::Disks | Request::Connect(_) => return Err(BookieError::Unsupported),
-            Request::Force => {
-                self.entries.values_mut().for_each(|(_, is_synced)| *is_synced = true)
-            }
-        }
-        Ok(answer)
+        self.fill(answer, request).map_err(|refusal| match refusal {
+            Refusal::NoLedger | Refusal::NoEntry => BookieError::Absent,
+            Refusal::Fenced => BookieError::Fenced,
+            Refusal::Unauthorized => BookieError::Unauthorized,
+            _ => BookieError::Unsupported,
+        })
     }
 
-    fn read(&self, entry: i64) -> Result<Bytes, BookieError> {
-        let found =
-            if entry == -1 { self.entries.values().last() } else { self.entries.get(&entry) };
-        found.map(|(stored, _)| stored.clone()).ok_or(BookieError::Absent)
+    fn fill(&mut self, mut answer: Answer, request: Request) -> Result<Answer, Refusal> {
+        let (store, ledger) = (&mut self.store, LEDGER.wire());
+        match request {
+            Request::Add { key, entry, kind } => {
+                let mode = match kind {
+                    AddKind::Synced => AddMode::Synced,
+                    AddKind::Deferred => AddMode::Deferred,
+                    AddKind::Recovery => AddMode::Recovery,
+                };
+                store.add(&key.0, [entry.head(), &entry.payload].concat().into(), mode)?;
+            }
+            Request::Read { entry } => answer.entries.push(store.read(ledger, entry)?),
+            Request::FencingRead { key, entry } => {
+                store.fence(ledger, &key.0)?;
+                self.is_fenced = true;
+                answer.entries.push(store.read(ledger, entry)?);
+            }
+            Request::BatchRead { first, count, max_bytes } => {
+                answer.entries = store.read_batch(ledger, first, count, max_bytes)?;
+            }
+            Request::Poll { previous, .. } => {
+                let (confirmed, next) = store.poll(ledger, previous)?;
+                answer.confirmed = Some(confirmed);
+                answer.entries.extend(next);
+            }
+            Request::ReadLac => {
+                answer.explicit_lac = store.explicit_lac(ledger);
+                answer.entries.extend(store.read(ledger, -1).ok());
+            }
+            Request::WriteLac { key, body, .. } => store.confirm(&key.0, body)?,
+            Request::Force => store.force(ledger),
+            Request::Disks | Request::Connect(_) => return Err(Refusal::BadRequest),
+        }
+        Ok(answer)
     }
 }

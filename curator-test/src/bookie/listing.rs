@@ -1,0 +1,66 @@
+//! The list of a ledger's entries on one bookie.
+//!
+//! A header of 64 bytes holds a version and the number of groups. A group is a series of runs of
+//! ids: the start of the first and of the last run, their length, and the distance between starts.
+
+use std::io;
+
+use bytes::{BufMut, Bytes};
+use prost::Message;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+
+use super::store::Refusal;
+use super::v3::{Request, Response};
+use crate::jute::{Fields, put_bytes, read_frame};
+
+const HEADER: usize = 64;
+
+/// Gives each run a group of its own, as a real bookie does.
+pub(super) fn encode(entries: impl Iterator<Item = i64>) -> Bytes {
+    let mut runs: Vec<(i64, i32)> = Vec::new();
+    for entry in entries {
+        match runs.last_mut() {
+            Some((start, length)) if *start + i64::from(*length) == entry => *length += 1,
+            _ => runs.push((entry, 1)),
+        }
+    }
+    let mut listing = [0, runs.len() as i32].map(i32::to_be_bytes).concat();
+    listing.resize(HEADER, 0);
+    for (start, length) in runs {
+        listing.put_i64(start);
+        listing.put_i64(start);
+        listing.put_i32(length);
+        listing.put_i32(0);
+    }
+    listing.into()
+}
+
+fn decode(listing: &[u8]) -> Option<Vec<u64>> {
+    let mut groups = Fields(listing.get(HEADER..)?);
+    let mut entries = Vec::new();
+    while !groups.0.is_empty() {
+        let [first, last] = [groups.long()?, groups.long()?].map(i64::cast_unsigned);
+        let [length, period] = [groups.int()?, groups.int()?].map(i32::cast_unsigned);
+        let starts = (first..=last).step_by(period.max(1) as usize);
+        entries.extend(starts.flat_map(|start| start..start + u64::from(length)));
+    }
+    Some(entries)
+}
+
+/// Asks the bookie at the other end of a new connection which entries of `ledger` it holds.
+pub(crate) async fn list_entries(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    ledger: u64,
+) -> io::Result<Vec<u64>> {
+    let mut frame = Vec::new();
+    put_bytes(&mut frame, &Request::list(ledger.cast_signed()).encode_to_vec());
+    stream.write_all(&frame).await?;
+    let response = Response::decode(&read_frame(&mut stream).await?[..])?;
+    match response.list.and_then(|list| decode(&list.first?)) {
+        Some(entries) => Ok(entries),
+        None if response.status == Refusal::NoLedger as i32 => Ok(Vec::new()),
+        None => {
+            Err(io::Error::other(format!("the bookie answered with status {}", response.status)))
+        }
+    }
+}
