@@ -39,6 +39,7 @@ pub(crate) struct Shared {
     /// Calls that ended, with the namespace in their paths.
     pub(crate) operations: Feed<Event>,
     pub(crate) sweeps: Sweeps,
+    pub(crate) read_budget: crate::ops::ReadBudget,
 }
 
 /// Where a client is in its life. Before it starts it is a [`CuratorBuilder`]; it never restarts.
@@ -63,7 +64,13 @@ impl Curator {
         let (background, worker) = Background::new();
         let owner = Some(Arc::new(background.closing.clone().drop_guard()));
         let operations = Feed::default();
-        let shared = Arc::new(Shared { config, background, operations, sweeps: Sweeps::default() });
+        let shared = Arc::new(Shared {
+            config,
+            background,
+            operations,
+            sweeps: Sweeps::default(),
+            read_budget: Default::default(),
+        });
         tokio::spawn(worker.run(shared.clone(), client.clone()));
         let client = client.with_namespace(&namespace);
         Self(Arc::new(View { shared, client, namespace, pinned: None, owner }))

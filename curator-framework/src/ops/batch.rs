@@ -1,28 +1,56 @@
 //! Reads of many nodes, in few round trips.
+//!
+//! A server builds the reply to a multi-read whole, in its heap, and keeps it until it has been
+//! sent. Nothing tells the size of a node before it is read, and small nodes say nothing about the
+//! next ones. So every read is charged as the largest node that a server accepts.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::StreamExt;
+use futures::future::try_join_all;
 use futures::stream::FuturesOrdered;
+use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use crate::call::{Call, Options, awaitable};
 use crate::schema::Access;
-use crate::{Curator, ErrorKind, Node, Pending, ReadOp, ReadResult, Result, ZPath};
+use crate::{Curator, Error, ErrorKind, Node, Outcome, Pending, ReadOp, ReadResult, Result, ZPath};
 
-/// How many batches are on their way at once.
-const WINDOW: usize = 4;
+const MIB: usize = 1 << 20;
 
-/// The number of reads in a batch before any reply has shown how large the nodes are, and at most.
-const FIRST_BATCH: usize = 32;
-const LARGEST_BATCH: usize = 512;
+/// The size of the largest reply that one batch can get, in MiB.
+const WORST_REPLY: usize = 32;
 
-/// The size of reply to aim for. The server builds each in memory.
-const TARGET_REPLY_BYTES: usize = 1 << 20;
+/// How many batches one call has on their way. A client may have as many of the worst size, which
+/// is a tenth of a server's stock heap.
+const WINDOW: usize = 3;
+
+/// The size of reply to aim for once nodes have turned out to be large.
+const TARGET_REPLY_BYTES: usize = MIB;
+
+/// What all the batched reads of one client share.
+pub(crate) struct ReadBudget {
+    /// One permit for each MiB that the replies on their way can take.
+    replies: Semaphore,
+    /// How many reads would make a reply of the target size, going by the latest reply.
+    fitting_reads: AtomicUsize,
+}
+
+impl Default for ReadBudget {
+    fn default() -> Self {
+        Self { replies: Semaphore::new(WINDOW * WORST_REPLY), fitting_reads: usize::MAX.into() }
+    }
+}
 
 impl Curator {
     /// Reads the data and metadata of many nodes, with one result for each path, in their order.
     ///
-    /// The reads are split into requests under the size limits, so they are no snapshot.
+    /// The reads are split into several requests, so they are no snapshot. Any node may be large,
+    /// so a request has at most 32 reads, and a client at most 96 on their way. Both numbers shrink
+    /// in proportion if `max_request_bytes` allows nodes of more than 1 MiB. On ZooKeeper 3.5 each
+    /// read is a request of its own.
     pub fn get_many(&self, paths: impl IntoIterator<Item: AsRef<str>>) -> GetMany {
         GetMany {
             options: Options::new(self),
@@ -124,23 +152,40 @@ pub(super) fn batch_len<'a>(
     paths.take(most).take_while(fits).count().max(1)
 }
 
-pub(crate) async fn read_many(
-    call: &Call,
-    mut reads: &[ReadOp],
-) -> Result<Vec<Result<ReadResult>>> {
-    let target = TARGET_REPLY_BYTES.min(call.zk.client().settings().max_reply_bytes / 2);
-    let mut results = Vec::with_capacity(reads.len());
+/// One result for each read, in their order.
+pub(crate) async fn read_many(call: &Call, reads: &[ReadOp]) -> Result<Vec<Result<ReadResult>>> {
+    // The work has a task of its own. Otherwise a call that was sent and is not yet awaited would
+    // keep its part of the budget, and the client's other reads would wait for it.
+    let work = Pending::new(read_batches(call.fork(call.zk.clone()), reads.to_vec())).started();
+    let ended = AbortOnDropHandle::new(tokio::spawn(work.in_current_span())).await;
+    ended.unwrap_or_else(|end| match end.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(_) => Err(Error::new(ErrorKind::Closed, Outcome::NotSent)),
+    })
+}
+
+async fn read_batches(call: Call, reads: Vec<ReadOp>) -> Result<Vec<Result<ReadResult>>> {
+    let (budget, settings) = (&call.zk.shared().read_budget, call.zk.client().settings());
+    let target = TARGET_REPLY_BYTES.min(settings.max_reply_bytes / 2);
+    // `max_request_bytes` follows the servers' `jute.maxbuffer`, which limits a node's data.
+    let worst_node = settings.max_request_bytes.div_ceil(MIB).clamp(1, WORST_REPLY);
+    let read = async |batch: &[ReadOp]| {
+        let room = budget.replies.acquire_many((batch.len() * worst_node) as u32);
+        let timeout = || Error::new(ErrorKind::Timeout, Outcome::NotSent);
+        let _room = call.deadline.run(room).await.ok_or_else(timeout)?;
+        read_batch(call.fork(call.zk.clone()), batch).await
+    };
+    let (mut unsent, mut results) = (&reads[..], Vec::with_capacity(reads.len()));
     let mut in_flight = FuturesOrdered::new();
-    let mut most = FIRST_BATCH;
     loop {
-        while in_flight.len() < WINDOW && !reads.is_empty() {
-            let len = batch_len(&call.zk, reads.iter().map(ReadOp::path), most);
-            let batch = reads.split_off(..len).expect("a batch fits");
-            in_flight.push_back(read_batch(call.fork(call.zk.clone()), batch));
+        let most = budget.fitting_reads.load(Ordering::Relaxed).clamp(1, WORST_REPLY / worst_node);
+        while in_flight.len() < WINDOW && !unsent.is_empty() {
+            let len = batch_len(&call.zk, unsent.iter().map(ReadOp::path), most);
+            in_flight.push_back(read(unsent.split_off(..len).expect("a batch fits")));
         }
         let Some(batch) = in_flight.next().await.transpose()? else { return Ok(results) };
         let bytes: usize = batch.iter().map(reply_bytes).sum();
-        most = (target.saturating_mul(batch.len()) / bytes.max(1)).clamp(1, LARGEST_BATCH);
+        budget.fitting_reads.store(target * batch.len() / bytes.max(1), Ordering::Relaxed);
         results.extend(batch);
     }
 }
@@ -162,6 +207,10 @@ async fn read_batch(mut call: Call, batch: &[ReadOp]) -> Result<Vec<Result<ReadR
     while let Some(part) = parts.pop_front() {
         match (call.repeat(|session| session.multi_read(part)).await, part) {
             (Ok(found), _) => results.extend(found),
+            (Err(error), _) if error.kind() == ErrorKind::Unsupported => {
+                let singles = part.iter().map(|read| read_alone(call.fork(call.zk.clone()), read));
+                results.extend(try_join_all(singles).await?);
+            }
             (Err(error), _) if !matches!(error.kind(), ErrorKind::TooLarge { .. }) => {
                 return Err(error);
             }
@@ -174,4 +223,21 @@ async fn read_batch(mut call: Call, batch: &[ReadOp]) -> Result<Vec<Result<ReadR
         }
     }
     Ok(results)
+}
+
+/// Does one read of a batch on a server that has no multi-read. The inner error concerns this node
+/// alone, and the outer one the whole call.
+async fn read_alone(mut call: Call, read: &ReadOp) -> Result<Result<ReadResult>> {
+    use ErrorKind::{NoAuth, NoNode, TooLarge};
+    let found = match read {
+        ReadOp::Get(path) => call.repeat(|session| session.get(path)).await.map(ReadResult::Node),
+        ReadOp::Children(path) => {
+            let listed = call.repeat(|session| session.children(path)).await;
+            listed.map(|listed| ReadResult::Children(listed.names))
+        }
+    };
+    match found {
+        Err(error) if !matches!(error.kind(), NoNode | NoAuth | TooLarge { .. }) => Err(error),
+        found => Ok(found),
+    }
 }

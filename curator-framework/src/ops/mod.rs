@@ -13,8 +13,8 @@ mod walk;
 mod watches;
 
 pub use acl::{GetAcl, SetAcl};
-pub(crate) use batch::read_many;
 pub use batch::{ChildrenMany, GetMany};
+pub(crate) use batch::{ReadBudget, read_many};
 pub use config::{GetConfig, Reconfigure, WatchConfig};
 pub use create::Create;
 pub use delete::Delete;

@@ -53,3 +53,37 @@ async fn batches_split_under_both_limits(site: Site) {
     assert_eq!(lists.iter().flatten().filter(|names| names.is_empty()).count(), 200);
     assert!(site.proxy.count(Match::request(Frame::MultiRead)) < 30);
 }
+
+#[tokio::test]
+async fn all_calls_of_a_client_share_one_limit_on_the_reads_in_flight() {
+    let site = Site::new().await;
+    let zk = site.client().await;
+    zk.create("/a").await.unwrap();
+    let held = site.proxy.on(site.requests(Frame::MultiRead)).hold();
+    let gets = Vec::from_iter((0..3).map(|_| zk.get_many(["/a"; 500]).send()));
+    let lists = zk.children_many(["/a"; 500]).send();
+    held.fired().await;
+    held.release();
+    // The earlier calls are not awaited yet, and must not keep this one waiting.
+    assert_eq!(lists.await.unwrap().len(), 500);
+    assert_eq!(futures::future::try_join_all(gets).await.unwrap().concat().len(), 1500);
+
+    let (mut open, mut most) = (std::collections::BTreeMap::new(), 0);
+    for frame in site.proxy.frames().iter().filter(|frame| frame.op == Frame::MultiRead) {
+        match frame.direction {
+            curator_test::Direction::ToServer => open.insert(frame.xid, frame.paths.len()),
+            curator_test::Direction::ToClient => open.remove(&frame.xid),
+        };
+        assert!(frame.paths.len() <= 32);
+        most = most.max(open.values().sum());
+    }
+    assert!((32..=96).contains(&most), "{most}");
+}
+
+#[tokio::test]
+async fn batches_shrink_where_nodes_may_be_larger() {
+    let site = Site::new().await;
+    let zk = site.connect(site.builder().max_request_bytes(8 << 20)).await;
+    zk.get_many(["/"; 40]).await.unwrap();
+    assert_eq!(site.proxy.count(Match::request(Frame::MultiRead)), 10);
+}

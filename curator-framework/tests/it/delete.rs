@@ -127,6 +127,8 @@ async fn a_recursive_delete_of_100_000_nodes_takes_few_requests() {
     assert_eq!(zk.session().count_descendants(&path("/tree")).await.unwrap(), 100_011);
     proxy.clear_frames();
     zk.delete("/tree").recursive().await.unwrap();
-    assert!(proxy.count(Match::requests().when(|frame| frame.op != Frame::Ping)) < 400);
+    assert!(
+        proxy.count(Match::requests().when(|frame| frame.op != Frame::Ping)) < 100_000 / 32 + 200
+    );
     assert!(!is_there(&zk, "/tree").await);
 }

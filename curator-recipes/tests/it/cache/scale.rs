@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use curator_recipes::Curator;
 use curator_recipes::cache::{Cache, CacheEvent, Status};
 use curator_test::{Match, Op, ZooKeeper};
+use futures::future::try_join_all;
 
 use super::{put, waiting};
 use crate::support::Site;
@@ -32,7 +33,7 @@ async fn more_than_65535_children_load_in_batches_and_are_in_sync_once() {
     let cache = Cache::children(&zk, "/t").start().unwrap();
     let mut events = cache.subscribe();
     assert_eq!(cache.ready().await.unwrap().len(), CHILDREN);
-    assert!(received().await - before < 300);
+    assert!(received().await - before < (CHILDREN / 32 + 100) as i64);
     let events = waiting(&mut events);
     assert_eq!(events.len(), CHILDREN + 1);
     assert!(events[..CHILDREN].iter().all(|event| matches!(event, CacheEvent::Created(_))));
@@ -48,7 +49,7 @@ async fn a_burst_is_read_in_batches_and_leaves_are_not_listed() {
     proxy.clear_frames();
     add_children(&writer, 0..1000).await;
     assert_eq!(cache.sync().await.unwrap().len(), 1001);
-    assert!(proxy.count(Match::request(Op::MultiRead)) < 30);
+    assert!(proxy.count(Match::request(Op::MultiRead)) < 60);
 
     proxy.clear_frames();
     cache.refresh().await.unwrap();
@@ -97,4 +98,23 @@ async fn a_value_does_not_keep_its_reply_in_memory() {
             assert!(!memory.try_reclaim(2 * BYTES));
         }
     }
+}
+
+/// One reply with all the large nodes would not fit the heap, which is half of the stock one.
+#[tokio::test]
+async fn large_nodes_behind_small_ones_do_not_exhaust_the_servers_heap() {
+    let server = ZooKeeper::builder().jvm_flag("-Xmx500m").start().await;
+    let zk = Curator::builder(server.connect_string()).connect().await.unwrap();
+    put(&zk, "/t", "").await;
+    add_children(&zk, 0..2000).await;
+    for n in 1..=150 {
+        zk.create(format!("/t/large-{n}")).data(vec![0; 1_000_000]).await.unwrap();
+        if n % 50 == 0 {
+            // The server keeps copies of its last 500 writes, which would fill this small heap.
+            try_join_all((0..500).map(|_| zk.set("/t", "").send())).await.unwrap();
+        }
+    }
+    let cache = Cache::children(&zk, "/t").stats_only().await;
+    assert!(!server.server(0).log().contains("OutOfMemoryError"));
+    assert_eq!(cache.unwrap().snapshot().len(), 2150);
 }
