@@ -147,10 +147,12 @@ impl<T: 'static> TypedNode<T> {
 
     /// The data for `value`, before compression, as a transaction takes it.
     pub fn encode(&self, value: &T) -> Result<Bytes> {
-        self.codec.encode(value).map_err(|cause| self.invalid("the value cannot be encoded", cause))
+        self.encoded(self.codec.encode(value))
     }
 
     /// Changes the value by compare-and-set, exactly once, and returns the new value.
+    ///
+    /// JSON fields that `T` lacks [are kept](Json), whereas [`set`](Self::set) replaces them too.
     ///
     /// `change` runs again, on a fresh value, whenever another writer came first. The write is a
     /// [`commit_once`](crate::Transaction::commit_once), so a lost reply never applies it twice.
@@ -183,12 +185,17 @@ impl<T: 'static> TypedNode<T> {
         loop {
             let found = unless(ErrorKind::NoNode, self.read().deadline(deadline).await)?;
             let version = found.as_ref().map(|node| node.stat.version);
+            let stored = found.as_ref().map(|node| node.data.clone());
             let value =
                 change(found.map(|node| self.decode(node)).transpose()?.map(|old| old.value))?;
+            let data = match stored {
+                Some(stored) => self.encoded(self.codec.encode_update(&value, &stored))?,
+                None => self.encode(&value)?,
+            };
             let write = configured!(self, self.zk.transaction(), compressed).deadline(deadline);
             let write = match version {
-                Some(version) => set_at(write, &self.path, self.encode(&value)?, version),
-                None => write.create(&self.path, self.encode(&value)?),
+                Some(version) => set_at(write, &self.path, data, version),
+                None => write.create(&self.path, data),
             };
             let Err(error) = self.receipts.commit(write).await else { return Ok(value) };
             match (error.kind(), self.path.parent()) {
@@ -215,11 +222,15 @@ impl<T: 'static> TypedNode<T> {
         configured!(self, self.zk.get(&self.path), decompressed)
     }
 
+    fn encoded(&self, data: Result<Bytes, BoxError>) -> Result<Bytes> {
+        data.map_err(|cause| self.invalid(&format!("the value cannot be encoded: {cause}"), cause))
+    }
+
     fn decode(&self, Node { data, stat }: Node) -> Result<Versioned<T>> {
         match self.codec.decode(&data) {
             Ok(value) => Ok(Versioned { value, stat }),
             Err(cause) if data.is_empty() => Err(self.invalid("the node is empty", cause)),
-            Err(cause) => Err(self.invalid("the data cannot be decoded", cause)),
+            Err(cause) => Err(self.invalid(&format!("the data cannot be decoded: {cause}"), cause)),
         }
     }
 

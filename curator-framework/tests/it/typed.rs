@@ -1,5 +1,6 @@
 //! Nodes that hold a value.
 
+use std::collections::BTreeMap;
 use std::error::Error as _;
 use std::time::Duration;
 
@@ -33,6 +34,7 @@ async fn values_are_stored_as_json(site: Site) {
     zk.set("/limits/eu", "{}").await.unwrap();
     let error = not_sent(node.get().await, ErrorKind::InvalidData);
     assert!(error.source().unwrap().to_string().contains("missing field `rate`"));
+    assert!(error.to_string().contains("missing field `rate`"));
     let parent = zk.typed::<Limits>("/limits").unwrap().get().await;
     assert_eq!(parent.unwrap_err().to_string(), "/limits: invalid data: the node is empty");
     not_sent(node.operation_timeout(Duration::ZERO).get().await, ErrorKind::Timeout);
@@ -106,4 +108,20 @@ async fn updates_that_race_and_lose_replies_are_each_applied_once() {
     seen.sort_unstable();
     assert_eq!(seen, Vec::from_iter(1..=32));
     assert_eq!(state(&zk, "/a/n").await.0, "32");
+}
+
+#[tokio::test]
+async fn an_update_keeps_the_fields_that_its_type_lacks() {
+    let site = Site::new().await;
+    let zk = site.client().await;
+    let json = r#"{"eu":{"burst":[9],"rate":1},"us":{"rate":2,"burst":[3]}}"#;
+    zk.create("/limits").data(json).compressed().await.unwrap();
+    let node = zk.typed::<BTreeMap<String, Limits>>("/limits").unwrap().compressed();
+    let change = |regions: &mut BTreeMap<String, Limits>| {
+        regions.remove("us");
+        regions.get_mut("eu").unwrap().rate += 1;
+    };
+    node.update(change).await.unwrap();
+    let stored = zk.get("/limits").decompressed().await.unwrap().data;
+    assert_eq!(stored, r#"{"eu":{"burst":[9],"rate":2}}"#);
 }
