@@ -9,10 +9,9 @@ use futures::{FutureExt, Stream, StreamExt};
 use parking_lot::Mutex;
 
 use crate::call::{Call, Options, awaitable};
-use crate::retry::Forever;
 use crate::schema::Access;
 use crate::{
-    Curator, Deadline, ErrorKind, Gap, Notice, Pending, PersistentWatch, Result, Session,
+    Curator, Deadline, ErrorKind, Gap, Notice, Outage, Pending, PersistentWatch, Result, Session,
     WatchMode, ZPath,
 };
 
@@ -25,6 +24,26 @@ impl Curator {
             path: ZPath::new(path.as_ref()),
             mode: WatchMode::Node,
         }
+    }
+
+    /// When to stop waiting for a watch that is set now, and read again: after the session timeout,
+    /// or 30 s if that is shorter.
+    ///
+    /// From 3.8.4 and 3.9.2 a server sends no event for a change to a node that the client may not
+    /// read at that moment, and a one-shot watch is used up all the same. Without this deadline, an
+    /// ACL that was closed for a moment would leave its watcher waiting for ever.
+    ///
+    /// ```no_run
+    /// # async fn run(zk: curator_framework::Curator) -> curator_framework::Result<()> {
+    /// while let (None, created) = zk.exists("/ready").watched().await? {
+    ///     zk.watch_deadline().run(created).await.transpose()?;
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn watch_deadline(&self) -> Deadline {
+        const LONGEST: Duration = Duration::from_secs(30);
+        Deadline::after(self.session().timeout().map_or(LONGEST, |timeout| timeout.min(LONGEST)))
     }
 }
 
@@ -103,7 +122,7 @@ impl Watcher {
         let options = Options {
             zk: self.zk.clone(),
             deadline: Some(Deadline::Never),
-            policy: Some(std::sync::Arc::new(Forever { pause: Duration::from_millis(100) })),
+            policy: Some(std::sync::Arc::new(Outage::BACKOFF)),
         };
         let armed = async move { arm(&mut Call::new(options), &path, mode).await };
         State::Rearming(Mutex::new(Pending::new(armed)))

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt};
 use tokio::sync::{Mutex, watch};
@@ -11,11 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Value;
 use super::cell::Cell;
 use crate::cas::Receipts;
-use crate::outage::outlast;
 use crate::{Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Result, Versioned, unless};
-
-/// How soon a node that we may not read is tried again. No watch tells of a new ACL.
-const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
 
 /// Shared bytes.
 pub type SharedValue = Shared<Bytes>;
@@ -54,7 +49,8 @@ pub type SharedCount = Shared<i32>;
 /// # Suspension and expiry
 /// The copy keeps its last value while there is no connection, and catches up afterwards, in a new
 /// session too. A write whose reply is lost is applied exactly once. Unlike in Java, a node that
-/// is deleted is reported, and followed again when it is back.
+/// is deleted is reported, and followed again when it is back. A change that an ACL hid from the
+/// watch shows by the [watch's deadline](Curator::watch_deadline).
 #[derive(Clone)]
 pub struct Shared<T> {
     cell: Cell,
@@ -170,19 +166,24 @@ struct LocalCopy<T> {
 impl<T: Value> LocalCopy<T> {
     async fn follow(self: Arc<Self>) {
         let rounds = async {
+            let mut outage = self.cell.zk.outage();
             loop {
                 let Err(error) = self.follow_once().await else { continue };
-                match outlast(&self.cell.zk, error).await {
+                match outage.wait(error).await {
                     Ok(()) => continue,
                     Err(error) if is_final(error.kind()) => return error,
                     Err(error) => self.publish(Err(error)),
                 }
-                tokio::time::sleep(REFUSAL_PAUSE).await;
+                // No watch tells of a new ACL, so a node that we may not read is asked for again.
+                if let Err(closed) = outage.pause().await {
+                    return closed;
+                }
             }
         };
         let end = tokio::select! {
-            end = rounds => end,
+            biased;
             () = self.cell.zk.closing() => Error::new(ErrorKind::Closed, Outcome::NotSent),
+            end = rounds => end,
         };
         self.publish(Err(end.with_path(self.cell.path.clone())));
     }
@@ -190,7 +191,7 @@ impl<T: Value> LocalCopy<T> {
     async fn follow_once(&self) -> Result<()> {
         let (_, change) = self.cell.zk.exists(&self.cell.path).watched().await?;
         self.refresh().await?;
-        change.await.map(drop)
+        self.cell.zk.watch_deadline().run(change).await.transpose().map(drop)
     }
 
     async fn refresh(&self) -> Result<()> {

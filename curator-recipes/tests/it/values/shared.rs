@@ -1,5 +1,7 @@
+use std::time::Duration;
+
 use curator_recipes::values::{SharedCount, SharedValue};
-use curator_recipes::{Bytes, ErrorKind};
+use curator_recipes::{Acl, Auth, Bytes, Curator, ErrorKind};
 use curator_test::{eventually, within};
 use futures::StreamExt;
 
@@ -97,4 +99,23 @@ async fn closing_the_client_ends_the_changes() {
     zk.close().await;
     within("the stream ends", changes.count()).await;
     assert_eq!(count.get().unwrap_err().kind(), ErrorKind::Closed);
+}
+
+/// The server uses the watch up without an event, since the node is unreadable when it changes.
+#[tokio::test]
+async fn a_copy_that_was_unreadable_for_a_moment_catches_up() {
+    let site = Site::new().await;
+    let builder = || Curator::builder(site.server.connect_string()).namespace(&site.namespace);
+    let admin = builder().auth(Auth::digest("admin", "pw")).connect().await.unwrap();
+    let zk = builder().session_timeout(Duration::from_secs(3)).connect().await.unwrap();
+    let count = SharedCount::start(&zk, "/limit", 4).await.unwrap();
+    let is_watched = async || !site.server.watches_under(&site.namespace).await.is_empty();
+    eventually("the watch is set", is_watched).await;
+
+    admin.set_acl("/limit", Acl::creator_only()).await.unwrap();
+    admin.set("/limit", 5_i32.to_be_bytes()).await.unwrap();
+    admin.set_acl("/limit", Acl::open()).await.unwrap();
+    shows(&count, Ok(5)).await;
+    admin.set("/limit", 6_i32.to_be_bytes()).await.unwrap();
+    shows(&count, Ok(6)).await;
 }
