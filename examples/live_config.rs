@@ -28,6 +28,7 @@ async fn run(servers: &str, out: &mut impl Write) -> Result<(), BoxError> {
     operator.create(PATH).data(first).with_container_parents().or_set().await?;
 
     let zk = Curator::builder(servers).connect().await?;
+    // If the node holds a bad value, this fails and says what is wrong with it.
     let limits = Cache::node(&zk, PATH).typed::<Limits>().await?;
     // This is a local read, cheap enough for every request.
     let rate = || limits.get(PATH).map_or(10, |limits| limits.value().requests_per_second);

@@ -67,5 +67,7 @@ fn read_all(mut reader: impl Read) -> Result<Bytes> {
             .with_detail("not gzip")
             .with_source(cause)
     })?;
+    // A cache counts the length of what it keeps, and the buffer may have grown to twice that.
+    bytes.shrink_to_fit();
     Ok(bytes.into())
 }

@@ -9,7 +9,9 @@ use futures::future::BoxFuture;
 use serde::de::DeserializeOwned;
 
 use super::Cache;
-use crate::{BoxError, Bytes, Codec, Curator, Error, ErrorKind, Node, Outcome, Result, ZPath};
+use crate::{BoxError, Bytes, Codec, Curator, Error, ErrorKind, Node, Result, ZPath};
+
+const DEFAULT_MAX_BYTES: usize = 512 << 20;
 
 /// A cache that has not started. Awaiting it starts the cache and waits until it is
 /// [ready](Cache::ready).
@@ -33,6 +35,8 @@ pub(super) struct Scope {
     pub(super) root: ZPath,
     pub(super) max_depth: usize,
     pub(super) compressed: Option<bool>,
+    pub(super) max_bytes: usize,
+    pub(super) skips_undecodable: bool,
     shows_root: bool,
     filters: Vec<Filter>,
     refresh_interval: Option<Duration>,
@@ -74,6 +78,8 @@ impl CacheBuilder {
             root,
             max_depth,
             compressed: None,
+            max_bytes: DEFAULT_MAX_BYTES,
+            skips_undecodable: false,
             shows_root,
             filters: Vec::new(),
             refresh_interval: None,
@@ -97,8 +103,10 @@ impl CacheBuilder {
 
     /// Keeps each node's data as a value that `codec` decodes, once for each change.
     ///
-    /// A node that does not decode is [reported](super::CacheEvent::Failed), and keeps its last good
-    /// value. If it is empty and has never been set, as parents are, it is just left out.
+    /// A node that does not decode fails the start of the cache, unless it is
+    /// [skipped](CacheBuilder::skip_undecodable). Later it is [reported](super::CacheEvent::Failed),
+    /// and keeps its last good value. If it is empty and has never been set, as parents are, it is
+    /// just left out.
     pub fn with_codec<T>(self, codec: impl Codec<T>) -> CacheBuilder<T> {
         self.decode_data(move |data| codec.decode(data))
     }
@@ -115,16 +123,15 @@ impl CacheBuilder {
 
     /// Keeps what `decode` makes of each node. It runs on the cache's task, so it must be quick.
     ///
-    /// With `None` the node is left out. With an error it is [reported](super::CacheEvent::Failed),
-    /// and keeps its last good value. Either way its children are cached.
+    /// With `None` the node is left out. An error is treated as in [`with_codec`](Self::with_codec).
+    /// Either way the node's children are cached.
     pub fn decode_with<T>(
         self,
         decode: impl Fn(&ZPath, Node) -> Result<Option<T>, BoxError> + Send + Sync + 'static,
     ) -> CacheBuilder<T> {
         let decode = Box::new(move |path: &ZPath, node| {
             decode(path, node).map_err(|cause| {
-                let error = Error::new(ErrorKind::InvalidData, Outcome::NotSent);
-                error.with_source(cause)
+                Error::not_sent(ErrorKind::InvalidData, cause.to_string()).with_source(cause)
             })
         });
         CacheBuilder { zk: self.zk, scope: self.scope, decode }
@@ -148,6 +155,22 @@ impl<T> CacheBuilder<T> {
     #[doc(alias = "TreeCacheSelector")]
     pub fn filter(self, filter: impl Fn(&ZPath) -> bool + Send + Sync + 'static) -> Self {
         self.change(|scope| scope.filters.push(Arc::new(filter)))
+    }
+
+    /// Lets the cache start although some nodes do not decode or decompress, as suits a tree with
+    /// many writers. They are left out, [reported](super::CacheEvent::Failed), and listed by
+    /// [`Snapshot::faults`](super::Snapshot::faults).
+    pub fn skip_undecodable(self) -> Self {
+        self.change(|scope| scope.skips_undecodable = true)
+    }
+
+    /// The most that the cache holds; 512 MiB by default. A node counts as its path, its data after
+    /// decompression, and 256 bytes.
+    ///
+    /// Past the limit the cache fails with [`ErrorKind::TooLarge`]. It keeps its last contents, is
+    /// [`Stale`](super::Status::Stale), and tries again at each [refresh](Cache::refresh).
+    pub fn max_bytes(self, most: usize) -> Self {
+        self.change(|scope| scope.max_bytes = most)
     }
 
     /// Decompresses the data.

@@ -2,21 +2,15 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::StreamExt;
-use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::Status;
 use super::builder::Plan;
-use super::hub::{Hub, Published};
+use super::hub::{Hub, Published, Requests};
 use super::mirror::Mirror;
+use super::{Snapshot, Status};
 use crate::{ConnectionState, Curator, Deadline, Error, ErrorKind, Result};
-
-/// The pauses before starting over, after an error that passes by itself and after any other.
-const SHORT_PAUSE: Duration = Duration::from_millis(100);
-const LONG_PAUSE: Duration = Duration::from_secs(2);
 
 pub(super) struct Engine<T> {
     zk: Curator,
@@ -41,39 +35,70 @@ impl<T> Engine<T> {
     }
 
     async fn follow_connections(&self) -> Option<Error> {
-        let mut states = self.zk.connection_states();
-        let mut state = ConnectionState::Suspended;
+        let (mut states, mut outage) = (self.zk.connection_states(), self.zk.outage());
+        let (mut state, mut served) = (ConnectionState::Suspended, Requests::default());
         loop {
             let failure = tokio::select! {
                 biased;
                 // A refused watch also breaks the connection, which must not hide the refusal.
-                Err(error) = self.follow(state), if state.is_connected() => Some(error),
+                Err(error) = self.follow(state, &mut served), if state.is_connected() => Some(error),
                 next = states.next() => {
                     state = next?.unwrap_or(ConnectionState::Suspended);
                     None
                 }
             };
-            if self.hub.published.borrow().snapshot.status == Status::InSync {
-                tracing::info!(path = %self.plan.scope.root, "the cache is stale");
-                self.hub.change_status(Status::Stale, None);
-            }
-            let Some(error) = failure else { continue };
-            match error.kind() {
-                ErrorKind::Closed => return None,
-                kind if kind.is_transient() => sleep(SHORT_PAUSE).await,
-                kind => {
+            match failure {
+                None => self.mark_stale(),
+                Some(error) if error.kind() == ErrorKind::Closed => return None,
+                Some(error) if error.kind() == ErrorKind::Unsupported => {
                     self.zk.report_background_error(error.clone());
-                    if kind == ErrorKind::Unsupported {
-                        return Some(error);
+                    return Some(error);
+                }
+                Some(error) if error.kind().is_outage() => {
+                    self.mark_stale();
+                    outage.pause().await.ok()?;
+                }
+                Some(error) => {
+                    let is_too_large = matches!(error.kind(), ErrorKind::TooLarge { .. });
+                    self.mark_failed(error, served);
+                    match is_too_large {
+                        true => self.refresh_after(served).await,
+                        false => outage.pause().await.ok()?,
                     }
-                    sleep(LONG_PAUSE).await;
                 }
             }
         }
     }
 
-    /// Loads everything and follows its changes, for as long as none can have been missed.
-    async fn follow(&self, state: ConnectionState) -> Result<Infallible> {
+    fn mark_stale(&self) {
+        if self.hub.snapshot().status == Status::InSync {
+            tracing::info!(path = %self.plan.scope.root, "the cache is stale");
+            self.hub.change_status(Status::Stale, None);
+        }
+    }
+
+    /// Answers the requests in `served` with `error`, which is reported once while it lasts.
+    fn mark_failed(&self, error: Error, served: Requests) {
+        let last = self.hub.snapshot();
+        if last.failure.is_none() {
+            self.zk.report_background_error(error.clone());
+        }
+        let status = if last.status == Status::Loading { Status::Loading } else { Status::Stale };
+        let snapshot = Snapshot { status, failure: Some(error), ..last };
+        self.hub.publish(Published { snapshot, served }, 0);
+    }
+
+    /// Waits until a refresh is due or asked for. A load that reaches the limit costs the server
+    /// much, so it is not tried sooner.
+    async fn refresh_after(&self, served: Requests) {
+        let pause = self.plan.scope.refresh_interval(self.hub.snapshot().tree.slot_count());
+        let mut requests = self.hub.requests.subscribe();
+        Deadline::after(pause).run(requests.wait_for(|now| now.refreshes > served.refreshes)).await;
+    }
+
+    /// Loads everything and follows its changes, for as long as none can have been missed. It keeps
+    /// in `served` the requests that it is working on.
+    async fn follow(&self, state: ConnectionState, served: &mut Requests) -> Result<Infallible> {
         let has_quorum = state != ConnectionState::ReadOnly;
         // A read-only server may be behind what the cache has shown, and has no changes to follow.
         if !has_quorum && self.hub.snapshot().status != Status::Loading {
@@ -81,12 +106,13 @@ impl<T> Engine<T> {
         }
         let status = if has_quorum { Status::InSync } else { Status::Stale };
         let mut requests = self.hub.requests.subscribe();
-        let mut refreshes = requests.borrow().refreshes;
+        *served = *requests.borrow();
+        let mut refreshes = served.refreshes;
         let known = self.hub.snapshot().tree;
         let mut mirror = Mirror::start(self.zk.pinned(), &self.plan, known, has_quorum).await?;
         let mut next_refresh = None;
         loop {
-            let served = *requests.borrow_and_update();
+            *served = *requests.borrow_and_update();
             if served.refreshes > refreshes || next_refresh.is_some_and(Deadline::has_passed) {
                 (refreshes, next_refresh) = (served.refreshes, None);
                 mirror.start_over();
@@ -94,10 +120,11 @@ impl<T> Engine<T> {
             let (snapshot, bytes) = mirror.update(status).await?;
             let pause = self.plan.scope.refresh_interval(snapshot.tree.slot_count());
             let refresh = *next_refresh.get_or_insert_with(|| Deadline::after(pause));
-            self.hub.publish(Published { snapshot, served, failure: None }, bytes);
+            self.hub.publish(Published { snapshot, served: *served }, bytes);
             tokio::select! {
-                outdated = refresh.run(mirror.outdated()) => outdated.unwrap_or(Ok(()))?,
+                biased;
                 _ = requests.changed() => {}
+                outdated = refresh.run(mirror.outdated()) => outdated.unwrap_or(Ok(()))?,
             }
         }
     }

@@ -38,7 +38,8 @@ pub enum CacheEvent<T = Bytes> {
     /// A node left the cache: it was deleted, or can no longer be read.
     Deleted(Entry<T>),
     /// The node at the error's path cannot be read, or its data cannot be decoded. In the second case
-    /// it keeps its last good value, if it had one.
+    /// it keeps its last good value, if it had one. An error about the root may also say that the
+    /// whole cache has failed, as it does past its limit in bytes.
     Failed(Error),
     /// The status changed. [`Status::InSync`] follows the events that brought the cache up to date.
     Status(Status),
@@ -140,7 +141,7 @@ impl<T> CacheEvents<T> {
 
     /// Puts the events that lead to the first snapshot before the others.
     pub(super) fn with_contents(self) -> Self {
-        Self { due: difference(&Snapshot::loading(), &self.seen), ..self }
+        Self { due: difference(&Snapshot::loading(self.seen.root.clone()), &self.seen), ..self }
     }
 }
 
@@ -188,6 +189,9 @@ fn difference<T>(from: &Snapshot<T>, to: &Snapshot<T>) -> VecDeque<CacheEvent<T>
         let error = new_slot.and_then(|new| new.new_error(old_slot));
         events.extend(error.cloned().map(CacheEvent::Failed));
     }
+    if from.failure.is_none() {
+        events.extend(to.failure.clone().map(CacheEvent::Failed));
+    }
     if from.status != to.status {
         events.push_back(CacheEvent::Status(to.status));
     }
@@ -201,11 +205,12 @@ mod tests {
     #[test]
     fn a_subscriber_that_reads_too_slowly_reaches_the_present() {
         let (mut backlog, cx) = (Backlog::<()>::new(), Context::from_waker(Waker::noop()));
+        let snapshot = || Snapshot::loading(crate::ZPath::root());
         let most_steps = BACKLOG_BYTES / SNAPSHOT_BYTES + 2;
-        (0..2 * most_steps).for_each(|_| backlog.push(Snapshot::loading(), 1));
+        (0..2 * most_steps).for_each(|_| backlog.push(snapshot(), 1));
         let has_caught_up = (0..most_steps).any(|_| {
-            backlog.push(Snapshot::loading(), 1);
-            backlog.push(Snapshot::loading(), BACKLOG_BYTES);
+            backlog.push(snapshot(), 1);
+            backlog.push(snapshot(), BACKLOG_BYTES);
             assert!(backlog.steps.iter().filter(|step| step.is_merged).count() <= 1);
             backlog.poll_step(&cx).is_ready() && backlog.steps.is_empty()
         });

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 
 use super::events::Backlog;
 use super::{Snapshot, Status};
-use crate::Error;
+use crate::{Error, ZPath};
 
 /// Counts of what the handles have asked of the task.
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,13 +21,11 @@ pub(super) struct Published<T> {
     pub(super) snapshot: Snapshot<T>,
     /// The requests that were made before the work on this snapshot began.
     pub(super) served: Requests,
-    /// Why the cache closed by itself, if it did.
-    pub(super) failure: Option<Error>,
 }
 
 impl<T> Clone for Published<T> {
     fn clone(&self) -> Self {
-        Self { snapshot: self.snapshot.clone(), served: self.served, failure: self.failure.clone() }
+        Self { snapshot: self.snapshot.clone(), served: self.served }
     }
 }
 
@@ -39,9 +37,9 @@ pub(super) struct Hub<T> {
 }
 
 impl<T> Hub<T> {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(root: ZPath) -> Self {
         let served = Requests::default();
-        let published = Published { snapshot: Snapshot::loading(), served, failure: None };
+        let published = Published { snapshot: Snapshot::loading(root), served };
         Self {
             published: watch::Sender::new(published),
             requests: watch::Sender::new(served),
@@ -68,7 +66,8 @@ impl<T> Hub<T> {
         let snapshot = published.snapshot.clone();
         let mut subscribers = self.subscribers.lock();
         subscribers.retain(|subscriber| subscriber.strong_count() > 0);
-        let is_news = bytes > 0 || snapshot.status != self.published.borrow().snapshot.status;
+        let state = |it: &Snapshot<T>| (it.status, it.failure.is_some());
+        let is_news = bytes > 0 || state(&snapshot) != state(&self.published.borrow().snapshot);
         let told = Vec::from_iter(subscribers.iter().filter(|_| is_news).filter_map(Weak::upgrade));
         // With the backlogs locked, whoever sees an event finds its snapshot, and the reverse.
         let backlogs = Vec::from_iter(told.iter().map(|backlog| backlog.lock()));
@@ -82,7 +81,7 @@ impl<T> Hub<T> {
     /// Publishes the same contents under another status.
     pub(super) fn change_status(&self, status: Status, failure: Option<Error>) {
         let served = self.published.borrow().served;
-        let snapshot = Snapshot { status, ..self.snapshot() };
-        self.publish(Published { snapshot, served, failure }, 0);
+        let snapshot = Snapshot { status, failure, ..self.snapshot() };
+        self.publish(Published { snapshot, served }, 0);
     }
 }

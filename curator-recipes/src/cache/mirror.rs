@@ -15,7 +15,7 @@ use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 
 use super::builder::Plan;
-use super::tree::{Fault, Slot, Tree, identity};
+use super::tree::{Fault, NODE_BYTES, Slot, Tree, identity};
 use super::{Entry, Snapshot, Status};
 use crate::{
     Bytes, Curator, Deadline, Error, ErrorKind, EventKind, Node, Notice, Outcome, PersistentWatch,
@@ -25,17 +25,13 @@ use crate::{
 /// How many rounds of reads may try to reach a point in time before readers get what there is.
 const ROUNDS: usize = 4;
 
-/// How many nodes are read between looks at the watch: at first, at most, and as bytes of data.
-const FIRST_CHUNK: usize = 128;
-const LARGEST_CHUNK: usize = 8192;
-const CHUNK_BYTES: usize = 8 << 20;
+/// How many nodes are read between looks at the watch.
+const CHUNK: usize = 8192;
 
-/// A chunk is read in parts, so that the server works on some while another is stored.
-const PART: usize = 2048;
+/// A chunk is read in parts, so that the server works on some while another is stored. The parts
+/// are small because their data is in memory before it counts against the cache's limit.
+const PART: usize = 128;
 const PARTS_IN_FLIGHT: usize = 2;
-
-/// About what a node takes in memory beside its data.
-const NODE_BYTES: usize = 256;
 
 /// The client has already copied data of less than this size out of its reply.
 const SMALL_DATA: usize = 1 << 10;
@@ -52,7 +48,6 @@ pub(super) struct Mirror<'a, T> {
     dirty: BTreeSet<ZPath>,
     /// About how much of the draft is new.
     changed_bytes: usize,
-    chunk: usize,
 }
 
 impl<'a, T> Mirror<'a, T> {
@@ -72,7 +67,7 @@ impl<'a, T> Mirror<'a, T> {
             synced.await?;
         }
         let (draft, dirty) = (Tree::new(), BTreeSet::from([root.clone()]));
-        Ok(Self { zk, plan, watch, known, draft, dirty, changed_bytes: 1, chunk: FIRST_CHUNK })
+        Ok(Self { zk, plan, watch, known, draft, dirty, changed_bytes: 1 })
     }
 
     /// Makes the next update read everything.
@@ -104,7 +99,8 @@ impl<'a, T> Mirror<'a, T> {
         }
         self.known = self.draft.clone();
         let point_in_time = self.dirty.is_empty();
-        let snapshot = Snapshot { tree: self.draft.clone(), status, point_in_time };
+        let (root, tree) = (self.plan.scope.root.clone(), self.draft.clone());
+        let snapshot = Snapshot { root, tree, status, point_in_time, failure: None };
         Ok((snapshot, mem::take(&mut self.changed_bytes)))
     }
 
@@ -168,12 +164,9 @@ impl<'a, T> Mirror<'a, T> {
     }
 
     /// Reads and stores nodes, parents first. Returns those that are new and have children to load.
-    async fn read_nodes(&mut self, mut paths: &[ZPath]) -> Result<Vec<ZPath>> {
+    async fn read_nodes(&mut self, paths: &[ZPath]) -> Result<Vec<ZPath>> {
         let mut parents = Vec::new();
-        while !paths.is_empty() {
-            let chunk;
-            (chunk, paths) = paths.split_at(self.chunk.min(paths.len()));
-            let bytes_before = self.changed_bytes;
+        for chunk in paths.chunks(CHUNK) {
             let zk = self.zk.clone();
             let mut unsent = chunk.chunks(PART);
             let mut parts = FuturesOrdered::new();
@@ -182,12 +175,8 @@ impl<'a, T> Mirror<'a, T> {
                     parts.push_back(fetch(&zk, next));
                 }
                 let readings = parts.next().await.expect("each part is read")?;
-                self.store_all(part, readings, &mut parents);
+                self.store_all(part, readings, &mut parents)?;
             }
-            // A few small nodes say little about the next ones, so the size grows by steps.
-            let average = (self.changed_bytes - bytes_before) / chunk.len() + 1;
-            let most = self.chunk.max(chunk.len() * 8).min(LARGEST_CHUNK);
-            self.chunk = (CHUNK_BYTES / average).clamp(1, most);
             // No read is open now. One that was could bring back a node whose deletion is noted.
             self.note_waiting()?;
         }
@@ -199,7 +188,7 @@ impl<'a, T> Mirror<'a, T> {
         paths: &[ZPath],
         readings: Vec<Result<Node>>,
         parents: &mut Vec<ZPath>,
-    ) {
+    ) -> Result<()> {
         let mut readable_parent = None;
         for (path, reading) in paths.iter().zip(readings) {
             if *path != self.plan.scope.root {
@@ -212,7 +201,20 @@ impl<'a, T> Mirror<'a, T> {
             if self.store(path, reading) && self.plan.scope.descends_from(path) {
                 parents.push(path.clone());
             }
+            self.check_size()?;
         }
+        Ok(())
+    }
+
+    fn check_size(&self) -> Result<()> {
+        let limit = self.plan.scope.max_bytes;
+        if self.draft.bytes() <= limit {
+            return Ok(());
+        }
+        let detail = "the cache cannot hold all its nodes; narrow it, or raise its `max_bytes`";
+        let error =
+            Error::not_sent(ErrorKind::TooLarge { size: self.draft.bytes(), limit }, detail);
+        Err(error.with_path(self.plan.scope.root.clone()))
     }
 
     fn is_readable(&self, path: &str) -> bool {
@@ -222,7 +224,7 @@ impl<'a, T> Mirror<'a, T> {
     /// Returns the children of `parents` that have yet to be read.
     async fn list(&mut self, parents: &[ZPath]) -> Result<Vec<ZPath>> {
         let mut children = Vec::new();
-        for chunk in parents.chunks(LARGEST_CHUNK) {
+        for chunk in parents.chunks(CHUNK) {
             let lists = self.zk.children_many(chunk).deadline(Deadline::Never).await?;
             for (parent, list) in chunk.iter().zip(lists) {
                 match list {
@@ -276,7 +278,9 @@ impl<'a, T> Mirror<'a, T> {
                     (self.plan.decode)(path, node)
                 };
                 match self.unpack(path, node).and_then(decode) {
-                    Ok(Some(value)) => Slot::Value(Entry::new(path.clone(), stat, value)),
+                    Ok(Some(value)) => {
+                        Slot::Value(Entry::new(path.clone(), stat, value, data_bytes))
+                    }
                     Ok(None) => Slot::Blank(Arc::new(stat)),
                     Err(error) => faulty(Some(stat), error),
                 }

@@ -38,6 +38,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use self::builder::Plan;
 use self::engine::Engine;
 use self::hub::{Hub, Published};
+use self::tree::Slot;
 use crate::{Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Result, ZPath};
 
 /// A local copy of a node, its children or a tree. Reading it costs no request.
@@ -65,6 +66,7 @@ pub struct Cache<T = Bytes>(Arc<Handle<T>>);
 struct Handle<T> {
     zk: Curator,
     root: ZPath,
+    skips_undecodable: bool,
     hub: Arc<Hub<T>>,
     stop: DropGuard,
 }
@@ -88,10 +90,10 @@ impl Cache {
 
 impl<T: Send + Sync + 'static> Cache<T> {
     fn start(zk: Curator, plan: Plan<T>) -> Self {
-        let (root, hub) = (plan.scope.root.clone(), Arc::new(Hub::new()));
-        let stop = CancellationToken::new();
+        let (root, skips_undecodable) = (plan.scope.root.clone(), plan.scope.skips_undecodable);
+        let (hub, stop) = (Arc::new(Hub::new(root.clone())), CancellationToken::new());
         tokio::spawn(Engine::new(zk.clone(), plan, hub.clone()).run(stop.clone()));
-        Self(Arc::new(Handle { zk, root, hub, stop: stop.drop_guard() }))
+        Self(Arc::new(Handle { zk, root, skips_undecodable, hub, stop: stop.drop_guard() }))
     }
 }
 
@@ -105,7 +107,8 @@ impl<T> Cache<T> {
         &self.0.root
     }
 
-    /// The node at `path`. For several that belong together, take a [`snapshot`](Self::snapshot).
+    /// The node at `path`, which may be [spelt loosely](Snapshot). For several that belong together,
+    /// take a [`snapshot`](Self::snapshot).
     pub fn get(&self, path: impl AsRef<str>) -> Option<Entry<T>> {
         self.hub().published.borrow().snapshot.get(path).cloned()
     }
@@ -133,18 +136,24 @@ impl<T> Cache<T> {
     /// Waits for the end of the first load.
     ///
     /// # Errors
-    /// [`ErrorKind::NoAuth`] or another reason why the root cannot be read; the cache runs on.
-    /// [`ErrorKind::Timeout`] after the client's operation timeout. [`ErrorKind::Closed`].
-    /// [`ErrorKind::Unsupported`] if the driver or the server has no persistent watches.
+    /// After these the cache runs on: [`ErrorKind::NoAuth`] or another reason why the root cannot be
+    /// read; [`ErrorKind::InvalidData`] for a node that has no value because it does not decode,
+    /// unless such nodes are [skipped](CacheBuilder::skip_undecodable); [`ErrorKind::TooLarge`] past
+    /// its [limit](CacheBuilder::max_bytes); [`ErrorKind::Timeout`] after the client's operation
+    /// timeout.
+    ///
+    /// These are final: [`ErrorKind::Closed`], and [`ErrorKind::Unsupported`] if the driver or the
+    /// server has no persistent watches.
     #[doc(alias = "initialized")]
     pub async fn ready(&self) -> Result<Snapshot<T>> {
-        let deadline = self.0.zk.default_deadline();
-        let snapshot = self.wait(deadline, |now| now.snapshot.status != Status::Loading).await?;
+        let has_ended = |it: &Snapshot<T>| it.status != Status::Loading || it.failure.is_some();
+        let snapshot = self.wait_until(self.0.zk.default_deadline(), has_ended).await?;
         let unreadable = snapshot.tree.get(self.path()).filter(|slot| slot.stat().is_none());
-        match unreadable.and_then(|slot| slot.error()) {
-            Some(error) => Err(error.clone()),
-            None => Ok(snapshot),
+        let mut fault = snapshot.failure.as_ref().or(unreadable.and_then(Slot::error));
+        if !self.0.skips_undecodable {
+            fault = fault.or_else(|| snapshot.tree.slots().find_map(Slot::undecodable));
         }
+        fault.cloned().map_or(Ok(snapshot), Err)
     }
 
     /// Waits for a snapshot, the present one included, that meets `condition`.
@@ -163,7 +172,8 @@ impl<T> Cache<T> {
     /// That costs no request beyond the reads of what has changed.
     ///
     /// # Errors
-    /// [`ErrorKind::Timeout`] after the client's operation timeout, or [`ErrorKind::Closed`].
+    /// [`ErrorKind::Timeout`] after the client's operation timeout, [`ErrorKind::Closed`], or
+    /// [`ErrorKind::TooLarge`] while the cache is past its [limit](CacheBuilder::max_bytes).
     pub async fn catch_up(&self) -> Result<Snapshot<T>> {
         self.request(0, self.0.zk.default_deadline()).await
     }
@@ -201,7 +211,10 @@ impl<T> Cache<T> {
             requests.all += 1;
             ticket = requests.all;
         });
-        self.wait(deadline, |now| now.served.all >= ticket).await
+        // Only a refresh makes a cache that has failed try again.
+        let is_hopeless = |now: &Published<T>| refreshes == 0 && now.snapshot.failure.is_some();
+        let now = self.wait(deadline, |now| now.served.all >= ticket || is_hopeless(now)).await?;
+        now.failure.clone().map_or(Ok(now), Err)
     }
 
     async fn wait(
@@ -216,7 +229,7 @@ impl<T> Cache<T> {
             let now = published.borrow_and_update().clone();
             if now.snapshot.status == Status::Closed {
                 let closed = || error(ErrorKind::Closed).with_detail("the cache has stopped");
-                return Err(now.failure.unwrap_or_else(closed));
+                return Err(now.snapshot.failure.unwrap_or_else(closed));
             }
             if condition(&now) {
                 return Ok(now.snapshot);

@@ -1,5 +1,6 @@
 //! What a cache holds at one moment.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -16,8 +17,8 @@ pub enum Status {
     /// It is behind by the changes that are on their way, and by however far that server is behind
     /// the leader. A dead connection goes unnoticed for up to two thirds of the session timeout.
     InSync,
-    /// The cache has no connection or only a read-only one, or is reading everything again after
-    /// an outage. It keeps its last contents.
+    /// The cache has no connection or only a read-only one, is reading everything again after an
+    /// outage, or has [failed](Snapshot::faults) as a whole. It keeps its last contents.
     Stale,
     /// The cache or its client was closed. It keeps its last contents.
     Closed,
@@ -31,11 +32,18 @@ struct Parts<T> {
     path: ZPath,
     stat: Stat,
     value: T,
+    /// The length of the data that the value was made from.
+    data_bytes: usize,
 }
 
 impl<T> Entry<T> {
-    pub(super) fn new(path: ZPath, stat: Stat, value: T) -> Self {
-        Self(Arc::new(Parts { path, stat, value }))
+    pub(super) fn new(path: ZPath, stat: Stat, value: T, data_bytes: usize) -> Self {
+        Self(Arc::new(Parts { path, stat, value, data_bytes }))
+    }
+
+    /// About how much memory the value takes. That of a cache of stats takes none.
+    pub(super) fn data_bytes(&self) -> usize {
+        if size_of::<T>() == 0 { 0 } else { self.0.data_bytes }
     }
 
     pub(super) fn is_same(&self, other: &Self) -> bool {
@@ -77,15 +85,46 @@ impl<T> fmt::Debug for Entry<T> {
 }
 
 /// The contents of a cache at one moment. It never changes, and taking or cloning one copies no node.
+///
+/// Its methods forgive spare slashes, `.` and `..`, and white space around a path. A path with no
+/// slash in front is read from `/` if that leads into the cache, and otherwise from the cache's root.
 pub struct Snapshot<T = Bytes> {
+    pub(super) root: ZPath,
     pub(super) tree: Tree<T>,
     pub(super) status: Status,
     pub(super) point_in_time: bool,
+    /// Why the cache does not follow its server, unless that is for an outage or a `close`.
+    pub(super) failure: Option<Error>,
 }
 
 impl<T> Snapshot<T> {
-    pub(super) fn loading() -> Self {
-        Self { tree: Tree::new(), status: Status::Loading, point_in_time: false }
+    pub(super) fn loading(root: ZPath) -> Self {
+        let (tree, status) = (Tree::new(), Status::Loading);
+        Self { root, tree, status, point_in_time: false, failure: None }
+    }
+
+    /// Whether both are of one cache, and it has not changed in between.
+    pub(crate) fn has_same_nodes(&self, other: &Self) -> bool {
+        self.tree.is_same(&other.tree)
+    }
+
+    /// The slot at `path`, however that is spelt.
+    fn slot(&self, path: &str) -> Option<&Slot<T>> {
+        self.tree.get(path).or_else(|| self.tree.get(&self.tidy(path)))
+    }
+
+    /// The path that `text` stands for, as the server spells it.
+    fn tidy<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        // A name may end in a space.
+        if self.tree.get(text).is_some() {
+            return text.into();
+        }
+        let path = without_detours(text.trim());
+        let is_inside = ZPath::new(&path).is_ok_and(|path| path.is_within(&self.root));
+        if is_inside || text.trim().starts_with('/') {
+            return path.into();
+        }
+        without_detours(&format!("{}/{}", self.root, text.trim())).into()
     }
 
     /// The cache's status when the snapshot was taken.
@@ -104,7 +143,7 @@ impl<T> Snapshot<T> {
 
     /// The node at `path`.
     pub fn get(&self, path: impl AsRef<str>) -> Option<&Entry<T>> {
-        self.tree.get(path.as_ref())?.entry()
+        self.slot(path.as_ref())?.entry()
     }
 
     /// The number of nodes.
@@ -127,7 +166,7 @@ impl<T> Snapshot<T> {
         &self,
         path: P,
     ) -> impl Iterator<Item = &Entry<T>> + use<'_, T, P> {
-        self.tree.children(path.as_ref()).filter_map(Slot::entry)
+        self.tree.children(&self.tidy(path.as_ref())).filter_map(Slot::entry)
     }
 
     /// Everything below `path`, in the order of [`iter`](Self::iter).
@@ -135,18 +174,34 @@ impl<T> Snapshot<T> {
         &self,
         path: P,
     ) -> impl Iterator<Item = &Entry<T>> + use<'_, T, P> {
-        self.tree.below(path.as_ref()).filter_map(|(_, slot)| slot.entry())
+        self.tree.below(&self.tidy(path.as_ref())).filter_map(|(_, slot)| slot.entry())
     }
 
     /// An error, with its path, for each node that cannot be read or decoded. It looks at every node.
+    ///
+    /// If the cache has failed as a whole, as it does past its limit in bytes, that error is first.
     pub fn faults(&self) -> impl Iterator<Item = &Error> {
-        self.tree.slots().filter_map(Slot::error)
+        self.failure.iter().chain(self.tree.slots().filter_map(Slot::error))
     }
+}
+
+/// `path` with one slash before each name, and with `.` and `..` resolved.
+fn without_detours(path: &str) -> String {
+    let mut names = Vec::new();
+    for name in path.split('/') {
+        match name {
+            "" | "." => {}
+            ".." => _ = names.pop(),
+            name => names.push(name),
+        }
+    }
+    format!("/{}", names.join("/"))
 }
 
 impl<T> Clone for Snapshot<T> {
     fn clone(&self) -> Self {
-        Self { tree: self.tree.clone(), ..*self }
+        let (root, tree, failure) = (self.root.clone(), self.tree.clone(), self.failure.clone());
+        Self { root, tree, failure, ..*self }
     }
 }
 

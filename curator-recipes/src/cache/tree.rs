@@ -12,6 +12,9 @@ use crate::{Error, Stat, ZPath};
 /// How many slots lie together in the map. A change copies them all if a snapshot shares them.
 const CHUNK: usize = 32;
 
+/// About what a node takes in memory beside its path and its data.
+pub(super) const NODE_BYTES: usize = 256;
+
 /// What is known of one node.
 pub(super) enum Slot<T> {
     Value(Entry<T>),
@@ -42,6 +45,15 @@ impl<T> Slot<T> {
             Self::Blank(stat) => Some(stat),
             Self::Faulty(fault) => fault.stat.as_ref(),
         }
+    }
+
+    fn bytes(&self, path: &str) -> usize {
+        NODE_BYTES + path.len() + self.entry().map_or(0, Entry::data_bytes)
+    }
+
+    /// Why the node has no value although it could be read.
+    pub(super) fn undecodable(&self) -> Option<&Error> {
+        self.error().filter(|_| self.stat().is_some() && self.entry().is_none())
     }
 
     pub(super) fn error(&self) -> Option<&Error> {
@@ -93,6 +105,7 @@ pub(super) fn revision(stat: &Stat) -> impl PartialEq + use<> {
 pub(super) struct Tree<T> {
     slots: Map<ZPath, Slot<T>, CHUNK>,
     entries: usize,
+    bytes: usize,
 }
 
 /// The slots of one path in an older and a newer tree.
@@ -100,7 +113,7 @@ pub(super) type Difference<'a, T> = (Option<&'a Slot<T>>, Option<&'a Slot<T>>);
 
 impl<T> Tree<T> {
     pub(super) fn new() -> Self {
-        Self { slots: Map::new(), entries: 0 }
+        Self { slots: Map::new(), entries: 0, bytes: 0 }
     }
 
     pub(super) fn slot_count(&self) -> usize {
@@ -109,6 +122,17 @@ impl<T> Tree<T> {
 
     pub(super) fn entry_count(&self) -> usize {
         self.entries
+    }
+
+    /// About how much memory the slots take.
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Whether one is an unchanged copy of the other.
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        let root = |tree: &Self| tree.slots.root().map(|root| root.identity());
+        root(self) == root(other)
     }
 
     pub(super) fn get(&self, path: &str) -> Option<&Slot<T>> {
@@ -152,15 +176,16 @@ impl<T> Tree<T> {
 
     pub(super) fn insert(&mut self, path: ZPath, slot: Slot<T>) -> Option<Slot<T>> {
         self.entries += usize::from(slot.entry().is_some());
-        let old = self.slots.insert_cow(path, slot);
-        self.uncount(old.as_ref());
+        self.bytes += slot.bytes(&path);
+        let old = self.slots.insert_cow(path.clone(), slot);
+        self.uncount(&path, old.as_ref());
         old
     }
 
     /// Removes a node and its descendants, and says whether it was there.
     pub(super) fn remove(&mut self, path: &str) -> bool {
         let Some(old) = self.slots.remove_cow(path) else { return false };
-        self.uncount(Some(&old));
+        self.uncount(path, Some(&old));
         self.remove_below(path);
         true
     }
@@ -169,11 +194,12 @@ impl<T> Tree<T> {
         let paths: Vec<_> = self.below(path).map(|(path, _)| path.clone()).collect();
         for path in paths {
             let old = self.slots.remove_cow(&path);
-            self.uncount(old.as_ref());
+            self.uncount(&path, old.as_ref());
         }
     }
 
-    fn uncount(&mut self, old: Option<&Slot<T>>) {
+    fn uncount(&mut self, path: &str, old: Option<&Slot<T>>) {
+        self.bytes -= old.map_or(0, |old| old.bytes(path));
         self.entries -= usize::from(old.and_then(Slot::entry).is_some());
     }
 
@@ -265,7 +291,7 @@ impl<'a, T> Walk<'a, T> {
 
 impl<T> Clone for Tree<T> {
     fn clone(&self) -> Self {
-        Self { slots: self.slots.clone(), entries: self.entries }
+        Self { slots: self.slots.clone(), ..*self }
     }
 }
 
@@ -287,7 +313,7 @@ mod tests {
     fn apply(tree: &mut Tree<usize>, model: &mut BTreeMap<String, usize>, path: &str, n: usize) {
         let zpath = ZPath::new(path).unwrap();
         if !n.is_multiple_of(5) {
-            tree.insert(zpath.clone(), Slot::Value(Entry::new(zpath, Stat::default(), n)));
+            tree.insert(zpath.clone(), Slot::Value(Entry::new(zpath, Stat::default(), n, n)));
             model.insert(path.to_owned(), n);
         } else if tree.remove(path) {
             model.retain(|other, _| !ZPath::new(other).unwrap().is_within(&zpath));
@@ -313,6 +339,8 @@ mod tests {
             then.iter().zip(1000..).for_each(|(path, n)| apply(&mut tree, &mut model, path, n));
 
             prop_assert_eq!(tree.entry_count(), model.len());
+            let bytes = model.iter().map(|(path, n)| NODE_BYTES + path.len() + n).sum::<usize>();
+            prop_assert_eq!(tree.bytes(), bytes);
             let paths = old_model.keys().chain(model.keys()).cloned();
             let changed: BTreeSet<_> = paths.filter(|p| old_model.get(p) != model.get(p)).collect();
             let diff = old_tree.diff(&tree).map(|(old, new)| path_of(old.or(new).unwrap()));

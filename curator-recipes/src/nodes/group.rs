@@ -55,7 +55,7 @@ impl GroupMember {
         let group = ZPath::new(path.as_ref())?;
         let path = group.child(id)?;
         let node = PersistentNode::builder(zk, &path).data(data).await?;
-        let cache = Cache::children(zk, group).await?;
+        let cache = Cache::children(zk, group).skip_undecodable().await?;
         Ok(Self { path, node, cache })
     }
 

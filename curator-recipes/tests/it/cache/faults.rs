@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use curator_recipes::cache::{Cache, Status};
+use curator_recipes::cache::{Cache, CacheEvent, Status};
 use curator_recipes::schema::SchemaSet;
 use curator_recipes::{Acl, Auth, Curator, ErrorKind, Identity, Json, Permissions};
 use curator_test::{Match, Op, PATIENCE, ZooKeeper, within};
 use futures::StreamExt;
 
-use super::{expect, paths, put, text};
+use super::{expect, paths, put, text, waiting};
 use crate::support::Site;
 
 async fn super_user(site: &Site) -> Curator {
@@ -95,7 +95,9 @@ async fn data_that_does_not_decompress_keeps_its_last_good_value_and_its_childre
     let zk = Site::new().await.client().await;
     put(&zk, "/t", "plain").await;
     zk.create("/t/a").data("1").compressed().await.unwrap();
-    let cache = Cache::tree(&zk, "/t").decompressed().await.unwrap();
+    let builder = || Cache::tree(&zk, "/t").decompressed();
+    assert_eq!(builder().await.unwrap_err().kind(), ErrorKind::InvalidData);
+    let cache = builder().skip_undecodable().await.unwrap();
     let mut events = cache.subscribe();
     expect(&mut events, &["!/t InvalidData", "+/t/a=1", "InSync"]).await;
 
@@ -113,7 +115,7 @@ async fn a_typed_cache_passes_over_parents_and_reports_bad_values() {
     let zk = Site::new().await.client().await;
     put(&zk, "/t/limits/rate", "\u{feff} 5\r\n").await;
     put(&zk, "/t/typo", "five").await;
-    let cache = Cache::tree(&zk, "/t").typed::<u32>().await.unwrap();
+    let cache = Cache::tree(&zk, "/t").typed::<u32>().skip_undecodable().await.unwrap();
     let check = async |rate: u32, faulty: &[&str]| {
         let now = cache.catch_up().await.unwrap();
         assert_eq!(paths(&now), ["/t/limits/rate"]);
@@ -125,8 +127,62 @@ async fn a_typed_cache_passes_over_parents_and_reports_bad_values() {
     check(5, &["/t/limits/rate", "/t/typo"]).await;
     put(&zk, "/t/limits/rate", "6").await;
     check(6, &["/t/typo"]).await;
-    let same: Cache<u32> = Cache::tree(&zk, "/t").with_codec(Json).await.unwrap();
+    let same: Cache<u32> =
+        Cache::tree(&zk, "/t").with_codec(Json).skip_undecodable().await.unwrap();
     assert_eq!(Vec::from_iter(same.snapshot().iter().map(|entry| *entry.value())), [6]);
+}
+
+#[tokio::test]
+async fn a_cache_does_not_start_on_a_node_that_does_not_decode() {
+    let zk = Site::new().await.client().await;
+    put(&zk, "/t/rate", "-5").await;
+    let message = "/t/rate: invalid data: invalid value: integer `-5`, expected u32";
+    for builder in [Cache::node(&zk, "/t/rate"), Cache::tree(&zk, "/t")] {
+        let error = builder.typed::<u32>().await.unwrap_err();
+        assert!(error.to_string().starts_with(message), "{error}");
+    }
+
+    let cache = Cache::node(&zk, "/t/rate").typed::<u32>().start().unwrap();
+    assert_eq!(cache.ready().await.unwrap_err().kind(), ErrorKind::InvalidData);
+    for edit in ["5", "five"] {
+        put(&zk, "/t/rate", edit).await;
+        cache.catch_up().await.unwrap();
+        assert_eq!(*cache.ready().await.unwrap().get("/t/rate").unwrap().value(), 5);
+    }
+}
+
+#[tokio::test]
+async fn a_cache_fails_past_its_limit_in_bytes_and_recovers_below_it() {
+    const LIMIT: usize = 250_000;
+    let zk = Site::new().await.client().await;
+    let add = async |path: &str| {
+        zk.create(path).data(vec![0; 100_000]).compressed().with_parents().await.unwrap()
+    };
+    let is_over = |error: &curator_recipes::Error| {
+        matches!(error.kind(), ErrorKind::TooLarge { limit: LIMIT, .. })
+            && error.to_string().contains("max_bytes")
+    };
+    let builder = || Cache::children(&zk, "/t").decompressed().max_bytes(LIMIT);
+    add("/t/a").await;
+    add("/t/b").await;
+    let cache = builder().await.unwrap();
+    let (mut errors, (_, mut events)) = (zk.background_errors(), cache.changes());
+
+    add("/t/c").await;
+    assert!(is_over(&cache.catch_up().await.unwrap_err()));
+    assert!(is_over(&within("a report", errors.next()).await.unwrap().unwrap()));
+    assert!(is_over(&cache.refresh().await.unwrap_err()));
+    assert!(is_over(cache.snapshot().faults().next().unwrap()));
+    let told = waiting(&mut events);
+    assert!(matches!(told[..], [CacheEvent::Failed(_), CacheEvent::Status(Status::Stale)]));
+    assert_eq!(paths(&cache.snapshot()), ["/t/a", "/t/b"]);
+    assert!(is_over(&builder().await.unwrap_err()));
+    assert_eq!(builder().stats_only().max_bytes(1200).await.unwrap().snapshot().len(), 3);
+
+    zk.delete("/t/a").await.unwrap();
+    let now = cache.refresh().await.unwrap();
+    assert_eq!((paths(&now), now.status()), (vec!["/t/b", "/t/c"], Status::InSync));
+    assert_eq!(now.faults().count(), 0);
 }
 
 #[tokio::test]

@@ -252,3 +252,23 @@ async fn closing_the_client_closes_the_cache() {
     assert_eq!(Cache::tree(&zk, "/t").await.unwrap_err().kind(), ErrorKind::Closed);
     assert_eq!(Cache::tree(&zk, "t/").await.unwrap_err().kind(), ErrorKind::InvalidPath);
 }
+
+#[tokio::test]
+async fn paths_may_be_spelt_loosely() {
+    let zk = Site::new().await.client().await;
+    for path in ["/cfg/db/url", "/cfg/spaced ", "/cfg/spaced"] {
+        put(&zk, path, "").await;
+    }
+    let cache = Cache::tree(&zk, "/cfg").await.unwrap();
+    let now = cache.snapshot();
+    let found = |path: &str| cache.get(path).map(|entry| entry.path().to_string());
+    for loose in ["cfg", "/cfg/", "cfg/", "//cfg", " /cfg\r\n", "./cfg", "/cfg/db/..", ""] {
+        assert_eq!(found(loose).as_deref(), Some("/cfg"), "{loose:?}");
+        assert_eq!((now.children(loose).count(), now.descendants(loose).count()), (3, 4));
+    }
+    for loose in ["cfg/db/url", "/cfg//db/url/", "db/url"] {
+        assert_eq!(found(loose).as_deref(), Some("/cfg/db/url"), "{loose:?}");
+    }
+    assert_eq!(found("/cfg/spaced ").as_deref(), Some("/cfg/spaced "));
+    assert_eq!((found("/db/url"), found("missing")), (None, None));
+}
