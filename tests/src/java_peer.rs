@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
@@ -50,7 +51,23 @@ impl JavaPeer {
     /// Like [`start`](Self::start), with more flags for the JVM.
     pub async fn start_with_flags(class: &str, arguments: &[&str], flags: &[&str]) -> Self {
         static CLASS_PATH: OnceCell<String> = OnceCell::const_new();
-        let mut command = java::command(CLASS_PATH.get_or_init(compile).await);
+        let class_path = CLASS_PATH.get_or_init(|| compile("", &LIBRARIES)).await;
+        Self::start_on(class_path, class, arguments, flags).await
+    }
+
+    /// Like [`start`](Self::start), for a class in a `folder` of `tests/java` whose programs need
+    /// `libraries` that no other peer should get.
+    pub async fn start_in(
+        folder: &str,
+        libraries: &[&str],
+        class: &str,
+        arguments: &[&str],
+    ) -> Self {
+        Self::start_on(&compile(folder, libraries).await, class, arguments, &[]).await
+    }
+
+    async fn start_on(class_path: &str, class: &str, arguments: &[&str], flags: &[&str]) -> Self {
+        let mut command = java::command(class_path);
         let dir = ScratchDir::new().expect("a folder for the peer");
         command.arg(format!("-Djava.io.tmpdir={}", dir.path().display()));
         command.args(flags).arg(class).args(arguments);
@@ -147,14 +164,15 @@ fn unescape(word: &str) -> String {
     word.replace("%0D", "\r").replace("%0A", "\n").replace("%09", "\t").replace("%25", "%")
 }
 
-/// Compiles all peers, unless the cache has these very sources, and returns their class path.
-async fn compile() -> String {
-    let jars = java::class_path(&LIBRARIES).await.unwrap_or_else(|error| panic!("{error}"));
-    let folder = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("java"));
-    let files = folder.expect("tests/java exists").map(|file| file.expect("a listing").path());
-    let mut sources: Vec<PathBuf> =
+/// Compiles the peers in `folder`, unless the cache has these very sources, and returns their class
+/// path.
+async fn compile(folder: &str, libraries: &[&str]) -> String {
+    let jars = java::class_path(libraries).await.unwrap_or_else(|error| panic!("{error}"));
+    let top = Path::new(env!("CARGO_MANIFEST_DIR")).join("java");
+    let files = fs::read_dir(top.join(folder)).expect("the folder exists");
+    let files = files.map(|file| file.expect("a listing").path()).chain([top.join("Peer.java")]);
+    let sources: BTreeSet<PathBuf> =
         files.filter(|path| path.extension().is_some_and(|ending| ending == "java")).collect();
-    sources.sort();
     let texts: Vec<_> = sources.iter().map(|path| fs::read(path).expect("a source")).collect();
 
     let entry = CacheEntry::lock("peers", (&jars, texts)).await.expect("a cache folder");

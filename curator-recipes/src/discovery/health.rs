@@ -41,21 +41,26 @@ impl Health {
         }
     }
 
-    pub(super) fn note_error(&mut self, key: Key, now: Instant) {
+    /// Says whether this error has brought the instance down.
+    pub(super) fn note_error(&mut self, key: Key, now: Instant) -> bool {
+        let was_down = self.down_for(&key, now).is_some();
         let DownPolicy { errors, window } = self.policy;
         if self.errors.len() == self.errors.capacity() {
             self.errors.retain(|_, times| times.back().is_some_and(|&last| now - last < window));
         }
-        let times = self.errors.entry(key).or_default();
+        let times = self.errors.entry(key.clone()).or_default();
         times.push_back(now);
         if times.len() > errors {
             times.pop_front();
         }
+        !was_down && self.down_for(&key, now).is_some()
     }
 
-    pub(super) fn is_down(&self, key: &Key, now: Instant) -> bool {
+    /// How much longer the instance is down if it has no more errors; `None` if it is up.
+    pub(super) fn down_for(&self, key: &Key, now: Instant) -> Option<Duration> {
         let DownPolicy { errors, window } = self.policy;
-        self.errors.get(key).is_some_and(|times| times.len() == errors && now - times[0] < window)
+        let times = self.errors.get(key).filter(|times| times.len() == errors)?;
+        window.checked_sub(now - times[0]).filter(|left| !left.is_zero())
     }
 }
 
@@ -68,15 +73,16 @@ mod tests {
         let (mut health, key, start) =
             (Health::new(DownPolicy::default()), (ZPath::root(), 0), Instant::now());
         let at = |seconds| start + Duration::from_secs(seconds);
-        health.note_error(key.clone(), at(0));
-        health.note_error(key.clone(), at(31));
-        assert!(!health.is_down(&key, at(31)));
-        health.note_error(key.clone(), at(40));
-        assert!(health.is_down(&key, at(60)));
-        assert!(!health.is_down(&(ZPath::root(), 1), at(60)));
-        assert!(!health.is_down(&key, at(61)));
+        assert!(!health.note_error(key.clone(), at(0)));
+        assert!(!health.note_error(key.clone(), at(31)));
+        assert!(health.note_error(key.clone(), at(40)));
+        assert_eq!(health.down_for(&key, at(60)), Some(Duration::from_secs(1)));
+        assert_eq!(health.down_for(&(ZPath::root(), 1), at(60)), None);
+        assert_eq!(health.down_for(&key, at(61)), None);
 
-        (1..1000).for_each(|n| health.note_error((ZPath::root(), n), at(60 * n.unsigned_abs())));
+        for n in 1..1000 {
+            health.note_error((ZPath::root(), n), at(60 * n.unsigned_abs()));
+        }
         assert!(health.errors.len() < 10);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
 
-use super::{Payload, UriSpec};
+use super::{Payload, UriSpec, spring};
 use crate::CreateMode;
 
 /// Where one instance of a service can be reached.
@@ -26,9 +26,11 @@ pub struct ServiceInstance {
     pub id: String,
     /// A host name or an IP address.
     pub address: Option<String>,
-    /// The port without TLS.
+    /// The port without TLS. A negative number, which Druid writes for a port that is off, is none.
+    #[serde(default, deserialize_with = "negative_as_none")]
     pub port: Option<u16>,
-    /// The port with TLS.
+    /// The port with TLS. A negative number is none here too.
+    #[serde(default, deserialize_with = "negative_as_none")]
     pub ssl_port: Option<u16>,
     /// Anything else that its clients should know.
     pub payload: Option<Payload>,
@@ -42,6 +44,10 @@ pub struct ServiceInstance {
     pub uri_spec: Option<UriSpec>,
     /// Whether providers may choose it. It is written only when false, as Java's readers before
     /// Curator 2.12 refuse the field (CURATOR-275).
+    ///
+    /// Spring Cloud ignores it, and goes by `instance_status` in its payload's metadata. Discovery
+    /// keeps the two in step: a status other than `UP` is read as disabled, and a disabled instance
+    /// with Spring's payload is written as `OUT_OF_SERVICE`.
     #[serde(default = "is_enabled_by_default", skip_serializing_if = "Clone::clone")]
     pub enabled: bool,
 }
@@ -83,7 +89,7 @@ impl ServiceInstance {
     /// the present ports: Java makes no URI without it.
     #[must_use]
     pub fn for_spring(mut self, metadata: &BTreeMap<String, String>) -> Self {
-        let class = Some("org.springframework.cloud.zookeeper.discovery.ZookeeperInstance".into());
+        let class = Some(spring::CLASS.into());
         let value = json!({ "id": self.id, "name": self.name, "metadata": metadata });
         self.uri_spec = self.uri_spec.take().or_else(|| Some(UriSpec::plain(&self)));
         Self { payload: Some(Payload { class, value }), ..self }
@@ -122,6 +128,12 @@ fn is_enabled_by_default() -> bool {
     true
 }
 
+fn negative_as_none<'de, D: Deserializer<'de>>(json: D) -> Result<Option<u16>, D::Error> {
+    let port = Option::<i64>::deserialize(json)?.filter(|port| *port >= 0);
+    let too_high = |port| serde::de::Error::custom(format!("{port} is not a port"));
+    port.map(|port| port.try_into().map_err(|_| too_high(port))).transpose()
+}
+
 fn null_as_default<'de, D: Deserializer<'de>>(json: D) -> Result<ServiceType, D::Error> {
     Ok(Option::deserialize(json)?.unwrap_or_default())
 }
@@ -136,6 +148,18 @@ mod tests {
         let instance: ServiceInstance = serde_json::from_str(json).unwrap();
         assert_eq!((instance.enabled, instance.service_type), (true, ServiceType::Dynamic));
         assert!(serde_json::from_str::<ServiceInstance>("{}").is_err());
+    }
+
+    #[test]
+    fn a_negative_port_is_off_and_a_huge_one_is_an_error() {
+        let parse = |port: i32, ssl_port: i32| {
+            let json = json!({"name": "broker", "id": "1", "port": port, "sslPort": ssl_port});
+            serde_json::from_value::<ServiceInstance>(json).map_err(|error| error.to_string())
+        };
+        let plain = parse(8082, -1).unwrap();
+        assert_eq!((plain.port, plain.ssl_port), (Some(8082), None));
+        assert_eq!(parse(-1, 8282).unwrap().port, None);
+        assert_eq!(parse(65536, -1).unwrap_err(), "65536 is not a port");
     }
 
     #[test]

@@ -33,6 +33,7 @@ mod instance;
 mod payload;
 mod provider;
 mod registration;
+mod spring;
 mod strategy;
 mod uri_spec;
 
@@ -47,7 +48,7 @@ pub use strategy::{Random, RoundRobin, Sticky, Strategy};
 pub use uri_spec::UriSpec;
 
 use crate::cache::{Cache, CacheBuilder};
-use crate::{Codec, Curator, Error, ErrorKind, Json, Node, Outcome, Result, ZPath, unless};
+use crate::{BoxError, Codec, Curator, Error, ErrorKind, Json, Node, Result, ZPath, unless};
 
 /// A cache of one service's instances, disabled ones included.
 pub type ServiceCache = Cache<ServiceInstance>;
@@ -140,7 +141,8 @@ impl ServiceDiscovery {
 
     /// The service's own node holds no instance, and is not parsed (CURATOR-574).
     fn cache_builder(&self, name: &str) -> Result<CacheBuilder<ServiceInstance>> {
-        Ok(Cache::children(&self.zk, self.service_path(name)?).typed())
+        let nodes = Cache::children(&self.zk, self.service_path(name)?).skip_undecodable();
+        Ok(nodes.decode_with(|_, node| decode(&node)))
     }
 
     fn service_path(&self, name: &str) -> Result<ZPath> {
@@ -161,9 +163,19 @@ impl ServiceDiscovery {
 }
 
 fn parse(path: &ZPath, read: Result<Node>) -> Result<Option<ServiceInstance>> {
-    let node = unless(ErrorKind::NoNode, read)?;
-    node.map(|node| Json.decode(&node.data)).transpose().map_err(|cause| {
-        let error = Error::new(ErrorKind::InvalidData, Outcome::NotSent).with_path(path.clone());
-        error.with_detail("not a service instance").with_source(cause)
+    let Some(node) = unless(ErrorKind::NoNode, read)? else { return Ok(None) };
+    decode(&node).map_err(|cause| {
+        let detail = format!("not a service instance: {cause}");
+        Error::not_sent(ErrorKind::InvalidData, detail).with_path(path.clone()).with_source(cause)
     })
+}
+
+/// `None` for a node that was made only as a parent, as for a service with a slash in its name.
+fn decode(node: &Node) -> Result<Option<ServiceInstance>, BoxError> {
+    if node.data.is_empty() && node.stat.version == 0 {
+        return Ok(None);
+    }
+    let mut instance: ServiceInstance = Json.decode(&node.data)?;
+    instance.enabled &= spring::is_up(&instance);
+    Ok(Some(instance))
 }

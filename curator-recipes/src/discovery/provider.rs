@@ -10,13 +10,16 @@ use tokio::time::Instant;
 
 use super::health::{Health, Key};
 use super::{DownPolicy, RoundRobin, ServiceCache, ServiceInstance, Strategy};
-use crate::Result;
-use crate::cache::{CacheBuilder, Entry};
+use crate::cache::{CacheBuilder, Entry, Snapshot};
+use crate::{Deadline, Result};
 
 /// Chooses among the instances of one service, from a cache. Clones share their state.
 ///
 /// Ask it for an instance before each call, and tell it of failures. During an outage of ZooKeeper it
 /// goes on with the instances that it last saw.
+///
+/// It keeps a list of the usable instances, so a choice takes the same time among any number. The
+/// list is made again by the first choice after an instance has changed, gone down or come back up.
 #[derive(Clone)]
 pub struct ServiceProvider {
     cache: ServiceCache,
@@ -26,7 +29,18 @@ pub struct ServiceProvider {
 struct Choice {
     strategy: Box<dyn Strategy>,
     filters: Vec<Filter>,
+    /// Locked after `usable`, and never while a filter runs.
     health: Mutex<Health>,
+    usable: Mutex<Option<Arc<Usable>>>,
+}
+
+/// The instances to choose from.
+struct Usable {
+    instances: Vec<Entry<ServiceInstance>>,
+    /// What the cache held when they were picked.
+    source: Snapshot<ServiceInstance>,
+    /// When the first instance that is down may come back up.
+    until: Deadline,
 }
 
 type Filter = Box<dyn Fn(&ServiceInstance) -> bool + Send + Sync>;
@@ -41,36 +55,50 @@ pub struct ServiceProviderBuilder {
 impl ServiceProvider {
     /// One of the [`instances`](Self::instances), if there is any.
     pub fn instance(&self) -> Option<Entry<ServiceInstance>> {
-        let usable = self.instances();
-        (!usable.is_empty()).then(|| self.choice.strategy.choose(&usable).clone())
+        let usable = &self.usable().instances;
+        (!usable.is_empty()).then(|| self.choice.strategy.choose(usable).clone())
     }
 
     /// The instances that are enabled, pass the filters and are not down.
     #[doc(alias = "getAllInstances")]
     pub fn instances(&self) -> Vec<Entry<ServiceInstance>> {
-        let Choice { filters, health, .. } = &*self.choice;
-        let is_wanted =
-            |it: &ServiceInstance| it.enabled && filters.iter().all(|filter| filter(it));
-        let mut usable: Vec<_> = self
-            .cache
-            .snapshot()
-            .iter()
-            .filter(|entry| is_wanted(entry.value()))
-            .cloned()
-            .collect();
-        let (health, now) = (health.lock(), Instant::now());
-        usable.retain(|instance| !health.is_down(&key(instance), now));
-        usable
+        self.usable().instances.clone()
     }
 
     /// Notes that a call to `instance` failed. See [`DownPolicy`].
     pub fn note_error(&self, instance: &Entry<ServiceInstance>) {
-        self.choice.health.lock().note_error(key(instance), Instant::now());
+        let has_gone_down = self.choice.health.lock().note_error(key(instance), Instant::now());
+        if has_gone_down {
+            *self.choice.usable.lock() = None;
+        }
+    }
+
+    fn usable(&self) -> Arc<Usable> {
+        let mut kept = self.choice.usable.lock();
+        let source = self.cache.snapshot();
+        kept.take_if(|kept| kept.until.has_passed() || !kept.source.has_same_nodes(&source));
+        kept.get_or_insert_with(|| Arc::new(self.choice.pick_usable(source))).clone()
     }
 
     /// The cache of all instances, for its events and its status.
     pub fn cache(&self) -> &ServiceCache {
         &self.cache
+    }
+}
+
+impl Choice {
+    fn pick_usable(&self, source: Snapshot<ServiceInstance>) -> Usable {
+        let is_wanted =
+            |it: &ServiceInstance| it.enabled && self.filters.iter().all(|filter| filter(it));
+        let mut instances: Vec<_> =
+            source.iter().filter(|entry| is_wanted(entry.value())).cloned().collect();
+        let (health, now, mut until) = (self.health.lock(), Instant::now(), Deadline::Never);
+        instances.retain(|instance| {
+            let Some(down_for) = health.down_for(&key(instance), now) else { return true };
+            until = until.min(Deadline::after(down_for));
+            false
+        });
+        Usable { instances, source, until }
     }
 }
 
@@ -81,8 +109,12 @@ fn key(instance: &Entry<ServiceInstance>) -> Key {
 impl ServiceProviderBuilder {
     pub(super) fn new(cache: Result<CacheBuilder<ServiceInstance>>) -> Self {
         let (strategy, health) = (RoundRobin::default(), Health::new(DownPolicy::default()));
-        let choice =
-            Choice { strategy: Box::new(strategy), filters: vec![], health: health.into() };
+        let choice = Choice {
+            strategy: Box::new(strategy),
+            filters: vec![],
+            health: health.into(),
+            usable: Mutex::default(),
+        };
         Self { cache, choice }
     }
 
@@ -92,7 +124,8 @@ impl ServiceProviderBuilder {
         self
     }
 
-    /// Passes over the instances that `filter` rejects.
+    /// Passes over the instances that `filter` rejects. Its answers are remembered, so it must go by
+    /// the instance alone. What varies from call to call belongs in a [`Strategy`].
     #[doc(alias = "additionalFilter")]
     pub fn filter(
         mut self,

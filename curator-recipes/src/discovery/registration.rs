@@ -1,6 +1,6 @@
 //! An instance's announcement of itself.
 
-use super::ServiceInstance;
+use super::{ServiceInstance, spring};
 use crate::nodes::{NodeState, PersistentNode};
 use crate::{Curator, Error, ErrorKind, Result, ZPath};
 
@@ -18,8 +18,9 @@ impl Registration {
     pub(super) async fn start(
         zk: &Curator,
         path: ZPath,
-        instance: ServiceInstance,
+        mut instance: ServiceInstance,
     ) -> Result<Self> {
+        spring::reconcile(&mut instance, true);
         // The id is unique, so a sequential node can be found by it after a lost reply.
         let node =
             PersistentNode::builder(zk, path).mode(instance.service_type.mode()).unprotected();
@@ -50,6 +51,7 @@ impl Registration {
             let detail = "another name, id or type makes another instance; register that";
             return Err(Error::not_sent(ErrorKind::InvalidArgument, detail));
         }
+        spring::reconcile(&mut new, old.enabled);
         self.node.set_data(encode(&new)?).await
     }
 

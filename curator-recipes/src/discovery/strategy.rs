@@ -45,7 +45,8 @@ impl Strategy for Random {
 #[derive(Debug)]
 pub struct Sticky<S = Random> {
     next: S,
-    current: Mutex<Option<ZPath>>,
+    /// The instance, and where it last stood in the list.
+    current: Mutex<Option<(ZPath, usize)>>,
 }
 
 impl<S> Sticky<S> {
@@ -58,9 +59,13 @@ impl<S> Sticky<S> {
 impl<S: Strategy> Strategy for Sticky<S> {
     fn choose<'a>(&self, instances: &'a [Entry<ServiceInstance>]) -> &'a Entry<ServiceInstance> {
         let mut current = self.current.lock();
-        let kept = instances.iter().find(|instance| Some(instance.path()) == current.as_ref());
-        let chosen = kept.unwrap_or_else(|| self.next.choose(instances));
-        *current = Some(chosen.path().clone());
+        let position = |path: &ZPath| instances.binary_search_by(|it| it.path().cmp(path)).ok();
+        let kept = current.as_ref().and_then(|(path, index)| match instances.get(*index) {
+            Some(instance) if instance.path() == path => Some(*index),
+            _ => position(path),
+        });
+        let chosen = kept.map_or_else(|| self.next.choose(instances), |index| &instances[index]);
+        *current = Some((chosen.path().clone(), kept.unwrap_or_default()));
         chosen
     }
 }

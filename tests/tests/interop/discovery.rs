@@ -121,6 +121,44 @@ async fn the_providers_of_both_sides_follow_instances_of_every_type() -> Result<
 }
 
 #[tokio::test]
+async fn spring_and_we_honour_each_others_draining() -> Result<()> {
+    const SPRING: [&str; 4] = [
+        "org.springframework.cloud:spring-cloud-starter-zookeeper-discovery:4.3.0",
+        "com.fasterxml.jackson.core:jackson-annotations:2.18.1",
+        "com.fasterxml.jackson.core:jackson-core:2.18.1",
+        "com.fasterxml.jackson.core:jackson-databind:2.18.1",
+    ];
+    let server = ZooKeeper::shared().await;
+    let (servers, namespace) = (server.connect_string(), server.unique_path());
+    let arguments = [&servers, &namespace[1..]];
+    let mut spring = JavaPeer::start_in("spring", &SPRING, "SpringPeer", &arguments).await;
+    let zk = Curator::builder(servers).namespace(namespace).connect().await?;
+    zk.create("/services/billing").with_parents().await?;
+    let discovery = ServiceDiscovery::new(&zk, "/services")?;
+
+    let ours = ServiceInstance::new("rust", "host", 80).for_spring(&Default::default());
+    let mut registration = discovery.register(ours).await?;
+    for (enabled, balanced) in
+        [(true, "[http://host:80]"), (false, "[]"), (true, "[http://host:80]")]
+    {
+        registration.update(|it| it.enabled = enabled).await?;
+        assert_eq!(spring.call(&["balanced", "rust"]).await, balanced);
+    }
+
+    spring.call(&["register", "billing"]).await;
+    let provider = discovery.provider("billing").await?;
+    assert_eq!(provider.instance().unwrap().value().uri(), "http://spring:8080");
+    for (status, is_up) in [("OUT_OF_SERVICE", false), ("up", true), ("DOWN", false), ("", true)] {
+        spring.call(&["status", status]).await;
+        assert_eq!(spring.call(&["balanced", "billing"]).await != "[]", is_up, "{status}");
+        provider.cache().sync().await?;
+        assert_eq!(provider.instance().is_some(), is_up, "{status}");
+        assert_eq!(discovery.instances("billing").await?[0].enabled, is_up, "{status}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn groups_and_ttl_nodes_are_shared() -> Result<()> {
     let (zk, _, mut java) = start().await?;
     let member = GroupMember::join(&zk, "/group", "rust", "1").await?;

@@ -1,10 +1,12 @@
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use curator_recipes::Curator;
 use curator_recipes::cache::Status;
 use curator_recipes::discovery::{DownPolicy, Random, Registration, ServiceProvider, Sticky};
-use curator_test::PATIENCE;
+use curator_test::{PATIENCE, eventually};
 use futures::future::join_all;
 
 use super::{discovery, instance};
@@ -95,4 +97,42 @@ async fn a_tower_balancer_follows_the_instances() {
     registrations[1].update(|it| it.enabled = true).await.unwrap();
     registrations.remove(0).unregister().await.unwrap();
     check(&["http://b:80"]).await;
+}
+
+#[tokio::test]
+async fn a_choice_looks_at_no_other_instance_until_something_changes() {
+    let zk = Site::new().await.client().await;
+    let mut registrations = register(&zk, &["a", "b", "c"]).await;
+    let looks = Arc::new(AtomicUsize::new(0));
+    let count = looks.clone();
+    let provider = discovery(&zk).provider("billing").filter(move |_| {
+        count.fetch_add(1, Ordering::Relaxed);
+        true
+    });
+    let policy = DownPolicy { errors: 1, window: Duration::from_millis(300) };
+    let provider = provider.down_policy(policy).await.unwrap();
+    choices(&provider, 100);
+    provider.cache().catch_up().await.unwrap();
+    choices(&provider, 100);
+    assert_eq!(looks.load(Ordering::Relaxed), 3);
+
+    registrations.pop().unwrap().unregister().await.unwrap();
+    provider.cache().catch_up().await.unwrap();
+    assert!(!choices(&provider, 100).contains(&"c".into()));
+    assert_eq!(looks.load(Ordering::Relaxed), 3 + 2);
+
+    let noted = tokio::time::Instant::now();
+    provider.note_error(&provider.instance().unwrap());
+    eventually("it is back", async || provider.instances().len() == 2).await;
+    assert!(noted.elapsed() >= policy.window);
+}
+
+#[tokio::test]
+async fn an_instance_of_druid_is_provided() {
+    let zk = Site::new().await.client().await;
+    let json = r#"{"name":"druid:broker","id":"1","address":"host","port":8082,"sslPort":-1,
+        "payload":null,"registrationTimeUTC":1,"serviceType":"DYNAMIC","uriSpec":null}"#;
+    zk.create("/services/druid:broker/1").data(json).with_parents().await.unwrap();
+    let provider = discovery(&zk).provider("druid:broker").await.unwrap();
+    assert_eq!(provider.instance().unwrap().value().uri(), "http://host:8082");
 }

@@ -1,0 +1,71 @@
+//! Spring Cloud Zookeeper's way to drain an instance, which is a status in the payload.
+
+use serde_json::{Map, Value};
+
+use super::ServiceInstance;
+
+/// The class of the payload that Spring reads and writes.
+pub(super) const CLASS: &str = "org.springframework.cloud.zookeeper.discovery.ZookeeperInstance";
+
+const STATUS: &str = "instance_status";
+const UP: &str = "UP";
+const OUT_OF_SERVICE: &str = "OUT_OF_SERVICE";
+
+/// Whether Spring's balancer would call the instance, as it does if the status is blank or `UP`.
+/// An instance with another kind of payload has no status.
+pub(super) fn is_up(instance: &ServiceInstance) -> bool {
+    let payload = instance.payload.as_ref().filter(|it| it.class.as_deref() == Some(CLASS));
+    let status = payload.and_then(|payload| payload.value["metadata"][STATUS].as_str());
+    status.is_none_or(|status| status.trim().is_empty() || status.eq_ignore_ascii_case(UP))
+}
+
+/// Makes `enabled` and the status agree before an instance is written. They agreed on `was_enabled`,
+/// so the one that differs from it now is what the caller has changed.
+pub(super) fn reconcile(instance: &mut ServiceInstance, was_enabled: bool) {
+    let (is_up, enabled) = (is_up(instance), instance.enabled);
+    let Some(metadata) = metadata(instance).filter(|_| is_up != enabled) else { return };
+    // A new payload with no status says nothing about draining.
+    if enabled != was_enabled || !metadata.contains_key(STATUS) {
+        metadata.insert(STATUS.into(), if enabled { UP } else { OUT_OF_SERVICE }.into());
+    } else {
+        instance.enabled = is_up;
+    }
+}
+
+/// The metadata of a payload of Spring's, which is added if it is missing.
+fn metadata(instance: &mut ServiceInstance) -> Option<&mut Map<String, Value>> {
+    let payload = instance.payload.as_mut().filter(|it| it.class.as_deref() == Some(CLASS))?;
+    let metadata = payload.value.as_object_mut()?.entry("metadata").or_insert(Value::Null);
+    if metadata.is_null() {
+        *metadata = Map::new().into();
+    }
+    metadata.as_object_mut()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[track_caller]
+    fn check(was_enabled: bool, given: (bool, Option<&str>), written: (bool, Option<&str>)) {
+        let metadata = given.1.iter().map(|status| (STATUS.into(), status.to_string())).collect();
+        let mut instance = ServiceInstance::new("a", "host", 1).for_spring(&metadata);
+        instance.enabled = given.0;
+        reconcile(&mut instance, was_enabled);
+        assert_eq!(instance.enabled, is_up(&instance));
+        let status = instance.payload.as_ref().unwrap().value["metadata"][STATUS].as_str();
+        assert_eq!((instance.enabled, status), written);
+    }
+
+    #[test]
+    fn the_flag_or_the_status_follows_whichever_was_changed() {
+        check(true, (true, None), (true, None));
+        check(true, (true, Some("up")), (true, Some("up")));
+        check(true, (false, None), (false, Some(OUT_OF_SERVICE)));
+        check(true, (false, Some(UP)), (false, Some(OUT_OF_SERVICE)));
+        check(true, (true, Some("DOWN")), (false, Some("DOWN")));
+        check(false, (true, Some(OUT_OF_SERVICE)), (true, Some(UP)));
+        check(false, (false, Some(UP)), (true, Some(UP)));
+        check(false, (false, None), (false, Some(OUT_OF_SERVICE)));
+    }
+}
