@@ -1,7 +1,6 @@
 //! The task that finishes clean-up which nobody is waiting for, and then closes the client.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -10,10 +9,7 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::curator::Shared;
-use crate::{
-    Client, Curator, Deadline, Error, ErrorKind, Feed, Listener, Outcome, Pending, Result,
-};
+use crate::{Curator, Deadline, Error, ErrorKind, Feed, Listener, Outcome, Pending, Result};
 
 /// How long clean-up may hold up closing.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -40,12 +36,12 @@ impl Background {
 }
 
 /// Ends the client's streams when its task ends, as it also does when the runtime shuts down.
-struct OnStop(Arc<Shared>);
+struct OnStop(Curator);
 
 impl Drop for OnStop {
     fn drop(&mut self) {
-        let Background { errors, closing, stopped, .. } = &self.0.background;
-        self.0.operations.close();
+        let Background { errors, closing, stopped, .. } = &self.0.shared().background;
+        self.0.shared().operations.close();
         errors.close();
         closing.cancel();
         stopped.cancel();
@@ -53,9 +49,10 @@ impl Drop for OnStop {
 }
 
 impl Worker {
-    pub(crate) fn run(self, shared: Arc<Shared>, client: Client) -> impl Future<Output = ()> {
-        let (Self(mut inbox), on_stop) = (self, OnStop(shared));
+    pub(crate) fn run(self, zk: Curator) -> impl Future<Output = ()> {
+        let (Self(mut inbox), on_stop) = (self, OnStop(zk));
         async move {
+            let (zk, client) = (&on_stop.0, on_stop.0.client());
             let mut jobs = FuturesUnordered::new();
             let work = async {
                 loop {
@@ -66,11 +63,16 @@ impl Worker {
                 }
             };
             tokio::select! {
-                () = on_stop.0.background.closing.cancelled() => {}
+                () = zk.closing() => {}
                 () = client.closed() => {}
                 () = work => {}
             }
-            Deadline::after(DRAIN_TIMEOUT).run(drain(&mut inbox, &mut jobs)).await;
+            let clean_up = async {
+                drain(&mut inbox, &mut jobs).await;
+                zk.shared().slots.close(zk).await;
+                drain(&mut inbox, &mut jobs).await;
+            };
+            Deadline::after(DRAIN_TIMEOUT).run(clean_up).await;
             client.close().await;
             // What is left fails now, and reports what it could not clean up.
             Deadline::after(DRAIN_TIMEOUT).run(drain(&mut inbox, &mut jobs)).await;

@@ -121,8 +121,9 @@ impl CuratorBuilder {
         self
     }
 
-    /// How long the receipt of a [`commit_once`](crate::Transaction::commit_once) is safe from other
-    /// clients' clean-up; one day by default. A lost reply can be settled for half that time.
+    /// The longest time for which an [exactly-once write](crate#writes-and-lost-replies) keeps other
+    /// clients from sweeping its slot away; one day by default. It matters only to calls whose deadline
+    /// is further off than that.
     pub fn receipt_lifetime(mut self, lifetime: Duration) -> Self {
         self.config.receipt_lifetime = lifetime;
         self

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use tracing::Instrument;
 
-use crate::lookup::{Lookup, Verdict, Write};
 use crate::retry::{Retries, RetryPolicy};
 use crate::schema::Access;
 use crate::{
     Curator, Deadline, Error, ErrorKind, Event, Lifecycle, NewNode, Outage, Outcome, Pending,
-    Reply, Result, Session, Version, ZPath, Zxid, unless,
+    Reply, Result, Session, Version, ZPath, unless,
 };
 
 /// What every builder holds.
@@ -106,15 +105,44 @@ macro_rules! awaitable {
     };
 }
 
-pub(crate) use {awaitable, call_options};
+/// The methods of a builder that can write exactly once, given its field `receipts`.
+macro_rules! once_options {
+    () => {
+        /// Applies the write [exactly once](crate#writes-and-lost-replies), and reports what became
+        /// of it even if its reply is lost.
+        pub fn once(self) -> Self {
+            Self { once: true, ..self }
+        }
+
+        /// As [`once`](Self::once), with the write's slot where `receipts` says.
+        pub fn receipts(self, receipts: &$crate::cas::Receipts) -> Self {
+            Self { once: true, receipts: Some(receipts.clone()), ..self }
+        }
+    };
+}
+
+pub(crate) use {awaitable, call_options, once_options};
 
 pub(crate) struct Call {
     pub(crate) zk: Curator,
     pub(crate) deadline: Deadline,
     policy: Arc<dyn RetryPolicy>,
     retries: Retries,
-    /// Set while an attempt at the call's write may have been applied, to a zxid before it.
-    doubt: Option<Zxid>,
+    /// Whether an earlier attempt at the call's write may have been applied, or may still be.
+    is_in_doubt: bool,
+    /// Whether a read-only server's refusal is a reason to wait, rather than to fail.
+    waits_for_quorum: bool,
+    /// The slot of an exactly-once attempt whose outcome is not known yet.
+    pub(crate) open_slot: Option<ZPath>,
+}
+
+/// What keeps a second copy of a write without a slot from being applied beside the first.
+#[derive(Clone, Copy)]
+pub(crate) enum Fence {
+    /// Nothing, so the write is not sent again.
+    None,
+    /// All that the write does ends with its session, so it is sent again in a later one.
+    Session,
 }
 
 impl Call {
@@ -124,7 +152,20 @@ impl Call {
             true => Arc::new(Outage::BACKOFF),
             false => zk.client().retry_policy().clone(),
         });
-        Self { zk, deadline, retries: Retries::new(policy.clone(), deadline), policy, doubt: None }
+        Self {
+            waits_for_quorum: zk.is_background(),
+            zk,
+            deadline,
+            retries: Retries::new(policy.clone(), deadline),
+            policy,
+            is_in_doubt: false,
+            open_slot: None,
+        }
+    }
+
+    /// A call on `zk` with that view's deadline and retries.
+    pub(crate) fn on(zk: &Curator) -> Self {
+        Self::new(Options::new(zk))
     }
 
     /// Refuses what the client's schemas forbid.
@@ -140,15 +181,23 @@ impl Call {
 
     /// A part of this call that runs beside others, on `zk`.
     pub(crate) fn fork(&self, zk: Curator) -> Self {
-        Self::new(Options { zk, deadline: Some(self.deadline), policy: Some(self.policy.clone()) })
+        let options =
+            Options { zk, deadline: Some(self.deadline), policy: Some(self.policy.clone()) };
+        Self { waits_for_quorum: self.waits_for_quorum, ..Self::new(options) }
+    }
+
+    /// Makes the call wait while its server is read-only.
+    pub(crate) fn through_read_only(self) -> Self {
+        Self { waits_for_quorum: true, ..self }
     }
 
     /// Marks `error` if the call's write may have been applied all the same.
     pub(crate) fn qualify(&self, error: Error) -> Error {
-        if self.doubt.is_some() { error.in_doubt() } else { error }
+        if self.is_in_doubt { error.in_doubt() } else { error }
     }
 
-    /// Sends a request that is harmless to repeat, until it is answered.
+    /// Sends a request until it is answered. It must be a read, or a write of which a second copy
+    /// is refused or does no harm.
     pub(crate) async fn repeat<T>(&mut self, send: impl Fn(&Session) -> Reply<T>) -> Result<T> {
         let mut last = None;
         loop {
@@ -163,77 +212,58 @@ impl Call {
         }
     }
 
-    /// Deletes whichever node is at `path`, if any.
+    /// Deletes a node whose name is never used again, if it exists.
     pub(crate) async fn discard(&mut self, path: &ZPath) -> Result<()> {
         let deleted = self.repeat(|session| session.delete(path, Version::Any)).await;
         unless(ErrorKind::NoNode, deleted).map(drop)
     }
 
-    /// Whether an earlier attempt at the call's write may have been applied, or may still be.
-    pub(crate) fn is_in_doubt(&self) -> bool {
-        self.doubt.is_some()
-    }
-
-    /// Sends a write until it is answered, or has turned out to be applied.
-    pub(crate) async fn write<W: Write>(&mut self, write: &W) -> Result<W::Output> {
+    /// Sends a write until it is answered, or until its reply is lost and `fence` allows no repeat.
+    pub(crate) async fn write<T>(
+        &mut self,
+        fence: Fence,
+        send: impl Fn(&Session) -> Reply<T>,
+    ) -> Result<T> {
         loop {
             let session = self.session()?;
-            let after = self.zk.client().last_zxid();
-            let mut error = match write.send(&session).until(self.deadline).await {
-                Ok(output) => return Ok(write.output(output)),
+            let error = match send(&session).until(self.deadline).await {
+                Ok(value) => return Ok(value),
                 Err(error) => error,
             };
             if error.may_have_written() {
-                let (earlier, after) = (self.doubt, self.doubt.unwrap_or(after));
-                let verdict = match error.kind().is_transient() {
-                    true => self.look_up(write, &session, after).await,
-                    false => Ok(Verdict::Unclear),
-                };
-                self.doubt = match verdict {
-                    Ok(Verdict::Applied(_) | Verdict::NotApplied) => earlier,
-                    Ok(Verdict::Harmless | Verdict::Unclear) | Err(_) => Some(after),
-                };
-                match verdict {
-                    Ok(Verdict::Applied(output)) => return Ok(output),
-                    Ok(Verdict::NotApplied) => error = restate(&error, error.kind()),
-                    Ok(Verdict::Harmless) => {}
-                    Ok(Verdict::Unclear) => return Err(self.qualify(error)),
-                    Err(cause) => {
-                        if matches!(cause.kind(), ErrorKind::Timeout | ErrorKind::Closed) {
-                            error = restate(&error, cause.kind());
-                        }
-                        return Err(self.qualify(error.with_source(cause)));
-                    }
+                self.is_in_doubt = true;
+                if !matches!(fence, Fence::Session) || session.end_reason().is_none() {
+                    return Err(error);
                 }
             }
             self.pause(&session, error).await?;
         }
     }
 
-    /// Finds out what became of a write that got no reply. That is done in whichever session is
-    /// current, even for a pinned view.
-    async fn look_up<W: Write>(
+    /// Sends a write that names a version of `path` until it is answered. Only one copy can find
+    /// that version, unless the node is deleted and made again, so a newer node gets no repeat.
+    pub(crate) async fn write_versioned<T>(
         &mut self,
-        write: &W,
-        sent_in: &Session,
-        after: Zxid,
-    ) -> Result<Verdict<W::Output>> {
+        path: &ZPath,
+        send: impl Fn(&Session) -> Reply<T>,
+    ) -> Result<T> {
+        let newest_seen = self.zk.client().last_zxid();
         loop {
-            let session = self.zk.client().session();
-            let is_same_session = session.is_same(sent_in);
-            if write.ends_with_session() && !is_same_session {
-                return Ok(Verdict::Harmless);
-            }
-            let is_final = is_same_session && !self.is_in_doubt();
-            let lookup = Lookup { session, deadline: self.deadline, after, is_final };
-            match lookup.settle(write).await {
-                Err(error) => self.retries.pause(&lookup.session, wait_for_quorum(error)).await?,
-                verdict => return verdict,
+            let error = match self.write(Fence::None, &send).await {
+                Err(error) if error.may_have_written() && error.kind().is_transient() => error,
+                result => return result,
+            };
+            self.pause(&self.zk.session(), error.clone()).await?;
+            self.repeat(Session::barrier).await?;
+            let found = self.repeat(|session| session.exists(path)).await?;
+            if found.is_none_or(|node| node.czxid > newest_seen) {
+                return Err(error);
             }
         }
     }
 
-    fn session(&self) -> Result<Session> {
+    /// The session for the next attempt, unless the deadline has passed.
+    pub(crate) fn session(&self) -> Result<Session> {
         match self.deadline.has_passed() {
             true => Err(self.qualify(Error::new(ErrorKind::Timeout, Outcome::NotSent))),
             false => Ok(self.zk.session()),
@@ -241,28 +271,14 @@ impl Call {
     }
 
     /// Waits for the next attempt, unless `error` ends the call.
-    async fn pause(&mut self, session: &Session, mut error: Error) -> Result<()> {
+    pub(crate) async fn pause(&mut self, session: &Session, error: Error) -> Result<()> {
+        let error = self.qualify(match error.kind() {
+            ErrorKind::ReadOnly if self.waits_for_quorum => error.recast(ErrorKind::ConnectionLoss),
+            _ => error,
+        });
         if self.zk.is_pinned() && error.kind() == ErrorKind::SessionLost {
-            return Err(self.qualify(error));
+            return Err(error);
         }
-        if self.zk.is_background() {
-            error = wait_for_quorum(error);
-        }
-        self.retries.pause(session, error).await.map_err(|error| self.qualify(error))
-    }
-}
-
-/// An error of `kind` about the same path, for a request that changed nothing.
-pub(crate) fn restate(error: &Error, kind: ErrorKind) -> Error {
-    error.path().cloned().into_iter().fold(Error::new(kind, Outcome::NotSent), Error::with_path)
-}
-
-/// Makes a read-only server's refusal a reason to wait.
-fn wait_for_quorum(error: Error) -> Error {
-    match error.kind() {
-        ErrorKind::ReadOnly => {
-            Error::new(ErrorKind::ConnectionLoss, Outcome::Refused).with_source(error)
-        }
-        _ => error,
+        self.retries.pause(session, error).await
     }
 }

@@ -8,8 +8,9 @@ use tokio_util::sync::DropGuard;
 
 use crate::background::Background;
 use crate::builder::Config;
+use crate::once::Pool;
+use crate::ops::Strays;
 use crate::schema::{Access, SchemaSet};
-use crate::transaction::Sweeps;
 use crate::{
     Acl, Bytes, Client, ClientBuilder, ConnectionState, CuratorBuilder, Deadline, Event, Feed,
     Listener, Node, Result, Session, ZPath,
@@ -38,8 +39,9 @@ pub(crate) struct Shared {
     pub(crate) background: Background,
     /// Calls that ended, with the namespace in their paths.
     pub(crate) operations: Feed<Event>,
-    pub(crate) sweeps: Sweeps,
     pub(crate) read_budget: crate::ops::ReadBudget,
+    pub(crate) slots: Pool,
+    pub(crate) strays: Strays,
 }
 
 /// Where a client is in its life. Before it starts it is a [`CuratorBuilder`]; it never restarts.
@@ -68,12 +70,14 @@ impl Curator {
             config,
             background,
             operations,
-            sweeps: Sweeps::default(),
             read_budget: Default::default(),
+            slots: Pool::default(),
+            strays: Strays::default(),
         });
-        tokio::spawn(worker.run(shared.clone(), client.clone()));
         let client = client.with_namespace(&namespace);
-        Self(Arc::new(View { shared, client, namespace, pinned: None, owner }))
+        let zk = Self(Arc::new(View { shared, client, namespace, pinned: None, owner }));
+        tokio::spawn(worker.run(zk.for_background()));
+        zk
     }
 
     fn view(&self, change: impl FnOnce(&mut View)) -> Self {
@@ -110,6 +114,10 @@ impl Curator {
     /// Anything that relies on an ephemeral node or a watch belongs on such a view.
     pub fn pinned(&self) -> Self {
         self.view(|view| view.pinned = Some(self.session()))
+    }
+
+    pub(crate) fn pinned_to(&self, session: &Session) -> Self {
+        self.view(|view| view.pinned = Some(session.with_namespace(&view.namespace)))
     }
 
     /// A view whose calls run in whichever session is current, as a new client's do.

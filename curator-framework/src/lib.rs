@@ -19,14 +19,23 @@
 //!
 //! # What every call promises
 //!
-//! - **No write happens twice.** After a lost reply the call looks up what became of its write, and
-//!   repeats it only if it was not applied or is harmless to repeat. Where that cannot be known, the
-//!   error's [`outcome`](Error::outcome) is [`Outcome::Unknown`].
+//! - **No write happens twice.** See [below](#writes-and-lost-replies).
 //! - **It ends by its deadline**, which covers all its steps and retries.
 //! - **Dropping it leaves no watch and no protected node.** A request that has not left is never sent.
 //!   Any other write may still be applied.
 //! - **Calls start in order.** `send()` queues a call's first request at once, to be awaited later.
-//!   A call that must retry can be overtaken.
+//!   A call that must retry can be overtaken, and so can an exactly-once write that waits for a slot,
+//!   though not by another such write.
+//!
+//! # Writes and lost replies
+//!
+//! A write is sent again only if the server is sure to refuse all but one copy. So when the reply to a
+//! plain write is lost, the call fails with [`Outcome::Unknown`].
+//!
+//! With `once()`, or [`commit_once`](Transaction::commit_once), the write also steps the version of a
+//! *slot*, a node that the client keeps in `/_receipts`. After a lost reply the slot shows whether the
+//! write was applied, and stops any copy that is still on its way. That costs no extra commit. Where
+//! ACLs, a quota or the driver allow no slot, the write is sent as a plain one.
 
 mod acl;
 mod background;
@@ -42,7 +51,7 @@ mod compression;
 mod curator;
 mod data;
 mod events;
-mod lookup;
+mod once;
 pub mod ops;
 mod outage;
 mod pending;

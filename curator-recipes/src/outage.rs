@@ -35,13 +35,9 @@ pub(crate) async fn outlast(zk: &Curator, error: Error) -> Result<()> {
     Ok(())
 }
 
-/// Deletes a node whose name nobody uses twice. A plain delete stops after a lost request if the node
-/// is newer than the last reply, as it is when its own create went unanswered.
+/// Deletes a node whose name nobody uses twice.
 pub(crate) async fn delete_unique(zk: &Curator, node: &ZPath) -> Result<()> {
-    while let Err(error) = zk.delete(node).quiet().await {
-        outlast(zk, error).await?;
-    }
-    Ok(())
+    zk.delete(node).unique().await
 }
 
 /// Ends `wait`, which leaves nothing behind when dropped, at `deadline`.

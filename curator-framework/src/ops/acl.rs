@@ -1,9 +1,8 @@
 //! Reading and setting a node's ACL.
 
-use crate::call::{Options, awaitable};
-use crate::lookup::{Lookup, Verdict, Write};
+use crate::call::{Call, Fence, Options, awaitable};
 use crate::schema::Access;
-use crate::{Acl, Curator, Pending, Reply, Result, Session, Stat, Version, ZPath};
+use crate::{Acl, Curator, ErrorKind, Pending, Result, Session, Stat, Version, ZPath};
 
 impl Curator {
     /// Reads a node's ACL and metadata.
@@ -14,7 +13,7 @@ impl Curator {
     /// Replaces a node's ACL.
     pub fn set_acl(&self, path: impl AsRef<str>, acl: Vec<Acl>) -> SetAcl {
         let path = ZPath::new(path.as_ref());
-        SetAcl { options: Options::new(self), path, acl, version: Version::Any }
+        SetAcl { options: Options::new(self), path, acl, version: Version::Any, once: false }
     }
 }
 
@@ -28,8 +27,8 @@ pub struct GetAcl {
 
 /// The builder of [`Curator::set_acl`].
 ///
-/// After a lost reply it is repeated if it names a [`version`](Self::version) that the ACL still
-/// has. Otherwise its outcome is unknown: no zxid records a change of ACL.
+/// After a lost reply its outcome is unknown, unless it is applied [`once`](Self::once). A change
+/// that names a [`version`](Self::version) is sent again, and so succeeds if the first was never applied.
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until it is awaited"]
 pub struct SetAcl {
@@ -37,6 +36,7 @@ pub struct SetAcl {
     path: Result<ZPath>,
     acl: Vec<Acl>,
     version: Version,
+    once: bool,
 }
 
 awaitable!(GetAcl => (Vec<Acl>, Stat));
@@ -54,38 +54,59 @@ impl SetAcl {
         Self { version: version.into(), ..self }
     }
 
+    /// Applies the change exactly once, even if its reply is lost.
+    ///
+    /// No transaction can change an ACL, so this uses no slot. It reads the ACL's version, unless one
+    /// is given, and names that. After a lost reply it succeeds if the next version of the ACL is the
+    /// one asked for. The outcome stays unknown if the ACL has changed again or cannot be read.
+    pub fn once(self) -> Self {
+        Self { once: true, ..self }
+    }
+
     fn run(self) -> Pending<Stat> {
-        self.options.run("set_acl", self.path, move |mut call, path| async move {
-            call.check(&path, Access::SetAcl(&self.acl))?;
-            call.write(&AclChange { path, acl: self.acl, version: self.version }).await
-        })
-    }
-}
-
-struct AclChange {
-    path: ZPath,
-    acl: Vec<Acl>,
-    version: Version,
-}
-
-impl Write for AclChange {
-    type Reply = Stat;
-    type Output = Stat;
-
-    fn send(&self, session: &Session) -> Reply<Stat> {
-        session.set_acl(&self.path, self.acl.clone(), self.version)
-    }
-
-    fn output(&self, stat: Stat) -> Stat {
-        stat
-    }
-
-    async fn settle(&self, lookup: &Lookup) -> Result<Verdict<Stat>> {
-        Ok(match lookup.stat(&self.path).await? {
-            Some(stat) if lookup.is_older(stat.czxid) && self.version == stat.aversion.into() => {
-                lookup.absent(true)
+        let Self { options, path, acl, version, once } = self;
+        options.run("set_acl", path, move |mut call, path| async move {
+            call.check(&path, Access::SetAcl(&acl))?;
+            let send = |session: &Session| session.set_acl(&path, acl.clone(), version);
+            match version {
+                _ if once => set_once(&mut call, &path, &acl, version).await,
+                Version::Any => call.write(Fence::None, send).await,
+                Version::Exactly(_) => call.write_versioned(&path, send).await,
             }
-            Some(_) | None => Verdict::Unclear,
         })
     }
+}
+
+async fn set_once(call: &mut Call, path: &ZPath, acl: &[Acl], version: Version) -> Result<Stat> {
+    loop {
+        let from = match version {
+            Version::Exactly(version) => version,
+            Version::Any => call.repeat(|session| session.get_acl(path)).await?.1.aversion,
+        };
+        let send = |session: &Session| session.set_acl(path, acl.to_vec(), from.into());
+        let error = match call.write_versioned(path, send).await {
+            Err(error) if error.kind() == ErrorKind::BadVersion => error,
+            result => return result,
+        };
+        if error.may_have_written() {
+            let (found, stat) = call.repeat(|session| session.get_acl(path)).await?;
+            let is_ours = stat.aversion == from.wrapping_add(1) && is_stored_as(acl, &found);
+            return if is_ours { Ok(stat) } else { Err(error) };
+        }
+        if version != Version::Any {
+            return Err(error);
+        }
+    }
+}
+
+/// Whether the server stores `asked` as `found`. It drops repeated entries, and puts each of the
+/// client's identities in the place of the `auth` scheme.
+fn is_stored_as(asked: &[Acl], found: &[Acl]) -> bool {
+    let fits = |asked: &Acl, found: &Acl| {
+        let is_login = !matches!(&*found.identity.scheme, "world" | "ip");
+        asked == found
+            || asked.identity.scheme == "auth" && is_login && asked.permissions == found.permissions
+    };
+    asked.iter().all(|asked| found.iter().any(|found| fits(asked, found)))
+        && found.iter().all(|found| asked.iter().any(|asked| fits(asked, found)))
 }

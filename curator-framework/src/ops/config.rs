@@ -1,8 +1,7 @@
 //! Reading and changing the ensemble's membership.
 
-use crate::call::{Options, awaitable};
-use crate::lookup::{Lookup, Verdict, Write};
-use crate::{Curator, Node, Pending, Reconfig, Reply, Result, Session, Watch, ZPath};
+use crate::call::{Fence, Options, awaitable};
+use crate::{Curator, Error, ErrorKind, Node, Pending, Reconfig, Result, Session, Watch, ZPath};
 
 /// Where the servers publish their membership. No chroot or namespace applies to it.
 const CONFIG: &str = "/zookeeper/config";
@@ -16,7 +15,7 @@ impl Curator {
     /// Changes the ensemble's membership, and returns the new one. The servers need
     /// `reconfigEnabled`, and the client needs write access to `/zookeeper/config`.
     pub fn reconfig(&self, change: Reconfig) -> Reconfigure {
-        Reconfigure { options: Options::new(self), change: Change { change, from: None } }
+        Reconfigure { options: Options::new(self), change, from: None, once: false }
     }
 }
 
@@ -36,13 +35,15 @@ pub struct WatchConfig {
 
 /// The builder of [`Curator::reconfig`].
 ///
-/// A change can close the very connection that asked for it. Its outcome is then unknown: read the
-/// membership to see, or repeat it with [`from_version`](Self::from_version).
+/// A change can close the very connection that asked for it. Its outcome is then unknown, unless it is
+/// applied [`once`](Self::once).
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until it is awaited"]
 pub struct Reconfigure {
     options: Options,
-    change: Change,
+    change: Reconfig,
+    from: Option<i64>,
+    once: bool,
 }
 
 awaitable!(GetConfig => Node);
@@ -72,36 +73,66 @@ impl Reconfigure {
     /// Makes the change only if the membership has this version.
     #[doc(alias = "fromConfig")]
     pub fn from_version(mut self, version: i64) -> Self {
-        self.change.from = Some(version);
+        self.from = Some(version);
         self
     }
 
+    /// Applies the change exactly once, even if its reply is lost.
+    ///
+    /// It reads the membership's version, unless one is given, and names that in every attempt. If a
+    /// repeat finds a later version, the call succeeds provided that the members are as asked for.
+    pub fn once(self) -> Self {
+        Self { once: true, ..self }
+    }
+
     fn run(self) -> Pending<Node> {
-        self.options.run("reconfig", ZPath::new(CONFIG), move |mut call, _| async move {
-            call.write(&self.change).await
+        let Self { options, change, from, once } = self;
+        options.run("reconfig", ZPath::new(CONFIG), move |mut call, path| async move {
+            if !once {
+                return call.write(Fence::None, |it| it.reconfig(change.clone(), from)).await;
+            }
+            let read = |session: &Session| session.without_chroot().get(&path);
+            let from = match from {
+                Some(version) => version,
+                None => {
+                    call.repeat(Session::barrier).await?;
+                    version_of(&call.repeat(read).await?)?
+                }
+            };
+            match call.repeat(|session| session.reconfig(change.clone(), Some(from))).await {
+                Err(error) if error.kind() == ErrorKind::BadVersion && error.may_have_written() => {
+                    let now = call.repeat(read).await.map_err(|cause| cause.after(&error))?;
+                    if shows(&now, &change) { Ok(now) } else { Err(error) }
+                }
+                result => result,
+            }
         })
     }
 }
 
-#[derive(Clone, Debug)]
-struct Change {
-    change: Reconfig,
-    from: Option<i64>,
+fn version_of(config: &Node) -> Result<i64> {
+    let text = String::from_utf8_lossy(&config.data);
+    let version = text.lines().find_map(|line| line.strip_prefix("version="));
+    version.and_then(|hex| i64::from_str_radix(hex.trim(), 16).ok()).ok_or_else(|| {
+        Error::not_sent(ErrorKind::Unsupported, "the server is not a member of an ensemble")
+    })
 }
 
-impl Write for Change {
-    type Reply = Node;
-    type Output = Node;
-
-    fn send(&self, session: &Session) -> Reply<Node> {
-        session.reconfig(self.change.clone(), self.from)
+/// Whether the membership is what `change` leads to.
+fn shows(config: &Node, change: &Reconfig) -> bool {
+    let text = String::from_utf8_lossy(&config.data);
+    let members: Vec<_> = text.lines().filter(|it| it.starts_with("server.")).map(tidy).collect();
+    let has_all = |lines: &[String]| lines.iter().all(|line| members.contains(&tidy(line)));
+    match change {
+        Reconfig::Members(lines) => has_all(lines) && lines.len() == members.len(),
+        Reconfig::Incremental { joining, leaving } => {
+            let stays = |id| members.iter().any(|it| it.starts_with(&format!("server.{id}=")));
+            has_all(joining) && !leaving.iter().any(stays)
+        }
     }
+}
 
-    fn output(&self, config: Node) -> Node {
-        config
-    }
-
-    async fn settle(&self, _: &Lookup) -> Result<Verdict<Node>> {
-        Ok(Verdict::Unclear)
-    }
+/// A member's line without the defaults that the server fills in.
+fn tidy(member: &str) -> String {
+    member.trim().replace(":participant", "").replace(";0.0.0.0:", ";")
 }

@@ -1,13 +1,14 @@
 //! Creating a node.
 
-use super::protection::Protection;
-use super::set::SetData;
+use super::protection::{MARK, Protection};
+use super::set::set;
 use super::{Parents, make_namespace};
-use crate::call::{Call, Options, awaitable};
-use crate::lookup::{Lookup, Verdict, Write};
+use crate::call::{Call, Fence, Options, awaitable, once_options};
+use crate::cas::Receipts;
+use crate::once::Once;
 use crate::{
-    Acl, Bytes, CreateMode, Created, Curator, Error, ErrorKind, IntoData, NewNode, Node, Op,
-    Outcome, Pending, Reply, Result, Session, Stat, Version, unless,
+    Acl, Bytes, CreateMode, Created, Curator, Error, ErrorKind, IntoData, NewNode, Op, Pending,
+    Result, Stat, Version, unless,
 };
 
 impl Curator {
@@ -20,6 +21,8 @@ impl Curator {
             acl: None,
             compressed: None,
             mode: CreateMode::Persistent,
+            once: false,
+            receipts: None,
             plan: Plan::default(),
         }
     }
@@ -27,10 +30,10 @@ impl Curator {
 
 /// The builder of [`Curator::create`].
 ///
-/// After a lost reply the create is repeated if the parent shows that it was not applied. Otherwise
-/// its outcome is unknown, unless it is [`protected`](Self::protected) or
-/// [`idempotent`](Self::idempotent). An ephemeral create whose session has ended is repeated in the
-/// next one, except on a pinned view.
+/// After a lost reply its outcome is unknown, unless it is applied [`once`](Self::once), as a
+/// [`protected`](Self::protected), [`idempotent`](Self::idempotent) or [`or_set`](Self::or_set) one is.
+/// An ephemeral node that ends with its session before the call returns is made again in the next
+/// session, except on a pinned view.
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until it is awaited"]
 pub struct Create {
@@ -40,6 +43,8 @@ pub struct Create {
     acl: Option<Vec<Acl>>,
     compressed: Option<bool>,
     mode: CreateMode,
+    once: bool,
+    receipts: Option<Receipts>,
     plan: Plan,
 }
 
@@ -47,7 +52,8 @@ pub struct Create {
 struct Plan {
     parents: Option<CreateMode>,
     parent_acl: Option<Vec<Acl>>,
-    protected: bool,
+    /// What goes before the UUID in the name of a protected node.
+    mark: Option<&'static str>,
     idempotent: bool,
     or_set: Option<Version>,
 }
@@ -55,6 +61,8 @@ struct Plan {
 awaitable!(Create => Created);
 
 impl Create {
+    once_options!();
+
     /// The node's data.
     pub fn data(self, data: impl IntoData) -> Self {
         Self { data: Some(data.into_data()), ..self }
@@ -103,12 +111,19 @@ impl Create {
 
     /// Puts `_c_<uuid>-` before the node's name, so that it can be found after a lost reply.
     ///
-    /// The call then returns one node or leaves none: if it fails or is dropped, the node is looked
-    /// for and deleted in the background. A node that is not found counts as never made, and an
-    /// ephemeral one of an earlier session is never adopted (CURATOR-498).
+    /// The call then returns one node or leaves none: if it fails or is dropped, the node is deleted
+    /// in the background. A persistent node is created [`once`](Self::once). An ephemeral one needs no
+    /// slot: each attempt has a new prefix, and a late copy of an earlier attempt is deleted within
+    /// seconds. A node of an earlier session is never adopted (CURATOR-498).
     #[doc(alias = "withProtection")]
-    pub fn protected(mut self) -> Self {
-        self.plan.protected = true;
+    pub fn protected(self) -> Self {
+        self.protected_with(MARK)
+    }
+
+    /// As [`protected`](Self::protected), with `mark` in place of `_c_`, for a layout in which peers
+    /// expect every name to start in a certain way.
+    pub fn protected_with(mut self, mark: &'static str) -> Self {
+        self.plan.mark = Some(mark);
         self
     }
 
@@ -116,7 +131,7 @@ impl Create {
     /// and owned by this session if it is ephemeral. The mode cannot be sequential.
     pub fn idempotent(mut self) -> Self {
         self.plan.idempotent = true;
-        self
+        self.once()
     }
 
     /// Sets the data if the node exists; its mode and ACL stay. An ephemeral create takes over only
@@ -129,28 +144,30 @@ impl Create {
     /// As [`or_set`](Self::or_set), if the existing node has this version.
     pub fn or_set_version(mut self, version: impl Into<Version>) -> Self {
         self.plan.or_set = Some(version.into());
-        self
+        self.once()
     }
 
     fn run(self) -> Pending<Created> {
-        let Self { options, path, data, acl, compressed, mode, plan } = self;
+        let Self { options, path, data, acl, compressed, mode, once, receipts, plan } = self;
         let node = NewNode::new(&path, mode);
         let path = node.as_ref().map(|node| node.path().clone()).map_err(Error::clone);
         options.run("create", path, move |call, path| async move {
             let (zk, mut node) = (&call.zk, node?);
             if mode.is_sequential() && (plan.idempotent || plan.or_set.is_some()) {
-                let detail = "a sequential create makes a new node each time; use `protected`";
+                let detail = "a sequential create makes a new node each time; use `once`";
                 return Err(Error::not_sent(ErrorKind::InvalidArgument, detail).with_path(path));
             }
             node.data = data.unwrap_or_else(|| zk.default_data().clone());
             node.acl = acl.unwrap_or_else(|| zk.default_acl(&path));
             call.check_create(&node)?;
             node.data = zk.pack(&path, std::mem::take(&mut node.data), compressed)?;
-            let protection = plan.protected.then(|| Protection::mark(&mut node)).transpose()?;
-            Creation { node, plan, protection }.run(call).await.map_err(|error| {
-                let is_marked = error
-                    .path()
-                    .is_some_and(|shown| super::unprotected_name(shown.name()) != shown.name());
+            let once = once || plan.mark.is_some() && !mode.is_ephemeral();
+            let once = once.then(|| Once::new(receipts, &Once::anchor(&Op::Create(node.clone()))));
+            let protection = plan.mark.map(|mark| Protection::new(&node, mark)).transpose()?;
+            let mark = plan.mark;
+            Creation { node, plan, once, protection, call }.run().await.map_err(|error| {
+                let shown = error.path().zip(mark);
+                let is_marked = shown.is_some_and(|(shown, mark)| shown.name().starts_with(mark));
                 if is_marked { error.with_path(path) } else { error }
             })
         })
@@ -160,46 +177,50 @@ impl Create {
 struct Creation {
     node: NewNode,
     plan: Plan,
+    once: Option<Once>,
     protection: Option<Protection>,
+    call: Call,
+}
+
+impl Drop for Creation {
+    fn drop(&mut self) {
+        if let Some(protection) = self.protection.take() {
+            protection.clean_up(&self.call);
+        }
+    }
 }
 
 impl Creation {
-    async fn run(mut self, mut call: Call) -> Result<Created> {
-        let is_ephemeral = self.node.mode().is_ephemeral();
-        self.protection.iter_mut().for_each(|protection| protection.arm(&call.zk, is_ephemeral));
-        let result = self.attempts(&mut call).await;
+    async fn run(mut self) -> Result<Created> {
+        let created = self.attempts().await?;
         if let Some(protection) = &mut self.protection {
             // `send()` polls once and keeps the result. Should the reply be that quick, the node
             // must still be deleted if nobody comes for it.
+            protection.made(created.path.clone());
             tokio::task::yield_now().await;
-            match &result {
-                _ if !call.is_in_doubt() => protection.disarm(),
-                Ok(created) => protection.spare(created.path.clone()),
-                Err(_) => {}
-            }
+            self.protection = None;
         }
-        result
+        Ok(created)
     }
 
     /// Each further round means that somebody else deleted the parent or the node in between, so the
     /// deadline is the only bound.
-    async fn attempts(&self, call: &mut Call) -> Result<Created> {
+    async fn attempts(&mut self) -> Result<Created> {
         loop {
-            let error = match call.write(self).await {
+            let error = match self.create().await {
                 Ok(created) => return Ok(created),
                 Err(error) => error,
             };
             match (error.kind(), self.node.parent(), self.plan.parents) {
                 (ErrorKind::NoNode, Some(parent), Some(mode)) => {
-                    Parents { mode, acl: self.plan.parent_acl.clone() }.make(call, &parent).await?;
+                    let parents = Parents { mode, acl: self.plan.parent_acl.clone() };
+                    parents.make(&self.call, &parent).await?;
                 }
                 (ErrorKind::NoNode, Some(parent), None) if parent.is_root() => {
-                    make_namespace(call, error).await?;
+                    make_namespace(&self.call, error).await?;
                 }
-                (ErrorKind::NodeExists, ..) => {
-                    if let Some(stat) =
-                        unless(ErrorKind::NoNode, self.take_over(call, error).await)?
-                    {
+                (ErrorKind::NodeExists, ..) if self.protection.is_none() => {
+                    if let Some(stat) = unless(ErrorKind::NoNode, self.take_over(error).await)? {
                         return Ok(Created { path: self.node.path().clone(), stat });
                     }
                 }
@@ -208,98 +229,45 @@ impl Creation {
         }
     }
 
+    async fn create(&mut self) -> Result<Created> {
+        let Self { node, once, protection, call, .. } = self;
+        let is_ephemeral = node.mode().is_ephemeral();
+        let node = match protection {
+            Some(protection) if is_ephemeral => return protection.create_ephemeral(call).await,
+            Some(protection) => protection.arm()?,
+            None => node.clone(),
+        };
+        while let Some(commit) = call.once_if(&Op::Create(node.clone()), once.as_ref()).await? {
+            if !is_ephemeral || commit.session.end_reason().is_none() {
+                return commit.created(call, &node).await;
+            }
+        }
+        let fence = if is_ephemeral { Fence::Session } else { Fence::None };
+        call.write(fence, |session| session.create(node.clone())).await
+    }
+
     /// Makes do with the node that is there, if the caller allows that. `NoNode` means that the
     /// path is free again.
-    async fn take_over(&self, call: &mut Call, exists: Error) -> Result<Stat> {
-        let path = self.node.path();
-        if self.plan.protected && !self.node.mode().is_sequential() {
-            // Only an earlier attempt of this call can have made a node of that name.
-            let found = call.repeat(|session| session.get(path)).await?;
-            if self.has_our_owner(found.stat, &call.zk.session()) {
-                return Ok(found.stat);
-            }
-            call.discard(path).await?;
-            return Err(Error::new(ErrorKind::NoNode, Outcome::Refused));
-        }
-        let Some(version) = self.plan.or_set else {
-            if self.plan.idempotent {
-                let found = call.repeat(|session| session.get(path)).await?;
-                if self.looks_ours(&found, &call.zk.session()) {
-                    return Ok(found.stat);
-                }
-            }
+    async fn take_over(&mut self, exists: Error) -> Result<Stat> {
+        let Self { node, plan, once, call, .. } = self;
+        let (path, is_ephemeral) = (node.path(), node.mode().is_ephemeral());
+        if plan.or_set.is_none() && !plan.idempotent {
             return Err(exists);
-        };
-        if self.node.mode().is_ephemeral() {
+        }
+        if is_ephemeral || plan.or_set.is_none() {
             let found = call.repeat(|session| session.get(path)).await?;
-            if !self.has_our_owner(found.stat, &call.zk.session()) {
-                return Err(exists.with_detail("it does not belong to this session"));
+            let owner = call.zk.session().id().filter(|_| is_ephemeral);
+            if found.stat.ephemeral_owner != owner || is_ephemeral && owner.is_none() {
+                return Err(match is_ephemeral {
+                    true => exists.with_detail("it does not belong to this session"),
+                    false => exists,
+                });
+            }
+            if plan.or_set.is_none() {
+                let is_as_asked = found.stat.version == 0 && found.data == node.data;
+                return if is_as_asked { Ok(found.stat) } else { Err(exists) };
             }
         }
-        let data = self.node.data.clone();
-        call.write(&SetData { path: path.clone(), data, version, idempotent: true }).await
-    }
-
-    fn has_our_owner(&self, stat: Stat, session: &Session) -> bool {
-        match stat.ephemeral_owner {
-            Some(owner) => self.node.mode().is_ephemeral() && session.id() == Some(owner),
-            None => !self.node.mode().is_ephemeral(),
-        }
-    }
-
-    fn is_idempotent(&self) -> bool {
-        self.plan.idempotent || self.plan.or_set.is_some()
-    }
-
-    fn looks_ours(&self, found: &Node, session: &Session) -> bool {
-        found.stat.version == 0
-            && found.data == self.node.data
-            && self.has_our_owner(found.stat, session)
-    }
-}
-
-impl Write for Creation {
-    type Reply = Created;
-    type Output = Created;
-
-    fn send(&self, session: &Session) -> Reply<Created> {
-        session.create(self.node.clone())
-    }
-
-    fn output(&self, created: Created) -> Created {
-        created
-    }
-
-    async fn settle(&self, lookup: &Lookup) -> Result<Verdict<Created>> {
-        if let Some(Protection { parent, prefix, .. }) = &self.protection {
-            for name in
-                lookup.children(parent).await?.iter().filter(|name| name.starts_with(prefix))
-            {
-                let path = parent.child(name)?;
-                if let Some(stat) = lookup.stat(&path).await?
-                    && self.has_our_owner(stat, &lookup.session)
-                {
-                    return Ok(Verdict::Applied(Created { path, stat }));
-                }
-            }
-            let mode = self.node.mode();
-            return Ok(lookup.absent(mode.is_ephemeral() || !mode.is_sequential()));
-        }
-        let path = self.node.path();
-        if self.is_idempotent()
-            && let Some(found) = lookup.node(path).await?
-            && !lookup.is_older(found.stat.czxid)
-            && self.looks_ours(&found, &lookup.session)
-        {
-            return Ok(Verdict::Applied(Created { path: path.clone(), stat: found.stat }));
-        }
-        Ok(match lookup.shows_no_trace(&Op::Create(self.node.clone())).await? {
-            true => lookup.absent(self.is_idempotent()),
-            false => Lookup::unknown(self.is_idempotent()),
-        })
-    }
-
-    fn ends_with_session(&self) -> bool {
-        self.node.mode().is_ephemeral()
+        set(call, path, &node.data, plan.or_set.unwrap_or(Version::Any), once.as_ref()).await
     }
 }

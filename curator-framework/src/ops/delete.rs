@@ -3,12 +3,13 @@
 use futures::future::join_all;
 
 use super::batch::{batch_len, read_many};
-use crate::call::{Call, Options, awaitable};
-use crate::lookup::{Lookup, Verdict, Write};
+use crate::call::{Call, Fence, Options, awaitable, once_options};
+use crate::cas::Receipts;
+use crate::once::Once;
 use crate::schema::Access;
 use crate::{
-    Curator, Error, ErrorKind, Op, Outcome, Pending, ReadOp, ReadResult, Reply, Result, Session,
-    Version, ZPath, unless,
+    Curator, Error, ErrorKind, Op, Outcome, Pending, ReadOp, ReadResult, Result, Version, ZPath,
+    unless,
 };
 
 impl Curator {
@@ -21,16 +22,18 @@ impl Curator {
             recursive: false,
             guaranteed: false,
             quiet: false,
+            unique: false,
+            once: false,
+            receipts: None,
         }
     }
 }
 
 /// The builder of [`Curator::delete`].
 ///
-/// After a lost reply the delete is repeated only if the same node is still there, so a later node
-/// at that path survives (CURATOR-42). If it is gone the outcome is unknown, since somebody else may
-/// have deleted it, unless the delete is [`quiet`](Self::quiet) or [`guaranteed`](Self::guaranteed).
-/// A node whose create was still unanswered when the delete left counts as a later one.
+/// After a lost reply its outcome is unknown, unless it is applied [`once`](Self::once), as a
+/// [`quiet`](Self::quiet), [`guaranteed`](Self::guaranteed) or [`recursive`](Self::recursive) one is.
+/// A later node at the same path survives in either case (CURATOR-42).
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until it is awaited"]
 pub struct Delete {
@@ -40,11 +43,16 @@ pub struct Delete {
     recursive: bool,
     guaranteed: bool,
     quiet: bool,
+    unique: bool,
+    once: bool,
+    receipts: Option<Receipts>,
 }
 
 awaitable!(Delete => ());
 
 impl Delete {
+    once_options!();
+
     /// Deletes the node, and its descendants, only if it has this version.
     pub fn version(self, version: impl Into<Version>) -> Self {
         Self { version: version.into(), ..self }
@@ -55,31 +63,42 @@ impl Delete {
     /// descendants, a node that is gone counts as deleted.
     #[doc(alias = "deletingChildrenIfNeeded")]
     pub fn recursive(self) -> Self {
-        Self { recursive: true, ..self }
+        Self { recursive: true, once: true, ..self }
     }
 
     /// Goes on [in the background](Curator::in_background) once it has started, even if the call is
     /// dropped or times out, until the server has answered. `delete(..).guaranteed().send()` is safe
     /// to call from `Drop`.
     pub fn guaranteed(self) -> Self {
-        Self { guaranteed: true, ..self }
+        Self { guaranteed: true, once: true, ..self }
     }
 
     /// Succeeds if the node does not exist.
     #[doc(alias = "quietly", alias = "idempotent")]
     pub fn quiet(self) -> Self {
-        Self { quiet: true, ..self }
+        Self { quiet: true, once: true, ..self }
+    }
+
+    /// Says that no node will ever be made under this name again, as is so for a
+    /// [protected](super::Create::protected) one. A late copy of the delete then does no harm, so it
+    /// is repeated without a slot. It succeeds if the node does not exist.
+    pub fn unique(self) -> Self {
+        Self { unique: true, quiet: true, ..self }
     }
 
     fn run(self) -> Pending<()> {
-        let Self { options, path, version, recursive, guaranteed, quiet } = self;
+        let Self { options, path, version, recursive, guaranteed, quiet, unique, once, receipts } =
+            self;
         options.run("delete", path, move |call, path| async move {
             call.check(&path, Access::Delete)?;
-            let deletion = Deletion { path: path.clone(), version, recursive, quiet, guaranteed };
+            // A slot within the tree would be deleted with it, and the next would refill it.
+            let once = once.then(|| Once::new(receipts, &path));
+            let once = once.filter(|once| !once.receipts.may_be_within(&path));
+            let deletion = Deletion { path: path.clone(), version, recursive, quiet, unique, once };
             if !guaranteed {
                 return deletion.run(call).await;
             }
-            let done = call.zk.in_background(|zk| deletion.run(Call::new(Options::new(&zk))));
+            let done = call.zk.in_background(|zk| deletion.run(Call::on(&zk)));
             // The first poll may come from a `Drop` outside any runtime, where no timer can be set.
             let mut done = std::pin::pin!(done);
             tokio::task::yield_now().await;
@@ -96,22 +115,18 @@ struct Deletion {
     version: Version,
     recursive: bool,
     quiet: bool,
-    guaranteed: bool,
+    unique: bool,
+    once: Option<Once>,
 }
 
 impl Deletion {
     /// The node itself is tried first, so that a wrong version costs none of its descendants.
     async fn run(mut self, mut call: Call) -> Result<()> {
         loop {
-            match call.write(&self).await {
-                Err(error)
-                    if error.kind() == ErrorKind::NoNode
-                        && (self.quiet || self.guaranteed && call.is_in_doubt()) =>
-                {
-                    return Ok(());
-                }
+            match self.delete_node(&mut call).await {
+                Err(error) if error.kind() == ErrorKind::NoNode && self.quiet => return Ok(()),
                 Err(error) if error.kind() == ErrorKind::NotEmpty && self.recursive => {
-                    delete_descendants(&mut call, &self.path).await?;
+                    delete_descendants(&mut call, &self.path, self.once.as_ref()).await?;
                     // The server may be quicker to delete a container that we have emptied.
                     self.quiet = true;
                 }
@@ -119,34 +134,24 @@ impl Deletion {
             }
         }
     }
-}
 
-impl Write for Deletion {
-    type Reply = ();
-    type Output = ();
-
-    fn send(&self, session: &Session) -> Reply<()> {
-        session.delete(&self.path, self.version)
-    }
-
-    fn output(&self, (): ()) {}
-
-    async fn settle(&self, lookup: &Lookup) -> Result<Verdict<()>> {
-        let wants_it_gone = self.quiet || self.guaranteed;
-        Ok(match lookup.stat(&self.path).await? {
-            Some(stat) if lookup.is_older(stat.czxid) => lookup.absent(wants_it_gone),
-            None if wants_it_gone => Verdict::Applied(()),
-            None if lookup.has_same_children(self.path.parent()).await? => lookup.absent(false),
-            Some(_) | None => Verdict::Unclear,
-        })
+    async fn delete_node(&self, call: &mut Call) -> Result<()> {
+        let (path, version) = (&self.path, self.version);
+        if self.unique {
+            return call.repeat(|session| session.delete(path, version)).await;
+        }
+        match call.once_if(&Op::Delete(path.clone(), version), self.once.as_ref()).await? {
+            Some(_) => Ok(()),
+            None => call.write(Fence::None, |session| session.delete(path, version)).await,
+        }
     }
 }
 
 /// Lists the tree level by level and deletes it from the leaves up. Nodes that appear meanwhile are
 /// left for the caller's next round.
-async fn delete_descendants(call: &mut Call, root: &ZPath) -> Result<()> {
+async fn delete_descendants(call: &mut Call, root: &ZPath, once: Option<&Once>) -> Result<()> {
     let mut tree = vec![root.clone()];
-    let mut listed = 0;
+    let (mut listed, mut unlisted) = (0, Vec::new());
     while listed < tree.len() {
         let level: Vec<_> = tree[listed..].iter().cloned().map(ReadOp::Children).collect();
         listed = tree.len();
@@ -163,34 +168,75 @@ async fn delete_descendants(call: &mut Call, root: &ZPath) -> Result<()> {
                 Err(error) if error.kind() == ErrorKind::NoNode => {}
                 // A node that cannot be listed can still be deleted, if it is a leaf.
                 Err(error) if error.kind() == ErrorKind::NoAuth => {
-                    unless(ErrorKind::NotEmpty, call.discard(read.path()).await)?.ok_or(error)?;
+                    let leaf = std::slice::from_ref(read.path());
+                    if delete_batch(call, leaf, once).await? == Batch::Blocked {
+                        return Err(error);
+                    }
+                    unlisted.push(read.path().clone());
                 }
                 Err(error) => return Err(error),
             }
         }
     }
+    tree.retain(|path| !unlisted.contains(path) || path == root);
     tree.reverse();
     let mut rest = &tree[..tree.len() - 1];
     while !rest.is_empty() {
         let batch = rest.split_off(..batch_len(&call.zk, rest.iter(), 1000)).expect("a batch fits");
-        delete_batch(call, batch).await?;
+        if delete_batch(call, batch, once).await? == Batch::Stale {
+            break;
+        }
     }
     Ok(())
 }
 
-async fn delete_batch(call: &mut Call, batch: &[ZPath]) -> Result<()> {
-    let ops: Vec<_> = batch.iter().map(|path| Op::Delete(path.clone(), Version::Any)).collect();
-    match call.repeat(|session| session.multi(ops.clone())).await {
-        Err(error) if error.operation().is_some() || error.kind() == ErrorKind::Unsupported => {}
-        result => return result.map(drop),
+#[derive(PartialEq)]
+enum Batch {
+    Deleted,
+    /// Some nodes have stayed, because they have children.
+    Blocked,
+    /// Somebody else is deleting these nodes too, so the listing is out of date.
+    Stale,
+}
+
+async fn delete_batch(call: &mut Call, batch: &[ZPath], once: Option<&Once>) -> Result<Batch> {
+    let mut ops: Vec<_> = batch.iter().map(|path| Op::Delete(path.clone(), Version::Any)).collect();
+    let mut outcome = Batch::Deleted;
+    while !ops.is_empty() {
+        let deleted = match once {
+            Some(once) => call.once(&ops, once).await.transpose().map(|result| result.map(drop)),
+            None => None,
+        };
+        let deleted = match deleted {
+            Some(result) => result,
+            None => call.write(Fence::None, |session| session.multi(ops.clone())).await.map(drop),
+        };
+        let Err(error) = deleted else { break };
+        match (error.kind(), error.operation().filter(|&index| index < ops.len())) {
+            (ErrorKind::NoNode, Some(_)) => return Ok(Batch::Stale),
+            (ErrorKind::NotEmpty, Some(index)) => {
+                let busy = ops[index].path().clone();
+                ops.retain(|op| !busy.is_within(op.path()));
+                outcome = Batch::Blocked;
+            }
+            (ErrorKind::Unsupported, _) => return delete_singly(call, batch).await,
+            _ => return Err(error.with_operation(None)),
+        }
     }
-    // One node has spoiled the batch, so each goes by itself.
-    let singly = batch.iter().map(|path| {
+    Ok(outcome)
+}
+
+/// For a driver that has no transactions.
+async fn delete_singly(call: &Call, batch: &[ZPath]) -> Result<Batch> {
+    let delete = |path| {
         let mut call = call.fork(call.zk.clone());
-        async move { call.discard(path).await }
-    });
-    for result in join_all(singly).await {
-        unless(ErrorKind::NotEmpty, result)?;
+        async move { call.write(Fence::None, |session| session.delete(path, Version::Any)).await }
+    };
+    let mut outcome = Batch::Deleted;
+    for result in join_all(batch.iter().map(delete)).await {
+        if unless(ErrorKind::NotEmpty, unless(ErrorKind::NoNode, result))?.is_none() {
+            outcome = Batch::Blocked;
+        }
     }
-    Ok(())
+    Ok(outcome)
 }

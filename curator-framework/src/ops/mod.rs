@@ -9,6 +9,7 @@ mod parents;
 mod protection;
 mod read;
 mod set;
+mod strays;
 mod walk;
 mod watches;
 
@@ -23,5 +24,6 @@ pub(crate) use parents::{Parents, make_namespace};
 pub use protection::unprotected_name;
 pub use read::{Exists, Get, GetChildren, SyncPath, Watched};
 pub use set::Set;
+pub(crate) use strays::Strays;
 pub use walk::{Visit, Walk};
 pub use watches::RemoveWatches;

@@ -1,12 +1,12 @@
 //! Setting a node's data.
 
 use super::make_namespace;
-use crate::call::{Options, awaitable};
-use crate::lookup::{Lookup, Verdict, Write};
+use crate::call::{Call, Fence, Options, awaitable, once_options};
+use crate::cas::Receipts;
+use crate::once::Once;
 use crate::schema::Access;
 use crate::{
-    Bytes, Curator, ErrorKind, IntoData, Node, Pending, Reply, Result, Session, Stat, Version,
-    ZPath,
+    Bytes, Curator, ErrorKind, IntoData, Op, Pending, Result, Session, Stat, Version, ZPath,
 };
 
 impl Curator {
@@ -18,7 +18,8 @@ impl Curator {
             path: ZPath::new(path.as_ref()),
             data: data.into_data(),
             version: Version::Any,
-            idempotent: false,
+            once: false,
+            receipts: None,
             compressed: None,
         }
     }
@@ -26,8 +27,8 @@ impl Curator {
 
 /// The builder of [`Curator::set`].
 ///
-/// After a lost reply the set is repeated if the node shows that it was not applied. Otherwise its
-/// outcome is unknown, unless it is [`idempotent`](Self::idempotent).
+/// After a lost reply its outcome is unknown, unless it is applied [`once`](Self::once). A set that
+/// names a [`version`](Self::version) is sent again, and so succeeds if the first was never applied.
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until it is awaited"]
 pub struct Set {
@@ -35,23 +36,24 @@ pub struct Set {
     path: Result<ZPath>,
     data: Bytes,
     version: Version,
-    idempotent: bool,
+    once: bool,
+    receipts: Option<Receipts>,
     compressed: Option<bool>,
 }
 
 awaitable!(Set => Stat);
 
 impl Set {
+    once_options!();
+
     /// Sets the data only if the node has this version.
     pub fn version(self, version: impl Into<Version>) -> Self {
         Self { version: version.into(), ..self }
     }
 
-    /// After a lost reply, succeeds if the node has this data (and the next version, if one was
-    /// given), and otherwise repeats the set. Another writer of the same bytes looks like success.
-    /// Without a version, the repeat overwrites whatever was written in between.
+    /// Curator's name for [`once`](Self::once).
     pub fn idempotent(self) -> Self {
-        Self { idempotent: true, ..self }
+        self.once()
     }
 
     /// Compresses the data.
@@ -65,14 +67,14 @@ impl Set {
     }
 
     fn run(self) -> Pending<Stat> {
-        let Self { options, path, data, version, idempotent, compressed } = self;
+        let Self { options, path, data, version, once, receipts, compressed } = self;
         options.run("set", path, move |mut call, path| async move {
             call.check(&path, Access::Set(&data))?;
             let data = call.zk.pack(&path, data, compressed)?;
-            let set = SetData { path, data, version, idempotent };
+            let once = once.then(|| Once::new(receipts, &path));
             loop {
-                match call.write(&set).await {
-                    Err(error) if error.kind() == ErrorKind::NoNode && set.path.is_root() => {
+                match set(&mut call, &path, &data, version, once.as_ref()).await {
+                    Err(error) if error.kind() == ErrorKind::NoNode && path.is_root() => {
                         make_namespace(&call, error).await?;
                     }
                     result => return result,
@@ -82,46 +84,20 @@ impl Set {
     }
 }
 
-pub(super) struct SetData {
-    pub(super) path: ZPath,
-    pub(super) data: Bytes,
-    pub(super) version: Version,
-    pub(super) idempotent: bool,
-}
-
-impl Write for SetData {
-    type Reply = Stat;
-    type Output = Stat;
-
-    fn send(&self, session: &Session) -> Reply<Stat> {
-        session.set(&self.path, self.data.clone(), self.version)
+pub(super) async fn set(
+    call: &mut Call,
+    path: &ZPath,
+    data: &Bytes,
+    version: Version,
+    once: Option<&Once>,
+) -> Result<Stat> {
+    let op = Op::Set(path.clone(), data.clone(), version);
+    if let Some(commit) = call.once_if(&op, once).await? {
+        return commit.stat(call, op).await;
     }
-
-    fn output(&self, stat: Stat) -> Stat {
-        stat
-    }
-
-    async fn settle(&self, lookup: &Lookup) -> Result<Verdict<Stat>> {
-        let Some(Node { data, stat }) = lookup.node(&self.path).await? else {
-            return Ok(match lookup.has_same_children(self.path.parent()).await? {
-                true => lookup.absent(self.idempotent),
-                false => Lookup::unknown(self.idempotent),
-            });
-        };
-        // Of all sets that expect one version, one at most succeeds.
-        let steps_past = match self.version {
-            Version::Exactly(expected) => Some(stat.version.wrapping_sub(expected)),
-            Version::Any => None,
-        };
-        let is_ruled_out = |steps| steps <= 0 || steps == 1 && data != self.data;
-        let is_same_node = lookup.is_older(stat.czxid);
-        Ok(if lookup.is_older(stat.mzxid) || is_same_node && steps_past.is_some_and(is_ruled_out) {
-            lookup.absent(self.idempotent || steps_past.is_some())
-        } else if self.idempotent && data == self.data && matches!(steps_past, None | Some(1)) {
-            Verdict::Applied(stat)
-        } else {
-            // A version says nothing about a later node at the same path.
-            Lookup::unknown(self.idempotent && (is_same_node || steps_past.is_none()))
-        })
+    let send = |session: &Session| session.set(path, data.clone(), version);
+    match version {
+        Version::Any => call.write(Fence::None, send).await,
+        Version::Exactly(_) => call.write_versioned(path, send).await,
     }
 }

@@ -109,10 +109,7 @@ async fn dropping_a_call_at_any_step_leaves_no_watch_and_no_protected_node(site:
                 let is_empty = async |at| {
                     zk.exists(at).await.unwrap().is_none_or(|stat| stat.num_children == 0)
                 };
-                let is_clean = async || {
-                    is_empty("/_receipts").await && (has_ended || is_empty("/t/new").await)
-                };
-                eventually(&case, is_clean).await;
+                eventually(&case, async || has_ended || is_empty("/t/new").await).await;
                 zk.delete("/t/new").recursive().quiet().await.unwrap();
                 if has_ended {
                     break 'steps;
@@ -120,6 +117,8 @@ async fn dropping_a_call_at_any_step_leaves_no_watch_and_no_protected_node(site:
             }
         }
     }
+    zk.close().await;
+    assert!(names(&site.rival().await, "/_receipts").await.is_empty(), "a slot is left");
 }
 
 async fn assert_no_watch(site: &Site, zk: &Curator, case: &str) {

@@ -10,7 +10,7 @@ on_both_drivers!(
     a_recursive_delete_stops_at_what_it_may_not_delete,
     a_guaranteed_delete_outlasts_its_call_and_an_outage,
     a_guaranteed_delete_stops_at_a_final_error,
-    a_guaranteed_delete_that_its_first_attempt_overtakes_succeeds,
+    a_delete_of_a_unique_name_is_repeated_without_a_slot,
 );
 
 async fn a_delete_is_refused_unless_it_fits(site: Site) {
@@ -32,7 +32,8 @@ async fn a_recursive_delete_takes_the_tree_and_nothing_else(site: Site) {
     refused(zk.delete("/a").recursive().version(1).await, ErrorKind::BadVersion);
     assert!(is_there(&zk, "/a/b/c/d").await);
     zk.delete("/a").recursive().version(0).await.unwrap();
-    assert_eq!(names(&zk, "/").await, ["ab"]);
+    zk.close().await;
+    assert_eq!(names(&site.rival().await, "/").await, ["ab"]);
 }
 
 #[tokio::test]
@@ -40,8 +41,7 @@ async fn a_recursive_delete_succeeds_if_the_server_reaps_the_emptied_container_f
     let site = Site::new().await;
     let (zk, rival) = (site.client().await, site.rival().await);
     zk.create("/a/b").with_container_parents().await.unwrap();
-    let of_the_root = site.requests(Frame::Delete).when(|it| it.path().unwrap().ends_with("/a"));
-    let repeat = site.proxy.on(of_the_root).skip(1).hold();
+    let repeat = site.proxy.on(site.writes_of("/a")).skip(2).hold();
     let reaped = async {
         until_gone(&rival, "/a").await;
         repeat.release();
@@ -73,7 +73,9 @@ async fn a_guaranteed_delete_outlasts_its_call_and_an_outage(site: Site) {
         .join()
         .unwrap();
     site.proxy.heal();
-    eventually("both are deleted", async || names(&rival, "/").await == ["plain"]).await;
+    until_gone(&rival, "/timed-out").await;
+    until_gone(&rival, "/dropped").await;
+    assert!(is_there(&rival, "/plain").await);
 }
 
 /// CURATOR-42.
@@ -88,15 +90,16 @@ async fn a_guaranteed_delete_stops_at_a_final_error(site: Site) {
     // This one is applied, and another node takes the path before the client learns of that.
     zk.create("/a").await.unwrap();
     let replace = async { _ = rival.create("/a").data("later").await.unwrap() };
-    unknown(
-        site.with_outage(site.lose_reply(Frame::Delete), zk.delete("/a").guaranteed(), replace)
-            .await,
-    );
+    let lost = site.proxy.on(site.writes_of("/a")).lose_reply();
+    match site.with_outage(lost, zk.delete("/a").guaranteed(), replace).await {
+        result if site.is_wire => result.unwrap(),
+        result => unknown(result),
+    }
     zk.close().await;
     assert_eq!(state(&rival, "/a").await.0, "later");
 }
 
-async fn a_guaranteed_delete_that_its_first_attempt_overtakes_succeeds(site: Site) {
+async fn a_delete_of_a_unique_name_is_repeated_without_a_slot(site: Site) {
     let (zk, rival) = (site.client().await, site.rival().await);
     zk.create("/a").await.unwrap();
     let first = site.lose_request(Frame::Delete);
@@ -106,8 +109,9 @@ async fn a_guaranteed_delete_that_its_first_attempt_overtakes_succeeds(site: Sit
         rival.delete("/a").await.unwrap();
         second.release();
     };
-    let delete = site.with_outage(first, zk.delete("/a").guaranteed(), site.expire());
+    let delete = site.with_outage(first, zk.delete("/a").unique(), site.expire());
     tokio::join!(delete, overtake).0.unwrap();
+    assert!(names(&rival, "/").await.is_empty());
 }
 
 #[tokio::test]

@@ -139,7 +139,7 @@ async fn a_read_only_server_serves_reads_and_clean_up_waits_for_a_quorum() {
     assert_eq!(state(&zk, "/a").await.0, "1");
     refused(zk.set("/a", "2").await, ErrorKind::ReadOnly);
     // A server that regains its quorum hangs up on whatever it has not refused yet.
-    let unanswered = proxy.on(Match::request(Frame::Delete)).cut();
+    let unanswered = proxy.on(Match::request(Frame::Multi)).cut();
     let delete = zk.delete("/a").guaranteed().deadline(Deadline::Never).send();
     unanswered.fired().await;
     ensemble.server(1).start().await;

@@ -12,12 +12,15 @@ mod delete;
 #[cfg(feature = "zookeeper-async")]
 mod drivers;
 mod ensemble;
+mod late_writes;
 mod lifecycle;
 mod listeners;
 mod lost_replies;
 mod model;
+mod once;
 mod outages;
 mod read_write;
 mod schemas;
+mod slots;
 mod transactions;
 mod typed;

@@ -175,26 +175,14 @@ impl Step {
     }
 
     /// The table in the manual, for a client that has no rival and does reach a server again.
-    fn may_be_unknown(&self, op: &Op, session_ended: bool, is_ever_refused: bool) -> bool {
-        let is_lasting_series =
-            matches!(op, Op::Create(node) if node.mode() == CreateMode::PersistentSequential);
-        match self.form {
-            _ if self.fault == Fault::None => false,
-            Form::CommitOnce => false,
-            Form::Careful => {
-                session_ended
-                    && (is_ever_refused || is_lasting_series && self.fault != Fault::LostReply)
-            }
-            Form::Plain | Form::Commit => {
-                session_ended || self.fault == Fault::LostReply && !is_ever_refused
-            }
-        }
+    fn may_be_unknown(&self, has_slots: bool) -> bool {
+        let is_once = matches!(self.form, Form::Careful | Form::CommitOnce) && has_slots;
+        self.fault != Fault::None && !is_once
     }
 }
 
 async fn play(site: Site, steps: Vec<Step>) {
     let (zk, observer) = (site.client().await, site.rival().await);
-    zk.create("/_receipts").await.unwrap();
     zk.create("/t/a/x").with_parents().await.unwrap();
     zk.create("/t/b").await.unwrap();
     let read = async || {
@@ -212,10 +200,7 @@ async fn play(site: Site, steps: Vec<Step>) {
     assert_eq!(read().await, View::of(&before));
     for (number, step) in steps.iter().enumerate() {
         let (ops, session) = (step.ops(number), zk.session());
-        let writes =
-            Match::requests().path_contains(format!("{}/t/", site.namespace)).when(|frame| {
-                matches!(frame.op, Frame::Create | Frame::SetData | Frame::Delete | Frame::Multi)
-            });
+        let writes = site.writes_of("/t/");
         let (write, expire) = (step.write(&zk, &ops), async {
             if step.expires {
                 site.expire().await;
@@ -258,8 +243,7 @@ async fn play(site: Site, steps: Vec<Step>) {
         let is_right = match &result {
             Ok(()) => is_applied,
             Err(error) if error.may_have_written() => {
-                (is_applied || is_untouched)
-                    && step.may_be_unknown(&ops[0], ended, once.iter().any(Result::is_err))
+                (is_applied || is_untouched) && step.may_be_unknown(site.is_wire)
             }
             Err(error) => {
                 is_untouched

@@ -89,6 +89,15 @@ impl Site {
         Match::request(frame).path_contains(&self.namespace)
     }
 
+    /// Picks the writes within the namespace that name `text`, also behind the step of a slot.
+    pub(crate) fn writes_of(&self, text: &str) -> Match {
+        let text = format!("{}{text}", self.namespace).into_bytes();
+        Match::requests().when(move |frame| {
+            matches!(frame.op, Frame::Create | Frame::SetData | Frame::Delete | Frame::Multi)
+                && frame.body.windows(text.len()).any(|part| part == text)
+        })
+    }
+
     /// Lets the next such request be applied, and cuts the connection in place of its reply.
     pub(crate) fn lose_reply(&self, frame: Frame) -> Rule {
         self.proxy.on(self.requests(frame)).lose_reply()

@@ -1,14 +1,6 @@
 //! Transactions, and their exactly-once form.
 
-use std::time::Duration;
-
 use crate::support::*;
-
-async fn until_no_receipts(zk: &Curator, folder: &str) {
-    let is_clean =
-        async || zk.exists(folder).await.unwrap().is_none_or(|stat| stat.num_children == 0);
-    eventually("the receipts are gone", is_clean).await;
-}
 
 #[tokio::test]
 async fn each_operation_has_a_typed_result() {
@@ -82,15 +74,14 @@ async fn a_guarded_transaction_commits_only_while_its_guard_holds() {
 }
 
 #[tokio::test]
-async fn a_plain_commit_is_repeated_only_if_it_left_no_trace() {
+async fn a_plain_commit_is_never_repeated() {
     let site = Site::new().await;
     let zk = site.client().await;
-    let lost = site.lose_request(Frame::Multi);
-    zk.transaction().set("/", "").commit().await.unwrap();
-    assert!(lost.has_fired());
-    let _lost = site.lose_reply(Frame::Multi);
-    unknown(zk.transaction().set("/", "").commit().await);
-    assert_eq!(state(&zk, "/").await.1, 2);
+    for lose in [Site::lose_request, Site::lose_reply] {
+        let _lost = lose(&site, Frame::Multi);
+        unknown(zk.transaction().set("/", "").commit().await);
+    }
+    assert_eq!(state(&zk, "/").await.1, 1);
 }
 
 #[tokio::test]
@@ -100,6 +91,7 @@ async fn commit_once_recovers_its_results_in_a_later_session() {
     for node in ["/q", "/kept", "/changed", "/gone", "/mine"] {
         zk.create(node).await.unwrap();
     }
+    zk.transaction().receipts_in("/mine").commit_once().await.unwrap();
     let numbered = CreateMode::PersistentSequential;
     let items = (0..100).fold(zk.transaction(), |all, _| all.create_as("/q/n-", "", numbered));
     let once = items
@@ -123,53 +115,7 @@ async fn commit_once_recovers_its_results_in_a_later_session() {
     assert_eq!(results.unwrap(), made.chain(rest).collect::<Vec<_>>());
     assert_eq!(names(&zk, "/q").await.len(), 101);
     assert_eq!(site.proxy.count(site.requests(Frame::GetChildren).path_contains("/q")), 2);
-    until_no_receipts(&zk, "/mine").await;
     assert!(!is_there(&zk, "/_receipts").await);
-}
-
-#[tokio::test]
-async fn commit_once_fences_off_a_request_that_was_lost_with_its_session() {
-    let site = Site::new().await;
-    let zk = site.client().await;
-    zk.create("/_receipts").await.unwrap();
-    for (view, version) in [(zk.pinned(), 0), (zk.clone(), 1)] {
-        let lost = site.lose_request(Frame::Multi);
-        let request = lost.fired();
-        let once = async { view.transaction().set("/", "").commit_once().await };
-        let result = site.with_outage(lost, once, site.expire()).await;
-        if view.is_pinned() {
-            not_sent(result, ErrorKind::SessionLost);
-        } else {
-            result.unwrap();
-        }
-        assert_eq!(state(&zk, "/").await.1, version);
-        // The first operation of a copy that arrives late must fail.
-        let receipt = request.await.path().unwrap().replace(&site.namespace, "");
-        refused(zk.create(receipt).await, ErrorKind::NodeExists);
-    }
     zk.close().await;
-    assert_eq!(names(&site.rival().await, "/_receipts").await.len(), 2);
-}
-
-#[tokio::test]
-async fn receipts_of_others_are_swept_once_their_lifetime_is_over() {
-    let site = Site::new().await;
-    let zk = site.client().await;
-    let born = zk.create("/_receipts/receipt-0-over").with_parents().await.unwrap().stat.ctime;
-    zk.create("/_receipts/receipt-3600-young").await.unwrap();
-    zk.create("/_receipts/unrelated").await.unwrap();
-    eventually("the clock moves", async || zk.set("/", "").await.unwrap().mtime > born).await;
-    zk.transaction().set("/", "").commit_once().await.unwrap();
-    until_gone(&zk, "/_receipts/receipt-0-over").await;
-    zk.close().await;
-    assert_eq!(names(&site.rival().await, "/_receipts").await, ["receipt-3600-young", "unrelated"]);
-}
-
-#[tokio::test]
-async fn a_receipt_that_may_have_been_swept_settles_nothing() {
-    let site = Site::new().await;
-    let zk = site.connect(site.builder().receipt_lifetime(Duration::ZERO)).await;
-    let _lost = site.lose_request(Frame::Multi);
-    unknown(zk.transaction().set("/", "").commit_once().await);
-    assert_eq!(state(&zk, "/").await.1, 0);
+    assert!(names(&rival, "/mine").await.is_empty());
 }

@@ -176,7 +176,7 @@ impl Hold {
         }
         // The session may live on, and must not block others for ever.
         time_to_stop(zk).await;
-        try_join_all(nodes.iter().map(|node| zk.delete(node).quiet().send())).await.map(drop)
+        try_join_all(nodes.iter().map(|node| zk.delete(node).unique().send())).await.map(drop)
     }
 
     /// Returns once `node` is gone.

@@ -66,7 +66,7 @@ impl OwnedNode {
     /// If the server refuses, or cannot be reached within the client's operation timeout. Dropping
     /// the node then tries again, in the background.
     pub async fn delete(&self) -> Result<()> {
-        match self.zk.delete(&self.path).quiet().await {
+        match self.zk.delete(&self.path).unique().await {
             Err(error) if !matches!(error.kind(), ErrorKind::SessionLost | ErrorKind::Closed) => {
                 Err(error)
             }

@@ -1,20 +1,16 @@
 //! Several writes that happen together or not at all.
 
-mod once;
-mod receipt;
-
 use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use receipt::Sweeps;
-
-use crate::call::{Call, Options, call_options};
-use crate::lookup::{Lookup, Verdict, Write};
+use crate::call::{Call, Fence, Options, call_options};
+use crate::cas::Receipts;
+use crate::once::{Commit, Once};
 use crate::ops::make_namespace;
 use crate::schema::Access;
 use crate::{
-    CreateMode, Curator, Error, ErrorKind, IntoData, NewNode, Op, OpResult, Outcome, Pending,
-    Reply, Result, Session, Version, ZPath,
+    Bytes, CreateMode, Curator, Error, ErrorKind, IntoData, NewNode, Op, OpResult, Outcome,
+    Pending, Result, Version, ZPath,
 };
 
 impl Curator {
@@ -27,6 +23,7 @@ impl Curator {
             guards: Vec::new(),
             compressed: None,
             receipts: None,
+            spare: None,
         }
     }
 }
@@ -61,7 +58,8 @@ pub struct Transaction {
     ops: Result<Vec<Op>>,
     guards: Vec<Guard>,
     compressed: Option<bool>,
-    receipts: Option<Result<ZPath>>,
+    receipts: Option<Result<Receipts>>,
+    spare: Option<(ZPath, Bytes)>,
 }
 
 #[derive(Clone)]
@@ -162,49 +160,81 @@ impl Transaction {
         self
     }
 
-    /// Where [`commit_once`](Self::commit_once) puts its receipt, in place of `/_receipts` in the
-    /// view's namespace. The node is made as a container if it is missing.
+    /// Keeps the slot of an exactly-once commit in the folder at `path`, in place of `/_receipts` in
+    /// the view's namespace. The folder is made as a container if it is missing.
     pub fn receipts_in(self, path: impl AsRef<str>) -> Self {
-        Self { receipts: Some(ZPath::new(path.as_ref())), ..self }
+        Self { receipts: Some(Receipts::in_folder(path)), ..self }
+    }
+
+    /// Keeps the slot of an exactly-once commit where `receipts` says.
+    pub fn receipts(self, receipts: &Receipts) -> Self {
+        Self { receipts: Some(Ok(receipts.clone())), ..self }
+    }
+
+    /// Offers the caller's own `node` as the slot, in case the client may make none. That is how a
+    /// guard settles a lost reply with no permission beyond its own paths.
+    ///
+    /// The node is then set to `data` again at each commit, which wakes its watchers. Its name must
+    /// never be used twice, and it serves only while it has that data.
+    pub fn spare_slot(self, node: ZPath, data: Bytes) -> Self {
+        Self { spare: Some((node, data)), ..self }
     }
 
     /// Queues the transaction now.
     ///
-    /// After a lost reply it is repeated if the tree shows that it was not applied. Otherwise its
-    /// outcome is unknown; [`commit_once`](Self::commit_once) avoids that.
+    /// If the reply is lost, its outcome is unknown; [`commit_once`](Self::commit_once) avoids that. A
+    /// [guarded](Self::guarded_by) transaction is always applied exactly once.
     ///
     /// # Cancel safety
     /// A transaction that has left may still commit.
     pub fn commit(self) -> Pending<Vec<OpResult>> {
-        self.run(|mut call, multi, _| async move {
-            multi.commit(&mut call, &multi).await.map_err(|error| multi.explain(error, 0))
+        let is_once = !self.guards.is_empty();
+        self.run(is_once, |call, multi, sent| async move {
+            match sent {
+                Sent::Plain(results) => Ok(results),
+                Sent::Once(mut commit) => commit.all_results(&call, &multi.ops).await,
+            }
+            .map(|results| multi.without_guards(results))
         })
     }
 
-    /// Queues the transaction now, and applies it exactly once even if replies are lost.
-    ///
-    /// It also creates a receipt node, whose presence settles a lost reply in any later session, and
-    /// which is deleted in the background. A request that is lost on its way is fenced off by a
-    /// tombstone in the receipt's place. Tombstones, and receipts left by a crash, are deleted by
-    /// later calls once their [lifetime](crate::CuratorBuilder::receipt_lifetime) is over. The
-    /// outcome stays unknown only if no server can be asked before the deadline or the last retry.
+    /// Queues the transaction now, and applies it [exactly once](crate#writes-and-lost-replies) even
+    /// if replies are lost. The outcome stays unknown only if no server can be asked before the
+    /// deadline or the last retry.
     ///
     /// A result is `None` only if the reply was lost and its node has changed again since.
     ///
     /// # Cancel safety
-    /// A transaction that has left may still commit. Its receipt is deleted all the same.
+    /// A transaction that has left may still commit, until the client has deleted its slot in the
+    /// background.
     pub fn commit_once(self) -> Pending<Vec<Option<OpResult>>> {
-        self.run(once::commit)
+        self.run(true, |call, multi, sent| async move {
+            Ok(multi.without_guards(match sent {
+                Sent::Plain(results) => results.into_iter().map(Some).collect(),
+                Sent::Once(mut commit) => commit.results(&call, &multi.ops).await,
+            }))
+        })
     }
 
-    fn run<T, F>(self, body: impl FnOnce(Call, Multi, ZPath) -> F + Send + 'static) -> Pending<T>
+    /// As [`commit_once`](Self::commit_once), without results.
+    pub(crate) fn apply_once(self) -> Pending<()> {
+        self.run(true, |_, _, _| async { Ok(()) })
+    }
+
+    /// Applies the transaction, and has `present` say what the caller gets.
+    fn run<T, F>(
+        self,
+        is_once: bool,
+        present: impl FnOnce(Call, Multi, Sent) -> F + Send + 'static,
+    ) -> Pending<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send,
     {
-        let Self { options, ops, guards, compressed, receipts } = self;
-        let pending = options.run("transaction", Ok(ZPath::root()), move |call, _| async move {
-            let mut ops = ops?;
+        let Self { options, ops, guards, compressed, receipts, spare } = self;
+        let root = Ok(ZPath::root());
+        let pending = options.run("transaction", root, move |mut call, root| async move {
+            let (mut ops, receipts) = (ops?, receipts.transpose()?);
             for (index, op) in ops.iter_mut().enumerate() {
                 prepare(&call, op, compressed)
                     .map_err(|error| error.with_operation(Some(index)))?;
@@ -214,9 +244,18 @@ impl Transaction {
                     Error::new(ErrorKind::GuardLost, Outcome::NotSent).with_path(lost.node.clone())
                 );
             }
+            let once = is_once.then(|| {
+                // A folder beside a guard's node would count as a contender for its lock.
+                let lock = guards.first().and_then(|guard| guard.node.parent());
+                let written = lock.or_else(|| ops.first().map(Once::anchor));
+                Once { spare, ..Once::new(receipts, &written.unwrap_or(root)) }
+            });
             let checks = guards.iter().map(|guard| Op::Check(guard.node.clone(), Version::Any));
             let multi = Multi { ops: checks.chain(ops).collect(), guards: guards.len() };
-            body(call, multi, receipts.unwrap_or_else(|| ZPath::new("/_receipts"))?).await
+            match multi.commit(&mut call, once.as_ref()).await {
+                Ok(sent) => present(call, multi, sent).await,
+                Err(error) => Err(multi.explain(error)),
+            }
         });
         pending.started()
     }
@@ -243,19 +282,33 @@ struct Multi {
     guards: usize,
 }
 
+/// How a transaction was applied.
+enum Sent {
+    Plain(Vec<OpResult>),
+    Once(Commit),
+}
+
 impl Multi {
-    /// Runs `write`, which sends this, and makes the namespace if that is what it lacks.
-    async fn commit<W: Write>(&self, call: &mut Call, write: &W) -> Result<W::Output> {
-        let mut has_made_namespace = false;
-        loop {
-            match call.write(write).await {
-                Err(error) if !has_made_namespace && self.may_lack_namespace(&error) => {
-                    make_namespace(call, error).await?;
-                    has_made_namespace = true;
-                }
-                result => return result,
-            }
+    /// Applies the transaction, and makes the namespace if that is what it lacks.
+    async fn commit(&self, call: &mut Call, once: Option<&Once>) -> Result<Sent> {
+        match self.send(call, once).await {
+            Err(error) if self.may_lack_namespace(&error) => make_namespace(call, error).await?,
+            result => return result,
         }
+        self.send(call, once).await
+    }
+
+    async fn send(&self, call: &mut Call, once: Option<&Once>) -> Result<Sent> {
+        if let Some(once) = once
+            && let Some(commit) = call.once(&self.ops, once).await?
+        {
+            return Ok(Sent::Once(commit));
+        }
+        call.write(Fence::None, |session| session.multi(self.ops.clone())).await.map(Sent::Plain)
+    }
+
+    fn without_guards<T>(&self, results: Vec<T>) -> Vec<T> {
+        results.into_iter().skip(self.guards).collect()
     }
 
     fn may_lack_namespace(&self, error: &Error) -> bool {
@@ -267,42 +320,20 @@ impl Multi {
             && self.ops.iter().any(|op| Some(op.path()) == error.path() && is_culprit(op))
     }
 
-    /// Puts an error into the caller's terms, given how many operations went before the guards.
-    fn explain(&self, error: Error, hidden: usize) -> Error {
-        let index = error.operation().and_then(|index| index.checked_sub(hidden));
+    /// Puts an error into the caller's terms.
+    fn explain(&self, error: Error) -> Error {
+        let index = error.operation();
         let lost_guard = match error.kind() {
             ErrorKind::NoNode => index.filter(|&index| index < self.guards),
             ErrorKind::SessionLost => (self.guards > 0).then_some(0),
             _ => None,
         };
         let error = error.with_operation(index.and_then(|index| index.checked_sub(self.guards)));
-        let Some(guard) = lost_guard else { return error };
-        let lost = Error::new(ErrorKind::GuardLost, error.outcome())
-            .with_path(self.ops[guard].path().clone());
-        lost.with_source(error)
-    }
-}
-
-impl Write for Multi {
-    type Reply = Vec<OpResult>;
-    type Output = Vec<OpResult>;
-
-    fn send(&self, session: &Session) -> Reply<Vec<OpResult>> {
-        session.multi(self.ops.clone())
-    }
-
-    fn output(&self, mut results: Vec<OpResult>) -> Vec<OpResult> {
-        results.split_off(self.guards)
-    }
-
-    /// It is all or none, so one operation that left no trace speaks for the rest.
-    async fn settle(&self, lookup: &Lookup) -> Result<Verdict<Vec<OpResult>>> {
-        const WITNESSES: usize = 8;
-        for op in self.ops.iter().filter(|op| !matches!(op, Op::Check(..))).take(WITNESSES) {
-            if lookup.shows_no_trace(op).await? {
-                return Ok(lookup.absent(false));
+        match lost_guard {
+            Some(guard) => {
+                error.recast(ErrorKind::GuardLost).with_path(self.ops[guard].path().clone())
             }
+            None => error,
         }
-        Ok(Verdict::Unclear)
     }
 }

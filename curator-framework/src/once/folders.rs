@@ -1,0 +1,270 @@
+//! Where slots live, and how a new one is made.
+//!
+//! Slots go into `/_receipts` in the namespace, out of the way of peers that list or cache nodes. The
+//! folder gets the ACL of whoever makes it, so a client that is shut out of it takes `_receipts-2`,
+//! and so on. A client that may make no folder there tries one level further down the path that it
+//! writes to. The folders are containers, so the server removes them once they are empty.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::pool::time_to_keep;
+use super::slot::{Idle, Kind, Slot};
+use super::{Once, sweep};
+use crate::call::Call;
+use crate::ops::{Parents, make_namespace};
+use crate::{
+    Bytes, CreateMode, Curator, Error, ErrorKind, NewNode, Op, Result, Transaction, ZPath,
+};
+
+const NAME: &str = "_receipts";
+
+/// How many clients with ACLs that exclude each other can have a folder under one node.
+const MAX_NUMBER: u32 = 64;
+
+/// How long a place that has refused a slot is left alone.
+const REFUSAL_LASTS: Duration = Duration::from_secs(10);
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
+
+/// Where the slots of exactly-once writes may live.
+#[derive(Clone, Debug)]
+pub struct Receipts(Choice);
+
+#[derive(Clone, Debug)]
+enum Choice {
+    /// In a folder below the root or, failing that, below the next node on the way down to this one.
+    DownTo(ZPath),
+    In(ZPath),
+}
+
+impl Receipts {
+    /// The default for a recipe at `path`: at the root of the namespace or, if an ACL closes that,
+    /// further down, but never below `path` itself.
+    pub fn near(path: &ZPath) -> Result<Self> {
+        Ok(Self::above(path))
+    }
+
+    pub(crate) fn above(path: &ZPath) -> Self {
+        Self(Choice::DownTo(path.parent().unwrap_or_else(ZPath::root)))
+    }
+
+    /// Keeps all slots in `folder`, which is made as a container if it is missing.
+    pub fn in_folder(folder: impl AsRef<str>) -> Result<Self> {
+        Ok(Self(Choice::In(ZPath::new(folder.as_ref())?)))
+    }
+
+    /// Whether a slot could lie within `tree`, given that these receipts were chosen for it.
+    pub(crate) fn may_be_within(&self, tree: &ZPath) -> bool {
+        match &self.0 {
+            Choice::DownTo(_) => tree.is_root() || tree.name().starts_with(NAME),
+            Choice::In(folder) => folder.is_within(tree),
+        }
+    }
+
+    /// Applies `transaction` [exactly once](Transaction::commit_once). It returns no results, which
+    /// saves looking them up after a lost reply.
+    pub async fn commit(&self, transaction: Transaction) -> Result<()> {
+        transaction.receipts(self).apply_once().await
+    }
+}
+
+/// Where a write's slot comes from, as far as the client knows.
+pub(super) enum Place {
+    Folder(Folder),
+    Spare(ZPath, Bytes),
+    Nowhere,
+}
+
+pub(super) struct Folder {
+    path: ZPath,
+    /// What we know of the place is kept under this path, which includes the namespace.
+    key: ZPath,
+    /// Which of the folders under its parent this is; `None` if the user has named it.
+    number: Option<u32>,
+}
+
+impl Place {
+    pub(super) fn has(&self, namespace: &ZPath, slot: &Idle) -> bool {
+        let is_here = match (self, &slot.kind) {
+            (Self::Folder(folder), Kind::Own { .. }) => {
+                slot.path.parent().as_ref() == Some(&folder.path)
+            }
+            (Self::Spare(node, _), Kind::Spare(_)) => slot.path == *node,
+            _ => false,
+        };
+        is_here && slot.namespace == *namespace
+    }
+}
+
+/// What a client has learnt about the places that it has tried.
+#[derive(Default)]
+pub(super) struct Folders(Mutex<HashMap<ZPath, Known>>);
+
+#[derive(Clone, Default)]
+struct Known {
+    /// How many numbered folders have shut us out.
+    closed: u32,
+    refused: Option<Instant>,
+    swept: Option<Instant>,
+    /// The folder, with the namespace, if this client made it.
+    made: Option<ZPath>,
+}
+
+impl Folders {
+    /// The first place for `once` that has not refused us lately.
+    pub(super) fn place(&self, namespace: &ZPath, once: &Once) -> Place {
+        let known = self.0.lock();
+        let open = |key: &ZPath| match known.get(key) {
+            Some(Known { refused: Some(at), .. }) if at.elapsed() < REFUSAL_LASTS => None,
+            other => Some(other.map_or(0, |known| known.closed) + 1),
+        };
+        let folder = match &once.receipts.0 {
+            Choice::In(path) => {
+                let key = namespace.join(path);
+                open(&key).map(|_| Folder { path: path.clone(), key, number: None })
+            }
+            Choice::DownTo(deepest) => {
+                let upwards: Vec<_> =
+                    std::iter::successors(Some(deepest.clone()), ZPath::parent).collect();
+                upwards.iter().rev().find_map(|parent| {
+                    let first = parent.child(NAME).ok()?;
+                    let key = namespace.join(&first);
+                    let number = open(&key)?;
+                    let path = match number {
+                        1 => first,
+                        _ => parent.child(&format!("{NAME}-{number}")).ok()?,
+                    };
+                    Some(Folder { path, key, number: Some(number) })
+                })
+            }
+        };
+        match (folder, once.spare.clone()) {
+            (Some(folder), _) => Place::Folder(folder),
+            (None, Some((node, data))) => Place::Spare(node, data),
+            (None, None) => Place::Nowhere,
+        }
+    }
+
+    fn learn<T>(&self, folder: &Folder, change: impl FnOnce(&mut Known) -> T) -> T {
+        /// All of it can be learnt again.
+        const MAX_KNOWN: usize = 4096;
+        let mut known = self.0.lock();
+        if known.len() >= MAX_KNOWN {
+            known.clear();
+        }
+        change(known.entry(folder.key.clone()).or_default())
+    }
+
+    pub(super) fn take_made(&self) -> Vec<ZPath> {
+        let mut made: Vec<_> = self.0.lock().values_mut().filter_map(|it| it.made.take()).collect();
+        made.sort();
+        made
+    }
+}
+
+/// Makes a slot in `folder`. `None` means that the place has refused, and the next should be tried.
+pub(super) async fn make_slot(call: &mut Call, folder: &Folder) -> Result<Option<Slot>> {
+    let zk = call.zk.clone();
+    let folders = &zk.shared().slots.folders;
+    let mut makes_folder = false;
+    loop {
+        // A late copy could make a swept slot again, so each attempt has a name of its own.
+        let path = folder.path.child(&format!("{}{}", sweep::PREFIX, crate::host::unique_id()))?;
+        let kind = Kind::Own { safe_until: Instant::now() };
+        let idle = Idle { namespace: zk.namespace().clone(), path: path.clone(), version: 0, kind };
+        let session = call.session()?;
+        let mut slot = Slot::new(&zk, idle, time_to_keep(call));
+        // A container that never had a child is never removed, so the folder is made with its first.
+        // The step shows that we may write to the slot, and its result tells the servers' time.
+        let ops = makes_folder.then(|| create(&zk, &folder.path, CreateMode::Container));
+        let ops = ops.into_iter().chain([create(&zk, &path, CreateMode::Persistent), slot.step(0)]);
+        let reply = session.multi(ops.collect());
+        let is_sweep_due =
+            folders.learn(folder, |it| it.swept.is_none_or(|at| at.elapsed() > SWEEP_INTERVAL));
+        let listed = (is_sweep_due && !makes_folder).then(|| session.children(&folder.path));
+
+        let error = match reply.until(call.deadline).await {
+            Ok(results) => {
+                let now = slot.note_written(&results)?.mtime;
+                let is_ours_to_sweep = folders.learn(folder, |known| {
+                    if makes_folder && folder.number.is_some() {
+                        known.made = Some(zk.namespace().join(&folder.path));
+                    }
+                    let last = known.swept.take_if(|at| at.elapsed() <= SWEEP_INTERVAL);
+                    known.swept = last.or(Some(Instant::now()));
+                    last.is_none()
+                });
+                if let Some(listed) = listed.filter(|_| is_ours_to_sweep) {
+                    sweep::sweep(call, &folder.path, listed, now).await;
+                }
+                return Ok(Some(slot));
+            }
+            Err(error) => error,
+        };
+        if !error.may_have_written() {
+            slot.forget();
+        }
+        let is_about_folder = makes_folder && error.operation() == Some(0);
+        match error.kind() {
+            ErrorKind::NodeExists if is_about_folder => makes_folder = false,
+            ErrorKind::NoNode if !makes_folder => makes_folder = true,
+            ErrorKind::NoNode => match make_parent(call, folder, error).await {
+                Err(error) if is_refusal(&error) => return refuse(folders, folder, error, false),
+                made => made?,
+            },
+            _ if is_refusal(&error) => return refuse(folders, folder, error, !makes_folder),
+            _ => call.pause(&session, error).await?,
+        }
+    }
+}
+
+fn create(zk: &Curator, path: &ZPath, mode: CreateMode) -> Op {
+    let mut node = NewNode::new(path, mode).expect("the path is valid, and the mode has no TTL");
+    node.acl = zk.default_acl(path);
+    Op::Create(node)
+}
+
+/// Makes the parent of a folder that the user has named, or a missing namespace.
+async fn make_parent(call: &Call, folder: &Folder, missing: Error) -> Result<()> {
+    match folder.path.parent() {
+        Some(parent) if parent.is_root() => make_namespace(call, missing).await,
+        Some(parent) if folder.number.is_none() => Parents::CONTAINERS.make(call, &parent).await,
+        _ => Err(missing),
+    }
+}
+
+/// Whether `error` says that a slot cannot be had there, rather than that the call cannot go on.
+fn is_refusal(error: &Error) -> bool {
+    use ErrorKind::{
+        InvalidAcl, NoAuth, NoChildrenForEphemerals, NoNode, QuotaExceeded, TooLarge, Unsupported,
+    };
+    matches!(
+        error.kind(),
+        NoAuth
+            | NoNode
+            | InvalidAcl
+            | NoChildrenForEphemerals
+            | QuotaExceeded
+            | TooLarge { .. }
+            | Unsupported
+    )
+}
+
+fn refuse(folders: &Folders, folder: &Folder, error: Error, exists: bool) -> Result<Option<Slot>> {
+    tracing::debug!(folder = %folder.path, %error, "no slot for an exactly-once write");
+    match (error.kind(), folder.number) {
+        (ErrorKind::NoAuth, None) => {
+            let error = error.with_operation(None).with_path(folder.path.clone());
+            return Err(error.with_detail("the client cannot write to its folder for receipts"));
+        }
+        (ErrorKind::NoAuth, Some(number)) if exists && number < MAX_NUMBER => {
+            folders.learn(folder, |known| (known.closed, known.swept) = (number, None));
+        }
+        _ => folders.learn(folder, |known| known.refused = Some(Instant::now())),
+    }
+    Ok(None)
+}
