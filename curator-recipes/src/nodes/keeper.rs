@@ -2,27 +2,24 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
+use futures::future::{FutureExt, Shared};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::NodeState;
-use crate::outage::outlast;
+use crate::cas::Receipts;
 use crate::{
-    Acl, Bytes, CreateMode, Curator, ErrorKind, NewNode, Node, Result, Session, SessionId, Stat,
-    ZPath, Zxid, unless,
+    Acl, Bytes, CreateMode, Created, Curator, Deadline, Error, ErrorKind, NewNode, Pending, Result,
+    Session, SessionId, Stat, ZPath, unless,
 };
 
-/// The pause after a failure that is no outage. It doubles with each in a row.
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-
 pub(super) struct Spec {
-    /// The path, with any protection, and the mode.
+    /// The path as it was given, and the mode.
     pub(super) node: NewNode,
-    pub(super) parent: ZPath,
+    /// Slots stay out of the node's parent, whose children peers may list.
+    pub(super) receipts: Receipts,
     pub(super) acl: Option<Vec<Acl>>,
     pub(super) is_protected: bool,
     pub(super) makes_parents: bool,
@@ -41,18 +38,23 @@ pub(super) struct Update {
     pub(super) done: oneshot::Sender<Result<()>>,
 }
 
-/// Its work can be dropped at any await, so all that it knows of its writes is in its fields.
+/// Keeps one node in place.
+///
+/// Each round reads the node and takes one step: it creates the node, takes it over, writes new data,
+/// or waits for a change. Every write is exactly-once. The rounds can be dropped at any await, so a
+/// create that is under way is kept in a field, where the final deletion finds it.
 pub(super) struct Keeper {
     zk: Curator,
     spec: Spec,
     wishes: Arc<Mutex<Wishes>>,
     state: watch::Sender<NodeState>,
-    /// Where the node belongs. It is `None` until a sequential node has its number.
+    /// Where the node belongs. It is `None` until the node has its number and its protection.
     path: Option<ZPath>,
     /// The node that we made or took over.
     claim: Option<Stat>,
-    /// A create that may have been applied: its session, and a zxid before it.
-    doubt: Option<(Session, Zxid)>,
+    creating: Option<Shared<Pending<Created>>>,
+    /// Whether a create ended with an unknown outcome, so that the node at `path` may be ours.
+    may_own: bool,
     /// A write of data that has begun.
     update: Option<Update>,
 }
@@ -64,8 +66,10 @@ impl Keeper {
         wishes: Arc<Mutex<Wishes>>,
         state: watch::Sender<NodeState>,
     ) -> Self {
-        let path = (!spec.node.mode().is_sequential()).then(|| spec.node.path().clone());
-        Self { zk, spec, wishes, state, path, claim: None, doubt: None, update: None }
+        let is_named = !spec.node.mode().is_sequential() && !spec.is_protected;
+        let path = is_named.then(|| spec.node.path().clone());
+        let (claim, creating, update) = (None, None, None);
+        Self { zk, spec, wishes, state, path, claim, creating, may_own: false, update }
     }
 
     pub(super) async fn run(
@@ -89,10 +93,10 @@ impl Keeper {
 
     /// Runs until the client is closed.
     async fn keep(&mut self, mut updates: mpsc::Receiver<Update>) -> Result<Infallible> {
-        let mut pause = FIRST_PAUSE;
+        let mut outage = self.zk.outage();
         loop {
             let Err(error) = self.round(&mut updates).await else {
-                pause = FIRST_PAUSE;
+                outage.reset();
                 continue;
             };
             match error.kind() {
@@ -102,20 +106,16 @@ impl Keeper {
                 }
                 _ => {}
             }
-            if let Err(error) = outlast(&self.zk, error).await {
-                if self.publish(NodeState::Failed(error.clone())) {
-                    self.zk.report_background_error(error);
-                }
-                tokio::time::sleep(pause).await;
-                pause = LONGEST_PAUSE.min(pause * 2);
+            if !error.kind().is_outage() && self.publish(NodeState::Failed(error.clone())) {
+                self.zk.report_background_error(error);
             }
+            outage.pause().await?;
         }
     }
 
     /// Looks at the node, and then takes one step or waits for a reason to look again.
     async fn round(&mut self, updates: &mut mpsc::Receiver<Update>) -> Result<()> {
         let zk = self.zk.pinned();
-        self.settle(&zk).await?;
         let Some(path) = self.path.clone() else { return self.create(&zk).await };
         let (stat, watch) = zk.exists(&path).watched().await?;
         let is_foreign = |stat: Stat| stat.ephemeral_owner != self.owner(&zk.session());
@@ -123,6 +123,7 @@ impl Keeper {
             Some(stat) if self.is_claimed(stat) && !is_foreign(stat) && self.update.is_none() => {
                 self.publish(NodeState::Present(path));
                 tokio::select! {
+                    biased;
                     event = watch => return event.map(drop),
                     Some(update) = updates.recv() => {
                         self.update = Some(update).filter(|update| !update.done.is_closed());
@@ -181,10 +182,17 @@ impl Keeper {
         })
     }
 
+    /// How long a write may take before the next round looks again. Its slot is kept for that long.
+    fn deadline(&self) -> Deadline {
+        Deadline::after(self.zk.client().settings().session_timeout)
+    }
+
     async fn create(&mut self, zk: &Curator) -> Result<()> {
-        let Spec { node, acl, makes_parents, .. } = &self.spec;
+        let Spec { node, receipts, acl, is_protected, makes_parents } = &self.spec;
         let mut create = match &self.path {
-            Some(path) => zk.create(path).mode(unnumbered(node.mode())),
+            Some(path) => zk.create(path).mode(unnumbered(node.mode())).deadline(self.deadline()),
+            None if *is_protected => zk.create(node.path_text()).mode(node.mode()).protected(),
+            // Nothing but the slot can tell which number it got, so this waits out any outage.
             None => zk.create(node.path_text()).mode(node.mode()),
         };
         if let Some(acl) = acl {
@@ -193,92 +201,84 @@ impl Keeper {
         if *makes_parents {
             create = create.with_container_parents();
         }
-        self.doubt = Some((zk.session(), zk.client().last_zxid()));
-        let result = create.data(self.data()).await;
-        if !result.as_ref().is_err_and(|error| error.may_have_written()) {
-            self.doubt = None;
-        }
+        self.creating = Some(create.data(self.data()).receipts(receipts).into_future().shared());
+        self.finish_creating().await
+    }
+
+    async fn finish_creating(&mut self) -> Result<()> {
+        let Some(creating) = &mut self.creating else { return Ok(()) };
+        let result = creating.await;
+        self.creating = None;
+        self.may_own |= result.as_ref().is_err_and(Error::may_have_written);
         // A numbered name can be taken too, and then trying again at once would change nothing.
         let created = match self.path {
             Some(_) => unless(ErrorKind::NodeExists, result)?,
             None => Some(result?),
         };
         if let Some(created) = created {
-            (self.path, self.claim) = (Some(created.path), Some(created.stat));
+            (self.path, self.claim, self.may_own) = (Some(created.path), Some(created.stat), false);
         }
-        Ok(())
-    }
-
-    /// Finds out what became of a create that got no answer.
-    async fn settle(&mut self, zk: &Curator) -> Result<()> {
-        let Some((session, after)) = &self.doubt else { return Ok(()) };
-        // The create may have gone to a server that is ahead of our present one.
-        unless(ErrorKind::Unsupported, zk.session().barrier().await)?;
-        let mut paths = Vec::from_iter(self.path.clone());
-        if paths.is_empty() {
-            let Spec { node, parent, .. } = &self.spec;
-            let listed = unless(ErrorKind::NoNode, zk.children(parent).await)?;
-            for name in listed.into_iter().flat_map(|listed| listed.names) {
-                if name.strip_prefix(node.name()).is_some_and(|rest| rest.parse::<i32>().is_ok()) {
-                    paths.push(parent.child(&name)?);
-                }
-            }
-        }
-        let is_ours = |Node { data, stat }: &Node| {
-            self.spec.is_protected
-                || stat.czxid > *after
-                    && stat.ephemeral_owner == self.owner(session)
-                    && *data == self.data()
-        };
-        let nodes = zk.get_many(&paths).await?;
-        let mut found = paths.into_iter().zip(nodes);
-        if let Some((path, Ok(node))) = found.rfind(|(_, node)| node.as_ref().is_ok_and(is_ours)) {
-            (self.path, self.claim) = (Some(path), Some(node.stat));
-        }
-        self.doubt = None;
         Ok(())
     }
 
     /// Writes the update, or our data to a node that we take over.
     async fn write(&mut self, zk: &Curator, path: &ZPath, stat: Stat) -> Result<()> {
         let data = self.update.as_ref().map_or_else(|| self.data(), |update| update.data.clone());
-        match zk.set(path, data.clone()).version(stat.version).idempotent().await {
+        let set = zk.set(path, data.clone()).version(stat.version).receipts(&self.spec.receipts);
+        let result = match set.deadline(self.deadline()).await {
             Ok(stat) => {
-                self.claim = Some(stat);
+                (self.claim, self.may_own) = (Some(stat), false);
                 self.wishes.lock().data = data;
-                _ = self.update.take().map(|update| update.done.send(Ok(())));
+                Ok(())
             }
-            Err(error) if matches!(error.kind(), ErrorKind::BadVersion | ErrorKind::NoNode) => {}
-            Err(error) if error.kind().is_transient() || self.update.is_none() => {
-                return Err(error);
+            Err(error) if error.may_have_written() => Err(error),
+            // The update is still to be written, which the next round does.
+            Err(error) if matches!(error.kind(), ErrorKind::BadVersion | ErrorKind::NoNode) => {
+                return Ok(());
             }
-            Err(error) => _ = self.update.take().map(|update| update.done.send(Err(error))),
+            Err(error) if error.kind().is_outage() => return Err(error),
+            Err(error) => Err(error),
+        };
+        match self.update.take() {
+            Some(update) => _ = update.done.send(result),
+            None => result?,
         }
         Ok(())
     }
 
     async fn remove(&mut self) -> Result<()> {
+        // A protected create deletes its own node when it is dropped.
+        self.creating.take_if(|_| self.path.is_none() && self.spec.is_protected);
+        // If the create has failed, there is only something to delete if it may have written.
+        _ = self.finish_creating().await;
+        let mut outage = self.zk.outage();
         while let Err(error) = self.try_remove().await {
-            outlast(&self.zk, error).await?;
+            outage.wait(error).await?;
         }
         Ok(())
     }
 
     async fn try_remove(&mut self) -> Result<()> {
         let zk = self.zk.pinned();
-        // An ephemeral node of a session that has ended goes by itself.
-        let is_ephemeral = self.spec.node.mode().is_ephemeral();
-        self.doubt.take_if(|(session, _)| is_ephemeral && session.end_reason().is_some());
-        self.settle(&zk).await?;
         let owner = self.owner(&zk.session());
-        let claim = self.claim.filter(|claim| claim.ephemeral_owner == owner);
-        let (Some(path), Some(_)) = (&self.path, claim) else { return Ok(()) };
-        let is_there = match unless(ErrorKind::NoAuth, zk.exists(path).await)? {
-            Some(stat) => stat.is_some_and(|stat| self.is_claimed(stat)),
-            None => true,
+        // An ephemeral node of a session that has ended goes by itself.
+        let has_claim = self.claim.is_some_and(|claim| claim.ephemeral_owner == owner);
+        let Some(path) = self.path.as_ref().filter(|_| has_claim || self.may_own) else {
+            return Ok(());
         };
-        if is_there {
-            zk.delete(path).quiet().await?;
+        if self.may_own {
+            // The create may have gone to a server that is ahead of our present one.
+            zk.sync(path).await?;
+        }
+        let found = unless(ErrorKind::NoAuth, zk.exists(path).await)?;
+        let is_ours = match found {
+            Some(Some(stat)) if self.may_own => stat.ephemeral_owner == self.owner(&zk.session()),
+            Some(stat) => stat.is_some_and(|stat| self.is_claimed(stat)),
+            None => has_claim,
+        };
+        if is_ours {
+            let delete = zk.delete(path).quiet().receipts(&self.spec.receipts);
+            delete.deadline(self.deadline()).await?;
         }
         Ok(())
     }

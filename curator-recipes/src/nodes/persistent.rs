@@ -8,9 +8,9 @@ use futures::{FutureExt, Stream, TryFutureExt};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
-use uuid::Uuid;
 
 use super::keeper::{Keeper, Spec, Update, Wishes};
+use crate::cas::Receipts;
 use crate::outage::until;
 use crate::{
     Acl, Bytes, CreateMode, Curator, Deadline, Error, ErrorKind, IntoData, NewNode, Outcome,
@@ -183,7 +183,7 @@ impl PersistentNode {
     /// Stops keeping the node, and deletes it if it is ours.
     ///
     /// # Errors
-    /// Why it could not be deleted, or [`ErrorKind::Timeout`].
+    /// Why it could not be deleted, or [`ErrorKind::Timeout`] after [5 s](Curator::brief_deadline).
     ///
     /// # Cancel safety
     /// The deletion goes on in the background, as it does after a timeout.
@@ -193,7 +193,7 @@ impl PersistentNode {
             NodeState::Closed(result) => Some(result.clone()),
             _ => None,
         };
-        self.wait(self.zk.default_deadline(), closed).await
+        self.wait(self.zk.brief_deadline(), closed).await
     }
 
     /// Stops keeping the node, and leaves it where it is.
@@ -243,9 +243,6 @@ impl PersistentNodeBuilder {
 
     /// Puts nothing before the name of a sequential node. It comes back under a new number, since the
     /// server may yet give the old one to somebody else.
-    ///
-    /// After a lost reply the node is known by its name, age, owner and data alone. So no other
-    /// node of this client may have the same name and data, nor in a persistent mode one of another.
     pub fn unprotected(self) -> Self {
         Self { protected: Some(false), ..self }
     }
@@ -261,17 +258,12 @@ impl PersistentNodeBuilder {
     /// [`ErrorKind::InvalidPath`], or [`ErrorKind::InvalidArgument`] for a TTL out of range.
     pub fn start(self) -> Result<PersistentNode> {
         let Self { zk, path, data, mode, acl, protected, makes_parents, stays } = self;
-        let mut node = NewNode::new(&path, mode)?;
+        let node = NewNode::new(&path, mode)?;
         let path = node.path().clone();
         let no_name = || Error::not_sent(ErrorKind::InvalidPath, "the root cannot be kept");
-        let parent = node.parent().ok_or_else(no_name)?;
+        let receipts = Receipts::near(&node.parent().ok_or_else(no_name)?)?;
         let is_protected = protected.unwrap_or(mode.is_sequential());
-        if is_protected {
-            // Java Curator's form. It is made once, however often the node is (CURATOR-190).
-            let name = format!("_c_{}-{}", Uuid::new_v4(), node.name());
-            node = NewNode::new(&parent.child(&name)?, mode)?;
-        }
-        let spec = Spec { node, parent, acl, is_protected, makes_parents };
+        let spec = Spec { node, receipts, acl, is_protected, makes_parents };
         let (publisher, state) = watch::channel(NodeState::Absent);
         let (updates, inbox) = mpsc::channel(1);
         let (stop, wishes) =

@@ -7,7 +7,8 @@ use futures::future::BoxFuture;
 use tokio::sync::watch;
 
 use super::{NodeState, PersistentNode, PersistentNodeBuilder};
-use crate::{Bytes, CreateMode, Curator, Deadline, ErrorKind, IntoData, Result, ZPath, unless};
+use crate::cas::Receipts;
+use crate::{Bytes, CreateMode, Curator, Deadline, ErrorKind, IntoData, Result, ZPath};
 
 /// A node that stays while its owner can reach the ensemble, in any session, and that the server
 /// deletes when the owner has been silent for the time to live. Servers need `extendedTypesEnabled`.
@@ -135,31 +136,42 @@ async fn keep_touching(
         let state = states.borrow_and_update().clone();
         let touch_in_turn = async {
             let NodeState::Present(parent) = &state else { return std::future::pending().await };
-            let (child, mut last_failure) = (parent.join(&child), None);
+            let (child, mut outage, mut last_failure) = (parent.join(&child), zk.outage(), None);
             loop {
                 let pause = tokio::time::sleep(period);
-                let failure = touch(&zk, &child, ttl).await.err();
-                let kind = failure.as_ref().map(|error| error.kind());
-                if let Some(error) = failure.filter(|_| kind != last_failure) {
-                    zk.report_background_error(error);
+                match touch(&zk, &child, ttl).await {
+                    Ok(()) => last_failure = None,
+                    Err(error) if error.kind().is_outage() => match outage.pause().await {
+                        Ok(()) => continue,
+                        Err(_) => return,
+                    },
+                    Err(error) => {
+                        if last_failure.replace(error.kind()) != Some(error.kind()) {
+                            zk.report_background_error(error);
+                        }
+                    }
                 }
-                last_failure = kind;
                 pause.await;
             }
         };
         tokio::select! {
             biased;
             changed = states.changed() => if changed.is_err() { return Ok(()) },
-            () = touch_in_turn => {}
+            () = touch_in_turn => return Ok(()),
         }
     }
 }
 
-/// A missing parent is no error: its keeper is about to make it again.
+/// A missing parent is no error: its keeper is about to make it again. Nor is a conflict, since the
+/// other write is a touch too. The version keeps a late copy from passing for a sign of life.
 async fn touch(zk: &Curator, child: &ZPath, ttl: Duration) -> Result<()> {
-    if unless(ErrorKind::NoNode, zk.set(child, Bytes::new()).idempotent().await)?.is_none() {
-        let create = zk.create(child).mode(CreateMode::PersistentWithTtl(ttl)).or_set();
-        unless(ErrorKind::NoNode, create.await)?;
-    }
-    Ok(())
+    let touched = match zk.exists(child).await? {
+        Some(stat) => zk.set(child, Bytes::new()).version(stat.version).await.map(drop),
+        None => {
+            let create = zk.create(child).mode(CreateMode::PersistentWithTtl(ttl));
+            create.receipts(&Receipts::near(&ZPath::root())?).timeout(ttl).await.map(drop)
+        }
+    };
+    let harmless = [ErrorKind::NoNode, ErrorKind::NodeExists, ErrorKind::BadVersion];
+    touched.or_else(|error| if harmless.contains(&error.kind()) { Ok(()) } else { Err(error) })
 }

@@ -3,7 +3,7 @@ use std::time::Duration;
 use curator_recipes::nodes::{NodeState, PersistentNode, PersistentNodeBuilder};
 use curator_recipes::ops::unprotected_name;
 use curator_recipes::{Acl, CreateMode, Curator, ErrorKind, Identity, Node, Permissions, ZPath};
-use curator_test::{Match, Op, PATIENCE, eventually, eventually_some, within};
+use curator_test::{Direction, Match, PATIENCE, eventually, eventually_some, within};
 use futures::StreamExt;
 
 use super::children;
@@ -37,6 +37,11 @@ async fn only_node(
     assert_eq!(children(zk, "/p").await, [path.name()]);
     assert!(unprotected_name(path.name()).starts_with('n'));
     (path, found)
+}
+
+/// The requests that carry the first data of the nodes of `every_kind`.
+fn creates() -> Match {
+    Match::requests().when(|frame| frame.body.windows(5).any(|part| part == b"first"))
 }
 
 async fn is_blocked(node: &PersistentNode) {
@@ -81,12 +86,30 @@ async fn a_lost_reply_to_the_create_makes_no_second_node() {
     let (zk, proxy) = site.proxied_client().await;
     zk.create("/p").await.unwrap();
     for (builder, _) in every_kind(&zk) {
-        let lost = proxy.on(Match::request(Op::Create)).lose_reply();
+        let lost = proxy.on(creates()).lose_reply();
         let node = builder.await.unwrap();
         assert!(lost.has_fired());
         only_node(&zk, &node, |_| true).await;
         node.close().await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn a_node_that_looks_the_same_is_not_adopted_after_a_lost_create() {
+    let site = Site::new().await;
+    let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
+    other.create("/p").await.unwrap();
+    let builder = |zk| {
+        let node = PersistentNode::builder(zk, "/p/n").data("first");
+        node.mode(CreateMode::PersistentSequential).unprotected()
+    };
+    let lost = proxy.on(creates()).hold();
+    let ours = builder(&zk).start().unwrap();
+    lost.fired().await;
+    let theirs = builder(&other).await.unwrap();
+    proxy.cut();
+    assert_ne!(ours.wait_until_present(PATIENCE).await.ok(), theirs.path());
+    assert_eq!(children(&other, "/p").await.len(), 2);
 }
 
 #[tokio::test]
@@ -96,15 +119,22 @@ async fn dropping_it_while_the_create_is_unanswered_leaves_nothing() {
     other.create("/p").await.unwrap();
     for cuts in [false, true] {
         for (builder, _) in every_kind(&zk) {
-            let reply = proxy.on(Match::reply(Op::Create)).hold();
+            let request = proxy.on(creates()).hold();
+            let applied = async {
+                request.fired().await;
+                proxy.silence_only(Direction::ToClient);
+                request.release();
+                eventually("the node is made", async || children(&other, "/p").await.len() == 1)
+                    .await;
+            };
             tokio::select! {
                 _ = builder.into_future() => panic!("the reply is held"),
-                _ = reply.fired() => assert_eq!(children(&other, "/p").await.len(), 1),
+                () = applied => {}
             }
             if cuts {
                 proxy.cut();
             }
-            reply.release();
+            proxy.heal();
             eventually("the node goes", async || children(&other, "/p").await.is_empty()).await;
         }
     }
