@@ -57,7 +57,7 @@ pub(crate) enum Command {
     Cluster(admin::Cluster),
     /// Say what is wrong with ZooKeeper, the bookies or their cookies, and what to do
     Doctor(admin::Doctor),
-    /// Run an in-memory ZooKeeper server for tests and trying things out
+    /// Run an in-memory ZooKeeper server, and bookies, for tests and trying things out
     DevServer(dev_server::DevServer),
     /// Print a completion script for a shell
     Completions(completions::Completions),

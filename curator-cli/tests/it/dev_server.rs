@@ -27,3 +27,23 @@ async fn it_takes_the_given_port_unless_that_is_taken() {
     Ctl::bare().run(&arguments).await.fails(1, &format!("cannot listen on {}", port.address()));
     Ctl::bare().run(&["dev-server", "--port", "65536"]).await.fails(2, "--port");
 }
+
+#[tokio::test]
+async fn with_bookies_it_serves_logs_too() {
+    let arguments = ["dev-server", "--port", "0", "--bookies", "3"];
+    let mut server = Ctl::bare().spawn(&arguments);
+    let (connect, uri) = (server.line().await, server.line().await);
+    assert_eq!(uri, format!("zk+hierarchical://{connect}/ledgers"));
+    let ctl = Ctl::bare().env("CURATOR_LEDGER_URI", uri);
+    ctl.shell(r#"echo hello | "$0" log append /logs/events"#).finish().await.ok();
+    assert_eq!(ctl.ok(&["log", "read", "/logs/events"]).await, "hello\n");
+
+    let line = Ctl::bare().spawn(&[&["--json"], &arguments[..]].concat()).line().await;
+    let printed: serde_json::Value = serde_json::from_str(&line).expect("the line is JSON");
+    let connect = printed["connect"].as_str().expect("it names ZooKeeper");
+    assert_eq!(printed["ledger_uri"], format!("zk+hierarchical://{connect}/ledgers"));
+
+    for count in ["17", "-1"] {
+        Ctl::bare().run(&["dev-server", "--bookies", count]).await.fails(2, "0..=16");
+    }
+}
