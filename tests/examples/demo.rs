@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use curator_recipes::guard::FencingToken;
 use curator_recipes::locks::{Mutex, participants};
 use curator_recipes::{BoxError, Curator};
-use curator_test::{Framing, Proxy, eventually, eventually_some, within};
+use curator_test::{BookKeeper, Framing, Proxy, ZooKeeper, eventually, eventually_some, within};
 use futures::TryStreamExt;
 use ledger_client::{LedgerClient, LedgerId, LedgerWriter, MetadataUri};
 use tokio::task::JoinHandle;
@@ -35,16 +35,26 @@ struct Term {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    if let Err(error) = on_given_cluster().await {
+    let is_real = std::env::args().any(|argument| argument == "--real");
+    let outcome = if is_real { on_given_cluster().await } else { on_embedded_servers().await };
+    if let Err(error) = outcome {
         eprintln!("The demo failed: {error}");
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
 }
 
+async fn on_embedded_servers() -> Result<()> {
+    println!("ZooKeeper and three bookies run in memory. `--real` uses Apache's servers instead.");
+    let zk = ZooKeeper::embedded();
+    let cluster = BookKeeper::embedded(&zk, 3).await;
+    demo(zk.connect_string().parse()?, cluster.uri().parse()?).await
+}
+
 async fn on_given_cluster() -> Result<()> {
-    let setting =
-        |name| std::env::var(name).map_err(|_| format!("run `cargo xtask demo` to set {name}"));
+    let setting = |name| {
+        std::env::var(name).map_err(|_| format!("run `cargo xtask demo --real` to set {name}"))
+    };
     demo(setting("CURATOR_CONNECT")?.parse()?, setting("CURATOR_LEDGER_URI")?.parse()?).await
 }
 
@@ -169,8 +179,13 @@ async fn check_ledger(bk: &LedgerClient, term: &Term) -> Result<()> {
 }
 
 #[tokio::test]
-async fn every_check_of_the_demo_holds() {
-    let zk = curator_test::ZooKeeper::builder().start().await;
-    let cluster = curator_test::BookKeeper::builder().bookies(3).start(&zk).await;
+async fn every_check_of_the_demo_holds_on_embedded_servers() {
+    on_embedded_servers().await.unwrap();
+}
+
+#[tokio::test]
+async fn every_check_of_the_demo_holds_on_real_servers() {
+    let zk = ZooKeeper::builder().start().await;
+    let cluster = BookKeeper::builder().bookies(3).start(&zk).await;
     demo(zk.connect_string().parse().unwrap(), cluster.uri().parse().unwrap()).await.unwrap();
 }

@@ -30,9 +30,13 @@ enum Task {
     },
     /// Keep a local cluster up, or run a command against one
     Cluster(Cluster),
-    /// Start a cluster and show a lock and a ledger surviving a cut link
-    Demo,
-    /// Run all unit, doc, property and real-server tests, then the recipes on the embedded server
+    /// Show a lock and a ledger surviving a cut link; it needs only Rust
+    Demo {
+        /// Use Apache's servers, which need Java and Maven, instead of the embedded ones
+        #[arg(long)]
+        real: bool,
+    },
+    /// Run all unit, doc, property and real-server tests, then most again on embedded servers
     Test {
         /// Passed on to `cargo test`
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -58,7 +62,7 @@ async fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Bench { arguments } => bench(arguments).await,
         Task::Cluster(cluster) => cluster.run().await,
-        Task::Demo => demo().await,
+        Task::Demo { real } => demo(real).await,
         // The parser swallows a leading `--`, which means something to `cargo test`.
         Task::Test { .. } => test::run(env::args_os().skip(2).collect()).await,
         Task::Chaos { arguments } => chaos(arguments).await,
@@ -81,13 +85,17 @@ async fn bench(arguments: Vec<OsString>) -> Result<ExitCode> {
     Ok(cluster::exit_code(bench.status()?))
 }
 
-async fn demo() -> Result<ExitCode> {
+async fn demo(real: bool) -> Result<ExitCode> {
     const EXAMPLE: [&str; 4] = ["--package", "tests", "--example", "demo"];
     if !cargo::command("build").args(EXAMPLE).status()?.success() {
         return Err("the demo does not build".into());
     }
     let mut demo = cargo::command("run");
     demo.arg("--quiet").args(EXAMPLE);
+    if !real {
+        return Ok(cluster::exit_code(demo.status()?));
+    }
+    demo.args(["--", "--real"]);
     cluster::serve(1, 3, Some(demo)).await
 }
 
