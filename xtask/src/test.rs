@@ -14,11 +14,27 @@ const THREADS: &str = "6";
 
 const SERVER: &str = "CURATOR_TEST_SERVER";
 
-/// The test binaries that run again on the embedded server: a package's folder, its binary, and
-/// the tests to leave out because they need an ensemble or bookies, or exist for their size.
-const ON_EMBEDDED: [(&str, &str, &[&str]); 2] = [
+/// The test binaries that run again on the embedded servers: a package's folder, its binary, and
+/// the tests to leave out because they need real servers or exist for their size.
+const ON_EMBEDDED: [(&str, &str, &[&str]); 3] = [
     ("curator-recipes", "it", &["ensemble::", "::scale::", "on_a_read_only_server"]),
-    ("tests", "interop", &["ledger", "ensemble", "bookie", "chaos"]),
+    ("ledger-client", "it", &NEED_REAL_BOOKIES),
+    (
+        "tests",
+        "interop",
+        &["stock_ensemble", "chaos", "real_bookie", "flat_layout", "long_hierarchical"],
+    ),
+];
+
+const NEED_REAL_BOOKIES: [&str; 8] = [
+    "real_bookie",
+    "security::",
+    "admin::lifecycle::",
+    "admin::retirement::",
+    "admin::shell::",
+    "disks_and_cookies",
+    "rocksdb",
+    "::scale::",
 ];
 
 pub(crate) async fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
@@ -64,7 +80,7 @@ fn on_embedded() -> Result<Vec<ExitStatus>> {
             is_it.then_some((folder, message["executable"].as_str()?))
         });
         let (folder, executable) = built.ok_or(format!("the tests of {package} are not built"))?;
-        eprintln!("Running {package}/tests/{binary} on the embedded server");
+        eprintln!("Running {package}/tests/{binary} on the embedded servers");
         let mut tests = Command::new(executable);
         tests.current_dir(folder).env("CARGO_MANIFEST_DIR", folder).env(SERVER, "embedded");
         execute(tests.args(left_out.iter().flat_map(|name| ["--skip", name])))
