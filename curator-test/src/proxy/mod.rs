@@ -154,13 +154,19 @@ impl Proxy {
         self.take_turns([target]);
     }
 
-    /// Sends each new connection to the next of `targets`, of which there is at least one.
-    pub(crate) fn take_turns(&self, targets: impl IntoIterator<Item = SocketAddr>) {
-        self.shared.links.lock().targets = targets.into_iter().collect();
+    /// Sends each new connection to the next of `targets`, as a virtual address does.
+    ///
+    /// # Panics
+    ///
+    /// If there are none.
+    pub fn take_turns(&self, targets: impl IntoIterator<Item = SocketAddr>) {
+        let targets: VecDeque<_> = targets.into_iter().collect();
+        assert!(!targets.is_empty(), "a proxy needs a target");
+        self.shared.links.lock().targets = targets;
     }
 
     /// The target of the latest connection, unless the targets have been changed since.
-    pub(crate) fn target(&self) -> SocketAddr {
+    pub fn target(&self) -> SocketAddr {
         self.shared.links.lock().target()
     }
 
@@ -212,6 +218,11 @@ impl Proxy {
     /// Like [`silence`](Self::silence), for one direction.
     pub fn silence_only(&self, direction: Direction) {
         self.shared.faults.send_modify(|faults| faults.silent[direction as usize] = true);
+    }
+
+    /// Ends the silence in one direction. What was held back there arrives.
+    pub fn unsilence(&self, direction: Direction) {
+        self.shared.faults.send_modify(|faults| faults.silent[direction as usize] = false);
     }
 
     /// Makes every frame take `delay` longer in each direction, keeping their order.

@@ -36,6 +36,7 @@ pub struct ZooKeeperBuilder {
     servers: usize,
     observers: usize,
     observer_masters: bool,
+    direct_observers: usize,
     tick: Duration,
     sync_limit: Option<u32>,
     proxied_links: bool,
@@ -53,6 +54,7 @@ impl ZooKeeperBuilder {
             servers: 1,
             observers: 0,
             observer_masters: false,
+            direct_observers: 0,
             tick: Duration::from_millis(250),
             sync_limit: None,
             proxied_links: false,
@@ -81,6 +83,12 @@ impl ZooKeeperBuilder {
     /// [`Server::upstream`](crate::Server::upstream) tells from which.
     pub fn observer_masters(self) -> Self {
         Self { observer_masters: true, ..self }
+    }
+
+    /// Lets the first `count` observers learn from the leader in spite of
+    /// [`observer_masters`](Self::observer_masters), so that one ensemble has both kinds.
+    pub fn direct_observers(self, count: usize) -> Self {
+        Self { direct_observers: count, ..self }
     }
 
     /// ZooKeeper's `tickTime`.
@@ -214,8 +222,15 @@ impl ZooKeeperBuilder {
 
     fn reserve_peer_ports(&self, own: usize) -> Result<PeerPorts> {
         let observes = own >= self.servers;
+        let uses_masters = own >= self.servers.saturating_add(self.direct_observers);
         let master = (self.observer_masters && !observes).then(Port::reserve).transpose()?;
-        Ok(PeerPorts { quorum: Port::reserve()?, election: Port::reserve()?, master, observes })
+        Ok(PeerPorts {
+            quorum: Port::reserve()?,
+            election: Port::reserve()?,
+            master,
+            observes,
+            uses_masters,
+        })
     }
 
     fn reserve_ports(
@@ -225,7 +240,7 @@ impl ZooKeeperBuilder {
         links: Option<&Links>,
     ) -> Result<Ports> {
         Ok(Ports {
-            switch: if peers[own].observes { Switch::start(own, peers, links)? } else { None },
+            switch: if peers[own].uses_masters { Switch::start(own, peers, links)? } else { None },
             client: Port::reserve()?,
             secure: self.secure_port.then(Port::reserve).transpose()?,
         })

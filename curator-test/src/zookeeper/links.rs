@@ -32,7 +32,7 @@ impl Links {
             let election = Proxy::try_start(servers[to].election.address(), Framing::Raw)?;
             let greetings = Match::requests().when(|frame| frame.body.starts_with(&GREETING));
             let _greeting = election.on(greetings).always().rewrite(drop_return_address);
-            let master = servers[to].master.as_ref().filter(|_| servers[from].observes);
+            let master = servers[to].master.as_ref().filter(|_| servers[from].uses_masters);
             let master = master.map(|port| Proxy::try_start(port.address(), Framing::Raw));
             Ok(((from, to), Link { quorum, election, master: master.transpose()?, _greeting }))
         });

@@ -66,6 +66,8 @@ struct PeerPorts {
     /// Only for a voter that serves observers.
     master: Option<Port>,
     observes: bool,
+    /// Whether it is an observer that learns from a follower, if the voters serve observers.
+    uses_masters: bool,
 }
 
 impl ZooKeeper {

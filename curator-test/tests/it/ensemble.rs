@@ -80,10 +80,11 @@ async fn check_feed(zk: &ZooKeeper, upstream: Role, path: &str) {
 
 #[tokio::test]
 async fn an_observer_learns_from_the_leader_and_has_no_vote() {
-    let zk = ZooKeeper::builder().observers(1).proxied_links().start().await;
-    assert!(zk.server(1).is_observer() && !zk.server(0).is_observer());
+    let builder = ZooKeeper::builder().servers(2).observers(1).observer_masters();
+    let zk = builder.direct_observers(1).proxied_links().start().await;
+    assert!(zk.server(2).is_observer() && !zk.server(1).is_observer());
     check_feed(&zk, Role::Leader, "/news").await;
-    zk.server(1).kill();
+    zk.server(2).kill();
     zk.ready().await;
     zk.probe().await.create("/alone", b"").await.unwrap();
 }

@@ -146,6 +146,31 @@ async fn connections_are_cut_refused_and_retargeted() {
 }
 
 #[tokio::test]
+async fn connections_take_turns_among_targets() {
+    let zk = ZooKeeper::shared().await;
+    let (front, targets) = (zk.proxy(), [zk.proxy(), zk.proxy()]);
+    front.take_turns(targets.iter().map(Proxy::address));
+    for turn in [0, 1, 0] {
+        Probe::connect(front.address()).await.unwrap();
+        assert_eq!(front.target(), targets[turn].address());
+    }
+    assert_eq!(targets.map(|target| target.accepted()), [2, 1]);
+}
+
+#[tokio::test]
+async fn one_direction_delivers_while_the_other_stays_silent() {
+    let Bench { proxy, mut client, mut direct, path } = bench().await;
+    proxy.silence_only(Direction::ToClient);
+    let (created, ()) = tokio::join!(client.create(&path, b""), async {
+        eventually("the create arrives", async || exists(&mut direct, &path).await).await;
+        proxy.silence_only(Direction::ToServer);
+        proxy.unsilence(Direction::ToClient);
+    });
+    created.unwrap();
+    assert!(timeout(A_WHILE, client.sync()).await.is_err());
+}
+
+#[tokio::test]
 async fn frames_are_delayed_and_recorded_in_order() {
     let Bench { proxy, mut client, path, .. } = bench().await;
     proxy.clear_frames();
