@@ -47,15 +47,23 @@ fn decode(listing: &[u8]) -> Option<Vec<u64>> {
     Some(entries)
 }
 
-/// Asks the bookie at the other end of a new connection which entries of `ledger` it holds.
-pub(crate) async fn list_entries(
+/// Sends the request on a new connection, and returns the reply undecoded.
+pub(crate) async fn ask_for_listing(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     ledger: u64,
-) -> io::Result<Vec<u64>> {
+) -> io::Result<Vec<u8>> {
     let mut frame = Vec::new();
     put_bytes(&mut frame, &Request::list(ledger.cast_signed()).encode_to_vec());
     stream.write_all(&frame).await?;
-    let response = Response::decode(&read_frame(&mut stream).await?[..])?;
+    read_frame(&mut stream).await
+}
+
+/// Asks the bookie at the other end of a new connection which entries of `ledger` it holds.
+pub(crate) async fn list_entries(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    ledger: u64,
+) -> io::Result<Vec<u64>> {
+    let response = Response::decode(&ask_for_listing(stream, ledger).await?[..])?;
     match response.list.and_then(|list| decode(&list.first?)) {
         Some(entries) => Ok(entries),
         None if response.status == Refusal::NoLedger as i32 => Ok(Vec::new()),

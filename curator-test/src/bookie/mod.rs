@@ -18,7 +18,7 @@ mod store;
 mod v2;
 mod v3;
 
-pub(crate) use self::listing::list_entries;
+pub(crate) use self::listing::{ask_for_listing, list_entries};
 pub(crate) use self::membership::Membership;
 pub(crate) use self::server::{Behaviour, BookieServer, Queue};
 pub use self::store::{AddMode, BookieStore, Loss, Refusal};

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use super::BookKeeper;
 use super::embedded::Embedded;
 use super::metadata::Metadata;
-use crate::bookie::list_entries;
+use crate::bookie::{ask_for_listing, list_entries};
 use crate::daemon::{Daemon, Options, properties};
 use crate::engine::Engine;
 use crate::error::{Context, OrPanic, Result};
@@ -16,7 +17,7 @@ use crate::host::Host;
 use crate::java;
 use crate::port::Port;
 use crate::proxy::{Framing, Match, Op, Proxy, Rule};
-use crate::wait::within;
+use crate::wait::{PATIENCE, within};
 
 const MAIN: [&str; 3] = ["org.apache.bookkeeper.server.Main", "--conf", Daemon::CONFIG];
 const JOURNAL: &str = "journal";
@@ -325,7 +326,10 @@ impl Bookie {
         let Inner { engine, id, port, metadata, .. } = &*self.0;
         let Some(daemon) = engine.daemon() else { return Ok(()) };
         Daemon::wait_for(&[daemon], || async {
-            TcpStream::connect(port.address()).await.ok()?;
+            // A bookie registers a moment before it stops hanging up on its clients. Any answer
+            // shows that this moment is over, also a refusal for lack of a login.
+            let stream = TcpStream::connect(port.address()).await.ok()?;
+            timeout(PATIENCE, ask_for_listing(stream, 0)).await.ok()?.ok()?;
             let mut probe = metadata.probe().await.ok()?;
             let mut found = None;
             for path in metadata.registrations(id) {

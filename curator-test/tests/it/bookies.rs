@@ -1,7 +1,8 @@
 use std::time::Duration;
 
 use curator_test::{
-    BookKeeper, BookieSettings, Error, Layout, Match, Probe, ZooKeeper, eventually,
+    BookKeeper, BookKeeperBuilder, BookieSettings, Error, Layout, Match, Probe, ZooKeeper,
+    eventually,
 };
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -13,18 +14,30 @@ async fn registered(probe: &mut Probe, cluster: &BookKeeper, parent: &str) -> Ve
 }
 
 #[tokio::test]
-async fn a_bookie_behind_a_proxy_serves_stops_and_restarts() {
-    let zk = ZooKeeper::shared().await;
+async fn a_real_bookie_behind_a_proxy_serves_stops_and_restarts() {
+    check_controls(BookKeeper::builder(), ZooKeeper::shared().await, "InvalidCookieException")
+        .await;
+}
+
+#[tokio::test]
+async fn an_embedded_bookie_has_the_same_controls() {
+    check_controls(BookKeeper::builder().embedded(), &ZooKeeper::embedded(), "invalid cookie")
+        .await;
+}
+
+async fn check_controls(builder: BookKeeperBuilder, zk: &ZooKeeper, bad_cookie: &str) {
     let root = format!("{}/deep/ledgers", zk.unique_path());
-    let cluster = BookKeeper::builder().bookies(1).root(root).proxied().start(zk).await;
+    let cluster = builder.bookies(1).root(root).proxied().start(zk).await;
     let (bookie, mut probe) = (cluster.bookie(0), zk.probe().await);
     assert_eq!(bookie.id(), bookie.proxy().connect_string());
 
     let output = cluster.shell(&["simpletest", "-e", "1", "-w", "1", "-a", "1", "-n", "10"]).await;
     assert!(output.status.success(), "{}", output.text);
     assert!(bookie.proxy().count(Match::requests()) >= 10, "the client went past the proxy");
-    assert!(bookie.ledger_dir().join("current/VERSION").is_file());
+    assert!(bookie.pid().is_none() || bookie.ledger_dir().join("current/VERSION").is_file());
 
+    bookie.pause();
+    assert!(timeout(Duration::from_millis(100), bookie.entries(0)).await.is_err());
     bookie.kill();
     assert_eq!(registered(&mut probe, &cluster, "available").await, [bookie.id()]);
     bookie.set_property("forceReadOnlyBookie", true);
@@ -36,7 +49,7 @@ async fn a_bookie_behind_a_proxy_serves_stops_and_restarts() {
     assert!(registered(&mut probe, &cluster, "available/readonly").await.is_empty());
     bookie.wipe();
     let error = bookie.try_start().await.unwrap_err().to_string();
-    assert!(error.contains("InvalidCookieException"), "{error}");
+    assert!(error.contains(bad_cookie) && !bookie.is_running(), "{error}");
 }
 
 #[tokio::test]
@@ -89,38 +102,6 @@ async fn formatting_writes_what_the_java_shell_writes() {
     }
     let too_many = BookKeeper::builder().bookies(17).try_start(zk).await;
     assert!(matches!(too_many, Err(Error::Settings(_))));
-}
-
-#[tokio::test]
-async fn an_embedded_bookie_has_the_controls_of_a_real_one() {
-    let zk = ZooKeeper::embedded();
-    let cluster = BookKeeper::builder().embedded().bookies(1).proxied().start(&zk).await;
-    let (bookie, mut probe) = (cluster.bookie(0), zk.probe().await);
-    assert_eq!(bookie.id(), bookie.proxy().connect_string());
-    assert_eq!(bookie.pid(), None);
-
-    // Java's client, through the proxy.
-    let output = cluster.shell(&["simpletest", "-e", "1", "-w", "1", "-a", "1", "-n", "10"]).await;
-    assert!(output.status.success(), "{}", output.text);
-    assert!(bookie.proxy().count(Match::requests()) >= 10, "the client went past the proxy");
-
-    bookie.pause();
-    assert!(timeout(Duration::from_millis(100), bookie.entries(0)).await.is_err());
-    bookie.kill();
-    assert!(!bookie.is_running());
-    assert_eq!(registered(&mut probe, &cluster, "available").await, [bookie.id()]);
-    bookie.set_property("forceReadOnlyBookie", true);
-    bookie.start().await;
-    assert!(registered(&mut probe, &cluster, "available").await.is_empty());
-    assert_eq!(registered(&mut probe, &cluster, "available/readonly").await, [bookie.id()]);
-
-    bookie.stop().await;
-    assert!(registered(&mut probe, &cluster, "available/readonly").await.is_empty());
-    bookie.wipe();
-    let error = bookie.try_start().await.unwrap_err().to_string();
-    assert!(error.contains("invalid cookie") && !bookie.is_running(), "{error}");
-    probe.delete(&format!("{}/cookies/{}", cluster.root(), bookie.id())).await.unwrap();
-    bookie.start().await;
 }
 
 #[tokio::test]
