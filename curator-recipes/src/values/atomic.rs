@@ -1,16 +1,16 @@
 //! Values that are changed by compare-and-swap.
 
 use std::fmt;
-use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::cell::Cell;
+use super::sums::{self, Line};
 use super::{Integer, Value};
 use crate::cas::{Receipts, back_off};
 use crate::locks::Mutex;
 use crate::outage::until;
-use crate::{Bytes, Curator, Deadline, ErrorKind, Result, unless};
+use crate::{Bytes, Curator, Deadline, ErrorKind, Node, Result, Stat, unless};
 
 /// How many races an update loses before it takes the promotion lock.
 const OPTIMISTIC_TRIES: u32 = 3;
@@ -44,7 +44,7 @@ pub type AtomicLong = Atomic<i64>;
 ///
 /// An update reads the node and writes it if its version is unchanged. If another writer was quicker
 /// it tries again, until its [timeout](Self::operation_timeout). Updates through clones of one handle take
-/// turns instead of racing.
+/// turns instead of racing, and their additions are written together, as one sum.
 ///
 /// # Layout
 /// A persistent node under container parents, with numbers in big-endian binary, as in Java. A node
@@ -66,7 +66,8 @@ pub struct Atomic<T> {
     promotion: Option<Mutex>,
     timeout: Option<Duration>,
     turn: Arc<tokio::sync::Mutex<()>>,
-    value: PhantomData<T>,
+    /// Shared only among handles with the same settings.
+    pub(super) line: Arc<Line<T>>,
 }
 
 /// What an update found and left.
@@ -87,7 +88,7 @@ impl<T: Value + Default> Atomic<T> {
     /// [`ErrorKind::InvalidPath`].
     pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
         let (cell, turn) = (Cell::new(zk, path.as_ref())?, Arc::default());
-        Ok(Self { cell, promotion: None, timeout: None, turn, value: PhantomData })
+        Ok(Self { cell, promotion: None, timeout: None, turn, line: Arc::default() })
     }
 
     /// Makes an update that has lost three races go on under the [`Mutex`] at `path`, so that busy
@@ -97,13 +98,13 @@ impl<T: Value + Default> Atomic<T> {
     /// [`ErrorKind::InvalidPath`].
     #[doc(alias = "PromotedToLock")]
     pub fn promoted_to_lock(self, path: impl AsRef<str>) -> Result<Self> {
-        Ok(Self { promotion: Some(Mutex::new(&self.cell.zk, path)?), ..self })
+        Ok(Self { promotion: Some(Mutex::new(&self.cell.zk, path)?), line: Arc::default(), ..self })
     }
 
     /// Ends each call after `timeout`, in place of the client's operation timeout.
     #[must_use]
     pub fn operation_timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
+        Self { timeout: Some(timeout), line: Arc::default(), ..self }
     }
 
     /// Keeps this handle's [receipts](super#receipts) in `folder`.
@@ -112,7 +113,7 @@ impl<T: Value + Default> Atomic<T> {
     /// [`ErrorKind::InvalidPath`].
     pub fn receipts_in(mut self, folder: impl AsRef<str>) -> Result<Self> {
         self.cell.receipts = Receipts::in_folder(folder)?;
-        Ok(self)
+        Ok(Self { line: Arc::default(), ..self })
     }
 
     /// The value, not older than any update that had ended when this was called.
@@ -120,8 +121,14 @@ impl<T: Value + Default> Atomic<T> {
     /// # Errors
     /// [`ErrorKind::InvalidData`] if the node holds no `T`, as for every call that reads it.
     pub async fn get(&self) -> Result<T> {
-        let deadline = self.deadline();
-        self.cell.zk.sync(&self.cell.path).deadline(deadline).await?;
+        let (Cell { zk, path, .. }, deadline) = (&self.cell, self.deadline());
+        let (barrier, read) = (zk.session().barrier(), zk.get(path).deadline(deadline).send());
+        if barrier.until(deadline).await.is_ok() {
+            return Ok(self.decode(read.await)?.0);
+        }
+        // A barrier that is sent again would come after that read.
+        drop(read);
+        zk.sync(path).deadline(deadline).await?;
         Ok(self.read(deadline).await?.0)
     }
 
@@ -170,7 +177,7 @@ impl<T: Value + Default> Atomic<T> {
         self.timeout.map_or_else(|| self.cell.zk.default_deadline(), Deadline::after)
     }
 
-    async fn modify(
+    pub(super) async fn modify(
         &self,
         mut change: impl FnMut(&T) -> Option<T>,
         deadline: Deadline,
@@ -178,9 +185,9 @@ impl<T: Value + Default> Atomic<T> {
         let _turn = until(deadline, &self.cell.path, async { Ok(self.turn.lock().await) }).await?;
         let (mut conflicts, mut lock) = (0, None);
         loop {
-            let (before, version) = self.read(deadline).await?;
+            let (before, stat) = self.read(deadline).await?;
             let Some(after) = change(&before) else { return Ok(None) };
-            if self.cell.swap(version, after.encode(), deadline).await? {
+            if self.cell.swap(stat, after.encode(), deadline).await? {
                 return Ok(Some(Change { before, after }));
             }
             conflicts += 1;
@@ -195,14 +202,17 @@ impl<T: Value + Default> Atomic<T> {
         }
     }
 
-    /// The value and its node's version, if there is a node.
-    async fn read(&self, deadline: Deadline) -> Result<(T, Option<i32>)> {
-        let read = self.cell.zk.get(&self.cell.path).deadline(deadline);
-        let node = unless(ErrorKind::NoNode, read.await)?;
-        let version = node.as_ref().map(|node| node.stat.version);
+    /// The value and its node's stat, if there is a node.
+    async fn read(&self, deadline: Deadline) -> Result<(T, Option<Stat>)> {
+        self.decode(self.cell.zk.get(&self.cell.path).deadline(deadline).await)
+    }
+
+    fn decode(&self, read: Result<Node>) -> Result<(T, Option<Stat>)> {
+        let node = unless(ErrorKind::NoNode, read)?;
+        let stat = node.as_ref().map(|node| node.stat);
         match node.filter(|node| !node.data.is_empty()) {
-            Some(node) => Ok((self.cell.decode(node.data)?, version)),
-            None => Ok((T::default(), version)),
+            Some(node) => Ok((self.cell.decode(node.data)?, stat)),
+            None => Ok((T::default(), stat)),
         }
     }
 }
@@ -210,8 +220,11 @@ impl<T: Value + Default> Atomic<T> {
 /// Arithmetic wraps around, as in Java and in `std::sync::atomic`.
 impl<T: Integer> Atomic<T> {
     /// Adds `amount`.
+    ///
+    /// Additions that clones of this handle make at the same time go into one write. Each gets its
+    /// own [`Change`], as if they had been made one after another.
     pub async fn add(&self, amount: T) -> Result<Change<T>> {
-        self.update(|value| T::wrapping_from((*value).into().wrapping_add(amount.into()))).await
+        sums::add(self, amount).await
     }
 
     /// Subtracts `amount`.

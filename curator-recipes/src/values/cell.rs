@@ -2,7 +2,7 @@
 
 use super::Value;
 use crate::cas::{Receipts, set_at};
-use crate::{Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Result, ZPath, unless};
+use crate::{Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Result, Stat, ZPath, unless};
 
 #[derive(Clone, Debug)]
 pub(super) struct Cell {
@@ -27,12 +27,8 @@ impl Cell {
     }
 
     /// The server deletes a container with its data, and a stat does not show which nodes are such.
-    async fn refuse_a_parent(&self, deadline: Deadline) -> Result<()> {
-        let found = unless(ErrorKind::NoAuth, self.zk.exists(&self.path).deadline(deadline).await)?;
-        if found
-            .flatten()
-            .is_some_and(|it| (it.version, it.data_length) == (0, 0) && it.cversion != 0)
-        {
+    fn refuse_a_parent(&self, stat: &Stat) -> Result<()> {
+        if (stat.version, stat.data_length) == (0, 0) && stat.cversion != 0 {
             let detail = "the node was made as a parent and may be a container, which the server \
                           deletes with its data; use another path, or if it is persistent, set it once";
             return Err(
@@ -42,16 +38,16 @@ impl Cell {
         Ok(())
     }
 
-    /// Writes `data`, exactly once, if the node has `version`; `None` stands for no node.
+    /// Writes `data`, exactly once, if the node still has the version in `seen`; `None` stands for
+    /// no node.
     pub(super) async fn swap(
         &self,
-        version: Option<i32>,
+        seen: Option<Stat>,
         data: Bytes,
         deadline: Deadline,
     ) -> Result<bool> {
-        if version == Some(0) {
-            self.refuse_a_parent(deadline).await?;
-        }
+        seen.iter().try_for_each(|stat| self.refuse_a_parent(stat))?;
+        let version = seen.map(|stat| stat.version);
         let tx = self.zk.transaction().deadline(deadline);
         let tx = match version {
             Some(version) => set_at(tx, &self.path, data, version),
@@ -75,7 +71,8 @@ impl Cell {
     /// Writes `data` whatever the node holds. A blind repeat could undo a later write by somebody
     /// else, so this too is applied exactly once.
     pub(super) async fn overwrite(&self, data: Bytes, deadline: Deadline) -> Result<()> {
-        self.refuse_a_parent(deadline).await?;
+        let found = unless(ErrorKind::NoAuth, self.zk.exists(&self.path).deadline(deadline).await)?;
+        found.flatten().iter().try_for_each(|stat| self.refuse_a_parent(stat))?;
         loop {
             let set = self.zk.transaction().deadline(deadline).set(&self.path, data.clone());
             match self.receipts.commit(set).await {

@@ -5,14 +5,17 @@
 //!
 //! # Receipts
 //!
-//! Every write also creates a short-lived receipt node, by which a lost reply is
+//! Every write also steps a receipt, a node of the client's own by which a lost reply is
 //! [settled](crate::Transaction::commit_once). Receipts go to `/_receipts` in the namespace or, if
-//! an ACL forbids that, to `_receipts` beside the value. `receipts_in` names another place.
+//! an ACL or a quota forbids that, further down towards the value. `receipts_in` names another
+//! place. Where the client can make none, a write works all the same, but the outcome of a lost
+//! reply is unknown.
 
 mod atomic;
 mod cell;
 mod ids;
 mod shared;
+mod sums;
 mod value;
 
 pub use atomic::{Atomic, AtomicInteger, AtomicLong, AtomicValue, Change};

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Value;
 use super::cell::Cell;
 use crate::cas::Receipts;
-use crate::{Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Result, Versioned, unless};
+use crate::{Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Result, Stat, Versioned, unless};
 
 /// Shared bytes.
 pub type SharedValue = Shared<Bytes>;
@@ -138,8 +138,9 @@ impl<T: Value> Shared<T> {
         let deadline = self.cell.zk.default_deadline();
         // The server compares versions alone, and those start again when a node is made again.
         let now = self.cell.zk.exists(&self.cell.path).deadline(deadline).await?;
-        let is_set = now.is_some_and(|now| now.czxid == seen.stat.czxid)
-            && self.cell.swap(Some(seen.stat.version), value.encode(), deadline).await?;
+        let is_same = |now: &Stat| (now.czxid, now.version) == (seen.stat.czxid, seen.stat.version);
+        let is_set = now.as_ref().is_some_and(is_same)
+            && self.cell.swap(now, value.encode(), deadline).await?;
         self.catch_up(deadline).await;
         Ok(is_set)
     }

@@ -4,6 +4,7 @@ use curator_recipes::locks::Mutex;
 use curator_recipes::values::{AtomicInteger, AtomicLong, AtomicValue, Change};
 use curator_recipes::{Acl, Bytes, ErrorKind, Permissions};
 use curator_test::{Match, Op, eventually, within};
+use futures::FutureExt;
 use futures::future::join_all;
 
 use crate::support::{Site, commit_to};
@@ -134,8 +135,6 @@ async fn an_increment_whose_request_or_reply_is_lost_is_applied_once() {
 #[tokio::test]
 async fn an_increment_that_cannot_be_looked_up_has_an_unknown_outcome() {
     let (zk, proxy) = Site::new().await.proxied_client().await;
-    // Were the folder reaped, the write in doubt could be one that the server refuses.
-    zk.ensure_path("/_receipts").await.unwrap();
     let counter = AtomicLong::new(&zk, "/counter").unwrap();
     counter.set(1).await.unwrap();
     let lost = proxy.on(commit_to("/counter")).cut();
@@ -151,19 +150,80 @@ async fn an_increment_that_cannot_be_looked_up_has_an_unknown_outcome() {
 
 #[tokio::test]
 async fn receipts_go_where_the_acls_allow_and_do_not_stay() {
-    let zk = Site::new().await.client().await;
+    let site = Site::new().await;
+    let (zk, observer) = (site.client().await, site.client().await);
     zk.create("/app/counter").with_parents().await.unwrap();
     zk.create("/spare").await.unwrap();
     let mut no_create = Acl::open();
     no_create[0].permissions.remove(Permissions::CREATE);
-    zk.set_acl("/", no_create.clone()).await.unwrap();
+    zk.set_acl("/", no_create).await.unwrap();
     let counter = AtomicLong::new(&zk, "/app/counter").unwrap();
     assert_eq!(counter.increment().await.unwrap().after, 1);
-    let is_clean = async || zk.children("/app").await.unwrap().names == ["counter"];
-    eventually("the receipts are gone", is_clean).await;
-
-    zk.set_acl("/app", no_create).await.unwrap();
-    let error = counter.increment().await.unwrap_err();
-    assert!(error.to_string().contains("receipts_in"), "{error}");
     assert_eq!(counter.receipts_in("/spare").unwrap().increment().await.unwrap().after, 2);
+    let count = async |path: &str| observer.children(path).await.unwrap().names.len();
+    assert_eq!((count("/app/_receipts").await, count("/spare").await), (1, 1));
+
+    zk.close().await;
+    eventually("they are gone", async || (count("/app").await, count("/spare").await) == (1, 0))
+        .await;
+}
+
+#[tokio::test]
+async fn an_increment_is_one_commit_in_two_round_trips_and_a_get_takes_one() {
+    let (zk, proxy) = Site::new().await.proxied_client().await;
+    let counter = AtomicLong::new(&zk, "/counter").unwrap();
+    counter.increment().await.unwrap();
+    proxy.clear_frames();
+    for _ in 0..100 {
+        counter.increment().await.unwrap();
+    }
+    let sent = |op| proxy.count(Match::request(op));
+    assert_eq!((sent(Op::GetData), sent(Op::Multi)), (100, 100));
+    assert_eq!(proxy.count(Match::requests()) - sent(Op::Ping), 200);
+
+    proxy.delay(Duration::from_millis(50));
+    proxy.clear_frames();
+    assert_eq!(counter.get().await.unwrap(), 101);
+    assert_eq!(proxy.round_trips(), 1);
+}
+
+#[tokio::test]
+async fn the_tasks_of_one_process_share_their_writes() {
+    let (zk, proxy) = Site::new().await.proxied_client().await;
+    let counter = AtomicLong::new(&zk, "/counter").unwrap();
+    let tasks = (1..=64).map(|amount| {
+        let counter = counter.clone();
+        tokio::spawn(async move {
+            let mut changes = Vec::new();
+            for _ in 0..10 {
+                changes.push(counter.add(amount).await.unwrap());
+            }
+            assert!(changes.iter().all(|change| change.after - change.before == amount));
+            changes
+        })
+    });
+    let mut changes = Vec::from_iter(join_all(tasks).await.into_iter().flat_map(Result::unwrap));
+    changes.sort_by_key(|change| change.before);
+    assert!(changes.windows(2).all(|pair| pair[0].after == pair[1].before));
+    assert_eq!(counter.get().await.unwrap(), 10 * 64 * 65 / 2);
+    let writes = proxy.count(Match::request(Op::Multi).path_contains("/counter"));
+    assert!(writes <= 20, "{writes}");
+}
+
+#[tokio::test]
+async fn an_addition_that_is_dropped_harms_no_other_and_is_not_sent_later() {
+    let (zk, proxy) = Site::new().await.proxied_client().await;
+    let counter = AtomicLong::new(&zk, "/counter").unwrap();
+    let held = proxy.on(commit_to("/counter")).hold();
+    let mut kept = std::pin::pin!(counter.add(10));
+    tokio::select! {
+        biased;
+        _ = counter.add(1) => panic!("the reply is held"),
+        _ = &mut kept => panic!("the reply is held"),
+        _ = held.fired() => {}
+    }
+    assert!(counter.add(100).now_or_never().is_none());
+    held.release();
+    assert_eq!(kept.await.unwrap(), Change { before: 1, after: 11 });
+    assert_eq!(counter.add(0).await.unwrap().after, 11);
 }
