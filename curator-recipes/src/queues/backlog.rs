@@ -2,19 +2,30 @@
 //!
 //! It lists the queue once and then follows a persistent watch, so an item costs the same however
 //! long the queue is. What it knows is only a hint: the claim decides who gets an item.
+//!
+//! The watch says nothing about a node that is unreadable when it changes, so a consumer with
+//! nothing to do lists the queue again from time to time.
 
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
+use tokio::time::Instant;
 
 use super::layout::Place;
+use super::spread::Spread;
 use super::store::{PIN, Store};
-use crate::{Deadline, Error, ErrorKind, EventKind, Notice, Outcome, Result, WatchEvent};
+use crate::{Deadline, Error, ErrorKind, EventKind, Notice, Outcome, Result, WatchEvent, unless};
 
 /// The longest sleep for an item that is not due. Timers do not follow changes of the wall clock.
 const CLOCK_CHECK: Duration = Duration::from_secs(5);
+
+/// How much later an idle consumer lists the queue again, for each item in it.
+const LISTING_COST: Duration = Duration::from_millis(10);
+
+/// How many items are checked for a claim at a time.
+const PROBE: usize = 96;
 
 pub(super) struct Backlog {
     /// Pinned to the session of the watches.
@@ -23,11 +34,13 @@ pub(super) struct Backlog {
     notices: BoxStream<'static, Option<Notice>>,
     has_ended: bool,
     needs_listing: bool,
+    next_listing: Deadline,
     present: HashSet<String>,
     /// The items that are worth a claim. One that is taken out because somebody holds it comes back
     /// with the event for the end of that claim.
     free: BTreeSet<Place>,
     unusable: BTreeSet<String>,
+    spread: Spread,
 }
 
 impl Backlog {
@@ -42,9 +55,11 @@ impl Backlog {
             notices: stream::select_all(watchers).boxed(),
             has_ended: false,
             needs_listing: true,
+            next_listing: Deadline::Never,
             present: HashSet::new(),
             free: BTreeSet::new(),
             unusable: BTreeSet::new(),
+            spread: Spread::new(),
         })
     }
 
@@ -53,47 +68,113 @@ impl Backlog {
         self.has_ended || self.store.zk.session().end_reason().is_some()
     }
 
-    /// The first item that is free and due, by all that this session has been told.
-    pub(super) async fn first(&mut self) -> Result<Option<Place>> {
+    /// Takes in all that this session has been told.
+    pub(super) async fn catch_up(&mut self) -> Result<()> {
         loop {
-            while !self.has_ended
-                && let Some(notice) = self.notices.next().now_or_never()
-            {
-                self.note(notice.flatten());
-            }
+            self.note_waiting();
             if self.has_ended {
                 // The next round sets new watches, or finds that the session or the client is over.
                 return Err(Error::new(ErrorKind::ConnectionLoss, Outcome::NotSent));
             }
             if !self.needs_listing {
-                return Ok(self.free.first().filter(|first| first.delay().is_none()).cloned());
+                return Ok(());
             }
-            // Events from before the listing are replayed on it, which ends in the same state.
-            self.free = self.store.list().await?.into_iter().collect();
-            self.present = self.free.iter().map(|place| place.name.clone()).collect();
-            self.unusable.clear();
-            self.needs_listing = false;
+            self.list().await?;
         }
     }
 
-    /// Waits until [`first`](Self::first) may have another answer.
-    pub(super) async fn change(&mut self) {
-        let due = self.free.first().map_or(Deadline::Never, |first| {
-            Deadline::after(first.delay().unwrap_or_default().min(CLOCK_CHECK))
-        });
-        if let Some(notice) = due.run(self.notices.next()).await {
-            self.note(notice.flatten());
+    /// Events from before the listing are replayed on it, which ends in the same state.
+    async fn list(&mut self) -> Result<()> {
+        let Store { zk, lock_path, .. } = &self.store;
+        let locks = lock_path.as_ref().map(|folder| zk.children(folder).send());
+        let places = self.store.list().await?;
+        let mut locked = HashSet::new();
+        if let Some(locks) = locks {
+            let listed = unless(ErrorKind::NoAuth, unless(ErrorKind::NoNode, locks.await))?;
+            locked.extend(listed.flatten().into_iter().flat_map(|listed| listed.names));
+        }
+        self.present = places.iter().map(|place| place.name.clone()).collect();
+        self.unusable.retain(|name| self.present.contains(name));
+        let is_free = |it: &Place| !locked.contains(&it.name) && !self.unusable.contains(&it.name);
+        self.free = places.into_iter().filter(is_free).collect();
+        let by_size = Deadline::after(LISTING_COST * self.present.len() as u32);
+        (self.needs_listing, self.next_listing) = (false, zk.watch_deadline().max(by_size));
+        Ok(())
+    }
+
+    /// The number of free and due items among which the consumer chooses.
+    fn choices(&self) -> usize {
+        self.free.iter().take(self.spread.width()).take_while(|it| it.delay().is_none()).count()
+    }
+
+    /// The item to claim now, if any is free and due.
+    pub(super) fn choose(&mut self) -> Option<Place> {
+        let choices = self.choices();
+        let first = self.free.first().filter(|_| choices > 0)?;
+        self.free.iter().nth(self.spread.choose(choices, &first.name)).cloned()
+    }
+
+    /// Waits until there is an item to [`choose`](Self::choose) and it is this consumer's turn.
+    pub(super) async fn wait(&mut self) -> Result<()> {
+        loop {
+            self.catch_up().await?;
+            let wake = match self.spread.start(self.choices()) {
+                Some(start) if start <= Instant::now() => return Ok(()),
+                Some(start) => start.into(),
+                None => {
+                    let delay = self.free.first().map(|first| first.delay().unwrap_or_default());
+                    let due = delay.map(|delay| Deadline::after(delay.min(CLOCK_CHECK)));
+                    due.unwrap_or(Deadline::Never).min(self.next_listing)
+                }
+            };
+            match wake.run(self.notices.next()).await {
+                Some(notice) => self.note(notice.flatten()),
+                None => self.needs_listing = self.next_listing.has_passed(),
+            }
         }
     }
 
-    /// Passes over an item that is held or gone.
-    pub(super) fn skip(&mut self, place: &Place) {
+    /// Notes that a claim has succeeded. Its own event takes the item out of those that are free.
+    pub(super) fn note_won(&mut self, round_trip: Duration) {
+        self.spread.note_claim(true, round_trip);
+    }
+
+    /// Passes over an item that turned out to be held or gone.
+    pub(super) async fn note_lost(&mut self, place: &Place, round_trip: Duration) -> Result<()> {
         self.free.remove(place);
+        // The event of a rival's claim comes before the reply to ours.
+        let mut was_race = false;
+        while let Some(notice) = self.waiting_notice() {
+            if let Some(Notice::Event(event)) = &notice {
+                was_race |= event.path.rsplit('/').take(2).any(|name| name == place.name);
+            }
+            self.note(notice);
+        }
+        if was_race {
+            self.spread.note_claim(false, round_trip);
+        } else if self.store.pins_items() {
+            self.pass_over_pinned().await?;
+        }
+        Ok(())
+    }
+
+    /// A listing does not show which items are held. Where one is, the next ones often are too, and
+    /// one look at them all costs less than a claim on each.
+    async fn pass_over_pinned(&mut self) -> Result<()> {
+        let next = Vec::from_iter(self.free.iter().take(PROBE).cloned());
+        let paths = next.iter().map(|place| self.store.path.child(&place.name));
+        let lists = self.store.zk.children_many(paths.collect::<Result<Vec<_>>>()?).await?;
+        for (place, names) in next.iter().zip(lists) {
+            if names.is_ok_and(|names| names.iter().any(|name| name == PIN)) {
+                self.free.remove(place);
+            }
+        }
+        Ok(())
     }
 
     /// Passes over an item until its data changes.
     pub(super) fn set_aside(&mut self, place: Place) {
-        self.skip(&place);
+        self.free.remove(&place);
         self.unusable.insert(place.name);
     }
 
@@ -101,10 +182,27 @@ impl Backlog {
         self.unusable.iter().map(String::as_str)
     }
 
+    /// A notice that has arrived; the inner `None` is the end of a watch.
+    fn waiting_notice(&mut self) -> Option<Option<Notice>> {
+        if self.has_ended {
+            return None;
+        }
+        self.notices.next().now_or_never().map(Option::flatten)
+    }
+
+    fn note_waiting(&mut self) {
+        while let Some(notice) = self.waiting_notice() {
+            self.note(notice);
+        }
+    }
+
     fn note(&mut self, notice: Option<Notice>) {
         match notice {
             Some(Notice::Event(event)) => _ = self.apply(&event),
-            Some(Notice::Missed(_)) => self.needs_listing = true,
+            Some(Notice::Missed(_)) => {
+                self.needs_listing = true;
+                self.unusable.clear();
+            }
             None => self.has_ended = true,
         }
     }

@@ -1,69 +1,140 @@
 //! The ephemeral nodes that give one consumer an item.
+//!
+//! Making a claim, finishing it and giving it back are each one exactly-once transaction. Making and
+//! giving back run in the background to their end, so the consumer always learns whether it has
+//! nodes to delete, even if its caller has gone.
+
+use futures::FutureExt;
+use futures::future::join;
+use tokio::sync::OwnedMutexGuard;
 
 use super::envelope;
 use super::store::{PIN, Store, is_name_taken};
-use crate::outage::{outlast, until};
+use crate::cas::set_at;
 use crate::{
-    Bytes, CreateMode, Deadline, Error, ErrorKind, Outcome, Result, Transaction, Version, ZPath,
-    Zxid, unless,
+    Bytes, CreateMode, Deadline, Error, ErrorKind, Node, Outcome, Result, Stat, Transaction,
+    Version, Watch, ZPath, unless,
 };
 
 /// How many nodes an envelope of several items is split into at a time.
 const MOST_PARTS: usize = 64;
 
-/// A claim that is held or may be. Dropping it gives the item back.
+/// A claim on one node of the queue. Dropping it gives the item back.
 pub(super) struct Claim {
     /// Pinned to the session that owns the nodes.
     pub(super) store: Store,
     pub(super) item: ZPath,
-    /// The pin, the lock or both. Empty once there is nothing to give back.
+    /// The item's stat when it was read. Its `czxid` tells it from a later item with its name.
+    pub(super) stat: Stat,
+    /// The pin, the lock or both. Empty if there is nothing to give back.
     pub(super) nodes: Vec<ZPath>,
     /// The nodes' data. It tells ours from those of another consumer in the same session.
     token: Bytes,
-    /// Tells the item that was read from a later one with its name.
-    pub(super) czxid: Option<Zxid>,
+    /// Set by the read of the item, and `None` once it has fired.
+    watch: Option<Watch>,
+    /// What [`finish`](Self::finish) leaves in the item's node, in place of deleting it.
+    pub(super) remainder: Option<Bytes>,
+    /// Until the consumer has the claim or it has been given back, the consumer starts no other.
+    turn: Option<OwnedMutexGuard<()>>,
 }
 
 impl Claim {
+    fn new(store: Store, item: ZPath) -> Self {
+        let (token, stat) = (crate::host::unique_id().into(), Stat::default());
+        Self { store, item, stat, nodes: vec![], token, watch: None, remainder: None, turn: None }
+    }
+
     /// Claims and reads the item `name`, in one round trip. `None` if it is held or gone.
-    pub(super) async fn take(store: &Store, name: &str) -> Result<Option<(Self, Bytes)>> {
-        let item = store.path.child(name)?;
-        let pin = store.pins_items().then(|| item.child(PIN)).transpose()?;
-        let nodes = pin.into_iter().chain(store.lock(name)?).collect();
-        let token = curator_framework::host::unique_id().into();
-        let mut claim = Self { store: store.clone(), item, nodes, token, czxid: None };
-        match claim.make().await {
-            Ok(Some(data)) => Ok(Some((claim, data))),
-            // The item is tried again only once this has ended, so that it keeps its turn.
-            other => claim.release().await.and(other.map(|_| None)),
+    pub(super) async fn take(
+        store: &Store,
+        name: &str,
+        turn: OwnedMutexGuard<()>,
+    ) -> Result<Option<(Self, Bytes)>> {
+        let (item, deadline) = (store.path.child(name)?, store.zk.default_deadline());
+        let taken = store.zk.in_background(|zk| {
+            let mut claim = Self::new(store.on(zk), item);
+            claim.turn = Some(turn);
+            async move {
+                match claim.make(deadline).await {
+                    Ok(Some(data)) => Ok(Some((claim, data))),
+                    // The item is tried again only once this has ended, so that it keeps its turn.
+                    other => claim.release().await.and(other.map(|_| None)),
+                }
+            }
+        });
+        let mut taken = taken.await?;
+        if let Some((claim, _)) = &mut taken {
+            (claim.store, claim.turn) = (store.clone(), None);
+        }
+        Ok(taken)
+    }
+
+    /// Reads the item `name` for a `pop` that a quota keeps from claiming it. The removal then
+    /// decides who gets the item. `None` if it is held or gone.
+    pub(super) async fn without_nodes(store: &Store, name: &str) -> Result<Option<(Self, Bytes)>> {
+        let mut claim = Self::new(store.clone(), store.path.child(name)?);
+        let read = store.zk.get(&claim.item).watched().send();
+        let lock = store.lock(name)?.map(|lock| store.zk.exists(lock).send());
+        let data = claim.note_read(read.await)?;
+        let is_locked = match lock {
+            Some(lock) => lock.await?.is_some(),
+            None => false,
+        };
+        let is_free = !is_locked && claim.stat.num_children == 0;
+        Ok(data.filter(|_| is_free).map(|data| (claim, data)))
+    }
+
+    async fn make(&mut self, deadline: Deadline) -> Result<Option<Bytes>> {
+        let store = self.store.clone();
+        let pin = store.pins_items().then(|| self.item.child(PIN)).transpose()?;
+        let nodes = Vec::from_iter(pin.into_iter().chain(store.lock(self.item.name())?));
+        let tx = store.transaction(deadline).uncompressed().check(&self.item, Version::Any);
+        let tx = (nodes.iter())
+            .fold(tx, |tx, node| tx.create_as(node, self.token.clone(), CreateMode::Ephemeral));
+        let get = store.zk.get(&self.item).watched();
+        loop {
+            let (made, read) =
+                join(store.receipts.commit(tx.clone()), get.clone().into_future()).await;
+            let Err(error) = made else {
+                self.nodes = nodes;
+                // The read comes before a claim that had to wait for its slot or was sent again.
+                return match self.note_read(read)? {
+                    Some(data) if self.is_unchanged() => Ok(Some(data)),
+                    _ => self.note_read(get.await),
+                };
+            };
+            match (error.kind(), error.operation(), &store.lock_path) {
+                _ if error.may_have_written() => {
+                    // There was no slot, or no time to ask it. Only the nodes can tell now.
+                    self.nodes = nodes;
+                    store.zk.sync(&store.path).await?;
+                    return Err(error);
+                }
+                (ErrorKind::NoNode, Some(1..), Some(folder)) => store.make(folder).await?,
+                (ErrorKind::NoNode | ErrorKind::NodeExists, ..) => return Ok(None),
+                (ErrorKind::TooLarge { .. }, ..) => {
+                    let advice = "each held item has a claim, so acknowledge or release some";
+                    return Err(error
+                        .with_operation(None)
+                        .with_path(store.path)
+                        .with_detail(advice));
+                }
+                _ => return Err(error),
+            }
         }
     }
 
-    async fn make(&mut self) -> Result<Option<Bytes>> {
-        let zk = &self.store.zk;
-        let tx = zk.transaction().uncompressed().check(&self.item, Version::Any);
-        let tx = (self.nodes.iter())
-            .fold(tx, |tx, node| tx.create_as(node, self.token.clone(), CreateMode::Ephemeral));
-        loop {
-            let (made, read) = (tx.clone().commit(), zk.get(&self.item).send());
-            let Err(error) = made.await else {
-                let node = unless(ErrorKind::NoNode, read.await)?;
-                self.czxid = node.as_ref().map(|node| node.stat.czxid);
-                return Ok(node.map(|node| node.data));
-            };
-            if error.may_have_written() {
-                return Err(error);
-            }
-            if let (ErrorKind::NoNode, Some(1..), Some(folder)) =
-                (error.kind(), error.operation(), &self.store.lock_path)
-            {
-                self.store.make(folder).await?;
-                continue;
-            }
-            self.nodes.clear();
-            let is_lost_race = matches!(error.kind(), ErrorKind::NoNode | ErrorKind::NodeExists);
-            return if is_lost_race { Ok(None) } else { Err(error) };
-        }
+    /// The item's data; `None` if it is gone.
+    fn note_read(&mut self, read: Result<(Node, Watch)>) -> Result<Option<Bytes>> {
+        let Some((node, watch)) = unless(ErrorKind::NoNode, read)? else { return Ok(None) };
+        (self.stat, self.watch) = (node.stat, Some(watch));
+        Ok(Some(node.data))
+    }
+
+    /// Whether the server has reported no change to the item since it was read.
+    fn is_unchanged(&mut self) -> bool {
+        self.watch.take_if(|watch| watch.now_or_never().is_some());
+        self.watch.is_some()
     }
 
     /// Deletes the item and the claim, exactly once, together with the writes that `more` adds.
@@ -72,7 +143,11 @@ impl Claim {
         more: impl FnOnce(Transaction) -> Transaction,
     ) -> Result<()> {
         let tx = more(self.store.transaction(self.store.zk.default_deadline()));
-        let tx = self.ours().fold(tx, Transaction::delete);
+        let tx = self.nodes.iter().fold(tx, Transaction::delete);
+        let tx = match self.remainder.clone() {
+            Some(rest) => set_at(tx, &self.item, rest, self.stat.version),
+            None => tx.delete(&self.item),
+        };
         self.store.receipts.commit(tx).await.map_err(|error| self.explain(error))?;
         self.nodes.clear();
         Ok(())
@@ -81,37 +156,37 @@ impl Claim {
     /// Fails if the item's name now belongs to another item, which no transaction can check.
     ///
     /// Numbers start again once the queue's path has been deleted. The server does that to a simple
-    /// queue from which Java has taken the last item, claimed or not.
-    pub(super) async fn check_item(&self, deadline: Deadline) -> Result<()> {
-        let zk = &self.store.zk;
-        let look = async {
-            loop {
-                match zk.exists(&self.item).await {
-                    Ok(stat) if stat.map(|stat| stat.czxid) == self.czxid => return Ok(()),
-                    Ok(_) => return Err(Error::new(ErrorKind::NoNode, Outcome::NotSent)),
-                    Err(error) => outlast(zk, error).await?,
-                }
-            }
+    /// queue from which Java has taken the last item, claimed or not. A pinned item goes only if
+    /// somebody deletes the claim too, so there a silent watch on a live connection is enough.
+    pub(super) async fn check_item(&mut self, deadline: Deadline) -> Result<()> {
+        let is_connected = self.store.zk.connection_state().is_some_and(|it| it.is_connected());
+        if self.store.pins_items() && is_connected && self.is_unchanged() {
+            return Ok(());
+        }
+        let error = match self.store.zk.exists(&self.item).patient().deadline(deadline).await {
+            Ok(Some(stat)) if stat.czxid == self.stat.czxid => return Ok(()),
+            Ok(_) => Error::new(ErrorKind::NoNode, Outcome::NotSent),
+            Err(error) => error,
         };
-        let looked = until(deadline, &self.item, look).await;
-        looked.map_err(|error| self.explain(error.with_path(self.item.clone())))
-    }
-
-    fn ours(&self) -> impl Iterator<Item = &ZPath> {
-        self.nodes.iter().chain([&self.item])
+        Err(self.explain(error.with_path(self.item.clone())))
     }
 
     /// Turns an error that shows the claim to be void into [`ErrorKind::GuardLost`].
     fn explain(&self, error: Error) -> Error {
+        let is_about_item = error.path() == Some(&self.item);
         let is_lost = match error.kind() {
-            ErrorKind::NoNode => self.ours().any(|node| Some(node) == error.path()),
+            ErrorKind::NoNode => {
+                is_about_item || error.path().is_some_and(|path| self.nodes.contains(path))
+            }
+            // Another consumer has popped a part of the item, or has claimed one that we have not.
+            ErrorKind::BadVersion => is_about_item,
+            ErrorKind::NotEmpty => is_about_item && self.nodes.is_empty(),
             other => other == ErrorKind::SessionLost,
         };
         if !is_lost {
             return error;
         }
-        let lost = Error::new(ErrorKind::GuardLost, error.outcome()).with_path(self.item.clone());
-        lost.with_source(error)
+        error.recast(ErrorKind::GuardLost).with_operation(None).with_path(self.item.clone())
     }
 
     /// Replaces the claimed node, which holds `items`, by smaller ones that stand in its place.
@@ -119,12 +194,13 @@ impl Claim {
     /// Rewriting the rest of a Java `putMulti` after each item would cost the square of its size.
     pub(super) async fn split(&mut self, items: &[Bytes]) -> Result<()> {
         let (mut most, mut stem) = (MOST_PARTS, self.item.to_string());
+        let (name, version) = (self.item.clone(), self.stat.version);
         loop {
             let parts = items.chunks(items.len().div_ceil(most).max(1)).map(envelope::encode);
-            let (parts, name) = (parts.collect::<Result<Vec<_>>>()?, self.item.clone());
+            let parts = parts.collect::<Result<Vec<_>>>()?.into_iter().enumerate();
             let add =
                 |tx: Transaction, (index, part)| tx.create(format!("{stem}.{index:02}"), part);
-            match self.finish(|tx| parts.into_iter().enumerate().fold(tx, add)).await {
+            match self.finish(|tx| parts.fold(tx.check(&name, version), add)).await {
                 Err(error) if matches!(error.kind(), ErrorKind::TooLarge { .. }) && most > 2 => {
                     most /= 2;
                 }
@@ -139,8 +215,10 @@ impl Claim {
     pub(super) fn release(&mut self) -> impl Future<Output = Result<()>> + Send + use<> {
         let released = (!self.nodes.is_empty()).then(|| {
             let (nodes, token) = (std::mem::take(&mut self.nodes), self.token.clone());
-            let store = self.store.clone();
-            self.store.zk.in_background(move |zk| give_back(Store { zk, ..store }, nodes, token))
+            let (store, turn) = (self.store.clone(), self.turn.take());
+            self.store.zk.in_background(move |zk| {
+                give_back(Store { zk, ..store }, nodes, token).inspect(|_| drop(turn))
+            })
         });
         async move {
             let Some(released) = released else { return Ok(()) };
@@ -156,27 +234,27 @@ impl Drop for Claim {
 }
 
 async fn give_back(store: Store, nodes: Vec<ZPath>, token: Bytes) -> Result<()> {
-    let zk = &store.zk;
-    // The claim may have gone to a server that is ahead of our present one.
-    while let Err(error) = zk.session().barrier().await {
-        outlast(zk, error).await?;
-    }
+    let (zk, mut outage) = (&store.zk, store.zk.outage());
+    let _room = store.releases.acquire().await;
     let mut was_held = false;
     for node in nodes {
-        // If the reply is lost and the next consumer claims the item, only the token tells.
+        // If somebody has deleted our claim, the node may be the next consumer's by now.
         while let Some(found) = unless(ErrorKind::NoNode, zk.get(&node).uncompressed().await)?
             && found.data == token
         {
             was_held = true;
-            let Err(error) = zk.delete(&node).quiet().await else { break };
-            outlast(zk, error).await?;
+            let deleted =
+                store.receipts.commit(store.transaction(zk.brief_deadline()).delete(&node)).await;
+            let Err(error) = unless(ErrorKind::NoNode, deleted) else { break };
+            outage.wait(error).await?;
         }
     }
     if was_held && store.pins_items() {
         // Java's consumers look again only when the queue's children change (CURATOR-605). This
         // child fires their watches, and nobody ever sees it.
         let nudge = store.path.child("nudge")?;
-        if let Err(error) = zk.transaction().create(&nudge, []).delete(&nudge).commit().await {
+        let nudge = store.transaction(zk.brief_deadline()).create(&nudge, []).delete(&nudge);
+        if let Err(error) = store.receipts.commit(nudge).await {
             tracing::debug!(%error, "could not wake Java's consumers");
         }
     }

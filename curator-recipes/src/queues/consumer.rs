@@ -1,22 +1,35 @@
 //! Taking items.
 
 use std::fmt;
+use std::sync::Arc;
 
 use futures::stream::{self, BoxStream, StreamExt};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::time::Instant;
 
-use super::Item;
 use super::backlog::Backlog;
 use super::claim::Claim;
 use super::store::Store;
-use crate::outage::{outlast, until};
-use crate::{Bytes, Deadline, Error, ErrorKind, Result, ZPath, unless};
+use super::{Item, envelope};
+use crate::outage::until;
+use crate::{Bytes, Deadline, Error, ErrorKind, Result, ZPath};
 
-/// Takes items from a [`Queue`](super::Queue), in order, skipping those that others hold.
+/// Takes items from a [`Queue`](super::Queue), skipping those that others hold.
 ///
 /// From its first call until it is dropped, it watches the queue and keeps the items' names in
-/// memory. It lists the queue once for each connection, so keep one consumer rather than making one
-/// for each item. It may hold any number of items at once.
+/// memory, so keep one consumer rather than making one for each item. The watch is a persistent
+/// one: on a server that has none, each call fails with [`ErrorKind::Unsupported`].
 ///
+/// It may hold many items at once, until their claims reach the client's limit on the paths of a
+/// session's ephemeral nodes. Then a take fails with [`ErrorKind::TooLarge`].
+///
+/// # Order
+/// A consumer takes the first free item, until it loses a race for one. Then it chooses at random
+/// among the first few: more with each lost race, up to 512, and fewer with each item that it gets.
+/// If there are fewer free items than that, it leaves them to others for a moment, a second at most.
+/// It passes over the first item no more than 8 times.
+///
+/// # Items that cannot be used
 /// An item that does not parse stays in the queue. It is reported to
 /// [`background_errors`](crate::Curator::background_errors) and the log, listed by
 /// [`unusable`](Self::unusable), and passed over until its data changes. An item that an ACL closes
@@ -24,25 +37,41 @@ use crate::{Bytes, Deadline, Error, ErrorKind, Result, ZPath, unless};
 pub struct Consumer {
     store: Store,
     backlog: Option<Backlog>,
+    /// Held by the claim that is being made, which outlives a call that is dropped.
+    turn: Arc<Mutex<()>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum WhenEmpty {
-    Wait,
-    Return,
+enum Call {
+    Take,
+    TryTake,
+    Pop,
+}
+
+/// What came of an attempt at one node of the queue.
+enum Opened {
+    Item(Box<Item>),
+    /// It is held or gone.
+    Taken,
+    /// It held several items, and has been replaced or changed.
+    Split,
 }
 
 impl Consumer {
     pub(super) fn new(store: Store) -> Self {
-        Self { store, backlog: None }
+        Self { store, backlog: None, turn: Arc::default() }
     }
 
     /// Waits for an item, through outages and expiries, and holds it until it is acknowledged.
     ///
+    /// # Errors
+    /// [`ErrorKind::QuotaExceeded`] if a hard quota leaves no room for a claim. [`pop`](Self::pop)
+    /// works there, and makes room.
+    ///
     /// # Cancel safety
     /// Dropping the future gives back the item that it may have claimed.
     pub async fn take(&mut self) -> Result<Item> {
-        Ok(self.next(WhenEmpty::Wait).await?.expect("a wait ends with an item"))
+        Ok(self.next(Call::Take).await?.expect("a wait ends with an item"))
     }
 
     /// As [`take`](Self::take), but fails with [`ErrorKind::Timeout`] at `deadline`.
@@ -50,10 +79,11 @@ impl Consumer {
         until(deadline.into(), &self.store.path.clone(), self.take()).await
     }
 
-    /// As [`take`](Self::take), but `None` if no item is free and due now.
+    /// As [`take`](Self::take), but `None` if no item is free and due now. In an outage it fails
+    /// with [`ErrorKind::Timeout`] at the client's [brief deadline](crate::Curator::brief_deadline).
     pub async fn try_take(&mut self) -> Result<Option<Item>> {
-        let (deadline, path) = (self.store.zk.default_deadline(), self.store.path.clone());
-        until(deadline, &path, self.next(WhenEmpty::Return)).await
+        let (deadline, path) = (self.store.zk.brief_deadline(), self.store.path.clone());
+        until(deadline, &path, self.next(Call::TryTake)).await
     }
 
     /// Waits for an item and removes it before returning it: at most once, as Java's simple queue
@@ -61,13 +91,14 @@ impl Consumer {
     ///
     /// # Errors
     /// An error whose [outcome](Error::outcome) is unknown means that an item may have been removed:
-    /// the session was given up while the removal was on its way.
+    /// the removal was on its way when the session was given up, or its reply was lost where the
+    /// client could make no [receipt](crate::values#receipts).
     ///
     /// # Cancel safety
     /// Dropping the future puts the item that it may have removed back in its place.
     pub async fn pop(&mut self) -> Result<Bytes> {
         loop {
-            match self.take().await?.pop().await {
+            match self.next(Call::Pop).await?.expect("a wait ends with an item").pop().await {
                 Err(error) if error.kind() == ErrorKind::GuardLost && !error.may_have_written() => {
                 }
                 result => return result,
@@ -80,13 +111,21 @@ impl Consumer {
         until(deadline.into(), &self.store.path.clone(), self.pop()).await
     }
 
-    /// The result of one [`take`](Self::take) after another, until the client closes.
+    /// The result of one [`take`](Self::take) after another, with a pause after each error. It ends
+    /// when the client closes, and after an [`ErrorKind::Unsupported`].
     pub fn into_stream(self) -> BoxStream<'static, Result<Item>> {
-        let items = stream::unfold(self, async |mut consumer| match consumer.take().await {
-            Err(error) if matches!(error.kind(), ErrorKind::Closed | ErrorKind::SessionLost) => {
-                None
+        let start = (self.store.zk.outage(), self, None);
+        let items = stream::unfold(start, async |(mut outage, mut consumer, last_error)| {
+            match last_error {
+                Some(ErrorKind::Unsupported) => return None,
+                Some(_) => outage.pause().await.ok()?,
+                None => outage.reset(),
             }
-            result => Some((result, consumer)),
+            let result = consumer.take().await;
+            match result.as_ref().err().map(Error::kind) {
+                Some(ErrorKind::Closed | ErrorKind::SessionLost) => None,
+                error => Some((result, (outage, consumer, error))),
+            }
         });
         items.fuse().boxed()
     }
@@ -98,16 +137,18 @@ impl Consumer {
         names.filter_map(|name| self.store.path.child(name).ok()).collect()
     }
 
-    async fn next(&mut self, when_empty: WhenEmpty) -> Result<Option<Item>> {
+    async fn next(&mut self, call: Call) -> Result<Option<Item>> {
+        let mut outage = self.store.zk.outage();
         loop {
-            match self.next_in_session(when_empty).await {
-                Err(error) => outlast(&self.store.zk, error).await?,
+            match self.next_in_session(call).await {
+                // A claim in doubt has been given back, and a split changes no item or its place.
+                Err(error) => outage.wait(error.settled()).await?,
                 found => return found,
             }
         }
     }
 
-    async fn next_in_session(&mut self, when_empty: WhenEmpty) -> Result<Option<Item>> {
+    async fn next_in_session(&mut self, call: Call) -> Result<Option<Item>> {
         self.backlog.take_if(|backlog| backlog.has_ended());
         let backlog = match &mut self.backlog {
             Some(backlog) => backlog,
@@ -115,21 +156,34 @@ impl Consumer {
         };
         let (store, mut is_synced) = (backlog.store.clone(), false);
         loop {
-            let Some(place) = backlog.first().await? else {
-                match (when_empty, is_synced) {
-                    (WhenEmpty::Wait, _) => backlog.change().await,
-                    (WhenEmpty::Return, false) => store.zk.sync(&store.path).await?,
-                    (WhenEmpty::Return, true) => return Ok(None),
+            let turn = self.turn.clone().lock_owned().await;
+            match call {
+                Call::Take | Call::Pop => backlog.wait().await?,
+                Call::TryTake => backlog.catch_up().await?,
+            }
+            let Some(place) = backlog.choose() else {
+                if call == Call::TryTake {
+                    if is_synced {
+                        return Ok(None);
+                    }
+                    store.zk.sync(&store.path).await?;
+                    is_synced = true;
                 }
-                is_synced = true;
                 continue;
             };
-            match open(&store, &place.name).await {
-                Ok(item) => {
-                    backlog.skip(&place);
-                    if item.is_some() {
-                        return Ok(item);
-                    }
+            let started = Instant::now();
+            match open(&store, &place.name, call, turn).await {
+                Ok(Opened::Item(item)) => {
+                    backlog.note_won(started.elapsed());
+                    return Ok(Some(*item));
+                }
+                Ok(Opened::Taken) => backlog.note_lost(&place, started.elapsed()).await?,
+                Ok(Opened::Split) => {}
+                Err(error) if error.kind() == ErrorKind::QuotaExceeded => {
+                    let advice = "taking an item needs room for its claim; make room with `pop`, \
+                                  which needs none, or raise the quota, and keep the queue below \
+                                  it with `bounded`";
+                    return Err(error.with_operation(None).with_detail(advice));
                 }
                 Err(error) if !is_fault_of(&store.path.child(&place.name)?, &error) => {
                     return Err(error);
@@ -146,14 +200,26 @@ impl Consumer {
     }
 }
 
-/// Claims the node `name`. `None` if it is held or gone, or has just been split.
-async fn open(store: &Store, name: &str) -> Result<Option<Item>> {
-    let Some((mut claim, data)) = Claim::take(store, name).await? else { return Ok(None) };
+/// Claims the node `name`. A `pop` does without the new nodes that a quota refuses.
+async fn open(store: &Store, name: &str, call: Call, turn: OwnedMutexGuard<()>) -> Result<Opened> {
+    let can_do_without =
+        |error: &Error| call == Call::Pop && error.kind() == ErrorKind::QuotaExceeded;
+    let taken = match Claim::take(store, name, turn).await {
+        Err(error) if can_do_without(&error) => Claim::without_nodes(store, name).await?,
+        taken => taken?,
+    };
+    let Some((mut claim, data)) = taken else { return Ok(Opened::Taken) };
     let items = store.layout.unpack(data).map_err(|error| error.with_path(claim.item.clone()))?;
-    match &items[..] {
-        [item] => Item::new(claim, item.clone()).await.map(Some),
-        _ => unless(ErrorKind::GuardLost, claim.split(&items).await).map(|_| None),
+    if items.len() != 1 {
+        match claim.split(&items).await {
+            Err(error) if can_do_without(&error) && items.len() > 1 => {
+                claim.remainder = Some(envelope::encode(&items[1..])?);
+            }
+            Err(error) if error.kind() != ErrorKind::GuardLost => return Err(error),
+            _ => return Ok(Opened::Split),
+        }
     }
+    Ok(Opened::Item(Box::new(Item::new(claim, items[0].clone()).await?)))
 }
 
 /// Whether `error` would come again for `item`, and says nothing about the other items.

@@ -9,7 +9,7 @@ use futures::future::select_all;
 use super::claim::Claim;
 use super::store::{Store, explain_numbering, is_name_taken};
 use crate::guard::{Lost, run_while_held};
-use crate::outage::outlast;
+use crate::outage::until;
 use crate::{
     Bytes, CreateMode, Curator, ErrorKind, EventKind, Lease, Result, Transaction, ZPath, Zxid,
 };
@@ -85,7 +85,7 @@ impl Item {
         }
         let zk = &self.claim.store.zk;
         let claims = self.claim.nodes.iter().map(|node| (node, None));
-        let nodes = claims.chain([(self.path(), self.claim.czxid)]);
+        let nodes = claims.chain([(self.path(), Some(self.claim.stat.czxid))]);
         let deletions = nodes.map(|(node, czxid)| Box::pin(deletion(zk, node, czxid)));
         let lost = tokio::select! {
             biased;
@@ -97,13 +97,28 @@ impl Item {
 
     /// Runs `work`, and drops it if the claim is [`lost`](Self::lost) first.
     ///
+    /// For work that returns a `Result`, use [`run_fallible`](Self::run_fallible): here its error
+    /// would come back inside an `Ok`.
+    ///
     /// # Errors
     /// The reason, if the claim was lost before `work` had ended.
     pub async fn run<F: IntoFuture>(&self, work: F) -> Result<F::Output, Lost> {
         run_while_held(work, || self.time_left(), self.lost()).await
     }
 
-    /// Removes the item from the queue. A lost reply is looked up.
+    /// As [`run`](Self::run), for work that can fail. The result is `Ok` only if `work` has
+    /// succeeded while the item was held, which is when to [acknowledge](Self::ack) it.
+    ///
+    /// # Errors
+    /// That of `work`, or the loss of the claim.
+    pub async fn run_fallible<T, E: From<Lost>>(
+        &self,
+        work: impl IntoFuture<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        self.run(work).await?
+    }
+
+    /// Removes the item from the queue, exactly once even if a reply is lost.
     ///
     /// # Errors
     /// [`ErrorKind::GuardLost`] if the claim was void, so that another consumer gets the item or has
@@ -139,12 +154,14 @@ impl Item {
     /// Does what dropping does, and waits until the item is free.
     ///
     /// # Errors
-    /// If the client closes first, or the server refuses.
+    /// If the client closes first, or the server refuses. In an outage, [`ErrorKind::Timeout`] at
+    /// the client's [brief deadline](Curator::brief_deadline); the release then goes on.
     ///
     /// # Cancel safety
     /// The release goes on in the background.
     pub async fn release(mut self) -> Result<()> {
-        self.claim.release().await
+        let (deadline, released) = (self.claim.store.zk.brief_deadline(), self.claim.release());
+        until(deadline, self.path(), released).await
     }
 
     /// Acknowledges the item and then returns it. The removal runs to its end in the background, so
@@ -174,25 +191,28 @@ impl fmt::Debug for Item {
 async fn deletion(zk: &Curator, node: &ZPath, czxid: Option<Zxid>) -> Lost {
     let is_deleted = async || -> Result<bool> {
         let (stat, change) = zk.exists(node).watched().await?;
-        let is_there = stat.is_some_and(|stat| czxid.is_none_or(|czxid| czxid == stat.czxid));
-        Ok(!is_there || change.await?.kind == EventKind::Deleted)
+        if stat.is_none_or(|stat| czxid.is_some_and(|czxid| czxid != stat.czxid)) {
+            return Ok(true);
+        }
+        let change = zk.watch_deadline().run(change).await.transpose()?;
+        Ok(change.is_some_and(|change| change.kind == EventKind::Deleted))
     };
-    loop {
+    let mut outage = zk.outage();
+    let error = loop {
         match is_deleted().await {
             Ok(true) => return Lost::NodeDeleted,
             Ok(false) => {}
             Err(error) => {
-                if let Err(error) = outlast(zk, error).await {
-                    return zk.session().end_reason().map(Lost::SessionEnded).unwrap_or_else(
-                        || {
-                            zk.report_background_error(error);
-                            Lost::Unwatchable
-                        },
-                    );
+                if let Err(error) = outage.wait(error).await {
+                    break error;
                 }
             }
         }
-    }
+    };
+    zk.session().end_reason().map(Lost::SessionEnded).unwrap_or_else(|| {
+        zk.report_background_error(error);
+        Lost::Unwatchable
+    })
 }
 
 /// An item that has left the queue. Unless its data is taken, dropping it puts it back.
@@ -213,10 +233,15 @@ impl Drop for Removed {
 
 async fn put_back(store: Store, item: ZPath, data: Bytes) -> Result<()> {
     let (mut path, data) = (item.to_string(), store.layout.pack(data)?);
+    let mut outage = store.zk.outage();
     loop {
         match store.receipts.commit(store.zk.transaction().create(&path, data.clone())).await {
             Err(error) if is_name_taken(&error) => path.push('_'),
             Err(error) if error.kind() == ErrorKind::NoNode => store.make(&store.path).await?,
+            // Producers have taken the room that the removal made. The item is in our hands alone.
+            Err(error) if error.kind() == ErrorKind::QuotaExceeded => {
+                outage.pause().await.map_err(|_| error)?;
+            }
             result => return result,
         }
     }

@@ -20,6 +20,7 @@ mod item;
 mod layout;
 mod put;
 mod queue;
+mod spread;
 mod store;
 
 pub use consumer::Consumer;

@@ -10,10 +10,8 @@ use tokio::sync::Mutex;
 
 use super::store::{Store, explain_numbering};
 use crate::cas::{back_off, set_at};
-use crate::outage::{outlast, until};
-use crate::{
-    Bytes, CreateMode, Deadline, Error, ErrorKind, EventKind, Notice, Outcome, Result, Watcher,
-};
+use crate::outage::until;
+use crate::{Bytes, CreateMode, Deadline, Error, ErrorKind, EventKind, Notice, Result, Watcher};
 
 /// A limit on a queue's length.
 #[derive(Clone, Debug)]
@@ -30,7 +28,9 @@ pub(super) struct Bound {
 ///
 /// # Errors
 /// If no server can be reached between the write and the deadline, the error's
-/// [outcome](Error::outcome) is [`Outcome::Unknown`]. After any other error nothing was added.
+/// [outcome](Error::outcome) is unknown. After any other error nothing was added.
+/// [`ErrorKind::TooLarge`] means that the items do not fit one request, or one record of the
+/// servers' log.
 /// [`ErrorKind::NodeExists`] means that the queue has used up its sequence numbers.
 ///
 /// # Cancel safety
@@ -62,9 +62,10 @@ impl Put {
         self.deadline(timeout)
     }
 
-    /// Adds the items only if there is room now, and says whether there was.
+    /// Adds the items only if there is room now, and says whether there was. Unless the put has a
+    /// deadline, it ends by the client's [brief one](crate::Curator::brief_deadline).
     pub async fn unless_full(self) -> Result<bool> {
-        let deadline = self.deadline.unwrap_or_else(|| self.store.zk.default_deadline());
+        let deadline = self.deadline.unwrap_or_else(|| self.store.zk.brief_deadline());
         if self.bound.is_some() {
             self.store.zk.sync(&self.store.path).deadline(deadline).await?;
         }
@@ -72,14 +73,17 @@ impl Put {
     }
 
     async fn run(self) -> Result<()> {
-        let Some(bound) = &self.bound else { return self.unless_full().await.map(drop) };
+        let Some(bound) = &self.bound else {
+            let deadline = self.deadline.unwrap_or_else(|| self.store.zk.default_deadline());
+            return self.add(deadline).await.map(drop);
+        };
         let (Store { zk, path, .. }, deadline) =
             (&self.store, self.deadline.unwrap_or(Deadline::Never));
         let _turn = until(deadline, path, async { Ok(bound.turn.lock().await) }).await?;
-        let mut watcher = None;
+        let (mut watcher, mut outage) = (None, zk.outage().until(deadline));
         while !self.add(deadline).await? {
             if let Err(error) = until(deadline, path, self.removal(&mut watcher)).await {
-                until(deadline, path, outlast(zk, error)).await?;
+                outage.wait(error).await?;
             }
         }
         Ok(())
@@ -98,11 +102,12 @@ impl Put {
             }
             Notice::Missed(_) => true,
         };
+        let look_again = zk.watch_deadline();
         loop {
-            match notices.next().await {
-                Some(notice) if makes_room(&notice) => return Ok(()),
-                Some(_) => {}
-                None => break,
+            match look_again.run(notices.next()).await {
+                Some(Some(notice)) if !makes_room(&notice) => {}
+                Some(None) => break,
+                _ => return Ok(()),
             }
         }
         *watcher = None;
@@ -112,7 +117,7 @@ impl Put {
     /// Adds the items unless the queue is full.
     async fn add(&self, deadline: Deadline) -> Result<bool> {
         let Store { zk, path, .. } = &self.store;
-        let mut conflicts = 0;
+        let (mut conflicts, mut outage) = (0, zk.outage().until(deadline));
         loop {
             match self.attempt(deadline).await {
                 Ok(Attempt::Added) => return Ok(true),
@@ -121,26 +126,16 @@ impl Put {
                     deadline.run(back_off(conflicts)).await;
                     conflicts += 1;
                 }
-                Err(error) if error.may_have_written() || deadline.has_passed() => {
-                    return Err(error);
-                }
-                Err(error) if error.kind() == ErrorKind::NoNode => {
-                    // Whatever became of the folder, no item was added.
-                    if let Err(error) = until(deadline, path, self.make_queue()).await {
-                        let failure = Error::new(error.kind(), Outcome::NotSent);
-                        return Err(failure.with_path(path.clone()).with_source(error));
+                Err(error) if error.may_have_written() => return Err(error),
+                Err(error) if error.kind() == ErrorKind::NoNode && !deadline.has_passed() => {
+                    if let Err(error) = until(deadline, path, self.store.make(path)).await {
+                        // Whatever became of the folder, no item was added.
+                        outage.wait(error.settled()).await?;
                     }
                 }
-                Err(error) => until(deadline, path, outlast(zk, error)).await?,
+                Err(error) => outage.wait(error).await?,
             }
         }
-    }
-
-    async fn make_queue(&self) -> Result<()> {
-        while let Err(error) = self.store.make(&self.store.path).await {
-            outlast(&self.store.zk, error).await?;
-        }
-        Ok(())
     }
 
     async fn attempt(&self, deadline: Deadline) -> Result<Attempt> {
@@ -169,6 +164,14 @@ impl Put {
         match receipts.commit(tx).await {
             Err(error) if error.kind() == ErrorKind::BadVersion && !error.may_have_written() => {
                 Ok(Attempt::Overtaken)
+            }
+            Err(error) if matches!(error.kind(), ErrorKind::TooLarge { .. }) => {
+                let count = self.items.len();
+                let error = error.with_path(path.clone());
+                Err(match count {
+                    1 => error,
+                    _ => error.with_detail(format!("put fewer than these {count} items at a time")),
+                })
             }
             result => result.map(|()| Attempt::Added).map_err(explain_numbering),
         }

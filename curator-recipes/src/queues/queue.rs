@@ -167,9 +167,7 @@ pub struct Queue<K> {
 
 impl<K> Queue<K> {
     fn with_layout(zk: &Curator, path: &str, layout: Layout) -> Result<Self> {
-        let path = ZPath::new(path)?;
-        let receipts = Receipts::near(&path)?;
-        let store = Store { zk: zk.clone(), path, layout, lock_path: None, receipts };
+        let store = Store::new(zk, ZPath::new(path)?, layout)?;
         Ok(Self { store, bound: None, kind: PhantomData })
     }
 
@@ -200,10 +198,7 @@ impl<K> Queue<K> {
         Self { bound: Some(Bound { most, turn: Arc::default() }), ..self }
     }
 
-    /// Keeps the receipts of this handle's puts and acknowledgements in `folder`.
-    ///
-    /// By default they go to `/_receipts` in the namespace or, if an ACL forbids that, to
-    /// `_receipts` beside the queue.
+    /// Keeps the [receipts](crate::values#receipts) of this handle's writes in `folder`.
     ///
     /// # Errors
     /// [`ErrorKind::InvalidPath`].
@@ -354,7 +349,7 @@ impl IdQueue {
     /// # Cancel safety
     /// Some may have been removed, as after an error.
     pub async fn remove(&self, id: &str) -> Result<usize> {
-        let (Store { zk, path, layout, lock_path, receipts }, _) = (&self.store, id_stem(id)?);
+        let (Store { zk, path, layout, lock_path, receipts, .. }, _) = (&self.store, id_stem(id)?);
         let (deadline, mut removed) = (zk.default_deadline(), 0);
         zk.sync(path).deadline(deadline).await?;
         if let Some(folder) = lock_path {

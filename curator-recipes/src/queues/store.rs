@@ -1,10 +1,11 @@
 //! Where one queue's nodes are.
 
-use std::time::Duration;
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
 
 use super::layout::{Layout, Place};
 use crate::cas::Receipts;
-use crate::retry::Forever;
 use crate::{Curator, Deadline, Error, ErrorKind, Result, Transaction, ZPath, unless};
 
 /// The name of the ephemeral child that keeps everybody else from deleting an item.
@@ -17,9 +18,16 @@ pub(super) struct Store {
     pub(super) layout: Layout,
     pub(super) lock_path: Option<ZPath>,
     pub(super) receipts: Receipts,
+    /// Keeps thousands of items that are dropped together from each taking a slot at once.
+    pub(super) releases: Arc<Semaphore>,
 }
 
 impl Store {
+    pub(super) fn new(zk: &Curator, path: ZPath, layout: Layout) -> Result<Self> {
+        let (receipts, releases) = (Receipts::near(&path)?, Arc::new(Semaphore::new(64)));
+        Ok(Self { zk: zk.clone(), path, layout, lock_path: None, receipts, releases })
+    }
+
     /// The same queue through another view of the client.
     pub(super) fn on(&self, zk: Curator) -> Self {
         Self { zk, ..self.clone() }
@@ -45,8 +53,7 @@ impl Store {
 
     /// A transaction that tries until `deadline` to learn its outcome, whatever the client's policy.
     pub(super) fn transaction(&self, deadline: Deadline) -> Transaction {
-        let policy = Forever { pause: Duration::from_millis(100) };
-        self.zk.transaction().deadline(deadline).retry_policy(policy)
+        self.zk.transaction().patient().deadline(deadline)
     }
 
     /// Makes the queue's path or its lock path. Java makes both once, at its start, so the server

@@ -74,8 +74,8 @@ async fn an_instance_that_is_unregistered_while_it_comes_back_stays_gone() {
     let site = Site::new().await;
     let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
     other.create("/services/billing").with_parents().await.unwrap();
-    let (exists, create) = (Match::request(Op::Exists), Match::request(Op::Create));
-    for step in [exists, create, Match::reply(Op::Create)] {
+    let create = [Match::request, Match::reply].map(|of| of(Op::Multi).path_contains("billing/a"));
+    for step in [Match::request(Op::Exists)].into_iter().chain(create) {
         let registration = discovery(&zk).register(instance("a")).await.unwrap();
         proxy.sever();
         site.expire(&zk).await;

@@ -3,7 +3,7 @@ use std::time::Duration;
 use curator_recipes::guard::Lost;
 use curator_recipes::queues::SimpleQueue;
 use curator_recipes::{Curator, ErrorKind};
-use curator_test::{Match, Op, Proxy, eventually, within};
+use curator_test::{Frame, Match, Op, Proxy, eventually, within};
 use futures::FutureExt;
 use tokio::task::JoinSet;
 
@@ -29,9 +29,20 @@ impl Fault {
         part: &str,
         call: F,
     ) -> F::Output {
-        let (site, zk, proxy) = on;
+        self.strike_after(0, on, part, call).await
+    }
+
+    /// Spares that many such transactions first.
+    async fn strike_after<F: IntoFuture>(
+        self,
+        spared: usize,
+        (site, zk, proxy): (&Site, &Curator, &Proxy),
+        part: &str,
+        call: F,
+    ) -> F::Output {
         let request = Match::request(Op::Multi).path_contains(part);
-        let rule = proxy.on(if self.is_applied { commit_to(part) } else { request }).cut();
+        let rule =
+            proxy.on(if self.is_applied { commit_to(part) } else { request }).skip(spared).cut();
         proxy.refuse();
         let recover = async {
             rule.fired().await;
@@ -112,7 +123,7 @@ async fn a_release_that_is_cut_off_succeeds_and_spares_the_next_claim() {
     let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
     fifo(&zk).put("a").await.unwrap();
     let item = take(&mut fifo(&zk).consumer()).await;
-    let lost = proxy.on(Match::request(Op::Delete).path_contains("/claim")).lose_reply();
+    let lost = proxy.on(commit_to("/claim")).cut();
     proxy.refuse();
     let take_over = async {
         lost.fired().await;
@@ -125,6 +136,55 @@ async fn a_release_that_is_cut_off_succeeds_and_spares_the_next_claim() {
     successor.ack().await.unwrap();
 }
 
+/// As when a paused observer or a virtual address delivers a request long after its connection broke.
+#[tokio::test]
+async fn a_late_copy_of_a_claim_or_a_release_is_refused() {
+    let site = Site::new().await;
+    let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
+    fifo(&zk).put("a").await.unwrap();
+    let mut consumer = fifo(&zk).consumer();
+    let lose = || proxy.on(Match::request(Op::Multi).path_contains("/claim")).cut();
+    // Another request of ours makes way for the copy.
+    let deliver = async |copy: Frame| {
+        let swap = move |body: &mut Vec<u8>| *body = [&body[..4], &copy.body[4..]].concat();
+        let _swap = proxy.on(Match::request(Op::Multi).path_contains("/carrier")).rewrite(swap);
+        zk.transaction().delete("/carrier").commit().await.unwrap_err().kind()
+    };
+
+    let lost = lose();
+    take(&mut consumer).await.release().await.unwrap();
+    assert_eq!(deliver(lost.fired().await).await, ErrorKind::BadVersion);
+    assert_no_claims(&site).await;
+
+    let item = take(&mut consumer).await;
+    let lost = lose();
+    item.release().await.unwrap();
+    let successor = take(&mut fifo(&other).consumer()).await;
+    assert_eq!(deliver(lost.fired().await).await, ErrorKind::BadVersion);
+    successor.ack().await.unwrap();
+}
+
+#[tokio::test]
+async fn calls_that_promise_not_to_wait_give_up_in_an_outage() {
+    let site = Site::new().await;
+    let (zk, proxy) = site.proxied_client().await;
+    let queue = fifo(&zk).bounded(5);
+    queue.put("a").await.unwrap();
+    let mut consumer = queue.consumer();
+    let item = take(&mut consumer).await;
+    proxy.sever();
+    eventually("the outage", async || !zk.connection_state().unwrap().is_connected()).await;
+    let patience = zk.default_deadline();
+    let (taken, put, released) =
+        tokio::join!(consumer.try_take(), queue.put("b").unless_full(), item.release());
+    assert!(!patience.has_passed());
+    for error in [taken.unwrap_err(), put.unwrap_err(), released.unwrap_err()] {
+        assert_eq!((error.kind(), error.may_have_written()), (ErrorKind::Timeout, false));
+    }
+    proxy.accept();
+    assert_eq!(text(&take(&mut consumer).await), "a");
+}
+
 #[tokio::test]
 async fn a_pop_that_is_cut_off_returns_its_item() {
     for fault in Fault::all() {
@@ -133,7 +193,9 @@ async fn a_pop_that_is_cut_off_returns_its_item() {
         let queue = SimpleQueue::new(&zk, "/q").unwrap();
         queue.put_all(["a", "b"]).await.unwrap();
         let mut consumer = queue.consumer();
-        let popped = fault.strike((&site, &zk, &proxy), "receipt-", consumer.pop()).await;
+        // With its folder in place, the claim is one transaction, and the removal is the next.
+        zk.ensure_path("/q-claims").await.unwrap();
+        let popped = fault.strike_after(1, (&site, &zk, &proxy), "qn-", consumer.pop()).await;
         assert_eq!(popped.unwrap(), "a", "{fault:?}");
         assert_eq!(drain(&mut consumer).await, ["b"]);
     }

@@ -1,12 +1,14 @@
 mod bounded;
+mod costs;
 mod faults;
 mod kills;
+mod limits;
 mod numbering;
 mod order;
 
 use curator_recipes::Curator;
 use curator_recipes::queues::{Consumer, FifoQueue, Item};
-use curator_test::{eventually, within};
+use curator_test::{Match, Op, Proxy, eventually, within};
 
 use crate::support::Site;
 
@@ -36,4 +38,9 @@ async fn assert_no_claims(site: &Site) {
     let claims = async || site.server.server(0).ephemerals().await;
     let is_ours = |(_, path): &(i64, String)| path.starts_with(&format!("{}/", site.namespace));
     eventually("no claim is left", async || !claims().await.iter().any(is_ours)).await;
+}
+
+/// The requests that a client has sent, apart from those that keep its session alive.
+fn requests(proxy: &Proxy) -> usize {
+    proxy.count(Match::requests().when(|frame| frame.op != Op::Ping && !frame.paths.is_empty()))
 }

@@ -60,7 +60,7 @@ async fn a_dropped_pop_puts_its_item_back_even_if_its_name_is_taken() {
     let site = Site::new().await;
     let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
     fifo(&other).put("a").await.unwrap();
-    let removal = proxy.on(commit_to("_receipts").path_contains("queue-")).hold();
+    let removal = proxy.on(commit_to("queue-")).skip(1).hold();
     let mut consumer = fifo(&zk).consumer();
     tokio::select! {
         _ = removal.fired() => {}

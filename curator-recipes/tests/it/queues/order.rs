@@ -3,11 +3,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use curator_recipes::queues::{
     Consumer, DelayQueue, FifoQueue, IdQueue, PriorityQueue, SimpleQueue, envelope,
 };
-use curator_recipes::{Acl, Bytes, CreateMode, Curator, ErrorKind, Permissions};
+use curator_recipes::{Acl, Auth, Bytes, CreateMode, Curator, ErrorKind, Permissions};
 use curator_test::{Match, Op, eventually, within};
 use futures::StreamExt;
 
-use super::{assert_no_claims, drain, fifo, take, text};
+use super::{assert_no_claims, drain, fifo, requests, take, text};
 use crate::support::Site;
 
 async fn put_raw(zk: &Curator, stem: &str, node: Bytes) -> String {
@@ -208,6 +208,33 @@ async fn writes_with_an_ack_happen_with_it_or_not_at_all() {
 }
 
 #[tokio::test]
+async fn work_that_fails_is_not_mistaken_for_success() {
+    let zk = Site::new().await.client().await;
+    fifo(&zk).put("job").await.unwrap();
+    let item = take(&mut fifo(&zk).consumer()).await;
+    assert_eq!(item.run_fallible(zk.get("/none")).await.unwrap_err().kind(), ErrorKind::NoNode);
+    assert_eq!(item.run_fallible(fifo(&zk).len()).await.unwrap(), 1);
+    zk.delete(item.path()).recursive().await.unwrap();
+    let endless = item.run_fallible(std::future::pending::<curator_recipes::Result<()>>());
+    assert_eq!(within("the loss", endless).await.unwrap_err().kind(), ErrorKind::GuardLost);
+}
+
+#[tokio::test]
+async fn an_item_that_an_acl_hid_from_the_watch_is_found() {
+    let site = Site::new().await;
+    let builder = || Curator::builder(site.server.connect_string()).namespace(&site.namespace);
+    let admin = builder().auth(Auth::digest("admin", "pw")).connect().await.unwrap();
+    let zk = builder().session_timeout(Duration::from_secs(4)).connect().await.unwrap();
+    let mut consumer = fifo(&zk).consumer();
+    assert!(consumer.try_take().await.unwrap().is_none());
+    let node = envelope::encode(&["hidden".into()]).unwrap();
+    admin.ensure_path("/q").await.unwrap();
+    admin.create("/q/queue-0000000000").data(node).acl(Acl::creator_only()).await.unwrap();
+    admin.set_acl("/q/queue-0000000000", Acl::open()).await.unwrap();
+    assert_eq!(within("the item", consumer.pop()).await.unwrap(), "hidden");
+}
+
+#[tokio::test]
 async fn every_call_can_run_on_a_task_of_its_own() {
     let queue = IdQueue::new(&Site::new().await.client().await, "/q").unwrap();
     let task = tokio::spawn(async move {
@@ -240,8 +267,6 @@ async fn draining_lists_the_queue_once_while_more_items_arrive() {
     const ITEMS: usize = 1000;
     let site = Site::new().await;
     let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
-    // As a container it would be reaped and made again, the more often the slower the run.
-    other.ensure_path("/_receipts").await.unwrap();
     let producer = PriorityQueue::new(&other, "/q").unwrap();
     producer.put_all(vec!["item"; ITEMS - 100], 1).await.unwrap();
     let mut items = PriorityQueue::new(&zk, "/q").unwrap().consumer().into_stream();
@@ -253,8 +278,8 @@ async fn draining_lists_the_queue_once_while_more_items_arrive() {
     }
     eventually("the queue is empty", async || producer.is_empty().await.unwrap()).await;
     assert_eq!(proxy.count(Match::request(Op::GetChildren).path_contains("/q")), 1);
-    // A claim, a read, a look at the name, an acknowledgement and the deletion of its receipt.
-    assert!(proxy.count(Match::requests()) < ITEMS * 11 / 2, "{}", proxy.count(Match::requests()));
+    // A claim, a read and an acknowledgement.
+    assert!(requests(&proxy) < ITEMS * 3 + 20, "{}", requests(&proxy));
     zk.close().await;
     assert!(within("the end", items.next()).await.is_none());
 }

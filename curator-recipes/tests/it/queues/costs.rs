@@ -1,0 +1,125 @@
+//! What puts and takes cost, in requests and round trips.
+
+use std::time::Duration;
+
+use curator_test::{Match, Op, eventually, within};
+use futures::future::{join_all, try_join_all};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::{fifo, requests, take, text};
+use crate::support::{Site, commit_to};
+
+#[tokio::test]
+async fn a_put_takes_one_round_trip_and_an_acknowledged_item_two() {
+    let (zk, proxy) = Site::new().await.proxied_client().await;
+    let (queue, mut consumer) = (fifo(&zk), fifo(&zk).consumer());
+    queue.put("first").await.unwrap();
+    take(&mut consumer).await.ack().await.unwrap();
+    proxy.delay(Duration::from_millis(50));
+
+    proxy.clear_frames();
+    queue.put("second").await.unwrap();
+    assert_eq!(requests(&proxy), 1);
+
+    proxy.clear_frames();
+    take(&mut consumer).await.ack().await.unwrap();
+    let mut frames = proxy.frames();
+    frames.retain(|frame| {
+        frame.op != Op::WatchEvent && frame.paths.iter().any(|it| it.contains("/q/"))
+    });
+    let sent = Vec::from_iter(frames.iter().map(|frame| Match::requests().matches(frame)));
+    assert_eq!(sent, [true, true, false, false, true, false]);
+}
+
+#[tokio::test]
+async fn a_lost_connection_costs_a_few_requests_for_each_put_whatever_the_backlog() {
+    const PUTS: usize = 100;
+    for is_applied in [true, false] {
+        let (zk, proxy) = Site::new().await.proxied_client().await;
+        let queue = fifo(&zk);
+        queue.put_all(["old"; 2000]).await.unwrap();
+        let puts = || try_join_all((0..PUTS).map(|n| queue.put(n.to_string()).into_future()));
+        let sent = Match::request(Op::Multi).path_contains("queue-");
+        let held = proxy.on(if is_applied { commit_to("queue-") } else { sent.clone() }).hold();
+        // Slots that are made on the way would wait behind the held frame.
+        let slots = (0..PUTS).map(|_| zk.set("/q", "").once().send());
+        try_join_all(Vec::from_iter(slots)).await.unwrap();
+        proxy.clear_frames();
+        let cut = async {
+            held.fired().await;
+            proxy.cut();
+            held.release();
+        };
+        tokio::join!(within("the puts", puts()), cut).0.unwrap();
+        assert!(requests(&proxy) <= 8 * PUTS, "{}", requests(&proxy));
+        assert_eq!(proxy.count(Match::request(Op::GetChildren).path_contains("/q")), 0);
+        assert_eq!(queue.len().await.unwrap(), 2000 + PUTS);
+    }
+}
+
+#[tokio::test]
+async fn a_new_consumer_does_not_try_each_item_that_is_held() {
+    let site = Site::new().await;
+    let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
+    fifo(&other).put_all((0..=90).map(|n| n.to_string())).await.unwrap();
+    let (mut holder, mut held) = (fifo(&other).consumer(), Vec::new());
+    for _ in 0..90 {
+        held.push(take(&mut holder).await);
+    }
+    assert_eq!(text(&take(&mut fifo(&zk).consumer()).await), "90");
+    assert!(requests(&proxy) < 25, "{}", requests(&proxy));
+}
+
+/// The requests for each item, first while a backlog is drained, and then while the consumers wait
+/// and each item comes alone. All that the consumers send counts, from their first call.
+async fn cost_of_an_item(consumers: usize) -> [f64; 2] {
+    const ITEMS: [usize; 2] = [500, 100];
+    let site = Site::new().await;
+    let (producer, proxy) = (fifo(&site.client().await), site.server.proxy());
+    let connect = || {
+        curator_recipes::Curator::builder(proxy.connect_string())
+            .namespace(&site.namespace)
+            .connect()
+    };
+    let clients = try_join_all((0..consumers.min(16)).map(|_| connect())).await.unwrap();
+    producer.put_all((0..ITEMS[0]).map(|n| n.to_string())).await.unwrap();
+    let ((done, mut finished), mut tasks) = (mpsc::unbounded_channel(), JoinSet::new());
+    for zk in clients.iter().cycle().take(consumers) {
+        let (mut consumer, done) = (fifo(zk).consumer(), done.clone());
+        tasks.spawn(async move {
+            loop {
+                let item = consumer.take().await.unwrap();
+                let number = text(&item).parse::<usize>().unwrap();
+                item.ack().await.unwrap();
+                done.send(number).unwrap();
+            }
+        });
+    }
+    let mut numbers = Vec::new();
+    for _ in 0..ITEMS[0] {
+        numbers.push(within("an item", finished.recv()).await.unwrap());
+    }
+    numbers.sort_unstable();
+    assert_eq!(numbers, Vec::from_iter(0..ITEMS[0]));
+    let for_backlog = requests(&proxy);
+    proxy.clear_frames();
+    for number in 0..ITEMS[1] {
+        producer.put(number.to_string()).await.unwrap();
+        assert_eq!(within("an item", finished.recv()).await, Some(number));
+    }
+    let for_trickle = requests(&proxy);
+    tasks.shutdown().await;
+    join_all(clients.iter().map(|zk| zk.close())).await;
+    eventually("the queue is empty", async || producer.is_empty().await.unwrap()).await;
+    [for_backlog as f64 / ITEMS[0] as f64, for_trickle as f64 / ITEMS[1] as f64]
+}
+
+#[tokio::test]
+async fn an_item_costs_about_the_same_among_4_consumers_and_64() {
+    let (few, many) = (cost_of_an_item(4).await, cost_of_an_item(64).await);
+    println!(
+        "requests for an item, with a backlog and without: {few:?} among 4, {many:?} among 64"
+    );
+    assert!(many[0] < 2.0 * few[0] && many[1] < 2.0 * few[1], "{few:?} {many:?}");
+}
