@@ -3,5 +3,6 @@
 mod java_peer;
 #[cfg(doctest)]
 mod manual;
+pub mod trial;
 
 pub use java_peer::JavaPeer;

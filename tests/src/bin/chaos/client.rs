@@ -10,8 +10,8 @@ use tests::JavaPeer;
 
 use crate::Result;
 use crate::faults::Stage;
-use crate::history::{self, Event, Recorder, SESSION_TIMEOUT, Work};
-use crate::worker::Order;
+use tests::trial::history::{self, Event, Recorder, SESSION_TIMEOUT, Work};
+use tests::trial::worker::Order;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Language {
@@ -60,7 +60,7 @@ impl Client {
             Language::Java => {
                 let part = Recorder::path(stage.folder, &name).display().to_string();
                 let timeout = SESSION_TIMEOUT.as_millis().to_string();
-                let permits = Work::Semaphore.capacity().to_string();
+                let permits = Work::SEMAPHORE.capacity().to_string();
                 let arguments = [name.as_str(), &servers, root, &part, &timeout, &permits];
                 let mut peer = JavaPeer::start("ChaosPeer", &arguments).await;
                 let before = history::now();

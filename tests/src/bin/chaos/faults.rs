@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::Result;
 use crate::client::Client;
-use crate::history::{Event, Recorder};
 use crate::schedule::{BookieFault, ClientFault, LinkFault, ServerFault, Step};
+use tests::trial::history::{Event, Recorder};
 
 /// The servers of a run, and the conductor's end of its history.
 pub(crate) struct Stage<'a> {

@@ -3,30 +3,20 @@
 //! The [conductor] starts servers and clients and follows a [schedule] of faults. The Rust clients
 //! are this same program, as a [worker]. All write to a [history], which [check] then judges.
 
-mod audit;
-mod check;
 mod client;
 mod conductor;
 mod faults;
-mod history;
 mod schedule;
-mod summary;
 mod worker;
 
-use std::error::Error;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
 use std::time::Duration;
 
 use clap::Parser;
-
-use crate::history::Record;
-
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
-
-/// How many violations of one rule are printed.
-const SHOWN: usize = 5;
+use tests::trial::history::{self, Record};
+use tests::trial::{Result, check, summary};
 
 /// Works a real cluster under seeded faults, and checks the recorded history.
 #[derive(Debug, Parser)]
@@ -89,10 +79,7 @@ async fn run(arguments: Arguments) -> Result<ExitCode> {
 fn judge(history: &[Record], file: &Path) -> ExitCode {
     summary::print(history);
     let violations = check::violations(history);
-    for same in violations.chunk_by(|one, other| one.rule == other.rule) {
-        println!("VIOLATED: {:?} ({})", same[0].rule, same.len());
-        same.iter().take(SHOWN).for_each(|violation| println!("  {}", violation.detail));
-    }
+    summary::print_violations(history, &violations);
     let seed = history::seed(history).map_or("unknown".into(), |seed| seed.to_string());
     println!("{} violations, seed {seed}, history {}", violations.len(), file.display());
     if violations.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }

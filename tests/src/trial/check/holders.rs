@@ -3,20 +3,37 @@
 use std::collections::BTreeMap;
 
 use super::{Findings, Index, Rule};
-use crate::history::{Event, Hold, SESSION_TIMEOUT, Time, Work};
-use crate::worker::paths;
-
-/// The longest that a guard outlives the last request that its session got through.
-const LEASE: Time = SESSION_TIMEOUT.as_micros() as Time / 2;
+use crate::trial::history::{Event, Hold, SESSION_TIMEOUT, Time, Work};
+use crate::trial::paths;
 
 pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
+    broken_promises(index, findings);
     for (lock, holds) in holds(index, findings) {
         overlaps(lock, &holds, findings);
         let exclusive: Vec<_> = holds.iter().filter(|hold| hold.token.is_some()).collect();
         for pair in exclusive.windows(2).filter(|pair| pair[0].token >= pair[1].token) {
-            findings.add(Rule::Tokens, format!("{:?} is followed by {:?}", pair[0], pair[1]));
+            findings.add(Rule::TOKENS, format!("{:?} is followed by {:?}", pair[0], pair[1]));
         }
         stale_writes(index, lock, &exclusive, findings);
+    }
+}
+
+/// This sees a lease that is too long even if no successor happened to be waiting.
+fn broken_promises(index: &Index<'_>, findings: &mut Findings) {
+    let mut boldest = BTreeMap::<_, &Hold>::new();
+    for event in index.events() {
+        if let Event::Held(hold @ Hold { session: Some(session), .. }) = event
+            && boldest.get(session).is_none_or(|other| other.promised < hold.promised)
+        {
+            boldest.insert(session, hold);
+        }
+    }
+    for event in index.events() {
+        if let Event::Expired { session, due } = event
+            && let Some(hold) = boldest.get(session).filter(|hold| hold.promised > Some(*due))
+        {
+            findings.add(Rule::LEASE, format!("at {due} the session could expire under {hold:?}"));
+        }
     }
 }
 
@@ -29,16 +46,22 @@ fn holds(index: &Index<'_>, findings: &mut Findings) -> BTreeMap<Work, Vec<Hold>
         (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
     for record in index.records {
         match &record.event {
-            Event::Held(hold) => _ = longest.insert(&hold.op, hold),
+            Event::Held(hold) => _ = longest.insert((&hold.op, hold.lock), hold),
             Event::Evicting(session) => _ = evicting.entry(Some(*session)).or_insert(record.at),
             Event::Evicted(session) => _ = evicted.entry(Some(*session)).or_insert(record.at),
             _ => {}
         }
     }
+    let timeout = index.events().find_map(|event| match event {
+        Event::Planned { session_timeout, .. } => Some(*session_timeout),
+        _ => None,
+    });
+    // The longest that a guard outlives the last request that its session got through.
+    let lease = timeout.unwrap_or(SESSION_TIMEOUT).as_micros() as Time / 2;
     let mut locks = BTreeMap::<_, Vec<Hold>>::new();
     for hold in longest.into_values() {
-        if let Some(closed) = evicted.get(&hold.session).filter(|&&at| hold.until > at + LEASE) {
-            findings.add(Rule::Eviction, format!("{hold:?} had lost its session by {closed}"));
+        if let Some(closed) = evicted.get(&hold.session).filter(|&&at| hold.until > at + lease) {
+            findings.add(Rule::EVICTION, format!("{hold:?} had lost its session by {closed}"));
         }
         let until = evicting.get(&hold.session).map_or(hold.until, |&at| hold.until.min(at));
         if hold.from <= until {
@@ -50,7 +73,7 @@ fn holds(index: &Index<'_>, findings: &mut Findings) -> BTreeMap<Work, Vec<Hold>
 }
 
 fn overlaps(lock: Work, holds: &[Hold], findings: &mut Findings) {
-    let rule = if lock == Work::Semaphore { Rule::Permits } else { Rule::Exclusion };
+    let rule = if lock == Work::SEMAPHORE { Rule::PERMITS } else { Rule::EXCLUSION };
     let mut present: Vec<&Hold> = Vec::new();
     for hold in holds {
         present.retain(|earlier| earlier.until > hold.from);
@@ -73,7 +96,7 @@ fn stale_writes(index: &Index<'_>, lock: Work, exclusive: &[&Hold], findings: &m
         if write.token < highest.max(holder) {
             let (stale, newer) = (write.token, highest.max(holder));
             findings
-                .add(Rule::StaleWrite, format!("{name} committed with {stale:?} after {newer:?}"));
+                .add(Rule::STALE_WRITE, format!("{name} committed with {stale:?} after {newer:?}"));
         }
     }
 }

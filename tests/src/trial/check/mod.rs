@@ -5,93 +5,103 @@ mod data;
 mod holders;
 mod streams;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-pub(crate) use self::aftermath::{living, stalled};
-use crate::history::{Event, Record, Time, Verdict, Work};
+pub use self::aftermath::{living, stalled};
+use crate::trial::history::{Event, Record, Time, Verdict, Work};
+use crate::trial::{copies, workloads};
 
+/// A promise. A workload may name more of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Rule {
+pub struct Rule(pub &'static str);
+
+impl Rule {
     /// An exclusive holder overlaps with no other.
-    Exclusion,
+    pub const EXCLUSION: Self = Self("Exclusion");
     /// A semaphore's holders have no more permits than there are.
-    Permits,
+    pub const PERMITS: Self = Self("Permits");
     /// Each exclusive holder has a higher token than the one before.
-    Tokens,
+    pub const TOKENS: Self = Self("Tokens");
     /// No guarded write commits once the next holder has begun.
-    StaleWrite,
+    pub const STALE_WRITE: Self = Self("StaleWrite");
     /// A holder whose session is closed from outside stops by the end of its lease.
-    Eviction,
+    pub const EVICTION: Self = Self("Eviction");
     /// The counter is the confirmed increments and some of the unknown ones.
-    Counter,
+    pub const COUNTER: Self = Self("Counter");
     /// Every confirmed put is consumed, and acknowledged at most once.
-    Queue,
+    pub const QUEUE: Self = Self("Queue");
     /// Caches equal the server.
-    Cache,
+    pub const CACHE: Self = Self("Cache");
     /// Journals, ledgers and the log hold what was confirmed, once, in order, and nothing else.
-    Durability,
+    pub const DURABILITY: Self = Self("Durability");
     /// Every reader saw what the stream holds in the end.
-    Readers,
+    pub const READERS: Self = Self("Readers");
     /// There were faults and work, and after healing every client does all its kinds of work.
-    Progress,
+    pub const PROGRESS: Self = Self("Progress");
     /// No node, watch, task or socket is left.
-    Remains,
+    pub const REMAINS: Self = Self("Remains");
     /// Nothing crashed, and the history has all that the other rules need.
-    Complete,
+    pub const COMPLETE: Self = Self("Complete");
+    /// No session can expire while a guard says that it has time left.
+    pub const LEASE: Self = Self("Lease");
 }
 
 #[derive(Debug)]
-pub(crate) struct Violation {
-    pub(crate) rule: Rule,
-    pub(crate) detail: String,
+pub struct Violation {
+    pub rule: Rule,
+    pub detail: String,
 }
 
-#[derive(Default)]
-struct Findings(Vec<Violation>);
+#[derive(Debug, Default)]
+pub struct Findings(Vec<Violation>);
 
 impl Findings {
-    fn add(&mut self, rule: Rule, detail: String) {
+    pub fn add(&mut self, rule: Rule, detail: String) {
         self.0.push(Violation { rule, detail });
     }
 }
 
 /// What `history`, which is in the order of time, does wrong, sorted by rule.
-pub(crate) fn violations(history: &[Record]) -> Vec<Violation> {
+pub fn violations(history: &[Record]) -> Vec<Violation> {
     let (index, mut findings) = (Index::new(history), Findings::default());
     aftermath::check(&index, &mut findings);
     holders::check(&index, &mut findings);
     streams::check(&index, &mut findings);
     data::check_counter(&index, &mut findings);
     data::check_caches(&index, &mut findings);
+    copies::check(&index, &mut findings);
+    workloads::ALL.iter().for_each(|workload| workload.check(&index, &mut findings));
     findings.0.sort_by_key(|violation| violation.rule);
     findings.0
 }
 
 /// An operation's beginning and end together.
 #[derive(Debug)]
-pub(crate) struct Operation<'a> {
-    pub(crate) by: &'a str,
-    pub(crate) work: Work,
-    pub(crate) verdict: Verdict,
-    began: Time,
+pub struct Operation<'a> {
+    pub by: &'a str,
+    pub work: Work,
+    pub verdict: Verdict,
+    pub began: Time,
     /// The place of its beginning in the history, which tells apart what the clock does not.
     order: usize,
-    stream: Option<&'a str>,
+    pub stream: Option<&'a str>,
     token: Option<i64>,
     position: Option<u64>,
 }
 
-pub(crate) struct Index<'a> {
-    records: &'a [Record],
-    pub(crate) operations: BTreeMap<&'a str, Operation<'a>>,
+/// A history, arranged for look-ups.
+#[derive(Debug)]
+pub struct Index<'a> {
+    pub records: &'a [Record],
+    pub operations: BTreeMap<&'a str, Operation<'a>>,
     stored: BTreeMap<&'a str, &'a [String]>,
 }
 
 impl<'a> Index<'a> {
-    pub(crate) fn new(records: &'a [Record]) -> Self {
+    pub fn new(records: &'a [Record]) -> Self {
         let mut index = Self { records, operations: BTreeMap::new(), stored: BTreeMap::new() };
         for (order, Record { at, by, event }) in records.iter().enumerate() {
             match event {
@@ -129,13 +139,13 @@ impl<'a> Index<'a> {
     }
 
     /// The time of the faults.
-    pub(crate) fn storm(&self) -> Option<Range<Time>> {
+    pub fn storm(&self) -> Option<Range<Time>> {
         let start = self.time_of(|event| matches!(event, Event::Unleashed))?;
         Some(start..self.time_of(|event| matches!(event, Event::Calmed))?)
     }
 
     /// The clients that were there when all was healed, and their kinds of work.
-    fn survivors(&self) -> BTreeMap<&'a str, &'a [Work]> {
+    pub fn survivors(&self) -> BTreeMap<&'a str, &'a [Work]> {
         living(self.records, self.healed().unwrap_or_default())
     }
 
@@ -143,9 +153,8 @@ impl<'a> Index<'a> {
         self.time_of(|event| matches!(event, Event::Healed))
     }
 
-    /// The survivors that have a cache, which are ours, and report on themselves in the end.
+    /// The survivors that are ours, and so report on themselves in the end.
     fn reporters(&self) -> impl Iterator<Item = &'a str> {
-        let survivors = self.survivors().into_iter();
-        survivors.filter(|(_, works)| works.contains(&Work::CacheSync)).map(|(name, _)| name)
+        self.survivors().into_keys().filter(|name| name.starts_with("rust"))
     }
 }

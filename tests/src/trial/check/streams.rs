@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Findings, Index, Rule};
-use crate::history::{Event, Record, Verdict, Work};
-use crate::worker::paths;
+use crate::trial::history::{Event, Record, Verdict, Work};
+use crate::trial::paths;
 
 pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
-    let queue = paths::journal(Work::Put);
-    let rule = |stream: &str| if stream == queue { Rule::Queue } else { Rule::Durability };
+    let queue = paths::journal(Work::PUT);
+    let rule =
+        |stream: &str| if stream.starts_with(&queue) { Rule::QUEUE } else { Rule::DURABILITY };
     let consumed = index.events().filter_map(|event| match event {
         Event::Consumed(item) => Some((queue.as_str(), item.as_str(), None)),
         _ => None,
@@ -34,7 +35,7 @@ pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
         if write.verdict == Verdict::Failed {
             report("was reported to have had no effect");
         }
-        if matches!(write.work, Work::LedgerAppend | Work::LogAppend)
+        if matches!(write.work, Work::LEDGER_APPEND | Work::LOG_APPEND)
             && latest.insert((stream, write.by), write.order) > Some(write.order)
         {
             report("comes after a later append of its writer");
@@ -56,7 +57,7 @@ pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
         }
     }
     for stream in unread {
-        findings.add(Rule::Complete, format!("{stream} was not read back"));
+        findings.add(Rule::COMPLETE, format!("{stream} was not read back"));
     }
     readers(index, findings);
 }
@@ -70,7 +71,7 @@ fn readers(index: &Index<'_>, findings: &mut Findings) {
             let (read, length) = (values.len(), stored.len());
             let seen = format!("at {at} {by} read {read} values from {first} on in {stream}");
             findings
-                .add(Rule::Readers, format!("{seen}, unlike the {length} that it ends up with"));
+                .add(Rule::READERS, format!("{seen}, unlike the {length} that it ends up with"));
         }
     }
 }

@@ -3,45 +3,54 @@
 //! Each process appends to a part of its own, with one unbuffered write for each record, so SIGKILL
 //! can cost it no more than the record that it was writing.
 
+use std::any::type_name;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, BufWriter, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
+use std::{fmt, mem};
 
 use rustix::time::{ClockId, clock_gettime};
-use serde::{Deserialize, Serialize};
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::Result;
+use super::{Result, workloads};
 
 /// Microseconds on the machine's monotonic clock, which Java's `nanoTime` reads too.
-pub(crate) type Time = u64;
+pub type Time = u64;
 
 /// The paths and `mzxid`s of a tree.
-pub(crate) type Nodes = BTreeMap<String, i64>;
+pub type Nodes = BTreeMap<String, i64>;
 
-/// The session timeout of all clients.
-pub(crate) const SESSION_TIMEOUT: Duration = Duration::from_secs(5);
+/// The session timeout of all clients, unless the history has another [planned](Event::Planned).
+pub const SESSION_TIMEOUT: Duration = Duration::from_secs(5);
 
 const PART: &str = "part";
 
-pub(crate) fn now() -> Time {
+pub fn now() -> Time {
     let time = clock_gettime(ClockId::Monotonic);
     (time.tv_sec * 1_000_000 + time.tv_nsec / 1000).cast_unsigned()
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Record {
-    pub(crate) at: Time,
+pub struct Record {
+    pub at: Time,
     /// The process. A client that is started again has a new name.
-    pub(crate) by: String,
-    pub(crate) event: Event,
+    pub by: String,
+    pub event: Event,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Event {
+pub enum Event {
     /// A run begins.
     Seeded(u64),
+    /// What the seed has drawn.
+    Planned {
+        session_timeout: Duration,
+        description: String,
+    },
     /// All clients work, and the faults begin.
     Unleashed,
     /// The last fault has ended.
@@ -57,6 +66,13 @@ pub(crate) enum Event {
     Evicting(i64),
     /// The session has certainly been closed.
     Evicted(i64),
+    /// The leader has expired the session, and could have from `due` on. Only a model can tell.
+    Expired {
+        session: i64,
+        due: Time,
+    },
+    /// What a simulated server did, for those who read the history.
+    Remarked(String),
 
     /// A client has started, and will do this work until it is killed.
     Joined(Vec<Work>),
@@ -92,6 +108,14 @@ pub(crate) enum Event {
         after: Option<i64>,
     },
 
+    /// A value of a workload's own type.
+    Noted {
+        kind: String,
+        note: serde_json::Value,
+    },
+
+    /// A client has stopped its work, as it was told to.
+    Resting,
     /// What a cache holds, and what its events add up to.
     Cached {
         snapshot: Nodes,
@@ -117,52 +141,41 @@ pub(crate) enum Event {
 /// `from` is read after the acquisition, and `until` before a check that said "held". A loss is
 /// final, so no pause, at whatever instruction, can make this longer than the belief was.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Hold {
-    pub(crate) op: String,
-    pub(crate) lock: Work,
+pub struct Hold {
+    pub op: String,
+    pub lock: Work,
     /// How much of the lock's [capacity](Work::capacity) it takes.
-    pub(crate) weight: u32,
-    pub(crate) token: Option<i64>,
+    pub weight: u32,
+    pub token: Option<i64>,
     /// `None` for Java holders, whose checks go to the server.
-    pub(crate) session: Option<i64>,
-    pub(crate) from: Time,
-    pub(crate) until: Time,
+    pub session: Option<i64>,
+    pub from: Time,
+    pub until: Time,
+    /// When the guard would run out if nothing more were confirmed, by its own account at `until`.
+    pub promised: Option<Time>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) enum Work {
-    Mutex,
-    Election,
-    RwLock,
-    Semaphore,
-    GuardedWrite,
-    Increment,
-    Put,
-    Consume,
-    TreeWrite,
-    CacheSync,
-    LedgerCreate,
-    LedgerAppend,
-    LedgerTail,
-    LedgerRecovery,
-    LogTakeover,
-    LogAppend,
-    LogTail,
+/// A kind of operation. Each workload names its own.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Work(pub &'static str);
+
+impl fmt::Debug for Work {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
 }
 
-impl Work {
-    /// The weight that a lock's holders may have in all. An exclusive holder has all of it.
-    pub(crate) fn capacity(self) -> u32 {
-        match self {
-            Self::Semaphore => 3,
-            Self::RwLock => 1000,
-            _ => 1,
-        }
+impl<'de> Deserialize<'de> for Work {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> std::result::Result<Self, D::Error> {
+        let name = String::deserialize(input)?;
+        let mut known = workloads::ALL.iter().flat_map(|workload| workload.works());
+        let unknown = || D::Error::custom(format!("no workload does {name:?}"));
+        known.find(|work| work.0 == name).ok_or_else(unknown)
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Verdict {
+pub enum Verdict {
     Confirmed,
     /// It had no effect, and never will.
     Failed,
@@ -171,84 +184,151 @@ pub(crate) enum Verdict {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Remains {
+pub enum Remains {
     Nodes,
     Watches,
     Tasks,
     Sockets,
 }
 
-pub(crate) fn seed(history: &[Record]) -> Option<u64> {
+pub fn seed(history: &[Record]) -> Option<u64> {
     history.iter().find_map(|record| match record.event {
         Event::Seeded(seed) => Some(seed),
         _ => None,
     })
 }
 
+/// The notes of type `T` in `history`, each with its record.
+pub fn notes<T: DeserializeOwned>(history: &[Record]) -> impl Iterator<Item = (&Record, T)> {
+    history.iter().filter_map(|record| match &record.event {
+        Event::Noted { kind, note } if kind == kind_of::<T>() => {
+            Some((record, T::deserialize(note).expect("a note has the form of its type")))
+        }
+        _ => None,
+    })
+}
+
+/// A type's name and that of its module, so that each workload can name its notes freely.
+fn kind_of<T>() -> &'static str {
+    type_name::<T>().trim_start_matches("tests::trial::workloads::")
+}
+
 /// One process's end of the history.
 #[derive(Debug)]
-pub(crate) struct Recorder {
-    pub(crate) name: String,
-    file: File,
+pub struct Recorder {
+    pub name: String,
+    sink: Sink,
+}
+
+#[derive(Debug)]
+enum Sink {
+    File(File),
+    Memory(Sender<Record>),
 }
 
 impl Recorder {
-    pub(crate) fn path(folder: &Path, name: &str) -> PathBuf {
+    pub fn path(folder: &Path, name: &str) -> PathBuf {
         folder.join(format!("{name}.{PART}"))
     }
 
-    pub(crate) fn open(folder: &Path, name: &str) -> Result<Self> {
+    pub fn open(folder: &Path, name: &str) -> Result<Self> {
         let file = File::options().create(true).append(true).open(Self::path(folder, name))?;
-        Ok(Self { name: name.into(), file })
+        Ok(Self { name: name.into(), sink: Sink::File(file) })
     }
 
-    pub(crate) fn record(&self, event: Event) {
+    /// For the sender that came with [`Parts::in_memory`].
+    pub fn in_memory(sender: &Sender<Record>, name: &str) -> Self {
+        Self { name: name.into(), sink: Sink::Memory(sender.clone()) }
+    }
+
+    pub fn record(&self, event: Event) {
         let record = Record { at: now(), by: self.name.clone(), event };
-        let line = serde_json::to_string(&record).expect("a record is JSON") + "\n";
-        (&self.file).write_all(line.as_bytes()).expect("the history can be written");
+        match &self.sink {
+            Sink::File(file) => {
+                let line = serde_json::to_string(&record).expect("a record is JSON") + "\n";
+                (&*file).write_all(line.as_bytes()).expect("the history can be written");
+            }
+            Sink::Memory(sender) => _ = sender.send(record),
+        }
+    }
+
+    /// Records a value of a workload's own type, which [`notes`] finds again.
+    pub fn note<T: Serialize>(&self, note: &T) {
+        let note = serde_json::to_value(note).expect("a note is JSON");
+        self.record(Event::Noted { kind: kind_of::<T>().into(), note });
     }
 }
 
 /// The parts of a history, while they grow.
 #[derive(Debug)]
-pub(crate) struct Parts {
-    folder: PathBuf,
+pub struct Parts {
+    source: Source,
+    /// How far each file has been read.
     read: BTreeMap<PathBuf, u64>,
     records: Vec<Record>,
 }
 
+#[derive(Debug)]
+enum Source {
+    Folder(PathBuf),
+    Memory(Receiver<Record>),
+}
+
 impl Parts {
-    pub(crate) fn new(folder: &Path) -> Self {
-        Self { folder: folder.into(), read: BTreeMap::new(), records: Vec::new() }
+    pub fn new(folder: &Path) -> Self {
+        Self { source: Source::Folder(folder.into()), read: BTreeMap::new(), records: Vec::new() }
+    }
+
+    /// The history of simulated processes, which need no files.
+    pub fn in_memory() -> (Self, Sender<Record>) {
+        let (sender, receiver) = channel();
+        let source = Source::Memory(receiver);
+        (Self { source, read: BTreeMap::new(), records: Vec::new() }, sender)
     }
 
     /// All records so far. Only those of one process are in order.
-    pub(crate) fn catch_up(&mut self) -> Result<&[Record]> {
-        for file in fs::read_dir(&self.folder)? {
-            let path = file?.path();
-            if path.extension().is_some_and(|ending| ending == PART) {
-                let offset = self.read.entry(path.clone()).or_default();
-                read_lines(&path, offset, &mut self.records)?;
+    pub fn catch_up(&mut self) -> Result<&[Record]> {
+        match &self.source {
+            Source::Memory(receiver) => self.records.extend(receiver.try_iter()),
+            Source::Folder(folder) => {
+                for file in fs::read_dir(folder)? {
+                    let path = file?.path();
+                    if path.extension().is_some_and(|ending| ending == PART) {
+                        let offset = self.read.entry(path.clone()).or_default();
+                        read_lines(&path, offset, &mut self.records)?;
+                    }
+                }
             }
         }
         Ok(&self.records)
     }
 
-    /// Replaces the parts with one file, in the order of time.
-    pub(crate) fn merge_into(mut self, file: &Path) -> Result<Vec<Record>> {
+    /// All records, in the order of time.
+    pub fn merge(&mut self) -> Result<Vec<Record>> {
         self.catch_up()?;
         self.records.sort_by_key(|record| record.at);
-        let mut output = BufWriter::new(File::create(file)?);
-        for record in &self.records {
-            writeln!(output, "{}", serde_json::to_string(record)?)?;
-        }
-        output.flush()?;
+        Ok(mem::take(&mut self.records))
+    }
+
+    /// Replaces the parts with one file, in the order of time.
+    pub fn merge_into(mut self, file: &Path) -> Result<Vec<Record>> {
+        let records = self.merge()?;
+        save(&records, file)?;
         self.read.keys().try_for_each(fs::remove_file)?;
-        Ok(self.records)
+        Ok(records)
     }
 }
 
-pub(crate) fn load(file: &Path) -> Result<Vec<Record>> {
+pub fn save(history: &[Record], file: &Path) -> Result<()> {
+    let created = File::create(file).map_err(|error| format!("{}: {error}", file.display()))?;
+    let mut output = BufWriter::new(created);
+    for record in history {
+        writeln!(output, "{}", serde_json::to_string(record)?)?;
+    }
+    Ok(output.flush()?)
+}
+
+pub fn load(file: &Path) -> Result<Vec<Record>> {
     let mut records = Vec::new();
     read_lines(file, &mut 0, &mut records)?;
     Ok(records)
@@ -281,7 +361,10 @@ mod tests {
         let (killed, other) = (Recorder::open(dir.path(), "a")?, Recorder::open(dir.path(), "b")?);
         let mut parts = Parts::new(dir.path());
         killed.record(Event::Seeded(7));
-        (&killed.file).write_all(br#"{"at":1"#)?;
+        File::options()
+            .append(true)
+            .open(Recorder::path(dir.path(), "a"))?
+            .write_all(br#"{"at":1"#)?;
         assert_eq!(parts.catch_up()?.len(), 1);
         other.record(Event::Healed);
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Findings, Index, Rule};
-use crate::history::{Event, Record, Verdict, Work};
+use crate::trial::history::{Event, Record, Verdict, Work};
 
 pub(super) fn check_counter(index: &Index<'_>, findings: &mut Findings) {
     let counted = index.events().find_map(|event| match event {
@@ -11,20 +11,23 @@ pub(super) fn check_counter(index: &Index<'_>, findings: &mut Findings) {
         _ => None,
     });
     let Some(count) = counted else {
-        return findings.add(Rule::Complete, "the counter was not read back".into());
+        if index.operations.values().any(|op| op.work == Work::INCREMENT) {
+            findings.add(Rule::COMPLETE, "the counter was not read back".into());
+        }
+        return;
     };
     let (mut results, mut confirmed, mut unknown) = (BTreeMap::new(), 0, 0);
-    for (name, increment) in index.operations.iter().filter(|(_, op)| op.work == Work::Increment) {
+    for (name, increment) in index.operations.iter().filter(|(_, op)| op.work == Work::INCREMENT) {
         confirmed += u64::from(increment.verdict == Verdict::Confirmed);
         unknown += u64::from(increment.verdict == Verdict::Unknown);
         let Some(result) = increment.position else { continue };
         if let Some(other) = results.insert(result, name) {
-            findings.add(Rule::Counter, format!("{other} and {name} both made it {result}"));
+            findings.add(Rule::COUNTER, format!("{other} and {name} both made it {result}"));
         }
     }
     if !(confirmed..=confirmed + unknown).contains(&count) {
         let detail = format!("it is {count} after {confirmed} confirmed and {unknown} unknown");
-        findings.add(Rule::Counter, detail);
+        findings.add(Rule::COUNTER, detail);
     }
 }
 
@@ -37,7 +40,7 @@ pub(super) fn check_caches(index: &Index<'_>, findings: &mut Findings) {
                 if before == after && cached != before =>
             {
                 let detail = format!("at {at} {by} had {cached:?} for {path}, not {before:?}");
-                findings.add(Rule::Cache, detail);
+                findings.add(Rule::CACHE, detail);
             }
             Event::Served(nodes) => served = Some(nodes),
             Event::Cached { snapshot, replayed } => {
@@ -46,13 +49,13 @@ pub(super) fn check_caches(index: &Index<'_>, findings: &mut Findings) {
             _ => {}
         }
     }
-    for client in index.reporters() {
+    for (client, _) in index.survivors().into_iter().filter(|it| it.1.contains(&Work::CACHE_SYNC)) {
         let Some((served, views)) = served.zip(caches.get(client)) else {
-            findings.add(Rule::Complete, format!("the cache of {client} was not compared"));
+            findings.add(Rule::COMPLETE, format!("the cache of {client} was not compared"));
             continue;
         };
         for (view, nodes) in views.iter().filter(|(_, nodes)| *nodes != served) {
-            findings.add(Rule::Cache, format!("the {view} of {client}: {nodes:?}, not {served:?}"));
+            findings.add(Rule::CACHE, format!("the {view} of {client}: {nodes:?}, not {served:?}"));
         }
     }
 }

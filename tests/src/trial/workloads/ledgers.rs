@@ -1,24 +1,117 @@
 //! Ledgers and the log: writing, following, and taking them from their writers.
 
-use std::time::Duration;
-
-use futures::future::join_all;
-use futures::{Stream, TryStreamExt};
+use futures::Stream;
+use futures::future::{join, join_all, join3};
+use ledger_client::LedgerClient;
 use ledger_client::log::{Log, Position};
-use ledger_client::{LedgerClient, Result};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Worker, about, paths, rest, value_of};
-use crate::history::{Event, Work};
+use super::prelude::*;
 
-const QUORUMS: [(usize, usize, usize); 4] = [(3, 2, 2), (3, 3, 2), (2, 2, 2), (4, 3, 2)];
+impl Work {
+    pub const LEDGER_CREATE: Self = Self("LedgerCreate");
+    pub const LEDGER_APPEND: Self = Self("LedgerAppend");
+    pub const LEDGER_TAIL: Self = Self("LedgerTail");
+    pub const LEDGER_RECOVERY: Self = Self("LedgerRecovery");
+    pub const LOG_TAKEOVER: Self = Self("LogTakeover");
+    pub const LOG_APPEND: Self = Self("LogAppend");
+    pub const LOG_TAIL: Self = Self("LogTail");
+    pub const LOG_TRIM: Self = Self("LogTrim");
+}
+
+#[derive(Debug)]
+pub(super) struct Ledgers;
+
+#[async_trait(?Send)]
+impl Workload for Ledgers {
+    fn works(&self) -> Vec<Work> {
+        vec![Work::LEDGER_CREATE, Work::LEDGER_APPEND, Work::LEDGER_TAIL, Work::LEDGER_RECOVERY]
+    }
+
+    fn needs_bookies(&self) -> bool {
+        true
+    }
+
+    async fn prepare(&self, auditor: &Auditor<'_>) -> Result<()> {
+        auditor.make(paths::LATEST_LEDGER).await
+    }
+
+    async fn work(&self, worker: &Worker) -> Result<()> {
+        let work = async {
+            let bk = worker.bk().await;
+            join(worker.write_ledgers(bk), worker.read_ledgers(bk)).await;
+            Ok(())
+        };
+        worker.until_rest(work).await
+    }
+}
+
+/// One log that all clients take from each other.
+#[derive(Debug, PartialEq)]
+pub(super) enum Logs {
+    Whole,
+    Trimmed,
+}
+
+impl Logs {
+    fn path(&self) -> String {
+        format!("{}{}", paths::LOG, if *self == Self::Trimmed { "-trimmed" } else { "" })
+    }
+}
+
+#[async_trait(?Send)]
+impl Workload for Logs {
+    fn works(&self) -> Vec<Work> {
+        let mut works = vec![Work::LOG_TAKEOVER, Work::LOG_APPEND, Work::LOG_TAIL];
+        works.extend((*self == Self::Trimmed).then_some(Work::LOG_TRIM));
+        works
+    }
+
+    fn needs_bookies(&self) -> bool {
+        true
+    }
+
+    async fn prepare(&self, auditor: &Auditor<'_>) -> Result<()> {
+        Ok(auditor.bk().await?.log(self.path())?.create().await?)
+    }
+
+    async fn work(&self, worker: &Worker) -> Result<()> {
+        let work = async {
+            let log = worker.bk().await.log(self.path())?;
+            let trimming = async {
+                if *self == Self::Whole {
+                    return;
+                }
+                loop {
+                    rest(6000).await;
+                    worker.begin(Work::LOG_TRIM).end(worker.trim(&log).await);
+                }
+            };
+            join3(worker.write_log(&log), worker.tail_log(&log), trimming).await;
+            Ok(())
+        };
+        worker.until_rest(work).await
+    }
+}
 
 impl Worker {
-    pub(super) async fn write_ledgers(&self, bk: &LedgerClient) {
+    /// Reads the start of the log, and then lets the log drop what was read.
+    async fn trim(&self, log: &Log) -> ledger_client::Result<Position> {
+        let info = log.info().await?;
+        let end = Position(fastrand::u64(info.first.0..=info.end.0));
+        let records = log.read(info.first..end).map_ok(|record| value_of(record.payload()));
+        let values: Vec<_> = records.try_collect().await?;
+        let (stream, first) = (log.path().to_string(), info.first.0);
+        let read = Position(first + values.len() as u64);
+        self.history.record(Event::Read { stream, first, values, is_whole: false });
+        log.truncate(read).await
+    }
+
+    async fn write_ledgers(&self, bk: &LedgerClient) {
         loop {
             rest(500).await;
-            let (ensemble, write, ack) = QUORUMS[fastrand::usize(..QUORUMS.len())];
-            let creation = self.begin(Work::LedgerCreate);
+            let (ensemble, write, ack) = self.plan.any_quorum();
+            let creation = self.begin(Work::LEDGER_CREATE);
             let created = bk.create_ledger().quorum(ensemble, write, ack).await;
             let Some(writer) = creation.end(created) else { continue };
             // If this is lost, the others go on with an older ledger.
@@ -28,25 +121,25 @@ impl Worker {
                 let entry = writer.append(payload);
                 async { entry.await.map(|id| id.0) }
             };
-            self.append_for(about(8000), Work::LedgerAppend, &stream, append).await;
+            self.append_for(about(8000), Work::LEDGER_APPEND, &stream, append).await;
             if fastrand::bool() {
                 _ = writer.close().await;
             }
         }
     }
 
-    pub(super) async fn write_log(&self, log: &Log) {
+    async fn write_log(&self, log: &Log) {
         loop {
             rest(5000).await;
-            let (ensemble, write, ack) = QUORUMS[fastrand::usize(..QUORUMS.len())];
-            let takeover = self.begin(Work::LogTakeover);
+            let (ensemble, write, ack) = self.plan.any_quorum();
+            let takeover = self.begin(Work::LOG_TAKEOVER);
             let opened = log.writer().quorum(ensemble, write, ack).roll_bytes(8000).await;
             let Some(writer) = takeover.end(opened) else { continue };
             let append = |payload| {
                 let record = writer.append(payload);
                 async { record.await.map(|position| position.0) }
             };
-            self.append_for(about(10_000), Work::LogAppend, paths::LOG, append).await;
+            self.append_for(about(10_000), Work::LOG_APPEND, log.path(), append).await;
             if fastrand::bool() {
                 _ = writer.close().await;
             }
@@ -61,7 +154,7 @@ impl Worker {
         stream: &str,
         append: impl Fn(String) -> F,
     ) where
-        F: Future<Output = Result<u64>>,
+        F: Future<Output = ledger_client::Result<u64>>,
     {
         let end = Instant::now() + time;
         while Instant::now() < end {
@@ -78,14 +171,14 @@ impl Worker {
     }
 
     /// Follows the newest ledger, whoever writes it, and then takes it from its writer.
-    pub(super) async fn read_ledgers(&self, bk: &LedgerClient) {
+    async fn read_ledgers(&self, bk: &LedgerClient) {
         loop {
             rest(3000).await;
             let Ok(latest) = self.zk.get(paths::LATEST_LEDGER).await else { continue };
             let Ok(id) = value_of(&latest.data).parse::<u64>() else { continue };
             let stream = format!("{}{id}", paths::LEDGER);
 
-            let tail = self.begin(Work::LedgerTail);
+            let tail = self.begin(Work::LEDGER_TAIL);
             let followed = async {
                 let entries = bk.open_ledger(id).await?.tail(0);
                 let values = entries.map_ok(|entry| value_of(entry.payload()));
@@ -95,7 +188,7 @@ impl Worker {
                 tail.end(result);
             }
 
-            let recovery = self.begin(Work::LedgerRecovery);
+            let recovery = self.begin(Work::LEDGER_RECOVERY);
             let recovered = async {
                 let entries = bk.open_ledger(id).recover().await?.read(..);
                 entries.map_ok(|entry| value_of(entry.payload())).try_collect().await
@@ -106,15 +199,15 @@ impl Worker {
         }
     }
 
-    pub(super) async fn tail_log(&self, log: &Log) {
+    async fn tail_log(&self, log: &Log) {
         loop {
             rest(500).await;
-            let tail = self.begin(Work::LogTail);
+            let tail = self.begin(Work::LOG_TAIL);
             let followed = async {
                 let first = log.info().await?.end.0.saturating_sub(fastrand::u64(..100));
                 let values =
                     log.tail(Position(first)..).map_ok(|record| value_of(record.payload()));
-                self.follow_for(about(8000), paths::LOG, first, values).await
+                self.follow_for(about(8000), log.path(), first, values).await
             };
             if let Some(result) = followed.await.transpose() {
                 tail.end(result);
@@ -129,8 +222,8 @@ impl Worker {
         time: Duration,
         stream: &str,
         first: u64,
-        mut values: impl Stream<Item = Result<String>> + Unpin,
-    ) -> Result<Option<()>> {
+        mut values: impl Stream<Item = ledger_client::Result<String>> + Unpin,
+    ) -> ledger_client::Result<Option<()>> {
         let (end, mut next) = (Instant::now() + time, first);
         while let Some(value) = timeout_at(end, values.try_next()).await.unwrap_or(Ok(None))? {
             let (stream, values) = (stream.into(), vec![value]);

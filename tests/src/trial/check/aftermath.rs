@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Findings, Index, Rule};
-use crate::history::{Event, Record, Remains, Time, Verdict, Work};
+use crate::trial::history::{Event, Record, Remains, Time, Verdict, Work};
 
 /// Faults that last this long leave room for every kind of work to succeed among them.
 const LONG_STORM: Time = 180_000_000;
@@ -11,9 +11,9 @@ const LONG_STORM: Time = 180_000_000;
 pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
     for Record { by, event, .. } in index.records {
         match event {
-            Event::Broke(how) => findings.add(Rule::Complete, format!("{by}: {how}")),
+            Event::Broke(how) => findings.add(Rule::COMPLETE, format!("{by}: {how}")),
             Event::Left(kind, left) if !left.is_empty() => {
-                findings.add(Rule::Remains, format!("{by} found {kind:?}: {left:?}"));
+                findings.add(Rule::REMAINS, format!("{by} found {kind:?}: {left:?}"));
             }
             _ => {}
         }
@@ -23,7 +23,7 @@ pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
         let is_it =
             |record: &Record| matches!(record.event, Event::Left(found, _) if found == kind);
         if !index.records.iter().any(|record| is_it(record) && record.by == by) {
-            findings.add(Rule::Complete, format!("{by} did not look for {kind:?}"));
+            findings.add(Rule::COMPLETE, format!("{by} did not look for {kind:?}"));
         }
     }
     progress(index, findings);
@@ -31,9 +31,9 @@ pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
 
 fn progress(index: &Index<'_>, findings: &mut Findings) {
     let Some((storm, healed)) = index.storm().zip(index.healed()) else {
-        return findings.add(Rule::Complete, "the run did not get as far as healing".into());
+        return findings.add(Rule::COMPLETE, "the run did not get as far as healing".into());
     };
-    let mut report = |detail| findings.add(Rule::Progress, detail);
+    let mut report = |detail| findings.add(Rule::PROGRESS, detail);
     let survivors = index.survivors();
     if !index.events().any(|event| matches!(event, Event::Fault { .. })) {
         report("there was no fault".into());
@@ -51,7 +51,7 @@ fn progress(index: &Index<'_>, findings: &mut Findings) {
 }
 
 /// The clients that were not killed before `time`, and their kinds of work.
-pub(crate) fn living(history: &[Record], time: Time) -> BTreeMap<&str, &[Work]> {
+pub fn living(history: &[Record], time: Time) -> BTreeMap<&str, &[Work]> {
     let (mut joined, mut killed) = (BTreeMap::new(), BTreeSet::new());
     for Record { at, by, event } in history {
         match event {
@@ -65,7 +65,7 @@ pub(crate) fn living(history: &[Record], time: Time) -> BTreeMap<&str, &[Work]> 
 }
 
 /// The kinds of work of which a client has not both begun and completed one after `since`.
-pub(crate) fn stalled<'a>(
+pub fn stalled<'a>(
     history: &'a [Record],
     clients: &BTreeMap<&'a str, &[Work]>,
     since: Time,

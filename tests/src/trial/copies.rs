@@ -1,0 +1,83 @@
+//! Counts the copies of every entry on the bookies themselves.
+//!
+//! A closed ledger's entries must be on all the bookies that its metadata names for them, or else
+//! Java's auditor must be able to see the gap. It asks each bookie only for the first and the last
+//! entry that the bookie should have of a fragment.
+
+use std::collections::BTreeSet;
+
+use futures::TryStreamExt;
+use ledger_client::{EntryId, LedgerId};
+use serde::{Deserialize, Serialize};
+
+use super::audit::Auditor;
+use super::check::{Findings, Index, Rule};
+use super::history::{self, Record, Time};
+use super::{Cast, Result};
+
+const COPIES: Rule = Rule("Copies");
+
+/// What one bookie lacks of one fragment.
+#[derive(Debug, Serialize, Deserialize)]
+struct Gap {
+    ledger: u64,
+    bookie: String,
+    /// The first and the last entry that it should have.
+    edges: [u64; 2],
+    missing: Vec<u64>,
+}
+
+pub(super) async fn count(cast: &impl Cast, auditor: &Auditor<'_>) -> Result<()> {
+    let bk = auditor.bk().await?;
+    for id @ LedgerId(ledger) in bk.list_ledgers().try_collect::<Vec<_>>().await? {
+        let metadata = bk.ledger_metadata(id).await?;
+        let Some(EntryId(last)) = metadata.last_entry() else { continue };
+        let starts = metadata.fragments().iter().map(|fragment| fragment.first_entry.0);
+        let ends = starts.skip(1).chain([last + 1]);
+        for (fragment, end) in metadata.fragments().iter().zip(ends) {
+            for bookie in &fragment.ensemble {
+                let is_due = |&it: &u64| metadata.bookies_of(EntryId(it)).any(|it| it == bookie);
+                let entries = fragment.first_entry.0..end.min(last + 1);
+                let mut missing: Vec<_> = entries.filter(is_due).collect();
+                let Some((&first, &last)) = missing.first().zip(missing.last()) else { continue };
+                let bookie = bookie.to_string();
+                let held: BTreeSet<_> = cast.entries(&bookie, ledger).await?.into_iter().collect();
+                missing.retain(|entry| !held.contains(entry));
+                if !missing.is_empty() {
+                    auditor.history.note(&Gap { ledger, bookie, edges: [first, last], missing });
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
+    for (_, Gap { ledger, bookie, edges, missing }) in history::notes(index.records) {
+        if !edges.iter().any(|edge| missing.contains(edge)) {
+            let (count, first) = (missing.len(), missing[0]);
+            let at = appended(index.records, ledger, first).map(|at| format!("at {at} "));
+            let gap =
+                format!("{bookie} missed {count} entries of ledger {ledger}, from {first} on");
+            let detail = format!("{}{gap}, and has both of {edges:?}", at.unwrap_or_default());
+            findings.add(COPIES, detail);
+        }
+    }
+}
+
+/// When the append of that entry began, if it is in the history.
+fn appended(history: &[Record], ledger: u64, entry: u64) -> Option<Time> {
+    let name = format!("{}{ledger}", super::paths::LEDGER);
+    let mut appends = history.iter().filter(|record| {
+        matches!(&record.event, history::Event::Began { stream: Some(it), .. } if *it == name)
+    });
+    Some(appends.nth(entry.try_into().ok()?)?.at)
+}
+
+#[test]
+fn only_a_gap_that_the_auditor_cannot_see_fails() {
+    for (missing, broken) in [(vec![4, 5], &[COPIES][..]), (vec![0, 5], &[]), (vec![8, 9], &[])] {
+        let gap = Gap { ledger: 4, bookie: "b".into(), edges: [0, 9], missing };
+        super::check::tests::check(broken, |history| history.note(93, "conductor", &gap));
+    }
+}

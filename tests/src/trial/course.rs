@@ -1,0 +1,146 @@
+//! How every run begins and ends, whether its servers are real or simulated.
+
+use std::time::Duration;
+
+use curator_test::PATIENCE;
+use tokio::time::{Instant, sleep};
+
+use super::audit::Auditor;
+use super::history::{Event, Parts, Record, Recorder, Remains, Time};
+use super::worker::Order;
+use super::{Plan, Result, check, copies, paths};
+
+/// The clients and servers of a run, as its conductor reaches them.
+#[expect(async_fn_in_trait, reason = "a conductor stays on one thread")]
+pub trait Cast {
+    fn parts(&mut self) -> &mut Parts;
+
+    /// The names of the clients that are running.
+    fn clients(&self) -> Vec<String>;
+
+    /// Gives all clients an order. The answers go to the history.
+    fn tell(&mut self, order: Order) -> Result<()>;
+
+    /// The entries of `ledger` that a bookie holds.
+    async fn entries(&self, bookie: &str, ledger: u64) -> Result<Vec<u64>>;
+
+    fn stop_bookies(&self);
+
+    /// Each ephemeral node, after its session.
+    async fn ephemerals(&self) -> Vec<(i64, String)>;
+
+    /// A line for each server that has watches.
+    async fn watches(&self) -> Vec<String>;
+}
+
+/// Counts what is amiss until that is nothing, or has stopped falling. A slow machine thus has all
+/// the time that it needs. What is amiss in the end, the checker reports.
+pub async fn settle(mut amiss: impl AsyncFnMut() -> Result<usize>) -> Result<()> {
+    let (mut least, mut since) = (usize::MAX, Instant::now());
+    loop {
+        let count = amiss().await?;
+        if count < least {
+            (least, since) = (count, Instant::now());
+        }
+        if count == 0 || since.elapsed() > 2 * PATIENCE {
+            return Ok(());
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
+/// Makes the nodes that the clients expect.
+pub async fn prepare(servers: &str, plan: &Plan, history: &Recorder) -> Result<()> {
+    let auditor = Auditor::connect(servers, plan, history).await?;
+    for workload in &plan.workloads {
+        workload.prepare(&auditor).await?;
+    }
+    auditor.zk.close().await;
+    Ok(())
+}
+
+/// Waits until each client has done each of its kinds of work after `since`.
+pub async fn all_progress(cast: &mut impl Cast, since: Time) -> Result<()> {
+    let names = cast.clients();
+    settle(async || {
+        let history = cast.parts().catch_up()?;
+        let living = check::living(history, Time::MAX);
+        let all_joined = names.iter().all(|name| living.contains_key(name.as_str()));
+        Ok(if all_joined { check::stalled(history, &living, since).len() } else { usize::MAX })
+    })
+    .await
+}
+
+/// Stops the clients step by step, and records what the servers hold after each step.
+pub async fn wind_down(
+    cast: &mut impl Cast,
+    servers: &str,
+    plan: &Plan,
+    history: &Recorder,
+) -> Result<()> {
+    ask(cast, Order::Rest, |event| matches!(event, Event::Resting)).await?;
+    let auditor = Auditor::connect(servers, plan, history).await?;
+    for workload in &plan.workloads {
+        settle(async || workload.inspect(&auditor, cast.parts().catch_up()?).await).await?;
+    }
+    let is_last = |event: &Event| matches!(event, Event::Left(Remains::Sockets, _));
+    ask(cast, Order::DropRecipes, is_last).await?;
+    for workload in &plan.workloads {
+        workload.conclude(&auditor, cast.parts().catch_up()?).await?;
+    }
+    auditor.read_back(cast.parts().catch_up()?).await?;
+    if plan.needs_bookies() {
+        copies::count(cast, &auditor).await?;
+    }
+    find_remains(cast, auditor).await?;
+    ask(cast, Order::Close, is_last).await?;
+
+    // A client keeps its write slots until it closes.
+    let auditor = Auditor::connect(servers, plan, history).await?;
+    for client in cast.clients() {
+        let slots = auditor.children(&paths::receipts(&client)).await?;
+        history.record(Event::Left(Remains::Nodes, slots));
+    }
+    auditor.zk.close().await;
+    Ok(())
+}
+
+/// Gives all clients an order, and waits for the answer of each.
+async fn ask(cast: &mut impl Cast, order: Order, is_answer: impl Fn(&Event) -> bool) -> Result<()> {
+    let known = cast.parts().catch_up()?.len();
+    cast.tell(order)?;
+    for name in cast.clients() {
+        let deadline = Instant::now() + 5 * PATIENCE;
+        let is_it = |record: &Record| record.by == name && is_answer(&record.event);
+        while !cast.parts().catch_up()?[known..].iter().any(is_it) {
+            if Instant::now() > deadline {
+                return Err(format!("{name} does not answer to {order:?}").into());
+            }
+            sleep(Duration::from_millis(200)).await;
+        }
+    }
+    Ok(())
+}
+
+/// Records the nodes and watches that outlive the recipes of the clients, whose sessions are open.
+async fn find_remains(cast: &impl Cast, auditor: Auditor<'_>) -> Result<()> {
+    // The servers tell only how many watches on children there are, and not whose.
+    cast.stop_bookies();
+    let (mut nodes, mut watches) = (Vec::new(), Vec::new());
+    settle(async || {
+        let ephemerals = cast.ephemerals().await.into_iter();
+        let ours = ephemerals.filter(|(_, path)| !path.starts_with(&auditor.plan.ledger_root));
+        nodes = ours.map(|(session, path)| format!("{path} of {session:#x}")).collect();
+        Ok(nodes.len())
+    })
+    .await?;
+    auditor.zk.close().await;
+    settle(async || {
+        watches = cast.watches().await;
+        Ok(watches.len())
+    })
+    .await?;
+    auditor.history.record(Event::Left(Remains::Nodes, nodes));
+    auditor.history.record(Event::Left(Remains::Watches, watches));
+    Ok(())
+}

@@ -1,0 +1,92 @@
+//! What the fault run and the simulation share: the work, its history, and the checker.
+//!
+//! A run follows a [`Plan`]. Each client is a [worker] that does the plan's [workloads] and records
+//! them in a [history]. The conductor injects faults, and then takes the [course] that ends every
+//! run, in which an [auditor](audit) reads what the servers hold. [check] judges the history.
+
+#![allow(missing_docs, reason = "not published; what a name does not say is documented")]
+
+pub mod audit;
+pub mod check;
+mod copies;
+pub mod course;
+pub mod history;
+pub mod summary;
+pub mod worker;
+pub mod workloads;
+
+use std::error::Error;
+use std::time::Duration;
+
+pub use self::course::{Cast, settle};
+use self::history::SESSION_TIMEOUT;
+use self::workloads::Workload;
+
+pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// What all clients of a run do, and with which settings.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub workloads: Vec<&'static dyn Workload>,
+    pub session_timeout: Duration,
+    pub operation_timeout: Duration,
+    pub bookie_timeout: Duration,
+    pub max_pending_bytes: usize,
+    pub bookies: usize,
+    pub ledger_root: String,
+}
+
+impl Plan {
+    /// Every workload, with the settings of the fault run.
+    pub fn whole(ledger_root: &str) -> Self {
+        Self {
+            workloads: workloads::ALL.into(),
+            session_timeout: SESSION_TIMEOUT,
+            operation_timeout: 3 * SESSION_TIMEOUT,
+            bookie_timeout: Duration::from_secs(3),
+            max_pending_bytes: 256 << 10,
+            bookies: 4,
+            ledger_root: ledger_root.into(),
+        }
+    }
+
+    pub fn needs_bookies(&self) -> bool {
+        self.workloads.iter().any(|workload| workload.needs_bookies())
+    }
+
+    /// An ensemble size, a write quorum and an ack quorum that the bookies suffice for.
+    pub fn any_quorum(&self) -> (usize, usize, usize) {
+        let all = [(2, 2, 2), (3, 2, 2), (3, 3, 2), (4, 3, 2)];
+        all[fastrand::usize(..all.partition_point(|quorum| quorum.0 <= self.bookies))]
+    }
+}
+
+/// Where the workloads live. `ChaosPeer.java` has the same names.
+pub mod paths {
+    use super::history::Work;
+
+    pub const ROOT: &str = "/chaos";
+    pub const COUNTER: &str = "/chaos/counter";
+    pub const QUEUE: &str = "/chaos/queue";
+    pub const QUEUE_LOCKS: &str = "/chaos/queue-locks";
+    pub const TREE: &str = "/chaos/tree";
+    /// A stream whose name starts with this is a log.
+    pub const LOG: &str = "/chaos/log";
+    /// Holds the id of the ledger that was created last.
+    pub const LATEST_LEDGER: &str = "/chaos/latest-ledger";
+    /// With an id, the name of a ledger's stream.
+    pub const LEDGER: &str = "ledger-";
+
+    pub fn lock(lock: Work) -> String {
+        format!("/chaos/locks/{lock:?}")
+    }
+
+    /// The parent of a sequential node for each write, or each acknowledged item.
+    pub fn journal(work: Work) -> String {
+        format!("/chaos/journals/{work:?}")
+    }
+
+    pub fn receipts(client: &str) -> String {
+        format!("/chaos/receipts/{client}")
+    }
+}

@@ -1,0 +1,181 @@
+//! Taking locks, holding them through trouble, and writing under them.
+
+use std::pin::pin;
+
+use curator_recipes::guard::Guard;
+use curator_recipes::leader::LeaderLatch;
+use curator_recipes::locks::{MultiLock, Mutex, RwLock, Semaphore};
+use curator_recipes::{CreateMode, Error, ErrorKind, Version};
+
+use super::prelude::*;
+use crate::trial::history::{Hold, Time};
+
+impl Work {
+    pub const MUTEX: Self = Self("Mutex");
+    pub const ELECTION: Self = Self("Election");
+    pub const RW_LOCK: Self = Self("RwLock");
+    pub const SEMAPHORE: Self = Self("Semaphore");
+    /// The mutex and the write lock together.
+    pub const MULTI_LOCK: Self = Self("MultiLock");
+    pub const GUARDED_WRITE: Self = Self("GuardedWrite");
+
+    /// The weight that a lock's holders may have in all. An exclusive holder has all of it.
+    pub fn capacity(self) -> u32 {
+        match self {
+            Self::SEMAPHORE => 3,
+            Self::RW_LOCK => 1000,
+            _ => 1,
+        }
+    }
+}
+
+/// Contending for one kind of lock.
+#[derive(Debug)]
+pub(super) struct Contend(pub(super) Work);
+
+#[async_trait(?Send)]
+impl Workload for Contend {
+    fn works(&self) -> Vec<Work> {
+        if self.0 == Work::SEMAPHORE { vec![self.0] } else { vec![self.0, Work::GUARDED_WRITE] }
+    }
+
+    async fn prepare(&self, auditor: &Auditor<'_>) -> Result<()> {
+        let lock = if self.0 == Work::MULTI_LOCK { Work::MUTEX } else { self.0 };
+        auditor.make(&paths::journal(lock)).await
+    }
+
+    async fn work(&self, worker: &Worker) -> Result<()> {
+        worker.until_rest(worker.contend(self.0)).await
+    }
+}
+
+/// How often a holder asks its guard.
+const GLANCE: Duration = Duration::from_millis(150);
+
+/// How long before the end of its lease a holder asks for the last time.
+const LAST_GLANCE: Duration = Duration::from_millis(5);
+
+struct Grant {
+    guard: Guard,
+    /// The first is the one whose journal the holder writes to.
+    shares: Vec<Share>,
+}
+
+/// What a holder has of one lock.
+#[derive(Clone, Copy)]
+struct Share {
+    lock: Work,
+    weight: u32,
+    token: Option<i64>,
+}
+
+impl Worker {
+    async fn contend(&self, lock: Work) -> Result<()> {
+        loop {
+            rest(600).await;
+            let operation = self.begin(lock);
+            // Some contenders are dropped in the middle of a request, and some while they wait.
+            let patience = about(if fastrand::u8(..6) == 0 { 10 } else { 8000 });
+            let gave_up = |_| Err(Error::not_sent(ErrorKind::Timeout, "the contender was dropped"));
+            let grant = timeout(patience, self.acquire(lock)).await.unwrap_or_else(gave_up);
+            let Some(grant) = operation.end(grant) else { continue };
+            self.hold(&operation.name, &grant).await;
+            if fastrand::bool() {
+                // A release that fails goes on in the background, like that of a dropped guard.
+                _ = grant.guard.release().await;
+            }
+        }
+    }
+
+    async fn acquire(&self, lock: Work) -> curator_recipes::Result<Grant> {
+        let (zk, path) = (&self.zk, paths::lock(lock));
+        let shared =
+            |guard, weight| Grant { guard, shares: vec![Share { lock, weight, token: None }] };
+        let whole = |lock: Work, token| Share { lock, weight: lock.capacity(), token };
+        let exclusive = |token, guard| Grant { guard, shares: vec![whole(lock, Some(token))] };
+        Ok(match lock {
+            Work::SEMAPHORE => {
+                let semaphore = Semaphore::new(zk, path, lock.capacity() as usize)?;
+                let permits = fastrand::u32(1..=2);
+                shared(semaphore.acquire(permits as usize).await?, permits)
+            }
+            Work::RW_LOCK if fastrand::bool() => shared(RwLock::new(zk, path)?.read().await?, 1),
+            Work::RW_LOCK => {
+                let guard = RwLock::new(zk, path)?.write().await?;
+                if fastrand::u8(..4) == 0 {
+                    return Ok(shared(guard.downgrade().await?, 1));
+                }
+                exclusive(guard.fencing_token().get(), guard.into())
+            }
+            Work::ELECTION => {
+                let term = LeaderLatch::new(zk, path)?.lead().await?;
+                exclusive(term.fencing_token().get(), term.into())
+            }
+            Work::MULTI_LOCK => {
+                let locks = [Work::MUTEX, Work::RW_LOCK];
+                let [mutex, rw_lock] = locks.map(paths::lock);
+                let guard = MultiLock::new(zk).write(rw_lock)?.mutex(mutex)?.lock().await?;
+                let token = |lock| guard.fencing_token(paths::lock(lock)).map(|token| token.get());
+                Grant { shares: locks.map(|it| whole(it, token(it))).into(), guard: guard.into() }
+            }
+            _ => {
+                let guard = Mutex::new(zk, path)?.lock().await?;
+                exclusive(guard.fencing_token().get(), guard.into())
+            }
+        })
+    }
+
+    /// Holds until a request has come back, so that a holder which is cut off stays for as long as
+    /// its guard lets it. If the guard is lost, it writes all the same.
+    async fn hold(&self, op: &str, grant: &Grant) {
+        let guard = &grant.guard;
+        // If the guard is still held after this, then this is its session.
+        let (from, session) = (history::now(), self.zk.session().id().map(|id| id.0));
+        // Gives the time until the next glance, of which the last comes just before the lease ends.
+        let glance = || {
+            let until = history::now();
+            let Ok(left) = guard.time_left() else { return GLANCE };
+            let promised = Some(until + left.as_micros() as Time);
+            for &Share { lock, weight, token } in &grant.shares {
+                let op = op.into();
+                let hold = Hold { op, lock, weight, token, session, from, until, promised };
+                self.history.record(Event::Held(hold));
+            }
+            Some(left.saturating_sub(LAST_GLANCE))
+                .filter(|it| !it.is_zero())
+                .unwrap_or(GLANCE)
+                .min(GLANCE)
+        };
+        let mut business = pin!(async {
+            rest(if fastrand::u8(..30) == 0 { 4000 } else { 250 }).await;
+            while !self.act(grant).await && guard.is_held() {
+                sleep(GLANCE).await;
+            }
+        });
+        while timeout(glance(), &mut business).await.is_err() {}
+        glance();
+        if !guard.is_held() {
+            // Time for a successor to begin.
+            rest(2000).await;
+            self.act(grant).await;
+        }
+    }
+
+    async fn act(&self, grant: &Grant) -> bool {
+        let Share { lock, token, .. } = grant.shares[0];
+        let transaction = grant.guard.transaction();
+        if token.is_none() {
+            return transaction.check(paths::ROOT, Version::Any).commit().await.is_ok();
+        }
+        let journal = paths::journal(lock);
+        let write = self.begin_write(Work::GUARDED_WRITE, Some(&journal), token);
+        let transaction = transaction
+            .create_as(format!("{journal}/write-"), &write.name, CreateMode::PersistentSequential)
+            .receipts_in(paths::receipts(&self.history.name));
+        let result = match fastrand::bool() {
+            true => transaction.commit().await.map(drop),
+            false => transaction.commit_once().await.map(drop),
+        };
+        write.end(result).is_some()
+    }
+}

@@ -1,0 +1,109 @@
+//! What the clients do. A new workload is one file here, and one line in [`ALL`].
+//!
+//! Most need no rule of their own. An operation that adds its name to a *stream* (a journal of
+//! sequential nodes, a ledger or a log) is checked to be there once if it was confirmed, and not at
+//! all if it failed. A [`Hold`](super::history::Hold) is checked against all others of its lock. For
+//! anything else, [note](super::history::Recorder::note) values of your own type and judge them in
+//! [`Workload::check`]; `barriers.rs` is a short example.
+//!
+//! The simulation must be able to replay a workload. So take chance from `fastrand`, time from
+//! tokio and `history::now`, and make each `select!` biased.
+
+use std::fmt::Debug;
+
+use self::prelude::*;
+
+mod barriers;
+mod counter;
+mod flood;
+mod ledgers;
+mod locks;
+mod presence;
+mod queues;
+mod tree;
+mod writes;
+
+pub const ALL: &[&dyn Workload] = &[
+    &locks::Contend(Work::MUTEX),
+    &locks::Contend(Work::ELECTION),
+    &locks::Contend(Work::RW_LOCK),
+    &locks::Contend(Work::SEMAPHORE),
+    &locks::Contend(Work::MULTI_LOCK),
+    &barriers::Barriers,
+    &barriers::DoubleBarriers,
+    &counter::Counter,
+    &writes::Writes,
+    &queues::Queues::Fifo,
+    &queues::Queues::Simple,
+    &queues::Queues::Priority,
+    &queues::Queues::Delay,
+    &queues::Queues::Id,
+    &tree::CachedTree,
+    &presence::Presence,
+    &ledgers::Ledgers,
+    &ledgers::Logs::Whole,
+    &ledgers::Logs::Trimmed,
+    &flood::Flood,
+];
+
+/// One use of the library, by all clients of a run at once. The methods come in the order of a run.
+#[async_trait(?Send)]
+pub trait Workload: Debug + Sync {
+    /// Its kinds of operation. Once the faults are over, every client must complete one of each.
+    fn works(&self) -> Vec<Work>;
+
+    fn needs_bookies(&self) -> bool {
+        false
+    }
+
+    /// Makes the nodes that the clients expect.
+    async fn prepare(&self, _: &Auditor<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// What each client does. It must stop writing with [`Worker::until_rest`], and may keep its
+    /// recipes until it is dropped. An error ends the client and fails the run.
+    async fn work(&self, worker: &Worker) -> Result<()>;
+
+    /// While the clients rest: records what the servers hold, and counts what has yet to settle.
+    /// It is called until that is nothing, or has stopped falling.
+    async fn inspect(&self, _: &Auditor<'_>, _history: &[Record]) -> Result<usize> {
+        Ok(0)
+    }
+
+    /// Once the clients have dropped their recipes: records what [`check`](Self::check) needs.
+    async fn conclude(&self, _: &Auditor<'_>, _history: &[Record]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Its own rules. It is called for every history, also for one without this workload.
+    fn check(&self, _: &Index<'_>, _: &mut Findings) {}
+}
+
+/// What nearly every workload needs.
+mod prelude {
+    pub(super) use std::cell::RefCell;
+    pub(super) use std::collections::{BTreeMap, BTreeSet};
+    pub(super) use std::time::Duration;
+
+    pub(super) use async_trait::async_trait;
+    pub(super) use futures::future::try_join;
+    pub(super) use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+    pub(super) use serde::{Deserialize, Serialize};
+    pub(super) use tokio::time::{sleep, timeout};
+
+    pub(super) use super::Workload;
+    pub(super) use crate::trial::audit::Auditor;
+    pub(super) use crate::trial::check::{Findings, Index, Rule};
+    pub(super) use crate::trial::history::{self, Event, Record, Verdict, Work, notes};
+    pub(super) use crate::trial::worker::{Worker, about, rest, value_of};
+    pub(super) use crate::trial::{Result, paths};
+
+    /// How often a client that rests records what it sees.
+    pub(super) const REPORT: Duration = Duration::from_secs(1);
+
+    /// The clients that have lived to rest.
+    pub(super) fn resting(history: &[Record]) -> impl Iterator<Item = &str> {
+        history.iter().filter(|it| matches!(it.event, Event::Resting)).map(|it| it.by.as_str())
+    }
+}

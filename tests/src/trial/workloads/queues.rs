@@ -1,0 +1,125 @@
+//! Each kind of queue. Consumers move the items to a journal, in the transaction that acknowledges
+//! them, so the rules for streams see any item that is lost or acknowledged twice.
+
+use curator_recipes::CreateMode;
+use curator_recipes::queues::{
+    DelayQueue, FifoQueue, IdQueue, PriorityQueue, Put, Queue, SimpleQueue,
+};
+
+use super::prelude::*;
+
+impl Work {
+    pub const PUT: Self = Self("Put");
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Queues {
+    /// The one that Java's clients use too.
+    Fifo,
+    Simple,
+    Priority,
+    Delay,
+    Id,
+}
+
+impl Queues {
+    fn put_and_consume(self) -> [Work; 2] {
+        match self {
+            Self::Fifo => [Work::PUT, Work("Consume")],
+            Self::Simple => [Work("PutSimple"), Work("ConsumeSimple")],
+            Self::Priority => [Work("PutPriority"), Work("ConsumePriority")],
+            Self::Delay => [Work("PutDelay"), Work("ConsumeDelay")],
+            Self::Id => [Work("PutId"), Work("ConsumeId")],
+        }
+    }
+
+    fn path(self) -> String {
+        match self {
+            Self::Fifo => paths::QUEUE.into(),
+            other => format!("{}-{other:?}", paths::QUEUE),
+        }
+    }
+
+    fn journal(self) -> String {
+        paths::journal(self.put_and_consume()[0])
+    }
+
+    async fn run<K>(
+        self,
+        worker: &Worker,
+        queue: Queue<K>,
+        put: impl Fn(&Queue<K>, &str) -> Put,
+    ) -> Result<()> {
+        let queue = queue.receipts_in(paths::receipts(&worker.history.name))?;
+        let ([putting, consuming], journal) = (self.put_and_consume(), self.journal());
+        let produce = worker.until_rest(async {
+            loop {
+                rest(1200).await;
+                let operation = worker.begin_write(putting, Some(&journal), None);
+                operation.end(put(&queue, &operation.name).await);
+            }
+        });
+        let consume = async {
+            let (mut consumer, entry) = (queue.consumer(), format!("{journal}/item-"));
+            loop {
+                rest(100).await;
+                let operation = worker.begin(consuming);
+                let consumed = async {
+                    let item = consumer.take().await?;
+                    rest(50).await;
+                    let (value, mode) = (value_of(item.data()), CreateMode::PersistentSequential);
+                    match fastrand::u8(..12) {
+                        0 => Ok(()),
+                        1 => item.release().await,
+                        2 => item.requeue().await,
+                        _ => item.ack_with(|writes| writes.create_as(&entry, value, mode)).await,
+                    }
+                };
+                operation.end(consumed.await);
+            }
+        };
+        try_join(produce, consume).await.map(|((), ())| ())
+    }
+}
+
+#[async_trait(?Send)]
+impl Workload for Queues {
+    fn works(&self) -> Vec<Work> {
+        self.put_and_consume().into()
+    }
+
+    async fn prepare(&self, auditor: &Auditor<'_>) -> Result<()> {
+        auditor.make(&self.path()).await?;
+        auditor.make(&self.journal()).await
+    }
+
+    async fn work(&self, worker: &Worker) -> Result<()> {
+        let (zk, path) = (&worker.zk, self.path());
+        match self {
+            Self::Fifo => {
+                let queue = FifoQueue::new(zk, path)?.lock_path(paths::QUEUE_LOCKS)?;
+                self.run(worker, queue, |queue, item| queue.put(item)).await
+            }
+            Self::Simple => {
+                self.run(worker, SimpleQueue::new(zk, path)?, |queue, item| queue.put(item)).await
+            }
+            Self::Priority => {
+                let put = |queue: &PriorityQueue, item: &str| queue.put(item, fastrand::i32(-2..3));
+                self.run(worker, PriorityQueue::new(zk, path)?.bounded(4), put).await
+            }
+            Self::Delay => {
+                let put = |queue: &DelayQueue, item: &str| queue.put_after(item, about(1000));
+                self.run(worker, DelayQueue::new(zk, path)?, put).await
+            }
+            Self::Id => {
+                let put = |queue: &IdQueue, item: &str| queue.put(item, &item.replace('/', "-"));
+                self.run(worker, IdQueue::new(zk, path)?, put).await
+            }
+        }
+    }
+
+    /// An item that stays in the queue is missing from the journal, where the checker looks.
+    async fn inspect(&self, auditor: &Auditor<'_>, _: &[Record]) -> Result<usize> {
+        Ok(auditor.children(&self.path()).await?.len())
+    }
+}
