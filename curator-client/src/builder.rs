@@ -90,6 +90,8 @@ impl ClientBuilder {
     }
 
     /// The largest request to send. The default, 1,048,575, is that of the servers' `jute.maxbuffer`.
+    ///
+    /// Twice this also bounds what a write, or the end of the session, puts into the servers' logs.
     pub fn max_request_bytes(self, limit: usize) -> Self {
         self.change(|settings| settings.max_request_bytes = limit)
     }

@@ -109,7 +109,8 @@ impl Client {
     ///
     /// # Errors
     /// [`ErrorKind::Timeout`], saying why each server failed; [`ErrorKind::Authentication`] once a
-    /// server has refused the client, or the client a server, and no other would do; [`ErrorKind::Closed`].
+    /// server has refused the client, or the client a server, and no other would do;
+    /// [`ErrorKind::Unsupported`] for ZooKeeper 3.4; [`ErrorKind::Closed`].
     #[doc(alias = "blockUntilConnected")]
     pub async fn wait_until_connected(&self, deadline: impl Into<Deadline>) -> Result<()> {
         let shared = &self.owner.shared;

@@ -23,7 +23,10 @@ const MAX_FAILURES: usize = 32;
 pub(crate) struct Shared {
     pub(crate) settings: Settings,
     pub(crate) retry_policy: Arc<dyn RetryPolicy>,
+    /// The credentials to present on each connection.
     pub(crate) auth: Mutex<Vec<Auth>>,
+    /// These, and the credentials that a server has yet to accept.
+    pub(crate) offered_auth: Mutex<Vec<Auth>>,
     pub(crate) watch_events: Feed<WatchEvent>,
     pub(crate) closed: CancellationToken,
     pub(crate) has_leases: bool,
@@ -51,6 +54,7 @@ impl Shared {
         Self {
             settings,
             retry_policy: retry,
+            offered_auth: Mutex::new(auth.clone()),
             auth: Mutex::new(auth),
             watch_events: Feed::default(),
             closed: CancellationToken::new(),

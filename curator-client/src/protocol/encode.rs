@@ -46,7 +46,7 @@ pub(crate) mod xid {
     pub(crate) const AUTH: i32 = -4;
 }
 
-/// The one type of watch that every server from 3.6 on can check and remove correctly.
+/// The one type of watch that every server from 3.5 on can check and remove correctly.
 const ANY_WATCH: i32 = 3;
 
 /// The size of a request as the server counts it against `jute.maxbuffer`.
@@ -197,9 +197,20 @@ pub struct SetWatches {
     pub paths: [Vec<ZPath>; 5],
 }
 
+impl SetWatches {
+    pub(crate) fn has_persistent(&self) -> bool {
+        self.paths[3..].iter().any(|paths| !paths.is_empty())
+    }
+}
+
 impl Encode for SetWatches {
     fn encode(&self, out: &mut impl Sink) {
-        out.put(&opcode::SET_WATCHES).put(&self.since.0);
-        self.paths.iter().for_each(|paths| paths.encode(out));
+        // ZooKeeper 3.5 knows only the form without persistent watches.
+        let (opcode, lists) = match self.has_persistent() {
+            true => (opcode::SET_WATCHES, &self.paths[..]),
+            false => (opcode::SET_ONE_SHOT_WATCHES, &self.paths[..3]),
+        };
+        out.put(&opcode).put(&self.since.0);
+        lists.iter().for_each(|paths| paths.encode(out));
     }
 }

@@ -56,6 +56,15 @@ impl Sasl {
         Self(Mechanism::Kerberos(kerberos))
     }
 
+    /// The name by which servers know the client, unless that is theirs to choose.
+    pub(crate) fn user(&self) -> Option<&str> {
+        match &self.0 {
+            Mechanism::DigestMd5(login) => Some(&login.user),
+            #[cfg(feature = "kerberos")]
+            Mechanism::Kerberos(_) => None,
+        }
+    }
+
     /// Begins to authenticate at `host`, and gives the first token to send. This is for drivers
     /// and other protocols.
     ///

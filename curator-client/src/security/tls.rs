@@ -93,6 +93,11 @@ impl Tls {
         *self.current.lock() = material;
     }
 
+    /// Whether the client has a certificate, by which servers may know it.
+    pub(crate) fn is_mutual(&self) -> bool {
+        self.material().identity.is_some()
+    }
+
     fn material(&self) -> Arc<Material> {
         self.current.lock().clone()
     }

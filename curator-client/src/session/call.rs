@@ -8,7 +8,8 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
-use super::Session;
+use super::ephemerals::Admission;
+use super::{Session, record};
 use crate::driver::{Request, Response, WatchSender};
 use crate::watch::Registration;
 use crate::{Deadline, Error, ErrorKind, Outcome, Result, ZPath, protocol};
@@ -41,6 +42,16 @@ pub struct Call {
     request: Request,
     /// `None` once answered.
     slot: Option<Arc<Slot>>,
+    role: Role,
+}
+
+/// What the end of a call means for the count of the session's ephemeral nodes.
+#[derive(Clone, Copy)]
+enum Role {
+    Waiting,
+    Admitted,
+    /// The call is the session's own, and asks for their list.
+    Count,
 }
 
 impl Call {
@@ -64,6 +75,16 @@ impl Call {
 
     fn answer(&mut self, result: Result<Answer>) {
         let Some(slot) = self.slot.take() else { return };
+        let (session, response) = (&slot.session, result.as_ref().map(|(response, _)| response));
+        match self.role {
+            Role::Waiting => {}
+            Role::Admitted => session.core.ephemerals.lock().settle(&self.request, response),
+            Role::Count => {
+                let timeout = session.timeout().unwrap_or(session.shared.settings.session_timeout);
+                session.core.ephemerals.lock().counted(response, timeout);
+                session.core.outbox.wake();
+            }
+        }
         let mut state = slot.state.lock();
         if matches!(state.0, Progress::Over) {
             // The result is dropped after the lock, since a watch in it reports to the outbox.
@@ -76,6 +97,26 @@ impl Call {
         let waker = state.1.take();
         drop(state);
         waker.into_iter().for_each(Waker::wake);
+    }
+
+    /// Says whether the session has room for the ephemeral nodes that the call creates.
+    pub(super) fn admit(&mut self) -> Admission {
+        let Some(slot) = &self.slot else { return Admission::Send };
+        let limit = record::limit(&slot.session.shared.settings);
+        let admission = slot.session.core.ephemerals.lock().admit(&self.request, limit);
+        if matches!(admission, Admission::Send) {
+            self.role = Role::Admitted;
+        }
+        admission
+    }
+
+    /// A call that lists the ephemeral nodes of this call's session, and that nobody waits for.
+    pub(super) fn count_ephemerals(&self) -> Self {
+        let slot = self.slot.as_ref().map(|slot| {
+            let state = Mutex::new((Progress::Over, None));
+            Arc::new(Slot { session: slot.session.clone(), weight: 0, state })
+        });
+        Self { request: Request::Ephemerals { prefix: ZPath::root() }, slot, role: Role::Count }
     }
 
     /// Marks the call as sent, unless its caller has cancelled it.
@@ -146,12 +187,14 @@ impl<T> Reply<T> {
         let state = Mutex::new((Progress::Queued, None));
         let slot = Arc::new(Slot { session: session.clone(), weight, state });
         let reply = Self { slot: slot.clone(), paths, is_write: request.is_write(), convert };
-        let call = Call { request, slot: Some(slot) };
+        let call = Call { request, slot: Some(slot), role: Role::Waiting };
         if size > limit {
             // The server would answer by closing the connection.
             let detail =
                 "raise `max_request_bytes` only together with the servers' `jute.maxbuffer`";
             call.finish(Err(Error::not_sent(ErrorKind::TooLarge { size, limit }, detail)));
+        } else if let Err(error) = record::check(&call.request, size, &session.shared) {
+            call.finish(Err(error));
         } else if call.request.has_ambiguous_version() {
             let detail = "the server would take version -1 for any version";
             call.finish(Err(Error::not_sent(ErrorKind::InvalidArgument, detail)));

@@ -1,8 +1,10 @@
 //! One ZooKeeper session, from before its first connection to its end.
 
 mod call;
+mod ephemerals;
 mod operations;
 mod outbox;
+mod record;
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,6 +13,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 pub use call::{Call, Reply};
+use ephemerals::Ephemerals;
 pub(crate) use outbox::Outbox;
 pub use outbox::Work;
 use parking_lot::Mutex;
@@ -178,6 +181,7 @@ pub(crate) struct SessionCore {
     pub(crate) lease: Arc<LeaseClock>,
     pub(crate) established: Mutex<Option<Established>>,
     pub(crate) ended: CancellationToken,
+    ephemerals: Mutex<Ephemerals>,
     watches: AtomicU64,
 }
 

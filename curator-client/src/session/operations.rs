@@ -182,6 +182,11 @@ impl Session {
     /// Presents more credentials. Once accepted, they are presented on every later connection of
     /// the client, in new sessions too.
     pub fn add_auth(&self, auth: Auth) -> Reply<()> {
+        let mut offered = self.shared.offered_auth.lock();
+        if !offered.contains(&auth) {
+            offered.push(auth.clone());
+        }
+        drop(offered);
         Reply::send(self, Request::AddAuth(auth), Paths::None, DONE)
     }
 

@@ -5,6 +5,7 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
+use super::ephemerals::Admission;
 use super::{Call, SessionEnd};
 use crate::driver::WatchId;
 use crate::{Error, ErrorKind, Outcome, ZPath};
@@ -71,6 +72,12 @@ impl Outbox {
         driver.into_iter().for_each(Waker::wake);
     }
 
+    /// Has the driver look for work again.
+    pub(super) fn wake(&self) {
+        let driver = self.queue.lock().driver.take();
+        driver.into_iter().for_each(Waker::wake);
+    }
+
     /// Gives back the room of a call that was cancelled while it was queued.
     pub(super) fn cancelled(&self, weight: usize) {
         /// A sweep takes time in proportion to the queue, so it waits until it is worth that.
@@ -90,14 +97,35 @@ impl Outbox {
     /// The next piece of work, skipping cancelled calls; `None` once the session has ended.
     pub(crate) fn poll_work(&self, cx: &mut Context<'_>) -> Poll<Option<Work>> {
         let mut queue = self.queue.lock();
-        while let Some(mut work) = queue.work.pop_front() {
-            if let Work::Call(call) = &mut work {
-                if !call.start() {
-                    continue;
+        while let Some(work) = queue.work.pop_front() {
+            let mut call = match work {
+                Work::Call(call) if call.is_cancelled() => continue,
+                Work::Call(call) => call,
+                Work::Unwatch(..) => return Poll::Ready(Some(work)),
+            };
+            let refusal = match call.admit() {
+                Admission::Send => None,
+                Admission::Refuse(error) => Some(error),
+                Admission::CountFirst => {
+                    let count = call.count_ephemerals();
+                    queue.work.push_front(Work::Call(call));
+                    return Poll::Ready(Some(Work::Call(count)));
                 }
-                queue.bytes -= call.weight();
+                // Later calls wait too, as they must not overtake this one.
+                Admission::AwaitCount => {
+                    queue.work.push_front(Work::Call(call));
+                    break;
+                }
+            };
+            if !call.start() {
+                call.finish(Err(Error::not_sent(ErrorKind::Closed, "the call was cancelled")));
+                continue;
             }
-            return Poll::Ready(Some(work));
+            queue.bytes -= call.weight();
+            match refusal {
+                None => return Poll::Ready(Some(Work::Call(call))),
+                Some(error) => call.finish(Err(error)),
+            }
         }
         if queue.ended.is_some() {
             return Poll::Ready(None);

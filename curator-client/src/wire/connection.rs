@@ -105,7 +105,7 @@ impl<'a> Connection<'a> {
             return;
         }
         let now = Moment::now();
-        while !self.is_closing && pipeline.out.len() < WRITE_BATCH_BYTES && pipeline.has_room() {
+        while !self.is_closing && pipeline.out.len() < WRITE_BATCH_BYTES && pipeline.has_room(now) {
             match self.link.poll_work(cx) {
                 Poll::Ready(Some(work)) => pipeline.start(work, now),
                 Poll::Ready(None) => {

@@ -26,7 +26,7 @@ pub(super) enum Failure {
     /// Another attempt may work.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// The server does not accept who we are, or we do not accept who it is.
+    /// The server does not accept who we are, or we do not accept who or what it is.
     #[error(transparent)]
     Rejected(Error),
     #[error("the session has expired")]
@@ -78,9 +78,14 @@ impl Channel {
         Ok(channel(socket))
     }
 
+    /// Holds a message back, to leave with the next one that is sent.
+    fn queue(&mut self, message: impl FnOnce(&mut BytesMut)) {
+        write_frame(self.0.write_buffer_mut(), message);
+    }
+
     async fn send(&mut self, message: impl FnOnce(&mut BytesMut)) {
-        let mut out = BytesMut::new();
-        write_frame(&mut out, message);
+        self.queue(message);
+        let out = self.0.write_buffer_mut().split();
         let stream = self.0.get_mut();
         // A write fails only on a dead connection. The read then ends too, and tells more: the
         // server may have sent a TLS alert before it hung up.
@@ -89,6 +94,10 @@ impl Channel {
 
     async fn exchange(&mut self, message: impl FnOnce(&mut BytesMut)) -> io::Result<Bytes> {
         self.send(message).await;
+        self.receive().await
+    }
+
+    async fn receive(&mut self) -> io::Result<Bytes> {
         Ok(self.0.next().await.ok_or_else(hung_up)??.body)
     }
 
@@ -98,7 +107,12 @@ impl Channel {
         xid: i32,
         request: &(impl Encode + Sync),
     ) -> Result<(Header, Bytes), Failure> {
-        let mut reply = self.exchange(|out| _ = out.put(&xid).put(request)).await?;
+        self.send(|out| _ = out.put(&xid).put(request)).await;
+        self.success(xid).await
+    }
+
+    async fn success(&mut self, xid: i32) -> Result<(Header, Bytes), Failure> {
+        let mut reply = self.receive().await?;
         let header: Header = take(&mut reply)?;
         if header.xid != xid {
             return Err(Malformed("a reply has the wrong xid").into());
@@ -108,6 +122,12 @@ impl Channel {
         }
         let error = Error::from_code(header.code);
         Err(match error.kind() {
+            // That is the usual answer to the check for watches in `history`.
+            ErrorKind::NoWatch => return Ok((header, reply)),
+            ErrorKind::Unsupported => {
+                let detail = "the server runs ZooKeeper 3.4 or older, and the client needs 3.5";
+                Failure::Rejected(Error::not_sent(ErrorKind::Unsupported, detail))
+            }
             ErrorKind::Authentication => Failure::Rejected(error),
             ErrorKind::SessionLost => Failure::Expired,
             _ => io::Error::other(error).into(),
@@ -117,7 +137,11 @@ impl Channel {
     /// Where the ensemble's history stands. Only the quorum is believed that it is behind `seen`:
     /// with local sessions, a leader that is cut off still opens sessions and answers `sync`.
     async fn history(&mut self, seen: Zxid) -> Result<Zxid, Failure> {
-        let synced = self.ask(1, &Request::Sync { path: ZPath::root() }).await?.0.zxid;
+        // The same round trip tries an opcode of ZooKeeper 3.5, without which nothing would work.
+        self.queue(|out| _ = out.put(&2).put(&Request::CheckWatches { path: ZPath::root() }));
+        self.send(|out| _ = out.put(&1).put(&Request::Sync { path: ZPath::root() })).await;
+        self.success(2).await?;
+        let synced = self.success(1).await?.0.zxid;
         Ok(if synced >= seen { synced } else { self.barrier().await? })
     }
 

@@ -3,6 +3,7 @@
 mod backlog;
 mod connection;
 mod dialer;
+mod features;
 mod handshake;
 #[cfg(test)]
 mod model;
@@ -12,6 +13,7 @@ mod pulse;
 #[cfg(feature = "sasl")]
 mod sasl;
 mod watches;
+mod window;
 
 use std::future::poll_fn;
 use std::time::Duration;
@@ -19,6 +21,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use connection::Connection;
 use dialer::{Dialer, Expired};
+use features::Lacks;
 use futures::future::join;
 use handshake::{Ready, Standing};
 use parking_lot::Mutex;
@@ -33,13 +36,14 @@ use crate::{Deadline, Error, ErrorKind, Outcome, SessionEnd};
 /// How long closing a session may take.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The default [`Driver`]. It speaks to ZooKeeper 3.6 and later, and supports everything.
+/// The default [`Driver`]. It speaks to ZooKeeper 3.5 and later, and supports all that the server does.
 ///
 /// Each value serves one client; a clone is a driver with the same settings for another.
 #[derive(Default)]
 pub struct WireDriver {
     /// The last session that was given up. The servers may still count it as alive.
     abandoned: Mutex<Option<Standing>>,
+    lacks: Mutex<Lacks>,
 }
 
 impl Clone for WireDriver {
@@ -69,7 +73,8 @@ impl Driver for WireDriver {
     }
 
     async fn run(&self, link: &Link) {
-        let mut run = SessionRun { link, dialer: Dialer::new(link), watches: Watches::default() };
+        let (dialer, watches) = (Dialer::new(link), Watches::default());
+        let mut run = SessionRun { link, dialer, watches, lacks: &self.lacks };
         let (connected, has_connected) = oneshot::channel();
         let serve = async {
             let end = run.serve(connected).await;
@@ -118,6 +123,7 @@ struct SessionRun<'a> {
     link: &'a Link,
     dialer: Dialer<'a>,
     watches: Watches,
+    lacks: &'a Mutex<Lacks>,
 }
 
 impl SessionRun<'_> {
@@ -174,8 +180,14 @@ impl SessionRun<'_> {
         standing.address = address;
         history.into_iter().for_each(|zxid| link.set_last_zxid(zxid));
         link.lease().connected(hello_sent, established.timeout);
-        let pipeline =
-            Pipeline::new(link, &mut self.watches, &established, hello_sent, standing.next_xid);
+        let pipeline = Pipeline::new(
+            link,
+            &mut self.watches,
+            self.lacks,
+            &established,
+            hello_sent,
+            standing.next_xid,
+        );
         let mut connection = Connection::new(link, pipeline, channel);
         tracing::info!(server = %address, timeout = ?established.timeout, read_only, "connected");
         link.connected(established);

@@ -4,10 +4,13 @@ use std::collections::VecDeque;
 use std::io;
 
 use bytes::BytesMut;
+use parking_lot::Mutex;
 
+use super::features::{Lack, Lacks, UNIMPLEMENTED};
 use super::handshake::FIRST_XID;
 use super::pulse::{Beat, Due, Pulse};
 use super::watches::{Kind, Plan, Watches};
+use super::window::{self, Window};
 use crate::clock::Moment;
 use crate::driver::{Call, Established, Link, Request, Response, Work};
 use crate::lease::{Proof, Reach, Stamp};
@@ -17,12 +20,6 @@ use crate::protocol::frame::{Frame, write_frame};
 use crate::protocol::jute::{Encode, Malformed, Sink, take};
 use crate::telemetry::RequestMeters;
 use crate::{Error, ErrorKind, Gap, Notice, Outcome, Result, WatchMode, ZPath};
-
-/// How many requests may be unanswered. Beyond that they wait where they can still be cancelled.
-const MAX_IN_FLIGHT: usize = 2048;
-
-/// How many bytes of requests may be unanswered.
-const MAX_IN_FLIGHT_BYTES: usize = 16 << 20;
 
 /// What the connection's own syncs name. Servers ignore it; it tells them from a user's in a trace.
 const KEEP_ALIVE_PATH: &str = "/zookeeper";
@@ -53,10 +50,19 @@ struct InFlight {
 enum Purpose {
     Call(Call),
     Beat(Beat),
-    Restore { is_last: bool },
+    Restore { is_last: bool, has_persistent: bool },
     RemoveUnwanted,
     RearmRecursive(ZPath),
     Close,
+}
+
+impl Purpose {
+    fn kind(&self) -> window::Kind {
+        match self {
+            Self::Call(call) => window::Kind::of(call.request()),
+            _ => window::Kind::Other,
+        }
+    }
 }
 
 /// The requests of one connection, from their encoding to their replies.
@@ -72,6 +78,7 @@ enum Purpose {
 pub(super) struct Pipeline<'a> {
     link: &'a Link,
     watches: &'a mut Watches,
+    lacks: &'a Mutex<Lacks>,
     /// Encoded requests that the socket has not taken yet.
     pub(super) out: BytesMut,
     pub(super) pulse: Pulse,
@@ -81,7 +88,7 @@ pub(super) struct Pipeline<'a> {
     pub(super) next_xid: i32,
     /// Unanswered requests, pings and credentials. Each lane is answered in its own order.
     lanes: [VecDeque<InFlight>; 3],
-    in_flight_bytes: usize,
+    window: Window,
     proof: Proof,
     meters: RequestMeters,
 }
@@ -99,23 +106,29 @@ impl<'a> Pipeline<'a> {
     pub(super) fn new(
         link: &'a Link,
         watches: &'a mut Watches,
+        lacks: &'a Mutex<Lacks>,
         established: &Established,
         hello_sent: Moment,
         next_xid: i32,
     ) -> Self {
         let &Established { timeout, read_only, .. } = established;
         let now = Moment::now();
+        lacks.lock().connected(now);
+        if lacks.lock().forbid_persistent_watches() {
+            watches.end_persistent();
+        }
         let batches = watches.restore(link.last_zxid(), link.settings().max_request_bytes);
         let mut pipeline = Self {
             link,
             watches,
+            lacks,
             out: BytesMut::new(),
             pulse: Pulse::new(now, timeout, read_only),
             was_useful: false,
             read_only,
             next_xid,
             lanes: Default::default(),
-            in_flight_bytes: 0,
+            window: Window::new(now, timeout),
             proof: Proof::new(hello_sent, timeout),
             meters: RequestMeters::default(),
         };
@@ -124,13 +137,15 @@ impl<'a> Pipeline<'a> {
             pipeline.send_beat(Beat::Heartbeat, now);
         }
         for (index, batch) in batches.iter().enumerate() {
-            pipeline.send(batch, Purpose::Restore { is_last: index + 1 == batches.len() }, now);
+            let (is_last, has_persistent) = (index + 1 == batches.len(), batch.has_persistent());
+            pipeline.send(batch, Purpose::Restore { is_last, has_persistent }, now);
         }
         pipeline
     }
 
-    pub(super) fn has_room(&self) -> bool {
-        self.lanes[0].len() < MAX_IN_FLIGHT && self.in_flight_bytes < MAX_IN_FLIGHT_BYTES
+    /// Whether to take more work. Until then it waits where it can still be cancelled.
+    pub(super) fn has_room(&mut self, now: Moment) -> bool {
+        self.window.has_room(now)
     }
 
     pub(super) fn start(&mut self, work: Work, now: Moment) {
@@ -142,6 +157,10 @@ impl<'a> Pipeline<'a> {
             }
         };
         let request = call.request();
+        let lack = self.lacks.lock().forbidding(request);
+        if let Some(error) = lack.map(|lack| lack.error(request, Outcome::NotSent)) {
+            return call.finish(Err(error));
+        }
         let plan = self.watches.request(request);
         let xid = if matches!(request, Request::AddAuth(_)) { xid::AUTH } else { self.take_xid() };
         let bytes = self.write(xid, if let Plan::Unwatched(read) = &plan { read } else { request });
@@ -216,7 +235,7 @@ impl<'a> Pipeline<'a> {
         if xid != xid::AUTH {
             self.pulse.sent(stamp);
         }
-        self.in_flight_bytes += bytes;
+        self.window.sent(purpose.kind(), bytes);
         self.lanes[lane(xid)].push_back(InFlight { xid, bytes, stamp, purpose });
         stamp
     }
@@ -232,10 +251,13 @@ impl<'a> Pipeline<'a> {
             }
         } else {
             let lane = &mut self.lanes[lane(header.xid)];
-            let InFlight { bytes, stamp, purpose, .. } = lane
-                .pop_front_if(|oldest| oldest.xid == header.xid)
+            // The refusal of an unknown opcode overtakes the replies to earlier requests.
+            let candidates = if header.code == UNIMPLEMENTED { lane.len() } else { 1 };
+            let index = lane.iter().take(candidates).position(|sent| sent.xid == header.xid);
+            let InFlight { bytes, stamp, purpose, .. } = index
+                .and_then(|index| lane.remove(index))
                 .ok_or(Malformed("a reply has the wrong xid"))?;
-            self.in_flight_bytes -= bytes;
+            self.window.answered(purpose.kind(), bytes, oversized.unwrap_or(body.len()), now);
             // A server without a quorum may hold changes that the quorum will never have.
             if !self.read_only && header.zxid > self.link.last_zxid() {
                 self.link.set_last_zxid(header.zxid);
@@ -276,12 +298,19 @@ impl<'a> Pipeline<'a> {
             Purpose::Close if code == 0 => return Err(Break::Closed),
             // The watch fired while its removal was on the way.
             Purpose::RemoveUnwanted if is_no_watch(code) => {}
+            // The next connection ends the persistent watches, and restores the others.
+            Purpose::Restore { has_persistent: true, .. }
+                if let Some(lack) = Lack::of_watches(code) =>
+            {
+                self.lacks.lock().learn(lack, now);
+                return Err(io::Error::other("the server has no persistent watches").into());
+            }
             // What the server holds is no longer what we think it holds. A new connection mends that.
             _ if code != 0 => {
                 let error = Error::from_code(code);
                 return Err(fatal(&error).unwrap_or_else(|| io::Error::other(error).into()));
             }
-            Purpose::Restore { is_last: true } => self.watches.restored(),
+            Purpose::Restore { is_last: true, .. } => self.watches.restored(),
             Purpose::RearmRecursive(path) => {
                 self.watches.recursive_at(&path).for_each(|w| w.send(Notice::Missed(Gap::Rearmed)));
             }
@@ -299,9 +328,14 @@ impl<'a> Pipeline<'a> {
         now: Moment,
     ) -> Result<(), Break> {
         let request = call.request();
-        let result = match rest.oversized {
-            None => decode::response(request, code, &mut rest.body)?,
-            Some(size) => {
+        let lack = Lack::shown_by(request, code);
+        let result = match (lack, rest.oversized) {
+            (Some(lack), _) => {
+                self.lacks.lock().learn(lack, now);
+                Err(lack.error(request, Outcome::Refused))
+            }
+            (None, None) => decode::response(request, code, &mut rest.body)?,
+            (None, Some(size)) => {
                 let limit = self.link.settings().max_reply_bytes;
                 let error = Error::new(ErrorKind::TooLarge { size, limit }, Outcome::Unknown);
                 Err(error.with_detail("the reply is larger than `max_reply_bytes`"))
@@ -315,6 +349,14 @@ impl<'a> Pipeline<'a> {
         }
         let mut broken = result.as_ref().err().and_then(fatal);
         match (request, &result) {
+            (_, Err(error)) if lack.is_some_and(Lack::ends_connection) => {
+                broken = Some(io::Error::other(error.clone()).into());
+            }
+            (Request::AddWatch { path, .. }, _)
+                if lack.is_some() && !self.awaits_one_shot(path) =>
+            {
+                self.watches.persistent_refused(path);
+            }
             (Request::AddAuth(auth), Ok(_)) => self.link.keep_credentials(auth),
             // A server spends a one-shot watch in silence on a change that its ACL hides from us.
             (Request::RemoveWatches { path }, _) if code == 0 || is_no_watch(code) => {
@@ -331,6 +373,14 @@ impl<'a> Pipeline<'a> {
         }
         self.deliver(call, result, code == 0);
         broken.map_or(Ok(()), Err)
+    }
+
+    /// Whether a read with a watch on `path` is unanswered. It may have been sent without the watch.
+    fn awaits_one_shot(&self, path: &ZPath) -> bool {
+        self.lanes[0].iter().any(|sent| {
+            matches!(&sent.purpose, Purpose::Call(call)
+                if Kind::of(call.request()).is_some_and(|(at, kind)| at == path && kind.is_one_shot()))
+        })
     }
 
     /// Answers the caller, with the watch that it asked for.

@@ -142,6 +142,21 @@ impl Watches {
         self.tidy(path);
     }
 
+    /// Notes that the server has no persistent watches, so none on `path` covers a one-shot one.
+    pub(super) fn persistent_refused(&mut self, path: &ZPath) {
+        if let Some(entry) = self.paths.get_mut(path) {
+            entry.armed[Kind::Persistent as usize] = false;
+            entry.armed[Kind::Recursive as usize] = false;
+        }
+    }
+
+    /// Ends every persistent watch, before a [`restore`](Self::restore) that could not set them.
+    pub(super) fn end_persistent(&mut self) {
+        for entry in self.paths.values_mut() {
+            entry.watchers.retain(|(kind, _)| kind.is_one_shot());
+        }
+    }
+
     pub(super) fn unwatch(&mut self, path: &ZPath, id: WatchId) {
         if let Some(entry) = self.paths.get_mut(path)
             && let Ok(index) = entry.watchers.binary_search_by_key(&id.0, |(_, owner)| owner.id().0)
