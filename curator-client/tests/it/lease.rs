@@ -127,6 +127,24 @@ async fn a_server_cut_from_the_quorum_answers_but_cannot_keep_a_lease(zk: &ZooKe
     assert_eq!(leader.role().await, Some(Role::Leader));
 }
 
+/// The longest way for a report, and the fewest pings in a timeout.
+#[tokio::test]
+async fn behind_an_observer_master_a_lease_of_two_ticks_lasts_until_its_reports_stall() {
+    let tick = Duration::from_secs(2);
+    let zk = ZooKeeper::builder().servers(3).observers(1).observer_masters().proxied_links();
+    let zk = zk.tick(tick).sync_limit(100).start().await;
+    let (leader, observer) = (zk.leader().await, zk.observer().await);
+    let (rival, node) = (connect(leader.connect_string()).await, path("/a"));
+    let (_client, lease, gone) = eventually_some("a lease outlasts its handshake", async || {
+        let held = holder(observer.connect_string(), &rival, &node).await;
+        assert_eq!(held.0.session().timeout().unwrap_or(2 * tick), 2 * tick);
+        Deadline::after(3 * tick).run(held.1.lost()).await.is_none().then_some(held)
+    })
+    .await;
+    observer.upstream().await.unwrap().link_to(leader).silence_only(Direction::ToServer);
+    assert_lost_first(&lease, gone).await;
+}
+
 #[tokio::test]
 async fn heartbeats_keep_a_lease_alive_and_are_sent_only_while_one_is_held() {
     let timeout = Duration::from_secs(3);
