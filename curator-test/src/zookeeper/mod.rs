@@ -2,6 +2,7 @@ mod builder;
 mod control;
 mod links;
 mod server;
+mod version;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
