@@ -156,7 +156,13 @@ async fn credentials_are_kept_across_connections_and_sessions() {
     let check = async || {
         let session = rig.client.session();
         assert_eq!(session.get_acl(&at).await.unwrap(), (acl.clone(), stat));
-        assert!(session.who_am_i().await.unwrap().contains(&Identity::new("digest", "first")));
+        match session.who_am_i().await {
+            Ok(known) => assert!(known.contains(&Identity::new("digest", "first"))),
+            Err(error) => assert!(
+                !rig.zk.is_at_least([3, 7, 0]).await && error.to_string().contains("3.7"),
+                "{error}"
+            ),
+        }
     };
     rig.during_outage(async {}).await;
     check().await;

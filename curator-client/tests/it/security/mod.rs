@@ -14,7 +14,10 @@ mod tls;
 use std::net::SocketAddr;
 
 use curator_client::driver::{Driver, Link};
-use curator_client::{Client, ClientBuilder, Error, ErrorKind, async_trait};
+use curator_client::{
+    Acl, Client, ClientBuilder, CreateMode, Error, ErrorKind, Identity, NewNode, Op, ZPath,
+    async_trait,
+};
 use curator_test::{Authority, Login, Proxy, ZooKeeper, eventually};
 use tokio::sync::OnceCell;
 
@@ -58,17 +61,41 @@ async fn refused(builder: ClientBuilder, cause: &str) -> Error {
     error
 }
 
-/// Who the server says that the client is in `scheme`.
+fn private_node() -> NewNode {
+    let mut node = NewNode::new("/private-", CreateMode::EphemeralSequential).unwrap();
+    node.acl = Acl::creator_only();
+    node
+}
+
+/// Who the server takes the client for. It asks by way of an ACL, as 3.6 has no `who_am_i`.
+async fn identities(client: &Client) -> Vec<Identity> {
+    let ask = client.retry().idempotent();
+    let node = ask.run(|session| session.create(private_node())).await.unwrap().path;
+    let (acl, _) = client.session().get_acl(&node).await.unwrap();
+    acl.into_iter().map(|entry| entry.identity).collect()
+}
+
 async fn identity(client: &Client, scheme: &str) -> Option<String> {
-    let identities = client.retry().run(|session| session.who_am_i()).await.unwrap();
-    identities.into_iter().find(|known| known.scheme == scheme).map(|known| known.id.into())
+    let known = identities(client).await.into_iter().find(|known| known.scheme == scheme);
+    known.map(|known| known.id.into())
+}
+
+/// Checks that the client's bound on a transaction counts all that the server would put into ACLs.
+async fn assert_identities_are_counted(client: &Client) {
+    const NODES: usize = 18_000;
+    let known = identities(client).await;
+    let acl: usize = known.iter().map(|known| 12 + known.scheme.len() + known.id.len()).sum();
+    let create = Op::Create(private_node());
+    let error = client.session().multi(vec![create; NODES]).await.unwrap_err();
+    let ErrorKind::TooLarge { size, .. } = error.kind() else { panic!("{error}") };
+    assert!(error.to_string().contains("every identity") && size > NODES * acl, "{error}");
 }
 
 async fn reconnect(client: &Client, proxy: &Proxy) {
     let before = proxy.accepted();
     proxy.cut();
     eventually("the client reconnects", async || {
-        proxy.accepted() > before && client.session().who_am_i().await.is_ok()
+        proxy.accepted() > before && client.session().sync(&ZPath::root()).await.is_ok()
     })
     .await;
 }

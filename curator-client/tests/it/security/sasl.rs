@@ -2,7 +2,10 @@ use curator_client::security::Sasl;
 use curator_client::{Acl, Auth, ClientBuilder, ErrorKind, Identity, Permissions, Version};
 use curator_test::{Login, Match, Op, ZooKeeper};
 
-use super::{Oblivious, PASSWORD, USERS, expire, identity, reconnect, refused, secured};
+use super::{
+    Oblivious, PASSWORD, USERS, assert_identities_are_counted, expire, identity, reconnect,
+    refused, secured,
+};
 use crate::support::{builder, connect, path, persistent};
 
 fn alice(connect_string: String, password: &str) -> ClientBuilder {
@@ -19,6 +22,15 @@ async fn names_and_passwords_can_hold_any_character() {
         let client = builder(zk.connect_string()).sasl(Sasl::digest_md5(user, password));
         assert_eq!(identity(&client.connect().await.unwrap(), "sasl").await.unwrap(), user);
     }
+}
+
+#[tokio::test]
+async fn a_long_name_counts_against_the_size_of_a_transaction() {
+    let user = "u".repeat(200);
+    let login = Login::digest_md5(&[(&user, PASSWORD)]);
+    let zk = ZooKeeper::builder().sasl(&login).start().await;
+    let client = builder(zk.connect_string()).sasl(Sasl::digest_md5(user, PASSWORD));
+    assert_identities_are_counted(&client.connect().await.unwrap()).await;
 }
 
 #[tokio::test]

@@ -5,7 +5,10 @@ use curator_client::security::{Pem, Tls};
 use curator_client::{Acl, ClientBuilder, ErrorKind, Version};
 use curator_test::{Authority, Framing, Proxy, ScratchDir, ZooKeeper};
 
-use super::{Oblivious, by_name, expire, identity, reconnect, refused, secured};
+use super::{
+    Oblivious, assert_identities_are_counted, by_name, expire, identity, reconnect, refused,
+    secured,
+};
 use crate::support::{builder, path, persistent};
 
 pub(super) fn mutual(authority: &Authority, own: &Path) -> Tls {
@@ -24,6 +27,7 @@ pub(super) fn secure(zk: &ZooKeeper, tls: Tls) -> ClientBuilder {
 async fn a_certificate_is_an_identity_for_acls() {
     let super::Secured { zk, authority, .. } = secured().await;
     let client = secure(zk, user(authority, "alice")).connect().await.unwrap();
+    assert_identities_are_counted(&client).await;
     let alice = client.session();
     let node = zk.unique_path();
     alice.create(persistent(&node)).await.unwrap();
