@@ -7,7 +7,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
 use super::handshake::{self, Failure, Ready, Standing};
-use super::{CLOSE_TIMEOUT, backlog, port};
+use super::{CLOSE_TIMEOUT, port};
 use crate::driver::Link;
 use crate::lease::heartbeat_interval;
 use crate::retry::{ExponentialBackoff, RetryPolicy};
@@ -159,7 +159,14 @@ impl<'a> Dialer<'a> {
             self.link.attempt_started(&name);
         }
         let limit = self.attempt_limit(candidates);
-        let mut outcome = self.enter(&server.host, address, candidates, allow_read_only).await;
+        let connect = handshake::connect(
+            &server.host,
+            address,
+            self.link,
+            &mut self.standing,
+            allow_read_only,
+        );
+        let mut outcome = Deadline::after(limit).run(connect).await;
         if let Some(Err(Failure::Io(failure))) = &outcome
             && self.doubts_settings()
             && let Some(mistake) = port::mismatch(failure, address, self.link.settings()).await
@@ -177,36 +184,6 @@ impl<'a> Dialer<'a> {
             None => self.report(name, format!("no answer within {limit:.1?}")),
         }
         Ok(None)
-    }
-
-    /// Asks `address` for the session, once that cannot revive a write. `None` means silence.
-    async fn enter(
-        &mut self,
-        host: &str,
-        address: SocketAddr,
-        candidates: usize,
-        allow_read_only: bool,
-    ) -> Option<Result<Ready, Failure>> {
-        let (link, limit) = (self.link, self.attempt_limit(candidates));
-        // A session with nowhere else to go rules nothing out behind this server's back.
-        let is_only = candidates == 1 && host.parse() == Ok(address.ip());
-        if let Some(standing) = &mut self.standing
-            && standing.backlogs.may_be_at(address)
-            && !(is_only && standing.address == address)
-        {
-            if let Err(failure) =
-                backlog::drain(host, address, link, allow_read_only, limit).await?
-            {
-                return Some(Err(failure));
-            }
-            standing.backlogs.drained(address);
-        }
-        let connect = handshake::connect(host, address, link, &mut self.standing, allow_read_only);
-        let outcome = Deadline::after(limit).run(connect).await;
-        if let (None, Some(standing)) = (&outcome, &mut self.standing) {
-            standing.backlogs.request_left();
-        }
-        outcome
     }
 
     /// A client that has never had a session looks for the cause after a few rounds, and then ever

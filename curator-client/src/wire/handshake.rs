@@ -9,7 +9,6 @@ use futures::StreamExt;
 use tokio::io::AsyncWriteExt;
 use tokio_util::codec::Framed;
 
-use super::backlog::Backlogs;
 use crate::clock::Moment;
 use crate::driver::{Established, Link, Request};
 pub(super) use crate::host::Stream;
@@ -55,7 +54,6 @@ pub(super) struct Standing {
     pub(super) next_xid: i32,
     /// That of the last connection that took requests.
     pub(super) address: SocketAddr,
-    pub(super) backlogs: Backlogs,
 }
 
 /// The xids below this are those of a [`Channel`].
@@ -142,16 +140,7 @@ impl Channel {
         self.send(|out| _ = out.put(&1).put(&Request::Sync { path: ZPath::root() })).await;
         self.success(2).await?;
         let synced = self.success(1).await?.0.zxid;
-        Ok(if synced >= seen { synced } else { self.barrier().await? })
-    }
-
-    pub(super) async fn barrier(&mut self) -> Result<Zxid, Failure> {
-        Ok(self.ask(2, &Request::Barrier).await?.0.zxid)
-    }
-
-    /// Closes a session that owns nothing, and so may as well expire, without waiting.
-    pub(super) async fn leave(mut self) {
-        self.send(|out| _ = out.put(&1).put(&opcode::CLOSE_SESSION)).await;
+        Ok(if synced >= seen { synced } else { self.ask(2, &Request::Barrier).await?.0.zxid })
     }
 
     pub(super) async fn close_session(&mut self) -> Result<(), Failure> {
@@ -195,7 +184,7 @@ pub(super) async fn connect(
 }
 
 /// As [`connect`], without asking where the ensemble's history stands.
-pub(super) async fn open(
+async fn open(
     host: &str,
     address: SocketAddr,
     link: &Link,
@@ -244,7 +233,6 @@ async fn greet(
         is_caught_up,
         next_xid: FIRST_XID,
         address,
-        backlogs: Backlogs::default(),
     });
     let timeout = standing.timeout.min(timeout);
     (standing.timeout, standing.last_contact) = (timeout, last_contact);

@@ -1,6 +1,5 @@
 //! The default driver: ZooKeeper's client protocol on tokio.
 
-mod backlog;
 mod connection;
 mod dialer;
 mod features;
@@ -203,9 +202,6 @@ impl SessionRun<'_> {
         let pipeline = &mut connection.pipeline;
         standing.last_contact = pipeline.pulse.last_received;
         standing.next_xid = pipeline.next_xid;
-        if !read_only && pipeline.has_unanswered_write() {
-            standing.backlogs.request_left();
-        }
         // A read-only server applies no write, whether or not it gets to say so.
         let unanswered = if read_only { Outcome::Refused } else { Outcome::Unknown };
         let lost = |kind| Error::new(kind, unanswered);

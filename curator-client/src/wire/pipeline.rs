@@ -400,12 +400,6 @@ impl<'a> Pipeline<'a> {
         self.watches.answered(&path, set, owner);
     }
 
-    pub(super) fn has_unanswered_write(&self) -> bool {
-        let is_write =
-            |purpose: &_| matches!(purpose, Purpose::Call(it) if it.request().is_write());
-        self.lanes[0].iter().any(|request| is_write(&request.purpose))
-    }
-
     /// Fails every unanswered call with `error`.
     pub(super) fn fail(&mut self, error: &Error) {
         let now = Moment::now();
