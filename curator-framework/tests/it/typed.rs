@@ -125,3 +125,26 @@ async fn an_update_keeps_the_fields_that_its_type_lacks() {
     let stored = zk.get("/limits").decompressed().await.unwrap().data;
     assert_eq!(stored, r#"{"eu":{"burst":[9],"rate":2}}"#);
 }
+
+#[tokio::test]
+async fn a_template_makes_paths_of_values_and_values_of_paths() {
+    let site = Site::new().await;
+    let zk = site.client().await;
+    for (base, prefix) in [("/tenants", "/tenants"), ("/", "")] {
+        let base = zk.typed::<u32>(base).unwrap().compressed();
+        let quotas = base.template("/{tenant}/quotas/{}/").unwrap();
+        let node = quotas.at([7, 8]).unwrap();
+        node.create(&1).unwrap().with_parents().await.unwrap();
+        assert_eq!(zk.get(format!("{prefix}/7/quotas/8")).decompressed().await.unwrap().data, "1");
+        assert_eq!(quotas.values_in(node.path()), Some(vec!["7", "8"]));
+        for other in ["/7/quotas", "/7/limits/8", "/7/quotas/8/9"] {
+            assert_eq!(quotas.values_in(&path(&format!("{prefix}{other}"))), None);
+        }
+        for value in ["", "..", "a/b"] {
+            not_sent(quotas.at([value, "disk"]), ErrorKind::InvalidPath);
+        }
+        not_sent(quotas.at(["a"]), ErrorKind::InvalidArgument);
+        not_sent(quotas.at(["a", "b", "c"]), ErrorKind::InvalidArgument);
+        not_sent(base.template("user-{id}"), ErrorKind::InvalidPath);
+    }
+}
