@@ -4,7 +4,7 @@
 
 use std::io::Write;
 
-use curator_recipes::cache::{Cache, CacheEvent};
+use curator_recipes::settings::Settings;
 use curator_recipes::{BoxError, Curator};
 use futures::StreamExt;
 use serde::Deserialize;
@@ -25,30 +25,30 @@ async fn main() -> Result<(), BoxError> {
 async fn run(servers: &str, out: &mut impl Write) -> Result<(), BoxError> {
     let operator = Curator::builder(servers).connect().await?;
     let first = r#"{"requests_per_second": 100}"#;
-    operator.create(PATH).data(first).with_container_parents().or_set().await?;
+    operator.create(PATH).data(first).with_parents().or_set().await?;
 
     let zk = Curator::builder(servers).connect().await?;
     // If the node holds a bad value, this fails and says what is wrong with it.
-    let limits = Cache::node(&zk, PATH).typed::<Limits>().await?;
+    let limits = Settings::<Limits>::node(&zk, PATH)
+        .validate(|limits| if limits.requests_per_second > 0 { Ok(()) } else { Err("no rate") })
+        .if_missing(Limits { requests_per_second: 10 })
+        .await?;
     // This is a local read, cheap enough for every request.
-    let rate = || limits.get(PATH).map_or(10, |limits| limits.value().requests_per_second);
+    let rate = || limits.get().requests_per_second;
     writeln!(out, "started: {} per second", rate())?;
 
-    let mut changes = limits.changes().1.filter_map(|event| {
-        std::future::ready(match event {
-            CacheEvent::Created(_) | CacheEvent::Changed { .. } => Some("changed"),
-            CacheEvent::Failed(_) => Some("refused a bad value"),
-            CacheEvent::Deleted(_) => Some("back to the default"),
-            _ => None,
-        })
-    });
-    for edit in [Some(r#"{"requests_per_second": 250}"#), Some(r#"{"requests": 5"#), None] {
+    let mut changes = limits.changes();
+    let edits =
+        [r#"{"requests_per_second": 250}"#, r#"{"requests": 5}"#, r#"{"requests_per_second": 0}"#];
+    for edit in edits.map(Some).into_iter().chain([None]) {
         match edit {
             Some(json) => _ = operator.set(PATH, json).await?,
             None => operator.delete(PATH).await?,
         }
-        let change = changes.next().await.ok_or("the cache has closed")?;
-        writeln!(out, "{change}: {} per second", rate())?;
+        match changes.next().await.ok_or("the client has closed")? {
+            Ok(_) => writeln!(out, "changed: {} per second", rate())?,
+            Err(error) => writeln!(out, "still {} per second: {error}", rate())?,
+        }
     }
     tokio::join!(zk.close(), operator.close());
     Ok(())
@@ -61,8 +61,10 @@ async fn the_limit_follows_the_edits() {
     let expected = [
         "started: 100 per second",
         "changed: 250 per second",
-        "refused a bad value: 250 per second",
-        "back to the default: 10 per second",
+        "still 250 per second: /examples/live-config: invalid data: \
+         missing field `requests_per_second` at line 1 column 15",
+        "still 250 per second: /examples/live-config: invalid data: no rate",
+        "changed: 10 per second",
     ];
     assert_eq!(Vec::from_iter(String::from_utf8(out).unwrap().lines()), expected);
 }

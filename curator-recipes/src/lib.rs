@@ -14,6 +14,7 @@ pub mod locks;
 pub mod nodes;
 mod outage;
 pub mod queues;
+pub mod settings;
 pub mod values;
 
 pub use curator_framework::*;

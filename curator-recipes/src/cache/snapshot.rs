@@ -127,6 +127,11 @@ impl<T> Snapshot<T> {
         without_detours(&format!("{}/{}", self.root, text.trim())).into()
     }
 
+    /// The path that the cache was made for.
+    pub fn root(&self) -> &ZPath {
+        &self.root
+    }
+
     /// The cache's status when the snapshot was taken.
     pub fn status(&self) -> Status {
         self.status

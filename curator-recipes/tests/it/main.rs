@@ -14,6 +14,7 @@ mod leader;
 mod locks;
 mod nodes;
 mod queues;
+mod settings;
 mod support;
 mod turn;
 mod values;

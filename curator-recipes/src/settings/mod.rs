@@ -1,0 +1,189 @@
+//! One typed and validated value that follows a node or a tree.
+//!
+//! ```
+//! use curator_recipes::settings::Settings;
+//!
+//! #[derive(serde::Deserialize)]
+//! struct Pool {
+//!     min: u32,
+//!     max: u32,
+//! }
+//!
+//! # use curator_recipes::Curator;
+//! # async fn run(zk: Curator) -> curator_recipes::Result<()> {
+//! // From the nodes /pool/min and /pool/max.
+//! let pool = Settings::<Pool>::tree(&zk, "/pool")
+//!     .validate(|pool| if pool.min <= pool.max { Ok(()) } else { Err("min is above max") })
+//!     .await?;
+//! println!("at most {}", pool.get().max);
+//! # Ok(())
+//! # }
+//! # let nodes = [("/pool/min", "1"), ("/pool/max", "8")];
+//! # curator_test::run_example(&nodes, async |at| run(Curator::builder(at).connect().await?).await);
+//! ```
+
+mod builder;
+mod tree;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use builder::SettingsBuilder;
+use futures::stream::{self, BoxStream, StreamExt};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::builder::Reader;
+use crate::cache::{Cache, Snapshot, Status};
+use crate::{Curator, Deadline, Error, ErrorKind, Result, ZPath, Zxid};
+
+/// A value that changes while the program runs, and that a bad edit cannot break.
+///
+/// [The module](self) has an example. A [`Cache`] follows the nodes, and a task makes a new value of
+/// each state that they reach. Clones share both, and the last one stops them.
+///
+/// - There is always a value: starting fails without a good one, and a bad edit keeps the last.
+/// - A value comes from a state that the server really had, so a transaction shows whole or not at
+///   all. Edits that belong together must therefore be one transaction.
+/// - The value never goes back to an earlier state. Quick edits may be merged into the last.
+///
+/// # Layout
+/// It creates no node. [`node`](Self::node) and [`tree`](Self::tree) say what it reads.
+///
+/// # Suspension and expiry
+/// It keeps its value through both, and catches up afterwards.
+pub struct Settings<T> {
+    follower: Arc<Follower<T>>,
+    _task: Arc<AbortOnDropHandle<()>>,
+}
+
+struct Follower<T> {
+    zk: Curator,
+    cache: Cache,
+    reader: Reader<T>,
+    /// What the latest state was made from. It is locked while the next one is made.
+    source: Mutex<Source>,
+    latest: watch::Sender<State<T>>,
+}
+
+struct State<T> {
+    value: Arc<T>,
+    /// Why the present nodes were refused, if they were.
+    refusal: Option<Error>,
+}
+
+/// Tells the states of the nodes apart: each one's path and last write, and the first fault.
+#[derive(PartialEq)]
+struct Source(Vec<(ZPath, Zxid, i64)>, Option<(Option<ZPath>, ErrorKind)>);
+
+impl Source {
+    fn of(nodes: &Snapshot) -> Self {
+        let writes = nodes.iter().map(|it| (it.path().clone(), it.stat().mzxid, it.stat().mtime));
+        Self(writes.collect(), nodes.faults().next().map(|it| (it.path().cloned(), it.kind())))
+    }
+}
+
+impl<T: Send + Sync + 'static> Settings<T> {
+    async fn start(zk: Curator, cache: Cache, reader: Reader<T>) -> Result<Self> {
+        let first = cache.wait_until(zk.default_deadline(), Snapshot::is_point_in_time).await?;
+        let latest = watch::Sender::new(State { value: reader.read(&first)?, refusal: None });
+        let source = Mutex::new(Source::of(&first));
+        let follower = Arc::new(Follower { zk, cache, reader, source, latest });
+        let task = AbortOnDropHandle::new(tokio::spawn(follower.clone().follow()));
+        Ok(Self { follower, _task: Arc::new(task) })
+    }
+
+    /// The last good value. This is a local read, cheap enough for every request.
+    pub fn get(&self) -> Arc<T> {
+        self.follower.latest.borrow().value.clone()
+    }
+
+    /// Why [`get`](Self::get) does not show what the nodes hold, for as long as an edit is refused.
+    pub fn refusal(&self) -> Option<Error> {
+        self.follower.latest.borrow().refusal.clone()
+    }
+
+    /// Whether the nodes are being followed.
+    pub fn status(&self) -> Status {
+        self.follower.cache.status()
+    }
+
+    /// Each new value from now on, or the reason why an edit was refused. It ends when the client
+    /// closes, and keeps the settings running until then.
+    pub fn changes(&self) -> BoxStream<'static, Result<Arc<T>>> {
+        let start = (self.clone(), self.follower.latest.subscribe());
+        let changes = stream::unfold(start, async |(this, mut latest)| {
+            latest.changed().await.ok()?;
+            let state = latest.borrow_and_update().result();
+            Some((state, (this, latest)))
+        });
+        changes.take_until(self.follower.zk.closing()).boxed()
+    }
+
+    /// The value after every edit that any client has completed. That costs one request that the
+    /// quorum commits.
+    ///
+    /// # Errors
+    /// The [`refusal`](Self::refusal), or those of [`Cache::sync`].
+    pub async fn sync(&self) -> Result<Arc<T>> {
+        let Follower { zk, cache, latest, .. } = &*self.follower;
+        let deadline = zk.default_deadline();
+        cache.sync().await?;
+        cache.wait_until(deadline, |_| self.follower.update()).await?;
+        latest.borrow().result()
+    }
+}
+
+impl<T> State<T> {
+    fn result(&self) -> Result<Arc<T>> {
+        self.refusal.clone().map_or_else(|| Ok(self.value.clone()), Err)
+    }
+}
+
+impl<T> Follower<T> {
+    async fn follow(self: Arc<Self>) {
+        let for_ever = |_: &Snapshot| {
+            self.update();
+            false
+        };
+        _ = self.cache.wait_until(Deadline::Never, for_ever).await;
+    }
+
+    /// Goes on to the cache's present nodes, unless they may show a part of a transaction.
+    fn update(&self) -> bool {
+        let mut source = self.source.lock();
+        let nodes = self.cache.snapshot();
+        if !nodes.is_point_in_time() {
+            return false;
+        }
+        let present = Source::of(&nodes);
+        if *source != present {
+            *source = present;
+            match self.reader.read(&nodes) {
+                Ok(value) => _ = self.latest.send_replace(State { value, refusal: None }),
+                Err(error) => {
+                    self.latest.send_modify(|state| state.refusal = Some(error.clone()));
+                    // The cache has reported its own faults.
+                    if source.1.is_none() {
+                        self.zk.report_background_error(error);
+                    }
+                }
+            }
+        }
+        true
+    }
+}
+
+impl<T> Clone for Settings<T> {
+    fn clone(&self) -> Self {
+        Self { follower: self.follower.clone(), _task: self._task.clone() }
+    }
+}
+
+/// Leaves out the value, which may hold secrets.
+impl<T> fmt::Debug for Settings<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Settings").field(self.follower.cache.path()).finish()
+    }
+}

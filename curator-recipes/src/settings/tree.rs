@@ -1,0 +1,228 @@
+//! Reads a tree of nodes as one serde value.
+//!
+//! The type decides what a node's text means: `8080` is a number to a `u16`, and text to a `String`.
+
+use std::fmt;
+
+use serde::de::value::{MapAccessDeserializer, MapDeserializer};
+use serde::de::{self, DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
+
+use crate::cache::Snapshot;
+use crate::{Error, ErrorKind, Result, ZPath};
+
+/// How deep a value may be nested, which bounds the stack.
+const DEEPEST: usize = 64;
+
+pub(super) fn decode<T: DeserializeOwned>(nodes: &Snapshot, root: &ZPath) -> Result<T> {
+    let data = nodes.get(root).map_or(&[][..], |node| node.value());
+    T::deserialize(Part { nodes: Some(nodes), path: root, data, depth: 0 }).map_err(|flaw| {
+        let path = flaw.path.unwrap_or_else(|| root.clone());
+        Error::not_sent(ErrorKind::InvalidData, flaw.message).with_path(path)
+    })
+}
+
+/// What is wrong, and the deepest node that is known to be the cause.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Flaw {
+    path: Option<ZPath>,
+    message: String,
+}
+
+impl de::Error for Flaw {
+    fn custom<T: fmt::Display>(message: T) -> Self {
+        Self { path: None, message: message.to_string() }
+    }
+}
+
+/// A node with all that is below it, or a node's name as the key of a map.
+#[derive(Clone, Copy)]
+struct Part<'a> {
+    /// `None` for a name.
+    nodes: Option<&'a Snapshot>,
+    path: &'a ZPath,
+    data: &'a [u8],
+    depth: usize,
+}
+
+type Json<'a> = serde_json::Deserializer<serde_json::de::StrRead<'a>>;
+
+impl<'a> Part<'a> {
+    /// The name and the contents of each child.
+    fn fields(self) -> impl Iterator<Item = (Self, Self)> {
+        let children = self.nodes.into_iter().flat_map(move |nodes| nodes.children(self.path));
+        children.map(move |child| {
+            let (path, depth) = (child.path(), self.depth + 1);
+            let name = Self { nodes: None, path, data: path.name().as_bytes(), depth };
+            (name, Self { nodes: self.nodes, data: child.value(), ..name })
+        })
+    }
+
+    fn is_parent(self) -> bool {
+        self.fields().next().is_some()
+    }
+
+    fn text(self) -> Result<&'a str, Flaw> {
+        let text = str::from_utf8(self.data).map_err(|_| self.flaw("the data is not UTF-8"))?;
+        // Editors on Windows put a byte order mark first.
+        Ok(text.trim_start_matches('\u{feff}').trim())
+    }
+
+    /// The text, less its quotes if it is a JSON string.
+    fn string(self) -> Result<String, Flaw> {
+        let text = self.text()?;
+        Ok(serde_json::from_str(text).unwrap_or_else(|_| text.into()))
+    }
+
+    fn flaw(self, message: impl fmt::Display) -> Flaw {
+        Flaw { path: Some(self.path.clone()), message: message.to_string() }
+    }
+
+    fn locate<T>(self, result: Result<T, Flaw>) -> Result<T, Flaw> {
+        result.map_err(|flaw| if flaw.path.is_some() { flaw } else { self.flaw(flaw.message) })
+    }
+
+    fn as_map<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        if self.depth >= DEEPEST {
+            return Err(self.flaw(format!("settings are nested more than {DEEPEST} levels deep")));
+        }
+        self.locate(MapDeserializer::new(self.fields()).deserialize_any(visitor))
+    }
+
+    fn as_json<T>(
+        self,
+        read: impl FnOnce(&mut Json<'a>) -> serde_json::Result<T>,
+    ) -> Result<T, Flaw> {
+        let mut json = Json::from_str(self.text()?);
+        read(&mut json).and_then(|value| json.end().map(|()| value)).map_err(|it| self.flaw(it))
+    }
+
+    fn is_json(self) -> bool {
+        self.text().is_ok_and(|text| serde_json::from_str::<de::IgnoredAny>(text).is_ok())
+    }
+}
+
+impl<'a> IntoDeserializer<'a, Flaw> for Part<'a> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}
+
+/// Methods for which a node with no children must hold JSON.
+macro_rules! from_json {
+    ($($method:ident($($argument:ident: $type:ty),*)),*) => {$(
+        fn $method<V: Visitor<'a>>(self, $($argument: $type,)* visitor: V) -> Result<V::Value, Flaw> {
+            match self.is_parent() {
+                true => self.as_map(visitor),
+                false => self.as_json(|json| json.$method($($argument,)* visitor)),
+            }
+        }
+    )*};
+}
+
+/// Methods for which any text will do.
+macro_rules! from_text {
+    ($($method:ident),*) => {$(
+        fn $method<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Flaw> {
+            match self.is_parent() {
+                true => self.as_map(visitor),
+                false => self.locate(visitor.visit_string(self.string()?)),
+            }
+        }
+    )*};
+}
+
+impl<'a> Deserializer<'a> for Part<'a> {
+    type Error = Flaw;
+
+    from_text!(deserialize_char, deserialize_str, deserialize_string, deserialize_identifier);
+    from_json!(
+        deserialize_bool(),
+        deserialize_i8(),
+        deserialize_i16(),
+        deserialize_i32(),
+        deserialize_i64(),
+        deserialize_i128(),
+        deserialize_u8(),
+        deserialize_u16(),
+        deserialize_u32(),
+        deserialize_u64(),
+        deserialize_u128(),
+        deserialize_f32(),
+        deserialize_f64(),
+        deserialize_unit(),
+        deserialize_unit_struct(name: &'static str),
+        deserialize_seq(),
+        deserialize_tuple(len: usize),
+        deserialize_tuple_struct(name: &'static str, len: usize)
+    );
+
+    fn deserialize_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        match self.nodes.is_some() && !self.is_parent() && self.is_json() {
+            true => self.as_json(|json| json.deserialize_any(visitor)),
+            false => self.deserialize_string(visitor),
+        }
+    }
+
+    fn deserialize_bytes<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        self.locate(visitor.visit_borrowed_bytes(self.data))
+    }
+
+    fn deserialize_byte_buf<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        self.deserialize_bytes(visitor)
+    }
+
+    fn deserialize_option<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        let is_none = !self.is_parent() && matches!(self.text(), Ok("" | "null"));
+        self.locate(if is_none { visitor.visit_none() } else { visitor.visit_some(self) })
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'a>>(
+        self,
+        _: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Flaw> {
+        self.locate(visitor.visit_newtype_struct(self))
+    }
+
+    fn deserialize_map<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        match self.is_parent() || self.text()?.is_empty() {
+            true => self.as_map(visitor),
+            false => self.as_json(|json| json.deserialize_map(visitor)),
+        }
+    }
+
+    fn deserialize_struct<V: Visitor<'a>>(
+        self,
+        _: &'static str,
+        _: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Flaw> {
+        self.deserialize_map(visitor)
+    }
+
+    fn deserialize_enum<V: Visitor<'a>>(
+        self,
+        name: &'static str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Flaw> {
+        match self.fields().count() {
+            0 if self.text()?.starts_with('{') => {
+                self.as_json(|json| json.deserialize_enum(name, variants, visitor))
+            }
+            0 => self.locate(visitor.visit_enum(self.string()?.into_deserializer())),
+            1 if self.depth < DEEPEST => {
+                let variant = MapAccessDeserializer::new(MapDeserializer::new(self.fields()));
+                self.locate(visitor.visit_enum(variant))
+            }
+            _ => Err(self.flaw(format!("expected one child, named for a variant of {name}"))),
+        }
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        visitor.visit_unit()
+    }
+}
