@@ -13,6 +13,7 @@ mod ensemble;
 mod leader;
 mod locks;
 mod nodes;
+mod old_servers;
 mod queues;
 mod settings;
 mod support;

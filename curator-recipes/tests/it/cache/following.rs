@@ -61,7 +61,8 @@ async fn scopes_and_filters_hold_at_loading_and_afterwards() {
     put(&writer, "/t/a/x", "").await;
     put(&writer, "/t/a/skip/y", "").await;
     for caches in [early, start().await] {
-        let expected: [&[&str]; 4] = [&["/t"], &["/t/a"], &["/", "/t"], &["/t", "/t/a", "/t/a/x"]];
+        let expected: [&[&str]; 4] =
+            [&["/t"], &["/t/a"], &["/", "/_receipts", "/t"], &["/t", "/t/a", "/t/a/x"]];
         for (cache, expected) in caches.iter().zip(expected) {
             assert_eq!(paths(&cache.sync().await.unwrap()), expected);
         }

@@ -1,8 +1,8 @@
 //! Queues at the limits of their servers.
 
-use curator_recipes::queues::{FifoQueue, SimpleQueue, envelope};
+use curator_recipes::queues::{FifoQueue, IdQueue, SimpleQueue, envelope};
 use curator_recipes::values::{AtomicLong, SharedCount};
-use curator_recipes::{Bytes, Curator, ErrorKind};
+use curator_recipes::{Acl, Auth, Bytes, Curator, ErrorKind};
 use curator_test::{ZooKeeper, within};
 use tokio::sync::OnceCell;
 
@@ -89,4 +89,43 @@ async fn a_new_client_with_no_room_for_receipts_pops_and_sets_values() {
     limit.set(2).await.unwrap();
     assert!(limit.try_set(&limit.get().unwrap(), 3).await.unwrap());
     assert_eq!(limit.get().unwrap().value, 3);
+}
+
+/// The first case would commit a record that the server cannot read back, and the second would
+/// leave such a record when the session ends.
+#[tokio::test]
+async fn neither_a_huge_put_nor_a_hoard_of_claims_keeps_the_server_from_restarting() {
+    let server = ZooKeeper::builder().start().await;
+    let builder = || Curator::builder(server.connect_string());
+    let zk = builder().auth(Auth::digest("billing", "pw")).auth(Auth::digest("deploy", "pw"));
+    let zk = zk.acl_provider(Acl::creator_only()).connect().await.unwrap();
+    let mail = FifoQueue::new(&zk, "/queues/mail").unwrap();
+    mail.put("first").await.unwrap();
+    let error = mail.put_all((0..12_000).map(|n| format!("{n:08}"))).await.unwrap_err();
+    assert!(matches!(error.kind(), ErrorKind::TooLarge { .. }) && !error.may_have_written());
+    assert!(error.to_string().contains("put fewer than these 12000 items"), "{error}");
+    assert_eq!(mail.len().await.unwrap(), 1);
+
+    // Long names reach the limit with few items.
+    let hoarder = builder().connect().await.unwrap();
+    let (queue, id) = (IdQueue::new(&hoarder, "/q").unwrap(), "x".repeat(20_000));
+    for _ in 0..5 {
+        queue.put_all(["item"; 30], &id).await.unwrap();
+    }
+    let (mut consumer, mut held) = (queue.consumer(), Vec::new());
+    let error = loop {
+        match consumer.try_take().await {
+            Ok(item) => held.push(item.expect("the limit comes before the last item")),
+            Err(error) => break error,
+        }
+    };
+    assert!(matches!(error.kind(), ErrorKind::TooLarge { .. }), "{error}");
+    assert!(error.to_string().contains("acknowledge or release some"), "{error}");
+    assert!(consumer.unusable().is_empty());
+    held.pop().unwrap().ack().await.unwrap();
+    held.push(take(&mut consumer).await);
+    hoarder.close().await;
+
+    server.server(0).restart().await;
+    assert_eq!(within("the queue", mail.len()).await.unwrap(), 1);
 }
