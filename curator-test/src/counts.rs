@@ -7,7 +7,8 @@ use metrics::{
 };
 use parking_lot::Mutex;
 
-/// Records each counter's value and each histogram's number of samples.
+/// Records each counter's value, each histogram's number of samples, and each gauge's
+/// [bits](f64::from_bits).
 ///
 /// ```
 /// let counts = curator_test::Counts::default();
@@ -58,8 +59,8 @@ impl Recorder for Counts {
         Counter::from_arc(self.cell(key))
     }
 
-    fn register_gauge(&self, _: &Key, _: &Metadata<'_>) -> Gauge {
-        Gauge::noop()
+    fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
+        Gauge::from_arc(self.cell(key))
     }
 
     fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {

@@ -14,6 +14,8 @@ import org.apache.curator.framework.recipes.queue.MultiItem;
 import org.apache.curator.framework.recipes.queue.QueueBuilder;
 import org.apache.curator.framework.recipes.queue.QueueConsumer;
 import org.apache.curator.framework.recipes.queue.QueueSerializer;
+import org.apache.curator.framework.recipes.queue.QueueSharder;
+import org.apache.curator.framework.recipes.queue.QueueSharderPolicies;
 import org.apache.curator.framework.recipes.queue.SimpleDistributedQueue;
 import org.apache.curator.framework.state.ConnectionState;
 import org.apache.curator.retry.RetryNTimes;
@@ -34,6 +36,18 @@ final class QueuePeer extends Peer implements QueueConsumer<String>, QueueSerial
             QueueBuilder<String> builder = QueueBuilder.builder(client, a[2].equals("consumer") ? this : null, this, a[1])
                     .putInBackground(false);
             start(a[0], a.length > 3 ? builder.lockPath(a[3]) : builder);
+        });
+        // Takes the path, and "consumer" or "producer". The sharder adds a shard at two items.
+        action("shard", a -> {
+            open.close();
+            QueueConsumer<String> consumer = a[1].equals("consumer") ? this : null;
+            QueueSharder<String, DistributedQueue<String>> sharder = new QueueSharder<>(client,
+                    (unused, path) -> QueueBuilder.builder(client, consumer, this, path).putInBackground(false).buildQueue(),
+                    a[0], a[0] + "-leader",
+                    QueueSharderPolicies.builder().newQueueThreshold(2).maxQueues(2).thresholdCheckMs(50).build());
+            action("put", items -> sharder.getQueue().putMulti(items(items)));
+            sharder.start();
+            open = sharder;
         });
         query("session-id", a -> client.getZookeeperClient().getZooKeeper().getSessionId());
         query("session-password", a -> Arrays.toString(client.getZookeeperClient().getZooKeeper().getSessionPasswd()));

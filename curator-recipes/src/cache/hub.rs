@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::events::Backlog;
+use super::telemetry::Meter;
 use super::{Snapshot, Status};
 use crate::{Error, ZPath};
 
@@ -34,6 +35,7 @@ pub(super) struct Hub<T> {
     pub(super) requests: watch::Sender<Requests>,
     /// Locked while publishing, so that a new subscriber misses no snapshot.
     subscribers: Mutex<Vec<Weak<Mutex<Backlog<T>>>>>,
+    meter: Mutex<Meter>,
 }
 
 impl<T> Hub<T> {
@@ -44,6 +46,7 @@ impl<T> Hub<T> {
             published: watch::Sender::new(published),
             requests: watch::Sender::new(served),
             subscribers: Mutex::default(),
+            meter: Meter::start().into(),
         }
     }
 
@@ -64,6 +67,7 @@ impl<T> Hub<T> {
     /// Publishes a snapshot that differs from the one before by about `bytes`.
     pub(super) fn publish(&self, published: Published<T>, bytes: usize) {
         let snapshot = published.snapshot.clone();
+        self.meter.lock().note(snapshot.status);
         let mut subscribers = self.subscribers.lock();
         subscribers.retain(|subscriber| subscriber.strong_count() > 0);
         let state = |it: &Snapshot<T>| (it.status, it.failure.is_some());

@@ -25,6 +25,7 @@ mod events;
 mod hub;
 mod mirror;
 mod snapshot;
+mod telemetry;
 mod tree;
 
 use std::fmt;

@@ -41,6 +41,7 @@ pub(super) struct Backlog {
     free: BTreeSet<Place>,
     unusable: BTreeSet<String>,
     spread: Spread,
+    length: metrics::Gauge,
 }
 
 impl Backlog {
@@ -51,6 +52,7 @@ impl Backlog {
             watchers.push(watcher.map(Some).chain(stream::iter([None])));
         }
         Ok(Self {
+            length: store.gauge(),
             store,
             notices: stream::select_all(watchers).boxed(),
             has_ended: false,
@@ -77,6 +79,7 @@ impl Backlog {
                 return Err(Error::new(ErrorKind::ConnectionLoss, Outcome::NotSent));
             }
             if !self.needs_listing {
+                self.length.set(self.present.len() as f64);
                 return Ok(());
             }
             self.list().await?;

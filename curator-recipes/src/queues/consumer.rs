@@ -42,10 +42,17 @@ pub struct Consumer {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Call {
-    Take,
-    TryTake,
+pub(super) enum Purpose {
+    Hold,
     Pop,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum WhenEmpty {
+    Wait,
+    /// Looks once more, at all that any client has put.
+    Sync,
+    Return,
 }
 
 /// What came of an attempt at one node of the queue.
@@ -71,7 +78,7 @@ impl Consumer {
     /// # Cancel safety
     /// Dropping the future gives back the item that it may have claimed.
     pub async fn take(&mut self) -> Result<Item> {
-        Ok(self.next(Call::Take).await?.expect("a wait ends with an item"))
+        Ok(self.next(Purpose::Hold, WhenEmpty::Wait).await?.expect("a wait ends with an item"))
     }
 
     /// As [`take`](Self::take), but fails with [`ErrorKind::Timeout`] at `deadline`.
@@ -83,7 +90,7 @@ impl Consumer {
     /// with [`ErrorKind::Timeout`] at the client's [brief deadline](crate::Curator::brief_deadline).
     pub async fn try_take(&mut self) -> Result<Option<Item>> {
         let (deadline, path) = (self.store.zk.brief_deadline(), self.store.path.clone());
-        until(deadline, &path, self.next(Call::TryTake)).await
+        until(deadline, &path, self.next(Purpose::Hold, WhenEmpty::Sync)).await
     }
 
     /// Waits for an item and removes it before returning it: at most once, as Java's simple queue
@@ -98,10 +105,9 @@ impl Consumer {
     /// Dropping the future puts the item that it may have removed back in its place.
     pub async fn pop(&mut self) -> Result<Bytes> {
         loop {
-            match self.next(Call::Pop).await?.expect("a wait ends with an item").pop().await {
-                Err(error) if error.kind() == ErrorKind::GuardLost && !error.may_have_written() => {
-                }
-                result => return result,
+            let item = self.next(Purpose::Pop, WhenEmpty::Wait).await?;
+            if let Some(data) = item.expect("a wait ends with an item").pop().await? {
+                return Ok(data);
             }
         }
     }
@@ -137,10 +143,24 @@ impl Consumer {
         names.filter_map(|name| self.store.path.child(name).ok()).collect()
     }
 
-    async fn next(&mut self, call: Call) -> Result<Option<Item>> {
+    /// Waits until there is an item to try for, and claims nothing.
+    pub(super) async fn wait(&mut self) -> Result<()> {
+        let mut outage = self.store.zk.outage();
+        while let Err(error) = async { self.backlog().await?.wait().await }.await {
+            outage.wait(error).await?;
+        }
+        Ok(())
+    }
+
+    /// An item of those that the consumer has heard of.
+    pub(super) async fn next_in_sight(&mut self, purpose: Purpose) -> Result<Option<Item>> {
+        self.next(purpose, WhenEmpty::Return).await
+    }
+
+    async fn next(&mut self, purpose: Purpose, when_empty: WhenEmpty) -> Result<Option<Item>> {
         let mut outage = self.store.zk.outage();
         loop {
-            match self.next_in_session(call).await {
+            match self.next_in_session(purpose, when_empty).await {
                 // A claim in doubt has been given back, and a split changes no item or its place.
                 Err(error) => outage.wait(error.settled()).await?,
                 found => return found,
@@ -148,31 +168,42 @@ impl Consumer {
         }
     }
 
-    async fn next_in_session(&mut self, call: Call) -> Result<Option<Item>> {
+    /// The backlog of the present session.
+    async fn backlog(&mut self) -> Result<&mut Backlog> {
         self.backlog.take_if(|backlog| backlog.has_ended());
-        let backlog = match &mut self.backlog {
+        Ok(match &mut self.backlog {
             Some(backlog) => backlog,
             none => none.insert(Backlog::new(self.store.on(self.store.zk.pinned())).await?),
-        };
-        let (store, mut is_synced) = (backlog.store.clone(), false);
+        })
+    }
+
+    async fn next_in_session(
+        &mut self,
+        purpose: Purpose,
+        mut when_empty: WhenEmpty,
+    ) -> Result<Option<Item>> {
+        let turns = self.turn.clone();
+        let backlog = self.backlog().await?;
+        let store = backlog.store.clone();
         loop {
-            let turn = self.turn.clone().lock_owned().await;
-            match call {
-                Call::Take | Call::Pop => backlog.wait().await?,
-                Call::TryTake => backlog.catch_up().await?,
+            let turn = turns.clone().lock_owned().await;
+            match when_empty {
+                WhenEmpty::Wait => backlog.wait().await?,
+                WhenEmpty::Sync | WhenEmpty::Return => backlog.catch_up().await?,
             }
             let Some(place) = backlog.choose() else {
-                if call == Call::TryTake {
-                    if is_synced {
-                        return Ok(None);
+                match when_empty {
+                    WhenEmpty::Wait => {}
+                    WhenEmpty::Sync => {
+                        store.zk.sync(&store.path).await?;
+                        when_empty = WhenEmpty::Return;
                     }
-                    store.zk.sync(&store.path).await?;
-                    is_synced = true;
+                    WhenEmpty::Return => return Ok(None),
                 }
                 continue;
             };
             let started = Instant::now();
-            match open(&store, &place.name, call, turn).await {
+            match open(&store, &place.name, purpose, turn).await {
                 Ok(Opened::Item(item)) => {
                     backlog.note_won(started.elapsed());
                     return Ok(Some(*item));
@@ -201,9 +232,14 @@ impl Consumer {
 }
 
 /// Claims the node `name`. A `pop` does without the new nodes that a quota refuses.
-async fn open(store: &Store, name: &str, call: Call, turn: OwnedMutexGuard<()>) -> Result<Opened> {
+async fn open(
+    store: &Store,
+    name: &str,
+    purpose: Purpose,
+    turn: OwnedMutexGuard<()>,
+) -> Result<Opened> {
     let can_do_without =
-        |error: &Error| call == Call::Pop && error.kind() == ErrorKind::QuotaExceeded;
+        |error: &Error| purpose == Purpose::Pop && error.kind() == ErrorKind::QuotaExceeded;
     let taken = match Claim::take(store, name, turn).await {
         Err(error) if can_do_without(&error) => Claim::without_nodes(store, name).await?,
         taken => taken?,

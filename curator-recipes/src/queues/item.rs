@@ -165,8 +165,8 @@ impl Item {
     }
 
     /// Acknowledges the item and then returns it. The removal runs to its end in the background, so
-    /// that somebody is left to undo it if the caller has gone.
-    pub(super) async fn pop(self) -> Result<Bytes> {
+    /// that somebody is left to undo it if the caller has gone. `None` if the claim was void.
+    pub(super) async fn pop(self) -> Result<Option<Bytes>> {
         let Self { mut claim, data, .. } = self;
         let removed = claim.store.zk.clone().in_background(|zk| {
             claim.store.zk = zk;
@@ -176,7 +176,12 @@ impl Item {
                 Ok(Removed { store, item: claim.item.clone(), data: Some(data) })
             }
         });
-        Ok(removed.await?.data.take().expect("it is taken only here"))
+        match removed.await {
+            Err(error) if error.kind() == ErrorKind::GuardLost && !error.may_have_written() => {
+                Ok(None)
+            }
+            removed => Ok(removed?.data.take()),
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! Queues that lose no item: FIFO, simple, priority, delay and id, each optionally bounded.
+//! Queues that lose no item: FIFO, simple, priority, delay and id, each optionally bounded or
+//! sharded.
 //!
 //! [`Queue`] has what they share, and [`FifoQueue`] an example.
 //!
@@ -20,6 +21,8 @@ mod item;
 mod layout;
 mod put;
 mod queue;
+mod sharded_consumer;
+mod shards;
 mod spread;
 mod store;
 
@@ -27,6 +30,8 @@ pub use consumer::Consumer;
 pub use item::Item;
 pub use put::Put;
 pub use queue::{DelayQueue, FifoQueue, IdQueue, PriorityQueue, Queue, SimpleQueue};
+pub use sharded_consumer::ShardedConsumer;
+pub use shards::{ShardedQueue, ShardedQueueBuilder};
 
 /// The types that tell one [`Queue`] from another.
 pub mod kind {

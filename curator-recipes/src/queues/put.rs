@@ -17,9 +17,11 @@ use crate::{Bytes, CreateMode, Deadline, Error, ErrorKind, EventKind, Notice, Re
 #[derive(Clone, Debug)]
 pub(super) struct Bound {
     pub(super) most: usize,
-    /// Lines up this handle's puts, so that one at a time waits for room and races for it.
-    pub(super) turn: Arc<Mutex<()>>,
+    pub(super) turn: Turn,
 }
+
+/// Lines up a handle's puts, so that one at a time waits for room and races for it.
+pub(super) type Turn = Arc<Mutex<()>>;
 
 /// Adds items to a queue when it is awaited: all or none, and exactly once even if replies are lost.
 ///

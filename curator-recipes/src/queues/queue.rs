@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::kind::{Delay, Fifo, Id, Priority, Simple};
 use super::layout::{Layout, delay_stem, id_stem, priority_stem};
-use super::put::Bound;
+use super::put::{Bound, Turn};
 use super::store::Store;
 use super::{Consumer, Put};
 use crate::cas::Receipts;
@@ -169,6 +169,16 @@ impl<K> Queue<K> {
     fn with_layout(zk: &Curator, path: &str, layout: Layout) -> Result<Self> {
         let store = Store::new(zk, ZPath::new(path)?, layout)?;
         Ok(Self { store, bound: None, kind: PhantomData })
+    }
+
+    pub(super) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// The queue with the same settings at another path.
+    pub(super) fn at(&self, path: &ZPath, turn: &Turn) -> Self {
+        let bound = self.bound.as_ref().map(|bound| Bound { turn: turn.clone(), ..*bound });
+        Self { store: self.store.at(path), bound, kind: PhantomData }
     }
 
     /// Also claims items in `path`, as Java's consumers with a `lockPath` do.

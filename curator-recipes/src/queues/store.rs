@@ -33,6 +33,17 @@ impl Store {
         Self { zk, ..self.clone() }
     }
 
+    /// The queue with the same settings at another path.
+    pub(super) fn at(&self, path: &ZPath) -> Self {
+        Self { path: path.clone(), ..self.clone() }
+    }
+
+    /// The gauge of the queue's length.
+    pub(super) fn gauge(&self) -> metrics::Gauge {
+        let path = self.zk.namespace().join(&self.path).to_string();
+        metrics::gauge!("curator_queue_items", "queue" => path)
+    }
+
     /// Java's consumers without a lock path skip an item that they cannot delete, but its simple
     /// queue throws.
     pub(super) fn pins_items(&self) -> bool {
@@ -48,7 +59,9 @@ impl Store {
     pub(super) async fn list(&self) -> Result<Vec<Place>> {
         let listed = unless(ErrorKind::NoNode, self.zk.children(&self.path).await)?;
         let names = listed.iter().flat_map(|listed| &listed.names);
-        Ok(names.filter_map(|name| self.layout.place(name)).collect())
+        let places = Vec::from_iter(names.filter_map(|name| self.layout.place(name)));
+        self.gauge().set(places.len() as f64);
+        Ok(places)
     }
 
     /// A transaction that tries until `deadline` to learn its outcome, whatever the client's policy.

@@ -154,3 +154,26 @@ async fn consumers_of_both_sides_never_get_the_same_item() {
     ZooKeeper::shared().await.expire_session(session, &password).await;
     take(&mut consumer, "slow").await.ack().await.unwrap();
 }
+
+#[tokio::test]
+async fn each_side_uses_the_shards_that_the_other_has_added() {
+    let (zk, mut java) = pair("QueuePeer").await;
+    java.call(&["shard", "/q", "producer"]).await;
+    let ours = FifoQueue::new(&zk, "/q").unwrap().sharded().await.unwrap();
+    java.call(&["put", "", "a"]).await;
+    java.call(&["put", "", "b"]).await;
+    eventually("Java's second shard", async || ours.shards().len() == 2).await;
+    let mut consumer = ours.consumer();
+    for expected in ["a", "b"] {
+        assert_eq!(within(expected, consumer.pop()).await.unwrap(), expected);
+    }
+
+    let start = async || FifoQueue::new(&zk, "/r").unwrap().sharded().threshold(1).await.unwrap();
+    start().await.queue().put("c").await.unwrap();
+    start().await.queue().put("d").await.unwrap();
+    assert_eq!(zk.children("/r").await.unwrap().names.len(), 2);
+    java.call(&["shard", "/r", "consumer"]).await;
+    let mut got = [java.call(&["next"]).await, java.call(&["next"]).await];
+    got.sort();
+    assert_eq!(got, ["c", "d"]);
+}

@@ -142,3 +142,21 @@ async fn a_read_only_server_that_is_behind_does_not_take_it_back_in_time() {
     events.retain(|event| !matches!(event, CacheEvent::Status(_)));
     assert!(events.is_empty(), "{events:?}");
 }
+
+#[tokio::test]
+async fn metrics_show_which_caches_are_stale() {
+    let counts = curator_test::Counts::default();
+    let _recording = counts.record_this_thread();
+    let gauge = |status| counts.get(&format!("curator_caches status={status}")).map(f64::from_bits);
+    let all = || ["loading", "in_sync", "stale"].map(|status| gauge(status).unwrap_or_default());
+    let (zk, proxy) = Site::new().await.proxied_client().await;
+    let cache = Cache::tree(&zk, "/t").await.unwrap();
+    assert_eq!(all(), [0.0, 1.0, 0.0]);
+    proxy.sever();
+    cache.wait_until(PATIENCE, |now| now.status() == Status::Stale).await.unwrap();
+    assert_eq!(all(), [0.0, 0.0, 1.0]);
+    proxy.accept();
+    cache.catch_up().await.unwrap();
+    cache.close().await;
+    assert_eq!((all(), counts.get("curator_cache_stale_seconds")), ([0.0; 3], Some(1)));
+}

@@ -5,6 +5,7 @@ mod kills;
 mod limits;
 mod numbering;
 mod order;
+mod shards;
 
 use curator_recipes::Curator;
 use curator_recipes::queues::{Consumer, FifoQueue, Item};
