@@ -115,7 +115,7 @@ impl Worker {
             let created = bk.create_ledger().quorum(ensemble, write, ack).await;
             let Some(writer) = creation.end(created) else { continue };
             // If this is lost, the others go on with an older ledger.
-            drop(self.zk.set(paths::LATEST_LEDGER, writer.id().0.to_string()).send());
+            _ = self.zk.set(paths::LATEST_LEDGER, writer.id().0.to_string()).await;
             let stream = format!("{}{}", paths::LEDGER, writer.id().0);
             let append = |payload| {
                 let entry = writer.append(payload);
