@@ -57,6 +57,8 @@ mod process;
 #[cfg(feature = "proptest")]
 mod property;
 mod proxy;
+#[cfg(feature = "sim")]
+pub mod sim;
 mod wait;
 mod zookeeper;
 

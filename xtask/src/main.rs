@@ -49,6 +49,13 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// Run the clients against simulated servers under seeded faults, and check the histories
+    #[command(disable_help_flag = true)]
+    Sim {
+        /// `[--seed N] [--hours H] [--history FILE]`; see `--help`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Check formatting, clippy, every feature and the documentation; warnings are errors
     Lint,
     /// Package the public crates, and use each from a project outside the checkout
@@ -66,6 +73,7 @@ async fn main() -> ExitCode {
         // The parser swallows a leading `--`, which means something to `cargo test`.
         Task::Test { .. } => test::run(env::args_os().skip(2).collect()).await,
         Task::Chaos { arguments } => chaos(arguments).await,
+        Task::Sim { arguments } => sim(arguments),
         Task::Lint => setup::all_features().and_then(|()| lint::run()),
         Task::Package => package::run().await,
         Task::Setup => setup::everything().await.map(|()| ExitCode::SUCCESS),
@@ -104,4 +112,10 @@ async fn chaos(arguments: Vec<OsString>) -> Result<ExitCode> {
     let mut chaos = cargo::command("run");
     chaos.args(["--package", "tests", "--bin", "chaos", "--"]).args(arguments);
     Ok(cluster::exit_code(chaos.status()?))
+}
+
+fn sim(arguments: Vec<OsString>) -> Result<ExitCode> {
+    let mut sim = cargo::command("run");
+    sim.args(["--profile", "sim", "--package", "tests", "--bin", "sim", "--"]).args(arguments);
+    Ok(cluster::exit_code(sim.status()?))
 }

@@ -11,15 +11,16 @@ use super::tree::refused;
 use crate::ZooKeeper;
 
 /// Who makes a request.
-pub(super) struct Caller {
-    pub(super) session: SessionId,
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub(crate) session: SessionId,
     address: IpAddr,
     digests: Vec<Identity>,
     is_super: bool,
 }
 
 impl Caller {
-    pub(super) fn new(session: SessionId, address: IpAddr) -> Self {
+    pub(crate) fn new(session: SessionId, address: IpAddr) -> Self {
         Self { session, address, digests: Vec::new(), is_super: false }
     }
 

@@ -16,7 +16,7 @@ use tokio_util::codec::Decoder;
 use super::state::{LinkId, MAX_TIMEOUT, State};
 
 /// ZooKeeper's default `jute.maxbuffer`. A larger request costs the connection.
-const MAX_REQUEST: usize = 0xf_ffff;
+pub(crate) const MAX_REQUEST: usize = 0xf_ffff;
 
 /// How long a client has to take the last reply before its connection is reset.
 const LINGER: Duration = Duration::from_secs(2);

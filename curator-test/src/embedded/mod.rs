@@ -18,6 +18,13 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use self::state::State;
 pub use self::tree::Tree;
+#[cfg(feature = "sim")]
+pub(crate) use self::{
+    access::Caller,
+    connection::MAX_REQUEST,
+    requests::{Peer, is_write},
+    tree::refused,
+};
 use crate::host::{Host, Service};
 use crate::port::Port;
 

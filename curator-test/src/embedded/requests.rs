@@ -3,22 +3,44 @@
 use curator_client::driver::{Request, Response};
 use curator_client::protocol::{Command, SetWatches, WatchType};
 use curator_client::{
-    Children, Created, ErrorKind, EventKind, Op, OpResult, Permissions, ReadOp, ReadResult, Result,
-    WatchEvent, WatchMode, ZPath,
+    Acl, Children, Created, ErrorKind, EventKind, Op, OpResult, Permissions, ReadOp, ReadResult,
+    Result, WatchEvent, WatchMode, ZPath,
 };
 
-use super::access::without_hashes;
-use super::state::Link;
+use super::access::{Caller, without_hashes};
 use super::tree::{Tree, refused};
+use super::watches::Watches;
 
-impl Link {
-    pub(super) fn execute(&mut self, tree: &mut Tree, command: &Command) -> Result<Response> {
+/// The client of one connection, with the credentials and watches that end with that.
+pub(crate) struct Peer {
+    pub(crate) caller: Caller,
+    pub(crate) watches: Watches,
+}
+
+impl Peer {
+    pub(crate) fn new(caller: Caller) -> Self {
+        Self { caller, watches: Watches::default() }
+    }
+
+    /// Whether to send it `event`. A one-shot watch is spent even if its owner may not hear of the
+    /// node.
+    pub(crate) fn hears(&mut self, event: &WatchEvent, acl: &[Acl]) -> bool {
+        self.watches.trigger(event) && self.caller.may(Permissions::READ, acl)
+    }
+
+    /// `notify` gets the events that restored watches have missed.
+    pub(crate) fn execute(
+        &mut self,
+        tree: &mut Tree,
+        command: &Command,
+        notify: impl FnMut(&WatchEvent),
+    ) -> Result<Response> {
         let found = |is_found: bool| is_found.then_some(()).ok_or(refused(ErrorKind::NoWatch));
         match command {
             Command::Request(request) => return self.request(tree, request),
             Command::CheckWatches(path, kind) => found(self.watches.contains(path, *kind))?,
             Command::RemoveWatches(path, kind) => found(self.watches.remove(path, *kind))?,
-            Command::SetWatches(watches) => self.restore(tree, watches),
+            Command::SetWatches(watches) => self.restore(tree, watches, notify),
             Command::Ping => {}
             Command::CloseSession => tree.end_session(self.caller.session),
             Command::Unknown(_) => return Err(refused(ErrorKind::Unsupported)),
@@ -35,17 +57,7 @@ impl Link {
             }
         };
         Ok(match request {
-            Request::Create(node) => write(tree, self, Op::Create(node.clone()))?,
-            Request::Delete { path, version } => {
-                write(tree, self, Op::Delete(path.clone(), *version))?
-            }
-            Request::Set { path, data, version } => {
-                write(tree, self, Op::Set(path.clone(), data.clone(), *version))?
-            }
-            Request::Multi(ops) => Response::Multi(tree.commit_as(caller, ops)?),
-            Request::SetAcl { path, acl, version } => {
-                Response::Stat(tree.set_acl(caller, path, acl, *version)?)
-            }
+            write if is_write(write) => tree.write(caller, write)?,
             Request::Exists { path, watch } => {
                 let stat = tree.stat(path).map(|_| readable(path)).transpose()?.map(|it| it.stat);
                 watch_if(*watch, path, WatchType::Data);
@@ -102,7 +114,12 @@ impl Link {
 
     /// Sets the watches of an earlier connection. A one-shot one that has missed its event is
     /// spent, and fires if its owner may read the node.
-    fn restore(&mut self, tree: &Tree, SetWatches { since, paths }: &SetWatches) {
+    fn restore(
+        &mut self,
+        tree: &Tree,
+        SetWatches { since, paths }: &SetWatches,
+        mut notify: impl FnMut(&WatchEvent),
+    ) {
         use EventKind::{ChildrenChanged, Created, DataChanged, Deleted};
         let [data, exists, children, persistent, recursive] = paths;
         let mut set = |paths: &[ZPath], kind, missed: &dyn Fn(&ZPath) -> Option<EventKind>| {
@@ -110,7 +127,7 @@ impl Link {
                 match missed(path) {
                     Some(Created | DataChanged | ChildrenChanged)
                         if tree.open(&self.caller, path, Permissions::READ).is_err() => {}
-                    Some(kind) => self.notify(&WatchEvent { kind, path: path.clone(), zxid: None }),
+                    Some(kind) => notify(&WatchEvent { kind, path: path.clone(), zxid: None }),
                     None => self.watches.add(path, kind),
                 }
             }
@@ -128,14 +145,33 @@ impl Link {
     }
 }
 
-/// A write on its own is a transaction of one operation.
-fn write(tree: &mut Tree, link: &Link, op: Op) -> Result<Response> {
-    Ok(match tree.commit_as(&link.caller, &[op])?.remove(0) {
-        OpResult::Created(path) => {
-            let stat = tree.stat(&path).expect("the node was just made");
-            Response::Created(Created { path, stat })
-        }
-        OpResult::Set(stat) => Response::Stat(stat),
-        OpResult::Deleted | OpResult::Checked => Response::Done,
-    })
+/// Whether the request goes through the quorum.
+pub(crate) fn is_write(request: &Request) -> bool {
+    use Request::{Create, Delete, Multi, Set, SetAcl};
+    matches!(request, Create(_) | Delete { .. } | Set { .. } | Multi(_) | SetAcl { .. })
+}
+
+impl Tree {
+    /// Carries out a request that [is a write](is_write).
+    pub(crate) fn write(&mut self, caller: &Caller, request: &Request) -> Result<Response> {
+        // A write on its own is a transaction of one operation.
+        let op = match request {
+            Request::Create(node) => Op::Create(node.clone()),
+            Request::Delete { path, version } => Op::Delete(path.clone(), *version),
+            Request::Set { path, data, version } => Op::Set(path.clone(), data.clone(), *version),
+            Request::Multi(ops) => return self.commit_as(caller, ops).map(Response::Multi),
+            Request::SetAcl { path, acl, version } => {
+                return self.set_acl(caller, path, acl, *version).map(Response::Stat);
+            }
+            _ => unreachable!("the request is a write"),
+        };
+        Ok(match self.commit_as(caller, &[op])?.remove(0) {
+            OpResult::Created(path) => {
+                let stat = self.stat(&path).expect("the node was just made");
+                Response::Created(Created { path, stat })
+            }
+            OpResult::Set(stat) => Response::Stat(stat),
+            OpResult::Deleted | OpResult::Checked => Response::Done,
+        })
+    }
 }

@@ -5,14 +5,14 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
+use curator_client::SessionId;
 use curator_client::driver::{Request, Response};
 use curator_client::protocol::{Command, Hello, Incoming, Ticket, Welcome, write_event};
-use curator_client::{Permissions, SessionId, WatchEvent};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::access::Caller;
+use super::requests::Peer;
 use super::tree::Tree;
-use super::watches::Watches;
 
 /// The bounds on a session's timeout are those of this crate's real servers.
 const MIN_TIMEOUT: Duration = Duration::from_millis(500);
@@ -34,22 +34,15 @@ pub(super) struct Session {
     pub(super) link: Option<Link>,
 }
 
-/// A connection, with the credentials and watches that end with it. Dropping it closes the socket.
+/// A connection. Dropping it closes the socket.
 pub(super) struct Link {
     id: LinkId,
     outbox: UnboundedSender<BytesMut>,
-    pub(super) caller: Caller,
-    pub(super) watches: Watches,
+    pub(super) peer: Peer,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct LinkId(SessionId, i64);
-
-impl Link {
-    pub(super) fn notify(&self, event: &WatchEvent) {
-        send(&self.outbox, |out| write_event(event, out));
-    }
-}
 
 fn send(outbox: &UnboundedSender<BytesMut>, write: impl FnOnce(&mut BytesMut)) {
     let mut message = BytesMut::new();
@@ -104,7 +97,7 @@ impl State {
         let (id, caller) = (LinkId(ticket.id, self.serial), Caller::new(ticket.id, peer));
         send(&outbox, |out| Welcome { ticket, timeout, read_only: false }.write(out));
         (session.timeout, session.heard) = (timeout, heard);
-        session.link = Some(Link { id, outbox, caller, watches: Watches::default() });
+        session.link = Some(Link { id, outbox, peer: Peer::new(caller) });
         Some(id)
     }
 
@@ -120,8 +113,9 @@ impl State {
         let Some(link) = session.link.as_mut().filter(|link| link.id == id) else { return };
         session.heard = Instant::now();
         self.packets_received += 1;
-        let result = link.execute(&mut self.tree, &incoming.command);
         let outbox = link.outbox.clone();
+        let notify = |event: &_| send(&outbox, |out| write_event(event, out));
+        let result = link.peer.execute(&mut self.tree, &incoming.command, notify);
         self.announce();
         send(&outbox, |out| incoming.write_reply(self.tree.zxid(), &result, out));
         match (&incoming.command, result) {
@@ -143,9 +137,8 @@ impl State {
     fn announce(&mut self) {
         for (event, acl) in self.tree.take_events() {
             for link in self.sessions.values_mut().filter_map(|session| session.link.as_mut()) {
-                // A one-shot watch is spent even if its owner may not hear of the node.
-                if link.watches.trigger(&event) && link.caller.may(Permissions::READ, &acl) {
-                    link.notify(&event);
+                if link.peer.hears(&event, &acl) {
+                    send(&link.outbox, |out| write_event(&event, out));
                 }
             }
         }

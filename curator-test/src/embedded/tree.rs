@@ -6,7 +6,6 @@ use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::mem;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use bytes::Bytes;
 use curator_client::{
@@ -42,6 +41,8 @@ pub struct Tree {
     reapable: BTreeSet<ZPath>,
     zxid: Zxid,
     time: i64,
+    /// The zxid and the time of the next transaction, if a leader has chosen them.
+    stamp: Option<(Zxid, i64)>,
     /// What the current transaction has replaced, oldest first.
     undo: Vec<(ZPath, Option<Znode>)>,
     /// What watches have yet to hear, each with the ACL that says who may.
@@ -89,6 +90,7 @@ impl Default for Tree {
             reapable: BTreeSet::new(),
             zxid: Zxid(0),
             time: 0,
+            stamp: None,
             undo: Vec::new(),
             events: Vec::new(),
         };
@@ -133,7 +135,7 @@ impl Tree {
         self.nodes.len()
     }
 
-    pub(super) fn zxid(&self) -> Zxid {
+    pub(crate) fn zxid(&self) -> Zxid {
         self.zxid
     }
 
@@ -167,13 +169,19 @@ impl Tree {
         from.take_while(move |(owner, _)| *owner == session).map(|(_, path)| path)
     }
 
-    pub(super) fn take_events(&mut self) -> Vec<(WatchEvent, Arc<[Acl]>)> {
+    pub(crate) fn take_events(&mut self) -> Vec<(WatchEvent, Arc<[Acl]>)> {
         mem::take(&mut self.events)
     }
 
+    #[cfg(feature = "sim")]
+    pub(crate) fn stamp(&mut self, zxid: Zxid, time: i64) {
+        self.stamp = Some((zxid, time));
+    }
+
     /// Starts a transaction. One that fails uses up a zxid too, as does the start of a session.
-    pub(super) fn begin(&mut self) {
-        (self.zxid, self.time) = (Zxid(self.zxid.0 + 1), now());
+    pub(crate) fn begin(&mut self) {
+        (self.zxid, self.time) =
+            self.stamp.take().unwrap_or_else(|| (Zxid(self.zxid.0 + 1), now()));
         self.undo.clear();
     }
 
@@ -209,11 +217,19 @@ impl Tree {
 
     /// Removes the containers and TTL nodes whose time has come, each in a transaction of its own.
     pub(super) fn reap(&mut self) {
-        let now = now();
-        let spent = self.reapable.iter().filter(|&path| self.nodes[path].is_spent(now));
-        for path in spent.cloned().collect::<Vec<_>>() {
-            self.begin();
-            self.remove(&path);
+        self.spent(now()).iter().for_each(|path| self.reap_if_empty(path));
+    }
+
+    /// The containers and TTL nodes whose time has come.
+    pub(crate) fn spent(&self, now: i64) -> Vec<ZPath> {
+        self.reapable.iter().filter(|&path| self.nodes[path].is_spent(now)).cloned().collect()
+    }
+
+    /// In an ensemble, other writes can come between the choice of a node and its removal.
+    pub(crate) fn reap_if_empty(&mut self, path: &ZPath) {
+        self.begin();
+        if self.reapable.contains(path) && self.nodes[path].stat.num_children == 0 {
+            self.remove(path);
         }
     }
 
@@ -313,7 +329,7 @@ impl Tree {
     }
 }
 
-pub(super) fn refused(kind: ErrorKind) -> Error {
+pub(crate) fn refused(kind: ErrorKind) -> Error {
     Error::new(kind, Outcome::Refused)
 }
 
@@ -332,6 +348,5 @@ fn parent_of(path: &ZPath) -> ZPath {
 }
 
 fn now() -> i64 {
-    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    since_epoch.as_millis().try_into().unwrap_or(i64::MAX)
+    curator_client::host::unix_time().as_millis().try_into().unwrap_or(i64::MAX)
 }

@@ -14,7 +14,7 @@ const ON_DATA: [WatchType; 3] = [WatchType::Data, NODE, RECURSIVE];
 const ON_CHILDREN: [WatchType; 2] = [WatchType::Children, NODE];
 
 #[derive(Default)]
-pub(super) struct Watches(HashSet<(ZPath, WatchType)>);
+pub(crate) struct Watches(HashSet<(ZPath, WatchType)>);
 
 impl Watches {
     pub(super) fn add(&mut self, path: &ZPath, kind: WatchType) {
@@ -53,7 +53,7 @@ impl Watches {
     }
 
     /// What `zk_watch_count` counts.
-    pub(super) fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.data_paths().len() + self.paths(&ON_CHILDREN).len()
     }
 

@@ -27,10 +27,12 @@ impl State {
                  zk_znode_count\t{nodes}\nzk_watch_count\t{}\nzk_ephemerals_count\t{}\n",
                 self.packets_received,
                 self.sessions.len(),
-                links().map(|(_, link)| link.watches.count()).sum::<usize>(),
+                links().map(|(_, link)| link.peer.watches.count()).sum::<usize>(),
                 ephemerals().map(|(_, paths)| paths.count()).sum::<usize>(),
             ),
-            "wchc" => links().map(|(id, link)| listing(id, link.watches.data_paths())).collect(),
+            "wchc" => {
+                links().map(|(id, link)| listing(id, link.peer.watches.data_paths())).collect()
+            }
             "dump" => format!(
                 "SessionTracker dump:\n{}ephemeral nodes dump:\n{}",
                 self.sessions.keys().map(|id| format!("\t{id}\n")).collect::<String>(),

@@ -18,7 +18,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Result, workloads};
 
-/// Microseconds on the machine's monotonic clock, which Java's `nanoTime` reads too.
+/// Microseconds on the machine's monotonic clock, which Java's `nanoTime` reads too. In a
+/// simulation, its true time.
 pub type Time = u64;
 
 /// The paths and `mzxid`s of a tree.
@@ -30,6 +31,9 @@ pub const SESSION_TIMEOUT: Duration = Duration::from_secs(5);
 const PART: &str = "part";
 
 pub fn now() -> Time {
+    if let Some(time) = curator_test::sim::now() {
+        return time.as_micros() as Time;
+    }
     let time = clock_gettime(ClockId::Monotonic);
     (time.tv_sec * 1_000_000 + time.tv_nsec / 1000).cast_unsigned()
 }

@@ -1,0 +1,317 @@
+//! A model of a ZooKeeper 3.9 ensemble, with the behaviour that clients' safety depends on.
+//!
+//! Each [`Server`] is a state machine with its own copy of the embedded server's tree. Servers talk
+//! over the same ordered links as everybody else, so each can lag, be cut off one way, or go on
+//! answering reads while the others have moved on. Comments name the class that a rule comes from.
+//!
+//! - `clients`: greetings, and the order in which a session's requests are answered.
+//! - `quorum`: proposals, commits, pings and sessions, between a leader and its learners.
+//! - Here: elections. They exchange no messages, and have only the effects of the real ones.
+//!
+//! Left out are local sessions, the read-only mode, reconfiguration, quotas and throttling.
+
+mod clients;
+mod quorum;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use curator_client::{SessionId, ZPath, Zxid};
+
+use self::clients::{Client, Waiting};
+pub(super) use self::quorum::Message;
+use self::quorum::{Change, Ending, Feed, Leader, Learner, Txn};
+use super::net::{End, Net, NodeId, Packet, any_time};
+use super::{Event, Happening, Simulation};
+use crate::Tree;
+
+pub(super) const PORT: u16 = 2181;
+const VIRTUAL_HOST: &str = "zookeeper";
+const VIRTUAL_IP: Ipv4Addr = Ipv4Addr::new(127, 2, 0, 1);
+
+/// How long a server looks for a leader before it tries again. `FastLeaderElection` waits 200 ms
+/// for better votes.
+const ELECTION: std::ops::Range<Duration> = Duration::from_millis(200)..Duration::from_millis(600);
+
+pub(super) struct Ensemble {
+    settings: Simulation,
+    servers: Vec<Server>,
+}
+
+struct Server {
+    id: NodeId,
+    role: Role,
+    /// Its next ping, tick or election.
+    next_beat: Duration,
+    /// The learners that it feeds, as the leader or as an observer master.
+    feeds: BTreeMap<End, Feed>,
+    clients: BTreeMap<End, Client>,
+    /// For each session, a request that waits for its commit, and those behind it.
+    waiting: BTreeMap<SessionId, VecDeque<Waiting>>,
+    sessions_made: i64,
+    // The rest is on its disk.
+    tree: Tree,
+    /// Each session with the timeout that it was made with.
+    sessions: BTreeMap<SessionId, Duration>,
+    /// Proposals that it has logged and not yet applied.
+    log: VecDeque<Arc<Txn>>,
+}
+
+enum Role {
+    /// It hangs up on clients.
+    Looking,
+    Leading(Leader),
+    /// A follower or an observer.
+    Learning(Learner),
+}
+
+/// What a server acts on, besides itself.
+struct Outside<'a> {
+    net: &'a mut Net,
+    events: &'a mut Vec<Event>,
+    settings: &'a Simulation,
+}
+
+impl Outside<'_> {
+    fn send(&mut self, end: End, message: Message) {
+        self.net.send(end, Packet::Quorum(message), self.net.now);
+    }
+
+    fn note(&mut self, server: NodeId, what: Happening) {
+        self.events.push(Event {
+            at: self.net.now,
+            node: self.net.machines[server].name.clone(),
+            what,
+        });
+    }
+
+    fn is_majority(&self, voters: usize) -> bool {
+        2 * voters > self.settings.servers
+    }
+}
+
+impl Ensemble {
+    pub(super) fn new(settings: &Simulation, net: &mut Net) -> Self {
+        let servers = (0..settings.servers + settings.observers).map(|number| {
+            let id = net.add_machine(format!("zk-{number}"));
+            Self::listen(id, net);
+            let (next_beat, feeds, clients, waiting, sessions_made) = Default::default();
+            let (role, (tree, sessions, log)) = (Role::Looking, Default::default());
+            Server {
+                id,
+                role,
+                next_beat,
+                feeds,
+                clients,
+                waiting,
+                sessions_made,
+                tree,
+                sessions,
+                log,
+            }
+        });
+        Self { servers: servers.collect(), settings: settings.clone() }
+    }
+
+    pub(super) fn listen(server: NodeId, net: &mut Net) {
+        net.machines[server].port = Some(PORT);
+    }
+
+    pub(super) fn receive(
+        &mut self,
+        server: NodeId,
+        end: End,
+        packet: Packet,
+        net: &mut Net,
+        events: &mut Vec<Event>,
+    ) {
+        let (server, outside) =
+            (&mut self.servers[server], &mut Outside { net, events, settings: &self.settings });
+        match packet {
+            Packet::Dial | Packet::Accepted => {}
+            Packet::Data(bytes) => server.read(end, &bytes, outside),
+            Packet::Quorum(message) => server.hear(end, message, outside),
+            Packet::Closed if server.upstream() == Some(end) => {
+                server.look("its link broke", outside)
+            }
+            Packet::Closed => server.hang_up(end, outside),
+        }
+    }
+
+    pub(super) fn wake(&mut self, id: NodeId, net: &mut Net, events: &mut Vec<Event>) {
+        if !net.machines[id].is_up {
+            return;
+        }
+        if net.now >= self.servers[id].next_beat {
+            let settings = self.settings.clone();
+            let outside = &mut Outside { net, events, settings: &settings };
+            match self.servers[id].role {
+                Role::Looking => self.elect(id, outside),
+                _ => self.servers[id].beat(outside),
+            }
+            let is_looking = matches!(self.servers[id].role, Role::Looking);
+            self.servers[id].next_beat =
+                net.now + if is_looking { any_time(ELECTION) } else { settings.tick / 2 };
+        }
+        net.wake(id, self.servers[id].next_beat);
+    }
+
+    pub(super) fn stop(&mut self, server: NodeId, net: &mut Net, events: &mut Vec<Event>) {
+        self.servers[server]
+            .look("it was killed", &mut Outside { net, events, settings: &self.settings });
+    }
+
+    /// A read that finds data waiting does not time out, and a paused leader counts no ticks. The
+    /// clock of sessions has run on.
+    pub(super) fn resumed(&mut self, server: NodeId, now: Duration) {
+        let server = &mut self.servers[server];
+        server.feeds.values_mut().for_each(|feed| feed.heard = now);
+        if let Role::Learning(learner) = &mut server.role {
+            learner.heard = now;
+        }
+    }
+
+    /// The server joins one that serves, or else takes part in an election.
+    fn elect(&mut self, id: NodeId, outside: &mut Outside<'_>) {
+        let (voters, net) = (&self.servers[..self.settings.servers], &*outside.net);
+        let needs_master = id >= voters.len() && self.settings.observer_masters && voters.len() > 1;
+        let own = self.servers[id].tree.zxid();
+        let offers = voters.iter().filter(|it| net.can_talk(id, it.id) && it.tree.zxid() >= own);
+        let offers = offers.filter(|it| match &it.role {
+            Role::Leading(_) => {
+                !needs_master
+                    && outside.is_majority(1 + it.followers() + usize::from(id < voters.len()))
+            }
+            Role::Learning(_) => needs_master,
+            Role::Looking => false,
+        });
+        if let Some(upstream) = fastrand::choice(offers.map(|it| it.id).collect::<Vec<_>>()) {
+            return self.join(id, upstream, outside);
+        }
+        // It wins if a majority is looking, can reach it, and has logged nothing newer. Every commit
+        // was logged by a majority, so the winner has them all.
+        let rank = |it: &Server| (it.log.back().map_or(it.tree.zxid(), |txn| txn.zxid), it.id);
+        let looking =
+            voters.iter().filter(|it| matches!(it.role, Role::Looking) && net.can_talk(id, it.id));
+        let backers = looking.filter(|it| rank(it) <= rank(&self.servers[id]));
+        let backers: Vec<_> = backers.map(|it| it.id).collect();
+        if id < voters.len() && outside.is_majority(backers.len()) {
+            let epoch = voters.iter().map(|it| it.tree.zxid().0 >> 32).max().unwrap_or(0) + 1;
+            self.servers[id].lead(Zxid(epoch << 32), outside);
+            backers.into_iter().filter(|&it| it != id).for_each(|it| self.join(it, id, outside));
+        }
+    }
+
+    /// The learner takes over the state of `upstream`, as with a snapshot.
+    fn join(&mut self, id: NodeId, upstream: NodeId, outside: &mut Outside<'_>) {
+        let (end, now) = (outside.net.join(id, upstream), outside.net.now);
+        let [learner, upstream] =
+            self.servers.get_disjoint_mut([id, upstream]).expect("two servers");
+        let votes = id < self.settings.servers;
+        upstream.feeds.insert(end.other(), Feed::new(votes, now));
+        (learner.tree, learner.sessions) = (upstream.tree.clone(), upstream.sessions.clone());
+        learner.log = if votes { upstream.log.clone() } else { VecDeque::new() };
+        learner.role = Role::Learning(Learner::new(end, now));
+        if let Some(txn) = learner.log.back() {
+            outside.send(end, Message::Ack(txn.zxid));
+        }
+        let verb = if votes { "follows" } else { "observes" };
+        outside.note(id, Happening::Role(format!("{verb} zk-{}", upstream.id)));
+    }
+
+    pub(super) fn evict(&mut self, process: NodeId, net: &mut Net, events: &mut Vec<Event>) {
+        let Some(leader) = self.leader().filter(|&leader| net.is_running(leader)) else { return };
+        let clients = self.servers.iter().flat_map(|server| &server.clients);
+        let own = clients.filter(|(end, _)| net.peer(**end) == Some(process));
+        let sessions: Vec<_> = own.filter_map(|(_, client)| client.session()).collect();
+        let outside = &mut Outside { net, events, settings: &self.settings };
+        for session in sessions {
+            outside.note(leader, Happening::Evicting(session));
+            self.servers[leader].submit(session, 0, Change::Close(Ending::Evicted), None, outside);
+        }
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        self.servers.iter().all(|server| !matches!(server.role, Role::Looking))
+    }
+
+    pub(super) fn leader(&self) -> Option<NodeId> {
+        let leaders = self.servers.iter().filter(|server| matches!(server.role, Role::Leading(_)));
+        leaders.max_by_key(|server| server.tree.zxid()).map(|server| server.id)
+    }
+
+    /// The server that `node` learns from, if it is a learner.
+    pub(super) fn upstream(&self, node: NodeId, net: &Net) -> Option<NodeId> {
+        net.peer(self.servers.get(node)?.upstream()?)
+    }
+
+    pub(super) fn connect_string(&self, net: &Net) -> String {
+        if self.settings.virtual_address {
+            return format!("{VIRTUAL_HOST}:{PORT}");
+        }
+        let names = self.servers.iter().map(|it| format!("{}:{PORT}", net.machines[it.id].name));
+        names.collect::<Vec<_>>().join(",")
+    }
+
+    pub(super) fn resolve(&self, host: &str) -> Option<Ipv4Addr> {
+        (self.settings.virtual_address && host == VIRTUAL_HOST).then_some(VIRTUAL_IP)
+    }
+
+    /// Where a connection to `address` goes, if that is the virtual one.
+    pub(super) fn behind(&self, address: SocketAddr, net: &Net) -> Option<NodeId> {
+        (address.ip() == VIRTUAL_IP).then(|| {
+            let up: Vec<_> = (0..self.servers.len()).filter(|&id| net.machines[id].is_up).collect();
+            fastrand::choice(up).unwrap_or(0)
+        })
+    }
+
+    pub(super) fn ephemerals(&self) -> Vec<(SessionId, ZPath)> {
+        let newest = self.servers.iter().max_by_key(|server| server.tree.zxid());
+        let nodes = newest.into_iter().flat_map(|server| server.tree.nodes());
+        nodes.filter_map(|(path, node)| Some((node.stat.ephemeral_owner?, path.clone()))).collect()
+    }
+
+    pub(super) fn watches(&self, net: &Net) -> BTreeMap<String, usize> {
+        let mut watches = BTreeMap::new();
+        for (end, client) in self.servers.iter().flat_map(|server| &server.clients) {
+            if let Some(peer) = net.peer(*end).filter(|_| client.watch_count() > 0) {
+                *watches.entry(net.machines[peer].name.clone()).or_default() +=
+                    client.watch_count();
+            }
+        }
+        watches
+    }
+}
+
+impl Server {
+    fn upstream(&self) -> Option<End> {
+        match &self.role {
+            Role::Learning(learner) => Some(learner.upstream),
+            Role::Looking | Role::Leading(_) => None,
+        }
+    }
+
+    fn followers(&self) -> usize {
+        self.feeds.values().filter(|feed| feed.votes).count()
+    }
+
+    /// Stops serving, which costs every client and every learner its connection.
+    fn look(&mut self, reason: &str, outside: &mut Outside<'_>) {
+        if !matches!(self.role, Role::Looking) {
+            outside.note(self.id, Happening::Role(format!("stops serving: {reason}")));
+        }
+        let now = outside.net.now;
+        outside.net.ends(self.id).into_iter().for_each(|(end, _)| outside.net.close(end, now));
+        (self.feeds, self.clients, self.waiting) = Default::default();
+        (self.role, self.next_beat) = (Role::Looking, now + any_time(ELECTION));
+        outside.net.wake(self.id, self.next_beat);
+    }
+
+    fn hang_up(&mut self, end: End, outside: &mut Outside<'_>) {
+        self.clients.remove(&end);
+        self.feeds.remove(&end);
+        outside.net.close(end, outside.net.now);
+    }
+}

@@ -1,0 +1,255 @@
+//! Runs the code of a simulated process, on a tokio runtime of its own whose clock is paused.
+//!
+//! A runtime for each process is what makes faults simple. To pause a process is not to run it, to
+//! kill it is to drop it, and its clock drifts if it is advanced a little more or less.
+//!
+//! tokio does not tell when a runtime's next timer is due. So a process lags: it is run when a
+//! packet reaches it, and otherwise at least every [`MAX_LAG`]. It then first catches up, and each
+//! timer fires at its proper time by the process's clock. Only what the process sends meanwhile
+//! arrives late, which to the process looks like a slower network.
+
+use std::cell::{Cell, RefCell};
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::{Arc, Once, Weak};
+use std::time::{Duration, SystemTime};
+use std::{io, panic};
+
+use curator_client::async_trait;
+use curator_client::host::{Stream, simulated};
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::LocalSet;
+use tokio::time::{Instant, advance, sleep, sleep_until};
+
+use super::net::{NodeId, ip};
+use super::socket::{Socket, Sockets};
+use super::world::{World, dawn};
+
+/// The grain of tokio's timers.
+const GRAIN: Duration = Duration::from_millis(1);
+const MAX_LAG: Duration = Duration::from_millis(32);
+
+/// Makes the main future for each life of a process.
+pub(super) type Program = Rc<dyn Fn() -> Pin<Box<dyn Future<Output = ()>>>>;
+
+thread_local! {
+    static CURRENT: RefCell<Option<Arc<Inside>>> = const { RefCell::new(None) };
+    /// A runtime swallows the panics of its tasks, so a hook puts them here.
+    static PANIC: Cell<Option<String>> = const { Cell::new(None) };
+}
+
+/// Converts between the simulation's true time and what tokio's clock shows in one process.
+#[derive(Clone, Copy)]
+pub(super) struct Clock {
+    born: Duration,
+    max_drift: f64,
+    rate: f64,
+    /// How long the machine has slept, during which tokio's clock stands still.
+    pub(super) slept: Duration,
+    /// The true time up to which the process has run.
+    pub(super) reached: Duration,
+    /// After a pause, all overdue timers fire at once.
+    pub(super) must_jump: bool,
+}
+
+impl Clock {
+    pub(super) fn new(born: Duration, max_drift: f64) -> Self {
+        let rate = 1.0 + max_drift * (2.0 * fastrand::f64() - 1.0);
+        Self { born, max_drift, rate, slept: Duration::ZERO, reached: born, must_jump: false }
+    }
+
+    pub(super) fn anew(self, born: Duration) -> Self {
+        Self::new(born, self.max_drift)
+    }
+
+    /// Rounds up, so that the process never sees a packet before it was sent.
+    fn shown(&self, time: Duration) -> Duration {
+        let micros = time.saturating_sub(self.born + self.slept).as_micros() as f64;
+        Duration::from_millis((micros * self.rate / 1000.0).ceil() as u64)
+    }
+
+    fn true_time(&self, shown: Duration) -> Duration {
+        self.born
+            + self.slept
+            + Duration::from_micros((shown.as_micros() as f64 / self.rate) as u64)
+    }
+}
+
+/// One life of a process, as its own code sees the simulation.
+pub(super) struct Inside {
+    pub(super) world: Arc<Mutex<World>>,
+    pub(super) node: NodeId,
+    life: u32,
+    started: Instant,
+    me: Weak<Self>,
+}
+
+impl Inside {
+    pub(super) fn current() -> Option<Arc<Self>> {
+        CURRENT.with_borrow(Clone::clone)
+    }
+
+    /// `None` once this life is over.
+    pub(super) fn sockets<'a>(&self, world: &'a mut World) -> Option<&'a mut Sockets> {
+        let is_up = world.net.machines[self.node].is_up;
+        let process = world.processes.get_mut(&self.node)?;
+        (is_up && process.life == self.life).then_some(&mut process.sockets)
+    }
+
+    pub(super) fn true_time(&self, world: &World) -> Duration {
+        let process = &world.processes[&self.node];
+        match process.life == self.life {
+            true => process.clock.true_time(self.started.elapsed()),
+            false => world.net.now,
+        }
+    }
+
+    fn clock(&self) -> Clock {
+        self.world.lock().processes[&self.node].clock
+    }
+
+    /// Runs `work` with this process in the machine's place.
+    fn enter<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
+        struct Leave;
+        impl Drop for Leave {
+            fn drop(&mut self) {
+                CURRENT.set(None);
+                simulated::replace(None);
+            }
+        }
+        CURRENT.set(Some(self.clone()));
+        simulated::replace(Some(self.clone()));
+        let _leave = Leave;
+        work()
+    }
+}
+
+#[async_trait]
+impl simulated::Machine for Inside {
+    fn resolve(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+        let world = self.world.lock();
+        let named = world.net.named(host).map(ip).or(world.ensemble.resolve(host));
+        let unknown = || io::Error::other(format!("the simulation has no machine called {host}"));
+        Ok(vec![(named.or(host.parse().ok()).ok_or_else(unknown)?, port).into()])
+    }
+
+    async fn connect(&self, address: SocketAddr) -> io::Result<Box<dyn Stream>> {
+        let owner = self.me.upgrade().expect("the caller holds the machine");
+        Ok(Box::new(Socket::connect(owner, address).await?))
+    }
+
+    fn now(&self) -> SystemTime {
+        dawn() + self.uptime()
+    }
+
+    fn uptime(&self) -> Duration {
+        let clock = self.clock();
+        clock.born + clock.slept + self.started.elapsed()
+    }
+}
+
+/// The code of one life of a process.
+pub(super) struct Running {
+    inside: Arc<Inside>,
+    /// `None` only while it is dropped.
+    runtime: Option<(LocalSet, Runtime)>,
+    /// How long it may lag next. Timers tend to follow traffic closely, so this starts small.
+    lag: Duration,
+}
+
+impl Running {
+    pub(super) fn start(
+        world: &Arc<Mutex<World>>,
+        node: NodeId,
+        life: u32,
+        program: Program,
+    ) -> Self {
+        watch_for_panics();
+        // With no I/O driver, code that opens a real socket panics.
+        let runtime = Builder::new_current_thread().enable_time().start_paused(true).build();
+        let (runtime, tasks) =
+            (runtime.expect("a runtime without I/O can be built"), LocalSet::new());
+        let started = runtime.block_on(async { Instant::now() });
+        let inside = Arc::new_cyclic(|me| Inside {
+            world: world.clone(),
+            node,
+            life,
+            started,
+            me: me.clone(),
+        });
+        tasks.spawn_local(async move { program().await });
+        Self { inside, runtime: Some((tasks, runtime)), lag: GRAIN }
+    }
+
+    pub(super) fn life(&self) -> u32 {
+        self.inside.life
+    }
+
+    /// Brings the process up to the present, and lets it deal with what has arrived.
+    ///
+    /// # Errors
+    /// The message of a panic in any of its tasks.
+    pub(super) fn step(&mut self) -> Result<(), String> {
+        let Self { inside, runtime: Some((tasks, runtime)), lag } = self else { return Ok(()) };
+        let (clock, now) = (inside.clock(), inside.world.lock().net.now);
+        let present = inside.started + clock.shown(now);
+        let hand_over = || inside.sockets(&mut inside.world.lock()).map(Sockets::hand_over);
+        let run = async {
+            if clock.must_jump {
+                if fastrand::bool() {
+                    hand_over();
+                }
+                advance(present.saturating_duration_since(Instant::now())).await;
+            } else if present > Instant::now() {
+                sleep_until(present).await;
+            }
+            hand_over();
+            // The clock moves on only once every task waits, so this runs all that is ready.
+            sleep(GRAIN).await;
+            inside.started.elapsed()
+        };
+        let shown = inside.enter(|| tasks.block_on(runtime, run));
+
+        let world = &mut *inside.world.lock();
+        if let Some(process) =
+            world.processes.get_mut(&inside.node).filter(|it| it.life == inside.life)
+        {
+            (process.clock.reached, process.clock.must_jump) = (clock.true_time(shown), false);
+            *lag = if std::mem::take(&mut process.sockets.is_busy) {
+                2 * GRAIN
+            } else {
+                MAX_LAG.min(4 * *lag)
+            };
+            world.net.wake(inside.node, process.clock.reached + *lag);
+        }
+        PANIC.take().map_or(Ok(()), Err)
+    }
+}
+
+/// Destructors run, but the process has lost its sockets by then, so they can tell nobody.
+impl Drop for Running {
+    fn drop(&mut self) {
+        let Some((tasks, runtime)) = self.runtime.take() else { return };
+        self.inside.enter(|| {
+            let context = runtime.enter();
+            drop(tasks);
+            drop(context);
+            drop(runtime);
+        });
+    }
+}
+
+fn watch_for_panics() {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let earlier = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if CURRENT.try_with(|current| current.borrow().is_some()) == Ok(true) {
+                PANIC.set(PANIC.take().or_else(|| Some(panic.to_string())));
+            }
+            earlier(panic);
+        }));
+    });
+}

@@ -1,0 +1,193 @@
+//! Faults that the seed draws.
+//!
+//! The servers, the bookies and each process have a lane. A lane has one fault at a time, and lanes
+//! run side by side. A storm uses only some kinds of fault, since a rare sequence of two or three
+//! kinds then comes up far more often than among all of them.
+
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::net::any_time;
+use super::{Happening, Node, Sim};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    Kill,
+    Restart,
+    Pause,
+    Suspend,
+    Isolate,
+    Slow,
+    Cut,
+    StallIn,
+    StallOut,
+    /// Packets to it are stalled and then arrive, and from then on nothing that it sends does.
+    StallThenIsolate,
+    /// Requests get through, and their replies are lost with the connection.
+    LoseReplies,
+    /// It gives up a connection whose requests arrive later.
+    LateRequests,
+    Evict,
+}
+
+use Fault::*;
+
+const SERVERS: &[Fault] =
+    &[Kill, Restart, Pause, Isolate, Slow, Cut, StallIn, StallOut, StallThenIsolate];
+const BOOKIES: &[Fault] = &[Kill, Restart, Pause, Isolate, Slow, Cut, StallIn, StallOut];
+const CLIENTS: &[Fault] = &[
+    Kill,
+    Pause,
+    Suspend,
+    Isolate,
+    Slow,
+    Cut,
+    StallIn,
+    StallOut,
+    LoseReplies,
+    LateRequests,
+    Evict,
+];
+
+#[derive(Clone)]
+struct Lane {
+    side: &'static str,
+    targets: Vec<Node>,
+    faults: Vec<Fault>,
+    /// The longest calm between two faults.
+    calm: Duration,
+}
+
+impl Sim {
+    /// Harms the servers, the bookies and `processes` for about `length`, as the seed decides.
+    ///
+    /// Machines are killed and started again, paused, isolated and slowed; links stall one way, and
+    /// lose replies. Faults last up to twice `syncLimit`. All is healed when this returns. Sessions
+    /// expire, but none is [evicted](Node::evict), so the holders of a lock must never overlap.
+    pub async fn storm(&self, processes: &[Node], length: Duration) {
+        self.rage(processes, length, false).await;
+    }
+
+    /// As [`storm`](Self::storm), and the processes' sessions may be evicted too.
+    pub async fn storm_with_evictions(&self, processes: &[Node], length: Duration) {
+        self.rage(processes, length, true).await;
+    }
+
+    async fn rage(&self, processes: &[Node], length: Duration, evicts: bool) {
+        let lane = |side, targets, all: &[Fault]| {
+            let mut faults: Vec<_> =
+                all.iter().copied().filter(|&it| evicts || it != Evict).collect();
+            fastrand::shuffle(&mut faults);
+            faults.truncate(fastrand::usize(1..=faults.len()));
+            Lane { side, targets, faults, calm: self.sync_timeout() * fastrand::u32(1..=8) }
+        };
+        let mut lanes = Vec::new();
+        for _ in 0..fastrand::u8(1..=2) {
+            lanes.push(lane("server", self.servers(), SERVERS));
+        }
+        for _ in 0..fastrand::u8(1..=2) {
+            lanes.push(lane("bookie", self.bookies(), BOOKIES));
+        }
+        let clients = lane("client", Vec::new(), CLIENTS);
+        lanes.extend(
+            processes.iter().map(|it| Lane { targets: vec![it.clone()], ..clients.clone() }),
+        );
+
+        let (end, mut running) = (Instant::now() + length, JoinSet::new());
+        for lane in lanes.into_iter().filter(|lane| !lane.targets.is_empty()) {
+            running.spawn_local(lane.follow(end));
+        }
+        running.join_all().await;
+    }
+
+    fn sync_timeout(&self) -> Duration {
+        self.0.settings.tick * self.0.settings.sync_limit
+    }
+}
+
+impl Lane {
+    async fn follow(self, end: Instant) {
+        loop {
+            sleep_until(end.min(Instant::now() + any_time(Duration::ZERO..self.calm))).await;
+            if Instant::now() >= end {
+                return;
+            }
+            let fault = self.faults[fastrand::usize(..self.faults.len())];
+            let node = &self.targets[fastrand::usize(..self.targets.len())];
+            let limit = node.sim.sync_timeout();
+            // The servers tolerate a fault up to their limit, so those just below it matter most.
+            let length = any_time(match fastrand::u8(..4) {
+                0 => Duration::ZERO..limit / 8,
+                1 => Duration::ZERO..limit,
+                2 => limit / 2..limit,
+                _ => limit..limit * 2,
+            });
+            let kind = format!("{} {fault:?}", self.side);
+            node.sim.world().note(node.id, Happening::Fault { kind, length });
+            inflict(fault, node, length).await;
+        }
+    }
+}
+
+async fn inflict(fault: Fault, node: &Node, length: Duration) {
+    let moment = || any_time(Duration::ZERO..Duration::from_millis(300));
+    let (me, peer) = (Some(node.id), any_peer(node));
+    match fault {
+        Kill | Restart => {
+            node.sim.world().kill(node.id);
+            sleep(if fault == Kill { length } else { moment() }).await;
+            node.sim.world().start(node.id);
+        }
+        Pause | Suspend => {
+            node.sim.world().pause(node.id, fault == Suspend);
+            sleep(length).await;
+            node.sim.world().resume(node.id);
+        }
+        Isolate | Slow | StallIn | StallOut => {
+            let _trouble = match fault {
+                StallIn => node.obstruct(&[(peer, me)], None),
+                StallOut => node.obstruct(&[(me, peer)], None),
+                _ => node.obstruct(&[(me, None), (None, me)], (fault == Slow).then(moment)),
+            };
+            sleep(length).await;
+        }
+        StallThenIsolate => {
+            let stalled = node.obstruct(&[(peer, me)], None);
+            sleep(length).await;
+            let _silenced = node.obstruct(&[(me, peer)], None);
+            drop(stalled);
+            sleep(2 * node.sim.sync_timeout()).await;
+        }
+        Cut => node.sim.world().cut(node.id, |_| true),
+        LoseReplies => {
+            let end = Instant::now() + length;
+            while Instant::now() < end {
+                let stalled = node.obstruct(&[(None, me)], None);
+                sleep(moment()).await;
+                node.sim.world().cut(node.id, |_| true);
+                drop(stalled);
+                sleep(2 * moment()).await;
+            }
+        }
+        LateRequests => {
+            let _stalled = node.obstruct(&[(me, peer)], None);
+            sleep(2 * moment()).await;
+            node.sim.world().cut(node.id, |other| peer.is_none_or(|peer| peer == other));
+            sleep(length).await;
+        }
+        Evict => node.evict(),
+    }
+}
+
+/// The other end of a link that matters: for a server, that of the one it learns from. `None`
+/// stands for all machines.
+fn any_peer(node: &Node) -> Option<usize> {
+    let world = node.sim.world();
+    let peers = world.net.ends(node.id).into_iter().map(|(_, peer)| peer);
+    match world.ensemble.upstream(node.id, &world.net) {
+        Some(upstream) if fastrand::u8(..4) > 0 => Some(upstream),
+        _ => fastrand::choice(peers.collect::<Vec<_>>()).filter(|_| fastrand::u8(..4) > 0),
+    }
+}

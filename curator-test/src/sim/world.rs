@@ -1,0 +1,121 @@
+//! All of a simulation but the code that its processes run.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use super::ensemble::Ensemble;
+use super::net::{End, Net, NodeId, Packet, any_time};
+use super::process::Clock;
+use super::socket::Sockets;
+use super::{Event, Happening};
+
+pub(super) struct World {
+    pub(super) net: Net,
+    /// Its servers are the first machines, and all others are processes.
+    pub(super) ensemble: Ensemble,
+    pub(super) processes: BTreeMap<NodeId, Process>,
+    pub(super) events: Vec<Event>,
+}
+
+/// One life of a process, from its start until it is killed.
+pub(super) struct Process {
+    /// Counts the process's lives, so that the loop sees when to start its code anew.
+    pub(super) life: u32,
+    pub(super) clock: Clock,
+    pub(super) sockets: Sockets,
+    /// When it was paused, and whether its whole machine sleeps.
+    pub(super) pause: Option<(Duration, bool)>,
+}
+
+/// The time of day at which every simulation starts: the first second of 2030.
+pub(super) fn dawn() -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(1_893_456_000)
+}
+
+impl World {
+    pub(super) fn note(&mut self, node: NodeId, what: Happening) {
+        self.events.push(Event {
+            at: self.net.now,
+            node: self.net.machines[node].name.clone(),
+            what,
+        });
+    }
+
+    pub(super) fn deliver(&mut self, node: NodeId, end: End, packet: Packet) {
+        match self.processes.get_mut(&node) {
+            Some(process) => {
+                process.sockets.land(end, packet);
+                self.net.wake(node, process.clock.reached);
+            }
+            None => self.ensemble.receive(node, end, packet, &mut self.net, &mut self.events),
+        }
+    }
+
+    pub(super) fn kill(&mut self, node: NodeId) {
+        let machine = &mut self.net.machines[node];
+        (machine.is_up, machine.is_paused, machine.port) = (false, false, None);
+        self.net.ends(node).into_iter().for_each(|(end, _)| self.net.close(end, self.net.now));
+        self.net.wake(node, self.net.now);
+        if !self.processes.contains_key(&node) {
+            self.ensemble.stop(node, &mut self.net, &mut self.events);
+        }
+    }
+
+    pub(super) fn start(&mut self, node: NodeId) {
+        if self.net.machines[node].is_up {
+            return;
+        }
+        self.net.machines[node].is_up = true;
+        self.net.wake(node, self.net.now);
+        match self.processes.get_mut(&node) {
+            Some(process) => {
+                *process = Process::new(process.life + 1, process.clock.anew(self.net.now))
+            }
+            None => Ensemble::listen(node, &mut self.net),
+        }
+    }
+
+    pub(super) fn pause(&mut self, node: NodeId, sleeps: bool) {
+        if self.net.is_running(node) {
+            self.net.machines[node].is_paused = true;
+            if let Some(process) = self.processes.get_mut(&node) {
+                process.pause = Some((self.net.now, sleeps));
+            }
+        }
+    }
+
+    pub(super) fn resume(&mut self, node: NodeId) {
+        if !self.net.machines[node].is_paused {
+            return;
+        }
+        self.net.machines[node].is_paused = false;
+        let now = self.net.now;
+        match self.processes.get_mut(&node) {
+            Some(Process { clock, pause, .. }) => {
+                if let Some((since, true)) = pause.take() {
+                    clock.slept += now - since;
+                }
+                clock.must_jump = true;
+            }
+            None => self.ensemble.resumed(node, now),
+        }
+        // Its overdue timers race with the packets that have waited for it.
+        self.net.wake(node, now + any_time(Duration::ZERO..Duration::from_millis(2)));
+        self.net.release();
+    }
+
+    /// Breaks the connections of `node` to the machines that `is_meant` picks. It learns of that at
+    /// once. They still get what it had sent.
+    pub(super) fn cut(&mut self, node: NodeId, is_meant: impl Fn(NodeId) -> bool) {
+        for (end, _) in self.net.ends(node).into_iter().filter(|&(_, peer)| is_meant(peer)) {
+            self.net.close(end, self.net.now);
+            self.deliver(node, end, Packet::Closed);
+        }
+    }
+}
+
+impl Process {
+    pub(super) fn new(life: u32, clock: Clock) -> Self {
+        Self { life, clock, sockets: Sockets::default(), pause: None }
+    }
+}

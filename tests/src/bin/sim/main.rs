@@ -1,0 +1,128 @@
+//! The simulation of `cargo xtask sim`, which `docs/reliability.md` describes.
+//!
+//! Each seed stands for a [scenario]: a topology, timeouts, some of the fault run's workloads, and a
+//! storm of faults. The fault run's checker judges the history.
+
+mod scenario;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+use std::{fmt, io};
+
+use clap::Parser;
+use curator_test::sim;
+use rustix::time::{ClockId, clock_gettime};
+use tests::trial::workloads::{self, Workload};
+use tests::trial::{Result, check, history, summary};
+use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::fmt::format::Writer;
+
+use crate::scenario::Scenario;
+
+/// Runs the clients against simulated servers under seeded faults, and checks the histories.
+#[derive(Debug, Parser)]
+#[command(bin_name = "cargo xtask sim")]
+struct Arguments {
+    /// Run this seed; with `--hours`, start from it [default: random]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Run one seed after another for this many simulated hours [default: 1, without `--seed`]
+    #[arg(long, value_name = "H", value_parser = hours)]
+    hours: Option<Duration>,
+    /// Write the history of the first seed that fails, or else of the last, to this file
+    #[arg(long, value_name = "FILE")]
+    history: Option<PathBuf>,
+    /// Use only the workloads whose names contain this, in place of those that the seed draws
+    #[arg(long, value_name = "NAME", value_parser = workloads_named)]
+    workload: Option<Chosen>,
+    /// Print the clients' logs from this level up, such as `debug`
+    #[arg(long, value_name = "LEVEL")]
+    log: Option<LevelFilter>,
+}
+
+#[derive(Clone, Debug)]
+struct Chosen(String, Vec<&'static dyn Workload>);
+
+fn hours(text: &str) -> std::result::Result<Duration, &'static str> {
+    let hours = text.parse().ok().filter(|hours| (0.001..=1e6).contains(hours));
+    let hours: f64 = hours.ok_or("give a number of hours from 0.001 to 1000000, such as 2.5")?;
+    Ok(Duration::from_secs_f64(hours * 3600.0))
+}
+
+fn workloads_named(text: &str) -> std::result::Result<Chosen, String> {
+    let is_meant =
+        |it: &&dyn Workload| format!("{it:?}").to_lowercase().contains(&text.to_lowercase());
+    let chosen: Vec<_> = workloads::ALL.iter().copied().filter(is_meant).collect();
+    if chosen.is_empty() {
+        return Err(format!("the workloads are {:?}", workloads::ALL));
+    }
+    Ok(Chosen(text.into(), chosen))
+}
+
+fn main() -> ExitCode {
+    run(&Arguments::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        ExitCode::from(2)
+    })
+}
+
+fn run(arguments: &Arguments) -> Result<ExitCode> {
+    if let Some(level) = arguments.log {
+        let place: fn(&mut Writer<'_>) -> fmt::Result =
+            |line| write!(line, "{} {}", history::now(), sim::process_name().unwrap_or_default());
+        tracing_subscriber::fmt()
+            .with_max_level(level)
+            .with_writer(io::stderr)
+            .with_timer(place)
+            .init();
+    }
+    // A file that cannot be written should not come to light after hours.
+    arguments.history.iter().try_for_each(|file| history::save(&[], file))?;
+    let is_single = arguments.seed.is_some() && arguments.hours.is_none();
+    let goal = if is_single {
+        Duration::ZERO
+    } else {
+        arguments.hours.unwrap_or(Duration::from_secs(3600))
+    };
+    let first = arguments.seed.unwrap_or_else(|| fastrand::u64(..1_000_000_000));
+    let option = arguments.workload.as_ref().map(|it| format!(" --workload '{}'", it.0));
+
+    let (mut simulated, mut seeds, mut failed) = (Duration::ZERO, 0, Vec::new());
+    while seeds == 0 || simulated < goal {
+        let seed = first.wrapping_add(seeds);
+        let scenario = Scenario::draw(seed, arguments.workload.as_ref().map(|it| it.1.clone()));
+        let history = scenario.run()?;
+        let violations = check::violations(&history);
+        simulated += Duration::from_micros(history.last().map_or(0, |record| record.at));
+        seeds += 1;
+        if is_single || !violations.is_empty() {
+            println!("seed {seed}: {scenario}");
+        }
+        if is_single {
+            summary::print(&history);
+        }
+        if failed.is_empty() && (simulated >= goal || !violations.is_empty()) {
+            arguments.history.iter().try_for_each(|file| history::save(&history, file))?;
+        }
+        if !violations.is_empty() {
+            summary::print_violations(&history, &violations);
+            let (option, used) = (option.as_deref().unwrap_or_default(), cpu_time());
+            println!(
+                "found after {used:.1?}; replay with `cargo xtask sim --seed {seed}{option}`\n"
+            );
+            failed.push(seed);
+        }
+    }
+    let (hours, used) = (simulated.as_secs_f64() / 3600.0, cpu_time());
+    let speed = simulated.div_duration_f64(used);
+    println!(
+        "{seeds} seeds from {first}: {hours:.2} hours in {used:.1?} of CPU time, {speed:.0} times real time"
+    );
+    println!("{} failed: {failed:?}", failed.len());
+    Ok(if failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
+}
