@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep};
 
+use super::budget::{Budget, Charge, End};
 use super::dial::{Dialer, Stream};
 use super::health::{Health, Latency};
 use super::outbox::Outbox;
@@ -25,10 +26,19 @@ const SWEEPS: u32 = 16;
 const SECOND_LOOK: Duration = Duration::from_millis(10);
 
 pub(super) struct Outgoing {
+    /// Requests with the same number take their turns in the budget together.
+    pub(super) operation: u64,
     pub(super) ledger: LedgerId,
     pub(super) request: Request,
     pub(super) reply_to: ReplyTo,
     pub(super) at: Instant,
+}
+
+/// A request that has been sent. It is kept whole, as the bookie may refuse it.
+struct Sent {
+    outgoing: Outgoing,
+    charge: Charge,
+    deadline: Instant,
 }
 
 /// What stays the same from one connection of a lane to the next.
@@ -44,38 +54,37 @@ pub(super) struct Link {
 impl Link {
     /// Serves requests until their senders are gone. Each gets exactly one reply.
     pub(super) async fn run(self, mut requests: mpsc::UnboundedReceiver<Outgoing>) {
-        let mut attempts = 0;
+        let (mut attempts, mut budget) = (0, Budget::new(self.settings.patience()));
         while let Some(first) = requests.recv().await {
             attempts += 1;
             let dial = self.dialer.dial(&self.bookie);
             let dialed = tokio::time::timeout(self.settings.request_timeout, dial).await;
-            let error = match dialed.unwrap_or(Err(BookieError::Timeout)) {
+            let (error, mut failed) = match dialed.unwrap_or(Err(BookieError::Timeout)) {
                 Ok(stream) => {
                     metrics::counter!("ledger_bookie_connections_total").increment(1);
-                    let mut connection = Connection::new(&self, attempts, stream);
+                    let mut connection = Connection::new(&self, attempts, stream, &mut budget);
                     connection.enqueue(first);
                     let mut sweep = pin!(tokio::time::sleep(Duration::ZERO));
-                    let ended = poll_fn(|cx| connection.poll(&mut requests, sweep.as_mut(), cx));
+                    let mut pause = pin!(tokio::time::sleep(Duration::ZERO));
+                    let ended = poll_fn(|cx| {
+                        connection.poll(&mut requests, sweep.as_mut(), pause.as_mut(), cx)
+                    });
                     let Err(error) = ended.await else { return };
                     // Closing a connection that nobody uses says nothing against the bookie.
                     if !connection.open.is_empty() {
                         self.note(&error);
                     }
-                    for open in connection.open.take_all(|_| true) {
-                        self.reply(&open.reply_to, open.tag, Err(error.clone()));
-                    }
-                    error
+                    (error, connection.give_up(|_| true, Instant::now()))
                 }
                 Err(error) => {
                     self.note(&error);
-                    let mut waiting = vec![first];
-                    waiting.extend(std::iter::from_fn(|| requests.try_recv().ok()));
-                    for outgoing in waiting {
-                        self.reply(&outgoing.reply_to, outgoing.request.tag(), Err(error.clone()));
-                    }
-                    error
+                    let waiting = std::iter::from_fn(|| requests.try_recv().ok());
+                    (error, std::iter::once(first).chain(waiting).collect())
                 }
             };
+            // On the next connection, waiting adds would overtake those that have just failed.
+            failed.extend(budget.drain());
+            failed.into_iter().for_each(|outgoing| self.reply(outgoing, Err(error.clone())));
             tracing::debug!(bookie = %self.bookie, lane = ?self.lane, %error, "no connection");
         }
     }
@@ -87,9 +96,10 @@ impl Link {
         }
     }
 
-    fn reply(&self, reply_to: &ReplyTo, tag: Tag, result: Result<Answer, BookieError>) {
+    fn reply(&self, outgoing: Outgoing, result: Result<Answer, BookieError>) {
+        let (bookie, tag) = (self.bookie.clone(), outgoing.request.tag());
         // The operation may have been dropped, or have ended without this reply.
-        let _ = reply_to.send(Reply { bookie: self.bookie.clone(), tag, result });
+        let _ = outgoing.reply_to.send(Reply { bookie, tag, result });
     }
 }
 
@@ -100,7 +110,8 @@ struct Connection<'a> {
     stream: Stream,
     outbox: Outbox,
     inbox: BytesMut,
-    open: Unanswered,
+    open: Unanswered<Sent>,
+    budget: &'a mut Budget,
     next_id: u64,
     last_heard: Option<Instant>,
     /// When the last sweep found requests overdue. The next fails those that are still open.
@@ -109,7 +120,7 @@ struct Connection<'a> {
 }
 
 impl<'a> Connection<'a> {
-    fn new(link: &'a Link, number: u64, stream: Stream) -> Self {
+    fn new(link: &'a Link, number: u64, stream: Stream, budget: &'a mut Budget) -> Self {
         Self {
             link,
             number,
@@ -117,7 +128,8 @@ impl<'a> Connection<'a> {
             stream,
             outbox: Outbox::default(),
             inbox: BytesMut::new(),
-            open: Unanswered::default(),
+            open: Unanswered::new(),
+            budget,
             next_id: 0,
             last_heard: None,
             overdue_at: None,
@@ -130,6 +142,7 @@ impl<'a> Connection<'a> {
         &mut self,
         requests: &mut mpsc::UnboundedReceiver<Outgoing>,
         mut sweep: Pin<&mut Sleep>,
+        mut pause: Pin<&mut Sleep>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), BookieError>> {
         // Reading comes first: replies that have arrived count even if this process was paused
@@ -143,13 +156,28 @@ impl<'a> Connection<'a> {
             batch.drain(..).for_each(|outgoing| self.enqueue(outgoing));
         }
         self.batch = batch;
+        let now = Instant::now();
+        while let Some((outgoing, charge)) = self.budget.next(now) {
+            self.send(outgoing, charge);
+        }
+        if let Some(resumes_at) = self.budget.resumes_at() {
+            pause.as_mut().reset(resumes_at);
+            if pause.poll(cx).is_ready() {
+                cx.waker().wake_by_ref();
+            }
+        }
         let _ = self.outbox.poll_write(self.stream.as_mut(), cx).map_err(disconnected)?;
         while !self.open.is_empty() && sweep.as_mut().poll(cx).is_ready() {
             let now = Instant::now();
             match self.overdue_at.take() {
-                Some(then) => self.expire(then)?,
+                Some(then) => {
+                    self.expire(then)?;
+                    // Waiting requests can take the places of those that have ended.
+                    cx.waker().wake_by_ref();
+                }
                 None => {
-                    self.overdue_at = self.open.iter().any(|it| it.deadline <= now).then_some(now)
+                    self.overdue_at =
+                        self.open.iter().any(|it| it.request.deadline <= now).then_some(now)
                 }
             }
             let period = self.link.settings.request_timeout / SWEEPS;
@@ -158,30 +186,30 @@ impl<'a> Connection<'a> {
         Poll::Pending
     }
 
-    fn enqueue(&mut self, Outgoing { ledger, request, reply_to, at }: Outgoing) {
-        self.next_id += 1;
-        let tag = request.tag();
-        if tag == Tag::Connect {
-            return self.link.reply(&reply_to, tag, Ok(Answer::default()));
+    fn enqueue(&mut self, outgoing: Outgoing) {
+        if let Request::Connect(_) = outgoing.request {
+            self.link.reply(outgoing, Ok(Answer::default()));
+        } else if let Some((outgoing, charge)) = self.budget.admit(outgoing) {
+            self.send(outgoing, charge);
         }
+    }
+
+    fn send(&mut self, outgoing: Outgoing, charge: Charge) {
+        self.next_id += 1;
+        let (ledger, tag) = (outgoing.ledger, outgoing.request.tag());
         tracing::trace!(bookie = %self.link.bookie, %ledger, ?tag, "request");
         let correlation = match (self.link.lane, tag) {
             (Lane::Adds, Tag::Add(entry)) => Correlation::Add { ledger: ledger.wire(), entry },
             _ => Correlation::Id(self.next_id),
         };
-        let mut deadline = at + self.link.settings.request_timeout;
-        if let Request::Poll { wait: Some(wait), .. } = request {
+        // The time spent waiting for the budget is not the bookie's fault.
+        let mut deadline = charge.sent + self.link.settings.request_timeout;
+        if let Request::Poll { wait: Some(wait), .. } = outgoing.request {
             deadline += wait;
         }
-        request.encode(self.next_id, ledger, &mut self.outbox);
-        self.open.insert(Open {
-            correlation,
-            reply_to,
-            tag,
-            at,
-            deadline,
-            end: self.outbox.framed(),
-        });
+        outgoing.request.clone().encode(self.next_id, ledger, &mut self.outbox);
+        let request = Sent { outgoing, charge, deadline };
+        self.open.insert(Open { correlation, end: self.outbox.framed(), request });
     }
 
     /// Reads once, and delivers the frames that are complete.
@@ -221,17 +249,31 @@ impl<'a> Connection<'a> {
         // Two adds of one entry carry the same bytes, so either reply suits either. A reply to a
         // request that has timed out finds nothing.
         let Some(open) = self.open.take(to) else { return };
-        match (&result, open.tag) {
-            (Err(error), _) => self.link.health.record(error, now),
-            (Ok(_), Tag::Read(_) | Tag::Batch(_)) => self.link.latency.record(now - open.at),
+        let Sent { outgoing, charge, .. } = open.request;
+        let entries = result.iter().flat_map(|answer| &answer.entries);
+        let mut end = End::Answered(entries.map(Bytes::len).sum());
+        match (&result, outgoing.request.tag()) {
+            (Err(error), _) => {
+                self.link.health.record(error, now);
+                if *error == BookieError::Overloaded {
+                    metrics::counter!("ledger_bookie_refusals_total").increment(1);
+                    end = End::Refused;
+                }
+            }
+            // Readers judge lateness from their call, so the wait for the budget counts here.
+            (Ok(_), Tag::Read(_) | Tag::Batch(_)) => self.link.latency.record(now - outgoing.at),
             (Ok(_), _) => {}
+        }
+        self.budget.release(charge, end, now);
+        if matches!(end, End::Refused) && now < outgoing.at + self.link.settings.request_timeout {
+            return self.budget.retry(outgoing);
         }
         let result = result.map(|answer| Answer {
             connection: self.number,
             connected_at: Some(self.made),
             ..answer
         });
-        self.link.reply(&open.reply_to, open.tag, result);
+        self.link.reply(outgoing, result);
     }
 
     /// Fails the requests that are overdue, and the whole connection if it seems dead.
@@ -239,17 +281,28 @@ impl<'a> Connection<'a> {
         // A bookie that has moved or lost power sends no reset, so silence must end the
         // connection. So must a frame that is still unwritten, or its payload would be kept
         // here after its sender has stopped counting it.
-        let is_stuck = |open: &Open| {
-            self.last_heard.is_none_or(|heard| heard < open.at) || self.outbox.written() < open.end
+        let is_stuck = |open: &Open<Sent>| {
+            self.last_heard.is_none_or(|heard| heard < open.request.charge.sent)
+                || self.outbox.written() < open.end
         };
-        if self.open.iter().any(|open| open.deadline <= now && is_stuck(open)) {
+        if self.open.iter().any(|open| open.request.deadline <= now && is_stuck(open)) {
             return Err(BookieError::Timeout);
         }
-        for open in self.open.take_all(|open| open.deadline <= now) {
+        for outgoing in self.give_up(|sent| sent.deadline <= now, now) {
             self.link.health.record(&BookieError::Timeout, now);
-            self.link.reply(&open.reply_to, open.tag, Err(BookieError::Timeout));
+            self.link.reply(outgoing, Err(BookieError::Timeout));
         }
         Ok(())
+    }
+
+    /// Stops waiting for the open requests that `is_over` picks, and returns them.
+    fn give_up(&mut self, is_over: impl Fn(&Sent) -> bool, now: Instant) -> Vec<Outgoing> {
+        let over = self.open.take_all(|open| is_over(&open.request)).into_iter();
+        over.map(|Open { request, .. }| {
+            self.budget.release(request.charge, End::Lost, now);
+            request.outgoing
+        })
+        .collect()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Talking to bookies: requests, their two encodings, and the connections that carry them.
 
+mod budget;
 mod connection;
 mod dial;
 #[cfg(any(feature = "tls", feature = "sasl"))]

@@ -1,5 +1,6 @@
 //! The connections of one client, shared by all of its ledgers.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use hashbrown::HashMap;
@@ -27,6 +28,7 @@ pub(crate) struct Pool {
     runtime: Handle,
     peers: RwLock<HashMap<BookieId, Peer>>,
     pub(crate) latency: Arc<Latency>,
+    operations: AtomicU64,
 }
 
 struct Peer {
@@ -42,13 +44,42 @@ impl Pool {
         security: Security,
     ) -> Self {
         let dialer = Arc::new(Dialer { registry, security });
-        let (peers, latency) = Default::default();
-        Self { dialer, settings, quarantine, runtime: Handle::current(), peers, latency }
+        let (peers, latency, operations) = Default::default();
+        Self {
+            dialer,
+            settings,
+            quarantine,
+            runtime: Handle::current(),
+            peers,
+            latency,
+            operations,
+        }
     }
 
-    /// Queues a request whose timeout runs from `at`. Exactly one reply follows.
+    /// A number under which an operation gets its own turns in each bookie's budget.
+    pub(crate) fn new_operation(&self) -> u64 {
+        self.operations.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    /// Like [`Self::send_for`], for callers that drive no machine. They share one turn.
     pub(crate) fn send(
         &self,
+        bookie: &BookieId,
+        ledger: LedgerId,
+        request: Request,
+        reply_to: &ReplyTo,
+        at: Instant,
+    ) {
+        self.send_for(0, bookie, ledger, request, reply_to, at);
+    }
+
+    /// Queues a request that was asked for at `at`. Exactly one reply follows.
+    ///
+    /// The request waits for the bookie's budget. If the bookie says "too many requests", it is
+    /// sent again until the request timeout has passed.
+    pub(crate) fn send_for(
+        &self,
+        operation: u64,
         bookie: &BookieId,
         ledger: LedgerId,
         request: Request,
@@ -70,7 +101,9 @@ impl Pool {
                 self.runtime.spawn(link.run(requests));
                 queue
             });
-            queue.send(Outgoing { ledger, request, reply_to: reply_to.clone(), at }).is_ok()
+            queue
+                .send(Outgoing { operation, ledger, request, reply_to: reply_to.clone(), at })
+                .is_ok()
         });
         if !is_queued {
             let result = Err(BookieError::Unreachable("the runtime has shut down".into()));

@@ -13,7 +13,6 @@ use super::{Bookie, BookieAddress};
 use crate::metadata::children_or_none;
 use crate::{BookieId, Result};
 
-const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// How long a connection waits for ZooKeeper to say whether a bookie has just registered.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -55,12 +54,12 @@ impl Registry {
         let follow = async move {
             while changes.next().await.is_some() {
                 while changes.next().now_or_never().flatten().is_some() {}
+                let mut outage = follower.zk.outage();
                 while let Err(error) = follower.refresh().await {
                     tracing::warn!(root = follower.root, %error, "cannot list the bookies");
-                    if !error.is_transient() {
+                    if !error.is_transient() || outage.pause().await.is_err() {
                         break;
                     }
-                    tokio::time::sleep(RETRY_DELAY).await;
                 }
             }
         };

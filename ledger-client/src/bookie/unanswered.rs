@@ -3,44 +3,43 @@
 use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
-use tokio::time::Instant;
 
-use super::{Correlation, ReplyTo, Tag};
+use super::Correlation;
 
-pub(super) struct Open {
+pub(super) struct Open<T> {
     /// What its reply will say.
     pub(super) correlation: Correlation,
-    pub(super) reply_to: ReplyTo,
-    pub(super) tag: Tag,
-    pub(super) at: Instant,
-    pub(super) deadline: Instant,
     /// Where its frame ends in the stream.
     pub(super) end: u64,
+    pub(super) request: T,
 }
 
-#[derive(Default)]
-pub(super) struct Unanswered {
+pub(super) struct Unanswered<T> {
     /// Not a map, as a v2 add has no id, and an entry can be sent again.
-    table: HashTable<Open>,
+    table: HashTable<Open<T>>,
     hasher: DefaultHashBuilder,
 }
 
-impl Unanswered {
+impl<T> Unanswered<T> {
+    pub(super) fn new() -> Self {
+        Self { table: HashTable::new(), hasher: DefaultHashBuilder::default() }
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.table.is_empty()
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Open> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Open<T>> {
         self.table.iter()
     }
 
-    pub(super) fn insert(&mut self, open: Open) {
-        let hash = |open: &Open| self.hasher.hash_one(open.correlation);
+    pub(super) fn insert(&mut self, open: Open<T>) {
+        let hash = |open: &Open<T>| self.hasher.hash_one(open.correlation);
         self.table.insert_unique(hash(&open), open, hash);
     }
 
     /// Takes the oldest request that a reply can belong to.
-    pub(super) fn take(&mut self, correlation: Correlation) -> Option<Open> {
+    pub(super) fn take(&mut self, correlation: Correlation) -> Option<Open<T>> {
         let hash = self.hasher.hash_one(correlation);
         let alike = self.table.iter_hash(hash).filter(|open| open.correlation == correlation);
         let oldest = alike.map(|open| open.end).min()?;
@@ -48,7 +47,7 @@ impl Unanswered {
     }
 
     /// Takes the requests that `is_over` picks, in the order in which they were sent.
-    pub(super) fn take_all(&mut self, is_over: impl Fn(&Open) -> bool) -> Vec<Open> {
+    pub(super) fn take_all(&mut self, is_over: impl Fn(&Open<T>) -> bool) -> Vec<Open<T>> {
         let mut over: Vec<_> = self.table.extract_if(|open| is_over(open)).collect();
         over.sort_unstable_by_key(|open| open.end);
         over
@@ -62,11 +61,9 @@ mod tests {
     #[test]
     fn adds_of_one_entry_are_answered_in_order() {
         let add = |end: u64| Correlation::Add { ledger: 7, entry: end.cast_signed() % 50 };
-        let (mut unanswered, at) = (Unanswered::default(), Instant::now());
-        for end in 0..1000 {
-            let (reply_to, tag) = (tokio::sync::mpsc::unbounded_channel().0, Tag::Add(0));
-            unanswered.insert(Open { correlation: add(end), reply_to, tag, at, deadline: at, end });
-        }
+        let mut unanswered = Unanswered::new();
+        (0..1000)
+            .for_each(|end| unanswered.insert(Open { correlation: add(end), end, request: () }));
         assert!(unanswered.take(Correlation::Id(0)).is_none());
         assert!((0..500).all(|end| unanswered.take(add(end)).unwrap().end == end));
         assert!(unanswered.take_all(|_| true).iter().map(|open| open.end).eq(500..1000));

@@ -35,6 +35,7 @@ pub(crate) struct Driver<M> {
 struct Port {
     cluster: Arc<Cluster>,
     ledger: LedgerId,
+    operation: u64,
     reply_to: ReplyTo,
     now: Instant,
     metadata_request: Option<BoxFuture<'static, Event>>,
@@ -50,8 +51,15 @@ impl<M: Machine> Driver<M> {
         let (reply_to, replies) = mpsc::unbounded_channel();
         let now = Instant::now();
         let timer = Box::pin(tokio::time::sleep_until(now));
-        let mut port =
-            Port { cluster, ledger, reply_to, now, metadata_request: None, is_request_new: false };
+        let mut port = Port {
+            operation: cluster.pool.new_operation(),
+            cluster,
+            ledger,
+            reply_to,
+            now,
+            metadata_request: None,
+            is_request_new: false,
+        };
         let machine = start(&mut port);
         Self { machine, port, replies, batch: Vec::new(), timer, timer_set_for: None }
     }
@@ -128,7 +136,14 @@ impl World for Port {
     }
 
     fn send(&mut self, bookie: &BookieId, request: Request) {
-        self.cluster.pool.send(bookie, self.ledger, request, &self.reply_to, self.now);
+        self.cluster.pool.send_for(
+            self.operation,
+            bookie,
+            self.ledger,
+            request,
+            &self.reply_to,
+            self.now,
+        );
     }
 
     fn load(&mut self) {

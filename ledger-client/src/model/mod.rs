@@ -1,5 +1,6 @@
 //! The plain values that every layer speaks of. Nothing here does I/O.
 
+pub(crate) mod backoff;
 pub(crate) mod digest;
 pub(crate) mod entry;
 pub(crate) mod ids;

@@ -40,6 +40,11 @@ impl Settings {
         Err(Error::InvalidArgument(problem.into()))
     }
 
+    /// How long something is waited for that the operation can do without.
+    pub(crate) fn patience(&self) -> Duration {
+        self.request_timeout.min(self.operation_timeout) / 10
+    }
+
     pub(crate) fn max_entry_size(&self) -> usize {
         self.max_frame_size - Self::FRAME_OVERHEAD
     }
