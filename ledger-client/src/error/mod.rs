@@ -246,7 +246,7 @@ pub enum BookieError {
     /// The bookie takes no more writes.
     #[error("the bookie is read-only")]
     ReadOnly,
-    /// The bookie's queues are full.
+    /// The bookie's queues stayed full for the whole request timeout.
     #[error("the bookie is overloaded")]
     Overloaded,
     /// The bookie does not understand the request.
@@ -270,6 +270,16 @@ pub enum BookieError {
     /// The connection broke before the reply came.
     #[error("the connection was lost: {0}")]
     Disconnected(Arc<str>),
+}
+
+impl BookieError {
+    /// Whether the bookie could not be asked, so that it may answer otherwise later.
+    pub(crate) fn is_outage(&self) -> bool {
+        matches!(
+            self,
+            Self::Overloaded | Self::Timeout | Self::Unreachable(_) | Self::Disconnected(_)
+        )
+    }
 }
 
 pub(crate) struct List<'a, T>(pub(crate) &'a [(BookieId, T)]);

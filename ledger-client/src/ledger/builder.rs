@@ -43,9 +43,11 @@ impl LedgerClientBuilder {
         self
     }
 
-    /// How long an entry may take from being sent to being acknowledged, with all retries and
-    /// ensemble changes, before its writer stops. It also limits the wait for a missing entry id,
-    /// and each metadata update of a close or a recovery. The default is 30 s.
+    /// How long an append or a force may take from its call, with all waits, retries and ensemble
+    /// changes, before its writer stops. It also limits a close, the wait for a missing entry id,
+    /// and each metadata update of a recovery. The default is 30 s.
+    ///
+    /// A close that has spent all this time on appends gets a tenth more to store the ledger's end.
     pub fn operation_timeout(mut self, timeout: Duration) -> Self {
         self.settings.operation_timeout = timeout;
         self
@@ -60,7 +62,7 @@ impl LedgerClientBuilder {
         self
     }
 
-    /// How many bytes each writer may have that some bookie has not answered for. Further appends
+    /// How many bytes each writer may have that some bookie has yet to store. Further appends
     /// wait, as they do beyond 8,192 entries. The default is 16 MiB.
     pub fn max_pending_bytes(mut self, bytes: usize) -> Self {
         self.settings.max_pending_bytes = bytes;

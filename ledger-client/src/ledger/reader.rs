@@ -1,13 +1,14 @@
 //! The handle that reads a ledger, and the stream of its entries.
 
 use std::fmt;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
+use tokio::time::timeout;
 
 use crate::ledger::cluster::Cluster;
 use crate::ledger::driver::Driver;
@@ -79,20 +80,31 @@ impl LedgerReader {
 
     /// Asks the metadata store and the bookies how far the ledger is confirmed by now.
     ///
+    /// While ZooKeeper is away it asks the bookies that it knows of. The answer is then still
+    /// confirmed, but misses a close or a whole new ensemble.
+    ///
     /// # Errors
     ///
     /// [`Error::TooFewAnswers`] if the bookies that failed could be hiding a later entry.
     pub async fn read_last_add_confirmed(&self) -> Result<Option<EntryId>> {
-        if !self.metadata().is_closed() {
-            let ledger = self.reload().await?;
-            if !ledger.metadata.is_closed() {
-                let query = Driver::new(self.0.cluster.clone(), self.id(), |world| {
-                    LacQuery::start(&ledger.metadata, self.0.seal.clone(), world)
-                });
-                self.learn(&ledger, query.run().await?);
-            }
-        }
+        self.read_last_stored().await?;
         Ok(self.last_add_confirmed())
+    }
+
+    /// Like [`Self::read_last_add_confirmed`], and returns the highest entry, confirmed or not,
+    /// that the bookies that answered have.
+    pub(crate) async fn read_last_stored(&self) -> Result<i64> {
+        self.reload().await?;
+        let Known { ledger, confirmed } = self.known();
+        if ledger.metadata.is_closed() {
+            return Ok(confirmed);
+        }
+        let query = Driver::new(self.0.cluster.clone(), self.id(), |world| {
+            LacQuery::start(&ledger.metadata, self.0.seal.clone(), world)
+        });
+        let (published, stored) = query.run().await?;
+        self.learn(&ledger, published);
+        Ok(stored.max(confirmed))
     }
 
     /// Reads confirmed entries. A range without an end stops at the last add confirmed, which is
@@ -138,9 +150,7 @@ impl LedgerReader {
     pub fn read_unconfirmed(&self, range: impl Into<EntryRange>) -> Entries {
         let (reader, range) = (self.clone(), range.into());
         Entries::new(async move {
-            if !reader.metadata().is_closed() {
-                reader.reload().await?;
-            }
+            reader.reload().await?;
             reader.check_end(range)?;
             let until = range.last.map_or(Until::Absent, Until::Entry);
             Ok(reader.scan(range.first, until, stream::pending().boxed()))
@@ -150,16 +160,19 @@ impl LedgerReader {
     /// Reads from `first` on, yields each further entry once it is confirmed, and ends with the
     /// ledger's last entry once it is closed.
     ///
-    /// It follows ensemble changes, and waits through outages of ZooKeeper. If the writer dies,
-    /// it waits until somebody recovers the ledger.
+    /// It follows ensemble changes, and waits through outages of bookies and of ZooKeeper. If the
+    /// writer dies, it waits until somebody recovers the ledger.
     pub fn tail(&self, first: impl Into<EntryId>) -> Entries {
         let (reader, first) = (self.clone(), first.into().wire());
         Entries::new(async move {
             let changes = if reader.metadata().is_closed() {
                 stream::pending().boxed()
             } else {
-                // The first item stands for the changes before the watch was set.
-                stream::iter([()]).chain(reader.0.cluster.store.watch(reader.id()).await?).boxed()
+                let mut watching = Box::pin(reader.clone().watch());
+                match reader.unless_away(&mut watching).await {
+                    Some(changes) => changes?.map(Ok).boxed(),
+                    None => stream::once(watching).map_ok(|it| it.map(Ok)).try_flatten().boxed(),
+                }
             };
             Ok(reader.scan(first, Until::Closed, changes))
         })
@@ -169,11 +182,40 @@ impl LedgerReader {
         self.0.known.lock().clone()
     }
 
-    async fn reload(&self) -> Result<Versioned> {
-        let fresh = self.0.cluster.store.load(self.id()).await?;
-        let fresh = self.known().ledger.same_ledger(fresh)?;
-        self.learn(&fresh, -1);
-        Ok(fresh)
+    /// Yields whenever the metadata may have changed. It waits for ZooKeeper however long it takes.
+    async fn watch(self) -> Result<BoxStream<'static, ()>> {
+        let mut outage = self.0.cluster.zk.outage();
+        loop {
+            match self.0.cluster.store.watch(self.id()).await {
+                Err(Error::ZooKeeper(error)) => outage.wait(error).await?,
+                // The first item stands for the changes before the watch was set.
+                changes => return Ok(stream::iter([()]).chain(changes?).boxed()),
+            }
+        }
+    }
+
+    /// Gives `None` if the call takes long and the client has no connection to ZooKeeper.
+    async fn unless_away<T>(&self, call: impl Future<Output = T>) -> Option<T> {
+        let (cluster, mut call) = (&self.0.cluster, pin!(call));
+        loop {
+            if let Ok(output) = timeout(cluster.settings.patience(), &mut call).await {
+                return Some(output);
+            }
+            cluster.zk.connection_state().filter(|state| state.is_connected())?;
+        }
+    }
+
+    /// Reads the metadata of an open ledger again, unless ZooKeeper is away.
+    async fn reload(&self) -> Result<()> {
+        if self.metadata().is_closed() {
+            return Ok(());
+        }
+        match self.unless_away(self.0.cluster.store.load(self.id())).await {
+            Some(Ok(fresh)) => self.learn(&self.known().ledger.same_ledger(fresh)?, -1),
+            Some(Err(error)) if !error.is_transient() => return Err(error),
+            _ => tracing::warn!(ledger = %self.id(), "ZooKeeper is away; using older metadata"),
+        }
+        Ok(())
     }
 
     fn learn(&self, ledger: &Versioned, confirmed: i64) {
@@ -196,7 +238,7 @@ impl LedgerReader {
         }
     }
 
-    fn scan(self, first: i64, until: Until, changes: BoxStream<'static, ()>) -> Scan {
+    fn scan(self, first: i64, until: Until, changes: BoxStream<'static, Result<()>>) -> Scan {
         let Known { ledger, confirmed } = self.known();
         let reported = (ledger.version, confirmed);
         let Shared { cluster, seal, .. } = &*self.0;
@@ -247,7 +289,7 @@ impl fmt::Debug for Entries {
 struct Scan {
     reader: LedgerReader,
     driver: Driver<Reader>,
-    changes: stream::Fuse<BoxStream<'static, ()>>,
+    changes: stream::Fuse<BoxStream<'static, Result<()>>>,
     /// What the handle has been told.
     reported: (Version, i64),
     entries_read: metrics::Counter,
@@ -263,7 +305,11 @@ impl Stream for Scan {
                 scan.entries_read.increment(u64::from(matches!(item, Some(Ok(_)))));
                 return Poll::Ready(item);
             }
-            while let Poll::Ready(Some(())) = scan.changes.poll_next_unpin(cx) {
+            while let Poll::Ready(Some(change)) = scan.changes.poll_next_unpin(cx) {
+                if let Err(error) = change {
+                    scan.driver.machine.stop();
+                    return Poll::Ready(Some(Err(error)));
+                }
                 scan.driver.call(Reader::refresh);
             }
             ready!(scan.driver.poll_events(cx));

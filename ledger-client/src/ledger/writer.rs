@@ -6,12 +6,15 @@ use std::ops::Deref;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
+use curator_framework::host;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::coop::unconstrained;
+use tokio::time::Instant;
 
 use crate::ledger::cluster::Cluster;
 use crate::ledger::driver::Driver;
@@ -122,6 +125,8 @@ struct Shared {
 struct State {
     driver: Driver<Writer<Ticket>>,
     task: Waker,
+    /// The gauge of pending appends, and this writer's part of it.
+    pending: (metrics::Gauge, usize),
 }
 
 impl State {
@@ -129,6 +134,10 @@ impl State {
         while let Some((ticket, result)) = self.driver.machine.poll_completed() {
             // The caller may have dropped its future.
             let _ = ticket.send(result);
+        }
+        let ((gauge, counted), pending) = (&mut self.pending, self.driver.machine.pending());
+        if *counted != pending {
+            gauge.increment(pending as f64 - std::mem::replace(counted, pending) as f64);
         }
     }
 }
@@ -159,13 +168,19 @@ impl Shared {
 struct Task(Arc<Shared>);
 
 impl Task {
-    async fn run(self) {
+    async fn run(self, patience: Duration) {
         let entries = metrics::counter!("ledger_appended_entries_total");
         let bytes = metrics::counter!("ledger_appended_bytes_total");
         let mut counted = (-1, 0);
+        let mut clocks = (Instant::now(), host::now());
         let mut step = |cx: &mut Context<'_>| {
             let mut state = self.0.state.lock();
             state.task.clone_from(cx.waker());
+            // Only the time of day goes on while the machine is suspended.
+            let (steady, of_day) = std::mem::replace(&mut clocks, (Instant::now(), host::now()));
+            if clocks.1 > of_day + (clocks.0 - steady) + patience {
+                state.driver.call(Writer::lost_time);
+            }
             let events = state.driver.poll_events(cx);
             state.hand_out_results();
             self.0.changed.notify_waiters();
@@ -197,12 +212,13 @@ impl WriteHandle {
         let (id, settings) = (ledger.metadata.id, cluster.settings);
         // The timer must belong to the task's runtime. The caller's may end or stand still.
         let _runtime = cluster.runtime.enter();
-        let driver = Driver::new(cluster.clone(), id, |_| {
-            Writer::new(ledger, open_at, durability, settings)
+        let driver = Driver::new(cluster.clone(), id, |world| {
+            Writer::new(ledger, open_at, durability, settings, world.now())
         });
-        let state = Mutex::new(State { driver, task: Waker::noop().clone() });
+        let pending = (metrics::gauge!("ledger_pending_appends"), 0);
+        let state = Mutex::new(State { driver, task: Waker::noop().clone(), pending });
         let shared = Arc::new(Shared { state, changed: Notify::new() });
-        cluster.runtime.spawn(Task(shared.clone()).run());
+        cluster.runtime.spawn(Task(shared.clone()).run(settings.patience()));
         Self { id, cluster: cluster.clone(), shared }
     }
 
@@ -267,6 +283,7 @@ impl WriteHandle {
     }
 
     /// Waits for the pending appends, forces them if need be, and closes the ledger.
+    /// It also waits for the copies beyond the ack quorum, as long as their bookies are storing them.
     /// Calling it again gives the same result.
     ///
     /// # Errors

@@ -57,6 +57,12 @@ impl Quorum {
         (replica < self.write).then_some(replica)
     }
 
+    /// The first entry from `entry` on that has a replica at `position`.
+    pub(crate) fn first_at(self, position: usize, entry: i64) -> i64 {
+        let ahead = (position + self.ensemble - self.start(entry)) % self.ensemble;
+        entry + (ahead + 1).saturating_sub(self.write) as i64
+    }
+
     fn start(self, entry: i64) -> usize {
         entry.rem_euclid(self.ensemble as i64) as usize
     }

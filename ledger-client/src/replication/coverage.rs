@@ -74,25 +74,29 @@ impl Survey {
     }
 }
 
-/// Finds the last add confirmed of an open ledger without disturbing its writer.
+/// Finds the last add confirmed of an open ledger without disturbing its writer, and the highest
+/// entry that the bookies that answered have.
 pub(crate) struct LacQuery {
     seal: Seal,
     survey: Survey,
+    stored: i64,
 }
 
 impl LacQuery {
     pub(crate) fn start(metadata: &LedgerMetadata, seal: Seal, world: &mut dyn World) -> Self {
-        Self { seal, survey: Survey::start(metadata, &Request::ReadLac, world) }
+        Self { seal, survey: Survey::start(metadata, &Request::ReadLac, world), stored: -1 }
     }
 
     /// A reply may have either of its two bodies, or both (BookKeeper #1195).
-    fn highest(&self, answer: Answer) -> Result<i64, BookieError> {
+    fn highest(&mut self, answer: Answer) -> Result<i64, BookieError> {
         let mut confirmed = -1;
         if let Some(body) = answer.explicit_lac {
             confirmed = self.seal.verify_explicit_lac(&body)?;
         }
         for stored in answer.entries {
-            confirmed = confirmed.max(self.seal.verify_any(stored)?.confirmed());
+            let last = self.seal.verify_any(stored)?;
+            confirmed = confirmed.max(last.confirmed());
+            self.stored = self.stored.max(last.number());
         }
         Ok(confirmed)
     }
@@ -107,7 +111,8 @@ impl Machine for LacQuery {
                 world.send(&bookie, Request::Read { entry: -1 })
             }
             (_, result) => {
-                self.survey.record(&bookie, result.and_then(|answer| self.highest(answer)))
+                let confirmed = result.and_then(|answer| self.highest(answer));
+                self.survey.record(&bookie, confirmed);
             }
         }
     }
@@ -118,9 +123,9 @@ impl Machine for LacQuery {
 }
 
 impl Operation for LacQuery {
-    type Output = i64;
+    type Output = (i64, i64);
 
-    fn take_outcome(&mut self) -> Option<Result<i64>> {
-        self.survey.outcome()
+    fn take_outcome(&mut self) -> Option<Result<(i64, i64)>> {
+        Some(self.survey.outcome()?.map(|confirmed| (confirmed, self.stored.max(confirmed))))
     }
 }

@@ -17,11 +17,15 @@ const FIRST_WINDOW: usize = 4;
 const BATCHES: usize = 8;
 /// About the most that a batch is meant to bring.
 const BATCH_BYTES: usize = 512 << 10;
+/// A batch costs a bookie about as much as ten single reads, plus a third of one for each entry.
+const MIN_BATCH: usize = 16;
 /// What an entry costs to hold, beyond its bytes.
 const ENTRY_OVERHEAD: usize = 64;
 
 pub(super) struct Fetcher {
     pub(super) seal: Seal,
+    /// A bookie that probably lacks the entries.
+    pub(super) last_resort: Option<BookieId>,
     read_ahead_bytes: usize,
     max_batch_bytes: usize,
     batch_reads: bool,
@@ -68,6 +72,7 @@ impl Fetcher {
     pub(super) fn new(seal: Seal, first: i64, settings: &Settings) -> Self {
         Self {
             seal,
+            last_resort: None,
             read_ahead_bytes: settings.read_ahead_bytes,
             max_batch_bytes: (settings.read_ahead_bytes / BATCHES * 2)
                 .min(settings.max_entry_size()),
@@ -128,6 +133,8 @@ impl Fetcher {
 
     /// Gives the spans that every replica has failed a fresh start.
     pub(super) fn retry(&mut self, metadata: &LedgerMetadata, world: &mut dyn World) {
+        // In an outage every bookie hangs up, whether or not it knows batches.
+        self.without_batches.clear();
         self.revisit(metadata, world, |wanted| {
             let failed = !wanted.is_waiting();
             if failed {
@@ -151,11 +158,13 @@ impl Fetcher {
     /// Requests entries up to `limit`, as far as the window reaches.
     pub(super) fn fill(&mut self, limit: i64, metadata: &LedgerMetadata, world: &mut dyn World) {
         while let Some(remainder) = self.remainders.first_entry()
-            && (self.held_bytes < self.read_ahead_bytes || *remainder.key() == self.next)
+            && (self.held_bytes < self.read_ahead_bytes && self.spans.len() < MAX_SPANS
+                || *remainder.key() == self.next)
         {
             let (first, last) = remainder.remove_entry();
             let mut wanted = Wanted { last, ..Wanted::default() };
-            self.ask(first, &mut wanted, metadata, world);
+            wanted.last = self.ask(first, &mut wanted, metadata, world).unwrap_or(first);
+            self.remainders.extend((wanted.last < last).then_some((wanted.last + 1, last)));
             self.spans.insert(first, Span::Wanted(wanted));
         }
         let window = self.read_ahead_bytes / (self.entry_size + ENTRY_OVERHEAD);
@@ -179,7 +188,7 @@ impl Fetcher {
         if self.patient_until.is_none()
             && let Some(Span::Wanted(wanted)) = self.spans.get(&self.next)
             && wanted.is_waiting()
-            && wanted.asked.len() < metadata.quorum.write_quorum()
+            && metadata.bookies_of(EntryId::at(self.next)).any(|it| !wanted.asked.contains(it))
         {
             self.patient_until = Some(world.now() + world.read_patience());
         }
@@ -290,12 +299,18 @@ impl Fetcher {
             .filter(|(_, bookie)| !wanted.asked.contains(bookie))
             .map(|(replica, bookie)| {
                 let batches = self.batch_reads && !self.without_batches.contains(bookie);
-                let count = if batches { count.min(metadata.quorum.run(replica)) } else { 1 };
+                let run = count.min(metadata.quorum.run(replica));
+                let count = if batches && run >= MIN_BATCH { run } else { 1 };
                 // Among equals, batches take turns. Single reads do so through the striping.
                 let position = first as usize + replica;
                 let turn =
                     if count > 1 { (position + self.batches_sent) % copies } else { replica };
-                (world.read_rank(bookie), Reverse(count), turn, bookie)
+                (
+                    (self.last_resort.as_ref() == Some(bookie), world.read_rank(bookie)),
+                    Reverse(count),
+                    turn,
+                    bookie,
+                )
             })
             .min()?;
         wanted.asked.push(bookie.clone());

@@ -5,7 +5,7 @@
 
 mod coverage;
 mod fetcher;
-mod publisher;
+mod gaps;
 mod reader;
 mod recovery;
 mod refusals;

@@ -4,10 +4,10 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use super::fetcher::Fetcher;
-use super::update::RETRY_DELAY;
 use super::{Event, Machine, World, earliest};
 use crate::bookie::{Reply, Request, Tag};
 use crate::metadata::{Version, Versioned};
+use crate::model::backoff::Backoff;
 use crate::model::entry::Seal;
 use crate::model::ids::MAX_ENTRY_ID;
 use crate::model::settings::Settings;
@@ -15,10 +15,12 @@ use crate::{BookieError, BookieId, Entry, EntryId, Error, Result};
 
 /// How long a bookie holds a poll when nothing is confirmed.
 const LONG_POLL: Duration = Duration::from_secs(5);
-/// A bookie that is down, is fenced or has not seen the ledger answers a poll at once. The time
-/// from one fruitless poll to the next doubles between these bounds.
-const MIN_POLL_PAUSE: Duration = Duration::from_millis(5);
+/// The longest time between polls of a bookie that answers at once with no news. It does so when
+/// the ledger is fenced, and when this client has too many long polls open.
 const MAX_POLL_PAUSE: Duration = Duration::from_millis(250);
+/// The same for a bookie that is down or has not seen the ledger. Our writers announce their first
+/// entry through the metadata, which ends this pause. Java's do not.
+const MAX_FAILED_POLL_PAUSE: Duration = Duration::from_secs(1);
 /// How often an idle tail makes a bookie look at its disk.
 const DISK_RECHECK: Duration = Duration::from_secs(60);
 
@@ -29,7 +31,8 @@ pub(crate) enum Until {
     Entry(i64),
     /// Before the first entry that no replica has.
     Absent,
-    /// At the end of the ledger, once it is closed. Only confirmed entries are read.
+    /// At the end of the ledger, once it is closed. Only confirmed entries are read, and outages
+    /// are waited out.
     Closed,
 }
 
@@ -40,6 +43,10 @@ pub(crate) struct Reader {
     fetcher: Fetcher,
     pollers: Vec<Poller>,
     refresh: Refresh,
+    refresh_backoff: Backoff,
+    /// When a tail asks again for an entry whose bookies are away.
+    retry_at: Option<Instant>,
+    retry_backoff: Backoff,
     /// The entry that was last given a second round, and the metadata that it went by.
     retried: Option<(i64, Version)>,
     failure: Option<Error>,
@@ -59,12 +66,22 @@ struct Poller {
     in_flight: bool,
     sent_at: Instant,
     pause: Duration,
+    backoff: Backoff,
+    /// Whether it said at its last poll that it has not seen the ledger.
+    is_stranger: bool,
     /// A bookie that has just started would sit out a whole poll before it looks at its disk.
     has_answered: bool,
     /// Whether its last poll failed in TLS or SASL.
     is_refused: bool,
     /// What was confirmed when it was last asked what it has on disk, and when that was.
     asked_disk: Option<(i64, Instant)>,
+}
+
+impl Poller {
+    fn hurry(&mut self) {
+        self.pause = Duration::ZERO;
+        self.backoff.reset();
+    }
 }
 
 impl Reader {
@@ -83,6 +100,9 @@ impl Reader {
             fetcher: Fetcher::new(seal, first, settings),
             pollers: Vec::new(),
             refresh: Refresh::Idle,
+            refresh_backoff: Backoff::default(),
+            retry_at: None,
+            retry_backoff: Backoff::default(),
             retried: None,
             failure: None,
         };
@@ -116,14 +136,20 @@ impl Reader {
         }
         if let Some(entry) = self.fetcher.pop() {
             if !self.fetcher.is_mid_batch() {
+                self.retry_backoff.reset();
                 self.progress(world);
             }
             return Poll::Ready(Some(Ok(entry)));
         }
         let Some(error) = self.failure.take() else { return Poll::Pending };
         let is_end = self.until == Until::Absent && matches!(error, Error::NoSuchEntry { .. });
-        self.until = Until::Entry(-1);
+        self.stop();
         Poll::Ready((!is_end).then_some(Err(error)))
+    }
+
+    /// Makes the end come next.
+    pub(crate) fn stop(&mut self) {
+        self.until = Until::Entry(-1);
     }
 
     /// The last entry to deliver, if that is known. Bookies may hold entries beyond the end of a
@@ -146,9 +172,17 @@ impl Reader {
         }
         let limit = if self.is_following() { Some(self.confirmed) } else { self.end() };
         self.fetcher.fill(limit.unwrap_or(MAX_ENTRY_ID), &self.ledger.metadata, world);
+        if self.retry_at.take_if(|at| *at <= world.now()).is_some() {
+            self.fetcher.retry(&self.ledger.metadata, world);
+        }
+        let is_new_dead_end = self.retry_at.is_none() && self.fetcher.dead_end().is_some();
+        // The pause does not depend on the metadata, as ZooKeeper may be away too.
+        if is_new_dead_end && self.is_in_outage() {
+            self.retry_at = Some(world.now() + self.retry_backoff.pause());
+        }
         let must_refresh = match self.refresh {
             // The entry may have moved, or lie in a fragment that is newer than the metadata.
-            Refresh::Idle => self.fetcher.dead_end().is_some(),
+            Refresh::Idle => is_new_dead_end,
             Refresh::Loading => false,
             Refresh::Due(at) => at <= world.now(),
         };
@@ -158,6 +192,12 @@ impl Reader {
         if self.wants_news() {
             self.poll_bookies(world);
         }
+    }
+
+    /// Whether this is a tail whose next entry may be on a bookie that is away.
+    fn is_in_outage(&self) -> bool {
+        let mut failures = self.fetcher.dead_end().into_iter().flatten();
+        self.until == Until::Closed && failures.any(|(_, error)| error.is_outage())
     }
 
     fn wants_news(&self) -> bool {
@@ -174,6 +214,8 @@ impl Reader {
                     in_flight: false,
                     sent_at: now,
                     pause: Duration::ZERO,
+                    backoff: Backoff::default(),
+                    is_stranger: false,
                     has_answered: false,
                     is_refused: false,
                     asked_disk: None,
@@ -196,6 +238,7 @@ impl Reader {
             return;
         }
         let is_refused = matches!(reply.result, Err(BookieError::Handshake(_)));
+        let is_stranger = matches!(reply.result, Err(BookieError::Absent));
         let mut others = self.pollers.iter().filter(|poller| poller.bookie != reply.bookie);
         let answer = match reply.result {
             Err(source) if is_refused && others.all(|poller| poller.is_refused) => {
@@ -220,13 +263,17 @@ impl Reader {
             }
             let was_probe = !std::mem::replace(&mut poller.has_answered, answer.is_some());
             (poller.in_flight, poller.is_refused) = (false, is_refused);
-            poller.pause = if news.is_some() || (was_probe && answer.is_some()) {
-                Duration::ZERO
+            poller.is_stranger = is_stranger;
+            let longest = if answer.is_some() { MAX_POLL_PAUSE } else { MAX_FAILED_POLL_PAUSE };
+            if news.is_some() || (was_probe && answer.is_some()) {
+                poller.hurry();
             } else {
-                (poller.pause * 2).clamp(MIN_POLL_PAUSE, MAX_POLL_PAUSE)
-            };
+                poller.pause = poller.backoff.pause().min(longest);
+            }
         }
         if let Some(news) = news.filter(|_| self.is_following()) {
+            // The writer is at work, so the bookies that had no entry may have one now.
+            self.pollers.iter_mut().filter(|poller| poller.is_stranger).for_each(Poller::hurry);
             self.confirmed = self.confirmed.max(news);
             if self.fetcher.unrequested() == previous + 1
                 && let Some(stored) = answer.and_then(|answer| answer.into_entry().ok())
@@ -252,10 +299,12 @@ impl Reader {
                 let floor = fresh.metadata.confirmed();
                 self.confirmed = fresh.metadata.end().unwrap_or(self.confirmed.max(floor));
                 self.ledger = fresh;
+                self.pollers.iter_mut().for_each(Poller::hurry);
+                self.retry_at = self.retry_at.map(|_| world.now());
             }
             Ok(_) => {}
             Err(error) if error.is_transient() && self.until == Until::Closed => {
-                self.refresh = Refresh::Due(world.now() + RETRY_DELAY);
+                self.refresh = Refresh::Due(world.now() + self.refresh_backoff.pause());
                 return;
             }
             Err(error) => {
@@ -263,7 +312,10 @@ impl Reader {
                 return;
             }
         }
-        let Some(failures) = self.fetcher.dead_end() else { return };
+        self.refresh_backoff.reset();
+        let Some(failures) = self.fetcher.dead_end().filter(|_| !self.is_in_outage()) else {
+            return;
+        };
         let round = (self.fetcher.next(), self.ledger.version);
         if self.retried.replace(round) != Some(round) {
             self.fetcher.retry(&self.ledger.metadata, world);
@@ -306,6 +358,6 @@ impl Machine for Reader {
         let refresh = if let Refresh::Due(at) = self.refresh { Some(at) } else { None };
         let idle = self.pollers.iter().filter(|poller| !poller.in_flight && self.wants_news());
         let poll = idle.map(|poller| poller.sent_at + poller.pause).min();
-        earliest([self.fetcher.deadline(), refresh, poll])
+        earliest([self.fetcher.deadline(), refresh, self.retry_at, poll])
     }
 }

@@ -57,6 +57,15 @@ struct Copying {
     replacements: Vec<Replacement>,
     /// When the first probe stops relying on the one bookie that it has asked.
     patient_until: Option<Instant>,
+    /// The metadata with the replacements in it.
+    layout: LedgerMetadata,
+    /// The bookies that have not shown the last entry that they should have up to `confirmed`, each
+    /// with that entry. The entries that are written back would hide from the auditor that they lag.
+    /// `None` until one is written back.
+    laggards: Option<Vec<(BookieId, i64)>>,
+    unanswered_laggards: usize,
+    /// Until when the bookies beyond the ack quorum are waited for, once all else is done.
+    stragglers_until: Option<Instant>,
 }
 
 /// The read of one entry.
@@ -154,6 +163,15 @@ impl Recovery {
                     survey.record(&reply.bookie, last.map(|last| last.confirmed()));
                 }
             }
+            (Tag::Read(entry), Phase::Copying(copying)) if entry <= copying.confirmed => {
+                let copy = reply.result.and_then(Answer::into_entry);
+                if copy.and_then(|stored| self.seal.verify(entry, stored)).is_ok()
+                    && let Some(laggards) = &mut copying.laggards
+                {
+                    laggards.retain(|(bookie, last)| (bookie, *last) != (&reply.bookie, entry));
+                }
+                copying.unanswered_laggards -= 1;
+            }
             (Tag::Read(entry), Phase::Copying(copying)) => {
                 let index = usize::try_from(entry - copying.replicator.next()).ok();
                 if let Some(probe) = index.and_then(|index| copying.probes.get_mut(index)) {
@@ -167,7 +185,7 @@ impl Recovery {
             }
             (Tag::Add(entry), Phase::Copying(copying)) => {
                 copying.replicator.handle_reply(
-                    reply.bookie,
+                    &reply.bookie,
                     entry,
                     reply.result.map(drop),
                     world,
@@ -209,14 +227,19 @@ impl Recovery {
                         self.seal.key,
                         AddKind::Recovery,
                         confirmed,
+                        &self.settings,
                     ),
                     replacements: Vec::new(),
                     patient_until: None,
+                    layout: LedgerMetadata::clone(metadata),
+                    laggards: None,
+                    unanswered_laggards: 0,
+                    stragglers_until: None,
                 }))
             }
             Phase::Copying(copying) => {
                 copying.write_back(metadata, self.settings.operation_timeout, world)?;
-                copying.decide(metadata, &self.settings, world)?;
+                copying.decide(metadata, world)?;
                 copying.read_ahead(metadata, &self.seal, &mut self.hints, &self.settings, world);
                 let last = copying.replicator.acked();
                 if !copying.found_end || last + 1 < copying.replicator.next() {
@@ -226,17 +249,17 @@ impl Recovery {
                     let read = Request::Read { entry: last };
                     Phase::Measuring(Probe::start(metadata, last, read, None, world))
                 } else {
-                    let length = copying.replicator.acked_length();
-                    let mut replacements = std::mem::take(&mut copying.replacements);
-                    replacements.retain(|replacement| replacement.first_entry.wire() <= last);
-                    self.close(last, length, replacements, world)
+                    let Some(intent) = copying.finish(world) else { return Ok(None) };
+                    self.close(intent, world)
                 }
             }
             Phase::Measuring(probe) => {
                 let Some(last) = probe.found.take() else {
                     return probe.check(metadata).map(|()| None);
                 };
-                self.close(last.number(), last.ledger_length(), Vec::new(), world)
+                let (last_entry, length) = (Some(last.id()), last.ledger_length());
+                let end = LedgerState::Closed { last_entry, length };
+                self.close(Intent::FinishRecovery(end, Vec::new(), Vec::new()), world)
             }
             Phase::Closing(update) => {
                 let Some(outcome) = update.outcome() else { return Ok(None) };
@@ -246,15 +269,7 @@ impl Recovery {
         }))
     }
 
-    fn close(
-        &self,
-        last: i64,
-        length: u64,
-        replacements: Vec<Replacement>,
-        world: &mut dyn World,
-    ) -> Phase {
-        let end = LedgerState::Closed { last_entry: EntryId::from_wire(last), length };
-        let intent = Intent::FinishRecovery(end, replacements);
+    fn close(&self, intent: Intent, world: &mut dyn World) -> Phase {
         let timeout = Some(self.settings.operation_timeout);
         Phase::Closing(Update::start(intent, self.ledger.clone(), timeout, world))
     }
@@ -262,21 +277,18 @@ impl Recovery {
 
 impl Copying {
     /// Keeps entries in order, up to the first that cannot have been acknowledged.
-    fn decide(
-        &mut self,
-        metadata: &LedgerMetadata,
-        settings: &Settings,
-        world: &mut dyn World,
-    ) -> Result<()> {
+    fn decide(&mut self, metadata: &LedgerMetadata, world: &mut dyn World) -> Result<()> {
         while let Some(probe) = self.probes.front_mut() {
-            if probe.found.is_some() && !self.replicator.has_room(settings.max_pending_bytes) {
+            if probe.found.is_some() && !self.replicator.has_room() {
                 break;
             }
             if let Some(entry) = probe.found.take() {
                 // One copy is enough to keep it: the others may be on bookies that are down.
                 self.replicator.push(entry.into_sealed(), world);
+                self.replicator.release(world.now());
                 self.probes.pop_front();
                 self.patient_until = None;
+                self.look_for_laggards(metadata, world);
             } else if probe.denials() >= metadata.quorum.veto() {
                 // Each of these bookies was fenced by the very read that it denied, so none will
                 // take the entry later, and the rest are fewer than an ack quorum.
@@ -287,6 +299,39 @@ impl Copying {
             }
         }
         Ok(())
+    }
+
+    fn look_for_laggards(&mut self, metadata: &LedgerMetadata, world: &mut dyn World) {
+        let (quorum, fragment) = (metadata.quorum, metadata.last_fragment());
+        if self.laggards.is_some() || quorum.write_quorum() == quorum.ack_quorum() {
+            return;
+        }
+        let laggards = self.laggards.insert(Vec::new());
+        for (position, bookie) in fragment.ensemble.iter().enumerate() {
+            let mut entries = (fragment.first_entry.wire()..=self.confirmed).rev();
+            if let Some(entry) = entries.find(|&entry| quorum.replica(entry, position).is_some()) {
+                world.send(bookie, Request::Read { entry });
+                laggards.push((bookie.clone(), entry));
+            }
+        }
+        self.unanswered_laggards = laggards.len();
+    }
+
+    /// What to store, once the bookies beyond the ack quorum have answered or have had their time.
+    fn finish(&mut self, world: &mut dyn World) -> Option<Intent> {
+        let until = *self.stragglers_until.get_or_insert(world.now() + world.read_patience());
+        if world.now() < until && (self.unanswered_laggards > 0 || self.replicator.awaits_copies())
+        {
+            return None;
+        }
+        self.replicator.finish();
+        let (last, length) = (self.replicator.acked(), self.replicator.acked_length());
+        self.layout.state = LedgerState::Closed { last_entry: EntryId::from_wire(last), length };
+        let mut edges = self.replicator.gaps.edges(&self.layout, |_| false);
+        edges.extend(self.laggards.iter().flatten().next().map(|_| self.confirmed + 1));
+        let mut replacements = std::mem::take(&mut self.replacements);
+        replacements.retain(|replacement| replacement.first_entry.wire() <= last);
+        Some(Intent::FinishRecovery(self.layout.state, replacements, edges))
     }
 
     fn read_ahead(
@@ -335,16 +380,11 @@ impl Copying {
         timeout: Duration,
         world: &mut dyn World,
     ) -> Result<()> {
-        self.replicator.advance();
+        self.replicator.advance(|_| true);
+        self.replicator.release(world.now());
         while let Some(replacement) = self.replicator.plan_replacement(world) {
-            let mut ensemble = self.replicator.ensemble().to_vec();
-            for (old, new) in &replacement.swaps {
-                ensemble
-                    .iter_mut()
-                    .filter(|bookie| *bookie == old)
-                    .for_each(|old| *old = new.clone());
-            }
-            self.replicator.adopt(&ensemble, world);
+            self.layout.replace(&replacement);
+            self.replicator.adopt(&self.layout.last_fragment().ensemble, world);
             self.replacements.push(replacement);
         }
         if let Some(shortage) = self.replicator.obstacle() {
@@ -367,6 +407,11 @@ impl Machine for Recovery {
                 }
             }
             (event, Phase::Marking(update) | Phase::Closing(update)) => update.handle(event, world),
+            (Event::Tick, Phase::Copying(copying)) => {
+                if let Err(error) = copying.replicator.tick(world) {
+                    self.phase = Phase::Done(Err(error));
+                }
+            }
             _ => {}
         }
         self.progress(world);
@@ -377,6 +422,7 @@ impl Machine for Recovery {
             Phase::Marking(update) | Phase::Closing(update) => update.deadline(),
             Phase::Copying(copying) => earliest([
                 copying.patient_until,
+                copying.stragglers_until,
                 copying.replicator.deadline(),
                 copying.replicator.waiting_since().map(|at| at + self.settings.operation_timeout),
             ]),

@@ -1,66 +1,111 @@
-//! Brings consecutive entries to an ack quorum each, for the writer and for recovery alike.
+//! Brings consecutive entries to their bookies, for the writer and for recovery alike.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::gaps::{Gap, Gaps};
 use super::{World, earliest};
 use crate::bookie::{AddKind, Request};
 use crate::metadata::Replacement;
+use crate::model::backoff::Backoff;
 use crate::model::digest::MasterKey;
 use crate::model::entry::Sealed;
+use crate::model::settings::Settings;
 use crate::{BookieError, BookieId, EntryId, Error, LedgerId, LedgerMetadata, Quorum};
 use crate::{Result, Shortage};
 
-/// Below the 10,000 requests that a bookie thread queues before it refuses more.
+/// Bounds the queue where entries are too small for `max_pending_bytes` to do so.
 const MAX_PENDING_ENTRIES: usize = 8192;
-/// How long a bookie that could not be replaced is left alone.
-const PROBE_DELAY: Duration = Duration::from_millis(500);
 /// How long a bookie that failed is not taken as a spare, unless nothing else helps.
 const FAILURE_MEMORY: Duration = Duration::from_secs(60);
 
+/// Sends each entry to its whole write set, and acknowledges entries in order once an ack quorum
+/// has them.
+///
+/// An entry stays in the queue until every replica has stored it, so the slowest bookie sets the
+/// pace. A bookie is *out* once it fails an add, or says nothing for [`Settings::patience`] while
+/// the queue is full. Then one of three things happens:
+///
+/// - A spare takes its place from the first entry that is not acknowledged.
+/// - It stores a *probe*, which is one entry that is sent again after each pause. It is back, and
+///   gets all that the queue holds for it.
+/// - The queue is full, or has held an acknowledged entry for the patience. Entries then leave
+///   without that bookie's copy.
+///
+/// So every copy of an acknowledged entry is stored, or in the queue, or recorded as a gap.
 pub(super) struct Replicator {
     ledger: LedgerId,
     quorum: Quorum,
     key: MasterKey,
     kind: AddKind,
+    max_bytes: usize,
+    patience: Duration,
+    /// One bookie can have several positions, in the metadata of others (BookKeeper #207).
     ensemble: Vec<BookieId>,
     /// By position in the ensemble.
-    health: Vec<Health>,
-    /// An entry stays until it is acknowledged and every request for it has ended, so that what
-    /// waits in the queue of a slow bookie still counts against the limit.
+    members: Vec<Member>,
     queue: VecDeque<Pending>,
     queued_bytes: usize,
-    /// The unanswered adds to bookies that are thought to be down. They keep no entry in the
-    /// queue, or a silent bookie would stall the writer for a request timeout with each of them.
-    probes: Vec<(BookieId, i64)>,
     next: i64,
     acked: i64,
     acked_length: u64,
     failures: Vec<(BookieId, BookieError, Instant)>,
     shortage: Option<Shortage>,
+    pub(super) gaps: Gaps,
 }
 
+/// What has become of the bookie of a gap.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Health {
+pub(super) enum Place {
     Up,
-    /// It has just failed, and a spare must be looked for.
-    Failed,
-    /// There was no spare. It gets nothing until then.
-    Down(Instant),
-    /// It gets one entry, to see whether it is back.
-    Probing {
-        sent: bool,
-    },
+    Out,
+    Replaced,
 }
 
+#[derive(Default)]
+struct Member {
+    out: Option<Out>,
+    /// Whether its entries are kept back, by [`Replicator::hold`].
+    is_held: bool,
+    /// When it last stored an entry.
+    heard_at: Option<Instant>,
+    /// It goes on from one bookie of this position to the next, until one stores an entry.
+    backoff: Backoff,
+}
+
+struct Out {
+    probe: Sealed,
+    /// `None` while the probe is on its way.
+    probe_at: Option<Instant>,
+    probe_failed_at: Option<Instant>,
+    wants_spare: bool,
+    /// Whether an entry has left the queue without its copy. Later ones then do not wait for it.
+    has_gap: bool,
+}
+
+/// An entry in the queue. The masks have a bit for each replica, and speak of the bookie that now
+/// has its position.
 struct Pending {
     entry: Sealed,
     since: Instant,
-    /// A bit for each replica that was sent and has not failed.
+    /// The bookie has been sent the entry at some time.
+    tried: u64,
+    /// An add is on its way.
     sent: u64,
-    /// A bit for each replica that the bookie now at its position has stored.
     acks: u64,
-    unanswered: usize,
+}
+
+impl Pending {
+    /// The positions that have not stored the entry, each with its bit.
+    fn lacking(&self, quorum: Quorum) -> impl Iterator<Item = (usize, u64)> + Clone + use<> {
+        let (acks, positions) = (self.acks, quorum.write_set(self.entry.number()).enumerate());
+        positions.map(|(replica, at)| (at, 1 << replica)).filter(move |(_, bit)| acks & bit == 0)
+    }
+
+    /// The bit of `position`, or 0 if the entry does not belong there.
+    fn bit(&self, quorum: Quorum, position: usize) -> u64 {
+        quorum.replica(self.entry.number(), position).map_or(0, |replica| 1 << replica)
+    }
 }
 
 impl Replicator {
@@ -70,6 +115,7 @@ impl Replicator {
         key: MasterKey,
         kind: AddKind,
         acked: i64,
+        settings: &Settings,
     ) -> Self {
         let ensemble = metadata.last_fragment().ensemble.clone();
         Self {
@@ -77,21 +123,35 @@ impl Replicator {
             quorum: metadata.quorum,
             key,
             kind,
-            health: vec![Health::Up; ensemble.len()],
+            max_bytes: settings.max_pending_bytes,
+            patience: settings.patience(),
+            members: ensemble.iter().map(|_| Member::default()).collect(),
             ensemble,
             queue: VecDeque::new(),
             queued_bytes: 0,
-            probes: Vec::new(),
             next: acked + 1,
             acked,
             acked_length: 0,
             failures: Vec::new(),
             shortage: None,
+            gaps: Gaps::default(),
         }
     }
 
     pub(super) fn ensemble(&self) -> &[BookieId] {
         &self.ensemble
+    }
+
+    pub(super) fn is_up(&self, position: usize) -> bool {
+        self.members[position].out.is_none()
+    }
+
+    pub(super) fn place(&self, gap: &Gap) -> Place {
+        match self.is_up(gap.position) {
+            _ if self.ensemble[gap.position] != gap.bookie => Place::Replaced,
+            true => Place::Up,
+            false => Place::Out,
+        }
     }
 
     /// The id that the next entry must have.
@@ -109,119 +169,246 @@ impl Replicator {
         self.acked_length
     }
 
-    /// Whether bookies beyond the ack quorum have answered too.
-    pub(super) fn is_idle(&self) -> bool {
-        self.queue.is_empty()
+    /// The entry up to which every copy is stored, or lies in a gap that the auditor can find.
+    pub(super) fn settled(&self, metadata: &LedgerMetadata) -> i64 {
+        self.gaps.hidden_from(metadata).unwrap_or(i64::MAX).min(self.first_queued()) - 1
+    }
+
+    /// Whether a bookie that is up has yet to store an entry.
+    pub(super) fn awaits_copies(&self) -> bool {
+        let mut lacking = self.queue.iter().rev().flat_map(|pending| pending.lacking(self.quorum));
+        lacking.any(|(position, _)| self.is_up(position))
+    }
+
+    /// Whether a bookie is out and has failed no probe since then.
+    pub(super) fn awaits_probe(&self, since: Instant) -> bool {
+        self.outs().any(|out| out.probe_failed_at < Some(since))
     }
 
     /// Whether another entry may follow. The last one may overshoot, so any size gets through.
-    pub(super) fn has_room(&self, max_bytes: usize) -> bool {
-        self.queued_bytes < max_bytes && self.queue.len() < MAX_PENDING_ENTRIES
+    pub(super) fn has_room(&self) -> bool {
+        self.queued_bytes < self.max_bytes && self.queue.len() < MAX_PENDING_ENTRIES
     }
 
     /// When the oldest entry that lacks its acknowledgement was sent.
     pub(super) fn waiting_since(&self) -> Option<Instant> {
-        Some(self.queue.get(self.index(self.acked + 1)?)?.since)
+        Some(self.pending(self.acked + 1)?.since)
     }
 
     pub(super) fn push(&mut self, entry: Sealed, world: &mut dyn World) {
         debug_assert_eq!(entry.number(), self.next);
         self.queued_bytes += entry.stored_len();
-        self.queue.push_back(Pending {
-            entry,
-            since: world.now(),
-            sent: 0,
-            acks: 0,
-            unanswered: 0,
-        });
+        self.queue.push_back(Pending { entry, since: world.now(), tried: 0, sent: 0, acks: 0 });
         self.next += 1;
-        for position in self.quorum.write_set(self.next - 1) {
-            self.send(self.next - 1, position, world);
+        for (replica, position) in self.quorum.write_set(self.next - 1).enumerate() {
+            self.send(self.queue.len() - 1, position, 1 << replica, world);
         }
     }
 
-    /// Takes a bookie's reply to an add. An error ends the writing.
+    /// Keeps entries back from the bookie at `position`, until [`Self::resume`].
+    pub(super) fn hold(&mut self, position: usize) {
+        self.members[position].is_held = true;
+    }
+
+    pub(super) fn resume(&mut self, position: usize, world: &mut dyn World) {
+        self.members[position].is_held = false;
+        self.resend(position, world);
+    }
+
+    /// Takes a bookie's reply to an add, whoever sent that. An error ends the writing.
     pub(super) fn handle_reply(
         &mut self,
-        bookie: BookieId,
+        bookie: &BookieId,
         entry: i64,
         result: Result<(), BookieError>,
         world: &mut dyn World,
     ) -> Result<()> {
-        let ledger = self.ledger;
-        let mut pending = self.index(entry).and_then(|index| self.queue.get_mut(index));
-        match (self.probes.iter().position(|(to, of)| *of == entry && *to == bookie), &mut pending)
-        {
-            (Some(probe), _) => drop(self.probes.swap_remove(probe)),
-            (None, Some(pending)) => pending.unanswered -= 1,
-            (None, None) => return Ok(()),
+        let (ledger, now) = (self.ledger, world.now());
+        if result == Err(BookieError::Fenced) {
+            return Err(Error::Fenced { ledger });
         }
+        let mut was_needed = false;
         // A bookie that has been replaced is not where readers will look, so its ack is void.
-        let position = self.ensemble.iter().position(|member| *member == bookie);
-        let replica = position.and_then(|position| self.quorum.replica(entry, position));
-        match (result, position.zip(replica)) {
-            (Err(BookieError::Fenced), _) => return Err(Error::Fenced { ledger }),
-            (Err(BookieError::Unauthorized), _) => {
-                return Err(Error::Unauthorized { ledger, bookie });
+        for position in 0..self.ensemble.len() {
+            if self.ensemble[position] != *bookie {
+                continue;
             }
-            (_, None) => {}
-            (Ok(()), Some((position, replica))) => {
-                if let Some(pending) = pending {
-                    pending.acks |= 1 << replica;
-                }
-                if matches!(self.health[position], Health::Probing { .. }) {
-                    self.health[position] = Health::Up;
+            if let Some(pending) = self.index(entry).and_then(|index| self.queue.get_mut(index)) {
+                let bit = pending.bit(self.quorum, position);
+                was_needed |= bit & !pending.acks != 0;
+                pending.sent &= !bit;
+                pending.acks |= if result.is_ok() { bit } else { 0 };
+            }
+            let member = &mut self.members[position];
+            let is_probe = |out: &&mut Out| out.probe_at.is_none() && out.probe.number() == entry;
+            match (member.out.as_mut().filter(is_probe), &result) {
+                (Some(_), Ok(())) => {
+                    tracing::info!(%ledger, %bookie, "a bookie is back");
+                    (member.out, member.heard_at) = (None, Some(now));
                     self.resend(position, world);
                 }
-            }
-            // A newcomer could not be given the entries that the failed bookie never synced.
-            (Err(source), Some(_)) if self.kind == AddKind::Deferred => {
-                return Err(Error::Bookie { ledger, bookie, source });
-            }
-            (Err(error), Some((position, replica))) => {
-                if let Some(pending) = pending {
-                    pending.sent &= !(1 << replica);
+                (Some(out), Err(_)) => {
+                    out.probe_at = Some(now + member.backoff.pause());
+                    out.probe_failed_at = Some(now);
+                    was_needed = true;
                 }
-                if matches!(self.health[position], Health::Up | Health::Probing { .. }) {
-                    tracing::debug!(%ledger, %bookie, %error, "a bookie failed an add");
-                    self.health[position] = Health::Failed;
-                    self.failures.retain(|(earlier, ..)| *earlier != bookie);
-                    self.failures.push((bookie, error, world.now()));
+                (None, Ok(())) => {
+                    member.heard_at = Some(now);
+                    member.backoff.reset();
                 }
+                (None, Err(_)) => {}
             }
         }
+        match result.err().filter(|_| was_needed) {
+            Some(error) => self.fail(bookie, error, now),
+            None => Ok(()),
+        }
+    }
+
+    /// Takes a bookie out. An error ends the writing.
+    pub(super) fn fail(
+        &mut self,
+        bookie: &BookieId,
+        error: BookieError,
+        now: Instant,
+    ) -> Result<()> {
+        let ledger = self.ledger;
+        if error == BookieError::Unauthorized {
+            return Err(Error::Unauthorized { ledger, bookie: bookie.clone() });
+        }
+        // A newcomer could not be given the entries that the failed bookie never synced.
+        if self.kind == AddKind::Deferred {
+            return Err(Error::Bookie { ledger, bookie: bookie.clone(), source: error });
+        }
+        for (position, member) in self.members.iter_mut().enumerate() {
+            if self.ensemble[position] != *bookie || member.out.is_some() {
+                continue;
+            }
+            // The oldest entry that it lacks, so that a probe leaves no hole behind it.
+            let lacks = |pending: &Pending| pending.bit(self.quorum, position) & !pending.acks != 0;
+            let index = self.queue.iter().position(lacks).unwrap_or(0);
+            let Some(pending) = self.queue.get_mut(index) else { continue };
+            tracing::info!(%ledger, %bookie, %error, "a bookie is out");
+            pending.tried |= pending.bit(self.quorum, position);
+            member.out = Some(Out {
+                probe: pending.entry.clone(),
+                probe_at: Some(now + member.backoff.pause()),
+                probe_failed_at: None,
+                wants_spare: true,
+                has_gap: false,
+            });
+        }
+        self.failures.retain(|(earlier, ..)| earlier != bookie);
+        self.failures.push((bookie.clone(), error, now));
         Ok(())
     }
 
-    /// Acknowledges what has reached its quorum, in order. It must not be called between
-    /// [`Self::plan_replacement`] and [`Self::adopt`]: the new fragment's start is fixed by then.
-    pub(super) fn advance(&mut self) {
-        while let Some(pending) = self.index(self.acked + 1).and_then(|index| self.queue.get(index))
+    /// Acknowledges, in order, what an ack quorum of the positions that `count` has stored. Returns
+    /// when the last such entry was sent.
+    ///
+    /// It must not be called while a replacement is being stored, as the new fragment's start is
+    /// fixed by then.
+    pub(super) fn advance(&mut self, counts: impl Fn(usize) -> bool) -> Option<Instant> {
+        let mut sent = None;
+        while let Some(pending) = self.pending(self.acked + 1)
             && pending.acks.count_ones() as usize >= self.quorum.ack_quorum()
         {
-            self.acked += 1;
+            let positions = self.quorum.write_set(self.acked + 1).enumerate();
+            let acks = positions.filter(|&(bit, at)| pending.acks >> bit & 1 != 0 && counts(at));
+            if acks.count() < self.quorum.ack_quorum() {
+                break;
+            }
+            sent = Some(pending.since);
             self.acked_length = pending.entry.ledger_length();
+            self.acked += 1;
         }
-        let acked = self.acked;
-        let is_done =
-            |pending: &mut Pending| pending.unanswered == 0 && pending.entry.number() <= acked;
-        while let Some(done) = self.queue.pop_front_if(is_done) {
-            self.queued_bytes -= done.entry.stored_len();
+        sent
+    }
+
+    /// Takes the acknowledged entries out of the queue that no bookie is awaited for.
+    pub(super) fn release(&mut self, now: Instant) {
+        while let Some(front) = self.acked_front() {
+            let is_overdue = !self.has_room() || front.since + self.patience <= now;
+            let is_given_up = |(position, _): (usize, u64)| {
+                self.members[position].out.as_ref().is_some_and(|out| out.has_gap || is_overdue)
+            };
+            if !front.lacking(self.quorum).all(is_given_up) {
+                break;
+            }
+            self.pop();
         }
     }
 
-    /// Looks for spares for the bookies that have failed. Those without one keep their place:
-    /// the others may still make an ack quorum, and the bookie may come back.
-    pub(super) fn plan_replacement(&mut self, world: &mut dyn World) -> Option<Replacement> {
+    /// Takes all acknowledged entries out of the queue, and records the copies that they still lack.
+    pub(super) fn cut(&mut self) {
+        while self.acked_front().is_some() {
+            self.pop();
+        }
+    }
+
+    /// Like [`Self::cut`], and drops the other entries and the probes.
+    pub(super) fn finish(&mut self) {
+        self.cut();
+        (self.queue, self.queued_bytes, self.next) = (VecDeque::new(), 0, self.acked + 1);
+        self.members.fill_with(Member::default);
+    }
+
+    fn pop(&mut self) {
+        let Some(front) = self.queue.pop_front() else { return };
+        self.queued_bytes -= front.entry.stored_len();
+        for (position, bit) in front.lacking(self.quorum) {
+            // What recovery has not sent, the writer may have.
+            let was_sent = front.tried & bit != 0 || self.kind == AddKind::Recovery;
+            let place = (position, &self.ensemble[position]);
+            self.gaps.record(self.quorum, place, front.entry.number(), was_sent);
+            if let Some(out) = &mut self.members[position].out {
+                out.has_gap = true;
+            }
+        }
+    }
+
+    /// Sends the probes that are due, and takes out a bookie whose silence holds the others up.
+    ///
+    /// It is called only on a tick, which comes after all replies that have arrived.
+    pub(super) fn tick(&mut self, world: &mut dyn World) -> Result<()> {
         let now = world.now();
-        let is_due = |health: Health| match health {
-            Health::Failed => true,
-            Health::Down(until) => until <= now,
-            Health::Up | Health::Probing { .. } => false,
-        };
-        if !self.health.iter().copied().any(is_due) {
+        for (bookie, member) in self.ensemble.iter().zip(&mut self.members) {
+            if let Some(out) = &mut member.out
+                && out.probe_at.take_if(|at| *at <= now).is_some()
+            {
+                out.wants_spare = true;
+                let entry = out.probe.clone();
+                world.send(bookie, Request::Add { key: self.key, entry, kind: self.kind });
+            }
+        }
+        match self.stall().filter(|(at, _)| *at <= now) {
+            Some((_, at)) => self.fail(&self.ensemble[at].clone(), BookieError::Timeout, now),
+            None => Ok(()),
+        }
+    }
+
+    /// Makes the probes due that are not on their way.
+    pub(super) fn probe_now(&mut self, now: Instant) {
+        let outs = self.members.iter_mut().filter_map(|member| member.out.as_mut());
+        outs.for_each(|out| out.probe_at = out.probe_at.map(|_| now));
+    }
+
+    /// The position that a full queue is waiting for, and when it will have been silent too long.
+    fn stall(&self) -> Option<(Instant, usize)> {
+        let front = self.acked_front();
+        let front = front.filter(|_| !self.has_room() && self.kind != AddKind::Deferred)?;
+        let awaited = front.lacking(self.quorum).filter(|&(position, _)| self.is_up(position));
+        let heard = |at: usize| self.members[at].heard_at.unwrap_or(front.since).max(front.since);
+        awaited.map(|(position, _)| (heard(position) + self.patience, position)).min()
+    }
+
+    /// Looks for spares for the bookies that are out, once after each failure and each pause. Those
+    /// without a spare keep their place: the others may still make an ack quorum.
+    pub(super) fn plan_replacement(&mut self, world: &mut dyn World) -> Option<Replacement> {
+        if !self.outs().any(|out| out.wants_spare) {
             return None;
         }
+        let now = world.now();
         // A member's failure is kept while it is a member, so that it is never its own spare.
         self.failures
             .retain(|(bookie, _, at)| now < *at + FAILURE_MEMORY || self.ensemble.contains(bookie));
@@ -232,22 +419,13 @@ impl Replicator {
             .collect();
         let mut ensemble = self.ensemble.clone();
         let mut swaps: Vec<(BookieId, BookieId)> = Vec::new();
-        for position in 0..ensemble.len() {
-            if !is_due(self.health[position]) {
-                continue;
-            }
+        for (position, member) in self.members.iter_mut().enumerate() {
+            let Some(out) = member.out.as_mut().filter(|out| out.wants_spare) else { continue };
             match world.find_spare(self.quorum, &ensemble, position, &failed) {
                 Ok(spare) => {
                     swaps.push((std::mem::replace(&mut ensemble[position], spare.clone()), spare));
                 }
-                Err(shortage) if self.health[position] == Health::Failed => {
-                    self.shortage = Some(shortage);
-                    self.health[position] = Health::Down(now + PROBE_DELAY);
-                }
-                Err(_) => {
-                    self.health[position] = Health::Probing { sent: false };
-                    self.resend(position, world);
-                }
+                Err(shortage) => (self.shortage, out.wants_spare) = (Some(shortage), false),
             }
         }
         (!swaps.is_empty()).then(|| Replacement { first_entry: EntryId::at(self.acked + 1), swaps })
@@ -255,32 +433,36 @@ impl Replicator {
 
     /// Moves to the ensemble of a fragment that starts after the last acknowledged entry.
     pub(super) fn adopt(&mut self, ensemble: &[BookieId], world: &mut dyn World) {
+        self.cut();
         for (position, bookie) in ensemble.iter().enumerate() {
             if self.ensemble[position] == *bookie {
                 continue;
             }
+            for pending in &mut self.queue {
+                let others = !pending.bit(self.quorum, position);
+                pending.tried &= others;
+                pending.sent &= others;
+                pending.acks &= others;
+            }
             let old = std::mem::replace(&mut self.ensemble[position], bookie.clone());
             tracing::info!(ledger = %self.ledger, %old, new = %bookie, from = self.acked + 1, "replaced a bookie");
-            self.health[position] = Health::Up;
-            for pending in &mut self.queue {
-                if let Some(replica) = self.quorum.replica(pending.entry.number(), position) {
-                    pending.sent &= !(1 << replica);
-                    pending.acks &= !(1 << replica);
-                }
-            }
+            let (backoff, heard_at) = (self.members[position].backoff, Some(world.now()));
+            self.members[position] = Member { backoff, heard_at, ..Member::default() };
             self.resend(position, world);
         }
     }
 
-    /// Why the oldest waiting entry cannot reach its quorum, if bookies without a spare stop it.
+    /// Whether bookies that are out keep the oldest waiting entry from its ack quorum.
+    pub(super) fn is_blocked(&self) -> bool {
+        self.pending(self.acked + 1).is_some_and(|pending| {
+            let lost = pending.lacking(self.quorum).filter(|&(at, _)| !self.is_up(at));
+            lost.count() >= self.quorum.veto()
+        })
+    }
+
+    /// Why there was no spare, if that blocks the oldest waiting entry.
     pub(super) fn obstacle(&self) -> Option<&Shortage> {
-        let shortage = self.shortage.as_ref()?;
-        let pending = self.queue.get(self.index(self.acked + 1)?)?;
-        let hopeful =
-            self.quorum.write_set(self.acked + 1).enumerate().filter(|&(replica, position)| {
-                self.health[position] == Health::Up || pending.acks & (1 << replica) != 0
-            });
-        (hopeful.count() < self.quorum.ack_quorum()).then_some(shortage)
+        self.shortage.as_ref().filter(|_| self.is_blocked())
     }
 
     /// Lets bookies that failed earlier be spares again.
@@ -288,50 +470,48 @@ impl Replicator {
         self.failures.retain(|(bookie, ..)| self.ensemble.contains(bookie));
     }
 
-    /// When [`Self::plan_replacement`] has something to try again.
+    /// When [`Self::tick`] or [`Self::release`] has something to do.
     pub(super) fn deadline(&self) -> Option<Instant> {
-        earliest(self.health.iter().map(|health| match health {
-            Health::Down(until) => Some(*until),
-            Health::Up | Health::Failed | Health::Probing { .. } => None,
-        }))
+        let is_kept = |front: &&Pending| front.lacking(self.quorum).all(|(at, _)| !self.is_up(at));
+        let kept = self.acked_front().filter(is_kept).map(|front| front.since + self.patience);
+        let probe = earliest(self.outs().map(|out| out.probe_at));
+        earliest([probe, kept, self.stall().map(|(at, _)| at)])
     }
 
-    /// Frees the entries of a writer that has failed.
-    pub(super) fn abandon(&mut self) {
-        self.queue = VecDeque::new();
-        self.queued_bytes = 0;
-        self.next = self.acked + 1;
+    fn outs(&self) -> impl Iterator<Item = &Out> {
+        self.members.iter().filter_map(|member| member.out.as_ref())
+    }
+
+    fn first_queued(&self) -> i64 {
+        self.next - self.queue.len() as i64
+    }
+
+    fn acked_front(&self) -> Option<&Pending> {
+        self.queue.front().filter(|_| self.first_queued() <= self.acked)
     }
 
     fn index(&self, entry: i64) -> Option<usize> {
-        usize::try_from(entry - (self.next - self.queue.len() as i64)).ok()
+        usize::try_from(entry - self.first_queued()).ok()
+    }
+
+    fn pending(&self, entry: i64) -> Option<&Pending> {
+        self.queue.get(self.index(entry)?)
     }
 
     fn resend(&mut self, position: usize, world: &mut dyn World) {
-        for entry in self.acked + 1..self.next {
-            self.send(entry, position, world);
+        for index in 0..self.queue.len() {
+            self.send(index, position, self.queue[index].bit(self.quorum, position), world);
         }
     }
 
-    /// Sends `entry` to the bookie at `position`, if it belongs there and is not on its way.
-    fn send(&mut self, entry: i64, position: usize, world: &mut dyn World) {
-        let Some((index, replica)) = self.index(entry).zip(self.quorum.replica(entry, position))
-        else {
-            return;
-        };
-        let pending = &mut self.queue[index];
-        if (pending.sent | pending.acks) & (1 << replica) != 0 {
+    /// Sends a queued entry to the bookie at `position`, unless it is there or on its way.
+    fn send(&mut self, index: usize, position: usize, bit: u64, world: &mut dyn World) {
+        let (pending, member) = (&mut self.queue[index], &self.members[position]);
+        if bit & !(pending.sent | pending.acks) == 0 || member.out.is_some() || member.is_held {
             return;
         }
-        match &mut self.health[position] {
-            Health::Up => pending.unanswered += 1,
-            Health::Probing { sent: sent @ false } => {
-                *sent = true;
-                self.probes.push((self.ensemble[position].clone(), entry));
-            }
-            Health::Probing { .. } | Health::Failed | Health::Down(_) => return,
-        }
-        pending.sent |= 1 << replica;
+        pending.sent |= bit;
+        pending.tried |= bit;
         let request = Request::Add { key: self.key, entry: pending.entry.clone(), kind: self.kind };
         world.send(&self.ensemble[position], request);
     }

@@ -3,42 +3,59 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::gaps::insert_edges;
 use super::{Event, World, earliest};
 use crate::metadata::{Replacement, Versioned};
+use crate::model::backoff::Backoff;
 use crate::{Error, LedgerMetadata, LedgerState, Result};
-
-pub(super) const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 /// What an update is for. After a conflict it is applied again to the fresh record, which may
 /// already show the update's own first attempt, so each intent recognises its result.
 pub(super) enum Intent {
     /// Changes nothing, and fails unless a fresh reading shows the ledger open.
     ConfirmOpen,
-    ChangeEnsemble(Replacement),
-    Close(LedgerState),
+    /// Starts a fragment with other bookies, and stores these edges.
+    ChangeEnsemble(Replacement, Vec<i64>),
+    /// Starts fragments at these entries, each with the ensemble of the one before.
+    AddEdges(Vec<i64>),
+    /// Stores the record as it is, which wakes all who watch it.
+    Announce,
+    /// Stores the end, and these edges.
+    Close(LedgerState, Vec<i64>),
     StartRecovery,
     /// The replacements are stored only together with the end. Stored earlier, a newcomer that
     /// has received nothing yet would tell the next recovery that entries are absent
     /// (BOOKKEEPER-355).
-    FinishRecovery(LedgerState, Vec<Replacement>),
+    FinishRecovery(LedgerState, Vec<Replacement>, Vec<i64>),
 }
 
 impl Intent {
     fn apply(&self, found: &LedgerMetadata) -> Result<LedgerMetadata> {
         let mut next = found.clone();
         match (self, found.state) {
-            (Self::ConfirmOpen, LedgerState::Open) => {}
-            (Self::ChangeEnsemble(replacement), LedgerState::Open) => next.replace(replacement),
-            (Self::Close(end), LedgerState::Open) => next.state = *end,
-            (Self::Close(end), state) if *end == state => {}
-            (Self::ConfirmOpen | Self::ChangeEnsemble(_) | Self::Close(_), _) => {
+            (Self::ConfirmOpen | Self::Announce, LedgerState::Open) => {}
+            (Self::ChangeEnsemble(replacement, edges), LedgerState::Open) => {
+                next.replace(replacement);
+                insert_edges(&mut next, edges);
+            }
+            (Self::AddEdges(edges), LedgerState::Open) => insert_edges(&mut next, edges),
+            (Self::Close(end, edges), LedgerState::Open) => close(&mut next, *end, edges),
+            (Self::Close(end, _), state) if *end == state => {}
+            (
+                Self::ConfirmOpen
+                | Self::Announce
+                | Self::ChangeEnsemble(..)
+                | Self::AddEdges(_)
+                | Self::Close(..),
+                _,
+            ) => {
                 return Err(Error::Fenced { ledger: found.id });
             }
             (Self::StartRecovery, LedgerState::Open) => next.state = LedgerState::InRecovery,
             (Self::StartRecovery, _) | (Self::FinishRecovery(..), LedgerState::Closed { .. }) => {}
-            (Self::FinishRecovery(end, replacements), LedgerState::InRecovery) => {
+            (Self::FinishRecovery(end, replacements, edges), LedgerState::InRecovery) => {
                 replacements.iter().for_each(|replacement| next.replace(replacement));
-                next.state = *end;
+                close(&mut next, *end, edges);
             }
             // No client opens a ledger again, so somebody has overwritten the record by hand.
             (Self::FinishRecovery(..), LedgerState::Open) => {
@@ -51,6 +68,18 @@ impl Intent {
     }
 }
 
+fn close(metadata: &mut LedgerMetadata, end: LedgerState, edges: &[i64]) {
+    metadata.state = end;
+    insert_edges(metadata, edges);
+    // An edge that no entry follows shows nothing.
+    if let [.., before, last] = &metadata.fragments[..]
+        && before.ensemble == last.ensemble
+        && Some(last.first_entry) > metadata.last_entry()
+    {
+        metadata.fragments.pop();
+    }
+}
+
 pub(super) struct Update {
     intent: Intent,
     known: Versioned,
@@ -59,6 +88,7 @@ pub(super) struct Update {
     timeout: Option<Duration>,
     /// Whether a store has been sent and not refused.
     may_have_stored: bool,
+    backoff: Backoff,
 }
 
 enum Step {
@@ -82,17 +112,22 @@ impl Update {
             started: world.now(),
             timeout,
             may_have_stored: false,
+            backoff: Backoff::default(),
         };
-        if update.is_confirmation() {
-            world.load();
-        } else {
-            update.step = update.attempt(world);
+        match update.intent {
+            Intent::ConfirmOpen => world.load(),
+            Intent::Announce => update.step = update.store(update.known.metadata.clone(), world),
+            _ => update.step = update.attempt(world),
         }
         update
     }
 
-    pub(super) fn is_confirmation(&self) -> bool {
-        matches!(self.intent, Intent::ConfirmOpen)
+    pub(super) fn intent(&self) -> &Intent {
+        &self.intent
+    }
+
+    pub(super) fn started(&self) -> Instant {
+        self.started
     }
 
     pub(super) fn handle(&mut self, event: Event, world: &mut dyn World) {
@@ -119,7 +154,7 @@ impl Update {
             | (Step::Loading, Event::Loaded(Err(error))) => {
                 if error.is_transient() {
                     tracing::debug!(ledger = %self.known.metadata.id, %error, "will retry an update");
-                    Step::Pausing(now + RETRY_DELAY)
+                    Step::Pausing(now + self.backoff.pause())
                 } else {
                     Step::Done(Err(error))
                 }
@@ -144,13 +179,14 @@ impl Update {
     fn attempt(&self, world: &mut dyn World) -> Step {
         match self.intent.apply(&self.known.metadata) {
             Ok(next) if next == *self.known.metadata => Step::Done(Ok(self.known.clone())),
-            Ok(next) => {
-                let next = Arc::new(next);
-                world.store(next.clone(), self.known.version);
-                Step::Storing(next)
-            }
+            Ok(next) => self.store(Arc::new(next), world),
             Err(error) => Step::Done(Err(error)),
         }
+    }
+
+    fn store(&self, next: Arc<LedgerMetadata>, world: &mut dyn World) -> Step {
+        world.store(next.clone(), self.known.version);
+        Step::Storing(next)
     }
 
     /// The record with the intent in effect, once the update has ended.

@@ -11,12 +11,12 @@ use crate::support::{patient, v2};
 /// A request timeout that a read must outlast once, and that its only retry must then meet.
 const ONE_TRY: Duration = SHORT.saturating_mul(2);
 
-/// A closed ledger of 100 entries on one bookie, and that bookie.
+/// A closed ledger of 300 entries on one bookie, and that bookie.
 async fn lone_ledger(rig: &Rig, bk: &LedgerClient) -> (LedgerReader, curator_test::Bookie) {
     // Nothing waits for a published confirmation, so it could use up a rule that is armed later.
     let quiet = rig.client_with(patient().publish_delay(None)).await;
     let writer = quiet.create_ledger().quorum(1, 1, 1).await.expect("a ledger");
-    append(&writer, 0..100).await.expect("appends");
+    append(&writer, 0..300).await.expect("appends");
     let bookie = rig.member(&writer.close().await.expect("a close"), 0);
     (bk.open_ledger(writer.id()).await.expect("a reader"), bookie)
 }
@@ -32,7 +32,7 @@ async fn a_connection_that_drops_at_once_fails_its_requests_and_the_next_one_rec
     let cutting = bookie.proxy().on(Match::requests()).always().cut();
     assert!(matches!(reader.read_entry(0).await, Err(Error::Unreadable { .. })));
     drop(cutting);
-    assert_entries(reader.read(..), 0..100).await;
+    assert_entries(reader.read(..), 0..300).await;
 }
 
 /// BOOKKEEPER-602.
@@ -84,7 +84,7 @@ async fn equal_v2_reads_on_one_connection_all_complete() {
         held.release();
     };
     // Where a read's first batch starts depends on timing, but there are fewer such places.
-    let reads = (0..16).map(|_| assert_entries(reader.read(..), 0..100));
+    let reads = (0..16).map(|_| assert_entries(reader.read(..), 0..300));
     tokio::join!(futures::future::join_all(reads), release);
 }
 

@@ -139,7 +139,7 @@ async fn corrupt_replies_of_one_replica_are_never_believed() {
 async fn reads_go_in_batches_where_bookies_hold_runs_unless_turned_off() {
     let rig = Rig::take().await;
     for (ensemble, write, enabled, expected) in
-        [(2, 2, true, true), (3, 2, true, true), (3, 1, true, false), (2, 2, false, false)]
+        [(2, 2, true, true), (3, 2, true, false), (3, 1, true, false), (2, 2, false, false)]
     {
         let bk = rig.client_with(patient().batch_reads(enabled)).await;
         let writer = bk.create_ledger().quorum(ensemble, write, write).await.unwrap();

@@ -6,11 +6,13 @@ mod appends;
 mod basics;
 mod cluster;
 mod connections;
+mod copies;
 mod faults;
 mod layers;
 mod log;
 mod metadata;
 mod metrics;
+mod outages;
 mod recovery;
 #[cfg(all(feature = "tls", feature = "sasl"))]
 mod security;

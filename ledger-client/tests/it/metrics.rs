@@ -13,7 +13,11 @@ async fn appends_reads_failures_and_recoveries_are_counted() {
     let writer = bk.create_ledger().await.unwrap();
     let failing = writer.metadata().fragments()[0].ensemble[0].clone();
     rig.member(&writer.metadata(), 0).proxy().sever();
-    append(&writer, 0..20).await.unwrap();
+    let (appends, pending) = (append(&writer, 0..20), || counts.get("ledger_pending_appends"));
+    assert_eq!(pending().map(f64::from_bits), Some(20.0));
+    appends.await.unwrap();
+    assert_eq!(pending().map(f64::from_bits), Some(0.0));
+    assert_eq!(counts.get("ledger_append_seconds"), Some(20));
     assert_recovers(&bk, writer.id(), 20).await;
 
     let count = |name: &str| counts.get(&format!("ledger_{name}_total")).unwrap();

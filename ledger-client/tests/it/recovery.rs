@@ -1,9 +1,10 @@
 //! Fencing and recovery.
 
-use curator_test::{BookKeeper, Match, Op, eventually, within};
+use curator_test::{BookKeeper, Match, eventually, within};
 use futures::future::{join_all, try_join_all};
 use ledger_client::{BookieError, EntryId, Error, LedgerState};
 
+use crate::outages::{IDLE, soon_idle};
 use crate::support::{Rig, append, assert_entries, assert_recovers, client, client_behind_proxy};
 use crate::support::{V3_READ, client_with, patient, payload, v3};
 
@@ -66,7 +67,8 @@ async fn a_recovery_that_died_is_finished_by_the_next() {
     let writer = bk.create_ledger().await.unwrap();
     append(&writer, 0..40).await.unwrap();
     let (doomed, proxy) = client_behind_proxy(BookKeeper::shared().await.root()).await;
-    let closing = proxy.on(Match::request(Op::SetData)).skip(1).discard();
+    let stores = Match::requests().when(|it| it.body.windows(14).any(|at| at == b"BookieMetadata"));
+    let closing = proxy.on(stores).skip(1).discard();
     tokio::select! {
         outcome = doomed.open_ledger(writer.id()).recover().into_future() => panic!("{outcome:?}"),
         _ = closing.fired() => proxy.sever(),
@@ -150,9 +152,10 @@ async fn an_open_ledger_counts_as_empty_only_if_a_read_finds_it_so() {
 #[tokio::test]
 async fn the_old_writer_is_refused_after_its_ledger_is_fenced_deleted_and_collected() {
     let rig = Rig::take().await;
-    let bk = rig.client_with(patient().publish_delay(None)).await;
+    let bk = rig.client_with(soon_idle().publish_delay(None)).await;
     let writer = bk.create_ledger().quorum(1, 1, 1).await.unwrap();
     append(&writer, 0..3).await.unwrap();
+    let idle = tokio::time::sleep(IDLE);
     let reader = bk.open_ledger(writer.id()).recover().await.unwrap();
     bk.delete_ledger(writer.id()).await.unwrap();
 
@@ -172,8 +175,10 @@ async fn the_old_writer_is_refused_after_its_ledger_is_fenced_deleted_and_collec
     })
     .await;
     assert!(reader.read_entry(0).await.is_err());
+    idle.await;
     let error = writer.append("from the dead").await.unwrap_err();
-    assert!(error.is_fenced(), "{error}");
+    // Bookies before 4.16.7 and 4.17.2 take the entry, and only the metadata tells.
+    assert!(matches!(error.reason(), Error::Fenced { .. } | Error::NoSuchLedger { .. }), "{error}");
 }
 
 #[tokio::test]

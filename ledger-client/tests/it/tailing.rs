@@ -35,7 +35,7 @@ async fn a_tail_gets_each_entry_of_an_idle_writer_and_ends_at_the_close() {
 #[tokio::test]
 async fn a_tail_shows_nothing_unconfirmed_and_ends_with_a_recovery() {
     let bk = client_with(patient().publish_delay(None)).await;
-    let writer = bk.create_ledger().quorum(3, 3, 2).await.unwrap();
+    let writer = bk.create_ledger().quorum(3, 3, 3).await.unwrap();
     let reader = bk.open_ledger(writer.id()).await.unwrap();
     let mut tail = reader.tail(0);
     append(&writer, 0..100).await.unwrap();

@@ -42,7 +42,8 @@ impl Sim {
     pub(super) fn check_change(&self, next: &LedgerMetadata) {
         assert!(!self.store.metadata.is_closed(), "a closed ledger was changed");
         assert_eq!(LedgerMetadata::decode(LEDGER, &next.encode()).as_ref(), Ok(next));
-        for fragment in &next.fragments {
+        let known = &self.store.metadata.fragments;
+        for fragment in next.fragments.iter().filter(|it| !known.contains(it)) {
             let members = &fragment.ensemble;
             assert!((1..members.len()).all(|at| !members[..at].contains(&members[at])), "{next:?}");
         }

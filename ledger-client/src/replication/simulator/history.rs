@@ -10,7 +10,7 @@ use crate::replication::{Durability, Event, LacQuery, Machine, Operation, Until}
 use crate::{BookieError, EntryId, Error, LedgerState, Quorum};
 
 impl Sim {
-    fn with(ensemble: usize, write: usize, ack: usize, spares: usize) -> Self {
+    pub(super) fn with(ensemble: usize, write: usize, ack: usize, spares: usize) -> Self {
         let quorum = Quorum::new(ensemble, write, ack).unwrap();
         // Without explicit records, the last entries stay for recovery to find.
         let settings = Settings { publish_delay: None, ..Settings::default() };
@@ -18,19 +18,19 @@ impl Sim {
     }
 
     /// Appends entries all at once, so that none carries a confirmation of another.
-    fn burst(&mut self, entries: usize) {
+    pub(super) fn burst(&mut self, entries: usize) {
         (0..entries).for_each(|_| self.append(None, 10));
         self.run_for(100 * MS);
     }
 
     /// Decides by sender, bookie and request. The metadata store is prompt.
-    fn script(&mut self, fate: impl Fn(usize, usize, &Request) -> Fate + 'static) {
+    pub(super) fn script(&mut self, fate: impl Fn(usize, usize, &Request) -> Fate + 'static) {
         self.weather = Box::new(move |message| {
             message.to.map_or(Fate::PROMPT, |(bookie, request)| fate(message.from, bookie, request))
         });
     }
 
-    fn afflict(&mut self, bookies: &'static [usize], fate: Fate) {
+    pub(super) fn afflict(&mut self, bookies: &'static [usize], fate: Fate) {
         self.script(
             move |_, bookie, _| if bookies.contains(&bookie) { fate.clone() } else { Fate::PROMPT },
         );
@@ -38,19 +38,19 @@ impl Sim {
 
     /// Recovers, allowing far less time than a request timeout.
     #[track_caller]
-    fn recover_promptly(&mut self) -> Result<i64, Error> {
+    pub(super) fn recover_promptly(&mut self) -> Result<i64, Error> {
         let recoverer = self.recover();
         self.run_for(SECOND);
         let outcome = self.clients[recoverer].outcome.clone().expect("recovery has ended");
         outcome.map(|closed| closed.metadata.end().unwrap())
     }
 
-    fn first_entries(&self) -> Vec<u64> {
+    pub(super) fn first_entries(&self) -> Vec<u64> {
         self.store.metadata.fragments.iter().map(|fragment| fragment.first_entry.0).collect()
     }
 
     /// How the last append or force ended, without the mark of doubt.
-    fn last_call(&self) -> Option<Result<i64, Error>> {
+    pub(super) fn last_call(&self) -> Option<Result<i64, Error>> {
         Some(self.calls.last().unwrap().clone()?.map_err(|error| match error {
             Error::InDoubt { cause } => *cause,
             other => other,
@@ -231,12 +231,12 @@ fn what_a_slow_bookie_has_not_answered_holds_the_writer_back() {
     let quorum = Quorum::new(3, 3, 2).unwrap();
     let settings = Settings { max_pending_bytes: 10_000, ..Settings::default() };
     let mut sim = Sim::new(quorum, 0, Durability::Synced, settings);
-    sim.afflict(&[2], Fate::Served(MS, 5 * SECOND));
+    sim.afflict(&[2], Fate::Served(MS, 500 * MS));
     (0..25).for_each(|_| sim.append(None, 1000));
-    sim.run_for(4 * SECOND);
+    sim.run_for(400 * MS);
     assert_eq!(sim.acknowledged.len(), 10);
-    sim.run_for(7 * SECOND);
-    assert_eq!(sim.acknowledged.len(), 25);
+    sim.run_for(700 * MS);
+    assert_eq!((sim.acknowledged.len(), sim.first_entries()), (25, vec![0]));
     sim.settle();
 }
 
@@ -276,7 +276,7 @@ fn a_bookie_that_hangs_up_on_batches_is_read_an_entry_at_a_time() {
 
 #[test]
 fn a_batch_takes_the_whole_run_that_a_bookie_holds() {
-    for (ensemble, write, most) in [(3, 3, 60), (3, 2, 510), (5, 4, 260)] {
+    for (ensemble, write, most) in [(3, 3, 160), (20, 16, 200)] {
         let mut sim = Sim::with(ensemble, write, 2, 0);
         sim.burst(1000);
         let requests = Rc::new(Cell::new(0));
@@ -289,6 +289,22 @@ fn a_batch_takes_the_whole_run_that_a_bookie_holds() {
         sim.run_for(SECOND);
         assert_eq!(sim.clients[reader].read.len(), 1000);
         assert!(requests.get() <= most, "{} requests", requests.get());
+    }
+}
+
+#[test]
+fn short_runs_are_read_an_entry_at_a_time() {
+    for (ensemble, write, entries) in [(3, 2, 1000), (5, 4, 1000), (3, 3, 15)] {
+        let mut sim = Sim::with(ensemble, write, 2, 0);
+        sim.burst(entries);
+        sim.script(|_, _, request| {
+            assert!(matches!(request, Request::Read { .. }));
+            Fate::PROMPT
+        });
+        let reader = sim.read(Until::Entry(entries as i64 - 1));
+        // A round trip is 2 ms of simulated time.
+        sim.run_for(20 * MS);
+        assert_eq!(sim.clients[reader].read.len(), entries);
     }
 }
 
@@ -394,7 +410,7 @@ fn the_last_add_confirmed_is_the_higher_of_both_bodies() {
         let mut query = LacQuery::start(&metadata, metadata.seal(), world);
         let reply = Reply { bookie: bookie_id(0), tag: Tag::ReadLac, result: Ok(answer) };
         query.handle(Event::Reply(reply), world);
-        assert_eq!(query.take_outcome().unwrap().unwrap(), expected);
+        assert_eq!(query.take_outcome().unwrap().unwrap(), (expected, 3));
     }
 }
 
@@ -429,7 +445,7 @@ fn without_a_spare_the_writer_waits_for_the_bookie_until_the_deadline() {
     sim.burst(3);
     sim.run_for(20 * SECOND);
     sim.afflict(&[], Fate::REFUSED);
-    sim.run_for(SECOND);
+    sim.run_for(3 * SECOND);
     assert_eq!(sim.confirmed, 2);
 
     sim.afflict(&[0], Fate::REFUSED);
@@ -451,7 +467,7 @@ fn without_a_spare_the_writer_goes_on_while_an_ack_quorum_is_left() {
         sim.burst(1);
         sim.run_for(SECOND);
     }
-    assert_eq!((sim.confirmed, sim.first_entries()), (99, vec![0]));
+    assert_eq!((sim.confirmed, sim.first_entries()), (99, vec![0, 1]));
     sim.settle();
 }
 
@@ -468,7 +484,7 @@ fn without_a_spare_a_silent_bookie_stalls_the_writer_only_once() {
         assert_eq!(sim.acknowledged.len(), sim.payloads.len());
     }
     sim.afflict(&[], Fate::IGNORED);
-    sim.run_for(11 * SECOND);
+    sim.run_for(13 * SECOND);
     (0..2).for_each(|_| sim.burst(2));
     assert!(sim.bookies[2].has_synced(sim.confirmed), "the bookie is used once it is back");
     sim.settle();
@@ -480,10 +496,10 @@ fn dead_spares_are_tried_in_rounds_with_a_pause_between() {
     sim.afflict(&[0, 2, 3, 4], Fate::REFUSED);
     sim.append(None, 10);
     sim.run_for(10 * SECOND);
-    // Three spares in each round, and two rounds a second.
+    // Three spares in each round, and a pause that grows to over a second.
     assert!(sim.store.version.number <= 60, "{} ensemble changes", sim.store.version.number);
     sim.afflict(&[0, 2, 4], Fate::REFUSED);
-    sim.run_for(SECOND);
+    sim.run_for(3 * SECOND);
     assert_eq!(sim.confirmed, 0);
     sim.settle();
 }

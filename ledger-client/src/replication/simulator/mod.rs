@@ -1,11 +1,14 @@
 //! Runs the real machines against simulated bookies, metadata and time.
 //!
 //! A [`Weather`] function decides the fate of every message. `random` draws it from a seed, and
-//! `history` scripts the bugs that the Java client has had.
+//! `history` scripts the bugs that the Java client has had. `copies` counts the entries on each
+//! bookie, and `outages` has what clients must ride out.
 
 mod bookie;
 mod checks;
+mod copies;
 mod history;
+mod outages;
 mod random;
 
 use std::collections::BTreeMap;
@@ -112,7 +115,9 @@ impl Sim {
         let metadata = Arc::new(LedgerMetadata::new(LEDGER, quorum, ensemble));
         let store = Versioned { metadata, version: Version { incarnation: 0, number: 0 } };
         let start = Instant::now();
-        let writer = Writer::new(store.clone(), start, durability, settings);
+        let writer = Writer::new(store.clone(), start, durability, settings, start);
+        // The jitter of pauses comes from this thread's generator.
+        fastrand::seed(0);
         let mut sim = Self {
             start,
             elapsed: Duration::ZERO,
@@ -384,7 +389,7 @@ impl World for Outlet<'_> {
 
     fn store(&mut self, metadata: Arc<LedgerMetadata>, expected: Version) {
         let serve = move |sim: &mut Sim| Event::Stored(Ok(sim.compare_and_set(metadata, expected)));
-        self.sim.ask_store(self.client, serve, |error| Event::Stored(Err(error)));
+        self.sim.ask_store(self.client, serve, |error| Event::Stored(Err(error.in_doubt())));
     }
 
     fn find_spare(

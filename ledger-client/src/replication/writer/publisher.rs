@@ -1,13 +1,12 @@
-//! Tells bookies the last add confirmed of an idle writer. A busy one's entries carry it.
+//! Tells bookies the last add confirmed, where the writer's entries do not carry it in time.
 
 use std::time::{Duration, Instant};
 
-use super::{World, earliest};
 use crate::bookie::Request;
+use crate::model::backoff::Backoff;
 use crate::model::entry::Seal;
+use crate::replication::World;
 use crate::{BookieId, Quorum};
-
-const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 pub(super) struct Publisher {
     quorum: Quorum,
@@ -16,25 +15,29 @@ pub(super) struct Publisher {
     sent: i64,
     /// The highest value that a bookie has accepted by itself.
     stored: i64,
-    due: Option<Instant>,
+    /// When to publish, unless an entry has carried this value by then.
+    due: Option<(Instant, i64)>,
+    backoff: Backoff,
 }
 
 impl Publisher {
     /// Without a delay it publishes nothing.
     pub(super) fn new(quorum: Quorum, delay: Option<Duration>) -> Self {
-        Self { quorum, delay, sent: -1, stored: -1, due: None }
+        Self { quorum, delay, sent: -1, stored: -1, due: None, backoff: Backoff::default() }
     }
 
     /// Notes that an entry has left with this last add confirmed in it.
     pub(super) fn carried(&mut self, confirmed: i64) {
-        (self.sent, self.due) = (confirmed, None);
+        self.sent = self.sent.max(confirmed);
+        self.due.take_if(|(_, awaited)| *awaited <= confirmed);
     }
 
     pub(super) fn handle_reply(&mut self, confirmed: i64, is_stored: bool, now: Instant) {
         if is_stored {
             self.stored = self.stored.max(confirmed);
-        } else if confirmed == self.sent {
-            self.due = Some(now + RETRY_DELAY);
+            self.backoff.reset();
+        } else if confirmed == self.sent && self.due.is_none() {
+            self.due = Some((now + self.backoff.pause(), confirmed));
         }
     }
 
@@ -45,11 +48,11 @@ impl Publisher {
         ensemble: &[BookieId],
         world: &mut dyn World,
     ) {
-        let Some(delay) = self.delay else { return };
-        if self.sent < confirmed {
-            self.due = earliest([self.due, Some(world.now() + delay)]);
+        let (Some(delay), now) = (self.delay, world.now()) else { return };
+        if self.sent < confirmed && self.due.is_none_or(|(at, _)| now + delay < at) {
+            self.due = Some((now + delay, confirmed));
         }
-        if self.due.take_if(|due| *due <= world.now()).is_some() && self.stored < confirmed {
+        if self.due.take_if(|(at, _)| *at <= now).is_some() && self.stored < confirmed {
             self.sent = confirmed;
             let body = seal.explicit_lac(confirmed);
             // Only to the entry's write set: a bookie that has this and no entry answers
@@ -62,6 +65,6 @@ impl Publisher {
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.due
+        self.due.map(|(at, _)| at)
     }
 }

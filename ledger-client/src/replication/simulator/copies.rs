@@ -1,0 +1,264 @@
+//! Every copy that the metadata names is stored, or Java's auditor can tell that it is not.
+
+use std::time::Duration;
+
+use proptest::collection::vec;
+use proptest::option;
+use proptest::prelude::*;
+
+use super::{Fate, MS, SECOND, Sim, WRITER, bookie_id, bookie_index};
+use crate::bookie::{AddKind, Request, Tag};
+use crate::model::settings::Settings;
+use crate::replication::{Durability, Until};
+use crate::{BookieError, Quorum};
+
+impl Sim {
+    /// Counts the copies up to `end` that bookies lack, and panics if the auditor would miss one.
+    /// It asks a bookie only for the first and the last entry that it should have of a fragment.
+    #[track_caller]
+    pub(super) fn audit(&self, end: i64) -> usize {
+        let (metadata, mut missing) = (&self.store.metadata, 0);
+        for fragment in &metadata.fragments {
+            let last = metadata.fragment_end(fragment.first_entry).unwrap_or(end).min(end);
+            for (position, bookie) in fragment.ensemble.iter().enumerate() {
+                let held: Vec<_> = (fragment.first_entry.wire()..=last)
+                    .filter(|&entry| metadata.quorum.replica(entry, position).is_some())
+                    .map(|entry| self.bookies[bookie_index(bookie)].has_synced(entry))
+                    .collect();
+                let lacks = held.iter().filter(|is_held| !**is_held).count();
+                let seems_whole = held.first() == Some(&true) && held.last() == Some(&true);
+                assert!(lacks == 0 || !seems_whole, "{bookie} hides a hole: {held:?} {metadata:?}");
+                missing += lacks;
+            }
+        }
+        missing
+    }
+
+    /// Appends one entry after another.
+    pub(super) fn trickle(&mut self, entries: usize, pause: Duration) {
+        for _ in 0..entries {
+            self.append(None, 10);
+            self.run_for(pause);
+        }
+    }
+
+    #[track_caller]
+    fn close_and_audit(&mut self) -> usize {
+        self.close();
+        self.run_for(5 * SECOND);
+        let closed = self.clients[WRITER].outcome.clone().unwrap().unwrap();
+        assert_eq!(closed.metadata.end(), Some(self.payloads.len() as i64 - 1));
+        self.audit(self.confirmed)
+    }
+}
+
+#[test]
+fn a_bookie_that_was_away_for_a_moment_gets_its_entries_from_memory() {
+    let mut sim = Sim::with(3, 3, 2, 0);
+    sim.trickle(10, 10 * MS);
+    sim.afflict(&[0], Fate::REFUSED);
+    sim.trickle(30, 10 * MS);
+    sim.afflict(&[], Fate::REFUSED);
+    sim.trickle(100, 10 * MS);
+    assert_eq!((sim.audit(sim.confirmed), sim.store.version.number), (0, 0));
+}
+
+#[test]
+fn a_long_gap_shows_while_it_is_open_and_is_filled_when_the_bookie_is_back() {
+    for (ensemble, write) in [(3, 3), (5, 3)] {
+        let mut sim = Sim::with(ensemble, write, 2, 0);
+        sim.trickle(100, 10 * MS);
+        sim.afflict(&[0], Fate::REFUSED);
+        sim.trickle(300, 10 * MS);
+        assert_eq!(sim.audit(sim.confirmed), 300 * write / ensemble);
+        assert_eq!(sim.first_entries().len(), 2, "one edge is enough, however long the gap");
+        sim.afflict(&[], Fate::REFUSED);
+        while sim.store.version.number == 1 {
+            sim.trickle(1, 5 * MS);
+        }
+        for _ in 0..20 {
+            sim.trickle(1, MS);
+            sim.audit(sim.confirmed);
+        }
+        sim.run_for(10 * MS);
+        assert_eq!((sim.audit(sim.confirmed), sim.first_entries().len()), (0, 3));
+    }
+}
+
+#[test]
+fn a_close_fills_the_gap_of_a_bookie_that_has_just_come_back() {
+    let mut sim = Sim::with(3, 3, 2, 0);
+    sim.afflict(&[0], Fate::REFUSED);
+    sim.trickle(500, 10 * MS);
+    sim.afflict(&[], Fate::REFUSED);
+    assert_eq!(sim.close_and_audit(), 0);
+}
+
+#[test]
+fn a_close_does_not_wait_for_a_bookie_that_is_down() {
+    let mut sim = Sim::with(3, 3, 2, 0);
+    sim.trickle(5, 10 * MS);
+    sim.afflict(&[0], Fate::REFUSED);
+    sim.trickle(500, 10 * MS);
+    sim.close();
+    sim.run_for(10 * MS);
+    assert!(sim.store.metadata.is_closed());
+    assert_eq!(sim.audit(504), 500);
+}
+
+#[test]
+fn a_gap_stays_visible_wherever_the_writer_dies_while_filling_it() {
+    for dies_at in 0..30 {
+        let mut sim = Sim::with(3, 3, 2, 0);
+        sim.trickle(5, 10 * MS);
+        sim.afflict(&[0], Fate::REFUSED);
+        sim.trickle(300, 10 * MS);
+        // One entry in the middle is refused for good.
+        sim.script(|_, bookie, request| match (bookie, request.tag()) {
+            (0, Tag::Add(290)) => Fate::REFUSED,
+            _ => Fate::PROMPT,
+        });
+        sim.close();
+        sim.run_for(dies_at * MS);
+        sim.crash(WRITER);
+        let end = sim.settle();
+        sim.audit(end);
+    }
+}
+
+#[test]
+fn refused_adds_are_sent_again() {
+    let mut sim = Sim::with(3, 3, 2, 0);
+    let mut rng = fastrand::Rng::with_seed(1);
+    sim.weather = Box::new(move |message| match message.to {
+        Some((2, Request::Add { .. })) if rng.u32(..50) == 0 => {
+            Fate::Failed { error: BookieError::Overloaded, fails: MS, arrives: None }
+        }
+        _ => Fate::PROMPT,
+    });
+    (0..10).for_each(|_| sim.burst(300));
+    assert_eq!(sim.close_and_audit(), 0);
+}
+
+#[test]
+fn a_replaced_bookie_that_stored_a_later_entry_hides_no_hole() {
+    let mut sim = Sim::with(3, 3, 2, 1);
+    sim.script(|_, bookie, request| match (bookie, request.tag()) {
+        (2, Tag::Add(3)) => Fate::REFUSED,
+        _ => Fate::PROMPT,
+    });
+    sim.burst(8);
+    assert_eq!(sim.store.metadata.last_fragment().ensemble[2], bookie_id(3));
+    assert_eq!(sim.close_and_audit(), 1);
+}
+
+#[test]
+fn recovery_restores_what_a_slow_bookie_of_a_dead_writer_lacks() {
+    let mut sim = Sim::with(3, 3, 2, 0);
+    sim.trickle(5, 10 * MS);
+    sim.afflict(&[2], Fate::IGNORED);
+    sim.trickle(50, 10 * MS);
+    sim.crash(WRITER);
+    assert_eq!((sim.settle(), sim.audit(54)), (54, 0));
+}
+
+/// Java's writer confirms entries however far a bookie lags.
+#[test]
+fn recovery_does_not_cover_up_the_lag_that_another_writer_has_left() {
+    let mut sim = Sim::with(3, 3, 2, 0);
+    sim.crash(WRITER);
+    let seal = sim.store.metadata.seal();
+    for number in 0..20 {
+        let entry = seal.entry(number, number - 1, 0, "".into());
+        for bookie in &mut sim.bookies[..if number < 5 { 3 } else { 2 }] {
+            let add = Request::Add { key: seal.key, entry: entry.clone(), kind: AddKind::Synced };
+            assert!(bookie.serve(add).is_ok());
+        }
+    }
+    assert_eq!(sim.recover_promptly().unwrap(), 19);
+    assert_eq!((sim.audit(19), sim.first_entries()), (14, vec![0, 19]));
+}
+
+/// BookKeeper #207.
+#[test]
+fn a_ledger_that_names_a_bookie_twice_is_recovered_whole() {
+    for (ack, spares, down) in [(3, 0, &[][..]), (2, 0, &[]), (3, 2, &[0])] {
+        let mut sim = Sim::with(3, 3, ack, spares);
+        sim.burst(10);
+        sim.crash(WRITER);
+        std::sync::Arc::make_mut(&mut sim.store.metadata).fragments[0].ensemble[1] = bookie_id(0);
+        sim.afflict(down, Fate::REFUSED);
+        assert_eq!((sim.recover_promptly().unwrap(), sim.audit(9)), (9, 0));
+        let reader = sim.read(Until::Closed);
+        sim.run_for(SECOND);
+        assert_eq!(sim.clients[reader].read.len(), 10);
+    }
+}
+
+/// A server that fails all that is sent to it for a while, as over one broken connection.
+#[derive(Clone, Debug)]
+struct Outage {
+    /// A bookie, or `None` for the metadata store.
+    server: Option<usize>,
+    from: u32,
+    length: u32,
+    is_silent: bool,
+    /// What is sent in its first milliseconds still arrives.
+    arrives_for: u32,
+}
+
+prop_compose! {
+    fn outage()(
+        server in option::weighted(0.8, 0..5usize),
+        from in 0..3000u32,
+        length in prop_oneof![1..100u32, 1..4000u32],
+        is_silent: bool,
+        arrives_for in 0..100u32,
+    ) -> Outage {
+        Outage { server, from, length, is_silent, arrives_for }
+    }
+}
+
+fn run(quorum: Quorum, spares: usize, room: usize, outages: &[Outage], crash: Option<u32>) {
+    let settings = Settings { max_pending_bytes: room, ..Settings::default() };
+    let mut sim = Sim::new(quorum, spares, Durability::Synced, settings);
+    let outages = outages.to_vec();
+    sim.weather = Box::new(move |message| {
+        let server = message.to.map(|(bookie, _)| bookie);
+        let hits = |it: &&Outage| {
+            it.server == server && (it.from * MS..(it.from + it.length) * MS).contains(&message.at)
+        };
+        let latency = (1 + 7 * server.unwrap_or(0) as u32) * MS;
+        let Some(outage) = outages.iter().find(hits) else { return Fate::Served(latency, latency) };
+        let fails = if outage.is_silent { 10 * SECOND } else { 2 * latency };
+        let arrives = (message.at < (outage.from + outage.arrives_for) * MS).then_some(latency);
+        Fate::Failed { error: BookieError::Timeout, fails, arrives }
+    });
+    crash.iter().for_each(|&at| sim.after(at * MS, |sim| sim.crash(WRITER)));
+    sim.trickle(100, 40 * MS);
+    sim.run_for(60 * SECOND);
+    let is_writing = crash.is_none() && sim.acknowledged.len() == 100;
+    if is_writing && spares == 0 {
+        assert_eq!(sim.audit(99), 0, "the bookies are back, so every gap is filled");
+    }
+    let end = sim.settle();
+    sim.audit(end);
+}
+
+proptest! {
+    #![proptest_config(curator_test::proptest_config(60))]
+
+    #[test]
+    fn no_outage_or_crash_leaves_a_hidden_hole(
+        spares in 0..2usize,
+        room in prop_oneof![Just(500), Just(1 << 20)],
+        outages in vec(outage(), 1..4),
+        crash in option::of(0..6000u32),
+    ) {
+        for (ensemble, write, ack) in [(2, 2, 1), (3, 3, 2), (4, 3, 2), (4, 4, 2), (5, 3, 1)] {
+            let quorum = Quorum::new(ensemble, write, ack).unwrap();
+            let outcome = std::panic::catch_unwind(|| run(quorum, spares, room, &outages, crash));
+            prop_assert!(outcome.is_ok(), "failed on {quorum}");
+        }
+    }
+}

@@ -1,0 +1,514 @@
+//! The one writer of a ledger.
+
+mod admission;
+mod backlog;
+mod closing;
+mod mender;
+mod publisher;
+mod syncer;
+mod trust;
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use self::backlog::{Backlog, Waiting};
+use self::closing::Phase;
+use self::mender::Mender;
+use self::publisher::Publisher;
+use self::syncer::{Mark, Syncer};
+use self::trust::Trust;
+use super::gaps::Gap;
+use super::replicator::{Place, Replicator};
+use super::update::{Intent, Update};
+use super::{Event, Machine, Refusals, World, earliest};
+use crate::bookie::{AddKind, Reply, Request, Tag};
+use crate::metadata::Versioned;
+use crate::model::entry::{Seal, Sealed};
+use crate::model::settings::Settings;
+use crate::{BookieError, BookieId, Error, LedgerId, LedgerMetadata, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Durability {
+    /// A bookie acknowledges an entry once its journal is synced.
+    Synced,
+    /// A bookie acknowledges at once, and only a force confirms entries.
+    Deferred,
+}
+
+impl Durability {
+    pub(crate) fn add_kind(self) -> AddKind {
+        match self {
+            Self::Synced => AddKind::Synced,
+            Self::Deferred => AddKind::Deferred,
+        }
+    }
+}
+
+/// Takes appends, acknowledges them in order, keeps every copy of them, and closes the ledger.
+/// Callers hand in a ticket `T` with each append and force, and get it back with the result.
+///
+/// An append waits in the [`Backlog`] until there is room. The [`Replicator`] then brings it to its
+/// bookies, and [`Trust`] says whose answers count. The [`Publisher`] tells readers how far they may
+/// go. The [`Mender`] copies to a bookie what it missed while it was out.
+///
+/// A writer is open, then draining, closing and closed ([`Phase`]). It can end early in two ways.
+/// When it is *stopped* it takes no more appends, and still writes those that it has. When it has
+/// *failed*, the entries that were on their way are in doubt. Either way the close returns the cause.
+///
+/// - One update of the metadata runs at a time. Only a change of ensemble holds up acknowledgements.
+/// - An entry never carries a last add confirmed beyond a missing copy that the auditor cannot find.
+///   Any recovery, Java's too, writes back all entries after that point, and so restores the copy.
+pub(crate) struct Writer<T> {
+    ledger: Versioned,
+    seal: Seal,
+    settings: Settings,
+    durability: Durability,
+    backlog: Backlog<T>,
+    refusals: Refusals,
+    calls: i64,
+    /// When the timeout of the last entry that was sent began.
+    last_called_at: Instant,
+    /// Since when the first waiting append has lacked its predecessor.
+    stranded_since: Option<Instant>,
+    /// The entries that are sent and not acknowledged, in order, each with the start of its timeout.
+    sent: VecDeque<(Instant, T)>,
+    sent_length: u64,
+    confirmed: Mark,
+    /// The last add confirmed that the latest entry carried.
+    carried: i64,
+    /// Each with the entry that it must cover, and the time of its call.
+    forces: VecDeque<(i64, Instant, T)>,
+    replicator: Replicator,
+    trust: Trust,
+    /// The latest entry, for as long as some bookie has stored none.
+    sample: Option<Sealed>,
+    syncer: Syncer,
+    publisher: Publisher,
+    mender: Mender,
+    update: Option<Update>,
+    /// A bookie holds no poll for a ledger that it has not seen, so tails of an empty ledger poll
+    /// less and less often. If the first entry comes after this time, they are told through the
+    /// metadata.
+    announce_after: Option<Instant>,
+    stopped: Option<Error>,
+    failure: Option<Error>,
+    phase: Phase,
+    completed: VecDeque<(T, Result<i64>)>,
+    latency: metrics::Histogram,
+}
+
+impl<T> Writer<T> {
+    /// The ledger was open at some time after `open_at`.
+    pub(crate) fn new(
+        ledger: Versioned,
+        open_at: Instant,
+        durability: Durability,
+        settings: Settings,
+        now: Instant,
+    ) -> Self {
+        let (seal, quorum) = (ledger.metadata.seal(), ledger.metadata.quorum);
+        let kind = durability.add_kind();
+        Self {
+            replicator: Replicator::new(&ledger.metadata, seal.key, kind, -1, &settings),
+            trust: Trust::new(quorum.ensemble_size(), open_at, &settings),
+            publisher: Publisher::new(quorum, settings.publish_delay),
+            mender: Mender::new(seal.clone(), settings),
+            ledger,
+            seal,
+            settings,
+            durability,
+            backlog: Backlog::new(),
+            refusals: Refusals::default(),
+            calls: 0,
+            last_called_at: now,
+            stranded_since: None,
+            sent: VecDeque::new(),
+            sent_length: 0,
+            confirmed: Mark { entry: -1, length: 0 },
+            carried: -1,
+            forces: VecDeque::new(),
+            sample: None,
+            syncer: Syncer::default(),
+            update: None,
+            announce_after: Some(now + settings.patience() / 10),
+            stopped: None,
+            failure: None,
+            phase: Phase::Open,
+            completed: VecDeque::new(),
+            latency: metrics::histogram!("ledger_append_seconds"),
+        }
+    }
+
+    pub(crate) fn ledger(&self) -> &Versioned {
+        &self.ledger
+    }
+
+    /// The last add confirmed.
+    pub(crate) fn confirmed(&self) -> i64 {
+        self.confirmed.entry
+    }
+
+    /// The payload bytes up to the last add confirmed.
+    pub(crate) fn length(&self) -> u64 {
+        self.confirmed.length
+    }
+
+    /// How many appends have been taken and have not ended.
+    pub(crate) fn pending(&self) -> usize {
+        self.backlog.len() + self.sent.len()
+    }
+
+    /// The next ticket whose call has ended, with the entry that it wrote or confirmed.
+    pub(crate) fn poll_completed(&mut self) -> Option<(T, Result<i64>)> {
+        self.completed.pop_front()
+    }
+
+    /// Notes that time has passed which [`World::now`] has not counted, as in a suspended machine.
+    pub(crate) fn lost_time(&mut self, world: &mut dyn World) {
+        self.trust.doubt_all(world.now());
+    }
+
+    fn id(&self) -> LedgerId {
+        self.ledger.metadata.id
+    }
+
+    fn send(&mut self, append: Waiting<T>, world: &mut dyn World) {
+        if self.sent.is_empty() && self.trust.idle_at() < world.now() {
+            self.ask_bookies(world);
+        }
+        self.sent_length += append.payload.len() as u64;
+        let settled = self.replicator.settled(&self.ledger.metadata);
+        self.carried = self.carried.max(self.confirmed.entry.min(settled));
+        let id = self.replicator.next();
+        let entry = self.seal.entry(id, self.carried, self.sent_length, append.payload);
+        if self.durability == Durability::Synced && self.trust.strangers().next().is_some() {
+            self.sample = Some(entry.clone());
+        }
+        self.replicator.push(entry, world);
+        // An entry that had to wait for an earlier id gets the time of the call that gave that id.
+        self.last_called_at = self.last_called_at.max(append.called_at);
+        self.sent.push_back((self.last_called_at, append.ticket));
+        self.publisher.carried(self.carried);
+        self.stranded_since = None;
+    }
+
+    /// Asks each bookie whether it still has the ledger, and sends it nothing until it answers.
+    fn ask_bookies(&mut self, world: &mut dyn World) {
+        for position in 0..self.replicator.ensemble().len() {
+            if self.replicator.is_up(position) && self.trust.ask(position, world.now()) {
+                self.replicator.hold(position);
+                world.send(&self.replicator.ensemble()[position], Request::Read { entry: -1 });
+            }
+        }
+    }
+
+    /// Gives each bookie that has no entry a copy of the last one, once the writer is idle. It can
+    /// then be asked for an entry, and holds the polls of tails. No reader looks for that copy.
+    fn introduce(&mut self, world: &mut dyn World) {
+        if self.sample.is_some() && self.trust.strangers().next().is_none() {
+            self.sample = None;
+        }
+        if self.introduction_at().is_some_and(|at| at <= world.now())
+            && let Some(entry) = self.sample.take()
+        {
+            for position in self.trust.strangers().filter(|&at| self.replicator.is_up(at)) {
+                let (key, entry, kind) = (self.seal.key, entry.clone(), AddKind::Synced);
+                world
+                    .send(&self.replicator.ensemble()[position], Request::Add { key, entry, kind });
+            }
+        }
+    }
+
+    fn introduction_at(&self) -> Option<Instant> {
+        (self.sample.is_some() && self.sent.is_empty()).then(|| self.trust.idle_at())
+    }
+
+    fn handle_reply(&mut self, reply: Reply, world: &mut dyn World) -> Result<()> {
+        let (ledger, now) = (self.id(), world.now());
+        let broken = |source| Error::Bookie { ledger, bookie: reply.bookie.clone(), source };
+        if let (Durability::Deferred, Ok(answer)) = (self.durability, &reply.result) {
+            let (connection, confirmed) = (answer.connection, self.confirmed.entry);
+            (self.syncer.check_continuity(&reply.bookie, reply.tag, connection, confirmed))
+                .map_err(broken)?;
+        }
+        match (reply.tag, &reply.result) {
+            (Tag::Add(entry), result) => {
+                if let Ok(answer) = result {
+                    for position in positions(self.replicator.ensemble(), &reply.bookie) {
+                        self.trust.stored(position, answer.connected_at, now);
+                    }
+                    self.phase.note_progress(now);
+                }
+                self.mender.handle_add(&reply.bookie, entry, result.is_ok());
+                let result = result.as_ref().map(drop).map_err(Clone::clone);
+                self.replicator.handle_reply(&reply.bookie, entry, result, world)?;
+            }
+            (Tag::Read(-1), result) => {
+                let positions: Vec<_> =
+                    positions(self.replicator.ensemble(), &reply.bookie).collect();
+                // It would take as long again to learn the same from the add.
+                if matches!(result, Err(BookieError::Timeout)) && !positions.is_empty() {
+                    self.replicator.fail(&reply.bookie, BookieError::Timeout, now)?;
+                }
+                for position in positions {
+                    self.trust.answered(position, result.as_ref().err(), now);
+                    self.replicator.resume(position, world);
+                }
+            }
+            (Tag::Read(first) | Tag::Batch(first), _) => {
+                self.mender.handle_read(first, reply, &self.ledger.metadata, world);
+            }
+            (Tag::Force, Err(source)) => return Err(broken(source.clone())),
+            (Tag::Force, Ok(_)) => self.confirmed = self.syncer.forced().unwrap_or(self.confirmed),
+            (Tag::WriteLac(entry), result) => {
+                let positions = positions(self.replicator.ensemble(), &reply.bookie);
+                positions.filter(|_| result.is_ok()).for_each(|at| self.trust.wrote(at, now));
+                self.publisher.handle_reply(entry, result.is_ok(), now);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Does all that the state and the time allow.
+    fn progress(&mut self, world: &mut dyn World) {
+        if self.is_writing()
+            && let Err(error) = self.replicate(world)
+        {
+            self.fail(error);
+        }
+        self.progress_close(world);
+    }
+
+    fn replicate(&mut self, world: &mut dyn World) -> Result<()> {
+        loop {
+            let has_updated = self.finish_update(world)?;
+            if !self.is_changing_ensemble() {
+                self.acknowledge(world.now());
+            }
+            self.replicator.release(world.now());
+            self.admit(world);
+            if self.update.is_some() {
+                break;
+            }
+            let Some(intent) = self.next_update(has_updated, world) else { break };
+            // No timeout: a change of ensemble whose reply was lost may still take effect, so the
+            // old ensemble can never be used again. Appends have their own deadline.
+            self.update = Some(Update::start(intent, self.ledger.clone(), None, world));
+        }
+        // Forgiving during a change would let dead spares take turns, with no pause in between.
+        if self.update.is_none()
+            && let Some(shortage) = self.replicator.obstacle()
+        {
+            // Credentials that have never worked are wrong. Those that have may be in renewal.
+            if self.replicator.acked() < 0 && shortage.is_due_to_handshakes() {
+                return Err(shortage.clone().into());
+            }
+            self.replicator.forgive();
+        }
+        self.mend(world);
+        self.introduce(world);
+        self.progress_forces(world);
+        let ensemble = self.replicator.ensemble();
+        self.publisher.progress(self.confirmed.entry, &self.seal, ensemble, world);
+        match self.call_deadline() {
+            Some(deadline) if deadline <= world.now() => Err(self.overdue()),
+            _ => Ok(()),
+        }
+    }
+
+    fn is_changing_ensemble(&self) -> bool {
+        self.update.as_ref().is_some_and(|it| matches!(it.intent(), Intent::ChangeEnsemble(..)))
+    }
+
+    /// Takes the result of the update, and says whether there was one.
+    fn finish_update(&mut self, world: &mut dyn World) -> Result<bool> {
+        let Some(outcome) = self.update.as_ref().and_then(Update::outcome) else {
+            return Ok(false);
+        };
+        let update = self.update.take().expect("it has an outcome");
+        self.ledger = match (outcome, update.intent()) {
+            // Tails then merely hear of the first entry later.
+            (Err(_), Intent::Announce) => return Ok(false),
+            (outcome, _) => outcome?,
+        };
+        match update.intent() {
+            Intent::ConfirmOpen => self.trust.confirm(update.started()),
+            Intent::ChangeEnsemble(..) => {
+                let ensemble = &self.ledger.metadata.last_fragment().ensemble;
+                let pairs = ensemble.iter().zip(self.replicator.ensemble()).enumerate();
+                pairs
+                    .filter(|(_, (new, old))| new != old)
+                    .for_each(|(at, _)| self.trust.replace(at));
+                self.replicator.adopt(ensemble, world);
+                metrics::counter!("ledger_ensemble_changes_total").increment(1);
+            }
+            _ => {}
+        }
+        Ok(true)
+    }
+
+    fn next_update(&mut self, has_updated: bool, world: &mut dyn World) -> Option<Intent> {
+        let has_future = matches!(self.phase, Phase::Open) || !self.sent.is_empty();
+        if has_future && let Some(replacement) = self.replicator.plan_replacement(world) {
+            // Once begun, a change holds up all acknowledgements until ZooKeeper has answered. While
+            // the other bookies can carry on, it begins only if ZooKeeper has just been heard from.
+            if !has_updated && !self.replicator.is_blocked() {
+                return Some(Intent::ConfirmOpen);
+            }
+            // No recovery looks behind the new fragment, so all that is missing there must show.
+            self.replicator.cut();
+            let mut changed = LedgerMetadata::clone(&self.ledger.metadata);
+            changed.replace(&replacement);
+            let edges = self.replicator.gaps.edges(&changed, |_| false);
+            return Some(Intent::ChangeEnsemble(replacement, edges));
+        }
+        if has_future && self.trust.needs_metadata() {
+            return Some(Intent::ConfirmOpen);
+        }
+        let is_over = |gap: &Gap| self.replicator.place(gap) != Place::Out;
+        let edges = self.replicator.gaps.edges(&self.ledger.metadata, is_over);
+        if !edges.is_empty() {
+            return Some(Intent::AddEdges(edges));
+        }
+        let is_late = self.announce_after.take_if(|_| self.replicator.acked() >= 0).is_some();
+        (is_late && matches!(self.phase, Phase::Open)).then_some(Intent::Announce)
+    }
+
+    fn mend(&mut self, world: &mut dyn World) {
+        let (metadata, mut gaps) =
+            (&self.ledger.metadata, std::mem::take(&mut self.replicator.gaps));
+        let place = |gap: &Gap| self.replicator.place(gap);
+        self.mender.extend(gaps.take_ready(metadata, |gap| place(gap) != Place::Out));
+        self.mender.progress(metadata, place, world);
+        self.replicator.gaps = gaps;
+    }
+
+    fn acknowledge(&mut self, now: Instant) {
+        let first = self.replicator.acked() + 1;
+        let Some(sent) = self.replicator.advance(|position| self.trust.believes(position)) else {
+            return;
+        };
+        self.trust.acknowledged(sent, now);
+        self.announce_after.take_if(|after| now <= *after);
+        for entry in first..=self.replicator.acked() {
+            let (called_at, ticket) = self.sent.pop_front().expect("every sent entry has a ticket");
+            self.latency.record(now - called_at);
+            self.completed.push_back((ticket, Ok(entry)));
+        }
+        if self.durability == Durability::Synced {
+            self.confirmed = self.acked();
+        }
+    }
+
+    fn acked(&self) -> Mark {
+        Mark { entry: self.replicator.acked(), length: self.replicator.acked_length() }
+    }
+
+    fn progress_forces(&mut self, world: &mut dyn World) {
+        let confirmed = self.confirmed.entry;
+        while let Some((.., ticket)) = self.forces.pop_front_if(|(entry, ..)| *entry <= confirmed) {
+            self.completed.push_back((ticket, Ok(confirmed)));
+        }
+        // A close forces too: it would otherwise cut off entries whose appends have succeeded.
+        let wanted = match (self.forces.front(), &self.phase) {
+            (Some((entry, ..)), _) => *entry,
+            (None, Phase::Draining { .. }) => self.replicator.next() - 1,
+            (None, _) => return,
+        };
+        if confirmed < wanted && wanted <= self.replicator.acked() {
+            self.syncer.force(self.acked(), self.replicator.ensemble(), world);
+        }
+    }
+
+    /// When the oldest append or force will have taken too long.
+    fn call_deadline(&self) -> Option<Instant> {
+        let append = self.sent.front().map(|(called_at, _)| *called_at).or_else(|| {
+            let next = self.backlog.first().filter(|it| it.may_be(self.replicator.next()))?;
+            Some(next.called_at.max(self.last_called_at))
+        });
+        let force = self.forces.front().map(|(_, called_at, _)| *called_at);
+        Some(earliest([append, force])? + self.settings.operation_timeout)
+    }
+
+    fn overdue(&self) -> Error {
+        let waiting_for = match self.replicator.obstacle() {
+            _ if self.is_changing_ensemble() => "storing a new ensemble in its metadata",
+            Some(shortage) => return shortage.clone().into(),
+            None if self.trust.needs_metadata() => {
+                "its metadata, which must show that no bookie has lost a fence"
+            }
+            None => "its bookies",
+        };
+        Error::Timeout { ledger: self.id(), waiting_for, after: self.settings.operation_timeout }
+    }
+
+    fn fail(&mut self, error: Error) {
+        tracing::warn!(ledger = %self.id(), %error, "the writer has stopped");
+        let forces = self.forces.drain(..).map(|(.., ticket)| ticket);
+        let unknown = self.sent.drain(..).map(|(_, ticket)| ticket).chain(forces);
+        self.completed.extend(unknown.map(|ticket| (ticket, Err(error.clone().in_doubt()))));
+        let cause = Box::new(error.clone());
+        self.refuse_waiting(&Error::WriterStopped { ledger: self.id(), cause });
+        self.stop_writing();
+        self.failure = Some(error);
+    }
+
+    fn stop_writing(&mut self) {
+        self.replicator.finish();
+        self.mender.abandon();
+        (self.update, self.sample) = (None, None);
+    }
+
+    fn is_writing(&self) -> bool {
+        self.failure.is_none() && matches!(self.phase, Phase::Open | Phase::Draining { .. })
+    }
+
+    fn handle_while_writing(&mut self, event: Event, world: &mut dyn World) -> Result<()> {
+        match event {
+            Event::Reply(reply) => return self.handle_reply(reply, world),
+            Event::Tick => {
+                self.replicator.tick(world)?;
+                self.mender.tick(&self.ledger.metadata, world);
+            }
+            Event::Loaded(_) | Event::Stored(_) => {}
+        }
+        if let Some(update) = &mut self.update {
+            update.handle(event, world);
+        }
+        Ok(())
+    }
+}
+
+fn positions(ensemble: &[BookieId], bookie: &BookieId) -> impl Iterator<Item = usize> {
+    (0..ensemble.len()).filter(move |&position| ensemble[position] == *bookie)
+}
+
+impl<T> Machine for Writer<T> {
+    fn handle(&mut self, event: Event, world: &mut dyn World) {
+        if let Phase::Closing(update) = &mut self.phase {
+            update.handle(event, world);
+        } else if self.is_writing()
+            && let Err(error) = self.handle_while_writing(event, world)
+        {
+            self.fail(error);
+        }
+        self.progress(world);
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        if !self.is_writing() {
+            return self.close_deadline();
+        }
+        earliest([
+            self.update.as_ref().and_then(Update::deadline),
+            self.replicator.deadline(),
+            self.call_deadline(),
+            self.stranded_since.map(|since| since + self.settings.operation_timeout),
+            self.publisher.deadline(),
+            self.mender.deadline(),
+            self.introduction_at(),
+            self.close_deadline(),
+        ])
+    }
+}
