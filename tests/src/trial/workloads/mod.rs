@@ -20,6 +20,8 @@ mod ledgers;
 mod locks;
 mod presence;
 mod queues;
+mod settings;
+mod shards;
 mod tree;
 mod writes;
 
@@ -38,7 +40,9 @@ pub const ALL: &[&dyn Workload] = &[
     &queues::Queues::Priority,
     &queues::Queues::Delay,
     &queues::Queues::Id,
+    &shards::Shards,
     &tree::CachedTree,
+    &settings::EditedSettings,
     &presence::Presence,
     &ledgers::Ledgers,
     &ledgers::Logs::Whole,
