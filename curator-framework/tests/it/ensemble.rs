@@ -66,7 +66,13 @@ async fn a_tracking_client_follows_a_reconfig_and_keeps_names_and_chroot() {
         admin.reconfig(leave.clone()).from_version(version(&first) + 1).await,
         ErrorKind::BadVersion,
     );
-    let second = admin.reconfig(leave).from_version(version(&first)).await.unwrap();
+    let door = leader.proxy();
+    let unlucky = Curator::builder(door.connect_string()).connection_timeout(PATIENCE);
+    let unlucky = unlucky.auth(Auth::new("digest", ZooKeeper::SUPER_USER)).connect().await.unwrap();
+    let reconfigs = || Match::requests().when(|frame| frame.opcode == Some(16));
+    let lost = [door.on(reconfigs()).cut(), door.on(reconfigs()).lose_reply()];
+    let second = unlucky.reconfig(leave).once().await.unwrap();
+    assert!(lost.iter().all(Rule::has_fired));
     assert_eq!(lines(&second).len(), 3);
     assert_eq!(changed.await.unwrap().path, "/zookeeper/config");
     let line = members.iter_mut().find(|line| line.starts_with(&format!("server.{id}="))).unwrap();
