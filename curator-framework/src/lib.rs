@@ -81,6 +81,6 @@ pub use events::{Event, Events};
 pub use outage::Outage;
 pub use pending::Pending;
 pub use template::Template;
-pub use transaction::Transaction;
+pub use transaction::{Draft, Transaction};
 pub use typed::{TypedNode, Versioned};
 pub use watcher::{AddWatcher, Watcher};

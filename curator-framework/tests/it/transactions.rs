@@ -119,3 +119,93 @@ async fn commit_once_recovers_its_results_in_a_later_session() {
     zk.close().await;
     assert!(names(&rival, "/mine").await.is_empty());
 }
+
+#[tokio::test]
+async fn create_or_set_makes_a_node_and_its_parents_within_the_transaction() {
+    let site = Site::new().await;
+    let zk = site.builder().connect().await.unwrap();
+    let write = || zk.transaction().create_or_set("/a/b/c", "1").create_or_set("/a/b/d", "2");
+    let doomed = write().guarded_by(path("/lock"), || true).commit().await;
+    refused(doomed, ErrorKind::GuardLost);
+    assert_eq!(
+        refused(write().delete("/x").commit().await, ErrorKind::NoNode).operation(),
+        Some(2)
+    );
+    assert!(!is_there(&zk, "/a").await);
+
+    zk.create("/lock").await.unwrap();
+    let guarded = || write().guarded_by(path("/lock"), || true).commit();
+    assert_eq!(guarded().await.unwrap(), ["/a/b/c", "/a/b/d"].map(path).map(OpResult::Created));
+    zk.delete("/a/b/d").await.unwrap();
+    assert!(matches!(guarded().await.unwrap()[..], [OpResult::Set(_), OpResult::Created(_)]));
+    assert_eq!(state(&zk, "/a/b/c").await, ("1".into(), 1));
+
+    let again = zk.transaction().delete("/a/b/c").create_or_set("/a/b/c", "3");
+    again.create_or_set("/a/b/c", "4").commit().await.unwrap();
+    assert_eq!(state(&zk, "/a/b/c").await, ("4".into(), 1));
+}
+
+async fn balance(draft: &Draft, account: &str) -> Result<i32> {
+    let data = draft.get(account).await?;
+    Ok(data.map_or(0, |data| str::from_utf8(&data).unwrap().parse().unwrap()))
+}
+
+#[tokio::test]
+async fn racing_read_and_write_transactions_are_each_applied_once() {
+    let site = Site::new().await;
+    let transfer = async |zk: Curator| {
+        for _ in 0..10 {
+            let step = zk.transaction().atomically(|draft| async move {
+                let (from, to) = tokio::try_join!(balance(&draft, "/b/x"), balance(&draft, "/c"))?;
+                draft.set("/b/x", (from - 1).to_string())?;
+                draft.set("/c", (to + 1).to_string())?;
+                // An error that rests on reads from different moments is never returned.
+                if from + to == 0 {
+                    Ok(())
+                } else {
+                    Err(Error::not_sent(ErrorKind::InvalidData, ""))
+                }
+            });
+            step.await.unwrap();
+        }
+    };
+    let (zk, rival) = (site.client().await, site.rival().await);
+    let lost = [2, 5].map(|skip| site.proxy.on(site.writes_of("/c")).skip(skip).lose_reply());
+    let spawned = tokio::spawn(transfer(zk.clone()));
+    tokio::join!(transfer(zk.clone()), transfer(rival));
+    spawned.await.unwrap();
+    assert!(lost.iter().all(Rule::has_fired));
+    assert_eq!((state(&zk, "/b/x").await.0, state(&zk, "/c").await.0), ("-30".into(), "30".into()));
+}
+
+#[tokio::test]
+async fn a_node_that_was_read_as_missing_must_still_be_missing() {
+    let site = Site::new().await;
+    let (zk, mut runs) = (site.client().await, 0);
+    zk.create("/old").await.unwrap();
+    let seen = zk.transaction().atomically(|draft| {
+        runs += 1;
+        let (zk, is_first) = (zk.clone(), runs == 1);
+        async move {
+            let seen = draft.get("/deep/flag").await?;
+            if is_first {
+                zk.create("/deep/flag").data("up").with_parents().await?;
+            }
+            assert_eq!(draft.get("/deep/flag").await?, seen);
+            draft.get("/never/there").await?;
+            draft.set("/copy", seen.clone().unwrap_or_default())?;
+            draft.delete("/old").await?;
+            assert_eq!(draft.get("/old").await?, None);
+            Ok::<_, Error>(seen)
+        }
+    });
+    assert_eq!((seen.await.unwrap(), runs), (Some("up".into()), 2));
+    assert_eq!(names(&zk, "/").await, ["_receipts", "copy", "deep"]);
+
+    let gives_up = zk.transaction().set("/copy", "no").atomically(|draft| async move {
+        draft.set("/copy", "never")?;
+        Err::<(), _>(Error::not_sent(ErrorKind::InvalidArgument, "no"))
+    });
+    not_sent(gives_up.await, ErrorKind::InvalidArgument);
+    assert_eq!(state(&zk, "/copy").await.0, "up");
+}

@@ -1,12 +1,17 @@
 //! Several writes that happen together or not at all.
 
+mod atomically;
+mod multi;
+
 use std::fmt;
 use std::sync::Arc;
 
-use crate::call::{Call, Fence, Options, call_options};
+pub use atomically::Draft;
+use multi::{Multi, Sent};
+
+use crate::call::{Call, Options, call_options};
 use crate::cas::Receipts;
-use crate::once::{Commit, Once};
-use crate::ops::make_namespace;
+use crate::once::Once;
 use crate::schema::Access;
 use crate::{
     Bytes, CreateMode, Curator, Error, ErrorKind, IntoData, NewNode, Op, OpResult, Outcome,
@@ -20,6 +25,7 @@ impl Curator {
         Transaction {
             options,
             ops: Ok(Vec::new()),
+            upserts: Vec::new(),
             guards: Vec::new(),
             compressed: None,
             receipts: None,
@@ -56,6 +62,8 @@ impl Curator {
 pub struct Transaction {
     options: Options,
     ops: Result<Vec<Op>>,
+    /// The positions of the sets that create their node if it is missing.
+    upserts: Vec<usize>,
     guards: Vec<Guard>,
     compressed: Option<bool>,
     receipts: Option<Result<Receipts>>,
@@ -97,6 +105,15 @@ impl Transaction {
         self.set_if(path, data, Version::Any)
     }
 
+    /// Sets a node's data or, if the node is missing, creates it and any missing parents within the
+    /// same transaction. They are persistent, with the provider's ACL.
+    ///
+    /// Its result is `Set` or `Created`. Finding a node missing costs two more round trips.
+    pub fn create_or_set(mut self, path: impl AsRef<str>, data: impl IntoData) -> Self {
+        self.upserts.extend(self.ops.as_ref().map(Vec::len));
+        self.set(path, data)
+    }
+
     /// Sets the data of a node that has this version.
     pub fn set_if(
         self,
@@ -127,6 +144,14 @@ impl Transaction {
     /// Adds any operation, such as a create with an ACL of its own.
     pub fn op(self, op: Op) -> Self {
         self.push(Ok(op))
+    }
+
+    /// The operations so far, with their data not yet compressed.
+    ///
+    /// # Errors
+    /// That of the first operation that was invalid.
+    pub fn ops(&self) -> Result<&[Op]> {
+        self.ops.as_deref().map_err(Error::clone)
     }
 
     fn push(mut self, op: Result<Op>) -> Self {
@@ -194,7 +219,7 @@ impl Transaction {
                 Sent::Plain(results) => Ok(results),
                 Sent::Once(mut commit) => commit.all_results(&call, &multi.ops).await,
             }
-            .map(|results| multi.without_guards(results))
+            .map(|results| multi.for_caller(results))
         })
     }
 
@@ -209,7 +234,7 @@ impl Transaction {
     /// background.
     pub fn commit_once(self) -> Pending<Vec<Option<OpResult>>> {
         self.run(true, |call, multi, sent| async move {
-            Ok(multi.without_guards(match sent {
+            Ok(multi.for_caller(match sent {
                 Sent::Plain(results) => results.into_iter().map(Some).collect(),
                 Sent::Once(mut commit) => commit.results(&call, &multi.ops).await,
             }))
@@ -231,7 +256,7 @@ impl Transaction {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send,
     {
-        let Self { options, ops, guards, compressed, receipts, spare } = self;
+        let Self { options, ops, upserts, guards, compressed, receipts, spare } = self;
         let root = Ok(ZPath::root());
         let pending = options.run("transaction", root, move |mut call, root| async move {
             let (mut ops, receipts) = (ops?, receipts.transpose()?);
@@ -250,8 +275,7 @@ impl Transaction {
                 let written = lock.or_else(|| ops.first().map(Once::anchor));
                 Once { spare, ..Once::new(receipts, &written.unwrap_or(root)) }
             });
-            let checks = guards.iter().map(|guard| Op::Check(guard.node.clone(), Version::Any));
-            let multi = Multi { ops: checks.chain(ops).collect(), guards: guards.len() };
+            let mut multi = Multi::new(guards.into_iter().map(|guard| guard.node), ops, upserts);
             match multi.commit(&mut call, once.as_ref()).await {
                 Ok(sent) => present(call, multi, sent).await,
                 Err(error) => Err(multi.explain(error)),
@@ -274,66 +298,4 @@ fn prepare(call: &Call, op: &mut Op, compressed: Option<bool>) -> Result<()> {
         *data = call.zk.pack(&path, std::mem::take(data), compressed)?;
     }
     Ok(())
-}
-
-/// A transaction as it is sent: the guards' checks, and then the caller's operations.
-struct Multi {
-    ops: Vec<Op>,
-    guards: usize,
-}
-
-/// How a transaction was applied.
-enum Sent {
-    Plain(Vec<OpResult>),
-    Once(Commit),
-}
-
-impl Multi {
-    /// Applies the transaction, and makes the namespace if that is what it lacks.
-    async fn commit(&self, call: &mut Call, once: Option<&Once>) -> Result<Sent> {
-        match self.send(call, once).await {
-            Err(error) if self.may_lack_namespace(&error) => make_namespace(call, error).await?,
-            result => return result,
-        }
-        self.send(call, once).await
-    }
-
-    async fn send(&self, call: &mut Call, once: Option<&Once>) -> Result<Sent> {
-        if let Some(once) = once
-            && let Some(commit) = call.once(&self.ops, once).await?
-        {
-            return Ok(Sent::Once(commit));
-        }
-        call.write(Fence::None, |session| session.multi(self.ops.clone())).await.map(Sent::Plain)
-    }
-
-    fn without_guards<T>(&self, results: Vec<T>) -> Vec<T> {
-        results.into_iter().skip(self.guards).collect()
-    }
-
-    fn may_lack_namespace(&self, error: &Error) -> bool {
-        let is_culprit = |op: &Op| match op {
-            Op::Create(node) => node.parent().is_some_and(|parent| parent.is_root()),
-            other => other.path().is_root(),
-        };
-        error.kind() == ErrorKind::NoNode
-            && self.ops.iter().any(|op| Some(op.path()) == error.path() && is_culprit(op))
-    }
-
-    /// Puts an error into the caller's terms.
-    fn explain(&self, error: Error) -> Error {
-        let index = error.operation();
-        let lost_guard = match error.kind() {
-            ErrorKind::NoNode => index.filter(|&index| index < self.guards),
-            ErrorKind::SessionLost => (self.guards > 0).then_some(0),
-            _ => None,
-        };
-        let error = error.with_operation(index.and_then(|index| index.checked_sub(self.guards)));
-        match lost_guard {
-            Some(guard) => {
-                error.recast(ErrorKind::GuardLost).with_path(self.ops[guard].path().clone())
-            }
-            None => error,
-        }
-    }
 }
