@@ -56,9 +56,11 @@ pub mod ops;
 mod outage;
 mod pending;
 pub mod schema;
+pub mod servers;
 mod template;
 mod tracker;
 mod transaction;
+pub mod tree;
 mod typed;
 mod watcher;
 

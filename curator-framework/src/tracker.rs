@@ -86,7 +86,7 @@ impl Tracker {
 /// Where the members take clients. Host names stay names (CURATOR-638).
 ///
 /// A line is `server.<id>=<host>:<port>:<port>[|<more>][:<role>][;[<host>:]<client port>]`.
-fn client_addresses(config: &str) -> Vec<ServerAddress> {
+pub(crate) fn client_addresses(config: &str) -> Vec<ServerAddress> {
     let address = |line: &str| {
         let (_id, member) = line.trim().strip_prefix("server.")?.split_once('=')?;
         let mut parts = member.split(';');
