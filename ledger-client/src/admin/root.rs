@@ -17,7 +17,7 @@ const DELETES_IN_FLIGHT: usize = 256;
 const SERVICE_NODES: [&str; 6] =
     ["available", "cookies", "underreplication", "idgen", "idgen-long", "disableHealthCheck"];
 /// They are removed last, so that a removal which was cut short can be repeated.
-const IDENTITY_NODES: [&str; 2] = ["INSTANCEID", "LAYOUT"];
+pub(super) const IDENTITY_NODES: [&str; 2] = ["INSTANCEID", "LAYOUT"];
 
 /// The znode that a cluster lives under, whether or not there is one yet.
 #[derive(Clone)]
@@ -276,7 +276,7 @@ impl Root {
 }
 
 /// The flat layout draws its ids from nodes named `ID-` and a sequence number.
-fn is_service_node(name: &str) -> bool {
+pub(super) fn is_service_node(name: &str) -> bool {
     SERVICE_NODES.contains(&name)
         || name.strip_prefix("ID-").is_some_and(|sequence| sequence.parse::<i32>().is_ok())
 }
