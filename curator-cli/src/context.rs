@@ -2,11 +2,13 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
 
 use curator_recipes::{Curator, CuratorBuilder, ZPath};
 use futures::future::join_all;
 use ledger_client::{LedgerClient, LedgerClientBuilder, MetadataUri};
 use parking_lot::Mutex;
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 
 use crate::escape;
 use crate::failure::{Exit, Failure, Result};
@@ -17,32 +19,97 @@ use crate::signals::Signals;
 pub(crate) struct Context {
     pub(crate) options: Options,
     pub(crate) out: Output,
-    pub(crate) signals: Signals,
-    /// Closed on every exit, so that no ephemeral node waits for a timeout.
-    sessions: Mutex<Vec<Curator>>,
+    pub(crate) signals: Arc<Signals>,
+    pub(crate) origin: Origin,
+    /// Whether the command had a `--`, after which data is never taken for an option.
+    pub(crate) has_double_dash: bool,
+    shared: Arc<Shared>,
+}
+
+/// Where a command comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Arguments,
+    /// The shell, on a terminal.
+    Prompt,
+    /// The shell, which reads it from stdin.
+    Script,
+}
+
+/// What the commands of one shell have in common.
+#[derive(Default)]
+struct Shared {
+    /// Each client, with the connect string under which later commands may use it again. They are
+    /// closed on every exit, so that no ephemeral node waits for a timeout.
+    sessions: Mutex<Vec<(Option<String>, Curator)>>,
+    /// The terminal's modes, while the line editor has changed them.
+    modes: Mutex<Option<Termios>>,
 }
 
 impl Context {
     pub(crate) fn new(options: Options) -> Self {
-        let out = Output::new(options.json);
-        Self { options, out, signals: Signals::default(), sessions: Mutex::default() }
+        Self {
+            out: Output::new(options.json),
+            options,
+            signals: Arc::default(),
+            origin: Origin::Arguments,
+            has_double_dash: std::env::args_os().any(|argument| argument == "--"),
+            shared: Arc::default(),
+        }
+    }
+
+    /// The context of one line of the shell.
+    pub(crate) fn for_line(&self, origin: Origin, options: Options, words: &[String]) -> Self {
+        Self {
+            out: Output::new(options.json),
+            options,
+            signals: self.signals.clone(),
+            origin,
+            has_double_dash: words.iter().any(|word| word == "--"),
+            shared: self.shared.clone(),
+        }
     }
 
     /// Connects to the servers of `--connect`, within `--namespace`.
     pub(crate) async fn zookeeper(&self) -> Result<Curator> {
-        self.zookeeper_with(|builder| builder).await
+        self.zookeeper_at(self.hosts()?).await
     }
 
-    /// As [`zookeeper`](Self::zookeeper), with further settings.
+    /// Connects to `hosts`, within `--namespace`.
+    pub(crate) async fn zookeeper_at(&self, hosts: &str) -> Result<Curator> {
+        let namespace = self.namespace()?;
+        Ok(self.connect(hosts).await?.with_namespace(&namespace)?)
+    }
+
+    /// As [`zookeeper`](Self::zookeeper), with further settings and a session of its own.
     pub(crate) async fn zookeeper_with(
         &self,
         adjust: impl FnOnce(CuratorBuilder) -> CuratorBuilder,
     ) -> Result<Curator> {
-        let hosts = self.options.connect.as_deref().ok_or_else(|| {
-            Failure::usage("no servers: give --connect HOSTS or set CURATOR_CONNECT")
-        })?;
-        let namespace = self.namespace()?;
-        Ok(self.open(adjust(self.zookeeper_builder(hosts)?)).await?.with_namespace(&namespace)?)
+        let (hosts, namespace) = (self.hosts()?, self.namespace()?);
+        let zk = self.open(None, adjust(self.zookeeper_builder(hosts)?)).await?;
+        Ok(caught_up(zk).await?.with_namespace(&namespace)?)
+    }
+
+    pub(crate) fn hosts(&self) -> Result<&str> {
+        let missing = || Failure::usage("no servers: give --connect HOSTS or set CURATOR_CONNECT");
+        self.options.connect.as_deref().ok_or_else(missing)
+    }
+
+    /// Refuses to let a command read stdin if that holds the shell's next commands.
+    pub(crate) fn claim_stdin(&self) -> Result {
+        match self.origin {
+            Origin::Script => Err(Failure::usage("stdin holds the script; give --file FILE")),
+            Origin::Arguments | Origin::Prompt => Ok(()),
+        }
+    }
+
+    /// Runs the line editor. If a signal ends the program meanwhile, the terminal is put back.
+    pub(crate) async fn editing<F: Future>(&self, start: impl FnOnce() -> F) -> F::Output {
+        *self.shared.modes.lock() = tcgetattr(io::stdin()).ok();
+        let result = start().await;
+        self.shared.modes.lock().take();
+        result
     }
 
     pub(crate) fn namespace(&self) -> Result<ZPath> {
@@ -51,14 +118,31 @@ impl Context {
 
     /// Connects to `hosts`, with no namespace.
     pub(crate) async fn connect(&self, hosts: &str) -> Result<Curator> {
-        self.open(self.zookeeper_builder(hosts)?).await
+        match self.known(hosts) {
+            Some(zk) => caught_up(zk).await,
+            None => caught_up(self.open(Some(hosts), self.zookeeper_builder(hosts)?).await?).await,
+        }
     }
 
-    async fn open(&self, builder: CuratorBuilder) -> Result<Curator> {
+    /// A client of `--connect` that may never get a connection, as when there is no quorum.
+    pub(crate) fn unconnected(&self) -> Result<Curator> {
+        let hosts = self.hosts()?;
+        if let Some(zk) = self.known(hosts) {
+            return Ok(zk);
+        }
+        let zk = self.zookeeper_builder(hosts)?.start()?;
+        self.shared.sessions.lock().push((None, zk.clone()));
+        Ok(zk)
+    }
+
+    fn known(&self, hosts: &str) -> Option<Curator> {
+        let sessions = self.shared.sessions.lock();
+        sessions.iter().find(|(key, _)| key.as_deref() == Some(hosts)).map(|(_, zk)| zk.clone())
+    }
+
+    async fn open(&self, key: Option<&str>, builder: CuratorBuilder) -> Result<Curator> {
         let zk = builder.connect().await?;
-        self.sessions.lock().push(zk.clone());
-        // The script's previous command may have written through another server.
-        zk.sync("/").await?;
+        self.shared.sessions.lock().push((key.map(String::from), zk.clone()));
         Ok(zk)
     }
 
@@ -123,7 +207,16 @@ impl Context {
 
     pub(crate) async fn close(&self) {
         self.out.clear_progress();
-        let sessions = std::mem::take(&mut *self.sessions.lock());
-        join_all(sessions.iter().map(Curator::close)).await;
+        if let Some(modes) = self.shared.modes.lock().take() {
+            _ = tcsetattr(io::stdin(), OptionalActions::Now, &modes);
+        }
+        let sessions = std::mem::take(&mut *self.shared.sessions.lock());
+        join_all(sessions.iter().map(|(_, zk)| zk.close())).await;
     }
+}
+
+/// The script's previous command may have written through another server.
+async fn caught_up(zk: Curator) -> Result<Curator> {
+    zk.sync("/").await?;
+    Ok(zk)
 }

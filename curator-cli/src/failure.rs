@@ -11,6 +11,7 @@ use ledger_client::{BookieError, Exclusion};
 use rustix::process::Signal;
 
 use crate::escape;
+use crate::output::Output;
 
 pub(crate) type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
@@ -190,6 +191,23 @@ impl From<curator_recipes::Error> for Failure {
 impl From<ledger_client::Error> for Failure {
     fn from(error: ledger_client::Error) -> Self {
         Self::caused_by(Exit::of_ledger(&error), &error)
+    }
+}
+
+/// Notes each node that the server refuses to show or change, and fails once the work is over.
+#[derive(Default)]
+pub(crate) struct Refusals(bool);
+
+impl Refusals {
+    pub(crate) fn note(&mut self, out: &Output, refusal: Option<&curator_recipes::Error>) {
+        if let Some(refusal) = refusal {
+            out.note(refusal);
+            self.0 = true;
+        }
+    }
+
+    pub(crate) fn finish(self) -> Result {
+        if self.0 { Err(Failure::silent(Exit::Denied)) } else { Ok(()) }
     }
 }
 

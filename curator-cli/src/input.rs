@@ -33,11 +33,16 @@ pub(crate) struct Data {
 }
 
 impl Data {
-    pub(crate) fn read(self) -> Result<Option<Vec<u8>>> {
+    pub(crate) fn is_argument(&self) -> bool {
+        self.data.is_some()
+    }
+
+    pub(crate) fn read(self, context: &Context) -> Result<Option<Vec<u8>>> {
+        let read_file = |file: &Path| read_file(context, file);
         let Some(data) = self.data else {
             return self.file.as_deref().map(read_file).transpose();
         };
-        let is_literal = std::env::args_os().any(|argument| argument == "--");
+        let is_literal = context.has_double_dash;
         match data.as_encoded_bytes() {
             b"-" if !is_literal => read_file(data.as_ref()).map(Some),
             [b'-', b'-', b'a'..=b'z', ..] if !is_literal => Err(Failure::usage(format!(
@@ -49,9 +54,10 @@ impl Data {
     }
 }
 
-fn read_file(file: &Path) -> Result<Vec<u8>> {
+fn read_file(context: &Context, file: &Path) -> Result<Vec<u8>> {
     let (mut data, most) = (Vec::new(), MAX_NODE_BYTES as u64 + 1);
     let read = if file == "-" {
+        context.claim_stdin()?;
         io::stdin().take(most).read_to_end(&mut data)
     } else {
         File::open(file).and_then(|file| file.take(most).read_to_end(&mut data))

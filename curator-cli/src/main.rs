@@ -12,8 +12,10 @@ mod options;
 mod output;
 mod parse;
 mod security;
+mod shell;
 mod signals;
 mod supervise;
+mod zkcli;
 
 use std::process::ExitCode;
 use std::sync::Arc;

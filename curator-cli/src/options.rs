@@ -4,12 +4,13 @@ use std::env;
 use std::io::{self, Write};
 use std::time::Duration;
 
+use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser};
 
 use crate::commands::Command;
 use crate::failure::{Exit, Failure, Result};
 use crate::security::Security;
-use crate::{escape, parse};
+use crate::{escape, parse, zkcli};
 
 /// A command line for ZooKeeper, its locks and BookKeeper ledgers
 #[derive(Parser)]
@@ -21,7 +22,7 @@ pub(crate) struct Arguments {
     pub(crate) options: Options,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
 pub(crate) struct Options {
     /// ZooKeeper servers, such as zk1:2181,zk2:2181[/chroot]
@@ -64,16 +65,25 @@ impl Arguments {
     /// Parses the process's arguments. Help and mistakes are printed here.
     pub(crate) fn read() -> Result<Self> {
         let matches = without_blank_variables(Self::command()).try_get_matches();
-        matches.and_then(|matches| Self::from_arg_matches(&matches)).map_err(|error| {
-            if !error.use_stderr() {
-                _ = error.print();
-                return Failure::silent(Exit::Success);
-            }
-            // The message quotes the arguments.
-            _ = write!(io::stderr(), "{}", escape::text(error.to_string().as_bytes()));
-            Failure::silent(Exit::Usage)
-        })
+        matches.and_then(|matches| Self::from_arg_matches(&matches)).map_err(explain)
     }
+}
+
+/// Prints help or a mistake in the arguments.
+pub(crate) fn explain(error: clap::Error) -> Failure {
+    if !error.use_stderr() {
+        _ = error.print();
+        return Failure::silent(Exit::Success);
+    }
+    if error.kind() == ErrorKind::InvalidSubcommand
+        && let Some(name) = error.get(ContextKind::InvalidSubcommand)
+        && let Some(advice) = zkcli::advice(&name.to_string())
+    {
+        return Failure::usage(advice);
+    }
+    // The message quotes the arguments.
+    _ = write!(io::stderr(), "{}", escape::text(error.to_string().as_bytes()));
+    Failure::silent(Exit::Usage)
 }
 
 /// A blank variable counts as not set.

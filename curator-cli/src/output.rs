@@ -76,14 +76,21 @@ impl Output {
         if self.form == Form::Json {
             return self.line(b"", || fields.into_iter().collect());
         }
-        fields.into_iter().try_for_each(|(name, value)| {
-            let text = match value {
-                Value::Null => "-".into(),
-                Value::String(text) => escape::line(text.as_bytes()),
-                other => other.to_string(),
-            };
-            self.print(format_args!("{name}: {text}"), Value::Null)
+        let mut fields = fields.into_iter();
+        fields.try_for_each(|(name, value)| {
+            self.print(format_args!("{name}: {}", plain(&value)), Value::Null)
         })
+    }
+
+    /// Prints the `columns` of the object `json` with tabs between, or the whole object.
+    pub(crate) fn row(&self, columns: &[&str], json: Value) -> Result {
+        let cells: Vec<_> = columns.iter().map(|name| plain(&json[name])).collect();
+        self.print(cells.join("\t"), json)
+    }
+
+    /// Prints a line that is the same in every form, and that no terminal acts on.
+    pub(crate) fn verbatim(&self, line: &str) -> Result {
+        self.write(&[line.as_bytes(), b"\n"])
     }
 
     /// Prints the result of a command that has nothing to say without `--json`.
@@ -178,6 +185,15 @@ impl Output {
             Some(bar) => bar.suspend(act),
             None => act(),
         }
+    }
+}
+
+/// A value as it stands in a line of text.
+pub(crate) fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => "-".into(),
+        Value::String(text) => escape::line(text.as_bytes()),
+        other => other.to_string(),
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use curator_recipes::{Error, ZPath};
 use ledger_client::Quorum;
+use parking_lot::Mutex;
 
 /// A duration such as `500ms`, `1.5s` or `1m 30s`.
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
@@ -17,13 +18,40 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     })
 }
 
+/// The shell's current path. Outside the shell there is none, and paths must be absolute.
+static CURRENT_PATH: Mutex<Option<ZPath>> = Mutex::new(None);
+
+/// Makes [`path`] take paths that are relative to `current`.
+pub(crate) fn enter(current: ZPath) {
+    *CURRENT_PATH.lock() = Some(current);
+}
+
+/// The path of a command that is given none.
+pub(crate) fn here() -> ZPath {
+    CURRENT_PATH.lock().clone().unwrap_or_else(ZPath::root)
+}
+
 /// A znode path. Doubled and trailing slashes do not count; white space is part of a name.
 pub(crate) fn path(text: &str) -> Result<ZPath, Error> {
-    if !text.starts_with('/') {
-        return ZPath::new(text);
-    }
-    let mut names = text.split('/').filter(|name| !name.is_empty());
-    names.try_fold(ZPath::root(), |parent, name| parent.child(name))
+    let current = CURRENT_PATH.lock().clone();
+    let start = match &current {
+        _ if text.starts_with('/') => ZPath::root(),
+        Some(current) if !text.is_empty() => current.clone(),
+        _ => return ZPath::new(text),
+    };
+    text.split('/').try_fold(start, |parent, name| match name {
+        "" => Ok(parent),
+        "." if current.is_some() => Ok(parent),
+        ".." if current.is_some() => Ok(parent.parent().unwrap_or(parent)),
+        _ => parent.child(name),
+    })
+}
+
+/// A session's id or a membership's version, which servers print in hexadecimal.
+pub(crate) fn hexadecimal(text: &str) -> Result<i64, String> {
+    let text = text.trim().to_lowercase();
+    let number = u64::from_str_radix(text.strip_prefix("0x").unwrap_or(&text), 16);
+    number.map(u64::cast_signed).map_err(|_| "write it in hexadecimal, as it is printed".into())
 }
 
 /// Three sizes, such as `3,2,2`.

@@ -19,7 +19,7 @@ const MAX_SECRET_BYTES: u64 = 4096;
 /// take any digest login, so it would silently make another identity.
 const LINE_BREAKS: [char; 2] = ['\r', '\n'];
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Security")]
 pub(crate) struct Security {
     /// Log in as this user, with the password in CURATOR_PASSWORD or --password-file

@@ -2,20 +2,15 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Subcommand;
-use curator_recipes::{Acl, Identity, Permissions, ZPath};
+use curator_recipes::tree::{self, format_acl, parse_acl};
+use curator_recipes::{Acl, Identity, ZPath};
+use futures::TryStreamExt;
 use serde_json::json;
 
+use super::remove::confirm_large;
 use super::write::Condition;
 use crate::context::Context;
-use crate::failure::{Failure, Result};
-
-const LETTERS: [(char, Permissions); 5] = [
-    ('c', Permissions::CREATE),
-    ('d', Permissions::DELETE),
-    ('r', Permissions::READ),
-    ('w', Permissions::WRITE),
-    ('a', Permissions::ADMIN),
-];
+use crate::failure::{Failure, Refusals, Result};
 
 #[derive(Subcommand)]
 pub(crate) enum AclCommand {
@@ -31,6 +26,9 @@ pub(crate) enum AclCommand {
         /// SCHEME:ID:PERMISSIONS, such as world:anyone:r, or auth::cdrwa for yourself
         #[arg(required = true, value_name = "ENTRY")]
         entries: Vec<String>,
+        /// Replace those of every node below it too
+        #[arg(long, short, short_alias = 'R', conflicts_with = "if_version")]
+        recursive: bool,
         #[command(flatten)]
         condition: Condition,
     },
@@ -41,17 +39,30 @@ impl AclCommand {
         match self {
             Self::Get { path } => {
                 let (acl, _) = context.zookeeper().await?.get_acl(&path).await?;
-                acl.iter().try_for_each(|Acl { permissions, identity: Identity { scheme, id } }| {
-                    let granted = LETTERS.iter().filter(|(_, flag)| permissions.contains(*flag));
-                    let letters: String = granted.map(|(letter, _)| letter).collect();
+                acl.iter().try_for_each(|entry| {
+                    let (text, Identity { scheme, id }) = (format_acl(entry), &entry.identity);
+                    let letters = text.rsplit(':').next();
                     let json = json!({ "scheme": scheme, "id": id, "permissions": letters });
-                    context.out.print(format_args!("{scheme}:{id}:{letters}"), json)
+                    context.out.print(&text, json)
                 })
             }
-            Self::Set { path, entries, condition } => {
+            Self::Set { path, entries, recursive: true, .. } => {
+                let (acl, zk) = (parse(&entries)?, context.zookeeper().await?);
+                confirm_large(context, &zk, &path, "replace the ACLs of").await?;
+                let (mut visits, mut refusals) =
+                    (tree::set_acl(&zk, &path, acl), Refusals::default());
+                let progress = context.out.progress("ACLs set", None);
+                while let Some(visit) = visits.try_next().await? {
+                    refusals.note(&context.out, visit.refusal.as_ref());
+                    progress.inc(visit.refusal.is_none().into());
+                }
+                context.out.json_only(json!({ "path": *path, "changed": progress.position() }))?;
+                refusals.finish()
+            }
+            Self::Set { path, entries, condition, .. } => {
                 let acl = parse(&entries)?;
                 let set = context.zookeeper().await?.set_acl(&path, acl);
-                let stat = set.version(condition.version()).await?;
+                let stat = set.version(condition.version()).once().await?;
                 context.out.json_only(json!({ "path": *path, "aversion": stat.aversion }))
             }
         }
@@ -67,7 +78,8 @@ pub(super) fn parse(arguments: &[String]) -> Result<Vec<Acl>> {
         loop {
             // An id may hold commas too, as X.509 names do.
             let mut ends = rest.match_indices(',').map(|(at, _)| at).chain([rest.len()]);
-            let Some((end, entry)) = ends.find_map(|end| Some((end, entry(&rest[..end])?))) else {
+            let Some((end, entry)) = ends.find_map(|end| Some((end, parse_acl(&rest[..end])?)))
+            else {
                 return Err(Failure::usage(format!(
                     "ACL entry {} is not SCHEME:ID:PERMISSIONS with letters out of cdrwa, such as \
                      world:anyone:r",
@@ -86,14 +98,6 @@ pub(super) fn parse(arguments: &[String]) -> Result<Vec<Acl>> {
         }
     }
     Ok(acl)
-}
-
-fn entry(text: &str) -> Option<Acl> {
-    let (scheme, rest) = text.trim().split_once(':')?;
-    let (id, letters) = rest.rsplit_once(':')?;
-    let flag = |letter: char| LETTERS.iter().find(|(known, _)| letter.eq_ignore_ascii_case(known));
-    let permissions = letters.chars().map(|letter| Some(flag(letter)?.1)).collect::<Option<_>>()?;
-    Some(Acl::new(permissions, Identity::new(scheme, id)))
 }
 
 /// Whether `id` ends in a digest of SHA-1, SHA-256 or SHA3-256, which are what servers can use.

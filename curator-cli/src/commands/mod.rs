@@ -3,11 +3,16 @@
 mod acl;
 mod admin;
 mod completions;
+mod copy;
 mod dev_server;
 mod ledger;
 mod lock;
 mod log;
+mod quota;
 mod read;
+mod remove;
+mod search;
+mod servers;
 mod watch;
 mod write;
 
@@ -31,10 +36,22 @@ pub(crate) enum Command {
     /// Create a node, and print its path
     Create(write::Create),
     /// Delete a node
-    Rm(write::Rm),
+    Rm(remove::Rm),
     /// Show or replace a node's access control list
     #[command(subcommand)]
     Acl(acl::AclCommand),
+    /// List the nodes of a tree that meet conditions
+    Find(search::Find),
+    /// Count the nodes and bytes of a tree
+    Du(search::Du),
+    /// Print a tree with its data and ACLs, for `import`
+    Export(copy::Export),
+    /// Recreate a tree from what `export` printed
+    Import(copy::Import),
+    /// Copy a node or a tree, within an ensemble or to another
+    Cp(copy::Cp),
+    /// Compare a tree with another, or with an export
+    Diff(copy::Diff),
     /// Print the current nodes, and then each change
     Watch(watch::Watch),
     /// Run a command while holding a lock
@@ -43,6 +60,21 @@ pub(crate) enum Command {
     Elect(lock::Elect),
     /// List the holders and waiters of a lock or an election
     Who(lock::Who),
+    /// Show each server's role, lag, connections and latency
+    Status(servers::Status),
+    /// List the ephemeral nodes of each session
+    Ephemerals(servers::Ephemerals),
+    /// Show the identities that the server has accepted from this client
+    Whoami,
+    /// Show, set or remove the limits on a tree's size
+    #[command(subcommand)]
+    Quota(quota::QuotaCommand),
+    /// Show the ensemble's members
+    Config,
+    /// Add, change or remove members of the ensemble
+    Reconfig(servers::Reconfigure),
+    /// Run commands in one session, typed or from stdin
+    Shell(crate::shell::Shell),
     /// Write, read and manage ledgers
     #[command(subcommand)]
     Ledger(ledger::LedgerCommand),
@@ -64,6 +96,11 @@ pub(crate) enum Command {
 }
 
 impl Command {
+    /// Whether a node's data, which may be a secret, is among the arguments.
+    pub(crate) fn has_data(&self) -> bool {
+        matches!(self, Self::Set(write::Set { data, .. }) | Self::Create(write::Create { data, .. }) if data.is_argument())
+    }
+
     pub(crate) async fn run(self, context: &Context) -> Result {
         match self {
             Self::Ls(command) => command.run(context).await,
@@ -74,10 +111,23 @@ impl Command {
             Self::Create(command) => command.run(context).await,
             Self::Rm(command) => command.run(context).await,
             Self::Acl(command) => command.run(context).await,
+            Self::Find(command) => command.run(context).await,
+            Self::Du(command) => command.run(context).await,
+            Self::Export(command) => command.run(context).await,
+            Self::Import(command) => command.run(context).await,
+            Self::Cp(command) => command.run(context).await,
+            Self::Diff(command) => command.run(context).await,
             Self::Watch(command) => command.run(context).await,
             Self::Lock(command) => command.run(context).await,
             Self::Elect(command) => command.run(context).await,
             Self::Who(command) => command.run(context).await,
+            Self::Status(command) => command.run(context).await,
+            Self::Ephemerals(command) => command.run(context).await,
+            Self::Whoami => servers::whoami(context).await,
+            Self::Quota(command) => command.run(context).await,
+            Self::Config => servers::config(context).await,
+            Self::Reconfig(command) => command.run(context).await,
+            Self::Shell(command) => Box::pin(command.run(context)).await,
             Self::Ledger(command) => command.run(context).await,
             Self::Log(command) => command.run(context).await,
             Self::Bookie(command) => command.run(context).await,

@@ -1,19 +1,16 @@
-//! `set`, `create` and `rm`.
+//! `set` and `create`.
 
 use std::time::Duration;
 
 use clap::Args;
-use curator_recipes::{CreateMode, Curator, ErrorKind, Version, ZPath};
-use futures::{StreamExt, TryStreamExt};
+use curator_recipes::{CreateMode, ErrorKind, Version, ZPath};
 use serde_json::json;
 
 use super::acl;
-use crate::context::Context;
+use crate::context::{Context, Origin};
 use crate::failure::{Failure, Result};
 use crate::input::Data;
 use crate::parse;
-
-const DELETES_AT_ONCE: usize = 256;
 
 #[derive(Args)]
 pub(crate) struct Condition {
@@ -33,7 +30,7 @@ pub(crate) struct Set {
     #[arg(value_parser = parse::path)]
     path: ZPath,
     #[command(flatten)]
-    data: Data,
+    pub(super) data: Data,
     #[command(flatten)]
     condition: Condition,
 }
@@ -41,9 +38,9 @@ pub(crate) struct Set {
 impl Set {
     pub(crate) async fn run(self, context: &Context) -> Result {
         let missing = || Failure::usage("give DATA, - for stdin, or --file FILE");
-        let data = self.data.read()?.ok_or_else(missing)?;
+        let data = self.data.read(context)?.ok_or_else(missing)?;
         let set = context.zookeeper().await?.set(&self.path, data);
-        let stat = set.version(self.condition.version()).await?;
+        let stat = set.version(self.condition.version()).once().await?;
         context.out.json_only(json!({ "path": *self.path, "version": stat.version }))
     }
 }
@@ -52,7 +49,7 @@ impl Set {
 pub(crate) struct Create {
     path: String,
     #[command(flatten)]
-    data: Data,
+    pub(super) data: Data,
 
     /// Create missing ancestors too
     #[arg(long, short)]
@@ -65,6 +62,10 @@ pub(crate) struct Create {
     /// Append a rising number to the name. After a trailing slash it is the whole name
     #[arg(long, short)]
     sequential: bool,
+
+    /// Delete the node when the shell's session ends
+    #[arg(long, conflicts_with_all = ["container", "ttl", "or_set"])]
+    ephemeral: bool,
 
     /// Let the server delete the node after its last child
     #[arg(long, conflicts_with_all = ["sequential", "ttl"])]
@@ -84,15 +85,22 @@ impl Create {
         let path = parse::path(&self.path)?;
         let is_nameless = self.sequential && self.path.ends_with('/') && !path.is_root();
         let path = if is_nameless { format!("{path}/") } else { path.to_string() };
+        if self.ephemeral && context.origin == Origin::Arguments {
+            return Err(Failure::usage(
+                "an ephemeral node would end with this command; create it in `curatorctl shell`",
+            ));
+        }
         let mode = match (self.sequential, self.ttl) {
+            (false, _) if self.ephemeral => CreateMode::Ephemeral,
+            (true, _) if self.ephemeral => CreateMode::EphemeralSequential,
             _ if self.container => CreateMode::Container,
             (false, None) => CreateMode::Persistent,
             (true, None) => CreateMode::PersistentSequential,
             (false, Some(ttl)) => CreateMode::PersistentWithTtl(ttl),
             (true, Some(ttl)) => CreateMode::PersistentSequentialWithTtl(ttl),
         };
-        let (acl, data) = (acl::parse(&self.acl)?, self.data.read()?.unwrap_or_default());
-        let mut create = context.zookeeper().await?.create(path).data(data).mode(mode);
+        let (acl, data) = (acl::parse(&self.acl)?, self.data.read(context)?.unwrap_or_default());
+        let mut create = context.zookeeper().await?.create(path).data(data).mode(mode).once();
         if !acl.is_empty() {
             create = create.acl(acl);
         }
@@ -110,74 +118,5 @@ impl Create {
         })?;
         let json = json!({ "path": *created.path, "version": created.stat.version });
         context.out.print(&created.path, json)
-    }
-}
-
-#[derive(Args)]
-pub(crate) struct Rm {
-    #[arg(value_parser = parse::path)]
-    path: ZPath,
-
-    /// Delete everything below it too
-    #[arg(long, short, short_alias = 'R', conflicts_with = "if_version")]
-    recursive: bool,
-
-    /// Succeed if there is no such node
-    #[arg(long, short)]
-    force: bool,
-
-    #[command(flatten)]
-    condition: Condition,
-}
-
-impl Rm {
-    pub(crate) async fn run(self, context: &Context) -> Result {
-        if self.path.is_root() {
-            return Err(Failure::usage("the root cannot be deleted; name the nodes below it"));
-        }
-        let zk = context.zookeeper().await?;
-        let deleted = if self.recursive {
-            self.confirm(context, &zk).await?;
-            self.delete_tree(context, &zk).await
-        } else {
-            zk.delete(&self.path).version(self.condition.version()).await.map(|()| 1)
-        };
-        let deleted = match deleted {
-            Err(error) if error.kind() == ErrorKind::NoNode && self.force => 0,
-            Err(error) if error.kind() == ErrorKind::NotEmpty => {
-                return Err(error.with_detail("-r deletes them too").into());
-            }
-            deleted => deleted?,
-        };
-        context.out.json_only(json!({ "path": *self.path, "deleted": deleted }))
-    }
-
-    async fn confirm(&self, context: &Context, zk: &Curator) -> Result {
-        if context.options.yes {
-            return Ok(());
-        }
-        let few = context.few();
-        let mut visits = zk.walk(&self.path).into_stream();
-        for _ in 0..=few {
-            match visits.try_next().await {
-                Ok(Some(_)) => {}
-                Err(error) if error.kind() != ErrorKind::NoNode => return Err(error.into()),
-                Ok(None) | Err(_) => return Ok(()),
-            }
-        }
-        context.confirm(format_args!("delete more than {few} nodes at {}", self.path))
-    }
-
-    /// Deletes start in order, so children go first. `recursive` takes nodes that the walk missed.
-    async fn delete_tree(&self, context: &Context, zk: &Curator) -> curator_recipes::Result<u64> {
-        let progress = context.out.progress("nodes deleted", None);
-        let visits = zk.walk(&self.path).children_first().into_stream();
-        let deletes = visits.map_ok(|visit| zk.delete(&visit.path).recursive().quiet().send());
-        let mut deleted = deletes.try_buffered(DELETES_AT_ONCE);
-        while let Some(result) = deleted.next().await {
-            result?;
-            progress.inc(1);
-        }
-        Ok(progress.position())
     }
 }

@@ -4,13 +4,20 @@ mod admin;
 #[cfg(target_os = "linux")]
 mod descendants;
 mod dev_server;
+mod ledger_nodes;
 mod ledgers;
 #[cfg(target_os = "linux")]
 mod locks;
 mod logs;
 mod nodes;
+mod runbook;
+mod runbooks_zookeeper;
+mod search;
 mod security;
+mod servers;
+mod shell;
 mod support;
 #[cfg(target_os = "linux")]
 mod terminal;
+mod trees;
 mod usage;

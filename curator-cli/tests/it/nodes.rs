@@ -143,7 +143,7 @@ async fn a_person_is_asked_and_sees_progress() {
         let mut rm = ctl.on_terminal(BINARY, &["rm", "-r", "/big"]);
         assert!(rm.until("[y/N]").await.contains("more than 100 nodes at /big"));
         // A thread of its own draws the count, and may get no turn during so short a job.
-        let deleting = proxy.on(Match::request(Op::Delete)).hold();
+        let deleting = proxy.on(Match::request(Op::Multi).path_contains("/big")).hold();
         rm.write(answer);
         if code == 0 {
             rm.until("nodes deleted").await;

@@ -7,10 +7,10 @@ use serde_json::json;
 
 use crate::support::Ctl;
 
-const PASSWORD: &str = "correct horse";
+const PASSWORD: &str = Ctl::PASSWORD;
 
 fn as_alice(ctl: &Ctl) -> Ctl {
-    ctl.env("CURATOR_USER", "alice").env("CURATOR_PASSWORD", PASSWORD)
+    ctl.user("alice")
 }
 
 #[tokio::test]
@@ -97,6 +97,8 @@ async fn zookeeper_takes_tls_and_sasl() {
     let ctl = ctl.env("CURATOR_TLS_CA", authority.file());
     ctl.run(&["ls"]).await.fails(6, "not valid for name");
     let ctl = as_alice(&ctl).env("CURATOR_TLS_SERVER_NAME", "localhost");
+    assert!(ctl.ok(&["status"]).await.contains("\tstandalone\t"));
+    assert!(ctl.ok(&["whoami", "--auth", "sasl"]).await.contains("sasl:alice\n"));
     ctl.ok(&["--auth", "sasl", "create", "/a", "--acl", "auth::ra"]).await;
     let acl = ctl.ok(&["acl", "get", "/a"]).await;
     assert!(acl.contains("sasl:alice:ra") && acl.contains("x509:CN=alice:ra"), "{acl}");

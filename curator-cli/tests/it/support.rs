@@ -8,14 +8,25 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
+use curator_recipes::Curator;
 use curator_test::{BookKeeper, ZooKeeper, eventually, eventually_some};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::OnceCell;
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_curatorctl");
+
+/// A real server beside the shared one. It enforces quotas.
+pub(crate) async fn other_ensemble() -> &'static ZooKeeper {
+    static SERVER: OnceCell<ZooKeeper> = OnceCell::const_new();
+    SERVER
+        .get_or_init(|| ZooKeeper::builder().jvm_flag("-Dzookeeper.enforceQuota=true").start())
+        .await
+}
 
 /// The environment that `curatorctl` runs in. Nothing but `PATH` comes from the test's own.
 #[derive(Clone)]
@@ -24,6 +35,8 @@ pub(crate) struct Ctl {
 }
 
 impl Ctl {
+    pub(crate) const PASSWORD: &str = "correct horse";
+
     /// Knows no servers. Its timeouts suit a slow machine.
     pub(crate) fn bare() -> Self {
         stop_passing_on_ignored_signals();
@@ -41,10 +54,30 @@ impl Ctl {
 
     /// As [`zookeeper`](Self::zookeeper), through another address, such as a proxy's.
     pub(crate) async fn chrooted(address: &str) -> Self {
-        let server = ZooKeeper::shared().await;
+        Self::in_new_chroot(ZooKeeper::shared().await, address).await
+    }
+
+    /// Sees an empty chroot of its own on the [`other_ensemble`].
+    pub(crate) async fn other_ensemble() -> Self {
+        let server = other_ensemble().await;
+        Self::in_new_chroot(server, &server.connect_string()).await
+    }
+
+    async fn in_new_chroot(server: &ZooKeeper, address: &str) -> Self {
         let chroot = server.unique_path();
         server.probe().await.create(&chroot, b"").await.expect("the chroot is new");
         Self::bare().env("CURATOR_CONNECT", format!("{address}{chroot}"))
+    }
+
+    /// Logs in as `name`, with [`PASSWORD`](Self::PASSWORD).
+    pub(crate) fn user(&self, name: &str) -> Self {
+        self.env("CURATOR_USER", name).env("CURATOR_PASSWORD", Self::PASSWORD)
+    }
+
+    /// A client with no login that sees the same nodes.
+    pub(crate) async fn client(&self) -> Curator {
+        let builder = Curator::builder(self.variable("CURATOR_CONNECT"));
+        builder.session_timeout(Duration::from_secs(120)).connect().await.expect("the server is up")
     }
 
     /// Knows only the URI of the shared bookies.

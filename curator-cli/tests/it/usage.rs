@@ -7,7 +7,20 @@ use futures::future::join_all;
 
 use crate::support::Ctl;
 
-const NODE_COMMANDS: [&str; 13] = [
+const NODE_COMMANDS: [&str; 26] = [
+    "find /a",
+    "du /a",
+    "export /a",
+    "import /a",
+    "cp -r /a /b",
+    "diff /a /b",
+    "ephemerals /a",
+    "quota get /a",
+    "quota list /a",
+    "quota set /a --hard-nodes 1",
+    "quota rm /a",
+    "acl set -r /a world:anyone:r",
+    "ls -l /a",
     "ls /a",
     "tree /a",
     "stat /a",
@@ -169,12 +182,43 @@ async fn sessions_are_closed_after_success_and_failure() {
 }
 
 #[tokio::test]
+async fn each_write_happens_once_though_its_reply_is_lost() {
+    let proxy = ZooKeeper::shared().await.proxy();
+    let ctl = Ctl::chrooted(&proxy.connect_string()).await;
+    for (line, op, path, printed) in [
+        ("create /a", Op::Multi, "/a", r#"{"path":"/a","version":0}"#),
+        ("create -s /a/n-", Op::Multi, "/a/n-", r#"{"path":"/a/n-0000000000","version":0}"#),
+        ("set /a x", Op::Multi, "/a", r#"{"path":"/a","version":1}"#),
+        ("create --or-set /a y", Op::Multi, "/a", r#"{"path":"/a","version":2}"#),
+        ("acl set /a world:anyone:cdra", Op::SetAcl, "/a", r#"{"aversion":1,"path":"/a"}"#),
+        ("acl set -r /a world:anyone:cdrwa", Op::SetAcl, "/a", r#"{"changed":2,"path":"/a"}"#),
+        (
+            "cp -r /a /b",
+            Op::Multi,
+            "/b",
+            r#"{"created":2,"overwritten":0,"path":"/b","unchanged":0}"#,
+        ),
+        ("rm /a/n-0000000000", Op::Multi, "/a/n-", r#"{"deleted":1,"path":"/a/n-0000000000"}"#),
+        ("rm -r /b", Op::Multi, "/b", r#"{"deleted":2,"path":"/b"}"#),
+    ] {
+        let chroot = ctl.variable("CURATOR_CONNECT").split_once('/').unwrap().1;
+        let write = Match::request(op).path_contains(format!("{chroot}{path}"));
+        let lost = proxy.on(write).lose_reply();
+        let arguments: Vec<_> = line.split(' ').chain(["--json"]).collect();
+        assert_eq!(ctl.ok(&arguments).await.trim_end(), printed);
+        assert!(lost.has_fired(), "{line}");
+    }
+    assert_eq!(ctl.ok(&["tree", "/a"]).await, "/a\n");
+}
+
+#[tokio::test]
 async fn a_write_of_unknown_outcome_has_its_own_code() {
     let proxy = ZooKeeper::shared().await.proxy();
     let ctl = Ctl::chrooted(&proxy.connect_string()).await;
     ctl.ok(&["create", "/a"]).await;
-    let _rule = proxy.on(Match::request(Op::SetData)).lose_reply();
-    ctl.run(&["set", "/a", "x"]).await.fails(7, "outcome unknown");
+    // The new ACL keeps the client from seeing that it was set.
+    let _rule = proxy.on(Match::request(Op::SetAcl)).lose_reply();
+    ctl.run(&["acl", "set", "/a", "world:anyone:w"]).await.fails(7, "outcome unknown");
 }
 
 #[tokio::test]
