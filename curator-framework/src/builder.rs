@@ -84,7 +84,7 @@ impl CuratorBuilder {
     }
 
     /// Puts every path below `namespace`, such as `billing` or `/apps/billing`. Its nodes are made,
-    /// as containers, whenever a call needs them.
+    /// as persistent ones, whenever a call needs them. What is stored at its root stays.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
         Self { namespace: namespace.into(), ..self }
     }

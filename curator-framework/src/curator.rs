@@ -11,6 +11,7 @@ use crate::builder::Config;
 use crate::once::Pool;
 use crate::ops::Strays;
 use crate::schema::{Access, SchemaSet};
+use crate::temporary::Temporaries;
 use crate::{
     Acl, Bytes, Client, ClientBuilder, ConnectionState, CuratorBuilder, Deadline, Event, Feed,
     Listener, Node, Result, Session, ZPath,
@@ -42,6 +43,7 @@ pub(crate) struct Shared {
     pub(crate) read_budget: crate::ops::ReadBudget,
     pub(crate) slots: Pool,
     pub(crate) strays: Strays,
+    pub(crate) temporaries: Temporaries,
 }
 
 /// Where a client is in its life. Before it starts it is a [`CuratorBuilder`]; it never restarts.
@@ -73,6 +75,7 @@ impl Curator {
             read_budget: Default::default(),
             slots: Pool::default(),
             strays: Strays::default(),
+            temporaries: Temporaries::default(),
         });
         let client = client.with_namespace(&namespace);
         let zk = Self(Arc::new(View { shared, client, namespace, pinned: None, owner }));

@@ -58,6 +58,7 @@ mod pending;
 pub mod schema;
 pub mod servers;
 mod template;
+mod temporary;
 mod tracker;
 mod transaction;
 pub mod tree;

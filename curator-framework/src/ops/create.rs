@@ -2,10 +2,11 @@
 
 use super::protection::{MARK, Protection};
 use super::set::set;
-use super::{Parents, make_namespace};
+use super::{Lifetime, Parents, make_namespace};
 use crate::call::{Call, Fence, Options, awaitable, once_options};
 use crate::cas::Receipts;
 use crate::once::Once;
+use crate::temporary::{Groundwork, MARKED, is_temporary};
 use crate::{
     Acl, Bytes, CreateMode, Created, Curator, Error, ErrorKind, IntoData, NewNode, Op, Pending,
     Result, Stat, Version, unless,
@@ -50,7 +51,7 @@ pub struct Create {
 
 #[derive(Clone, Debug, Default)]
 struct Plan {
-    parents: Option<CreateMode>,
+    parents: Option<Lifetime>,
     parent_acl: Option<Vec<Acl>>,
     /// What goes before the UUID in the name of a protected node.
     mark: Option<&'static str>,
@@ -92,14 +93,25 @@ impl Create {
     /// Makes missing ancestors, empty and persistent. They stay if the call fails.
     #[doc(alias = "creatingParentsIfNeeded")]
     pub fn with_parents(mut self) -> Self {
-        self.plan.parents = Some(CreateMode::Persistent);
+        self.plan.parents = Some(Lifetime::Permanent);
         self
     }
 
-    /// Makes missing ancestors as containers, which the server deletes after their last child.
+    /// Makes missing ancestors as containers, which the server deletes after their last child, with
+    /// any data that was stored in them.
     #[doc(alias = "creatingParentContainersIfNeeded")]
     pub fn with_container_parents(mut self) -> Self {
-        self.plan.parents = Some(CreateMode::Container);
+        self.plan.parents = Some(Lifetime::Container);
+        self
+    }
+
+    /// Makes missing ancestors that stay if anything is stored in them, as recipes do. Otherwise
+    /// [`Curator::tidy`] deletes them once they have no children.
+    ///
+    /// They are empty persistent nodes at version 1. Those that the client does not know to exist are
+    /// sent ahead of the node, in the same round trip.
+    pub fn with_temporary_parents(mut self) -> Self {
+        self.plan.parents = Some(Lifetime::Temporary);
         self
     }
 
@@ -128,7 +140,8 @@ impl Create {
     }
 
     /// Succeeds if the node exists as this call would leave it: with the same data, never set since,
-    /// and owned by this session if it is ephemeral. The mode cannot be sequential.
+    /// and owned by this session if it is ephemeral. A [temporary](Self::with_temporary_parents) node
+    /// is taken over. The mode cannot be sequential.
     pub fn idempotent(mut self) -> Self {
         self.plan.idempotent = true;
         self.once()
@@ -192,6 +205,10 @@ impl Drop for Creation {
 
 impl Creation {
     async fn run(mut self) -> Result<Created> {
+        let folder = self.node.parent().filter(|_| self.plan.parents == Some(Lifetime::Temporary));
+        let start =
+            |folder| Groundwork::start(&self.call.zk, folder, self.plan.parent_acl.as_ref());
+        let groundwork = folder.map(start).transpose()?;
         let created = self.attempts().await?;
         if let Some(protection) = &mut self.protection {
             // `send()` polls once and keeps the result. Should the reply be that quick, the node
@@ -200,6 +217,7 @@ impl Creation {
             tokio::task::yield_now().await;
             self.protection = None;
         }
+        groundwork.into_iter().for_each(Groundwork::keep);
         Ok(created)
     }
 
@@ -262,6 +280,11 @@ impl Creation {
                     true => exists.with_detail("it does not belong to this session"),
                     false => exists,
                 });
+            }
+            if plan.or_set.is_none() && is_temporary(&found.stat) {
+                // The node would be tidied away. Setting it makes it the caller's.
+                let taken = set(call, path, &node.data, MARKED, once.as_ref()).await;
+                return unless(ErrorKind::BadVersion, taken)?.ok_or(exists);
             }
             if plan.or_set.is_none() {
                 let is_as_asked = found.stat.version == 0 && found.data == node.data;

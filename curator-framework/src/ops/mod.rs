@@ -20,10 +20,12 @@ pub use config::{GetConfig, Reconfigure, WatchConfig};
 pub use create::Create;
 pub use delete::Delete;
 pub use parents::EnsurePath;
-pub(crate) use parents::{Parents, make_namespace};
+pub(crate) use parents::{Lifetime, Parents, make_namespace};
 pub use protection::unprotected_name;
 pub use read::{Exists, Get, GetChildren, SyncPath, Watched};
 pub use set::Set;
 pub(crate) use strays::Strays;
 pub use walk::{Visit, Walk};
 pub use watches::RemoveWatches;
+
+pub use crate::temporary::is_temporary;

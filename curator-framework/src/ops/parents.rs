@@ -2,16 +2,18 @@
 
 use crate::call::{Call, Options, awaitable};
 use crate::schema::Access;
+use crate::temporary::{self, MARKED, is_temporary};
 use crate::{
-    Acl, CreateMode, Created, Curator, Error, ErrorKind, NewNode, Pending, Result, ZPath, unless,
+    Acl, Bytes, CreateMode, Curator, Error, ErrorKind, NewNode, Pending, Permissions, Result, Stat,
+    ZPath, unless,
 };
 
 impl Curator {
     /// Makes a node and its ancestors, empty, where they are missing. Those that were made stay if
-    /// the call fails.
+    /// the call fails. If the node is a [temporary](EnsurePath::temporary) one, it becomes permanent.
     #[doc(alias = "mkdirs", alias = "createContainers")]
     pub fn ensure_path(&self, path: impl AsRef<str>) -> EnsurePath {
-        let parents = Parents { mode: CreateMode::Persistent, acl: None };
+        let parents = Parents { mode: Lifetime::Permanent, acl: None };
         EnsurePath { options: Options::new(self), path: ZPath::new(path.as_ref()), parents }
     }
 }
@@ -28,9 +30,15 @@ pub struct EnsurePath {
 awaitable!(EnsurePath => ());
 
 impl EnsurePath {
-    /// Makes containers, which the server deletes some time after their last child.
+    /// Makes containers, which the server deletes some time after their last child, with any data.
     pub fn containers(mut self) -> Self {
-        self.parents.mode = CreateMode::Container;
+        self.parents.mode = Lifetime::Container;
+        self
+    }
+
+    /// Makes [temporary parents](super::Create::with_temporary_parents).
+    pub fn temporary(mut self) -> Self {
+        self.parents.mode = Lifetime::Temporary;
         self
     }
 
@@ -43,25 +51,53 @@ impl EnsurePath {
     fn run(self) -> Pending<()> {
         self.options.run("ensure_path", self.path, move |mut call, path| async move {
             let acl = self.parents.acl_for(&call.zk, &path);
-            call.check(&path, Access::Create(self.parents.mode, &[], &acl))?;
-            // Only a node that exists can forbid reading.
-            match unless(ErrorKind::NoAuth, call.repeat(|session| session.exists(&path)).await)? {
-                Some(None) => self.parents.make(&call, &path).await,
-                Some(Some(_)) | None => Ok(()),
+            call.check(&path, Access::Create(self.parents.mode.create_mode(), &[], &acl))?;
+            loop {
+                let read = call.repeat(|session| session.exists(&path)).await;
+                // Only a node that exists can forbid reading.
+                match unless(ErrorKind::NoAuth, read)? {
+                    Some(None) => return self.parents.make(&call, &path).await,
+                    Some(Some(stat)) if self.parents.outlasts(&stat) => {
+                        match call.repeat(|session| session.set(&path, Bytes::new(), MARKED)).await
+                        {
+                            Err(error) if error.kind() == ErrorKind::NoNode => {}
+                            // Another version shows another write, which does as well.
+                            kept => return unless(ErrorKind::BadVersion, kept).map(drop),
+                        }
+                    }
+                    Some(Some(_)) | None => return Ok(()),
+                }
             }
         })
+    }
+}
+
+/// How long an ancestor lasts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Lifetime {
+    Permanent,
+    Container,
+    Temporary,
+}
+
+impl Lifetime {
+    fn create_mode(self) -> CreateMode {
+        match self {
+            Self::Container => CreateMode::Container,
+            Self::Permanent | Self::Temporary => CreateMode::Persistent,
+        }
     }
 }
 
 /// How to make ancestors.
 #[derive(Clone, Debug)]
 pub(crate) struct Parents {
-    pub(crate) mode: CreateMode,
+    pub(crate) mode: Lifetime,
     pub(crate) acl: Option<Vec<Acl>>,
 }
 
 impl Parents {
-    pub(crate) const CONTAINERS: Self = Self { mode: CreateMode::Container, acl: None };
+    pub(crate) const CONTAINERS: Self = Self { mode: Lifetime::Container, acl: None };
 
     /// Makes `missing`, and as many of its ancestors as that takes.
     ///
@@ -71,23 +107,21 @@ impl Parents {
         let namespace = call.zk.namespace();
         let mut whole = call.fork(call.zk.in_namespace(ZPath::root()));
         let mut to_make = vec![namespace.join(missing)];
+        let mut top = None;
         while let Some(path) = to_make.last() {
             let Some(parent) = path.parent() else {
                 let chroot = call.zk.client().settings().chroot.clone();
                 let error = Error::not_sent(ErrorKind::ChrootMissing, "create it first");
                 return Err(call.qualify(error.with_path(chroot)));
             };
-            let is_namespace = namespace.is_within(path);
-            let how = if is_namespace { &Self::CONTAINERS } else { self };
-            let mut made = how.create(&mut whole, path, how.mode).await;
-            // Not every driver can make containers. A namespace is no leak if it stays.
-            if is_namespace
-                && made.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported)
-            {
-                made = how.create(&mut whole, path, CreateMode::Persistent).await;
-            }
-            match unless(ErrorKind::NodeExists, made) {
-                Ok(_) => _ = to_make.pop(),
+            let made = match (namespace.is_within(path), self.mode) {
+                // A container would take with it whatever is stored at the view's root.
+                (true, Lifetime::Container) => create(&mut whole, path, Lifetime::Permanent, None),
+                (true, mode) => create(&mut whole, path, mode, None),
+                (false, mode) => create(&mut whole, path, mode, self.acl.clone()),
+            };
+            match unless(ErrorKind::NodeExists, made.await) {
+                Ok(made) => top = top.or(to_make.pop().filter(|_| made.is_some())),
                 Err(error) if error.kind() == ErrorKind::NoNode => to_make.push(parent),
                 Err(error) => {
                     let shown = path.relative_to(namespace).unwrap_or_else(ZPath::root);
@@ -95,25 +129,55 @@ impl Parents {
                 }
             }
         }
+        if let (Some(top), Lifetime::Temporary) = (top, self.mode) {
+            temporary::sweep_beside(&call.zk, &top);
+        }
         Ok(())
+    }
+
+    /// Whether the caller wants a node to last longer than the one that is there would.
+    fn outlasts(&self, found: &Stat) -> bool {
+        self.mode == Lifetime::Permanent && is_temporary(found)
     }
 
     fn acl_for(&self, zk: &Curator, path: &ZPath) -> Vec<Acl> {
         self.acl.clone().unwrap_or_else(|| zk.default_acl(path))
     }
-
-    async fn create(&self, call: &mut Call, path: &ZPath, mode: CreateMode) -> Result<Created> {
-        let mut node = NewNode::new(path, mode)?;
-        node.acl = self.acl_for(&call.zk, path);
-        call.repeat(|session| session.create(node.clone())).await
-    }
 }
 
-/// Makes the view's namespace, after `no_node` showed that the view's root is missing. A container
-/// can be reaped at any time, so this is never taken as done.
+/// Creates one empty node. Another copy of the request is refused, or makes a node just as empty.
+async fn create(
+    call: &mut Call,
+    path: &ZPath,
+    lifetime: Lifetime,
+    acl: Option<Vec<Acl>>,
+) -> Result<()> {
+    let acl = acl.unwrap_or_else(|| call.zk.default_acl(path));
+    let mut mode = lifetime.create_mode();
+    if lifetime == Lifetime::Temporary {
+        let ops = temporary::making(path, acl.clone())?;
+        match call.repeat(|session| session.multi(ops.clone())).await {
+            // The node's own ACL forbids the mark. If it lets nobody write, a container can lose no data.
+            Err(error) if (error.kind(), error.operation()) == (ErrorKind::NoAuth, Some(1)) => {
+                if !acl.iter().any(|entry| entry.permissions.contains(Permissions::WRITE)) {
+                    mode = CreateMode::Container;
+                }
+            }
+            // The driver has no transactions.
+            Err(error) if error.kind() == ErrorKind::Unsupported => {}
+            made => return made.map(drop).map_err(|error| error.with_operation(None)),
+        }
+    }
+    let mut node = NewNode::new(path, mode)?;
+    node.acl = acl;
+    call.repeat(|session| session.create(node.clone())).await.map(drop)
+}
+
+/// Makes the view's namespace, after `no_node` showed that the view's root is missing. A recipe may
+/// have made it as a temporary parent, so it is never taken to exist.
 pub(crate) async fn make_namespace(call: &Call, no_node: Error) -> Result<()> {
     if call.zk.namespace().is_root() {
         return Err(no_node);
     }
-    Parents::CONTAINERS.make(call, &ZPath::root()).await
+    Parents { mode: Lifetime::Permanent, acl: None }.make(call, &ZPath::root()).await
 }

@@ -252,7 +252,12 @@ async fn a_namespace_is_made_whenever_it_is_needed(site: Site) {
     inner.create("/a").await.unwrap();
     inner.delete("/a").await.unwrap();
     if site.is_wire {
-        until_gone(&zk, "/x").await;
+        // A namespace outlasts the containers in it, since data may be stored at its root.
+        inner.create("/b/c").with_container_parents().await.unwrap();
+        inner.delete("/b/c").await.unwrap();
+        until_gone(&zk, "/x/y/b").await;
+        assert!(zk.exists("/x/y").await.unwrap().is_some());
+        remove().await;
         inner.transaction().create("/a", "").commit().await.unwrap();
         assert_eq!(names(&zk, "/x/y").await, ["a"]);
     }
