@@ -1,6 +1,7 @@
 //! A gate that is shut while its node exists.
 
-use crate::outage::{outlast, until};
+use crate::guard::next_event;
+use crate::outage::until;
 use crate::{Curator, Deadline, ErrorKind, EventKind, Result, Stat, ZPath, Zxid, unless};
 
 /// Holds back any number of processes until one of them, or any other, removes it.
@@ -22,7 +23,7 @@ use crate::{Curator, Deadline, ErrorKind, EventKind, Result, Stat, ZPath, Zxid, 
 /// ```
 ///
 /// # Layout
-/// The barrier is set while its path exists: a persistent node under container parents.
+/// The barrier is set while its path exists: a persistent node under temporary parents.
 ///
 /// # Suspension and expiry
 /// The barrier belongs to no session: it stays set if whoever set it dies. A wait goes on through
@@ -49,7 +50,7 @@ impl Barrier {
     /// It may still be set.
     #[doc(alias = "setBarrier")]
     pub async fn set(&self) -> Result<()> {
-        let create = self.zk.create(&self.path).with_container_parents().idempotent();
+        let create = self.zk.create(&self.path).with_temporary_parents().idempotent();
         unless(ErrorKind::NodeExists, create.await).map(drop)
     }
 
@@ -59,7 +60,11 @@ impl Barrier {
     /// It may still be removed.
     #[doc(alias = "removeBarrier")]
     pub async fn remove(&self) -> Result<()> {
-        self.zk.delete(&self.path).quiet().await
+        self.zk.delete(&self.path).quiet().await?;
+        if let Some(parent) = self.path.parent() {
+            self.zk.tidy(&parent).await;
+        }
+        Ok(())
     }
 
     /// Whether the barrier is set.
@@ -79,9 +84,9 @@ impl Barrier {
     /// As [`wait`](Self::wait), but fails with [`ErrorKind::Timeout`] at `deadline`.
     pub async fn wait_until(&self, deadline: impl Into<Deadline>) -> Result<()> {
         until(deadline.into(), &self.path, async {
-            let mut set_at = None;
+            let (mut set_at, mut outage) = (None, self.zk.outage());
             while let Err(error) = self.removal(&mut set_at).await {
-                outlast(&self.zk, error).await?;
+                outage.wait(error).await?;
             }
             Ok(())
         })
@@ -100,7 +105,9 @@ impl Barrier {
         while now.is_some_and(|stat| stat.czxid == *set_at.get_or_insert(stat.czxid)) {
             let (stat, change) = self.zk.exists(&self.path).watched().await?;
             now = stat;
-            if stat.map(|stat| stat.czxid) == *set_at && change.await?.kind == EventKind::Deleted {
+            if stat.map(|stat| stat.czxid) == *set_at
+                && next_event(&self.zk, change).await == Some(EventKind::Deleted)
+            {
                 break;
             }
         }

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::cas::set_at;
-use crate::outage::{delete_unique, outlast, until};
+use crate::cas::{Receipts, set_at};
+use crate::guard::next_event;
+use crate::ops::is_temporary;
+use crate::outage::until;
 use crate::{
     CreateMode, Curator, Deadline, Error, ErrorKind, EventKind, Outcome, Result, ZPath, Zxid,
     unless,
@@ -36,10 +38,10 @@ const READY: &str = "ready";
 /// joins it at once. The path can be used for one round after another.
 ///
 /// # Layout
-/// Each member is an ephemeral `<path>/<uuid>` under container parents. The arrival that fills the
-/// quota creates the persistent `<path>/ready`, and the last to leave deletes it and steps the
-/// version of `<path>`. A `ready` that outlived all members is cleared by the next to arrive, where
-/// Java would let it through.
+/// Each member is an ephemeral `<path>/<uuid>` under temporary parents. The arrival that fills the
+/// quota creates the persistent `<path>/ready`, and the last to leave deletes it. With it, it
+/// deletes `<path>` if that is temporary, and else steps its version. A `ready` that outlived all
+/// members is cleared by the next to arrive, where Java would let it through.
 ///
 /// # Suspension and expiry
 /// Waits go on through outages (GH-1290). One who waits to enter and whose session expires arrives
@@ -81,8 +83,9 @@ impl DoubleBarrier {
         let node = self.path.child(&curator_framework::host::unique_id())?;
         until(deadline.into(), &self.path, async {
             let member = Member { barrier: self.clone(), node, has_left: false };
+            let mut outage = self.zk.outage();
             while let Err(error) = self.arrive(&member.node).await {
-                outlast(&self.zk, error).await?;
+                outage.wait(error).await?;
             }
             Ok(member)
         })
@@ -92,24 +95,26 @@ impl DoubleBarrier {
     async fn arrive(&self, node: &ZPath) -> Result<()> {
         let (zk, ready) = (self.zk.pinned(), self.path.child(READY)?);
         zk.sync(&self.path).await?;
-        let session = zk.session().id();
+        // A slot within the path would count as a member.
+        let (session, receipts) = (zk.session().id(), Receipts::near(&self.path)?);
         match zk.exists(node).await? {
             Some(stat) if stat.ephemeral_owner == session => {}
             // A session that we gave up may live on for a while, and must not be counted.
-            Some(_) => zk.delete(node).quiet().await?,
+            Some(_) => zk.delete(node).quiet().receipts(&receipts).await?,
             None => clear_finished_round(&zk, &self.path).await?,
         }
-        zk.create(node).mode(CreateMode::Ephemeral).with_container_parents().idempotent().await?;
+        let create = zk.create(node).mode(CreateMode::Ephemeral).with_temporary_parents();
+        create.idempotent().receipts(&receipts).await?;
         loop {
             let (flag, change) = zk.exists(&ready).watched().await?;
             if flag.is_some() {
                 return Ok(());
             }
             if members(&zk, &self.path).await?.0.len() >= self.quota {
-                let created = zk.create(&ready).idempotent().await;
+                let created = zk.create(&ready).idempotent().receipts(&receipts).await;
                 return unless(ErrorKind::NodeExists, created).map(drop);
             }
-            if change.await?.kind == EventKind::Created {
+            if next_event(&zk, change).await == Some(EventKind::Created) {
                 return Ok(());
             }
         }
@@ -142,9 +147,9 @@ impl Member {
     pub async fn leave_until(mut self, deadline: impl Into<Deadline>) -> Result<()> {
         let DoubleBarrier { zk, path, .. } = &self.barrier;
         until(deadline.into(), path, async {
-            let mut round = None;
+            let (mut round, mut outage) = (None, zk.outage());
             while let Err(error) = self.outwait(&mut round).await {
-                outlast(zk, error).await?;
+                outage.wait(error).await?;
             }
             Ok(())
         })
@@ -187,13 +192,13 @@ impl Member {
             };
             let is_lowest = name < lowest.as_str() && zk.exists(&self.node).await?.is_some();
             if !is_lowest {
-                zk.delete(&self.node).quiet().await?;
+                zk.delete(&self.node).unique().await?;
             }
             let awaited = if is_lowest { highest } else { lowest };
             match zk.exists(path.child(awaited)?).watched().await? {
                 // A Java member comes back under the same name.
                 (Some(stat), _) if stat.czxid > round.listed => _ = round.members.remove(awaited),
-                (Some(_), change) => _ = change.await?,
+                (Some(_), change) => _ = next_event(zk, change).await,
                 (None, _) => {}
             }
         }
@@ -221,16 +226,20 @@ impl Drop for Member {
 }
 
 async fn withdraw(zk: &Curator, path: &ZPath, node: &ZPath) -> Result<()> {
-    delete_unique(zk, node).await?;
-    clear_finished_round(zk, path).await
+    zk.delete(node).unique().await?;
+    clear_finished_round(zk, path).await?;
+    drop(zk.tidy(path));
+    Ok(())
 }
 
 /// Deletes the flag if no member is left. Members who wait have been told of it already.
 ///
 /// Several may do so at once, and a slow one must not delete the next round's flag: a waiter that
 /// had not seen it yet would wait for ever. Stepping the path's version lets just one succeed.
+/// That would make a temporary path permanent, so such a path is deleted instead, which the server
+/// refuses while it has a member.
 async fn clear_finished_round(zk: &Curator, path: &ZPath) -> Result<()> {
-    let ready = path.child(READY)?;
+    let (ready, mut outage) = (path.child(READY)?, zk.outage());
     loop {
         let read = unless(ErrorKind::NoNode, zk.get(path).uncompressed().await)?;
         let Some(folder) = read.filter(|folder| folder.stat.num_children == 1) else {
@@ -239,13 +248,20 @@ async fn clear_finished_round(zk: &Curator, path: &ZPath) -> Result<()> {
         if names(zk, path).await?.0 != [READY] {
             return Ok(());
         }
-        let step = set_at(zk.transaction().uncompressed(), path, folder.data, folder.stat.version);
-        let Err(error) = step.delete(&ready).commit().await else { return Ok(()) };
+        let (clear, version) =
+            (zk.transaction().uncompressed().delete(&ready), folder.stat.version);
+        let clear = match is_temporary(&folder.stat) {
+            true => clear.delete_if(path, version),
+            false => set_at(clear, path, folder.data, version),
+        };
+        let Err(error) = clear.commit().await else { return Ok(()) };
         match error.kind() {
-            ErrorKind::BadVersion | ErrorKind::NoNode => {}
+            ErrorKind::BadVersion | ErrorKind::NoNode | ErrorKind::NotEmpty => {}
             // Java's protocol does not need the permission to write the path.
-            ErrorKind::NoAuth => return zk.delete(ready).quiet().await,
-            _ => outlast(zk, error).await?,
+            ErrorKind::NoAuth => {
+                return zk.delete(ready).quiet().receipts(&Receipts::near(path)?).await;
+            }
+            _ => outage.wait(error).await?,
         }
     }
 }

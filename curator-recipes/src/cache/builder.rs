@@ -9,6 +9,7 @@ use futures::future::BoxFuture;
 use serde::de::DeserializeOwned;
 
 use super::Cache;
+use crate::ops::is_temporary;
 use crate::{BoxError, Bytes, Codec, Curator, Error, ErrorKind, Node, Result, ZPath};
 
 const DEFAULT_MAX_BYTES: usize = 512 << 20;
@@ -116,7 +117,11 @@ impl CacheBuilder {
         decode: impl Fn(&[u8]) -> Result<T, BoxError> + Send + Sync + 'static,
     ) -> CacheBuilder<T> {
         self.decode_with(move |_, node| match decode(&node.data) {
-            Err(_) if node.data.is_empty() && node.stat.version == 0 => Ok(None),
+            Err(_)
+                if node.data.is_empty() && (node.stat.version == 0 || is_temporary(&node.stat)) =>
+            {
+                Ok(None)
+            }
             decoded => decoded.map(Some),
         })
     }

@@ -18,7 +18,7 @@
 //! ```
 //!
 //! # Layout
-//! An instance is the node `<base>/<service>/<id>`, under container parents, with Java Curator's JSON.
+//! An instance is the node `<base>/<service>/<id>`, under temporary parents, with Java Curator's JSON.
 //! Its [`ServiceType`] says whether the node is ephemeral.
 //!
 //! # Suspension and expiry
@@ -172,7 +172,7 @@ fn parse(path: &ZPath, read: Result<Node>) -> Result<Option<ServiceInstance>> {
 
 /// `None` for a node that was made only as a parent, as for a service with a slash in its name.
 fn decode(node: &Node) -> Result<Option<ServiceInstance>, BoxError> {
-    if node.data.is_empty() && node.stat.version == 0 {
+    if node.data.is_empty() && (node.stat.version == 0 || crate::ops::is_temporary(&node.stat)) {
         return Ok(None);
     }
     let mut instance: ServiceInstance = Json.decode(&node.data)?;

@@ -15,7 +15,9 @@ use super::{Guard, OwnedNode};
 pub struct FencingToken(i64);
 
 impl FencingToken {
-    pub(crate) fn of(node: &OwnedNode) -> Self {
+    /// The token of the holder whose node this is, for a recipe of one's own. Tokens rise only if
+    /// the recipe admits its holders in the order in which their nodes were created.
+    pub fn of(node: &OwnedNode) -> Self {
         Self(node.czxid().0)
     }
 
@@ -76,3 +78,11 @@ pub(crate) use guard_wrapper;
 pub struct ExclusiveGuard(pub(crate) Guard);
 
 guard_wrapper!(exclusive ExclusiveGuard);
+
+impl ExclusiveGuard {
+    /// For a recipe of one's own that admits one holder at a time. The token is that
+    /// [of](FencingToken::of) the guard's first node.
+    pub fn new(guard: Guard) -> Self {
+        Self(guard)
+    }
+}

@@ -8,6 +8,8 @@ use futures::future::{select_all, try_join_all};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::next_event;
+use super::node::delete_for_good;
 use crate::{
     Curator, Deadline, Error, ErrorKind, EventKind, Lease, LeaseLoss, Outcome, Result, SessionEnd,
     ZPath,
@@ -51,6 +53,12 @@ impl From<Lost> for Error {
     fn from(lost: Lost) -> Self {
         // Whatever work the loss has cut short may have had its effects.
         Self::new(ErrorKind::GuardLost, Outcome::Unknown).with_detail(lost.to_string()).in_doubt()
+    }
+}
+
+impl From<Lost> for std::io::Error {
+    fn from(lost: Lost) -> Self {
+        Self::other(lost)
     }
 }
 
@@ -176,7 +184,9 @@ impl Hold {
         }
         // The session may live on, and must not block others for ever.
         time_to_stop(zk).await;
-        try_join_all(nodes.iter().map(|node| zk.delete(node).unique().send())).await.map(drop)
+        try_join_all(nodes.iter().map(|node| delete_for_good(zk.clone(), node.clone())))
+            .await
+            .map(drop)
     }
 
     /// Returns once `node` is gone.
@@ -188,8 +198,7 @@ impl Hold {
             {
                 self.change(|state| state.is_revocation_requested = true);
             }
-            // If the watch has failed, the next read either says why or sets it again.
-            if changed.await.is_ok_and(|event| event.kind == EventKind::Deleted) {
+            if next_event(zk, changed).await == Some(EventKind::Deleted) {
                 return Ok(());
             }
         }

@@ -5,10 +5,10 @@
 //!
 //! ```
 //! # use curator_recipes::{Curator, Result, locks::Mutex};
-//! # async fn send_invoices(token: i64) {}
+//! # async fn send_invoices(token: i64) -> Result<()> { Ok(()) }
 //! # async fn run(zk: Curator) -> Result<()> {
 //! let guard = Mutex::new(&zk, "/locks/invoice")?.lock().await?;
-//! guard.run(send_invoices(guard.fencing_token().get())).await?;
+//! guard.run_fallible(send_invoices(guard.fencing_token().get())).await?;
 //! guard.transaction().set("/last-run", "today").commit().await?;
 //! guard.release().await
 //! # }
@@ -23,6 +23,7 @@
 mod exclusive;
 mod hold;
 mod node;
+mod wait;
 
 use std::fmt;
 use std::future::poll_fn;
@@ -38,8 +39,9 @@ use hold::Hold;
 pub use hold::Lost;
 pub(crate) use hold::REVOKE_MESSAGE;
 pub use node::OwnedNode;
+pub(crate) use wait::next_event;
 
-use crate::{Lease, Result, Transaction, ZPath};
+use crate::{Error, ErrorKind, Lease, Result, Transaction, ZPath};
 
 /// Something that is held until it is released, dropped or [lost](Self::lost).
 ///
@@ -61,10 +63,27 @@ impl Guard {
     ///
     /// `lease` must be of the node's session, and taken before the read that showed it.
     pub fn new(node: OwnedNode, lease: Lease) -> Self {
-        Self::of_all(vec![node], lease)
+        Self::start(vec![node], lease)
     }
 
-    pub(crate) fn of_all(nodes: Vec<OwnedNode>, lease: Lease) -> Self {
+    /// As [`new`](Self::new), for several nodes. The guard is lost as soon as any of them is.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidArgument`] if there is no node, or if they are not all of one session and
+    /// namespace. They are then deleted.
+    pub fn of_all(nodes: Vec<OwnedNode>, lease: Lease) -> Result<Self> {
+        let are_alike = |pair: &[OwnedNode]| {
+            let (one, other) = (pair[0].zk(), pair[1].zk());
+            one.session().is_same(&other.session()) && one.namespace() == other.namespace()
+        };
+        if nodes.is_empty() || !nodes.windows(2).all(are_alike) {
+            let detail = "a guard needs at least one node, and all of one session and namespace";
+            return Err(Error::not_sent(ErrorKind::InvalidArgument, detail));
+        }
+        Ok(Self::start(nodes, lease))
+    }
+
+    fn start(nodes: Vec<OwnedNode>, lease: Lease) -> Self {
         let paths = nodes.iter().map(|node| node.path().clone()).collect();
         Self { hold: Hold::start(nodes[0].zk(), paths, lease), nodes }
     }
@@ -77,7 +96,7 @@ impl Guard {
 
     /// How long the guard stays valid if the quorum confirms nothing more.
     ///
-    /// On a sound link this moves between a third and a half of the session timeout. Work that
+    /// On a sound link this moves between a quarter and two fifths of the session timeout. Work that
     /// takes time to stop, such as a child process, can be stopped when it gets short.
     ///
     /// # Errors
@@ -97,18 +116,41 @@ impl Guard {
     /// Runs `work` while the guard is held. Once it is lost, `work` is dropped without being polled
     /// again. Tasks and threads that `work` has spawned are not stopped.
     ///
+    /// For work that returns a `Result`, use [`run_fallible`](Self::run_fallible): here its error
+    /// would come back inside an `Ok`.
+    ///
     /// # Errors
     /// The reason, if the guard was lost before `work` had ended.
     pub async fn run<F: IntoFuture>(&self, work: F) -> Result<F::Output, Lost> {
         run_while_held(work, || self.time_left(), self.lost()).await
     }
 
+    /// As [`run`](Self::run), for work that can fail. The result is `Ok` only if `work` has
+    /// succeeded while the guard was held.
+    ///
+    /// # Errors
+    /// That of `work`, or the loss of the guard. As an [`Error`] a loss is in doubt, since the work
+    /// that it cut short may have had its effects.
+    pub async fn run_fallible<T, E: From<Lost>>(
+        &self,
+        work: impl IntoFuture<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        self.run(work).await?
+    }
+
     /// Starts a transaction that commits only while the guard's nodes exist, as the server checks.
-    /// Otherwise it fails with [`GuardLost`](crate::ErrorKind::GuardLost).
+    /// Otherwise it fails with [`GuardLost`](ErrorKind::GuardLost).
+    ///
+    /// It is applied exactly once, even if its reply is lost. If the client may make no slot for that,
+    /// the guard's own node [serves as one](Transaction::spare_slot), except for a latch's.
     ///
     /// Its paths are in the namespace of the client that the recipe was made with.
     pub fn transaction(&self) -> Transaction {
-        self.nodes().fold(self.nodes[0].zk().transaction(), |transaction, node| {
+        let mut transaction = self.nodes[0].zk().transaction();
+        if let Some(data) = self.nodes[0].stored_data() {
+            transaction = transaction.spare_slot(self.nodes[0].path().clone(), data);
+        }
+        self.nodes().fold(transaction, |transaction, node| {
             let hold = Arc::downgrade(&self.hold);
             let is_held = move || hold.upgrade().is_some_and(|hold| hold.time_left().is_ok());
             transaction.guarded_by(node.clone(), is_held)
@@ -137,7 +179,7 @@ impl Guard {
     /// error if the guard was lost.
     ///
     /// # Errors
-    /// If the server refuses, or cannot be reached within the client's operation timeout.
+    /// If the server refuses, or cannot be reached within [five seconds](crate::Curator::brief_deadline).
     ///
     /// # Cancel safety
     /// If the future fails or is dropped, the release goes on in the background.

@@ -95,13 +95,13 @@ impl Candidacy {
     /// is just being created is deleted in the background.
     ///
     /// # Errors
-    /// If the connection breaks, or no server answers within the client's operation timeout.
+    /// If the connection breaks, or no server answers within [five seconds](Curator::brief_deadline).
     /// The deletion goes on.
     pub async fn close(mut self) -> Result<()> {
         self.task.abort();
         _ = (&mut self.task).await;
         // Dropping the task has queued the deletion, and a write is answered after earlier ones.
-        match self.zk.session().barrier().until(self.zk.default_deadline()).await {
+        match self.zk.session().barrier().until(self.zk.brief_deadline()).await {
             Err(error) if !matches!(error.kind(), ErrorKind::SessionLost | ErrorKind::Closed) => {
                 Err(error)
             }

@@ -8,11 +8,11 @@ use crate::{Curator, Deadline, IntoData, Result};
 ///
 /// ```
 /// # use curator_recipes::{Curator, Result, leader::LeaderLatch};
-/// # async fn schedule_jobs() {}
+/// # async fn schedule_jobs() -> Result<()> { Ok(()) }
 /// # async fn run(zk: Curator) -> Result<()> {
 /// let latch = LeaderLatch::new(&zk, "/leaders/scheduler")?.id("10.0.0.7:8080");
 /// let leadership = latch.lead().await?;
-/// leadership.run(schedule_jobs()).await?;
+/// leadership.run_fallible(schedule_jobs()).await?;
 /// leadership.resign().await
 /// # }
 /// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
@@ -20,7 +20,7 @@ use crate::{Curator, Deadline, IntoData, Result};
 ///
 /// # Layout
 /// Each candidate is an ephemeral node `<path>/_c_<uuid>-latch-<sequence number>` that holds its id,
-/// under container parents, as with Java's `LeaderLatch`. The lowest number leads, and each other
+/// under temporary parents, as with Java's `LeaderLatch`. The lowest number leads, and each other
 /// candidate watches the node before its own.
 ///
 /// # Suspension and expiry

@@ -4,8 +4,8 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 
 use super::Participant;
+use crate::guard::next_event;
 use crate::locks::{Contender, Roll, participants};
-use crate::outage::{outlast, patiently};
 use crate::{Curator, ErrorKind, Result, Watch, ZPath, unless};
 
 /// Tells who leads a [`LeaderLatch`](super::LeaderLatch) or a
@@ -86,8 +86,7 @@ impl LeaderObserver {
     async fn next(&self, seen: Option<Sighting>) -> Result<Sighting> {
         let Some(Sighting { leader, mut changed }) = seen else { return self.look().await };
         loop {
-            // If the watch has failed, the next look says why.
-            _ = changed.await;
+            next_event(&self.zk, changed).await;
             let now = self.look().await?;
             if now.leader != leader {
                 return Ok(now);
@@ -97,25 +96,25 @@ impl LeaderObserver {
     }
 
     async fn look(&self) -> Result<Sighting> {
+        let mut outage = self.zk.outage();
         loop {
             match self.look_in(&self.zk.pinned()).await {
                 Ok(Some(sighting)) => return Ok(sighting),
                 Ok(None) => {}
-                Err(error) => outlast(&self.zk, error).await?,
+                Err(error) => outage.wait(error).await?,
             }
         }
     }
 
     /// `None` if the election changed under our eyes.
     async fn look_in(&self, zk: &Curator) -> Result<Option<Sighting>> {
-        let listed =
-            unless(ErrorKind::NoNode, patiently!(zk.children(&self.path).watched()).await)?;
+        let listed = unless(ErrorKind::NoNode, zk.children(&self.path).watched().patient().await)?;
         let Some((listed, joined)) = listed else {
-            let (stat, changed) = patiently!(zk.exists(&self.path).watched()).await?;
+            let (stat, changed) = zk.exists(&self.path).watched().patient().await?;
             return Ok(stat.is_none().then_some(Sighting { leader: None, changed }));
         };
         for (node, kind) in (Roll { path: self.path.clone(), names: listed.names }).in_order()? {
-            let read = unless(ErrorKind::NoNode, patiently!(zk.get(&node).watched()).await)?;
+            let read = unless(ErrorKind::NoNode, zk.get(&node).watched().patient().await)?;
             let Some((read, changed)) = read else { return Ok(None) };
             if kind.contends(read.stat) {
                 let leader =

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{LeaderObserver, Leadership, Participant, Term};
 use crate::guard::Lost;
 use crate::locks::{Contender, NodeKind};
-use crate::{Curator, Deadline, IntoData, Result};
+use crate::{Curator, Deadline, Error, IntoData, Result};
 
 /// An election that runs a future while this process leads, and hands over when that ends.
 ///
@@ -82,6 +82,18 @@ impl LeaderSelector {
         lead: impl FnOnce(Arc<Leadership>) -> F,
     ) -> Result<F::Output> {
         Ok(self.serve(lead).await??)
+    }
+
+    /// As [`run_once`](Self::run_once), for work that can fail. The result is `Ok` only if `lead`
+    /// has succeeded within its term.
+    ///
+    /// # Errors
+    /// That of `lead`, and those of `run_once`.
+    pub async fn run_once_fallible<T, E: From<Error>, F: Future<Output = Result<T, E>>>(
+        &self,
+        lead: impl FnOnce(Arc<Leadership>) -> F,
+    ) -> Result<T, E> {
+        self.run_once(lead).await?
     }
 
     async fn serve<F: Future>(

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use crate::guard::{Guard, OwnedNode};
-use crate::outage::{outlast, until};
+use crate::outage::until;
 use crate::{
     Bytes, ConnectionState, Curator, Deadline, Error, ErrorKind, IntoData, Lease, Result, ZPath,
 };
@@ -86,7 +86,7 @@ impl Contender {
         &self,
         attempt: impl Fn(Self, IfBusy) -> A,
     ) -> Result<Option<Guard>> {
-        self.contend(self.zk.default_deadline(), |pinned| attempt(pinned, IfBusy::GiveUp)).await
+        self.contend(self.zk.brief_deadline(), |pinned| attempt(pinned, IfBusy::GiveUp)).await
     }
 
     async fn contend<A: Attempt>(
@@ -95,12 +95,15 @@ impl Contender {
         attempt: impl Fn(Self) -> A,
     ) -> Result<Option<Guard>> {
         let attempts = async {
+            let mut outage = None;
             loop {
                 match attempt(Self { zk: self.zk.pinned(), ..self.clone() }).await {
-                    Ok(Grant { nodes, lease }) => return Ok(Some(Guard::of_all(nodes, lease))),
+                    Ok(Grant { nodes, lease }) => return Guard::of_all(nodes, lease).map(Some),
                     Err(Miss::Busy) => return Ok(None),
                     Err(Miss::Displaced) => tracing::debug!(path = %self.path, "queueing again"),
-                    Err(Miss::Failed(error)) => outlast(&self.zk, error).await?,
+                    Err(Miss::Failed(error)) => {
+                        outage.get_or_insert_with(|| self.zk.outage()).wait(error).await?
+                    }
                 }
             }
         };

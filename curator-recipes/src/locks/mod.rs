@@ -19,7 +19,7 @@
 //!
 //! # Errors
 //! - [`Timeout`](crate::ErrorKind::Timeout) at the deadline or, for a try, if no server answers
-//!   within the client's operation timeout.
+//!   within [five seconds](crate::Curator::brief_deadline).
 //! - [`Closed`](crate::ErrorKind::Closed) once the client closes.
 //! - [`Unsupported`](crate::ErrorKind::Unsupported) if the path has used up its 2³¹ sequence
 //!   numbers, or the driver cannot prove that a session is alive.
@@ -29,6 +29,8 @@
 //! Dropping any future of this module leaves no node and no watch.
 
 mod contend;
+mod crowd;
+mod line;
 mod multi;
 mod mutex;
 mod names;
@@ -39,6 +41,7 @@ mod semaphore;
 mod semaphore_mutex;
 
 pub(crate) use contend::Contender;
+pub(crate) use crowd::Seat;
 pub use multi::{MultiGuard, MultiLock};
 pub use mutex::Mutex;
 pub use names::NodeKind;

@@ -8,7 +8,6 @@ use super::contend::{Contender, Grant, IfBusy, Miss};
 use super::semaphore::{self, Limit};
 use super::{FencingToken, Guard, NodeKind, Participant, participants};
 use crate::guard::{OwnedNode, guard_wrapper};
-use crate::outage::patiently;
 use crate::{Curator, Deadline, Error, ErrorKind, IntoData, Result, ZPath};
 
 /// Several locks that are held together or not at all.
@@ -30,8 +29,9 @@ use crate::{Curator, Deadline, Error, ErrorKind, IntoData, Result, ZPath};
 /// first failure releases those already taken.
 ///
 /// # Layout
-/// It has no nodes but those of its members. It costs what they cost, and one more round trip to
-/// see that the earlier ones are still there.
+/// It has no nodes but those of its members. Free mutexes and read-write locks are taken in one
+/// round trip, however many they are, and a second one sees that all are still there. A try takes
+/// its members one by one.
 ///
 /// # Suspension and expiry
 /// The guard is lost as soon as any member is. If that happens while later members are awaited,
@@ -133,7 +133,10 @@ impl MultiLock {
             );
         }
         let mut nodes = Vec::with_capacity(self.members.len());
-        for (path, &kind) in &self.members {
+        if if_busy == IfBusy::Wait {
+            self.take_together(&pinned, &mut nodes).await?;
+        }
+        for (path, &kind) in self.members.iter().skip(nodes.len()) {
             let member = pinned.at(path.clone());
             let taken = match kind {
                 NodeKind::Permit => semaphore::take(member, &Limit::Fixed(1), 1, if_busy).await,
@@ -147,7 +150,7 @@ impl MultiLock {
         // Nobody watched the earlier members while we waited for the later ones.
         loop {
             let lease = pinned.zk.session().lease().await?;
-            let reads = nodes.iter().map(|node| patiently!(pinned.zk.exists(node.path())).send());
+            let reads = nodes.iter().map(|node| pinned.zk.exists(node.path()).patient().send());
             if try_join_all(reads).await?.contains(&None) {
                 return Err(Miss::Displaced);
             }
@@ -155,6 +158,35 @@ impl MultiLock {
                 return Ok(Grant { nodes, lease });
             }
         }
+    }
+
+    /// Joins the queues of the leading members at once, and takes them up to the first that is busy.
+    ///
+    /// It leaves the later queues before it waits for that member, since a place in them could
+    /// deadlock. Tries do not do this, because two of them could each make the other give up.
+    async fn take_together(
+        &self,
+        pinned: &Contender,
+        nodes: &mut Vec<OwnedNode>,
+    ) -> Result<(), Miss> {
+        let queues = self.members.iter().take_while(|(_, kind)| **kind != NodeKind::Permit);
+        let joins = queues.map(|(path, &kind)| {
+            let member = pinned.at(path.clone());
+            async move {
+                let mut ticket = member.join(kind).await?;
+                Ok::<_, Miss>((ticket.turn(IfBusy::GiveUp).await?.is_some(), ticket))
+            }
+        });
+        let mut tickets = try_join_all(joins).await?.into_iter();
+        while let Some((is_free, ticket)) = tickets.next() {
+            if !is_free {
+                drop(tickets);
+                nodes.extend(ticket.into_grant(IfBusy::Wait).await?.nodes);
+                break;
+            }
+            nodes.push(ticket.into_node());
+        }
+        Ok(())
     }
 
     fn wrap(&self, guard: Guard) -> MultiGuard {

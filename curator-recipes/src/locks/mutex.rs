@@ -7,19 +7,19 @@ use crate::{Curator, Deadline, IntoData, Result};
 ///
 /// ```
 /// # use curator_recipes::{Curator, Result, locks::Mutex};
-/// # async fn send_invoices() {}
+/// # async fn send_invoices() -> Result<()> { Ok(()) }
 /// # async fn run(zk: Curator) -> Result<()> {
 /// let guard = Mutex::new(&zk, "/locks/invoice")?.lock().await?;
-/// guard.run(send_invoices()).await?;
+/// guard.run_fallible(send_invoices()).await?;
 /// guard.release().await
 /// # }
 /// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
 /// # Layout
-/// Each contender is an ephemeral node `<path>/_c_<uuid>-lock-<sequence number>` under container
+/// Each contender is an ephemeral node `<path>/_c_<uuid>-lock-<sequence number>` under temporary
 /// parents, as with Java's `InterProcessMutex`. The lowest number holds, and each waiter watches the
-/// node before its own. A free lock on an existing path costs one round trip, and so does a release.
+/// node before its own. A free lock costs one round trip, and so does a release.
 ///
 /// # Suspension and expiry
 /// A holder keeps the lock through a short outage, and [loses](super::Guard::lost) it before its
@@ -57,7 +57,8 @@ impl Mutex {
         self.0.lock(NodeKind::Mutex, deadline.into()).await.map(ExclusiveGuard)
     }
 
-    /// Takes the lock if nobody holds it or waits for it.
+    /// Takes the lock if nobody holds it or waits for it. In an outage it gives up after
+    /// [five seconds](Curator::brief_deadline).
     pub async fn try_lock(&self) -> Result<Option<ExclusiveGuard>> {
         Ok(self.0.try_lock(NodeKind::Mutex).await?.map(ExclusiveGuard))
     }

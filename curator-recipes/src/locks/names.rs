@@ -60,6 +60,13 @@ impl NodeKind {
     }
 }
 
+/// The name or the path of the read node to which we downgrade the write node `write`.
+pub(super) fn downgraded(write: &str) -> String {
+    let (before, sequence) =
+        write.rsplit_once(NodeKind::Write.marker()).expect("a write node has its marker");
+    [before, NodeKind::Read.marker(), sequence].concat()
+}
+
 /// How many nodes were asked for together with the one called `name`.
 pub(super) fn group_size(name: &str) -> usize {
     let count = unprotected_name(name).split_once("x-").and_then(|(count, _)| count.parse().ok());
@@ -95,12 +102,6 @@ impl<'a> Place<'a> {
     /// highest number again and again, and negative ones to requests that arrive together.
     pub(super) fn is_orderly(self) -> bool {
         (0..i64::from(i32::MAX)).contains(&self.sequence)
-    }
-
-    /// Whether `other` must go before this node holds. A number is shared only by a write node and
-    /// the read node that it is downgraded to.
-    pub(super) fn waits_for(self, other: Self) -> bool {
-        other.sequence <= self.sequence && other.name != self.name && self.kind.excludes(other.kind)
     }
 }
 

@@ -2,9 +2,13 @@
 
 use std::borrow::Cow;
 
+use futures::{StreamExt, stream};
+
 use super::names::{NodeKind, Place, group_size};
 use super::semaphore::{GATE, PERMITS};
+use crate::cas::Receipts;
 use crate::guard::REVOKE_MESSAGE;
+use crate::ops::Get;
 use crate::{Bytes, Curator, Deadline, ErrorKind, Result, Stat, ZPath, unless};
 
 /// A holder of a lock, a permit or a leadership, or a waiter for one, as the servers saw it.
@@ -89,7 +93,14 @@ async fn of_semaphore(zk: &Curator, path: &ZPath, deadline: Deadline) -> Result<
 /// Those of any write.
 #[doc(alias = "Revoker", alias = "attemptRevoke")]
 pub async fn revoke(zk: &Curator, node: impl AsRef<str>) -> Result<bool> {
-    Ok(unless(ErrorKind::NoNode, zk.set(node, REVOKE_MESSAGE).idempotent().await)?.is_some())
+    let receipts = receipts_outside_queue(&ZPath::new(node.as_ref())?)?;
+    let set = zk.set(node, REVOKE_MESSAGE).idempotent().receipts(&receipts);
+    Ok(unless(ErrorKind::NoNode, set.await)?.is_some())
+}
+
+/// Where a write to a contender's `node` keeps its slot. Peers take its siblings for contenders.
+pub(super) fn receipts_outside_queue(node: &ZPath) -> Result<Receipts> {
+    Receipts::near(&node.parent().unwrap_or_else(ZPath::root))
 }
 
 /// One listing of a queue.
@@ -117,7 +128,9 @@ impl Roll {
     /// Nodes that have gone since the listing are left out.
     async fn read(self, zk: &Curator, deadline: Deadline) -> Result<Vec<Participant>> {
         let queue = self.in_order()?;
-        let nodes = zk.get_many(queue.iter().map(|(node, _)| node)).deadline(deadline).await?;
+        // Single reads, as ZooKeeper 3.5 has no others. A few at a time leave room for other calls.
+        let reads: Vec<_> = queue.iter().map(|(node, _)| zk.get(node).deadline(deadline)).collect();
+        let nodes: Vec<_> = stream::iter(reads).map(Get::send).buffered(64).collect().await;
         let mut found = Vec::<Participant>::new();
         for ((node, kind), read) in queue.into_iter().zip(nodes) {
             if let Some(read) = unless(ErrorKind::NoNode, read)?

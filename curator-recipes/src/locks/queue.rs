@@ -1,27 +1,22 @@
 //! The queue of ephemeral sequential nodes under every lock and election.
 //!
-//! No contender ever appears ahead of a node that exists, except for a downgraded writer in its own
-//! place. So any listing that shows our node with nobody in its way stays true, however stale, for
-//! as long as the node lives. That it lives is what the lease is for.
+//! A contender creates its node, and holds once every earlier node that excludes it has gone. What
+//! is known of those nodes is kept in a [`Line`](super::line::Line), which all contenders of the
+//! session share. So a turn reads only the nodes that have come between it and the turn before.
+//!
+//! A grant needs three things: the line is clear, a lease is valid, and our node was created or seen
+//! after the write that the lease rests on. Nobody appears ahead of a node that exists, so the grant
+//! stays true for as long as the node lives. That it lives is what the lease is for.
 
 use futures::FutureExt;
+use futures::future::{Either, OptionFuture, try_join_all};
 
 use super::contend::{Contender, Grant, IfBusy, Miss};
+use super::crowd::{Crowd, Seat};
+use super::line::Spot;
 use super::names::{NodeKind, Place};
-use crate::guard::{Guard, OwnedNode};
-use crate::outage::patiently;
-use crate::{Children, Deadline, Error, ErrorKind, Lease, Pending, Result, ZPath, unless};
-
-/// The children of a path, read after the write that `lease` rests on.
-pub(super) struct Listing {
-    pub(super) names: Vec<String>,
-    pub(super) lease: Lease,
-}
-
-pub(super) fn are_listed(nodes: &[OwnedNode], names: &[String]) -> bool {
-    let is_listed = |name| names.iter().any(|listed| listed == name);
-    nodes.iter().all(|node| is_listed(node.path().name()))
-}
+use crate::guard::{Guard, OwnedNode, next_event};
+use crate::{Children, Deadline, Error, ErrorKind, EventKind, Lease, Result, Stat, unless};
 
 impl Contender {
     pub(crate) async fn lock(&self, kind: NodeKind, deadline: Deadline) -> Result<Guard> {
@@ -34,119 +29,195 @@ impl Contender {
 
     /// Joins the queue, and returns once nobody is in the way.
     pub(super) async fn queue(self, kind: NodeKind, if_busy: IfBusy) -> Result<Grant, Miss> {
-        let (nodes, mut listing) = self.join(kind, 1).await?;
-        let own = Place::parse(nodes[0].path().name()).filter(|own| own.is_orderly());
-        let Some(own) = own else {
-            nodes[0].delete().await?;
-            let detail = "the path has used up its sequence numbers; they start again once it is \
-                          empty and deleted, which the server does by itself for a container";
-            return Err(Error::not_sent(ErrorKind::Unsupported, detail)
-                .with_path(self.path)
-                .into());
-        };
-        loop {
-            if !are_listed(&nodes, &listing.names) {
-                return Err(Miss::Displaced);
-            }
-            let Listing { names, lease } = listing;
-            match self.nearest_obstacle(own, names).await? {
-                None if lease.is_held() => return Ok(Grant { nodes, lease }),
-                None => {}
-                Some(_) if if_busy == IfBusy::GiveUp => {
-                    nodes[0].delete().await?;
-                    return Err(Miss::Busy);
-                }
-                Some(obstacle) => {
-                    // A lease costs heartbeats, which a waiter has no use for.
-                    drop(lease);
-                    self.until_changed(&obstacle).await?;
-                }
-            }
-            listing = self.list().await?;
-        }
+        self.join(kind).await?.into_grant(if_busy).await
     }
 
-    /// Creates `count` nodes and lists the path, in one round trip if all goes well.
-    pub(super) async fn join(
-        &self,
-        kind: NodeKind,
-        count: usize,
-    ) -> Result<(Vec<OwnedNode>, Listing)> {
+    /// Creates a node and reads the path, in one round trip if all goes well.
+    pub(super) async fn join(self, kind: NodeKind) -> Result<Ticket, Miss> {
         self.zk.session().check_leases()?;
-        let prefix = self.path.child(&kind.stem(count))?;
-        let create = |_| OwnedNode::create(&self.zk, &prefix, self.data.clone());
-        let creates: Vec<_> = (0..count).map(create).collect();
-        let listed = self.send_listing();
-        let mut nodes = Vec::with_capacity(count);
-        for created in creates {
-            nodes.push(created.await?);
-        }
-        // If a create had to be repeated, the listing has overtaken it and lacks its node.
-        let listing = match self.after_write(listed).await {
-            Some(listing) if are_listed(&nodes, &listing.names) => listing,
-            _ => self.list().await?,
+        let (prefix, crowd) = (self.path.child(kind.marker())?, Crowd::at(&self.zk, &self.path));
+        let send = || {
+            let lists = crowd.lists_on_arrival(kind);
+            let created = OwnedNode::create(&self.zk, &prefix, self.data.clone());
+            (lists, created, self.read_path(lists))
         };
-        Ok((nodes, listing))
+        let (arrival, (lists, created, early)) = crowd.admit(send).await;
+        let node = created.await?;
+        let Some(place) = Place::parse(node.path().name()).filter(|own| own.is_orderly()) else {
+            node.delete().await?;
+            let detail = "the path has used up its sequence numbers; they start again once it is \
+                          empty and deleted, which happens by itself if a recipe made it";
+            let error = Error::not_sent(ErrorKind::Unsupported, detail);
+            return Err(error.with_path(self.path.clone()).into());
+        };
+        let (spot, lease) = (Spot::from(place), self.lease_at_hand());
+        let folder = match early.await {
+            Ok(Some(folder)) if folder.stat.pzxid >= node.czxid() => Some(folder),
+            // The create had to be repeated, so the read has overtaken it.
+            _ => self.read_path(lists).await?,
+        };
+        // A path that is newer than our node has been deleted, and our node with it.
+        let folder = folder.filter(|it| it.stat.czxid < node.czxid()).ok_or(Miss::Displaced)?;
+        let is_covered = {
+            let mut line = crowd.line();
+            line.enter(spot.clone(), node.czxid(), folder.stat);
+            if lists {
+                line.list(&folder);
+            }
+            line.covers(&spot)
+        };
+        let seat = Seat { crowd: crowd.clone(), spot };
+        match is_covered {
+            true => drop(arrival),
+            false => arrival.end_after_earlier_ones().await,
+        }
+        Ok(Ticket { contender: self, node, seat, lease, is_fresh: lists, has_listed: lists })
     }
 
-    /// Lists the path on a server that has just shown that it is in the quorum.
-    pub(super) async fn list(&self) -> Result<Listing> {
+    /// Queues a read of the path's stat, and of its children if `lists`.
+    pub(super) fn read_path(
+        &self,
+        lists: bool,
+    ) -> impl Future<Output = Result<Option<Children>>> + Send + use<> {
+        if lists {
+            let listed = self.zk.children(&self.path).patient().send();
+            return Either::Left(listed.map(|listed| unless(ErrorKind::NoNode, listed)));
+        }
+        let read = self.zk.exists(&self.path).patient().send();
+        Either::Right(read.map(|stat| Ok(stat?.map(|stat| Children { names: Vec::new(), stat }))))
+    }
+
+    /// A lease, if recent writes have paid for one.
+    pub(super) fn lease_at_hand(&self) -> Option<Lease> {
+        self.zk.session().lease().now_or_never()?.ok()
+    }
+
+    /// A lease, and the answer to reads that followed the write on which it rests. So they come from
+    /// a server that has just shown that it is in the quorum. `send` queues the reads.
+    pub(super) async fn leased<T, F>(&self, send: impl Fn() -> Result<F>) -> Result<(Lease, T)>
+    where
+        F: Future<Output = Result<T>>,
+    {
         let session = self.zk.session();
-        let lease = match session.lease().now_or_never() {
-            Some(lease) => lease?,
+        let lease = match self.lease_at_hand() {
+            Some(lease) => lease,
             None => {
-                let (confirmed, listed) = (session.barrier(), self.send_listing());
+                let (confirmed, early) = (session.barrier(), send()?);
                 if confirmed.await.is_ok()
-                    && let Some(listing) = self.after_write(listed).await
+                    && let Some(lease) = self.lease_at_hand()
                 {
-                    return Ok(listing);
+                    return Ok((lease, early.await?));
                 }
+                drop(early);
                 session.lease().await?
             }
         };
-        let listed = unless(ErrorKind::NoNode, self.send_listing().await)?;
-        Ok(Listing { names: listed.map(|listed| listed.names).unwrap_or_default(), lease })
+        Ok((lease, send()?.await?))
+    }
+}
+
+/// A node in the queue, which may not hold yet.
+pub(super) struct Ticket {
+    contender: Contender,
+    node: OwnedNode,
+    seat: Seat,
+    /// Set only if the node was created or seen after the write that the lease rests on.
+    lease: Option<Lease>,
+    /// Whether the nodes ahead have been read since the contender last woke.
+    is_fresh: bool,
+    /// Whether that read was the listing which followed its own create.
+    has_listed: bool,
+}
+
+impl Ticket {
+    pub(super) async fn into_grant(mut self, if_busy: IfBusy) -> Result<Grant, Miss> {
+        let Some(lease) = self.turn(if_busy).await? else {
+            self.node.delete().await?;
+            return Err(Miss::Busy);
+        };
+        Ok(Grant { nodes: vec![self.into_node()], lease })
     }
 
-    fn send_listing(&self) -> Pending<Children> {
-        patiently!(self.zk.children(&self.path)).send()
+    pub(super) fn into_node(self) -> OwnedNode {
+        self.node.seated(self.seat)
     }
 
-    /// The answer to a listing that followed a write which has just been confirmed. That write pays
-    /// for the lease, unless it took too long.
-    async fn after_write(&self, listed: Pending<Children>) -> Option<Listing> {
-        let lease = self.zk.session().lease().now_or_never()?.ok()?;
-        Some(Listing { names: listed.await.ok()?.names, lease })
-    }
-
-    /// The last of the nodes that `own` waits for. Watching that one wakes the fewest waiters in vain.
-    async fn nearest_obstacle(&self, own: Place<'_>, names: Vec<String>) -> Result<Option<ZPath>> {
-        let places = names.iter().filter_map(|name| Place::parse(name));
-        let (foreign, mut ahead): (Vec<_>, Vec<_>) = places
-            .filter(|&other| own.waits_for(other))
-            .partition(|other| other.kind == NodeKind::Foreign);
-        if !foreign.is_empty() {
-            let paths = foreign.iter().map(|other| self.path.child(other.name));
-            let read = self.zk.get_many(paths.collect::<Result<Vec<_>>>()?).uncompressed();
-            for (other, node) in foreign.into_iter().zip(patiently!(read).await?) {
-                if unless(ErrorKind::NoNode, node)?
-                    .is_some_and(|node| other.kind.contends(node.stat))
-                {
-                    ahead.push(other);
+    /// Returns a lease once nobody is in the way, or `None` if it gives up. The node keeps its place.
+    pub(super) async fn turn(&mut self, if_busy: IfBusy) -> Result<Option<Lease>, Miss> {
+        loop {
+            // A lease costs heartbeats, which a waiter has no use for.
+            let lease = self.lease.take().filter(Lease::is_held);
+            let obstacle = {
+                let (line, own) = (self.seat.crowd.line(), &self.seat.spot);
+                if !line.contains(own) {
+                    return Err(Miss::Displaced);
+                } else if lease.is_some() && line.is_clear(own) {
+                    return Ok(lease);
+                }
+                drop(lease);
+                if self.is_fresh { line.obstacle(own) } else { line.neighbour(own) }
+            };
+            match (obstacle, if_busy) {
+                (None, _) => self.refresh().await?,
+                (Some(obstacle), IfBusy::Wait) => self.until_gone(&obstacle).await?,
+                (Some(obstacle), IfBusy::GiveUp) => {
+                    if self.has_listed || self.read(&obstacle)?.await? {
+                        return Ok(None);
+                    }
                 }
             }
         }
-        let nearest = ahead.into_iter().max_by_key(|other| other.sequence);
-        nearest.map(|other| self.path.child(other.name)).transpose()
+    }
+
+    /// Takes a lease, and reads our own node and whichever nodes may be in its way.
+    async fn refresh(&mut self) -> Result<(), Miss> {
+        let (Contender { zk, path, .. }, Seat { crowd, spot: own }) = (&self.contender, &self.seat);
+        let send = || {
+            let spots = crowd.line().to_read(own);
+            let (listing, is_new) = spots.is_none().then(|| crowd.list(zk, path)).unzip();
+            // A listing that somebody else has sent may be older than our lease.
+            let shows_own = is_new == Some(true);
+            let spots = spots.iter().flatten().chain((!shows_own).then_some(own));
+            let reads = spots.map(|spot| self.read(spot)).collect::<Result<Vec<_>>>()?;
+            Ok(async move {
+                match OptionFuture::from(listing).await.transpose()? {
+                    Some(Some(listed)) => crowd.line().list(&listed),
+                    Some(None) if shows_own => crowd.line().read(own, None),
+                    _ => {}
+                }
+                try_join_all(reads).await.map(drop)
+            })
+        };
+        let (lease, ()) = self.contender.leased(send).await?;
+        let is_covered = crowd.line().covers(own);
+        (self.lease, self.is_fresh, self.has_listed) = (Some(lease), is_covered, false);
+        Ok(())
+    }
+
+    /// Queues a read of one node. The future notes the answer, and says whether the node exists.
+    fn read(&self, spot: &Spot) -> Result<impl Future<Output = Result<bool>> + Send + use<'_>> {
+        let (Contender { zk, path, .. }, spot) = (&self.contender, spot.clone());
+        let read = zk.exists(path.child(&spot.name)?).patient().send();
+        Ok(read.map(move |stat| stat.map(|stat| self.note(&spot, stat))))
+    }
+
+    fn note(&self, spot: &Spot, stat: Option<Stat>) -> bool {
+        self.seat.crowd.line().read(spot, stat);
+        stat.is_some()
     }
 
     /// Unlike `exists`, a `get` leaves no watch on a node that has just gone.
-    async fn until_changed(&self, node: &ZPath) -> Result<()> {
-        let read = patiently!(self.zk.get(node).uncompressed().watched()).await;
-        if let Some(changed) = unless(ErrorKind::NoNode, read)?.map(|(_, changed)| changed) {
-            // If the watch has failed, the next listing says why.
-            _ = changed.await;
+    async fn until_gone(&mut self, obstacle: &Spot) -> Result<()> {
+        let (zk, node) = (&self.contender.zk, self.contender.path.child(&obstacle.name)?);
+        loop {
+            let read = zk.get(&node).uncompressed().watched().patient().await;
+            let Some((_, watch)) = unless(ErrorKind::NoNode, read)? else { break };
+            if next_event(zk, watch).await == Some(EventKind::Deleted) {
+                break;
+            }
         }
+        self.note(obstacle, None);
+        (self.is_fresh, self.has_listed) = (false, false);
         Ok(())
     }
 }

@@ -1,9 +1,10 @@
 //! A lock with one writer or any number of readers.
 
+use super::names::downgraded;
+use super::participants::receipts_outside_queue;
 use super::{Contender, Guard, NodeKind, Participant, participants};
-use crate::guard::{Lost, OwnedNode, guard_wrapper};
-use crate::outage::RETRY_PAUSE;
-use crate::{Bytes, CreateMode, Curator, Deadline, ErrorKind, IntoData, Result};
+use crate::guard::{OwnedNode, guard_wrapper};
+use crate::{Bytes, CreateMode, Curator, Deadline, IntoData, Result, ZPath};
 
 /// A fair lock that one writer or any number of readers hold at a time, across processes.
 ///
@@ -26,7 +27,7 @@ use crate::{Bytes, CreateMode, Curator, Deadline, ErrorKind, IntoData, Result};
 ///
 /// # Layout
 /// Ephemeral nodes `<path>/_c_<uuid>-__READ__<sequence number>` and `…-__WRIT__<sequence number>`
-/// under container parents, as with Java's `InterProcessReadWriteLock`. A writer watches the node
+/// under temporary parents, as with Java's `InterProcessReadWriteLock`. A writer watches the node
 /// before its own, and a reader the nearest writer before it. A free lock costs one round trip.
 ///
 /// # Suspension and expiry
@@ -40,7 +41,7 @@ impl RwLock {
     /// The lock at `path`. Nothing is sent yet.
     ///
     /// # Errors
-    /// [`ErrorKind::InvalidPath`].
+    /// [`InvalidPath`](crate::ErrorKind::InvalidPath).
     pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
         Contender::new(zk, path.as_ref()).map(Self)
     }
@@ -101,46 +102,46 @@ guard_wrapper!(exclusive WriteGuard);
 impl WriteGuard {
     /// Turns the write lock into a read lock, with no writer in between (CURATOR-621).
     ///
-    /// One transaction replaces the write node by a read node with the same sequence number. A
-    /// pending request for revocation is not carried over.
+    /// It creates a read node with the write node's sequence number, and then releases the write
+    /// node. A pending request for revocation is not carried over.
     ///
     /// # Errors
-    /// [`ErrorKind::GuardLost`], or the server's refusal.
+    /// [`GuardLost`](crate::ErrorKind::GuardLost), or the server's refusal.
     ///
     /// # Cancel safety
     /// If the future fails or is dropped, neither lock is held.
     pub async fn downgrade(self) -> Result<Guard> {
         let Self(writing, data) = self;
         let write = &writing.owned_nodes()[0];
-        let zk = write.zk();
-        let (before, sequence) = (write.path().rsplit_once(NodeKind::Write.marker()))
-            .expect("a write node has its marker");
-        let read = [before, NodeKind::Read.marker(), sequence].concat().parse()?;
-        let read = OwnedNode::adopt(zk.clone(), read, write.czxid());
+        let (zk, read) = (write.zk(), ZPath::new(&downgraded(write.path()))?);
+        let lease = writing.run_fallible(zk.session().lease()).await?;
+        write.seat().inspect(|seat| seat.announce_downgrade());
+        let mut unsettled = Unsettled { write, read: Some(read.clone()) };
+        let create = writing.transaction().create_as(&read, data.clone(), CreateMode::Ephemeral);
+        writing.run_fallible(create.receipts(&receipts_outside_queue(&read)?).commit()).await?;
+        unsettled.read = None;
+        drop(unsettled);
+        let reading = Guard::new(OwnedNode::adopt(zk.clone(), read, write.czxid(), data), lease);
+        // If this fails, the release goes on in the background, and we hold the read lock all the same.
+        _ = writing.release().await;
+        Ok(reading)
+    }
+}
 
-        let lease = writing.run(zk.session().lease()).await??;
-        // The write guard would take the swap for a loss. From here on the new lease bounds the wait.
-        writing.give_up();
-        let swap = async {
-            loop {
-                let swap =
-                    zk.transaction().create_as(read.path(), data.clone(), CreateMode::Ephemeral);
-                let Err(error) = swap.delete(write.path()).commit().await else { return Ok(()) };
-                match error.kind() {
-                    // Nobody else makes that name, so a swap whose reply was lost has committed.
-                    ErrorKind::NodeExists => return Ok(()),
-                    ErrorKind::NoNode => return Err(Lost::NodeDeleted.into()),
-                    kind if kind.is_transient() => tokio::time::sleep(RETRY_PAUSE).await,
-                    _ => return Err(error),
-                }
-            }
-        };
-        tokio::select! {
-            biased;
-            loss = lease.lost() => return Err(Lost::from(loss).into()),
-            swapped = swap => swapped?,
-        }
-        write.note_deleted();
-        Ok(Guard::new(read, lease))
+/// Deletes the read node of a downgrade that has failed or was dropped, in case it was created.
+struct Unsettled<'a> {
+    write: &'a OwnedNode,
+    read: Option<ZPath>,
+}
+
+impl Drop for Unsettled<'_> {
+    fn drop(&mut self) {
+        let Some(read) = self.read.take() else { return };
+        let write = self.write.path().clone();
+        drop(self.write.zk().in_background(|zk| async move {
+            // Once the write node is gone, the server refuses a late copy of the create.
+            zk.delete(write).unique().await?;
+            zk.delete(read).unique().await
+        }));
     }
 }

@@ -1,16 +1,16 @@
 //! A limited number of permits.
 
+use std::time::Duration;
+
 use futures::StreamExt;
 use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 
 use super::contend::{Contender, Grant, IfBusy, Miss};
-use super::queue::{Listing, are_listed};
 use super::{Guard, NodeKind, Participant, participants};
-use crate::guard::OwnedNode;
-use crate::outage::patiently;
+use crate::guard::{OwnedNode, next_event};
 use crate::values::SharedCount;
-use crate::{Curator, Deadline, Error, ErrorKind, IntoData, Outcome, Result, ZPath, unless};
+use crate::{Curator, Deadline, Error, ErrorKind, IntoData, Lease, Outcome, Result, ZPath, unless};
 
 /// The children under which Java keeps a semaphore's mutex and its leases.
 pub(super) const GATE: &str = "locks";
@@ -118,8 +118,8 @@ impl Semaphore {
 
     /// Takes `permits` permits if they are free and nobody waits for them.
     ///
-    /// It waits for no holder. It does wait its turn among others who are taking free permits, for a
-    /// tenth of the session timeout at most.
+    /// It waits for no holder. It does wait its turn among others who are taking free permits, for
+    /// half the [time that it has in all](Curator::brief_deadline) at most.
     pub async fn try_acquire(&self, permits: usize) -> Result<Option<Guard>> {
         self.check(permits)?;
         self.contender.try_once(|pinned, if_busy| take(pinned, &self.limit, permits, if_busy)).await
@@ -186,6 +186,7 @@ pub(super) async fn take(
         }
         let session = pinned.zk.session();
         tokio::select! {
+            biased;
             risen = limit.until(|limit| limit >= count) => risen?,
             end = session.ended() => {
                 return Err(Error::new(end.error_kind(), Outcome::NotSent).into());
@@ -198,10 +199,9 @@ pub(super) async fn take(
     let passed = match gate.clone().queue(NodeKind::Mutex, if_busy).await {
         // Whoever has the gate is about to leave it, makes the semaphore look full, or is dead.
         Err(Miss::Busy) => tokio::select! {
+            biased;
             passed = gate.queue(NodeKind::Mutex, IfBusy::Wait) => passed?,
-            () = tokio::time::sleep(pinned.zk.session().timeout().unwrap_or_default() / 10) => {
-                return Err(Miss::Busy);
-            }
+            () = tokio::time::sleep(patience_at_the_gate(&pinned.zk)) => return Err(Miss::Busy),
             full = until(&pinned.zk, &permits.path, limit, is_full) => {
                 return Err(full.map_or_else(Miss::Failed, |()| Miss::Busy));
             }
@@ -210,7 +210,7 @@ pub(super) async fn take(
     };
     let Grant { nodes: at_gate, lease } = passed;
     drop(lease);
-    let (nodes, mut listing) = permits.join(NodeKind::Permit, count).await?;
+    let (nodes, mut listing) = create(&permits, count).await?;
     let is_displaced = |taken: &[String], limit| limit < count || !are_listed(&nodes, taken);
     loop {
         let Listing { names, lease } = listing;
@@ -235,8 +235,52 @@ pub(super) async fn take(
                 gone = at_gate[0].gone() => return Err(gone.map_or_else(Miss::Failed, |()| Miss::Displaced)),
             }
         }
-        listing = permits.list().await?;
+        listing = list(&permits).await?;
     }
+}
+
+/// How long a try waits for others to pass the gate.
+fn patience_at_the_gate(zk: &Curator) -> Duration {
+    match zk.brief_deadline() {
+        Deadline::At(end) => (end - tokio::time::Instant::now()) / 2,
+        Deadline::Never => Duration::MAX,
+    }
+}
+
+/// The names of all permits, read after the write that `lease` rests on.
+struct Listing {
+    names: Vec<String>,
+    lease: Lease,
+}
+
+fn are_listed(nodes: &[OwnedNode], names: &[String]) -> bool {
+    let is_listed = |name| names.iter().any(|listed| listed == name);
+    nodes.iter().all(|node| is_listed(node.path().name()))
+}
+
+/// Creates `count` permits and lists all, in one round trip if all goes well.
+async fn create(permits: &Contender, count: usize) -> Result<(Vec<OwnedNode>, Listing)> {
+    let prefix = permits.path.child(&NodeKind::Permit.stem(count))?;
+    let create = |_| OwnedNode::create(&permits.zk, &prefix, permits.data.clone());
+    let creates: Vec<_> = (0..count).map(create).collect();
+    let early = permits.read_path(true);
+    let mut nodes = Vec::with_capacity(count);
+    for created in creates {
+        nodes.push(created.await?);
+    }
+    // If a create had to be repeated, the listing has overtaken it and lacks its node.
+    let listing = match (permits.lease_at_hand(), early.await) {
+        (Some(lease), Ok(Some(listed))) if are_listed(&nodes, &listed.names) => {
+            Listing { names: listed.names, lease }
+        }
+        _ => list(permits).await?,
+    };
+    Ok((nodes, listing))
+}
+
+async fn list(permits: &Contender) -> Result<Listing> {
+    let (lease, listed) = permits.leased(|| Ok(permits.read_path(true))).await?;
+    Ok(Listing { names: listed.map(|listed| listed.names).unwrap_or_default(), lease })
 }
 
 /// Waits until `is_awaited` is true of the names of the permits and the limit.
@@ -248,21 +292,20 @@ async fn until(
 ) -> Result<()> {
     loop {
         let Some((listed, changed)) =
-            unless(ErrorKind::NoNode, patiently!(zk.children(permits).watched()).await)?
+            unless(ErrorKind::NoNode, zk.children(permits).watched().patient().await)?
         else {
             if is_awaited(&[], limit.now()?) {
                 return Ok(());
             }
-            if let (None, created) = patiently!(zk.exists(permits).watched()).await? {
-                _ = created.await;
+            if let (None, created) = zk.exists(permits).watched().patient().await? {
+                next_event(zk, created).await;
             }
             continue;
         };
         tokio::select! {
             biased;
             awaited = limit.until(|limit| is_awaited(&listed.names, limit)) => return awaited,
-            // If the watch has failed, the next listing says why.
-            _ = changed => {}
+            _ = next_event(zk, changed) => {}
         }
     }
 }

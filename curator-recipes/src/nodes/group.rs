@@ -25,7 +25,7 @@ use crate::{Bytes, Curator, IntoData, Result, ZPath};
 /// Dropping it leaves the group. To follow a group without joining it, use [`Cache::children`].
 ///
 /// # Layout
-/// Each member is an ephemeral `<path>/<id>` that holds its data, under container parents.
+/// Each member is an ephemeral `<path>/<id>` that holds its data, under temporary parents.
 ///
 /// # Suspension and expiry
 /// During an outage the list of members stays as it was. After an expiry the others see this member

@@ -124,7 +124,7 @@ impl Keeper {
                 self.publish(NodeState::Present(path));
                 tokio::select! {
                     biased;
-                    event = watch => return event.map(drop),
+                    event = zk.watch_deadline().run(watch) => return event.transpose().map(drop),
                     Some(update) = updates.recv() => {
                         self.update = Some(update).filter(|update| !update.done.is_closed());
                     }
@@ -199,7 +199,7 @@ impl Keeper {
             create = create.acl(acl.clone());
         }
         if *makes_parents {
-            create = create.with_container_parents();
+            create = create.with_temporary_parents();
         }
         self.creating = Some(create.data(self.data()).receipts(receipts).into_future().shared());
         self.finish_creating().await
@@ -280,6 +280,7 @@ impl Keeper {
             let delete = zk.delete(path).quiet().receipts(&self.spec.receipts);
             delete.deadline(self.deadline()).await?;
         }
+        path.parent().inspect(|parent| drop(zk.tidy(parent)));
         Ok(())
     }
 }

@@ -33,7 +33,7 @@ use crate::{
 /// ```
 ///
 /// # Layout
-/// One node at the path, under container parents; a [protected](PersistentNodeBuilder::protected)
+/// One node at the path, under temporary parents; a [protected](PersistentNodeBuilder::protected)
 /// one has `_c_<uuid>-` before its name. A node in a persistent mode takes over a persistent one that
 /// is there, and overwrites its data. What others write to the node later is left alone.
 ///
@@ -86,7 +86,7 @@ pub struct PersistentNodeBuilder {
 }
 
 impl PersistentNode {
-    /// A builder for an empty ephemeral node, whose missing parents are made as containers.
+    /// A builder for an empty ephemeral node, whose missing parents are made as temporary ones.
     pub fn builder(zk: &Curator, path: impl AsRef<str>) -> PersistentNodeBuilder {
         PersistentNodeBuilder {
             zk: zk.unpinned(),

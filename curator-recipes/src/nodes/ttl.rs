@@ -51,7 +51,7 @@ pub struct TtlNodeBuilder {
 }
 
 impl TtlNode {
-    /// A builder for an empty node, whose missing parents are made as containers.
+    /// A builder for an empty node, whose missing parents are made as temporary ones.
     pub fn builder(zk: &Curator, path: impl AsRef<str>, ttl: Duration) -> TtlNodeBuilder {
         let mut node = PersistentNode::builder(zk, path).mode(CreateMode::PersistentWithTtl(ttl));
         node.stays = true;

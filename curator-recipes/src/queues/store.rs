@@ -75,7 +75,7 @@ impl Store {
         if self.layout == Layout::Simple {
             return self.zk.ensure_path(folder).containers().await;
         }
-        let create = self.zk.create(folder).with_container_parents().idempotent();
+        let create = self.zk.create(folder).with_temporary_parents().idempotent();
         unless(ErrorKind::NodeExists, create.await).map(drop)
     }
 }

@@ -47,7 +47,7 @@ pub type AtomicLong = Atomic<i64>;
 /// turns instead of racing, and their additions are written together, as one sum.
 ///
 /// # Layout
-/// A persistent node under container parents, with numbers in big-endian binary, as in Java. A node
+/// A persistent node under temporary parents, with numbers in big-endian binary, as in Java. A node
 /// that is missing or empty holds `T::default()`.
 ///
 /// Writes fail with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the node is empty, was

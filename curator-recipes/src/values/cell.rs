@@ -58,7 +58,7 @@ impl Cell {
             match (error.kind(), version, self.path.parent()) {
                 _ if error.may_have_written() => return Err(error),
                 (ErrorKind::NoNode, None, Some(parent)) => {
-                    self.zk.ensure_path(parent).containers().deadline(deadline).await?;
+                    self.zk.ensure_path(parent).temporary().deadline(deadline).await?;
                 }
                 (ErrorKind::NoNode | ErrorKind::NodeExists | ErrorKind::BadVersion, ..) => {
                     return Ok(false);

@@ -41,7 +41,7 @@ pub type SharedCount = Shared<i32>;
 /// Clones share the copy. Its watch and its task end with the last of them, or with the client.
 ///
 /// # Layout
-/// A persistent node under container parents, as for Java's `SharedValue` and `SharedCount`.
+/// A persistent node under temporary parents, as for Java's `SharedValue` and `SharedCount`.
 ///
 /// Writes fail with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the node is empty, was
 /// never set and has had children, since it may be a container.
@@ -73,7 +73,7 @@ impl<T: Value> Shared<T> {
             if let Some(first) = unless(ErrorKind::NoNode, read(&cell, deadline).await)? {
                 break first;
             }
-            let create = zk.create(&cell.path).data(seed.encode()).with_container_parents();
+            let create = zk.create(&cell.path).data(seed.encode()).with_temporary_parents();
             unless(ErrorKind::NodeExists, create.idempotent().deadline(deadline).await)?;
         };
         let latest = watch::Sender::new(Ok(first));

@@ -8,7 +8,7 @@ use futures::future::join_all;
 use tokio::task::JoinHandle;
 
 use super::watched_by;
-use crate::support::{Site, drop_at};
+use crate::support::{Site, commit_to, drop_at};
 
 const BRIEFLY: Duration = Duration::from_millis(200);
 
@@ -53,7 +53,7 @@ async fn nobody_starts_or_finishes_early_in_round_after_round() {
 async fn a_waiter_stays_through_a_reconnect_and_an_expiry_and_counts_once() {
     let site = Site::new().await;
     let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
-    let lost = proxy.on(Match::reply(Op::Create).when(|frame| frame.error == Some(0)));
+    let lost = proxy.on(commit_to("/round/"));
     other.ensure_path("/round").await.unwrap();
     let lost = lost.cut();
     let waiting = arrival(&zk, 2);
@@ -189,8 +189,8 @@ async fn an_arrival_is_withdrawn_though_its_reply_and_its_first_deletion_are_los
     let site = Site::new().await;
     let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
     other.ensure_path("/round").await.unwrap();
-    let reply = proxy.on(Match::reply(Op::Create)).hold();
-    let deletion = proxy.on(Match::request(Op::Delete)).cut();
+    let reply = proxy.on(commit_to("/round/")).hold();
+    let deletion = proxy.on(Match::request(Op::Delete).path_contains("/round/")).cut();
     let arriving = arrival(&zk, 2);
     reply.fired().await;
     arriving.abort();

@@ -53,7 +53,11 @@ async fn scopes_and_filters_hold_at_loading_and_afterwards() {
         [
             Cache::node(&zk, "/t").await.unwrap(),
             Cache::children(&zk, "/t").await.unwrap(),
-            Cache::tree(&zk, "/").max_depth(1).await.unwrap(),
+            Cache::tree(&zk, "/")
+                .max_depth(1)
+                .filter(|path| path.name() != "_receipts")
+                .await
+                .unwrap(),
             Cache::tree(&zk, "/t").filter(|path| path.name() != "skip").await.unwrap(),
         ]
     };
@@ -61,8 +65,7 @@ async fn scopes_and_filters_hold_at_loading_and_afterwards() {
     put(&writer, "/t/a/x", "").await;
     put(&writer, "/t/a/skip/y", "").await;
     for caches in [early, start().await] {
-        let expected: [&[&str]; 4] =
-            [&["/t"], &["/t/a"], &["/", "/_receipts", "/t"], &["/t", "/t/a", "/t/a/x"]];
+        let expected: [&[&str]; 4] = [&["/t"], &["/t/a"], &["/", "/t"], &["/t", "/t/a", "/t/a/x"]];
         for (cache, expected) in caches.iter().zip(expected) {
             assert_eq!(paths(&cache.sync().await.unwrap()), expected);
         }
@@ -98,7 +101,7 @@ async fn the_root_may_be_missing_reaped_and_made_again() {
         expect(&mut events, &["+/pool/a="]).await;
         zk.delete("/pool/a").await.unwrap();
         expect(&mut events, &["-/pool/a="]).await;
-        whole.wait_until(PATIENCE, |now| now.is_empty()).await.unwrap();
+        whole.wait_until(PATIENCE, |now| now.get("/pool").is_none()).await.unwrap();
     }
 }
 

@@ -52,6 +52,8 @@ async fn free_locks_cost_the_round_trips_that_the_manual_says() {
     for path in ["/lock/locks", "/lock/leases", "/lock2"] {
         zk.ensure_path(path).await.unwrap();
     }
+    // A client's first exactly-once write has to make a slot.
+    zk.set(PATH, "").once().await.unwrap();
     proxy.delay(Duration::from_millis(20));
     let mut costs = Vec::new();
     for recipe in Recipe::ALL {
@@ -61,8 +63,8 @@ async fn free_locks_cost_the_round_trips_that_the_manual_says() {
         guard.release().await.unwrap();
         zk.sync("/").await.unwrap();
     }
-    // The write lock is followed by its downgrade, and the multi-lock has two members.
-    assert_eq!(costs, [1, 1 + 1, 2, 2, 2 + 1, 1]);
+    // The write lock is followed by its downgrade.
+    assert_eq!(costs, [1, 1 + 2, 2, 2, 2, 1]);
 }
 
 /// CURATOR-18, CURATOR-335, CURATOR-462
@@ -249,7 +251,7 @@ async fn a_listing_that_outlasts_the_lease_grants_nothing() {
 }
 
 #[tokio::test]
-async fn a_waiter_that_needs_a_new_lease_gets_it_with_its_listing() {
+async fn a_waiter_that_needs_a_new_lease_gets_it_with_its_reads() {
     let site = Site::new().await;
     let ((zk, proxy), other) = (hasty_client(&site).await, site.client().await);
     let holder = lock(&other).await.unwrap();
@@ -259,9 +261,9 @@ async fn a_waiter_that_needs_a_new_lease_gets_it_with_its_listing() {
     eventually("its last write is old", async || proxy.count(Match::reply(Op::Ping)) >= 2).await;
     assert_eq!(proxy.count(Match::request(Op::Multi)), 0, "a waiter sends no heartbeats");
     let confirmation = proxy.on(Match::reply(Op::Multi)).hold();
-    let listing = proxy.on(Match::request(Op::GetChildren)).observe();
+    let read = proxy.on(Match::request(Op::Exists)).observe();
     drop(holder);
-    tokio::join!(confirmation.fired(), listing.fired());
+    tokio::join!(confirmation.fired(), read.fired());
     assert!(!waiter.is_finished());
     confirmation.release();
     drop(granted(waiter).await);

@@ -216,6 +216,6 @@ async fn a_guard_keeps_its_client_open_and_can_be_dropped_on_any_thread() {
     guard.transaction().create("/written", "").commit().await.unwrap();
     std::thread::spawn(move || drop(guard)).join().unwrap();
     eventually("the client closes", async || proxy.open() == 0).await;
-    assert_eq!(proxy.count(Match::request(Op::Delete)), 1);
+    assert_eq!(proxy.count(Match::request(Op::Delete).path_contains(PATH)), 1);
     assert_clean(&site).await;
 }

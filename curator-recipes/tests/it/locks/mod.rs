@@ -1,10 +1,13 @@
 //! Locks and semaphores.
 
+mod crowds;
 mod ensemble;
 mod faults;
 mod guards;
 mod multi;
 mod mutex;
+mod outages;
+mod paths;
 mod property;
 mod rwlock;
 mod semaphore;

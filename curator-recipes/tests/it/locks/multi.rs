@@ -46,7 +46,7 @@ async fn a_try_a_deadline_and_an_error_release_the_members_taken_so_far() {
     zk.create("/m").acl(closed).await.unwrap();
     let failing = mutexes(&zk, &["/a", "/m", "/never"]);
     assert_eq!(failing.lock().await.unwrap_err().kind(), ErrorKind::NoAuth);
-    assert_eq!(zk.exists("/never").await.unwrap(), None);
+    eventually("its paths go", async || zk.exists("/never").await.unwrap().is_none()).await;
     assert_clean(&site).await;
 }
 

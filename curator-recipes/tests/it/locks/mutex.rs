@@ -71,6 +71,7 @@ async fn a_free_lock_costs_one_round_trip_and_so_does_its_release() {
     let site = Site::new().await;
     let (zk, proxy) = site.proxied_client().await;
     zk.ensure_path(PATH).await.unwrap();
+    lock(&zk).await.unwrap().release().await.unwrap();
     proxy.delay(Duration::from_millis(20));
     proxy.clear_frames();
     let guard = lock(&zk).await.unwrap();

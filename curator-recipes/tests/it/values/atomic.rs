@@ -33,9 +33,16 @@ async fn arithmetic_starts_at_zero_and_wraps() {
 
 /// The server would delete the container with the count, which would start again at 0.
 #[tokio::test]
-async fn no_value_is_stored_in_a_parent_that_another_recipe_made() {
+async fn a_value_stays_in_a_parent_of_a_recipe_and_is_refused_in_a_container() {
     let zk = Site::new().await.client().await;
-    let _guard = Mutex::new(&zk, "/ids/lock").unwrap().lock().await.unwrap();
+    let guard = Mutex::new(&zk, "/turns/lock").unwrap().lock().await.unwrap();
+    let turns = AtomicLong::new(&zk, "/turns").unwrap();
+    turns.increment().await.unwrap();
+    guard.release().await.unwrap();
+    eventually("the lock goes", async || zk.exists("/turns/lock").await.unwrap().is_none()).await;
+    assert_eq!(turns.get().await.unwrap(), 1);
+
+    zk.create("/ids/child").with_container_parents().await.unwrap();
     let ids = AtomicLong::new(&zk, "/ids").unwrap();
     for error in [ids.increment().await.unwrap_err(), ids.set(7).await.unwrap_err()] {
         assert_eq!(error.kind(), ErrorKind::InvalidArgument);
