@@ -11,9 +11,12 @@ pub mod discovery;
 pub mod guard;
 pub mod leader;
 pub mod locks;
+pub mod migrations;
 pub mod nodes;
 mod outage;
+pub mod partitions;
 pub mod queues;
+pub mod schedule;
 pub mod settings;
 pub mod values;
 

@@ -35,6 +35,9 @@ struct Queues;
 #[doc = include_str!("../../docs/security.md")]
 struct Security;
 
+#[doc = include_str!("../../docs/services.md")]
+struct Services;
+
 #[doc = include_str!("../../docs/sessions.md")]
 struct Sessions;
 

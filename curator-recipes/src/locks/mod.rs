@@ -30,6 +30,7 @@
 
 mod contend;
 mod crowd;
+mod key;
 mod line;
 mod multi;
 mod mutex;
@@ -42,6 +43,7 @@ mod semaphore_mutex;
 
 pub(crate) use contend::Contender;
 pub(crate) use crowd::Seat;
+pub use key::{escape_key, unescape_key};
 pub use multi::{MultiGuard, MultiLock};
 pub use mutex::Mutex;
 pub use names::NodeKind;

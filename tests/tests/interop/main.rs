@@ -7,6 +7,7 @@ mod discovery;
 mod framework;
 mod ledger;
 mod locks;
+mod migrations;
 mod queues;
 mod smoke;
 mod values;

@@ -7,6 +7,7 @@ mod chart;
 mod clients;
 mod histogram;
 mod measure;
+mod partitions;
 mod report;
 mod stage;
 mod workload;
@@ -57,6 +58,9 @@ struct Options {
     /// A folder on disk for the servers' data [default: that of this program]
     #[arg(long, value_name = "DIR")]
     disk: Option<PathBuf>,
+    /// Measure a partitioner with 100 workers instead
+    #[arg(long)]
+    partitions: bool,
     /// Be a client: its name, the workload's, and the servers' address
     #[arg(long, hide = true, num_args = 3)]
     serve: Vec<String>,
@@ -67,6 +71,7 @@ async fn main() -> ExitCode {
     let options = Options::parse();
     let outcome = match &options.serve[..] {
         [client, workload, address] => clients::serve(client, workload, address).await,
+        _ if options.partitions => partitions::run(&options.tmpfs).await,
         _ => run(options).await,
     };
     outcome.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {

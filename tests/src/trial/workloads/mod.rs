@@ -18,10 +18,14 @@ mod counter;
 mod flood;
 mod ledgers;
 mod locks;
+mod migrations;
+mod partitions;
 mod presence;
 mod queues;
+mod schedule;
 mod settings;
 mod shards;
+mod transfers;
 mod tree;
 mod writes;
 
@@ -44,6 +48,10 @@ pub const ALL: &[&dyn Workload] = &[
     &tree::CachedTree,
     &settings::EditedSettings,
     &presence::Presence,
+    &partitions::Partitions,
+    &schedule::Job,
+    &transfers::Transfers,
+    &migrations::Migrate,
     &ledgers::Ledgers,
     &ledgers::Logs::Whole,
     &ledgers::Logs::Trimmed,

@@ -1,0 +1,120 @@
+//! Shares a set of partitions among the workers of a service.
+//!
+//! ```
+//! # use curator_recipes::{Curator, Result, partitions::Partitioner};
+//! # async fn run(zk: Curator) -> Result<()> {
+//! let shards = Partitioner::new(&zk, "/shards/orders")?;
+//! shards.set_count(16).await?;
+//! let mut worker = shards.worker("worker-1").join().await?;
+//! while let Some(partition) = worker.next().await {
+//!     tokio::spawn(async move {
+//!         let from = partition.checkpoint().await?;
+//!         // Work from there, under `partition.run(..)`, until:
+//!         partition.handover_requested().await?;
+//!         partition.set_checkpoint("offset 17").await?;
+//!         partition.release().await
+//!     });
+//! #   break;
+//! }
+//! worker.leave().await
+//! # }
+//! # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
+//! ```
+//!
+//! # How it works
+//! Each partition has a [`Mutex`](crate::locks::Mutex), and its owner is whoever holds that. So there
+//! are never two owners, whatever else goes wrong. One worker is elected to write a *plan*, which says
+//! who should own what. Each worker watches only its own part of the plan. It queues for the locks of
+//! the partitions that it gains, and hands over those that it loses. A partition that stays costs nothing.
+//!
+//! # Layout
+//! | Node below the path | Holds |
+//! |---|---|
+//! | `group` | The set of partitions, as JSON |
+//! | `group/live-<worker>` | A worker's weight, while its session lives |
+//! | `group/kept-<worker>` | The same for a worker that may restart, and for how long to wait for it |
+//! | `plan/<worker>` | That worker's partitions, one on each line |
+//! | `coordinator/` | The election of the worker that writes the plan |
+//! | `owners/<partition>/` | The partition's lock |
+//! | `checkpoints/<partition>` | Its checkpoint |
+//!
+//! Names are [escaped](crate::locks::escape_key) as the keys of locks are.
+
+mod balance;
+mod coordinator;
+mod layout;
+mod partition;
+mod worker;
+
+use layout::{Layout, Set};
+pub use partition::Partition;
+pub use worker::{Worker, WorkerBuilder};
+
+use crate::locks::escape_key;
+use crate::{Bytes, Curator, ErrorKind, Result, ZPath, unless};
+
+/// A set of partitions, which [workers](Self::worker) share.
+///
+/// The set can be changed at any time, by any process. A set has at most 20,000 partitions, whose
+/// names add up to at most 512 KiB. A partition that is taken out of the set keeps its checkpoint.
+#[doc(alias = "Helix")]
+#[derive(Clone, Debug)]
+pub struct Partitioner {
+    zk: Curator,
+    layout: Layout,
+}
+
+impl Partitioner {
+    /// The set at `path`, which is empty until somebody fills it. Nothing is sent yet.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidPath`].
+    pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
+        Ok(Self { zk: zk.unpinned(), layout: Layout::new(ZPath::new(path.as_ref())?)? })
+    }
+
+    /// Makes the partitions those numbered from 0 to `count - 1`.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidArgument`] past the limit, or those of any write.
+    pub async fn set_count(&self, count: u32) -> Result<()> {
+        self.store(Set::Count(count)).await
+    }
+
+    /// Makes the partitions those with these names, which can be any text.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidArgument`] past the limits, or those of any write.
+    pub async fn set_names(&self, names: impl IntoIterator<Item: Into<String>>) -> Result<()> {
+        self.store(Set::Names(names.into_iter().map(Into::into).collect())).await
+    }
+
+    async fn store(&self, set: Set) -> Result<()> {
+        set.check()?;
+        let write = self.zk.transaction().create_or_set(&self.layout.group, layout::to_json(&set));
+        self.layout.receipts.commit(write).await
+    }
+
+    /// The names of the partitions.
+    ///
+    /// # Errors
+    /// Those of any read.
+    pub async fn names(&self) -> Result<Vec<String>> {
+        let group = unless(ErrorKind::NoNode, self.zk.get(&self.layout.group).await)?;
+        Ok(Set::read(&group.map(|node| node.data).unwrap_or_default())?.into_names())
+    }
+
+    /// The checkpoint that an owner of `partition` wrote last, for anyone to look at.
+    ///
+    /// # Errors
+    /// Those of any read.
+    pub async fn checkpoint(&self, partition: &str) -> Result<Option<Bytes>> {
+        let read = self.zk.get(self.layout.checkpoint(&escape_key(partition))?).await;
+        Ok(unless(ErrorKind::NoNode, read)?.map(|node| node.data))
+    }
+
+    /// Prepares a worker. No two workers may have the same `name` at a time.
+    pub fn worker(&self, name: impl Into<String>) -> WorkerBuilder {
+        WorkerBuilder::new(self.clone(), name.into())
+    }
+}

@@ -1,0 +1,173 @@
+//! One partition, from when a worker is told to take it until it has handed it over.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::{Partitioner, layout};
+use crate::guard::{ExclusiveGuard, Lost};
+use crate::locks::{Mutex, escape_key};
+use crate::{Bytes, Deadline, ErrorKind, IntoData, Result};
+
+/// A partition that this worker owns. It is an [`ExclusiveGuard`] too, with a fencing token.
+///
+/// Release it, or drop it, once a [handover is requested](Self::handover_requested) or it is lost. If
+/// you let go of it sooner, the worker takes it again and gives it to you anew.
+#[must_use = "dropping a partition lets go of it"]
+pub struct Partition {
+    partitioner: Partitioner,
+    name: String,
+    guard: Arc<ExclusiveGuard>,
+    handover: CancellationToken,
+    dropped: CancellationToken,
+}
+
+impl Partition {
+    /// The partition's name. That of a numbered one is its number.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The partition's number, if its name is one.
+    pub fn number(&self) -> Option<u32> {
+        self.name.parse().ok()
+    }
+
+    /// Waits until the partition should go to another worker. The owner then has the
+    /// [handover timeout](super::WorkerBuilder::handover_timeout) to write its checkpoint and let go.
+    ///
+    /// # Errors
+    /// The reason, if the partition is lost first.
+    ///
+    /// # Cancel safety
+    /// Dropping the future has no effect.
+    pub async fn handover_requested(&self) -> Result<(), Lost> {
+        self.guard.run(self.handover.cancelled()).await
+    }
+
+    /// Whether the owner should stop working on the partition, as it is lost or asked for.
+    pub fn should_stop(&self) -> bool {
+        self.handover.is_cancelled() || !self.guard.is_held()
+    }
+
+    /// The latest checkpoint, which this or an earlier owner has written.
+    ///
+    /// # Errors
+    /// Those of any read.
+    pub async fn checkpoint(&self) -> Result<Option<Bytes>> {
+        // This client has seen the last owner's lock go, so it sees all that was written under it.
+        self.partitioner.checkpoint(&self.name).await
+    }
+
+    /// Stores a checkpoint, exactly once. The server refuses it once another worker can own the partition.
+    ///
+    /// # Errors
+    /// [`ErrorKind::GuardLost`], or those of any write.
+    pub async fn set_checkpoint(&self, data: impl IntoData) -> Result<()> {
+        let layout = &self.partitioner.layout;
+        let path = layout.checkpoint(&escape_key(&self.name))?;
+        layout.receipts.commit(self.guard.transaction().create_or_set(path, data)).await
+    }
+
+    /// Lets go of the partition. See [`Guard::release`](crate::guard::Guard::release).
+    pub async fn release(self) -> Result<()> {
+        self.guard.release_shared().await
+    }
+}
+
+impl Deref for Partition {
+    type Target = ExclusiveGuard;
+
+    fn deref(&self) -> &ExclusiveGuard {
+        &self.guard
+    }
+}
+
+impl Drop for Partition {
+    fn drop(&mut self) {
+        self.guard.abandon();
+        self.dropped.cancel();
+    }
+}
+
+impl fmt::Debug for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Partition").field(&self.name).field(&self.guard).finish()
+    }
+}
+
+/// What the tasks of one worker's partitions share.
+pub(super) struct Owner {
+    pub(super) partitioner: Partitioner,
+    pub(super) worker: String,
+    pub(super) handover_timeout: Duration,
+    pub(super) gained: mpsc::Sender<Partition>,
+}
+
+impl Owner {
+    /// Takes the partition with the escaped name `key`, again after each loss, until `handover`.
+    pub(super) async fn keep(&self, key: &str, handover: CancellationToken) -> Result<()> {
+        let Partitioner { zk, layout } = &self.partitioner;
+        let lock = Mutex::new(zk, layout.lock(key)?)?.data(self.worker.clone());
+        let (mut outage, mut reported) = (zk.outage(), None);
+        while let Some(locked) = handover.run_until_cancelled(lock.lock()).await {
+            match locked {
+                Ok(guard) => self.lend(key, Arc::new(guard), &handover).await,
+                Err(error) if error.kind() == ErrorKind::Closed => break,
+                Err(error) if reported.replace(error.kind()) == Some(error.kind()) => {}
+                Err(error) => zk.report_background_error(error),
+            }
+            handover.run_until_cancelled(outage.pause()).await.transpose()?;
+        }
+        Ok(())
+    }
+
+    /// Gives the partition to the user, and takes it back by force if it is not let go in time.
+    async fn lend(&self, key: &str, guard: Arc<ExclusiveGuard>, handover: &CancellationToken) {
+        let (name, dropped) = (layout::unescape(key), CancellationToken::new());
+        let partition = Partition {
+            partitioner: self.partitioner.clone(),
+            name,
+            guard: guard.clone(),
+            handover: handover.clone(),
+            dropped: dropped.clone(),
+        };
+        let path = self.partitioner.layout.root.to_string();
+        let _counted = Counted::new(metrics::gauge!("curator_partitions_owned", "path" => path));
+        handover.run_until_cancelled(self.gained.send(partition)).await;
+        let overdue = async {
+            handover.cancelled().await;
+            Deadline::after(self.handover_timeout).run(std::future::pending::<()>()).await;
+        };
+        tokio::select! {
+            biased;
+            () = dropped.cancelled() => {}
+            // The lost guard makes way for others by itself, once its holder has had time to stop.
+            _ = guard.lost() => {}
+            () = overdue => {
+                tracing::warn!(partition = key, "a partition was not handed over in time");
+                guard.abandon();
+            }
+        }
+    }
+}
+
+/// Adds one to a gauge for as long as it lives.
+struct Counted(metrics::Gauge);
+
+impl Counted {
+    fn new(gauge: metrics::Gauge) -> Self {
+        gauge.increment(1);
+        Self(gauge)
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.decrement(1);
+    }
+}

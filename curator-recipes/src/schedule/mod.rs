@@ -1,0 +1,273 @@
+//! Runs a job once for each interval or cron time, across all processes that share it.
+//!
+//! ```
+//! # use std::time::Duration;
+//! # use curator_recipes::{Curator, Result, schedule::Schedule};
+//! # async fn send_report(_: std::time::SystemTime) -> std::io::Result<()> { Ok(()) }
+//! # async fn run(zk: Curator) -> Result<()> {
+//! # let shutdown = tokio::time::sleep(Duration::from_millis(50));
+//! let hourly = Schedule::every(&zk, "/jobs/report", Duration::from_secs(3600))?;
+//! hourly.run_until(shutdown, |run| send_report(run.slot())).await
+//! # }
+//! # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
+//! ```
+//!
+//! # How it works
+//! Each time at which the job is due is a *slot*. The processes queue for a lock. Its holder waits until
+//! the next slot by the clock of ZooKeeper's leader, records under the lock that it has taken the slot,
+//! and runs the job. The record only moves forward, so no clock can make a slot run twice. Runs never
+//! overlap, and the processes take turns.
+//!
+//! # Layout
+//! `<path>/lock` is a [`Mutex`], `<path>/state` holds the record as JSON, and `<path>/clock` is written
+//! to learn the leader's time.
+
+mod run;
+mod state;
+mod timetable;
+
+use std::fmt::Display;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use run::Run;
+use state::State;
+pub use state::{LastRun, RunOutcome};
+use timetable::{Millis, Timetable};
+
+use crate::guard::ExclusiveGuard;
+use crate::locks::Mutex;
+use crate::{Curator, Error, ErrorKind, OpResult, Result, ZPath, unless};
+
+/// A job's times, and what to do when a run is missed or cut short.
+///
+/// The first slot is the first one after any process has started to wait on the path. All processes
+/// should have the same settings; if they differ, those of whoever has the next turn apply.
+#[doc(alias = "ShedLock")]
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    zk: Curator,
+    path: ZPath,
+    timetable: Timetable,
+    missed: Missed,
+    after_crash: AfterCrash,
+}
+
+/// What becomes of slots that passed while no process was ready, or while a run took too long.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Missed {
+    /// The latest of them runs at once, and the others never do.
+    #[default]
+    RunLatest,
+    /// Each of them runs, in order.
+    RunAll,
+    /// None of them runs.
+    Skip,
+}
+
+/// What becomes of a slot whose run never finished, because its process died or lost its guard.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum AfterCrash {
+    /// It is not run again, so each slot starts at most once.
+    #[default]
+    Skip,
+    /// It is run again, until a run finishes. The job must be harmless to repeat.
+    Repeat,
+}
+
+impl Schedule {
+    /// A job that is due at each multiple of `interval` since 1970, so an hourly one runs on the hour.
+    /// Nothing is sent yet.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidPath`], or [`ErrorKind::InvalidArgument`] for an interval under 1 ms.
+    pub fn every(zk: &Curator, path: impl AsRef<str>, interval: Duration) -> Result<Self> {
+        Self::new(zk, path.as_ref(), Timetable::every(interval)?)
+    }
+
+    /// A job that is due at the times of a cron `expression`, such as `30 2 * * MON-FRI` or `@daily`,
+    /// in a time `zone` such as `Europe/Berlin` or `UTC`. A sixth field in front gives the second.
+    ///
+    /// When the clocks go forward, a fixed time that is skipped runs right after the gap. When they go
+    /// back, a fixed time runs once, and a pattern with `*` for the hour or minute runs in both passes.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidPath`], or [`ErrorKind::InvalidArgument`] with the cause.
+    #[cfg(feature = "cron")]
+    pub fn cron(zk: &Curator, path: impl AsRef<str>, expression: &str, zone: &str) -> Result<Self> {
+        Self::new(zk, path.as_ref(), Timetable::cron(expression, zone)?)
+    }
+
+    fn new(zk: &Curator, path: &str, timetable: Timetable) -> Result<Self> {
+        let (missed, after_crash) = Default::default();
+        Ok(Self { zk: zk.unpinned(), path: ZPath::new(path)?, timetable, missed, after_crash })
+    }
+
+    /// Chooses what becomes of missed slots.
+    #[must_use]
+    pub fn missed(self, missed: Missed) -> Self {
+        Self { missed, ..self }
+    }
+
+    /// Chooses what becomes of a slot whose run never finished.
+    #[must_use]
+    pub fn after_crash(self, after_crash: AfterCrash) -> Self {
+        Self { after_crash, ..self }
+    }
+
+    /// Runs `job` for each slot that falls to this process, until `shutdown` ends. A run that has
+    /// begun is finished first. A job that fails is recorded as failed, and not run again for its slot.
+    ///
+    /// The job is dropped if its guard is lost.
+    ///
+    /// # Errors
+    /// Those of [`next`](Self::next).
+    pub async fn run_until<F, E>(
+        &self,
+        shutdown: impl Future,
+        mut job: impl FnMut(Arc<Run>) -> F,
+    ) -> Result<()>
+    where
+        F: Future<Output = Result<(), E>>,
+        E: Display,
+    {
+        let mut shutdown = pin!(shutdown);
+        loop {
+            let due = tokio::select! {
+                biased;
+                _ = &mut shutdown => return Ok(()),
+                due = self.wait_for_slot() => due?,
+            };
+            let Some(run) = self.claim(due).await?.map(Arc::new) else { continue };
+            // A job may leave a task behind that keeps the run, which must not block the next.
+            let _ends = run.end_on_drop();
+            let Ok(outcome) = run.run(job(run.clone())).await.map(run::outcome_of) else {
+                continue;
+            };
+            if let Err(error) = run.record(outcome).await {
+                self.zk.report_background_error(error);
+            }
+        }
+    }
+
+    /// Waits until a slot falls to this process, through any outage. [Finish](Run::finish) the run when
+    /// the job has ended.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Closed`], a refusal such as [`ErrorKind::NoAuth`], or [`ErrorKind::InvalidData`] if
+    /// the path holds something else.
+    ///
+    /// # Cancel safety
+    /// Dropping the future in the moment in which it takes a slot counts as a crash of that run.
+    pub async fn next(&self) -> Result<Run> {
+        loop {
+            if let Some(run) = self.claim(self.wait_for_slot().await?).await? {
+                return Ok(run);
+            }
+        }
+    }
+
+    /// The run that is under way or that ended last, in any process.
+    ///
+    /// # Errors
+    /// Those of any read, or [`ErrorKind::InvalidData`].
+    pub async fn last_run(&self) -> Result<Option<LastRun>> {
+        let mut last = self.state().await?.and_then(|state| state.last);
+        // The runner records its outcome before it releases the lock, so the record is read again.
+        while let Some(run) = last.as_mut().filter(|run| run.outcome == RunOutcome::Running)
+            && self.zk.exists(self.path.child("lock")?.child(&run.node)?).await?.is_none()
+        {
+            let now = self.state().await?.and_then(|state| state.last);
+            if now.as_ref() == Some(run) {
+                run.outcome = RunOutcome::Interrupted;
+            } else {
+                last = now;
+            }
+        }
+        Ok(last)
+    }
+
+    async fn state(&self) -> Result<Option<State>> {
+        let path = self.path.child("state")?;
+        let node = unless(ErrorKind::NoNode, self.zk.get(&path).await)?;
+        node.map(|node| State::read(&node.data).map_err(|it| it.with_path(path))).transpose()
+    }
+
+    async fn store(&self, guard: &ExclusiveGuard, state: &State) -> Result<()> {
+        let write = guard.transaction().create_or_set(self.path.child("state")?, state.to_json());
+        write.commit_once().await.map(drop)
+    }
+
+    /// Returns with the lock once a slot is due. Dropping it takes no slot.
+    async fn wait_for_slot(&self) -> Result<Due> {
+        let (lock, mut outage) =
+            (Mutex::new(&self.zk, self.path.child("lock")?)?, self.zk.outage());
+        loop {
+            let guard = lock.lock().await?;
+            let waited = guard.run_fallible(self.wait_under(&guard)).await;
+            match waited {
+                Ok((slot, attempt, now)) => return Ok(Due { guard, slot, attempt, now }),
+                Err(error) if error.kind() == ErrorKind::GuardLost => drop(guard),
+                Err(error) => {
+                    drop(guard);
+                    outage.wait(error).await?;
+                }
+            }
+        }
+    }
+
+    /// The slot that is due, which attempt at it this is, and the time.
+    async fn wait_under(&self, guard: &ExclusiveGuard) -> Result<(Millis, u32, Millis)> {
+        /// Our own clock may stand still or drift, and the leader's may be set.
+        const LONGEST_SLEEP: Millis = 60_000;
+        let mut now = self.now(guard).await?;
+        let state = match self.state().await? {
+            Some(state) => state,
+            None => {
+                let state = State { handled: now, last: None };
+                self.store(guard, &state).await.map(|()| state)?
+            }
+        };
+        if let (Some(last), AfterCrash::Repeat) = (&state.last, self.after_crash)
+            && last.outcome == RunOutcome::Running
+        {
+            return Ok((last.slot, last.attempt.saturating_add(1), now));
+        }
+        let slot = self.timetable.choose(state.handled, now, self.missed)?;
+        while now < slot {
+            tokio::time::sleep(Duration::from_millis((slot - now).min(LONGEST_SLEEP))).await;
+            now = self.now(guard).await?;
+        }
+        Ok((slot, 1, now))
+    }
+
+    /// The time by the clock of ZooKeeper's leader, which stamps each write.
+    async fn now(&self, guard: &ExclusiveGuard) -> Result<Millis> {
+        loop {
+            let write = guard.transaction().create_or_set(self.path.child("clock")?, "");
+            if let [OpResult::Set(stat)] = write.commit().await?[..] {
+                return Ok(stat.mtime.try_into().unwrap_or(0));
+            }
+        }
+    }
+
+    /// Records that the slot is taken. `None` means that the lock was lost first.
+    async fn claim(&self, Due { guard, slot, attempt, now }: Due) -> Result<Option<Run>> {
+        let run = Run::new(self.clone(), guard, slot, attempt, now);
+        let is_passing = |it: &Error| it.kind() == ErrorKind::GuardLost || it.kind().is_outage();
+        match run.store(RunOutcome::Running).await {
+            Ok(()) => Ok(Some(run)),
+            Err(error) if is_passing(&error) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// A slot that is due, and the lock under which it can be taken.
+struct Due {
+    guard: ExclusiveGuard,
+    slot: Millis,
+    attempt: u32,
+    now: Millis,
+}

@@ -1,0 +1,98 @@
+//! One run of a scheduled job.
+
+use std::fmt::Display;
+use std::ops::Deref;
+use std::time::SystemTime;
+
+use tokio::time::Instant;
+
+use super::state::State;
+use super::timetable::Millis;
+use super::{LastRun, RunOutcome, Schedule};
+use crate::Result;
+use crate::guard::ExclusiveGuard;
+
+/// The right to run the job for one slot. It is an [`ExclusiveGuard`] too, with a fencing token.
+///
+/// Dropping it without [`finish`](Self::finish) counts as a crash.
+#[derive(Debug)]
+#[must_use = "dropping a run counts as a crash"]
+pub struct Run {
+    schedule: Schedule,
+    guard: ExclusiveGuard,
+    record: LastRun,
+    since: Instant,
+}
+
+impl Run {
+    pub(super) fn new(
+        schedule: Schedule,
+        guard: ExclusiveGuard,
+        slot: Millis,
+        attempt: u32,
+        started: Millis,
+    ) -> Self {
+        let node = guard.nodes().next().map(|node| node.name().to_owned()).unwrap_or_default();
+        let record =
+            LastRun { slot, attempt, started, took: None, outcome: RunOutcome::Running, node };
+        Self { schedule, guard, record, since: Instant::now() }
+    }
+
+    /// The time at which the job was due. Use it, not the clock, to say which period a run covers.
+    pub fn slot(&self) -> SystemTime {
+        self.record.slot()
+    }
+
+    /// 1 for the first run of a slot, and more for each [repeat](super::AfterCrash::Repeat).
+    pub fn attempt(&self) -> u32 {
+        self.record.attempt
+    }
+
+    /// Records how the job ended, and passes the turn on. An error's text is kept up to 1,000 characters.
+    ///
+    /// # Errors
+    /// [`GuardLost`](crate::ErrorKind::GuardLost), or those of any write. The run then counts as a crash.
+    pub async fn finish<E: Display>(self, outcome: Result<(), E>) -> Result<()> {
+        self.record(outcome_of(outcome)).await
+    }
+
+    pub(super) async fn record(&self, outcome: RunOutcome) -> Result<()> {
+        self.store(outcome).await?;
+        // The outcome is stored, and a release that fails goes on in the background.
+        _ = self.guard.release_shared().await;
+        Ok(())
+    }
+
+    pub(super) async fn store(&self, outcome: RunOutcome) -> Result<()> {
+        let took = u64::try_from(self.since.elapsed().as_millis()).ok();
+        let took = took.filter(|_| outcome != RunOutcome::Running);
+        let last = LastRun { outcome, took, ..self.record.clone() };
+        self.schedule.store(&self.guard, &State { handled: last.slot, last: Some(last) }).await
+    }
+
+    /// Releases the guard when the result is dropped, even if the run is still referred to.
+    pub(super) fn end_on_drop(&self) -> impl Send {
+        struct End<'a>(&'a Run);
+        impl Drop for End<'_> {
+            fn drop(&mut self) {
+                self.0.guard.abandon();
+            }
+        }
+        End(self)
+    }
+}
+
+pub(super) fn outcome_of<E: Display>(result: Result<(), E>) -> RunOutcome {
+    match result {
+        Ok(()) => RunOutcome::Succeeded,
+        Err(error) => RunOutcome::Failed(error.to_string().chars().take(1000).collect()),
+    }
+}
+
+impl Deref for Run {
+    type Target = ExclusiveGuard;
+
+    fn deref(&self) -> &ExclusiveGuard {
+        &self.guard
+    }
+}
