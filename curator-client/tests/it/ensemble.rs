@@ -55,7 +55,7 @@ async fn a_rolling_restart_keeps_the_session_its_watches_and_its_lease() {
 async fn a_read_only_server_serves_reads_until_a_better_one_is_found() {
     let zk = ZooKeeper::builder().servers(3).proxied_links().read_only_mode().start().await;
     let (lonely, to_quorum) = (zk.follower().await, zk.leader().await.proxy());
-    let to_lonely = lonely.proxy();
+    let (to_lonely, resumes_none) = (lonely.proxy(), zk.is_at_least([3, 7, 0]).await);
     let early = builder(to_lonely.connect_string()).session_timeout(2 * PATIENCE);
     let early = early.allow_read_only().connect().await.unwrap();
     early.session().create(ephemeral("/a")).await.unwrap();
@@ -69,7 +69,10 @@ async fn a_read_only_server_serves_reads_until_a_better_one_is_found() {
     lonely.peer_links().for_each(Proxy::cut);
     eventually("it is read-only", async || lonely.role().await == Some(Role::ReadOnly)).await;
 
-    reach(&mut early_states, Lost).await;
+    // Before 3.7 a read-only server resumes a session that the quorum knows, if it is up in time.
+    if resumes_none {
+        reach(&mut early_states, Lost).await;
+    }
     reach(&mut early_states, ReadOnly).await;
 
     let builder = builder(format!("{},{}", lonely.address(), to_quorum.address()));

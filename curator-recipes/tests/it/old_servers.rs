@@ -1,12 +1,43 @@
-//! Caches, queues, values and discovery on servers that have no persistent watches.
+//! Recipes on servers that have no persistent watches.
 
 use curator_recipes::cache::{Cache, Status};
 use curator_recipes::discovery::{ServiceDiscovery, ServiceInstance};
+use curator_recipes::leader::LeaderLatch;
+use curator_recipes::locks::Mutex;
 use curator_recipes::queues::FifoQueue;
 use curator_recipes::values::{AtomicLong, SharedCount};
 use curator_recipes::{Curator, Error, ErrorKind};
 use curator_test::{Match, Op, ZooKeeper, eventually, within};
 use futures::{StreamExt, TryStreamExt};
+
+/// Whether the server checks ACLs for `exists` and for watch events.
+pub(crate) async fn hides_unreadable_nodes(server: &ZooKeeper) -> bool {
+    let is_3_9 = server.is_at_least([3, 9, 0]).await;
+    server.is_at_least(if is_3_9 { [3, 9, 2] } else { [3, 8, 4] }).await
+}
+
+async fn waiters_survive_a_reconnect(server: &ZooKeeper) {
+    let proxy = server.proxy();
+    let holder = Curator::builder(server.connect_string()).connect().await.unwrap();
+    let zk = Curator::builder(proxy.connect_string()).connect().await.unwrap();
+    let session = zk.session().id();
+
+    let guard = Mutex::new(&holder, "/lock").unwrap().lock().await.unwrap();
+    let term = LeaderLatch::new(&holder, "/leader").unwrap().lead().await.unwrap();
+    let (mutex, latch) =
+        (Mutex::new(&zk, "/lock").unwrap(), LeaderLatch::new(&zk, "/leader").unwrap());
+    let waiters = tokio::spawn(async move { tokio::try_join!(mutex.lock(), latch.lead()) });
+    let is_waiting = |path| proxy.count(Match::reply(Op::GetData).path_contains(path)) > 0;
+    eventually("both wait", async || is_waiting("/lock/") && is_waiting("/leader/")).await;
+    proxy.cut();
+    eventually("the watches are back", async || proxy.count(Match::reply(Op::SetWatches)) > 0)
+        .await;
+
+    guard.release().await.unwrap();
+    term.resign().await.unwrap();
+    let (guard, term) = within("both are granted", waiters).await.unwrap().unwrap();
+    assert!(guard.is_held() && term.is_held() && zk.session().id() == session);
+}
 
 /// `cause` is what each refusal must name. The server may hang up `hang_ups` times, as the client
 /// learns what it lacks.
@@ -54,6 +85,8 @@ async fn check(server: ZooKeeper, cause: &str, hang_ups: usize) {
     assert!(proxy.accepted() <= 1 + hang_ups, "{}", proxy.accepted());
     zk.close().await;
     assert_eq!(errors.count().await, 2, "one report for each cache");
+
+    waiters_survive_a_reconnect(&server).await;
 }
 
 #[tokio::test]

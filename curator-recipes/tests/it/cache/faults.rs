@@ -9,6 +9,7 @@ use curator_test::{Match, Op, PATIENCE, ZooKeeper, within};
 use futures::StreamExt;
 
 use super::{expect, paths, put, text, waiting};
+use crate::old_servers::hides_unreadable_nodes;
 use crate::support::Site;
 
 async fn super_user(site: &Site) -> Curator {
@@ -67,9 +68,13 @@ async fn a_parent_that_was_made_unreadable_is_found_through_its_child() {
     put(&admin, "/t", "").await;
     let cache = Cache::tree(&zk, "/t").await.unwrap();
     admin.create("/t/a").acl(unreadable()).await.unwrap();
+    // An older server announces the node, so the cache reports it, and has it after a refresh.
+    let is_hidden = hides_unreadable_nodes(site.server).await;
+    assert_eq!(cache.sync().await.unwrap().faults().count(), usize::from(!is_hidden));
     admin.set_acl("/t/a", Acl::open()).await.unwrap();
     put(&admin, "/t/a/x", "").await;
-    assert_eq!(paths(&cache.sync().await.unwrap()), ["/t", "/t/a", "/t/a/x"]);
+    let now = if is_hidden { cache.sync().await } else { cache.refresh().await };
+    assert_eq!(paths(&now.unwrap()), ["/t", "/t/a", "/t/a/x"]);
 }
 
 #[tokio::test]

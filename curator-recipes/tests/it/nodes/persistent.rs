@@ -7,6 +7,7 @@ use curator_test::{Direction, Match, PATIENCE, eventually, eventually_some, with
 use futures::StreamExt;
 
 use super::children;
+use crate::old_servers::hides_unreadable_nodes;
 use crate::support::Site;
 
 /// A builder for `/p/n` in each mode and form of name, and whether it keeps its name.
@@ -190,7 +191,8 @@ async fn refused_data_is_not_what_it_comes_back_with() {
 
 #[tokio::test]
 async fn a_failure_is_told_and_tried_again() {
-    let zk = Site::new().await.client().await;
+    let site = Site::new().await;
+    let zk = site.client().await;
     let mut errors = zk.background_errors();
     let node = PersistentNode::builder(&zk, "/p/n").without_parents().start().unwrap();
     assert_eq!(node.wait_until_present(PATIENCE).await.unwrap_err().kind(), ErrorKind::NoNode);
@@ -199,7 +201,9 @@ async fn a_failure_is_told_and_tried_again() {
     only_node(&zk, &node, |_| true).await;
 
     let unreadable = vec![Acl::new(Permissions::WRITE, Identity::ANYONE)];
-    let error = PersistentNode::builder(&zk, "/p/blind").acl(unreadable).await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::NoAuth);
+    // An older server lets the keeper watch a node that it may not read.
+    let blind = PersistentNode::builder(&zk, "/p/blind").acl(unreadable).await;
+    let refusal = hides_unreadable_nodes(site.server).await.then_some(ErrorKind::NoAuth);
+    assert_eq!(blind.err().map(|error| error.kind()), refusal);
     eventually("it leaves nothing", async || children(&zk, "/p").await == ["n"]).await;
 }
