@@ -57,6 +57,16 @@ impl Receipts {
         Ok(Self(Choice::In(ZPath::new(folder.as_ref())?)))
     }
 
+    fn allow(&self, folder: &ZPath) -> bool {
+        match &self.0 {
+            Choice::DownTo(deepest) => {
+                folder.name().starts_with(NAME)
+                    && folder.parent().is_some_and(|parent| deepest.is_within(&parent))
+            }
+            Choice::In(chosen) => chosen == folder,
+        }
+    }
+
     /// Whether a slot could lie within `tree`, given that these receipts were chosen for it.
     pub(crate) fn may_be_within(&self, tree: &ZPath) -> bool {
         match &self.0 {
@@ -88,10 +98,12 @@ pub(super) struct Folder {
 }
 
 impl Place {
-    pub(super) fn has(&self, namespace: &ZPath, slot: &Idle) -> bool {
+    /// Whether `once` may use `slot`. A folder that takes no new slots, as under a full quota, may
+    /// still hold some of ours.
+    pub(super) fn serves(&self, namespace: &ZPath, once: &Once, slot: &Idle) -> bool {
         let is_here = match (self, &slot.kind) {
-            (Self::Folder(folder), Kind::Own { .. }) => {
-                slot.path.parent().as_ref() == Some(&folder.path)
+            (_, Kind::Own { .. }) => {
+                slot.path.parent().is_some_and(|folder| once.receipts.allow(&folder))
             }
             (Self::Spare(node, _), Kind::Spare(_)) => slot.path == *node,
             _ => false,
@@ -182,12 +194,7 @@ pub(super) async fn make_slot(call: &mut Call, folder: &Folder) -> Result<Option
         // The step shows that we may write to the slot, and its result tells the servers' time.
         let ops = makes_folder.then(|| create(&zk, &folder.path, CreateMode::Container));
         let ops = ops.into_iter().chain([create(&zk, &path, CreateMode::Persistent), slot.step(0)]);
-        let reply = session.multi(ops.collect());
-        let is_sweep_due =
-            folders.learn(folder, |it| it.swept.is_none_or(|at| at.elapsed() > SWEEP_INTERVAL));
-        let listed = (is_sweep_due && !makes_folder).then(|| session.children(&folder.path));
-
-        let error = match reply.until(call.deadline).await {
+        let error = match session.multi(ops.collect()).until(call.deadline).await {
             Ok(results) => {
                 let now = slot.note_written(&results)?.mtime;
                 let is_ours_to_sweep = folders.learn(folder, |known| {
@@ -198,8 +205,8 @@ pub(super) async fn make_slot(call: &mut Call, folder: &Folder) -> Result<Option
                     known.swept = last.or(Some(Instant::now()));
                     last.is_none()
                 });
-                if let Some(listed) = listed.filter(|_| is_ours_to_sweep) {
-                    sweep::sweep(call, &folder.path, listed, now).await;
+                if is_ours_to_sweep && !makes_folder {
+                    sweep::sweep(call, &folder.path, now).await;
                 }
                 return Ok(Some(slot));
             }

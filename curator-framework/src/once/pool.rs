@@ -30,12 +30,34 @@ pub(crate) struct Pool {
 struct State {
     /// The most recently used slot is last.
     idle: VecDeque<Idle>,
-    /// Ends when the last write that had to wait for a slot has been sent.
+    /// Ends with the last [`Turn`].
     line: Option<oneshot::Receiver<()>>,
     is_closed: bool,
 }
 
+/// A place in the line: that of a write until it is sent, or of a slot until it is deleted. Its
+/// holder must [`wait`](Self::wait) before dropping it, or those behind would overtake those ahead.
+pub(super) struct Turn {
+    previous: Option<oneshot::Receiver<()>>,
+    _end: oneshot::Sender<()>,
+}
+
+impl Turn {
+    /// Waits until all earlier turns have ended.
+    pub(super) async fn wait(&mut self) {
+        if let Some(previous) = &mut self.previous {
+            _ = previous.await;
+            self.previous = None;
+        }
+    }
+}
+
 impl Pool {
+    pub(super) fn join_line(&self) -> Turn {
+        let (end, ended) = oneshot::channel();
+        Turn { previous: self.state.lock().line.replace(ended), _end: end }
+    }
+
     /// Keeps `slot` for later, and returns a slot that there is no more room for.
     pub(super) fn put(&self, slot: Idle) -> Option<Idle> {
         let mut state = self.state.lock();
@@ -64,7 +86,7 @@ impl Pool {
         };
         // Closing does not wait out an outage for this. The next client sweeps them away.
         if zk.connection_state().is_some_and(ConnectionState::is_connected) {
-            idle.into_iter().for_each(|idle| slot::delete(zk, idle));
+            idle.into_iter().for_each(|idle| slot::delete(zk, idle, None));
             let session = zk.client().session().with_namespace(&ZPath::root());
             let made = self.folders.take_made();
             let deletes = made.iter().map(|folder| session.delete(folder, Version::Exactly(0)));
@@ -83,38 +105,29 @@ pub(super) async fn begin(call: &Call, ops: &[Op], once: &Once) -> Result<Option
     if !pool.is_anyone_waiting() {
         let place = pool.folders.place(zk.namespace(), once);
         let needed = time_to_settle(call);
-        if let Place::Nowhere = place {
-            return Ok(None);
-        }
-        if let Some(idle) = pool.take(|it| place.has(zk.namespace(), it) && it.lasts(needed)) {
+        let serves = |idle: &Idle| place.serves(zk.namespace(), once, idle);
+        if let Some(idle) = pool.take(|idle| serves(idle) && idle.lasts(needed)) {
             return Ok(Some(send(zk, Slot::new(zk, idle, time_to_keep(call)), ops)));
+        }
+        if matches!(place, Place::Nowhere) && !pool.state.lock().idle.iter().any(serves) {
+            return Ok(None);
         }
     }
 
     // Getting a slot takes a round trip. The client's own task then sends the writes in the order
     // of their calls, whichever caller is polled first.
-    let (turn, next) = oneshot::channel();
-    let previous = pool.state.lock().line.replace(next);
+    let mut turn = pool.join_line();
     let (done, begun) = oneshot::channel();
     let (ops, once) = (ops.to_vec(), once.clone());
     drop(zk.in_background(|zk| {
         let call = call.fork(zk);
         async move {
-            let mut previous = previous;
-            send_in_turn(call, &ops, &once, &mut previous, done).await;
-            wait_for(&mut previous).await;
-            drop(turn);
+            send_in_turn(call, &ops, &once, &mut turn, done).await;
+            turn.wait().await;
             Ok(())
         }
     }));
     begun.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Closed, Outcome::NotSent)))
-}
-
-async fn wait_for(previous: &mut Option<oneshot::Receiver<()>>) {
-    if let Some(turn) = previous {
-        _ = turn.await;
-        *previous = None;
-    }
 }
 
 /// This keeps the deadline in the caller's place. If the caller gave up by itself, it could report
@@ -123,11 +136,11 @@ async fn send_in_turn(
     mut call: Call,
     ops: &[Op],
     once: &Once,
-    previous: &mut Option<oneshot::Receiver<()>>,
+    turn: &mut Turn,
     mut done: oneshot::Sender<Result<Option<Begun>>>,
 ) {
     let deadline = call.deadline;
-    let ready = join(obtain(&mut call, once), deadline.run(wait_for(previous)));
+    let ready = join(obtain(&mut call, once), deadline.run(turn.wait()));
     let (slot, turn) = tokio::select! {
         biased;
         () = done.closed() => return,
@@ -166,7 +179,7 @@ async fn obtain(call: &mut Call, once: &Once) -> Result<Option<Slot>> {
     let pool = &zk.shared().slots;
     loop {
         let place = pool.folders.place(zk.namespace(), once);
-        if let Some(idle) = pool.take(|idle| place.has(zk.namespace(), idle)) {
+        if let Some(idle) = pool.take(|idle| place.serves(zk.namespace(), once, idle)) {
             let is_fit = idle.lasts(time_to_settle(call));
             let slot = Slot::new(&zk, idle, time_to_keep(call));
             match if is_fit { Some(slot) } else { renew(call, slot).await? } {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::pool::Turn;
 use super::{results, sweep};
 use crate::call::Call;
 use crate::{
@@ -36,7 +37,8 @@ pub(super) enum Kind {
 }
 
 /// A slot in use. Unless it is [given back](Self::give_back), dropping it deletes the node, which
-/// stops any request that names it and is still on its way.
+/// stops any request that names it and is still on its way. Later writes wait for that, or such a
+/// request could land on top of them.
 pub(super) struct Slot {
     zk: Curator,
     /// `None` once there is nothing to delete.
@@ -123,6 +125,9 @@ impl Slot {
             return Err(error.with_path(self.state().path.clone()));
         }
         self.advance(steps);
+        // Another write may have voided a spare node to use it. Were both to go on from this version,
+        // each could take the other's step for its own.
+        self.state.take_if(|idle| steps == 2 && matches!(idle.kind, Kind::Spare(_)));
         Ok((steps == 1).then_some(found.stat))
     }
 
@@ -132,7 +137,7 @@ impl Slot {
         if let Some(idle) = self.state.take_if(|idle| (0..1 << 30).contains(&idle.version))
             && let Some(surplus) = self.zk.shared().slots.put(idle)
         {
-            delete(&self.zk, surplus);
+            delete(&self.zk, surplus, None);
         }
     }
 
@@ -145,17 +150,21 @@ impl Slot {
 impl Drop for Slot {
     fn drop(&mut self) {
         if let Some(state) = self.state.take() {
-            delete(&self.zk, state);
+            delete(&self.zk, state, Some(self.zk.shared().slots.join_line()));
         }
     }
 }
 
 /// Deletes a slot of our own in the background. One that we may not delete is left to a sweep.
-pub(super) fn delete(zk: &Curator, Idle { namespace, path, kind, .. }: Idle) {
-    if let Kind::Own { .. } = kind {
-        drop(zk.unpinned().in_namespace(namespace).in_background(|zk| async move {
-            let deleted = Call::on(&zk).discard(&path).await;
-            unless(ErrorKind::Closed, unless(ErrorKind::NoAuth, deleted))
-        }));
-    }
+pub(super) fn delete(zk: &Curator, Idle { namespace, path, kind, .. }: Idle, turn: Option<Turn>) {
+    drop(zk.unpinned().in_namespace(namespace).in_background(|zk| async move {
+        let deleted = match kind {
+            Kind::Own { .. } => Call::on(&zk).discard(&path).await,
+            Kind::Spare(_) => Ok(()),
+        };
+        if let Some(mut turn) = turn {
+            turn.wait().await;
+        }
+        unless(ErrorKind::Closed, unless(ErrorKind::NoAuth, deleted))
+    }));
 }

@@ -9,7 +9,7 @@ use futures::future::join_all;
 
 use crate::call::Call;
 use crate::ops::read_many;
-use crate::{Bytes, Children, Node, ReadOp, ReadResult, Reply, Result, Version, ZPath};
+use crate::{Bytes, Node, ReadOp, ReadResult, Result, Version, ZPath};
 
 pub(super) const PREFIX: &str = "slot-";
 
@@ -32,9 +32,9 @@ fn end_of(slot: &Node) -> Option<i64> {
 ///
 /// A client does this before its first write, since a short program ends right after that. It ignores
 /// failures: the slots of others may be closed to us, and their owners' next run sweeps them.
-pub(super) async fn sweep(call: &Call, folder: &ZPath, listed: Reply<Children>, now: i64) {
+pub(super) async fn sweep(call: &Call, folder: &ZPath, now: i64) {
     let swept: Result<()> = async {
-        let mut names = listed.until(call.deadline).await?.names;
+        let mut names = call.zk.session().children(folder).until(call.deadline).await?.names;
         names.retain(|name| name.starts_with(PREFIX));
         if names.len() <= 1 {
             return Ok(());

@@ -222,3 +222,45 @@ async fn a_guard_that_may_create_nothing_settles_on_its_own_node() {
     write().await.unwrap();
     assert_eq!((state(&zk, &lock).await.0, state(&zk, "/data").await.1), ("go".into(), 9));
 }
+
+/// Two commits of one guard share its node. The rival sends what the second of them would.
+#[tokio::test]
+async fn a_step_of_another_commit_on_the_same_guard_is_not_taken_for_ours() {
+    let site = Site::new().await;
+    let (zk, rival) = (site.client().await.pinned(), site.rival().await);
+    zk.create("/data").await.unwrap();
+    let lock = zk.create("/lock").data("me").mode(CreateMode::Ephemeral).await.unwrap().path;
+    rival.set_acl("/", anyone(Permissions::READ)).await.unwrap();
+    let guarded = zk.transaction().guarded_by(lock.clone(), || true);
+    let write = guarded.spare_slot(lock.clone(), "me".into()).set("/data", "");
+
+    let [first, second] = [(); 2].map(|()| site.proxy.on(site.writes_of("/data")).hold());
+    let other_commit = async {
+        first.fired().await;
+        rival.transaction().set(&lock, "me").set(&lock, "me").commit().await.unwrap();
+        let voided = state(&rival, &lock).await.1;
+        site.proxy.cut();
+        second.fired().await;
+        refused(rival.set(&lock, "me").version(voided).await, ErrorKind::BadVersion);
+        site.proxy.cut();
+    };
+    tokio::join!(write.commit(), other_commit).0.unwrap();
+    assert_eq!(state(&zk, "/data").await.1, 1);
+}
+
+/// Otherwise a late copy of the first could land on top of the second.
+#[tokio::test]
+async fn a_write_is_not_sent_until_an_abandoned_one_can_no_longer_land() {
+    let site = Site::new().await;
+    let zk = ready(&site).await;
+    let set = |data| zk.set("/q", data).once();
+    tokio::try_join!(set("one slot"), set("another")).unwrap();
+    let held = site.proxy.on(site.requests(Frame::Multi)).hold();
+    let abandoned = set("old").send();
+    held.fired().await;
+    drop(abandoned);
+    not_sent(set("new").timeout(Duration::from_millis(100)).await, ErrorKind::Timeout);
+    held.release();
+    set("new").await.unwrap();
+    assert_eq!(state(&zk, "/q").await, ("new".into(), 4));
+}

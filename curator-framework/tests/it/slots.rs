@@ -47,6 +47,16 @@ async fn the_next_client_sweeps_the_slots_of_dead_ones_however_briefly_it_runs()
 }
 
 #[tokio::test]
+async fn a_burst_of_first_writes_lists_the_slots_once() {
+    let site = Site::new().await;
+    let zk = site.client().await;
+    zk.create("/_receipts").await.unwrap();
+    let sets = (0..100).map(|_| zk.set("/", "").once().send());
+    futures::future::try_join_all(sets).await.unwrap();
+    assert_eq!(site.proxy.count(site.requests(Frame::GetChildren)), 1);
+}
+
+#[tokio::test]
 async fn a_slot_whose_time_is_too_short_for_the_call_is_renewed_first() {
     let site = Site::new().await;
     let zk = site.client().await;
@@ -107,6 +117,19 @@ async fn under_a_closed_root_the_slot_goes_further_down_or_the_write_goes_withou
     let named = zk.transaction().set("/top", "").receipts_in("/mine").commit_once().await;
     assert_eq!(refused(named, ErrorKind::NoAuth).path().unwrap(), "/mine");
     assert_eq!(state(&zk, "/top").await.1, 1);
+}
+
+#[tokio::test]
+async fn the_slots_in_a_folder_that_takes_no_more_are_still_used() {
+    let site = Site::new().await;
+    let (zk, rival) = (site.client().await, site.rival().await);
+    zk.create("/value").once().await.unwrap();
+    for node in ["/", "/_receipts"] {
+        rival.set_acl(node, anyone(Permissions::READ)).await.unwrap();
+    }
+    let set = || zk.set("/value", "").once();
+    tokio::try_join!(set(), set()).unwrap();
+    assert_settles(&site, &zk, "/value").await;
 }
 
 #[tokio::test]
