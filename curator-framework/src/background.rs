@@ -126,11 +126,11 @@ impl Curator {
         };
         // Once the task is gone the job is dropped, which its receiver reports. A job that the
         // task took may have written by then.
-        let outcome = match self.shared().background.jobs.send(job.boxed()) {
-            Ok(()) => Outcome::Unknown,
-            Err(_) => Outcome::NotSent,
-        };
-        receiver.map(move |result| result.unwrap_or(Err(Error::new(ErrorKind::Closed, outcome))))
+        let was_taken = self.shared().background.jobs.send(job.boxed()).is_ok();
+        receiver.map(move |result| {
+            let closed = || Error::new(ErrorKind::Closed, Outcome::NotSent);
+            result.unwrap_or_else(|_| Err(if was_taken { closed().in_doubt() } else { closed() }))
+        })
     }
 
     /// Every failure of work that has no caller to tell, from now until the client closes.

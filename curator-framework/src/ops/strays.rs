@@ -19,12 +19,13 @@ pub(crate) struct Strays(Mutex<Option<(Session, mpsc::UnboundedSender<ZPath>)>>)
 
 /// Deletes the node that a create of `marked` in `session` has made or will make.
 pub(super) fn add(zk: &Curator, session: &Session, marked: ZPath) {
-    if session.end_reason().is_some() {
-        return;
-    }
     let marked = zk.namespace().join(&marked);
     let inbox = {
         let mut job = zk.shared().strays.0.lock();
+        // This is asked under the lock, so that the job of a later session is never replaced.
+        if session.end_reason().is_some() {
+            return;
+        }
         if let Some((_, names)) = job.as_ref().filter(|(watched, _)| watched.is_same(session))
             && names.send(marked.clone()).is_ok()
         {
@@ -77,9 +78,11 @@ async fn hunt(
 async fn delete_arrivals(zk: &Curator, expected: &mut BTreeSet<ZPath>) -> Result<()> {
     let mut call = Call::on(zk);
     for node in find(&mut call, expected.iter().collect()).await? {
-        call.discard(&node).await?;
-        // Each name was sent once, so no second node can follow.
-        expected.retain(|marked| !node.starts_with(marked.as_str()));
+        // A node that we may not delete must not shield the others.
+        if unless(ErrorKind::NoAuth, call.discard(&node).await)?.is_some() {
+            // Each name was sent once, so no second node can follow.
+            expected.retain(|marked| !node.starts_with(marked.as_str()));
+        }
     }
     Ok(())
 }

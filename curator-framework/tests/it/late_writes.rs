@@ -131,3 +131,22 @@ async fn a_write_that_arrives_after_its_session_expired_is_not_applied_twice() {
     eventually("the late writes arrive", async || state(&zk, "/plain").await.1 == 1).await;
     assert_eq!(state(&zk, "/once").await.1, 1);
 }
+
+#[tokio::test]
+async fn a_late_node_that_cannot_be_deleted_shields_no_other() {
+    let site = Site::new().await;
+    let zk = site.client().await;
+    zk.create("/a").acl(anyone(Permissions::READ | Permissions::CREATE)).await.unwrap();
+    zk.create("/b").await.unwrap();
+    for parent in ["/a", "/b"] {
+        let lost = site.lose_request(Frame::Create);
+        zk.create(format!("{parent}/lock")).mode(CreateMode::Ephemeral).protected().await.unwrap();
+        // Another request of ours makes way for the late copy.
+        let copy = lost.fired().await.body;
+        let swap = move |body: &mut Vec<u8>| *body = [&body[..4], &copy[4..]].concat();
+        let _swap = site.proxy.on(site.requests(Frame::Create)).rewrite(swap);
+        assert!(zk.create("/carrier").await.unwrap().path.starts_with(parent));
+    }
+    eventually("the late node is deleted", async || names(&zk, "/b").await.len() == 1).await;
+    assert_eq!(names(&zk, "/a").await.len(), 2);
+}

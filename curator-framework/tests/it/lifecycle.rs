@@ -139,7 +139,7 @@ async fn a_job_that_panics_has_an_unknown_outcome_and_harms_no_other() {
         zk.create("/a").await?;
         std::panic::resume_unwind(Box::new("a faulty job"))
     });
-    assert_eq!(faulty.await.unwrap_err().outcome(), Outcome::Unknown);
+    unknown(faulty.await);
     zk.delete("/a").guaranteed().await.unwrap();
 }
 
