@@ -106,8 +106,11 @@ impl Claim {
             match (error.kind(), error.operation(), &store.lock_path) {
                 _ if error.may_have_written() => {
                     // There was no slot, or no time to ask it. Only the nodes can tell now.
-                    self.nodes = nodes;
                     store.zk.sync(&store.path).await?;
+                    let (item, token) = (self.item.clone(), self.token.clone());
+                    if !give_back(&store, &nodes, &token).await? {
+                        drop(store.zk.in_background(|zk| hunt(store.on(zk), item, nodes, token)));
+                    }
                     return Err(error);
                 }
                 (ErrorKind::NoNode, Some(1..), Some(folder)) => store.make(folder).await?,
@@ -216,8 +219,9 @@ impl Claim {
         let released = (!self.nodes.is_empty()).then(|| {
             let (nodes, token) = (std::mem::take(&mut self.nodes), self.token.clone());
             let (store, turn) = (self.store.clone(), self.turn.take());
-            self.store.zk.in_background(move |zk| {
-                give_back(Store { zk, ..store }, nodes, token).inspect(|_| drop(turn))
+            self.store.zk.in_background(move |zk| async move {
+                let _turn = turn;
+                give_back(&Store { zk, ..store }, &nodes, &token).await
             })
         });
         async move {
@@ -233,18 +237,40 @@ impl Drop for Claim {
     }
 }
 
-async fn give_back(store: Store, nodes: Vec<ZPath>, token: Bytes) -> Result<()> {
+/// Gives back a claim whose request may still be on its way, if it arrives. It would keep the item
+/// from everybody for as long as the session lives.
+async fn hunt(store: Store, item: ZPath, nodes: Vec<ZPath>, token: Bytes) -> Result<()> {
+    let mut outage = store.zk.outage();
+    let rounds = async {
+        loop {
+            outage.pause().await?;
+            // A claim checks its item, so it cannot arrive once that is gone.
+            let is_last_look = store.zk.exists(&item).await?.is_none();
+            if give_back(&store, &nodes, &token).await? || is_last_look {
+                return Ok(());
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        () = store.zk.closing() => Ok(()),
+        ended = rounds => ended,
+    }
+}
+
+/// Deletes those of `nodes` that hold `token`, and says whether there were any.
+async fn give_back(store: &Store, nodes: &[ZPath], token: &Bytes) -> Result<bool> {
     let (zk, mut outage) = (&store.zk, store.zk.outage());
     let _room = store.releases.acquire().await;
     let mut was_held = false;
     for node in nodes {
         // If somebody has deleted our claim, the node may be the next consumer's by now.
-        while let Some(found) = unless(ErrorKind::NoNode, zk.get(&node).uncompressed().await)?
-            && found.data == token
+        while let Some(found) = unless(ErrorKind::NoNode, zk.get(node).uncompressed().await)?
+            && found.data == *token
         {
             was_held = true;
             let deleted =
-                store.receipts.commit(store.transaction(zk.brief_deadline()).delete(&node)).await;
+                store.receipts.commit(store.transaction(zk.brief_deadline()).delete(node)).await;
             let Err(error) = unless(ErrorKind::NoNode, deleted) else { break };
             outage.wait(error).await?;
         }
@@ -258,5 +284,5 @@ async fn give_back(store: Store, nodes: Vec<ZPath>, token: Bytes) -> Result<()> 
             tracing::debug!(%error, "could not wake Java's consumers");
         }
     }
-    Ok(())
+    Ok(was_held)
 }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use curator_recipes::guard::Lost;
 use curator_recipes::queues::SimpleQueue;
-use curator_recipes::{Curator, ErrorKind};
+use curator_recipes::{Acl, Curator, ErrorKind, Identity, Permissions};
 use curator_test::{Frame, Match, Op, Proxy, eventually, within};
 use futures::FutureExt;
 use tokio::task::JoinSet;
@@ -162,6 +162,25 @@ async fn a_late_copy_of_a_claim_or_a_release_is_refused() {
     let successor = take(&mut fifo(&other).consumer()).await;
     assert_eq!(deliver(lost.fired().await).await, ErrorKind::BadVersion);
     successor.ack().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_late_claim_that_had_no_slot_is_given_back() {
+    let site = Site::new().await;
+    let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
+    fifo(&other).put("a").await.unwrap();
+    for closed in ["/_receipts", "/"] {
+        other.set_acl(closed, vec![Acl::new(Permissions::READ, Identity::ANYONE)]).await.unwrap();
+    }
+    let lost = proxy.on(Match::request(Op::Multi).path_contains("/claim")).cut();
+    take(&mut fifo(&zk).consumer()).await.release().await.unwrap();
+
+    // A transaction of the same shape makes way for the copy.
+    let copy = lost.fired().await.body;
+    let swap = move |body: &mut Vec<u8>| *body = [&body[..4], &copy[4..]].concat();
+    let _swap = proxy.on(Match::request(Op::Multi).path_contains("/carrier")).rewrite(swap);
+    zk.transaction().check("/carrier", 0).create("/carrier/x", "").commit().await.unwrap();
+    assert_eq!(text(&take(&mut fifo(&other).consumer()).await), "a");
 }
 
 #[tokio::test]
