@@ -8,6 +8,7 @@
 
 use std::mem;
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -48,9 +49,11 @@ pub(super) async fn add<T: Integer>(counter: &Atomic<T>, amount: T) -> Result<Ch
         is_unserved
     };
     if is_unserved {
-        tokio::spawn(Server(Some(counter.clone())).run());
+        // The caller's runtime may stop running once its own addition is over. The client's goes on.
+        let server = Server(Some(counter.clone()));
+        drop(counter.cell().zk.in_background(|_| server.run().map(Ok)));
     }
-    // The task ends without an answer only if its runtime shuts down.
+    // The task ends without an answer only if the client stops.
     answered
         .await
         .unwrap_or_else(|_| Err(Error::new(ErrorKind::Closed, Outcome::Unknown).in_doubt()))
@@ -61,6 +64,8 @@ struct Server<T>(Option<Atomic<T>>);
 
 impl<T: Integer> Server<T> {
     async fn run(mut self) {
+        // The first poll is the caller's, and would tie a timer to its runtime.
+        tokio::task::yield_now().await;
         let mut batch = Vec::new();
         while let Some(counter) = &self.0 {
             counter.line.gather(&mut batch);
@@ -77,8 +82,9 @@ impl<T: Integer> Server<T> {
 /// If the task is dropped with its runtime, the next caller starts another.
 impl<T> Drop for Server<T> {
     fn drop(&mut self) {
-        if let Some(counter) = &self.0 {
-            counter.line.0.lock().take();
+        let waiting = self.0.as_ref().and_then(|counter| counter.line.0.lock().take());
+        for addition in waiting.into_iter().flatten() {
+            _ = addition.answer.send(Err(Error::new(ErrorKind::Closed, Outcome::NotSent)));
         }
     }
 }

@@ -234,3 +234,22 @@ async fn an_addition_that_is_dropped_harms_no_other_and_is_not_sent_later() {
     assert_eq!(kept.await.unwrap(), Change { before: 1, after: 11 });
     assert_eq!(counter.add(0).await.unwrap().after, 11);
 }
+
+/// As when threads share a counter, and each blocks on a runtime of its own.
+#[tokio::test]
+async fn an_addition_does_not_depend_on_the_runtime_of_an_earlier_one() {
+    let zk = Site::new().await.client().await;
+    let counter = AtomicLong::new(&zk, "/count").unwrap();
+    let idle = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    {
+        let _entered = idle.enter();
+        assert!(counter.increment().now_or_never().is_none());
+    }
+    let second = within("the next addition", counter.increment()).await;
+    idle.shutdown_background();
+    assert_eq!(second.unwrap().after, 1);
+
+    zk.close().await;
+    let error = counter.increment().await.unwrap_err();
+    assert_eq!((error.kind(), error.may_have_written()), (ErrorKind::Closed, false));
+}
