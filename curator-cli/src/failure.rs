@@ -105,9 +105,9 @@ Exit codes:
             ZooKeeper(error) => Self::of_zookeeper(error),
             InvalidArgument(_) | InvalidQuorum { .. } => Self::Usage,
             Unformatted { .. } | NoSuchLedger { .. } | NoSuchEntry { .. } => Self::NotFound,
-            NoSuchLog { .. } | LogTruncated { .. } => Self::NotFound,
-            LedgerExists { .. } => Self::Conflict,
-            WrongPassword { .. } | Unauthorized { .. } => Self::Denied,
+            NoSuchLog { .. } | LogTruncated { .. } | LogTooShort { .. } => Self::NotFound,
+            LedgerExists { .. } | LogExists { .. } | LogImporting { .. } => Self::Conflict,
+            WrongPassword { .. } | Unauthorized { .. } | HiddenAcl { .. } => Self::Denied,
             Unreadable { failures, .. } | TooFewAnswers { failures, .. }
                 if failures.iter().any(|(_, error)| is_refusal(error)) =>
             {
@@ -122,6 +122,7 @@ Exit codes:
             }
             NotEnoughBookies(_) | Unreadable { .. } | TooFewAnswers { .. } => Self::Unavailable,
             Bookie { .. } | Timeout { .. } => Self::Unavailable,
+            LogTimeout { .. } | LogUnconfirmed { .. } => Self::Unavailable,
             _ => Self::Failed,
         }
     }

@@ -5,7 +5,7 @@ use curator_client::driver::Request;
 use curator_client::protocol::{Command, Framer, Hello, Incoming, Message, Welcome, write_request};
 use curator_recipes::queues::envelope;
 pub use ledger_client::fuzzing::{bookie, metadata};
-use ledger_client::log::format::{Batch, Head, Page};
+use ledger_client::log::format::{Assembler, Batch, Frames, Head, Page, Place};
 use tokio_util::codec::Decoder;
 
 /// Makes a binary that is a fuzz target under `cargo fuzz`, and otherwise replays the files that it
@@ -51,7 +51,7 @@ pub fn queue(input: &[u8]) {
     }
 }
 
-/// Reads a log's head, a page of its list and an entry.
+/// Reads a log's head, a page of its list, a cursor, an entry and a run of entries.
 pub fn log(input: &[u8]) {
     if let Ok(head) = Head::decode(input) {
         assert_eq!(Head::decode(&head.encode()).map(|again| again.encode()), Ok(head.encode()));
@@ -60,6 +60,31 @@ pub fn log(input: &[u8]) {
         assert_eq!(Page::decode(&page.encode()).map(|again| again.encode()), Ok(page.encode()));
     }
     if let Ok(batch) = Batch::decode(Bytes::copy_from_slice(input)) {
-        assert!((1..input.len()).contains(&batch.count()));
+        assert!(batch.count() < input.len());
+    }
+    if let Ok(place) = Place::decode(input) {
+        assert_eq!(Place::decode(&place.encode()), Ok(place));
+    }
+    // The first byte is the length of each entry.
+    let Some((&length, entries)) = input.split_first() else { return };
+    let mut assembler = Assembler::default();
+    for entry in entries.chunks(usize::from(length).max(1)) {
+        match assembler.push(Bytes::copy_from_slice(entry)) {
+            Ok(batch) => assert!(batch.into_iter().flatten().flatten().count() < input.len()),
+            Err(_) => break,
+        }
+    }
+}
+
+/// Reads the export of a log. What is accepted is exactly what an export of its records would be.
+pub fn export(input: &[u8]) {
+    let (mut reader, mut rest) = (Frames::default(), BytesMut::from(input));
+    let (mut writer, mut copy) = (Frames::default(), BytesMut::new());
+    loop {
+        match reader.decode_eof(&mut rest) {
+            Ok(Some(frame)) => writer.encode(&frame, &mut copy),
+            Ok(None) => return assert_eq!(copy, input),
+            Err(_) => return assert!(input.starts_with(&copy)),
+        }
     }
 }

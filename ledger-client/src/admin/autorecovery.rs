@@ -126,8 +126,7 @@ impl Admin {
     }
 
     async fn put(&self, node: &str, data: Vec<u8>) -> Result<()> {
-        let create = self.cluster.zk.create(self.path(node)).data(data).uncompressed();
-        create.with_parents().or_set().idempotent().await?;
+        self.create_on(&self.cluster.zk, &self.path(node), data).await?.or_set().await?;
         Ok(())
     }
 }

@@ -28,8 +28,8 @@ impl Admin {
     #[doc(alias = "cookie_create")]
     pub async fn create_cookie(&self, cookie: &Cookie, safety: Safety) -> Result<()> {
         let data = self.checked_cookie(cookie, safety).await?;
-        let create = self.cluster.zk.create(self.cookie_path(&cookie.bookie)).data(data);
-        match create.uncompressed().with_parents().idempotent().await {
+        let path = self.cookie_path(&cookie.bookie);
+        match self.create_on(&self.cluster.zk, &path, data).await?.idempotent().await {
             Err(error) if error.kind() == ErrorKind::NodeExists => {
                 Err(AdminError::CookieExists { bookie: cookie.bookie.clone() }.into())
             }

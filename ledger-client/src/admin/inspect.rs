@@ -88,10 +88,10 @@ impl Admin {
         let metadata = LedgerMetadata::decode(ledger, record).map_err(|reason| {
             Error::InvalidArgument(format!("the record cannot be restored: {reason}"))
         })?;
-        match self.cluster.store.create(metadata).await {
+        match self.cluster.store.create(&metadata, Some(ledger)).await {
             Err(Error::LedgerExists { .. }) if safety == Safety::Forced => {
                 let set = self.cluster.zk.set(self.ledger_path(ledger)?, record);
-                Ok(set.uncompressed().await.map(drop)?)
+                Ok(set.uncompressed().once().await.map(drop)?)
             }
             created => created.map(drop),
         }

@@ -3,18 +3,23 @@
 //! Bookies honour it too: they erase closed ledgers whose metadata does not name them, unless the
 //! ledger is locked. Without it a new copy could be erased just before the metadata points to it.
 
-use curator_framework::{CreateMode, Curator, Deadline, ErrorKind};
+use curator_framework::{CreateMode, Curator, Deadline, ErrorKind, unless};
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
 
 use super::{Admin, AdminError, marks};
 use crate::metadata::ZooKeeperStore;
 use crate::metadata::text::Printer;
 use crate::{LedgerId, Result};
 
+/// One attempt at the lock. Dropping it releases the lock, if the attempt gets it.
 struct ReplicationLock {
     zk: Curator,
     path: String,
     /// Tells this holder from others in the same session. It is taken by the release.
     data: Option<String>,
+    /// The create runs in the background to its end, so that the release always comes after it.
+    created: Shared<BoxFuture<'static, curator_framework::Result<()>>>,
 }
 
 impl Admin {
@@ -40,39 +45,47 @@ impl Admin {
         let mut text = Printer::default();
         text.quoted("bookieId", format!("ledger-client-{:016x}", fastrand::u64(..)));
         let (zk, path, data) = (self.cluster.zk.pinned(), self.lock_path(ledger), text.finish());
-        let create = zk.create(&path).data(&data).uncompressed().mode(CreateMode::Ephemeral);
-        let lock = ReplicationLock { zk, path, data: Some(data) };
+        let create = self.create_on(&zk, &path, data.clone()).await?;
+        let create = create.mode(CreateMode::Ephemeral).once();
         let deadline = Deadline::after(self.cluster.settings.operation_timeout);
         loop {
-            match create.clone().with_parents().idempotent().await {
-                Ok(_) => return Ok(lock),
-                Err(error) if error.kind() == ErrorKind::NodeExists => {}
-                Err(error) => return Err(error.into()),
+            let attempt = create.clone().into_future();
+            let created = zk.in_background(|_| attempt.map(|node| node.map(drop)));
+            let (created, data) = (created.boxed().shared(), Some(data.clone()));
+            let mut lock = ReplicationLock { zk: zk.clone(), path: path.clone(), data, created };
+            if unless(ErrorKind::NodeExists, lock.created.clone().await)?.is_some() {
+                return Ok(lock);
             }
-            if let (Some(_), changed) = lock.zk.exists(&lock.path).watched().await? {
-                deadline.run(changed).await.ok_or(AdminError::LedgerBusy { ledger })??;
+            lock.data = None;
+            if let (Some(_), changed) = zk.exists(&path).watched().await? {
+                deadline.min(zk.watch_deadline()).run(changed).await.transpose()?;
+                if deadline.has_passed() {
+                    return Err(AdminError::LedgerBusy { ledger }.into());
+                }
             }
         }
     }
 }
 
 impl ReplicationLock {
+    /// Waits briefly. The release goes on in the background after that.
     async fn release(mut self) {
-        let deadline = self.zk.default_deadline();
+        let deadline = self.zk.brief_deadline();
         if let Some(released) = self.start_release() {
             deadline.run(released).await;
         }
     }
 
     fn start_release(&mut self) -> Option<impl Future + Send + use<>> {
-        let (path, data) = (self.path.clone(), self.data.take()?);
+        let (path, data, created) = (self.path.clone(), self.data.take()?, self.created.clone());
         Some(self.zk.in_background(|zk| async move {
-            // A create whose reply never came may have gone to a server that is ahead of this one.
-            zk.sync(&path).await?;
-            match zk.get(&path).uncompressed().await {
-                Ok(node) if node.data == data => zk.delete(path).quiet().await,
-                Err(error) if error.kind() != ErrorKind::NoNode => Err(error),
-                Ok(_) | Err(_) => Ok(()),
+            if created.await.is_err() {
+                // The create may have been applied by a server that is ahead of this one.
+                zk.sync(&path).await?;
+            }
+            match unless(ErrorKind::NoNode, zk.get(&path).uncompressed().await)? {
+                Some(node) if node.data == data => zk.delete(path).quiet().await,
+                _ => Ok(()),
             }
         }))
     }

@@ -32,7 +32,8 @@ mod selftest;
 use std::fmt;
 use std::sync::Arc;
 
-use curator_framework::Curator;
+use curator_framework::ops::Create;
+use curator_framework::{Bytes, Curator};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -52,7 +53,7 @@ pub use crate::bookie::DiskSpace;
 use crate::bookie::{Answer, Request};
 pub use crate::error::admin::{AdminError, Report};
 use crate::ledger::cluster::Cluster;
-use crate::metadata::ZooKeeperStore;
+use crate::metadata::{Folder, ZooKeeperStore};
 use crate::{BookieError, BookieId, LedgerClient, LedgerId, Result};
 
 /// Looks after a formatted cluster. Cloning is cheap.
@@ -99,6 +100,14 @@ impl Admin {
 
     fn path(&self, below: impl fmt::Display) -> String {
         format!("{}/{below}", self.cluster.root)
+    }
+
+    /// The creation of a node under the root, through a view of the client's session. The folders
+    /// above the node have been made, and it inherits its ACL from them.
+    async fn create_on(&self, zk: &Curator, path: &str, data: impl Into<Bytes>) -> Result<Create> {
+        let folder = Folder::above(zk, &self.cluster.root, path).await?;
+        folder.make().await?;
+        folder.create(path, data)
     }
 
     /// The ledgers' records through another view of the client's session.

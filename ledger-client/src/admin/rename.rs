@@ -5,7 +5,7 @@ use futures::future::join_all;
 use super::ledgers::Outcome;
 use super::place::Place;
 use super::{Admin, AdminError, Report, Safety};
-use crate::metadata::{MetadataStore, ZooKeeperStore};
+use crate::metadata::ZooKeeperStore;
 use crate::{BookieId, EntryId, Error, LedgerId, LedgerMetadata, Result};
 
 impl Admin {

@@ -18,7 +18,7 @@ use super::{Admin, Report};
 use crate::Result;
 use crate::bookie::{AddKind, Request};
 use crate::ledger::open;
-use crate::metadata::{MetadataStore, Versioned, ZooKeeperStore};
+use crate::metadata::{Versioned, ZooKeeperStore};
 use crate::{
     BookieError, BookieId, EntryId, EntryRange, Error, LedgerId, LedgerMetadata, LedgerReader,
 };

@@ -8,7 +8,9 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::progress::Observer;
 use super::{AdminError, Progress, marks};
-use crate::metadata::{ZooKeeperStore, children_or_none, get_fresh, level_number, tidy_root};
+use crate::metadata::{
+    Folder, ZooKeeperStore, children_or_none, get_fresh, level_number, tidy_root,
+};
 use crate::{Error, Layout, Result};
 
 const DELETES_IN_FLIGHT: usize = 256;
@@ -75,16 +77,16 @@ impl Root {
         if get_fresh(&self.zk, &self.path).await?.is_some_and(|root| root.stat.num_children > 0) {
             return Err(in_use());
         }
-        self.zk.ensure_path(&self.path).await?;
+        let folder = Folder::at(&self.zk, &self.path).await?;
+        folder.make().await?;
         let id = curator_framework::host::unique_id();
         let create = (self.zk.transaction().uncompressed())
-            .create(self.below("available"), "")
-            .create(self.below("available/readonly"), "")
-            .create(self.below("INSTANCEID"), &id)
-            .create(self.below("LAYOUT"), layout.encode());
-        match create.commit().await {
+            .op(folder.op(&self.below("available"), "")?)
+            .op(folder.op(&self.below("available/readonly"), "")?)
+            .op(folder.op(&self.below("INSTANCEID"), id.clone())?)
+            .op(folder.op(&self.below("LAYOUT"), layout.encode())?);
+        match create.commit_once().await {
             Ok(_) => Ok(id),
-            Err(error) if error.may_have_written() && self.has_id(&id).await => Ok(id),
             Err(error) if error.kind() == ErrorKind::NodeExists => Err(in_use()),
             Err(error) => Err(error.into()),
         }
@@ -124,7 +126,8 @@ impl Root {
         for cookie in cookies {
             self.zk.delete(self.below(&format!("cookies/{cookie}"))).quiet().await?;
         }
-        self.zk.ensure_path(self.below("available/readonly")).await?;
+        let readonly = self.below("available/readonly");
+        Folder::in_cluster(&self.zk, &self.path, &readonly).await?.make().await?;
         if let Some(layout) = layout.filter(|layout| *layout != old_layout) {
             self.zk.set(self.below("LAYOUT"), layout.encode()).uncompressed().idempotent().await?;
         }
@@ -162,22 +165,12 @@ impl Root {
                 self.zk.delete(self.below(&name)).recursive().quiet().await?;
             }
         }
-        match last.delete(&self.path).commit().await {
-            Err(error) if error.may_have_written() && self.is_gone().await => Ok(()),
-            deleted => Ok(deleted.map(drop)?),
-        }
+        last.delete(&self.path).commit_once().await?;
+        Ok(())
     }
 
     fn below(&self, name: &str) -> String {
         format!("{}/{name}", self.path)
-    }
-
-    async fn has_id(&self, id: &str) -> bool {
-        self.instance_id().await.is_ok_and(|found| found.as_deref() == Some(id))
-    }
-
-    async fn is_gone(&self) -> bool {
-        matches!(get_fresh(&self.zk, &self.path).await, Ok(None))
     }
 
     /// Replaces the instance id if the cluster may still be removed. Of two formats that were
@@ -192,7 +185,10 @@ impl Root {
                     let set = self.zk.set(&path, &id).uncompressed().version(old.stat.version);
                     set.idempotent().await.map(drop)
                 }
-                None => self.zk.create(&path).data(&id).uncompressed().idempotent().await.map(drop),
+                None => {
+                    let root = Folder::above(&self.zk, &self.path, &path).await?;
+                    root.create(&path, id.clone())?.once().await.map(drop)
+                }
             };
             match written {
                 Err(error)
@@ -203,7 +199,7 @@ impl Root {
     }
 
     async fn layout(&self) -> Result<Layout> {
-        Ok(ZooKeeperStore::open(self.zk.clone(), self.path.clone()).await?.layout())
+        ZooKeeperStore::read_layout(&self.zk, &self.path).await
     }
 
     async fn check_removal(&self, expected: Option<&str>) -> Result<Layout> {
@@ -244,11 +240,12 @@ impl Root {
         let marks =
             marks::nodes(self.zk.clone(), &self.path).map_ok(|(path, _)| Found::Level(path));
         let zk = self.zk.clone();
-        // Requests leave in order, so a level's comes after those of its ledgers.
+        // Requests leave in order, so a level's comes after those of its ledgers. A late copy finds
+        // no ledger under an old id, and can remove only a level that is empty.
         let delete = move |found| {
             let (count, delete) = match found {
-                Found::Ledger(path) => (1, Some(zk.delete(path).quiet().send())),
-                Found::Level(path) => (0, Some(zk.delete(path).quiet().send())),
+                Found::Ledger(path) => (1, Some(zk.delete(path).unique().send())),
+                Found::Level(path) => (0, Some(zk.delete(path).unique().send())),
                 Found::Foreign(_) => (0, None),
             };
             async move {
@@ -275,10 +272,10 @@ impl Root {
     }
 }
 
-/// The flat layout draws its ids from nodes named `ID-` and a sequence number.
+/// The flat layout draws its ids from nodes named `ID-` and something that ends in a digit.
 pub(super) fn is_service_node(name: &str) -> bool {
     SERVICE_NODES.contains(&name)
-        || name.strip_prefix("ID-").is_some_and(|sequence| sequence.parse::<i32>().is_ok())
+        || name.starts_with("ID-") && name.ends_with(|last: char| last.is_ascii_digit())
 }
 
 /// Sorts the nodes below `path` by whether they fit one of the `shapes` of a ledger's path.

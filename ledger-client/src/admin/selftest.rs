@@ -8,7 +8,6 @@ use tokio::time::Instant;
 
 use super::{Admin, AdminError};
 use crate::bookie::{AddKind, Request};
-use crate::metadata::MetadataStore;
 use crate::{BookieId, Entry, EntryId, Error, LedgerId, LedgerMetadata, Quorum, Result};
 
 const IN_FLIGHT: usize = 256;
@@ -55,15 +54,9 @@ impl Admin {
         require_entries(entries)?;
         self.bookie(bookie).await?;
         // Bookies erase entries that have no metadata.
-        let (store, quorum) = (&self.cluster.store, Quorum::new(1, 1, 1)?);
-        let created = loop {
-            let metadata =
-                LedgerMetadata::new(store.reserve_id().await?, quorum, vec![bookie.clone()]);
-            match store.create(metadata).await {
-                Err(Error::LedgerExists { .. }) => {}
-                created => break created?,
-            }
-        };
+        let template =
+            LedgerMetadata::new(LedgerId(0), Quorum::new(1, 1, 1)?, vec![bookie.clone()]);
+        let created = self.cluster.store.create(&template, None).await?;
         let (ledger, seal) = (created.metadata.id, created.metadata.seal());
         let failure = |source| Error::Bookie { ledger, bookie: bookie.clone(), source };
         let add = |entry: u64| {

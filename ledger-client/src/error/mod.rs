@@ -160,6 +160,71 @@ pub enum Error {
         cause: Box<Error>,
     },
 
+    /// The log's writer had sent the record when it stopped. If the log holds the record, then at
+    /// this position; but a later writer may have put another there.
+    #[error(
+        "{cause} (outcome unknown: the record may be in the log {path}, at position {position})"
+    )]
+    RecordInDoubt {
+        path: String,
+        position: Position,
+        #[source]
+        cause: Box<Error>,
+    },
+
+    /// The log's writer has made no progress for as long as it may wait.
+    #[error("the writer of the log {path} has waited {after:.1?} for {waiting_for}")]
+    LogTimeout { path: String, waiting_for: &'static str, after: Duration },
+
+    /// A read has reached the last confirmed record, and the bookies have more.
+    #[error(
+        "the log {path} may hold more records from position {end} on, which its writer has not \
+         confirmed; if that writer is dead, recover the log or open a new writer"
+    )]
+    LogUnconfirmed { path: String, end: Position },
+
+    /// A range or a position goes past the end of the log.
+    #[error("position {wanted} lies past the end of the log {path}, which is at {end}")]
+    LogTooShort { path: String, end: Position, wanted: Position },
+
+    /// The bookmark was made in a log that has been deleted since, or in one at another path.
+    #[error("the bookmark is of another log than the one that is now at {path}")]
+    LogReplaced { path: String },
+
+    /// An import makes a new log.
+    #[error("there is a log at {path} already")]
+    LogExists { path: String },
+
+    /// The log is being imported, or its import was interrupted.
+    #[error(
+        "the import of the log {path} has not finished; if it was interrupted, import the log \
+         again or delete it"
+    )]
+    LogImporting { path: String },
+
+    /// What an import was given is not the whole export of a log.
+    #[error("cannot import: {reason}")]
+    BadExport { reason: String },
+
+    /// A producer has left out a sequence number.
+    #[error(
+        "the producer {producer:?} of the log {path} has sent number {sequence}, but its next one \
+         is {expected}"
+    )]
+    OutOfSequence { path: String, producer: String, sequence: u64, expected: u64 },
+
+    /// This consumer can no longer move its cursor.
+    #[error("the cursor {name:?} of the log {path} has another consumer, or has been deleted")]
+    CursorLost { path: String, name: String },
+
+    /// A new node is to inherit an ACL that this session may not see in full.
+    #[error(
+        "new nodes get the ACL of {path}, but ZooKeeper hides its entry for the digest user \
+         {user:?} from this session; grant the session the admin permission there, or give it an \
+         ACL provider"
+    )]
+    HiddenAcl { path: String, user: String },
+
     /// A later release has written the log.
     #[error(
         "{path} has version {version} of the log format, which is newer than this client; \
@@ -186,15 +251,17 @@ impl Error {
     pub fn may_have_written(&self) -> bool {
         match self {
             Self::ZooKeeper(error) => error.may_have_written(),
-            other => matches!(other, Self::InDoubt { .. }),
+            other => matches!(other, Self::InDoubt { .. } | Self::RecordInDoubt { .. }),
         }
     }
 
     /// What went wrong, whatever became of this call: the error within [`InDoubt`](Self::InDoubt),
-    /// [`WriterStopped`](Self::WriterStopped) or [`LogWriterStopped`](Self::LogWriterStopped).
+    /// [`RecordInDoubt`](Self::RecordInDoubt), [`WriterStopped`](Self::WriterStopped) or
+    /// [`LogWriterStopped`](Self::LogWriterStopped).
     pub fn reason(&self) -> &Self {
         match self {
             Self::InDoubt { cause }
+            | Self::RecordInDoubt { cause, .. }
             | Self::WriterStopped { cause, .. }
             | Self::LogWriterStopped { cause, .. } => cause.reason(),
             other => other,
@@ -203,13 +270,16 @@ impl Error {
 
     /// Whether another client has taken the ledger or log over, be it during this call or before it.
     pub fn is_fenced(&self) -> bool {
-        matches!(self.reason(), Self::Fenced { .. } | Self::LogTakenOver { .. })
+        matches!(
+            self.reason(),
+            Self::Fenced { .. } | Self::LogTakenOver { .. } | Self::CursorLost { .. }
+        )
     }
 
     /// Marks the error of a call whose write has been sent, and not refused.
     pub(crate) fn in_doubt(self) -> Self {
         match self {
-            Self::InDoubt { .. } => self,
+            Self::InDoubt { .. } | Self::RecordInDoubt { .. } => self,
             Self::ZooKeeper(error) => Self::ZooKeeper(error.in_doubt()),
             other => Self::InDoubt { cause: Box::new(other) },
         }

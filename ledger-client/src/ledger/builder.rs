@@ -151,6 +151,7 @@ impl LedgerClientBuilder {
             placement: self.placement,
             settings: self.settings,
             runtime: Handle::current(),
+            acknowledged: Default::default(),
         };
         Ok(LedgerClient { cluster: Arc::new(cluster), owns_session: false })
     }

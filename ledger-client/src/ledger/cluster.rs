@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::placement;
 use crate::bookie::{Pool, Registry, Request};
-use crate::metadata::MetadataStore;
+use crate::metadata::ZooKeeperStore;
 use crate::model::settings::Settings;
 use crate::replication::Durability;
 use crate::{Bookie, BookieError, BookieId, Exclusion, Layout, PlacementPolicy, Quorum};
@@ -19,12 +19,13 @@ pub(crate) struct Cluster {
     pub(crate) zk: Curator,
     pub(crate) root: String,
     pub(crate) layout: Layout,
-    pub(crate) store: Arc<dyn MetadataStore>,
+    pub(crate) store: Arc<ZooKeeperStore>,
     pub(crate) registry: Arc<Registry>,
     pub(crate) pool: Pool,
     pub(crate) placement: Arc<dyn PlacementPolicy>,
     pub(crate) settings: Settings,
     pub(crate) runtime: Handle,
+    pub(crate) acknowledged: super::acknowledged::Acknowledged,
 }
 
 impl Cluster {

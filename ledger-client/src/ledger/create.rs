@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 
 use crate::ledger::cluster::Cluster;
 use crate::replication::Durability;
-use crate::{AdvancedWriter, DigestType, Error, LedgerId, LedgerMetadata, LedgerWriter};
+use crate::{AdvancedWriter, DigestType, LedgerId, LedgerMetadata, LedgerWriter};
 use crate::{MetadataFormat, Quorum, Result, WriteHandle};
 
 /// A ledger to be created. Awaiting it gives the ledger's writer.
@@ -62,10 +62,9 @@ impl CreateLedger {
         CreateLedger { options: self.options, wrap: AdvancedWriter }
     }
 
-    /// The ledger's metadata under a reserved id, for a caller that stores it itself.
-    pub(crate) async fn draft(self) -> Result<LedgerMetadata> {
-        let template = self.options.template().await?;
-        Ok(LedgerMetadata { id: self.options.cluster.store.reserve_id().await?, ..template })
+    /// The new ledger's metadata but for its id, for a caller that stores it itself.
+    pub(crate) async fn template(self) -> Result<LedgerMetadata> {
+        self.options.template().await
     }
 }
 
@@ -142,21 +141,9 @@ impl Options {
         let template = self.template().await?;
         let (cluster, quorum) = (self.cluster, template.quorum);
         let open_at = cluster.connect_ahead(&template, self.durability).await;
-        loop {
-            let id = match self.id {
-                Some(id) => id,
-                None => cluster.store.reserve_id().await?,
-            };
-            match cluster.store.create(LedgerMetadata { id, ..template.clone() }).await {
-                // Somebody chose this id before the generator reached it.
-                Err(Error::LedgerExists { .. }) if self.id.is_none() => {}
-                created => {
-                    let ledger = created?;
-                    tracing::info!(ledger = %id, %quorum, "created");
-                    return Ok(WriteHandle::start(cluster, ledger, self.durability, open_at));
-                }
-            }
-        }
+        let ledger = cluster.store.create(&template, self.id).await?;
+        tracing::info!(ledger = %ledger.metadata.id, %quorum, "created");
+        Ok(WriteHandle::start(cluster, ledger, self.durability, open_at))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The handles that users hold, and the driver that runs the state machines for them.
 
+pub(crate) mod acknowledged;
 pub(crate) mod builder;
 pub(crate) mod client;
 pub(crate) mod cluster;

@@ -57,7 +57,10 @@ impl OpenLedger {
     }
 
     async fn open(self) -> Result<LedgerReader> {
-        let mut ledger = self.cluster.store.load(self.id).await?;
+        let mut ledger = match self.recover {
+            true => self.cluster.store.load_to_change(self.id).await?,
+            false => self.cluster.store.load(self.id).await?,
+        };
         if ledger.metadata.password.as_ref().is_some_and(|password| *password != self.password) {
             return Err(Error::WrongPassword { ledger: self.id });
         }

@@ -222,6 +222,11 @@ impl WriteHandle {
         Self { id, cluster: cluster.clone(), shared }
     }
 
+    /// Stops the writer at once unless it is closed: it sends no entry again, and leaves the ledger open.
+    pub(crate) fn abort(&self) {
+        self.shared.call(|writer, _| writer.abort(Error::WriterClosed { ledger: self.id }));
+    }
+
     /// The ledger's id.
     pub fn id(&self) -> LedgerId {
         self.id

@@ -2,161 +2,157 @@
 //!
 //! Each is a series of atomic steps, and anyone can carry on from the state after any of them.
 
-use std::time::Instant;
-
-use curator_framework::ErrorKind;
+use curator_framework::{ErrorKind, Transaction};
+use futures::future::{OptionFuture, join};
 use futures::{TryStreamExt, stream};
 
-use super::format::{Head, Mark};
+use super::engine::recovered;
+use super::format::{Head, Mark, Producers, token};
 use super::index::Index;
-use super::reader::confirmed_end;
-use crate::replication::Durability;
-use crate::{
-    DigestType, Error, LedgerId, LedgerMetadata, LedgerState, LedgerWriter, Quorum, Result,
-    WriteHandle,
-};
+use super::search::{confirmed_end, producers_after};
+use crate::metadata::Versioned;
+use crate::{Error, LedgerId, Result};
 
 /// How many ledgers are being deleted at a time.
 const DELETE_WINDOW: usize = 32;
 
 /// The right to add ledgers to a log, until somebody else claims it.
 #[derive(Clone)]
-pub(super) struct Claim(String);
+pub(super) struct Claim(pub(super) String);
 
-/// A closed ledger whose end its writer knows without reading it.
-pub(super) type Written = (LedgerId, Mark);
+/// What is known of the log's open ledger without asking again.
+pub(super) enum Known {
+    Nothing,
+    /// Its record, as read a moment ago.
+    Record(Versioned),
+    /// This writer has closed it, with this end and these producers.
+    Written(LedgerId, Mark, Producers),
+}
 
 impl Index {
     /// Stops the previous writer from rolling. This must come before its ledger is fenced, or it
     /// would take the fence for a failure and carry on in a new ledger.
-    pub(super) async fn claim(&mut self) -> Result<Claim> {
-        let token = curator_framework::host::unique_id().replace('-', "");
-        while self.head.writer != token {
+    ///
+    /// ZooKeeper confirms `condition` after the head was read and before it is replaced at that
+    /// version. So a writer that has claimed the log since the condition failed is never stopped.
+    pub(super) async fn claim(
+        &mut self,
+        condition: Option<&Transaction>,
+    ) -> Result<(Claim, Known)> {
+        let (writer, store) = (token(), self.log.client.cluster.store.clone());
+        let mut known = Known::Nothing;
+        while self.head.writer != writer {
             self.check_alive()?;
-            self.propose(Head { writer: token.clone(), ..self.head.clone() }, None).await?;
+            confirm(condition).await?;
+            let record = self.head.open_ledger().map(|ledger| store.load_to_change(ledger));
+            let claimed = self.propose(Head { writer: writer.clone(), ..self.head.clone() });
+            let (claimed, record) = join(claimed, OptionFuture::from(record)).await;
+            claimed?;
+            // A record that could not be read is read again by the recovery, which reports that.
+            known = record.and_then(Result::ok).map_or(Known::Nothing, Known::Record);
         }
-        Ok(Claim(token))
+        Ok((Claim(writer), known))
     }
 
     pub(super) fn check(&self, claim: &Claim) -> Result<()> {
-        self.check_alive()?;
-        if self.head.writer == claim.0 {
-            return Ok(());
+        if self.head.deleting {
+            Err(self.log.missing())
+        } else if self.head.writer != claim.0 {
+            Err(Error::LogTakenOver { path: self.log.path().to_string() })
+        } else {
+            Ok(())
         }
-        Err(Error::LogTakenOver { path: self.log.path().to_string() })
-    }
-
-    /// Records the end of the open ledger, and starts the next.
-    pub(super) async fn roll(
-        &mut self,
-        claim: &Claim,
-        written: Option<Written>,
-        quorum: Quorum,
-    ) -> Result<LedgerWriter> {
-        self.reload().await?;
-        self.check(claim)?;
-        let (mut draft, mut open_at) = self.draft(quorum).await?;
-        while self.head.open_ledger() != Some(draft.id) {
-            if let Some(head) = self.with_end_recorded(written).await? {
-                match self.propose(Head { open: Some(draft.id.0), ..head }, Some(&draft)).await {
-                    // Somebody chose this id before the generator reached it.
-                    Err(Error::LedgerExists { .. }) => {
-                        (draft, open_at) = self.draft(quorum).await?
-                    }
-                    proposed => proposed?,
-                }
-            }
-            self.check(claim)?;
-        }
-        let cluster = self.log.client.cluster.clone();
-        let ledger = cluster.store.load(draft.id).await?;
-        if ledger.metadata.state != LedgerState::Open {
-            return Err(Error::Fenced { ledger: draft.id });
-        }
-        tracing::info!(path = %self.log.path(), ledger = %draft.id, "the log has a new ledger");
-        Ok(LedgerWriter(WriteHandle::start(cluster, ledger, Durability::Synced, open_at)))
-    }
-
-    /// The next ledger, and a time before its creation by which its bookies were connected.
-    async fn draft(&self, quorum: Quorum) -> Result<(LedgerMetadata, Instant)> {
-        let draft = (self.log.client.create_ledger())
-            .quorum(quorum.ensemble_size(), quorum.write_quorum(), quorum.ack_quorum())
-            .digest(DigestType::Crc32c)
-            .custom_metadata("application", "curator-log")
-            .custom_metadata("log", self.log.path().to_string())
-            .draft()
-            .await?;
-        let open_at = self.log.client.cluster.connect_ahead(&draft, Durability::Synced).await;
-        Ok((draft, open_at))
     }
 
     /// Records the end of the open ledger, and starts no other.
-    pub(super) async fn finish(&mut self, claim: &Claim, written: Option<Written>) -> Result<()> {
+    pub(super) async fn finish(&mut self, claim: &Claim, known: &Known) -> Result<()> {
         loop {
             self.check(claim)?;
             if self.head.open.is_none() {
                 return Ok(());
             }
-            if let Some(head) = self.with_end_recorded(written).await? {
-                self.propose(head, None).await?;
+            if let Some(head) = self.with_end_recorded(known).await? {
+                self.propose(head).await?;
             }
         }
     }
 
     /// The head with its open ledger among the closed ones, after recovering that if need be.
     /// `None` means that somebody else was faster, and that the list has been reloaded.
-    async fn with_end_recorded(&mut self, written: Option<Written>) -> Result<Option<Head>> {
-        let mut head = self.head.clone();
+    pub(super) async fn with_end_recorded(&mut self, known: &Known) -> Result<Option<Head>> {
+        let (mut head, cluster) = (self.head.clone(), &self.log.client.cluster);
         let Some(ledger) = head.open.take().map(LedgerId) else { return Ok(Some(head)) };
-        let end = match written {
-            Some((id, end)) if id == ledger => Ok(end),
-            _ => match self.log.client.open_ledger(ledger).recover().await {
-                Ok(reader) => confirmed_end(&reader, head.end()).await,
-                Err(error) => Err(error),
-            },
+        let end = async {
+            let record = match known {
+                Known::Written(id, end, producers) if *id == ledger => {
+                    return Ok((*end, producers.clone()));
+                }
+                Known::Record(record) if record.metadata.id == ledger => record.clone(),
+                _ => cluster.store.load_to_change(ledger).await?,
+            };
+            let reader = recovered(cluster, record).await?;
+            let (end, last) = confirmed_end(&reader, head.end()).await?;
+            Ok((end, producers_after(&reader, last, head.producers.clone()).await?))
         };
-        match end {
-            Ok(end) => head.recent.ledgers.push((ledger.0, end)),
+        let (end, producers) = match end.await {
             Err(error @ Error::NoSuchLedger { .. }) => {
                 return self.reload_or(error).await.map(|()| None);
             }
-            Err(error) => return Err(error),
-        }
-        Ok(Some(head))
+            end => end?,
+        };
+        head.recent.ledgers.push((ledger.0, end));
+        Ok(Some(Head { producers, ..head }))
     }
 
     /// Drops the closed ledgers before the first whose end passes `keep`, and deletes them.
-    /// With a claim, it drops nothing once that is lost.
+    ///
+    /// A ledger that a cursor has not passed is kept too, unless `unread_bytes` of closed ledgers
+    /// follow it. With a claim, nothing is dropped once that is lost.
     pub(super) async fn trim(
         &mut self,
         claim: Option<&Claim>,
+        unread_bytes: u64,
         keep: impl Fn(Mark) -> bool,
     ) -> Result<()> {
         loop {
-            let kept = self.find(&keep).await?;
+            let mut kept = self.find(&keep).await?;
+            let drops_any = kept.map_or(self.head.closed(), |kept| kept.number) > self.head.first;
+            if drops_any && unread_bytes > 0 && !self.head.cursors.is_empty() {
+                // A new cursor changes the head, so one that is missed here stops the proposal.
+                let (version, total) = (self.version, self.head.end().bytes);
+                let Some(cursors) = self.cursor_positions().await? else { continue };
+                let slowest = cursors.into_iter().min().unwrap_or(u64::MAX);
+                let is_unread = |end: Mark| {
+                    end.position > slowest && total.saturating_sub(end.bytes) < unread_bytes
+                };
+                kept = self.find(|end| keep(end) || is_unread(end)).await?;
+                if self.version != version {
+                    continue;
+                }
+            }
             claim.map_or_else(|| self.check_alive(), |claim| self.check(claim))?;
             let none_kept = (self.head.closed(), self.head.end());
             let (first, start) = kept.map_or(none_kept, |kept| (kept.number, kept.start));
             if first == self.head.first {
                 return self.sweep().await;
             }
-            self.propose(Head { first, start, ..self.head.clone() }, None).await?;
+            self.propose(Head { first, start, ..self.head.clone() }).await?;
         }
     }
 
     /// Deletes the ledgers that have been dropped. Their ids stay on record until they are gone.
     async fn sweep(&mut self) -> Result<()> {
         while self.head.deleted < self.head.first {
-            let Some(mut doomed) = self.segments(self.head.deleted).await? else { continue };
-            doomed.retain(|segment| segment.number < self.head.first);
+            let Some(mut doomed) = self.closed(self.head.deleted).await? else { continue };
+            doomed.retain(|ledger| ledger.number < self.head.first);
             let deleted = self.head.deleted + doomed.len() as u64;
             let client = &self.log.client;
-            let ids: Vec<_> = doomed.iter().map(|segment| Ok(segment.ledger)).collect();
+            let ids: Vec<_> = doomed.iter().map(|doomed| Ok(doomed.ledger)).collect();
             stream::iter(ids)
                 .try_for_each_concurrent(DELETE_WINDOW, |id| client.delete_ledger(id))
                 .await?;
             while self.head.deleted < deleted {
-                self.propose(Head { deleted, ..self.head.clone() }, None).await?;
+                self.propose(Head { deleted, ..self.head.clone() }).await?;
             }
         }
         Ok(())
@@ -185,6 +181,17 @@ impl Index {
         }
     }
 
+    /// Deletes a log whose import has not finished. One that finishes meanwhile stays.
+    pub(super) async fn abandon_import(mut self) -> Result<()> {
+        while self.head.importing && !self.head.deleting {
+            match self.propose(Head { deleting: true, ..self.head.clone() }).await {
+                Err(Error::NoSuchLog { .. }) => return Ok(()),
+                proposed => proposed?,
+            }
+        }
+        if self.head.deleting { self.destroy().await } else { Ok(()) }
+    }
+
     /// Takes the next step of a deletion.
     async fn dismantle(&mut self) -> Result<()> {
         let mut head = self.head.clone();
@@ -199,10 +206,19 @@ impl Index {
             head.recent.ledgers.push((ledger, head.end()));
         } else if head.first < head.closed() {
             (head.first, head.start) = (head.closed(), head.end());
+        } else if let Some(name) = head.cursors.keys().next() {
+            return self.propose_without_cursor(name).await;
         } else {
             self.sweep().await?;
             return self.propose_removal().await;
         }
-        self.propose(head, None).await
+        self.propose(head).await
     }
+}
+
+/// Has ZooKeeper check a writer's condition.
+pub(super) async fn confirm(condition: Option<&Transaction>) -> Result<()> {
+    let Some(condition) = condition else { return Ok(()) };
+    // Only checks are in doubt, and the log has not been touched.
+    condition.clone().commit_once().await.map(drop).map_err(|error| error.settled().into())
 }

@@ -5,11 +5,12 @@ use std::time::SystemTime;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
-use super::format::{Mark, Segment, to_time};
+use super::engine::{last_stored, open_ledger};
+use super::format::{Closed, Mark, to_time};
 use super::index::Index;
-use super::reader::confirmed_end;
+use super::search::confirmed_end;
 use super::{Log, Position};
-use crate::{Error, LedgerId, Result};
+use crate::{EntryId, Error, LedgerId, Result};
 
 /// The extent of a log, as far as readers can see it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +20,9 @@ pub struct LogInfo {
     pub first: Position,
     /// The position after the last confirmed record.
     pub end: Position,
+    /// Whether the bookies have entries past `end`. Their writer is about to confirm them, or has
+    /// died, and may have had them acknowledged.
+    pub has_unconfirmed: bool,
     /// The length of the ledgers: the records, and a few bytes for each record and entry.
     pub bytes: u64,
     /// How many ledgers there are, the open one included.
@@ -64,10 +68,9 @@ impl LogLedger {
     }
 }
 
-pub(super) async fn info(log: &Log) -> Result<LogInfo> {
-    let mut index = Index::open(log).await?;
-    let end = loop {
-        if let Some(end) = end_of_log(&mut index).await? {
+pub(super) async fn info(index: &mut Index) -> Result<LogInfo> {
+    let (end, has_unconfirmed) = loop {
+        if let Some(end) = end_of_log(index).await? {
             break end;
         }
     };
@@ -75,10 +78,11 @@ pub(super) async fn info(log: &Log) -> Result<LogInfo> {
     Ok(LogInfo {
         first: Position(head.start.position),
         end: Position(end.position),
+        has_unconfirmed,
         bytes: end.bytes - head.start.bytes,
         ledgers: head.closed() - head.first + u64::from(head.open.is_some()),
         open_ledger: head.open_ledger(),
-        last_write: (end.position > 0).then(|| to_time(end.time)),
+        last_write: (end.bytes > 0).then(|| to_time(end.time)),
     })
 }
 
@@ -102,25 +106,32 @@ async fn next_ledgers(index: &mut Index, next: u64) -> Result<Option<(Vec<LogLed
         index.check_alive()?;
         let next = next.max(index.head.first);
         if next < index.head.closed() {
-            let Some(segments) = index.segments(next).await? else { continue };
-            let describe = |it: &Segment| LogLedger::new(it.ledger, it.start, it.end, false);
-            let after = next + segments.len() as u64;
-            return Ok(Some((segments.iter().map(describe).collect(), after)));
+            let Some(closed) = index.closed(next).await? else { continue };
+            let describe = |it: &Closed| LogLedger::new(it.ledger, it.start, it.end, false);
+            let after = next + closed.len() as u64;
+            return Ok(Some((closed.iter().map(describe).collect(), after)));
         }
         let open = index.head.open_ledger().filter(|_| next == index.head.closed());
         let Some(open) = open else { return Ok(None) };
-        if let Some(end) = end_of_log(index).await? {
+        if let Some((end, _)) = end_of_log(index).await? {
             return Ok(Some((vec![LogLedger::new(open, index.head.end(), end, true)], next + 1)));
         }
     }
 }
 
-/// `None` means that the open ledger has been deleted, and that the list has been reloaded.
-async fn end_of_log(index: &mut Index) -> Result<Option<Mark>> {
+/// The confirmed end, and whether the bookies have more. `None` means that the open ledger has been
+/// deleted, and that the list has been reloaded.
+async fn end_of_log(index: &mut Index) -> Result<Option<(Mark, bool)>> {
     index.check_alive()?;
     let start = index.head.end();
-    let Some(open) = index.head.open_ledger() else { return Ok(Some(start)) };
-    let end = async { confirmed_end(&index.log.client.open_ledger(open).await?, start).await };
+    let Some(open) = index.head.open_ledger() else { return Ok(Some((start, false))) };
+    let end = async {
+        let cluster = &index.log.client.cluster;
+        let reader = open_ledger(cluster, open).await?;
+        let stored = last_stored(cluster, &reader).await?;
+        let has_more = stored > reader.last_add_confirmed().map_or(-1, EntryId::wire);
+        Ok((confirmed_end(&reader, start).await?.0, has_more))
+    };
     match end.await {
         Err(error @ Error::NoSuchLedger { .. }) => index.reload_or(error).await.map(|()| None),
         end => end.map(Some),

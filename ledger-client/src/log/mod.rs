@@ -19,38 +19,53 @@
 //! # Ok(()) }
 //! ```
 
+mod backup;
+mod catalogue;
 mod changes;
+mod cursor;
+pub(crate) mod engine;
 #[doc(hidden)]
 pub mod format;
 mod index;
 mod info;
 mod open;
-mod queue;
 mod reader;
 mod record;
 mod retention;
-mod task;
+mod search;
 mod writer;
 
 use std::ops::RangeBounds;
-use std::time::Duration;
+use std::time::SystemTime;
 
 use curator_framework::{Curator, ZPath};
 use futures::Stream;
 
-use self::index::Index;
+pub use self::cursor::{Cursor, CursorInfo};
+use self::engine::Reach;
+use self::index::{Found, Index};
 pub use self::info::{LogInfo, LogLedger};
 pub use self::open::OpenLogWriter;
-use self::reader::AtEnd;
 pub use self::reader::Records;
-pub use self::record::Record;
+pub use self::record::{Bookmark, Record};
 pub use self::retention::Retention;
 pub use self::writer::{AppendRecord, LogWriter};
 pub use crate::model::position::Position;
 use crate::{Error, LedgerClient, Result};
 
-/// The pause before something that has failed more than once is tried again.
-const RETRY_DELAY: Duration = Duration::from_millis(250);
+/// A log has at most so many producers, and as many cursors. Their names are in its head.
+const MAX_NAMES: usize = 1000;
+const MAX_NAME_BYTES: usize = 128;
+
+/// Checks the name of a producer or a cursor.
+fn check_name(kind: &str, name: &str) -> Result<()> {
+    if (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control) {
+        return Ok(());
+    }
+    Err(Error::InvalidArgument(format!(
+        "the name of a {kind} needs 1 to {MAX_NAME_BYTES} bytes and no control characters"
+    )))
+}
 
 impl LedgerClient {
     /// The log at a znode path, which need not exist yet. Nothing is sent.
@@ -90,7 +105,7 @@ impl Log {
 
     /// Makes an empty log unless there is one, so that readers can start before the first writer.
     pub async fn create(&self) -> Result<()> {
-        Index::create(self).await.map(drop)
+        Index::create(self).await
     }
 
     /// Becomes the log's one writer when awaited.
@@ -98,31 +113,71 @@ impl Log {
         OpenLogWriter::new(self.clone())
     }
 
-    /// Reads the confirmed records in `range`, such as `..` or `position..`, and ends at the end
-    /// of the log. A range without a start begins with the oldest record that is still there.
+    /// Reads the records in `range`, such as `..` or `position..`. A range without a start begins
+    /// with the oldest record that is still there, and one without an end stops at the log's end.
     ///
-    /// A record is confirmed with the writer's next entry, or the client's
-    /// [`publish_delay`](crate::LedgerClientBuilder::publish_delay) after its acknowledgement. The
-    /// last ones of a writer that died appear with the next writer, or [`recover`](Self::recover).
+    /// It gives every record that was acknowledged before the read began, or an error. For that it
+    /// waits up to 2 s for a writer in another client to confirm the last ones.
     ///
     /// # Errors
     ///
-    /// [`Error::LogTruncated`] if the next record has been deleted, before the read or during it.
+    /// Each comes after the records that could be read.
+    ///
+    /// - [`Error::LogUnconfirmed`] if the bookies have further records that the writer has not
+    ///   confirmed, as after its death. They appear with the next writer, or with
+    ///   [`recover`](Self::recover). See also [`read_provisional`](Self::read_provisional).
+    /// - [`Error::LogTooShort`] if the log ends before the range does.
+    /// - [`Error::LogTruncated`] if the next record has been deleted, before the read or during it.
     pub fn read(&self, range: impl RangeBounds<Position>) -> Records {
-        Records::new(self.clone(), range, AtEnd::Stop)
+        Records::new(self.clone(), None, range, Reach::Acknowledged)
+    }
+
+    /// Like [`read`](Self::read), but it ends at once with the last confirmed record, even if the
+    /// writer has had later ones acknowledged.
+    pub fn read_confirmed(&self, range: impl RangeBounds<Position>) -> Records {
+        Records::new(self.clone(), None, range, Reach::Confirmed)
+    }
+
+    /// Like [`read`](Self::read), but it goes on with the records that are on the bookies and not
+    /// confirmed. It fences nobody. Those records are [marked](Record::is_provisional), since
+    /// recovery may drop them and give their positions to others.
+    pub fn read_provisional(&self, range: impl RangeBounds<Position>) -> Records {
+        Records::new(self.clone(), None, range, Reach::Stored)
     }
 
     /// Like [`read`](Self::read), but at the end of the log it waits for more, until `range` ends.
     ///
     /// It follows rolls and takeovers, and once it has started it waits through outages of
-    /// ZooKeeper. Bookies and ZooKeeper tell it of news; it does not ask at intervals.
+    /// ZooKeeper and of the bookies. They tell it of news; it does not ask at intervals.
     pub fn tail(&self, range: impl RangeBounds<Position>) -> Records {
-        Records::new(self.clone(), range, AtEnd::Wait)
+        Records::new(self.clone(), None, range, Reach::Tail)
+    }
+
+    /// Like [`read`](Self::read), from where a consumer left off.
+    ///
+    /// # Errors
+    ///
+    /// Also [`Error::LogReplaced`], if the bookmark is of another log than the one now at the path.
+    pub fn read_from(&self, bookmark: Bookmark) -> Records {
+        Records::new(self.clone(), Some(bookmark.log), bookmark.position().., Reach::Acknowledged)
+    }
+
+    /// Like [`tail`](Self::tail), from a bookmark as for [`read_from`](Self::read_from).
+    pub fn tail_from(&self, bookmark: Bookmark) -> Records {
+        Records::new(self.clone(), Some(bookmark.log), bookmark.position().., Reach::Tail)
+    }
+
+    /// The position of the first record whose [time](Record::time) is in the millisecond of `time`
+    /// or later, or the confirmed end if there is none. It takes a logarithmic number of reads.
+    #[doc(alias = "offsetsForTimes")]
+    pub async fn seek(&self, time: SystemTime) -> Result<Position> {
+        let time = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Index::open(self).await?.position_at(format::millis(time)).await.map(Position)
     }
 
     /// Where the log starts and ends, and how large it is. The cost does not depend on that size.
     pub async fn info(&self) -> Result<LogInfo> {
-        info::info(self).await
+        info::info(&mut Index::open(self).await?).await
     }
 
     /// The log's ledgers, oldest first.
@@ -130,21 +185,26 @@ impl Log {
         info::ledgers(self.clone())
     }
 
-    /// Fences the writer and closes its ledger, as opening a writer does, without starting another.
-    /// Returns the position after the last record.
+    /// **Fences the writer, even one that is alive and well,** and closes its ledger. That is what
+    /// opening a writer does, without starting another. Returns the position after the last record.
     ///
     /// # Errors
     ///
     /// [`Error::LogTakenOver`] if a writer was opened meanwhile.
     pub async fn recover(&self) -> Result<Position> {
         let mut index = Index::open(self).await?;
-        let claim = index.claim().await?;
-        index.finish(&claim, None).await?;
+        let (claim, known) = index.claim(None).await?;
+        index.finish(&claim, &known).await?;
         Ok(Position(index.head.end().position))
     }
 
     /// Deletes the closed ledgers whose records all lie before `position`, and returns the position
-    /// that the log then starts at. The writer is not disturbed, and its open ledger stays.
+    /// that the log then starts at. The writer is not disturbed, and its open ledger stays. Cursors
+    /// do not hold it back.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::LogTooShort`] if `position` lies past the log's end. Nothing is deleted then.
     ///
     /// # Cancel safety
     ///
@@ -152,7 +212,8 @@ impl Log {
     /// truncation or writer deletes them.
     pub async fn truncate(&self, position: Position) -> Result<Position> {
         let mut index = Index::open(self).await?;
-        index.trim(None, |end| end.position > position.0).await?;
+        index.require_reached(position, Reach::Stored).await?;
+        index.trim(None, 0, |end| end.position > position.0).await?;
         Ok(Position(index.head.start.position))
     }
 
@@ -170,7 +231,7 @@ impl Log {
     /// The log ends in one step. If the call is interrupted after that, the next `delete`,
     /// [`create`](Self::create) or [`writer`](Self::writer) at this path deletes what is left.
     pub async fn delete(&self) -> Result<bool> {
-        let Some(index) = Index::load(self).await? else { return Ok(false) };
+        let Found::Log(index) = Index::load(self).await? else { return Ok(false) };
         index.destroy().await.map(|()| true)
     }
 

@@ -2,12 +2,21 @@
 
 use std::time::Duration;
 
+use curator_framework::Transaction;
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join3};
 
-use super::index::Index;
-use super::{Log, LogWriter, Retention, task};
+use super::catalogue::{LedgerList, template};
+use super::changes::{Claim, Known, confirm};
+use super::engine::{Catalogue, Limits};
+use super::format::{Head, Mark, Page, token};
+use super::index::{Found, Index};
+use super::{Log, LogWriter, Retention};
+use crate::metadata::Folder;
 use crate::{Error, Quorum, Result};
+
+/// The size at which a batch is full.
+const BATCH_BYTES: usize = 64 << 10;
 
 /// A writer to be opened. Awaiting it makes the log if there is none, fences the previous writer,
 /// recovers its ledger, and starts a new one.
@@ -29,29 +38,43 @@ use crate::{Error, Quorum, Result};
 pub struct OpenLogWriter {
     log: Log,
     quorum: Result<Quorum>,
-    settings: Settings,
+    limits: Limits,
+    retention: Retention,
+    condition: Option<Transaction>,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Settings {
-    pub(super) roll_bytes: u64,
-    pub(super) roll_age: Duration,
-    pub(super) retention: Retention,
-    pub(super) retry_for: Duration,
-    pub(super) max_pending_bytes: usize,
+/// Which log a writer wants.
+#[derive(Clone, Copy)]
+pub(super) enum Wanted {
+    /// The one at its path, or else a new one.
+    Any,
+    /// A new one that starts at this position, and that nobody else can use yet.
+    Import(u64),
 }
 
 impl OpenLogWriter {
     pub(super) fn new(log: Log) -> Self {
         let client = log.client.cluster.settings;
-        let settings = Settings {
+        let limits = Limits {
             roll_bytes: 256 << 20,
             roll_age: Duration::from_secs(2 * 60 * 60),
-            retention: Retention::default(),
             retry_for: client.operation_timeout,
             max_pending_bytes: client.max_pending_bytes,
+            // Half an entry leaves room for the header, with any frame size.
+            batch_bytes: BATCH_BYTES.min(client.max_entry_size() / 2),
         };
-        Self { log, quorum: Ok(Quorum::default()), settings }
+        let (quorum, retention) = (Ok(Quorum::default()), Retention::default());
+        Self { log, quorum, limits, retention, condition: None }
+    }
+
+    /// Opens the writer only if ZooKeeper accepts `condition`, a transaction of checks such as a
+    /// lock's `guard.transaction()`. Otherwise the open fails with that transaction's error.
+    ///
+    /// A process that has lost its lock without noticing then cannot fence its successor: no writer
+    /// is stopped that was opened after the condition had ceased to hold. The transaction may belong
+    /// to any client and namespace. It can be committed more than once, so it should only check.
+    pub fn only_if(self, condition: Transaction) -> Self {
+        Self { condition: Some(condition), ..self }
     }
 
     /// The [quorum](crate::CreateLedger::quorum) of this writer's ledgers. The default is 3, 2, 2.
@@ -62,55 +85,103 @@ impl OpenLogWriter {
 
     /// Starts a new ledger once the current one holds this many bytes. The default is 256 MiB.
     pub fn roll_bytes(mut self, bytes: u64) -> Self {
-        self.settings.roll_bytes = bytes;
+        self.limits.roll_bytes = bytes;
         self
     }
 
     /// Starts a new ledger this long after the current one got its first record. The default is
     /// two hours.
     pub fn roll_age(mut self, age: Duration) -> Self {
-        self.settings.roll_age = age;
+        self.limits.roll_age = age;
         self
     }
 
     /// Deletes old ledgers in the background for as long as this writer has the log. The default
     /// is to keep everything.
     pub fn retention(mut self, retention: Retention) -> Self {
-        self.settings.retention = retention;
+        self.retention = retention;
         self
     }
 
     /// How long after a failure the writer keeps trying to get a working ledger while records
     /// wait, before it stops. The default is the client's
     /// [`operation_timeout`](crate::LedgerClientBuilder::operation_timeout).
+    ///
+    /// Whatever hangs, the writer stops once somebody has waited for the sum of the two with no
+    /// entry acknowledged.
     pub fn retry_for(mut self, time: Duration) -> Self {
-        self.settings.retry_for = time;
+        self.limits.retry_for = time;
         self
     }
 
     /// How many bytes may be unacknowledged before further appends wait. The default is the
     /// client's [`max_pending_bytes`](crate::LedgerClientBuilder::max_pending_bytes).
     pub fn max_pending_bytes(mut self, bytes: usize) -> Self {
-        self.settings.max_pending_bytes = bytes;
+        self.limits.max_pending_bytes = bytes;
         self
     }
 
-    async fn open(self) -> Result<LogWriter> {
-        let (quorum, settings) = (self.quorum?, self.settings);
-        if settings.roll_bytes == 0 || settings.roll_age.is_zero() {
+    /// Gives the writer, and its list and claim as they were at its start.
+    pub(super) async fn open(self, wanted: Wanted) -> Result<(LogWriter, Index, Claim)> {
+        let Self { log, quorum, mut limits, retention, condition } = self;
+        let (quorum, cluster) = (quorum?, &log.client.cluster);
+        if limits.roll_bytes == 0 || limits.roll_age.is_zero() {
             return Err(Error::InvalidArgument("roll_bytes and roll_age must be above 0".into()));
         }
-        if settings.max_pending_bytes == 0 {
+        if limits.max_pending_bytes == 0 {
             return Err(Error::InvalidArgument("max_pending_bytes must be above 0".into()));
         }
+        limits.batch_bytes = limits.roll_bytes.min(limits.batch_bytes as u64) as usize;
         // A writer that cannot start must not stop one that works.
-        self.log.client.cluster.new_ensemble(quorum).await?;
-        let mut index = Index::create(&self.log).await?;
-        let claim = index.claim().await?;
-        match index.roll(&claim, None, quorum).await {
-            Ok(ledger) => Ok(task::start(index, claim, ledger, settings)),
-            Err(error) => Err(task::explain(&mut index, &claim, error).await),
-        }
+        cluster.new_ensemble(quorum).await?;
+        let (list, first) = loop {
+            let (found, draft, home) = join3(
+                Index::load(&log),
+                cluster.store.draft(None),
+                Folder::at(log.zk(), log.path()),
+            )
+            .await;
+            let (found, draft) = (found?, draft?);
+            match (found, wanted) {
+                (Found::Log(index), _) if index.head.deleting => index.destroy().await?,
+                (Found::Log(index), Wanted::Import(_)) if index.head.importing => {
+                    index.abandon_import().await?;
+                }
+                (Found::Log(_), Wanted::Import(_)) => {
+                    return Err(Error::LogExists { path: log.path().to_string() });
+                }
+                (Found::Log(mut index), Wanted::Any) => {
+                    let (claim, known) = index.claim(condition.as_ref()).await?;
+                    let mut list = LedgerList::new(index, claim, known, quorum, retention);
+                    list.draft = Some(draft);
+                    match list.begin(None).await {
+                        Ok(first) => break (list, first),
+                        Err(error) => return Err(list.explain(error).await),
+                    }
+                }
+                (Found::Nothing(head), _) => {
+                    confirm(condition.as_ref()).await?;
+                    let claim = Claim(token());
+                    let mut head = Head { writer: claim.0.clone(), ..head };
+                    if let Wanted::Import(position) = wanted {
+                        head.start = Mark { position, ..Mark::default() };
+                        head.recent = Page { start: head.start, ledgers: Vec::new() };
+                        head.importing = true;
+                    }
+                    let (template, open_at) = template(&log, quorum).await?;
+                    let first = (draft, &template);
+                    if let Some((index, ledger)) =
+                        Index::create_with_ledger(&log, &home?, head, first).await?
+                    {
+                        let list = LedgerList::new(index, claim, Known::Nothing, quorum, retention);
+                        let first = list.start(ledger, open_at)?;
+                        break (list, first);
+                    }
+                }
+            }
+        };
+        let (index, claim) = (list.index.clone(), list.claim.clone());
+        Ok((LogWriter::start(list, first, limits), index, claim))
     }
 }
 
@@ -119,6 +190,6 @@ impl IntoFuture for OpenLogWriter {
     type IntoFuture = BoxFuture<'static, Result<LogWriter>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        self.open().boxed()
+        self.open(Wanted::Any).map(|opened| Ok(opened?.0)).boxed()
     }
 }

@@ -1,58 +1,87 @@
-//! Reading a log across its ledgers.
+//! Reading a log's records.
 
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use curator_framework::Watcher;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
-use super::format::{Batch, FormatError, Mark};
+use super::engine::{self, Lookahead, Reach, Source};
+use super::format::{Assembler, Batch, Closed};
 use super::index::Index;
-use super::{Log, Position, RETRY_DELAY, Record};
-use crate::{Entries, Entry, EntryId, Error, LedgerId, LedgerReader, Result};
+use super::search::{batch_at, in_entry, misplaced};
+use super::{Bookmark, Log, Position, Record};
+use crate::{Entry, EntryId, Error, LedgerId, LedgerReader, Result};
 
 /// Records in order and without gaps. The stream ends after its first error.
 ///
-/// It reads ahead within the client's limit while it is polled, and has no task of its own.
+/// It reads ahead within the client's limit while it is polled, and has no task of its own. It also
+/// holds the whole of an atomic batch, or of a large record, before it gives any of it.
 ///
 /// # Cancel safety
 ///
 /// Dropping a `next()` future loses no record. Dropping the stream leaves nothing behind.
 #[must_use = "streams do nothing unless polled"]
 pub struct Records {
-    batches: BoxStream<'static, Result<Batch>>,
-    batch: Option<Batch>,
+    runs: BoxStream<'static, Result<Run>>,
+    run: Option<Run>,
 }
 
-/// What a reader does at the end of the log.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum AtEnd {
-    Stop,
-    Wait,
+/// The records of one batch that the reader wants.
+struct Run {
+    batch: Batch,
+    log: u128,
+    /// The position of the log's first provisional record, or `u64::MAX` before there is one.
+    provisional_from: u64,
 }
 
 impl Records {
-    pub(super) fn new(log: Log, range: impl RangeBounds<Position>, at_end: AtEnd) -> Self {
+    /// Reads the log at a path, which must have the identity `expected` if that is given.
+    pub(super) fn new(
+        log: Log,
+        expected: Option<u128>,
+        range: impl RangeBounds<Position>,
+        reach: Reach,
+    ) -> Self {
+        let range = (range.start_bound().cloned(), range.end_bound().cloned());
+        let start = async move {
+            let index = Index::open(&log).await?;
+            if expected.is_some_and(|id| id != index.head.identity()) {
+                return Err(Error::LogReplaced { path: log.path().to_string() });
+            }
+            Ok(Self::of(index, range, reach).runs)
+        };
+        Self { runs: stream::once(start).try_flatten().fuse().boxed(), run: None }
+    }
+
+    pub(super) fn of(index: Index, range: impl RangeBounds<Position>, reach: Reach) -> Self {
         let next = match range.start_bound() {
             Bound::Included(position) => Some(position.0),
             Bound::Excluded(position) => Some(position.next().0),
             Bound::Unbounded => None,
         };
         let end = match range.end_bound() {
-            Bound::Included(position) => position.next().0,
-            Bound::Excluded(position) => position.0,
-            Bound::Unbounded => u64::MAX,
+            Bound::Included(position) => Some(position.next().0),
+            Bound::Excluded(position) => Some(position.0),
+            Bound::Unbounded => None,
         };
-        let start = async move {
-            let index = Index::open(&log).await?;
-            let cursor = Cursor { index, next, end, at_end, state: State::Between };
-            Ok::<_, Error>(stream::try_unfold(cursor, |mut cursor| async {
-                Ok(cursor.next_batch().await?.map(|batch| (batch, cursor)))
-            }))
+        let cluster = index.log.client.cluster.clone();
+        let route = Route {
+            identity: index.head.identity(),
+            index,
+            reach,
+            next,
+            end,
+            scan: None,
+            exhausted: None,
+            provisional_from: u64::MAX,
+            lookahead: Lookahead::default(),
+            changes: None,
         };
-        Self { batches: stream::once(start).try_flatten().fuse().boxed(), batch: None }
+        Self { runs: engine::read(cluster, route, reach).fuse().boxed(), run: None }
     }
 }
 
@@ -61,11 +90,22 @@ impl Stream for Records {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         loop {
-            if let Some(record) = self.batch.as_mut().and_then(Batch::next) {
-                return Poll::Ready(Some(Ok(record)));
+            if let Some(Run { batch, log, provisional_from }) = &mut self.run
+                && let (position, Some(payload)) = (Position(batch.start), batch.next())
+            {
+                let resume = Position(batch.start.min(*provisional_from));
+                let bookmark = Bookmark { log: *log, position: resume };
+                return Poll::Ready(Some(Ok(Record {
+                    position,
+                    time: batch.time,
+                    payload,
+                    bookmark,
+                })));
             }
-            self.batch = ready!(self.batches.poll_next_unpin(cx)?);
-            if self.batch.is_none() {
+            // A large batch is let go of before the next is read.
+            self.run = None;
+            self.run = ready!(self.runs.poll_next_unpin(cx)?);
+            if self.run.is_none() {
                 return Poll::Ready(None);
             }
         }
@@ -78,191 +118,206 @@ impl fmt::Debug for Records {
     }
 }
 
-struct Cursor {
-    index: Index,
-    /// `None` stands for the oldest record, whichever that is by the time one is delivered.
-    next: Option<u64>,
-    end: u64,
-    at_end: AtEnd,
-    state: State,
+impl Index {
+    /// Fails with [`Error::LogTooShort`] unless the log has, or has had, all records before
+    /// `position`.
+    pub(super) async fn require_reached(&self, position: Position, reach: Reach) -> Result<()> {
+        if position.0 <= self.head.end().position {
+            return Ok(());
+        }
+        match Records::of(self.clone(), Position(position.0 - 1)..position, reach).try_next().await
+        {
+            Ok(_) | Err(Error::LogTruncated { .. }) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
 }
 
-enum State {
-    /// About to look for the ledger with the next record.
-    Between,
-    Reading(Scan),
+/// One reader's way through the log.
+struct Route {
+    index: Index,
+    identity: u128,
+    reach: Reach,
+    /// `None` stands for the oldest record, whichever that is by the time one is delivered.
+    next: Option<u64>,
+    end: Option<u64>,
+    /// The ledger that is being read, or was last.
+    scan: Option<Scan>,
     /// Everything has been read that the list showed when it had this many closed ledgers, and
     /// this open one.
-    AtEnd(u64, Option<u64>),
+    exhausted: Option<(u64, Option<u64>)>,
+    provisional_from: u64,
+    lookahead: Lookahead,
+    /// Set once a tail has had to wait for the list.
+    changes: Option<Watcher>,
 }
 
 struct Scan {
     /// The ledger's number in the log.
     number: u64,
     ledger: LedgerId,
-    entries: Entries,
-    /// The position that the next entry must start with.
+    /// The position that the next batch must start with.
     reached: u64,
     /// Where the ledger ends, unless it was the open one.
     end: Option<u64>,
+    assembler: Assembler,
 }
 
-impl Cursor {
+impl Route {
     fn wanted(&self) -> u64 {
         self.next.unwrap_or(self.index.head.start.position)
     }
 
-    async fn next_batch(&mut self) -> Result<Option<Batch>> {
-        while self.wanted() < self.end {
-            let step = match self.state {
-                State::Between => self.enter_ledger().await.map(|()| None),
-                State::Reading(_) => self.read().await,
-                State::AtEnd(..) if self.at_end == AtEnd::Stop => break,
-                State::AtEnd(closed, open) => self.wait((closed, open)).await.map(|()| None),
-            };
-            match step {
-                Ok(None) => {}
-                Err(error) if error.is_transient() && self.at_end == AtEnd::Wait => {
-                    tracing::debug!(path = %self.index.log.path(), %error, "a reader will retry");
-                    self.state = State::Between;
-                    tokio::time::sleep(RETRY_DELAY).await;
+    fn is_exhausted(&self) -> bool {
+        self.exhausted == Some((self.index.head.closed(), self.index.head.open))
+    }
+
+    /// Opens the ledger of `scan` at the batch that holds the wanted record. `ahead` has the closed
+    /// ledgers that the reader will need, starting with this one.
+    async fn enter(
+        &mut self,
+        scan: &mut Scan,
+        ahead: &[LedgerId],
+    ) -> Result<(LedgerReader, EntryId)> {
+        let (log, wanted) = (&self.index.log, self.wanted());
+        let cluster = &log.client.cluster;
+        let reader = match ahead {
+            [] => engine::open_ledger(cluster, scan.ledger).await?,
+            _ => self.lookahead.open(cluster, ahead, &log.head_path()).await?,
+        };
+        let mut first = EntryId(0);
+        if wanted > scan.reached {
+            engine::last_stored(cluster, &reader).await?;
+            (first, scan.reached) = match batch_at(&reader, wanted).await? {
+                Some((_, start)) if !(scan.reached..=wanted).contains(&start) => {
+                    return Err(misplaced(scan.ledger, start, wanted));
                 }
-                outcome => return outcome,
+                found => found.unwrap_or((first, scan.reached)),
+            };
+        }
+        Ok((reader, first))
+    }
+}
+
+impl Source for Route {
+    type Output = Run;
+
+    fn is_done(&self) -> bool {
+        self.end.is_some_and(|end| self.wanted() >= end)
+    }
+
+    async fn locate(&mut self) -> Result<Option<(LedgerReader, EntryId)>> {
+        while !self.is_exhausted() {
+            let wanted = self.wanted();
+            let (found, version) =
+                (self.index.find(|mark| mark.position > wanted).await?, self.index.version);
+            let ahead = match found {
+                Some(found) => self.index.closed(found.number).await?,
+                None => Some(Vec::new()),
+            };
+            let Some(ahead) = ahead.filter(|_| self.index.version == version) else { continue };
+            self.index.check_alive()?;
+            let head = &self.index.head;
+            if self.next.is_some_and(|next| next < head.start.position) {
+                return Err(Error::LogTruncated {
+                    path: self.index.log.path().to_string(),
+                    position: Position(wanted),
+                    first: Position(head.start.position),
+                });
+            }
+            let (number, ledger, start, end) = match (found, head.open_ledger()) {
+                (Some(at), _) => (at.number, at.ledger, at.start, Some(at.end.position)),
+                (None, Some(open)) => (head.closed(), open, head.end(), None),
+                (None, None) => {
+                    self.exhausted = Some((head.closed(), None));
+                    break;
+                }
+            };
+            let is_needed = |at: &Closed| {
+                let is_in_range = self.end.is_none_or(|end| at.start.position < end);
+                at.number == number || is_in_range && at.start.position < at.end.position
+            };
+            let ahead: Vec<_> = ahead.into_iter().filter(is_needed).map(|at| at.ledger).collect();
+            let assembler = Assembler::default();
+            let mut scan = Scan { number, ledger, reached: start.position, end, assembler };
+            let entered = self.enter(&mut scan, &ahead).await;
+            self.scan = Some(scan);
+            match entered {
+                Ok(entered) => return Ok(Some(entered)),
+                Err(error) => self.excuse(error).await?,
             }
         }
         Ok(None)
     }
 
-    async fn enter_ledger(&mut self) -> Result<()> {
-        let wanted = self.wanted();
-        let found = self.index.find(|mark| mark.position > wanted).await?;
-        self.index.check_alive()?;
-        let head = &self.index.head;
-        if self.next.is_some_and(|next| next < head.start.position) {
-            return Err(Error::LogTruncated {
-                path: self.index.log.path().to_string(),
-                position: Position(wanted),
-                first: Position(head.start.position),
-            });
-        }
-        let (number, ledger, start, end) = match (found, head.open_ledger()) {
-            (Some(found), _) => (found.number, found.ledger, found.start, Some(found.end.position)),
-            (None, Some(open)) => (head.closed(), open, head.end(), None),
-            (None, None) => {
-                self.state = State::AtEnd(head.closed(), None);
-                return Ok(());
-            }
-        };
-        let opened = async {
-            let reader = self.index.log.client.open_ledger(ledger).await?;
-            seek(&reader, start.position, wanted).await.map(|found| (reader, found))
-        };
-        let (reader, (first, reached)) = match opened.await {
-            Ok(opened) => opened,
-            Err(error) => return self.excuse(number, error).await,
-        };
-        let entries = match self.at_end {
-            AtEnd::Stop => reader.read(first..),
-            AtEnd::Wait => reader.tail(first),
-        };
-        self.state = State::Reading(Scan { number, ledger, entries, reached, end });
-        Ok(())
-    }
-
-    async fn read(&mut self) -> Result<Option<Batch>> {
-        let State::Reading(scan) = &mut self.state else { return Ok(None) };
-        let entry = match scan.entries.try_next().await {
-            Ok(Some(entry)) => entry,
-            Ok(None) => {
-                self.state = match scan.end {
-                    None => State::AtEnd(scan.number, Some(scan.ledger.0)),
-                    Some(end) if end == scan.reached => State::Between,
-                    Some(end) => return Err(misplaced(scan.ledger, scan.reached, end)),
-                };
-                return Ok(None);
-            }
-            Err(error) => {
-                let number = scan.number;
-                return self.excuse(number, error).await.map(|()| None);
-            }
-        };
-        let mut batch = decode(scan.ledger, entry)?;
+    fn decode(&mut self, entry: Entry, is_confirmed: bool) -> Result<Option<Run>> {
+        let (scan, id) = (self.scan.as_mut().expect("a ledger has been located"), entry.id());
+        let batch = scan.assembler.push(entry.into_payload()).map_err(in_entry(scan.ledger, id))?;
+        let Some(mut batch) = batch else { return Ok(None) };
         if batch.start != scan.reached {
             return Err(misplaced(scan.ledger, batch.start, scan.reached));
         }
         scan.reached = batch.end;
+        if !is_confirmed {
+            self.provisional_from = self.provisional_from.min(batch.start);
+        }
         let next = self.next.unwrap_or(batch.start);
         self.next = Some(next.max(batch.end));
-        batch.end = batch.end.min(self.end);
+        batch.end = batch.end.min(self.end.unwrap_or(u64::MAX));
         while batch.start < next && batch.next().is_some() {}
-        Ok(Some(batch))
+        Ok(Some(Run { batch, log: self.identity, provisional_from: self.provisional_from }))
     }
 
-    /// Passes on the failure to read a ledger, unless that has been dropped from the log. The next
-    /// search then tells whether this reader has missed anything.
-    async fn excuse(&mut self, number: u64, error: Error) -> Result<()> {
-        self.state = State::Between;
-        self.index.reload().await?;
-        self.index.check_alive()?;
-        if number < self.index.head.first { Ok(()) } else { Err(error) }
+    fn leave(&mut self) -> Result<()> {
+        let scan = self.scan.as_mut().expect("a ledger has been located");
+        // The ledger may end with the first parts of a batch, which are no part of the log.
+        scan.assembler = Assembler::default();
+        match scan.end {
+            None => self.exhausted = Some((scan.number, Some(scan.ledger.0))),
+            Some(end) if end == scan.reached => {}
+            Some(end) => return Err(misplaced(scan.ledger, scan.reached, end)),
+        }
+        Ok(())
     }
 
-    async fn wait(&mut self, seen: (u64, Option<u64>)) -> Result<()> {
-        let mut changes = self.index.watch().await?;
+    async fn wait(&mut self) -> Result<()> {
+        let mut changes = match self.changes.take() {
+            Some(changes) => changes,
+            None => self.index.watch().await?,
+        };
         loop {
             self.index.reload().await?;
             self.index.check_alive()?;
+            if !self.is_exhausted() {
+                self.changes = Some(changes);
+                return Ok(());
+            }
             // A watcher ends when the client closes, which the next request then reports.
-            let head = &self.index.head;
-            if (head.closed(), head.open) != seen || changes.next().await.is_none() {
-                self.state = State::Between;
+            if changes.next().await.is_none() {
                 return Ok(());
             }
         }
     }
-}
 
-/// The last confirmed entry that starts at or before `wanted`, and its first position, in a ledger
-/// that starts at `start`.
-async fn seek(reader: &LedgerReader, start: u64, wanted: u64) -> Result<(EntryId, u64)> {
-    let (mut low, mut reached) = (0, start);
-    if wanted > start {
-        let last = reader.read_last_add_confirmed().await?.map_or(0, |last| last.0);
-        // Every entry holds a record.
-        let mut high = last.min(wanted - start);
-        while low < high {
-            let probe = high - (high - low) / 2;
-            let batch = decode(reader.id(), reader.read_entry(probe).await?)?;
-            if batch.start <= wanted {
-                (low, reached) = (probe, batch.start);
+    /// The next search tells whether this reader has missed anything in a ledger that was dropped.
+    async fn excuse(&mut self, error: Error) -> Result<()> {
+        self.index.reload().await?;
+        self.index.check_alive()?;
+        let is_dropped = self.scan.as_ref().is_some_and(|scan| scan.number < self.index.head.first);
+        // What was provisional may have been replaced since, so the reader cannot go on behind it.
+        if is_dropped && self.provisional_from == u64::MAX { Ok(()) } else { Err(error) }
+    }
+
+    fn end(&self, may_hold_more: bool) -> Result<()> {
+        let reached = self.scan.as_ref().map_or(0, |scan| scan.reached);
+        let end = Position(reached.max(self.index.head.end().position));
+        let path = self.index.log.path().to_string();
+        match self.end {
+            _ if may_hold_more && self.reach == Reach::Acknowledged => {
+                Err(Error::LogUnconfirmed { path, end })
             }
-            if wanted < batch.end {
-                high = if batch.start <= wanted { probe } else { probe - 1 };
-            }
+            Some(wanted) => Err(Error::LogTooShort { path, end, wanted: Position(wanted) }),
+            None => Ok(()),
         }
     }
-    Ok((EntryId(low), reached))
-}
-
-/// How far a ledger that starts at `start` is confirmed.
-pub(super) async fn confirmed_end(reader: &LedgerReader, start: Mark) -> Result<Mark> {
-    let Some(last) = reader.read_last_add_confirmed().await? else { return Ok(start) };
-    let entry = reader.read_entry(last).await?;
-    let length = entry.ledger_length();
-    let batch = decode(reader.id(), entry)?;
-    if batch.start < start.position {
-        return Err(misplaced(reader.id(), batch.start, start.position));
-    }
-    Ok(start.advanced(batch.end, length, batch.time))
-}
-
-fn decode(ledger: LedgerId, entry: Entry) -> Result<Batch> {
-    let id = entry.id();
-    Batch::decode(entry.into_payload())
-        .map_err(|error| error.at(format!("entry {id} of ledger {ledger}")))
-}
-
-fn misplaced(ledger: LedgerId, found: u64, expected: u64) -> Error {
-    FormatError::Malformed(format!("it is at position {found} where its log is at {expected}"))
-        .at(format!("ledger {ledger}"))
 }

@@ -9,13 +9,21 @@ use crate::Result;
 
 /// Which old records a log may forget. The default is none.
 ///
-/// Only whole closed ledgers are deleted, so more is kept than the limits say. With both limits,
-/// a ledger goes as soon as either lets it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// Only whole closed ledgers are deleted, so more is kept than the limits say. With both `age` and
+/// `bytes`, a ledger goes as soon as either lets it. It stays all the same while a
+/// [cursor](super::Cursor) has not passed it, within [`unread_bytes`](Self::unread_bytes).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Retention {
     age: Option<Duration>,
     bytes: Option<u64>,
+    unread_bytes: u64,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self { age: None, bytes: None, unread_bytes: 16 << 30 }
+    }
 }
 
 impl Retention {
@@ -27,6 +35,12 @@ impl Retention {
     /// Deletes a ledger once the closed ledgers after it hold this many bytes.
     pub fn bytes(self, bytes: u64) -> Self {
         Self { bytes: Some(bytes), ..self }
+    }
+
+    /// Stops keeping a ledger for a cursor once the closed ledgers after it hold this many bytes,
+    /// so that a forgotten cursor cannot fill the bookies. The default is 16 GiB.
+    pub fn unread_bytes(self, bytes: u64) -> Self {
+        Self { unread_bytes: bytes, ..self }
     }
 
     /// How often a writer looks for ledgers that have grown too old.
@@ -42,6 +56,6 @@ impl Retention {
             end.time >= oldest
                 && self.bytes.is_none_or(|bytes| total.saturating_sub(end.bytes) < bytes)
         };
-        index.trim(claim, keep).await
+        index.trim(claim, self.unread_bytes, keep).await
     }
 }

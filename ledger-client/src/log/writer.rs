@@ -1,102 +1,58 @@
 //! The handle that appends to a log.
 
 use std::fmt;
+use std::ops::Range;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use curator_framework::ZPath;
 use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
 
-use super::format::BatchBuilder;
-use super::queue::{Admission, Queue, Receipt};
-use super::{Log, Position};
-use crate::{Error, Result};
+use super::catalogue::LedgerList;
+use super::engine::{self, Failure, Limits};
+use super::format::{Encoder, Item, Producers, set_producer};
+use super::{Bookmark, Log, MAX_NAMES, Position, check_name};
+use crate::{Error, LedgerWriter, Result};
+
+/// The most bytes and records that one append takes.
+const MAX_BYTES: usize = 256 << 20;
+const MAX_RECORDS: usize = 1 << 20;
 
 /// Appends to a log, until it is closed or another writer is opened.
 ///
-/// Dropping it closes it in the background, after the pending appends.
-pub struct LogWriter(pub(super) Arc<Shared>);
-
-/// What the handle and the task behind it tell each other.
-pub(super) struct Shared {
-    pub(super) log: Log,
-    pub(super) state: Mutex<State>,
-    /// Tells the task to look at the state.
-    pub(super) work: Notify,
-    /// Tells callers who wait to look at the state.
-    pub(super) changed: Notify,
+/// Every append gets its positions at the call, and is then written in that order unless the writer
+/// stops. So the log never holds an append without all earlier ones that were not refused.
+///
+/// Dropping the writer closes it in the background, after the pending appends.
+pub struct LogWriter {
+    log: Log,
+    identity: u128,
+    /// The position of this writer's first record.
+    start: u64,
+    /// It is held while an append is queued, so that positions and the queue have one order.
+    called: Mutex<Called>,
+    engine: engine::Writer<Encoder>,
 }
 
-pub(super) struct State {
-    pub(super) queue: Queue,
-    /// Where the current ledger starts.
-    pub(super) rolled_at: u64,
-    /// The records before this position have been asked to be in closed ledgers.
-    pub(super) roll_at: u64,
-    pub(super) is_closing: bool,
-    /// Why this writer no longer has the log, once it has heard.
-    pub(super) deposed: Option<Error>,
-    /// How the task has ended.
-    pub(super) outcome: Option<Result<()>>,
-}
-
-impl Shared {
-    /// Ends all appends and waits. The first call counts.
-    pub(super) fn end(&self, outcome: Result<()>) {
-        let mut state = self.state.lock();
-        if state.outcome.is_none() {
-            if let Err(error) = &outcome {
-                state.queue.fail(error, &self.unwritten(error));
-            }
-            state.outcome = Some(outcome);
-            self.changed.notify_waiters();
-        }
-    }
-
-    fn unwritten(&self, cause: &Error) -> Error {
-        Error::LogWriterStopped {
-            path: self.log.path().to_string(),
-            cause: Box::new(cause.clone()),
-        }
-    }
-
-    /// Fails if no more records are taken.
-    fn check_open(&self, state: &State) -> Result<()> {
-        match &state.outcome {
-            Some(Err(cause)) => Err(self.unwritten(cause)),
-            _ if state.is_closing => {
-                Err(Error::LogWriterClosed { path: self.log.path().to_string() })
-            }
-            _ => Ok(()),
-        }
-    }
-
-    async fn wait_for<T>(&self, look: impl Fn(&State) -> Option<T>) -> T {
-        loop {
-            let changed = self.changed.notified();
-            if let Some(found) = look(&self.state.lock()) {
-                return found;
-            }
-            changed.await;
-        }
-    }
-
-    /// Waits for something that only a running task can bring about.
-    async fn wait_until(&self, holds: impl Fn(&State) -> bool) -> Result<()> {
-        self.wait_for(|state| if holds(state) { Some(Ok(())) } else { state.outcome.clone() }).await
-    }
-
-    fn close(&self) {
-        self.state.lock().is_closing = true;
-        self.work.notify_one();
-        self.changed.notify_waiters();
-    }
+/// Where the log will stand once every append so far is written.
+struct Called {
+    next: u64,
+    producers: Producers,
 }
 
 impl LogWriter {
+    pub(super) fn start(list: LedgerList, first: (LedgerWriter, Encoder), limits: Limits) -> Self {
+        let (log, head) = (list.index.log.clone(), &list.index.head);
+        let (identity, start) = (head.identity(), head.end().position);
+        let called = Mutex::new(Called { next: start, producers: head.producers.clone() });
+        let (cluster, path) = (log.client.cluster.clone(), log.path().to_string());
+        let deposed = list.until_deposed();
+        let engine = engine::Writer::start(cluster, path, limits, list, Some(first), deposed);
+        Self { log, identity, start, called, engine }
+    }
+
     /// Sends a record now, and returns a future of its position.
     ///
     /// Records get their positions, and succeed, in the order of the calls. A record whose append
@@ -105,52 +61,171 @@ impl LogWriter {
     ///
     /// # Errors
     ///
-    /// After [`Error::RecordTooLarge`], which comes at once and leaves the writer working,
-    /// [`Error::LogWriterClosed`] and [`Error::LogWriterStopped`], the record is not in the log.
-    /// After any other error the writer has stopped, and only the next one can tell.
+    /// After [`Error::RecordInDoubt`] the record may be in the log, at the position that the error
+    /// gives. After any other error it is not.
+    ///
+    /// [`Error::RecordTooLarge`] is a refusal, and comes at once. The writer goes on after a refusal
+    /// only if its caller has seen the error before the next append, flush or close: those may
+    /// depend on the record. Every other error means that the writer has stopped.
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future of a record that had room changes nothing: it is written all the same.
-    /// A record that still waits is withdrawn, and takes no position.
+    /// The record is written all the same if the future is dropped, unless the writer stops. That
+    /// it does with [`Error::Backlog`] once records that wait for room, and whose futures are gone,
+    /// pass the client's [`max_backlog_bytes`](crate::LedgerClientBuilder::max_backlog_bytes).
     pub fn append(&self, record: impl Into<Bytes>) -> AppendRecord {
-        AppendRecord(self.admit(record.into()).unwrap_or_else(Progress::Refused))
+        let item = self.item(Some(record.into()), Vec::new());
+        self.submit(&mut self.called.lock(), item, |positions| positions.start)
     }
 
-    fn admit(&self, record: Bytes) -> Result<Progress> {
-        let (size, limit) = (record.len(), self.max_record_size());
+    /// Like [`append`](Self::append) for several records, of which the log holds all or none,
+    /// whatever fails. No reader sees one of them before all are there.
+    ///
+    /// They get consecutive positions. There can be 2²⁰ of them, with
+    /// [`max_record_size`](Self::max_record_size) bytes together.
+    #[doc(alias = "transaction", alias = "LogRecordSet")]
+    pub fn append_batch(
+        &self,
+        records: impl IntoIterator<Item: Into<Bytes>>,
+    ) -> AppendRecord<Range<Position>> {
+        let item = self.batch(records);
+        self.submit(&mut self.called.lock(), item, |positions| positions)
+    }
+
+    /// Like [`append`](Self::append), unless the log has had this `sequence` number from `producer`
+    /// before. The result is then `None`, and comes once that earlier append is safe.
+    ///
+    /// So after any failure a producer can send a record again, to this writer or to a later one.
+    /// Its numbers count from 0 without gaps. The log remembers the next one of each producer
+    /// through takeovers and truncations, for up to 1,000 producers with names of up to 128 bytes.
+    ///
+    /// # Errors
+    ///
+    /// Further refusals are [`Error::OutOfSequence`] if a number has been left out, and
+    /// [`Error::InvalidArgument`] for a bad name or one producer too many.
+    #[doc(alias = "idempotent", alias = "deduplication")]
+    pub fn append_once(
+        &self,
+        producer: &str,
+        sequence: u64,
+        record: impl Into<Bytes>,
+    ) -> AppendRecord<Option<Position>> {
+        let item = self.item(Some(record.into()), Vec::new());
+        self.submit_once(producer, sequence, item, |positions| positions.start)
+    }
+
+    /// An [atomic batch](Self::append_batch) that is appended [once](Self::append_once), under one
+    /// sequence number.
+    pub fn append_batch_once(
+        &self,
+        producer: &str,
+        sequence: u64,
+        records: impl IntoIterator<Item: Into<Bytes>>,
+    ) -> AppendRecord<Option<Range<Position>>> {
+        self.submit_once(producer, sequence, self.batch(records), |positions| positions)
+    }
+
+    /// The sequence number that `producer` is to use next, after the appends so far.
+    pub fn next_sequence(&self, producer: &str) -> u64 {
+        self.called.lock().producers.get(producer).copied().unwrap_or(0)
+    }
+
+    /// Makes room for another producer. This one must be gone for good: it starts again at 0, so
+    /// that a record which it sent again would be appended again.
+    pub fn forget_producer(&self, producer: &str) -> AppendRecord<()> {
+        let mut called = self.called.lock();
+        let producer = called.producers.contains_key(producer).then(|| (producer.to_owned(), 0));
+        let item = self.item(None, Vec::new()).map(|item| Item { producer, ..item });
+        self.submit(&mut called, item, drop)
+    }
+
+    /// Appends a record that was first written at `time`.
+    pub(super) fn append_dated(&self, time: u64, record: Bytes) -> AppendRecord<()> {
+        let item =
+            self.item(Some(record), Vec::new()).map(|item| Item { time: Some(time), ..item });
+        self.submit(&mut self.called.lock(), item, drop)
+    }
+
+    fn batch(&self, records: impl IntoIterator<Item: Into<Bytes>>) -> Result<Item> {
+        let records: Vec<_> = records.into_iter().take(MAX_RECORDS + 1).map(Into::into).collect();
+        if records.len() > MAX_RECORDS {
+            return Err(Error::InvalidArgument(format!(
+                "a batch takes {MAX_RECORDS} records at most"
+            )));
+        }
+        self.item(None, records)
+    }
+
+    fn item(&self, first: Option<Bytes>, others: Vec<Bytes>) -> Result<Item> {
+        let (size, limit) =
+            (first.iter().chain(&others).map(Bytes::len).sum(), self.max_record_size());
         if size > limit {
-            return Err(Error::RecordTooLarge { path: self.0.log.path().to_string(), size, limit });
+            return Err(Error::RecordTooLarge { path: self.log.path().to_string(), size, limit });
         }
-        let mut state = self.0.state.lock();
-        self.0.check_open(&state)?;
-        let could_send = state.queue.can_send();
-        let admission = state.queue.push(record);
-        let is_news = !could_send && state.queue.can_send();
-        drop(state);
-        if is_news {
-            self.0.work.notify_one();
+        Ok(Item { position: 0, first, others, producer: None, time: None })
+    }
+
+    fn submit_once<T>(
+        &self,
+        producer: &str,
+        sequence: u64,
+        item: Result<Item>,
+        output: fn(Range<Position>) -> T,
+    ) -> AppendRecord<Option<T>> {
+        let mut called = self.called.lock();
+        let expected = called.producers.get(producer).copied().unwrap_or(0);
+        if sequence < expected {
+            // It waits in the queue, with nothing to write, behind the append that it repeats.
+            return self.submit(&mut called, self.item(None, Vec::new()), |_| None);
         }
-        Ok(match admission {
-            Admission::Accepted(receipt) => Progress::Accepted(receipt),
-            Admission::Waiting(key, receipt) => Progress::Waiting(self.0.clone(), key, receipt),
-        })
+        let item = check_name("producer", producer).and(item).and_then(|item| {
+            let path = || self.log.path().to_string();
+            if sequence > expected {
+                let producer = producer.to_owned();
+                Err(Error::OutOfSequence { path: path(), producer, sequence, expected })
+            } else if expected == 0 && called.producers.len() >= MAX_NAMES {
+                Err(Error::InvalidArgument(format!(
+                    "the log {} has {MAX_NAMES} producers, and takes no more; give each a name that \
+                     it keeps when it restarts, and forget those that are gone",
+                    path()
+                )))
+            } else {
+                Ok(Item { producer: Some((producer.to_owned(), sequence + 1)), ..item })
+            }
+        });
+        self.submit(&mut called, item, |positions| Some(output(positions)))
+    }
+
+    fn submit<T>(
+        &self,
+        called: &mut Called,
+        item: Result<Item>,
+        output: impl FnOnce(Range<Position>) -> T,
+    ) -> AppendRecord<T> {
+        let position = called.next;
+        let (count, producer) = item.as_ref().map_or((0, None), |item| {
+            (u64::from(item.first.is_some()) + item.others.len() as u64, item.producer.clone())
+        });
+        let append = self.engine.append(item.map(|item| Item { position, ..item }));
+        if append.is_accepted() {
+            called.next += count;
+            producer.inspect(|(name, next)| set_producer(&mut called.producers, name, *next));
+        }
+        let output = Some(output(Position(position)..Position(position + count)));
+        let position = (count > 0).then_some(Position(position));
+        AppendRecord { append, path: self.log.path().clone(), position, output }
     }
 
     /// Waits until an append would be sent at once.
     ///
-    /// A producer that does not await its appends calls this before each. If it is the only
-    /// producer it may drop the futures without losing a record, and [`flush`](Self::flush).
+    /// A producer that does not await its appends calls this before each. It may then drop the
+    /// futures, and [`flush`](Self::flush) to learn that all is written.
     ///
     /// # Errors
     ///
     /// [`Error::LogWriterStopped`] or [`Error::LogWriterClosed`], as an append would get.
     pub async fn ready(&self) -> Result<()> {
-        let look = |state: &State| match self.0.check_open(state) {
-            Ok(()) => state.queue.has_room().then_some(Ok(())),
-            refusal => Some(refusal),
-        };
-        self.0.wait_for(look).await
+        self.engine.ready().await
     }
 
     /// Waits until every record appended so far is acknowledged, and returns the position after
@@ -160,9 +235,8 @@ impl LogWriter {
     ///
     /// Why the writer has stopped, if it has.
     pub async fn flush(&self) -> Result<Position> {
-        let end = self.accepted().await?;
-        self.0.wait_until(|state| state.queue.acknowledged() >= end).await?;
-        Ok(Position(end))
+        let end = Position(self.called.lock().next);
+        self.engine.flush().await.map(|()| end)
     }
 
     /// Closes the ledger that holds the records appended so far, so that they can be
@@ -172,41 +246,27 @@ impl LogWriter {
     ///
     /// Why the writer has stopped, if it has.
     pub async fn roll(&self) -> Result<Position> {
-        self.accepted().await?;
-        let end = {
-            let mut state = self.0.state.lock();
-            state.queue.end_batch();
-            state.roll_at = state.queue.next();
-            state.roll_at
+        let (end, rolled) = {
+            let called = self.called.lock();
+            (Position(called.next), self.engine.roll())
         };
-        self.0.work.notify_one();
-        self.0.wait_until(|state| state.rolled_at >= end).await?;
-        Ok(Position(end))
+        rolled.await.map(|()| end)
     }
 
-    /// Waits until the records appended so far have positions, and returns the next.
-    async fn accepted(&self) -> Result<u64> {
-        let key = self.0.state.lock().queue.next_key();
-        let look = |state: &State| match &state.outcome {
-            Some(Err(error)) => Some(Err(error.clone())),
-            _ => (!state.queue.has_waiting_before(key)).then(|| Ok(state.queue.next())),
-        };
-        self.0.wait_for(look).await
-    }
-
-    /// Waits for the pending appends, closes the ledger, which shows readers every record, and
-    /// applies the retention once more. Calling it again gives the same result.
+    /// Waits for the pending appends, closes the ledger, and applies the retention once more.
     ///
     /// # Errors
     ///
     /// Why the writer has stopped, if it has. Acknowledged records are safe all the same.
     ///
+    /// [`Error::LogTimeout`] if all records are written and ZooKeeper cannot be reached after 5 s.
+    /// The close then goes on in the background, and [`closed`](Self::closed) tells how it ends.
+    ///
     /// # Cancel safety
     ///
     /// Once the future has been polled, the close goes on if it is dropped.
     pub async fn close(&self) -> Result<()> {
-        self.0.close();
-        self.closed().await
+        self.engine.close().await
     }
 
     /// Waits until the writer has ended, without ending it. A writer that is idle also hears that
@@ -216,76 +276,65 @@ impl LogWriter {
     ///
     /// Why the writer has stopped, such as [`Error::LogTakenOver`], unless it was closed.
     pub async fn closed(&self) -> Result<()> {
-        self.0.wait_for(|state| state.outcome.clone()).await
+        self.engine.closed().await
     }
 
     /// The position after the last acknowledged record, be that of this writer or an earlier one.
     pub fn end(&self) -> Position {
-        Position(self.0.state.lock().queue.acknowledged())
+        Position(self.engine.last_receipt().map_or(self.start, |reached| reached.position))
     }
 
-    /// The largest record that an append takes: the largest entry, less 22 bytes.
+    /// The [`end`](Self::end) in the form to store, as with a snapshot.
+    pub fn bookmark(&self) -> Bookmark {
+        Bookmark { log: self.identity, position: self.end() }
+    }
+
+    /// The largest record that an append takes: 256 MiB, or the largest entry if that is more.
     pub fn max_record_size(&self) -> usize {
-        self.0.log.client.cluster.settings.max_entry_size() - BatchBuilder::OVERHEAD
+        MAX_BYTES.max(self.log.client.cluster.settings.max_entry_size())
     }
 
     /// The log that this writes.
     pub fn log(&self) -> &Log {
-        &self.0.log
-    }
-}
-
-impl Drop for LogWriter {
-    fn drop(&mut self) {
-        self.0.close();
+        &self.log
     }
 }
 
 impl fmt::Debug for LogWriter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LogWriter").field("path", &self.0.log.path()).finish_non_exhaustive()
+        f.debug_struct("LogWriter").field("path", &self.log.path()).finish_non_exhaustive()
     }
 }
 
-/// An append that is under way. It resolves to the record's position once that is durable.
-#[must_use = "an append that has to wait is withdrawn when its future is dropped"]
-pub struct AppendRecord(Progress);
-
-enum Progress {
-    Refused(Error),
-    Waiting(Arc<Shared>, u64, oneshot::Receiver<Result<Receipt>>),
-    Accepted(Receipt),
+/// An append that is under way. It resolves, to the record's position unless `T` says otherwise,
+/// once the append is durable.
+#[must_use = "only the future tells whether the append was refused"]
+pub struct AppendRecord<T = Position> {
+    append: engine::Append<Encoder>,
+    path: ZPath,
+    /// The position of its first record, if it has any.
+    position: Option<Position>,
+    output: Option<T>,
 }
 
-impl Future for AppendRecord {
-    type Output = Result<Position>;
+impl<T: Unpin> Future for AppendRecord<T> {
+    type Output = Result<T>;
 
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        loop {
-            self.0 = match &mut self.0 {
-                Progress::Refused(error) => return Poll::Ready(Err(error.clone())),
-                Progress::Waiting(_, _, receipt) => ready!(receipt.poll_unpin(cx))
-                    .unwrap_or(Err(Error::Shutdown))
-                    .map_or_else(Progress::Refused, Progress::Accepted),
-                Progress::Accepted(Receipt { position, outcome }) => {
-                    let outcome = ready!(outcome.poll_unpin(cx)).unwrap_or(Err(Error::Shutdown));
-                    return Poll::Ready(outcome.map(|()| Position(*position)));
-                }
-            };
-        }
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        Poll::Ready(match (ready!(self.append.poll_unpin(cx)), self.position) {
+            (Ok(_), _) => Ok(self.output.take().expect("a future is not polled after its end")),
+            (Err(Failure::Unwritten(error)), _) => Err(error),
+            (Err(Failure::InDoubt(cause)), None) => Err(cause.in_doubt()),
+            (Err(Failure::InDoubt(cause)), Some(position)) => {
+                let (path, cause) = (self.path.to_string(), Box::new(cause));
+                Err(Error::RecordInDoubt { path, position, cause })
+            }
+        })
     }
 }
 
-impl Drop for AppendRecord {
-    fn drop(&mut self) {
-        if let Progress::Waiting(shared, key, _) = &self.0 {
-            shared.state.lock().queue.withdraw(*key);
-        }
-    }
-}
-
-impl fmt::Debug for AppendRecord {
+impl<T> fmt::Debug for AppendRecord<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AppendRecord").finish_non_exhaustive()
+        f.debug_struct("AppendRecord").field("position", &self.position).finish_non_exhaustive()
     }
 }

@@ -1,106 +1,108 @@
 //! Ledger ids, drawn from the same sequence numbers as Java clients draw theirs.
 
-use bytes::Bytes;
-use curator_framework::{CreateMode, Curator, ErrorKind};
+use curator_framework::{CreateMode, Curator, ErrorKind, ZPath, unless};
+use futures::future::join3;
+use parking_lot::Mutex;
 
-use super::children_or_none;
 use super::layout::FIRST_LONG_ID;
-use super::zookeeper::CREATE_ATTEMPTS;
+use super::{Folder, children_or_none};
 use crate::{Error, Layout, LedgerId, Result};
 
-/// Tries the short counter until it overflows, and from then on the newest of the long ones.
-pub(super) async fn generate(zk: &Curator, root: &str, layout: Layout) -> Result<LedgerId> {
-    if layout == Layout::Flat {
-        let exhausted = || Error::BadMetadata {
-            path: root.into(),
-            reason: "the flat layout has no ledger ids left".into(),
-        };
-        return draw(zk, root, layout).await?.map(LedgerId).ok_or_else(exhausted);
-    }
-    let long = format!("{root}/idgen-long");
-    if zk.exists(&long).await?.is_none()
-        && let Some(id) = draw(zk, &format!("{root}/idgen"), layout).await?
-    {
-        return Ok(LedgerId(id));
-    }
-    let counters = children_or_none(zk, &long).await?;
-    let numbers = counters.iter().filter_map(|name| name.strip_prefix("HOB-")?.parse::<u64>().ok());
-    for high in numbers.max().unwrap_or(1).max(1)..FIRST_LONG_ID {
-        if let Some(low) = draw(zk, &format!("{long}/HOB-{high:010}"), layout).await? {
-            return Ok(LedgerId(high << 32 | low));
-        }
-    }
-    Err(Error::BadMetadata { path: long, reason: "no ledger ids are left".into() })
-}
-
-/// The next sequence number under `counter`, unless it has overflowed.
+/// Draws ids by creating sequential nodes under a counter.
 ///
-/// The counter must be a persistent node: a container would be reaped, and start again at 0.
-async fn draw(zk: &Curator, counter: &str, layout: Layout) -> Result<Option<u64>> {
-    let create = zk.create(format!("{counter}/ID-")).mode(CreateMode::EphemeralSequential);
-    let mut token = (layout == Layout::Flat).then(|| Token::new(zk, counter));
-    let create = match &token {
-        Some(token) => create.data(token.data.clone()).uncompressed(),
-        None => create.protected(),
-    };
-    let create = create.with_parents();
-    let mut attempts = 0;
-    let created = loop {
-        attempts += 1;
-        match create.clone().await {
-            // An exhausted counter gives everyone the same name.
-            Err(error) if error.kind() == ErrorKind::NodeExists => return Ok(None),
-            Err(error)
-                if attempts < CREATE_ATTEMPTS
-                    && error.may_have_written()
-                    && error.kind().is_transient() => {}
-            created => break created?,
-        }
-    };
-    if let Some(token) = &mut token {
-        token.may_be_left = attempts > 1;
-    }
-    drop(zk.delete(&created.path).quiet().guaranteed().send());
-    let sequence = created.path.rsplit_once("ID-").and_then(|(_, digits)| digits.parse().ok());
-    Ok(sequence.filter(|sequence| *sequence < FIRST_LONG_ID))
+/// Counter 0 is `idgen`, or the root itself in the flat layout. When a counter overflows, the next
+/// takes over: `idgen-long/HOB-1` and so on, whose number becomes the high half of the id. Counters
+/// are persistent nodes, since a container would be removed and start again at 0.
+#[derive(Default)]
+pub(super) struct IdGenerator {
+    /// The number and the node of the counter that was seen last. It saves a round trip.
+    counter: Mutex<(u64, Option<Folder>)>,
 }
 
-/// Marks the nodes of one draw by their data, and deletes those that are left when it is dropped.
-///
-/// In the flat layout they lie among the ledgers, where Java skips them only if their names start
-/// with `ID-`, which a protected name does not.
-struct Token<'a> {
-    zk: &'a Curator,
-    counter: &'a str,
-    data: Bytes,
-    may_be_left: bool,
+/// An id, and the ephemeral node that it was drawn with. Dropping it deletes that node.
+pub(super) struct Drawn {
+    pub(super) id: LedgerId,
+    pub(super) node: ZPath,
+    /// `None` once the node is known to be gone.
+    zk: Option<Curator>,
 }
 
-impl<'a> Token<'a> {
-    fn new(zk: &'a Curator, counter: &'a str) -> Self {
-        Self { zk, counter, data: curator_framework::host::unique_id().into(), may_be_left: true }
+impl Drawn {
+    pub(super) fn note_deleted(&mut self) {
+        self.zk = None;
     }
 }
 
-impl Drop for Token<'_> {
+impl Drop for Drawn {
     fn drop(&mut self) {
-        if self.may_be_left {
-            let (counter, data) = (self.counter.to_owned(), self.data.clone());
-            drop(self.zk.in_background(|zk| delete_marked(zk, counter, data)));
+        if let Some(zk) = &self.zk {
+            drop(zk.delete(&self.node).unique().guaranteed().send());
         }
     }
 }
 
-async fn delete_marked(zk: Curator, counter: String, data: Bytes) -> curator_framework::Result<()> {
-    // The create may have gone to a server that is ahead of the present one.
-    zk.sync(&counter).await?;
-    for name in zk.children(&counter).await?.names.iter().filter(|name| name.starts_with("ID-")) {
-        let path = format!("{counter}/{name}");
-        match zk.get(&path).uncompressed().await {
-            Ok(node) if node.data == data => zk.delete(&path).quiet().await?,
-            Err(error) if error.kind() != ErrorKind::NoNode => return Err(error),
-            _ => {}
+impl IdGenerator {
+    /// Looks at the usual counter ahead of the first draw, which reports it if that is not possible.
+    pub(super) async fn warm_up(&self, zk: &Curator, root: &str) {
+        let counter = Folder::in_cluster(zk, root, &format!("{root}/idgen")).await;
+        self.counter.lock().1 = counter.ok();
+    }
+
+    /// An id near the next one, as a guess at the folder that its ledger will lie in.
+    pub(super) fn expected(&self) -> LedgerId {
+        let (high, counter) = &*self.counter.lock();
+        // A node's `cversion` counts the creations and the deletions of its children.
+        let stat = counter.as_ref().and_then(Folder::stat);
+        let changes =
+            stat.map_or(0, |stat| i64::from(stat.cversion) + i64::from(stat.num_children));
+        LedgerId((high << 32) | (changes.max(0).cast_unsigned() / 2))
+    }
+
+    pub(super) async fn draw(&self, zk: &Curator, root: &str, layout: Layout) -> Result<Drawn> {
+        let (mut high, mut known) = self.counter.lock().clone();
+        let long = format!("{root}/idgen-long");
+        loop {
+            let path = match (layout, high) {
+                (Layout::Flat, 0) => root.to_owned(),
+                (Layout::Flat, _) | (_, FIRST_LONG_ID..) => {
+                    let reason = format!("the layout {layout:?} has no ledger ids left");
+                    return Err(Error::BadMetadata { path: root.into(), reason });
+                }
+                (_, 0) => format!("{root}/idgen"),
+                (_, _) => format!("{long}/HOB-{high:010}"),
+            };
+            let name = format!("{path}/ID-");
+            let usable = known.take().filter(|known| **known.path() == *path && known.exists());
+            let create = match usable.and_then(|counter| counter.create(&name, "").ok()) {
+                Some(create) => create,
+                None => {
+                    let counter = Folder::in_cluster(zk, root, &path).await?;
+                    counter.make().await?;
+                    counter.create(&name, "")?
+                }
+            };
+            let create = async {
+                // In the flat layout the node lies among the ledgers, where Java skips only names
+                // that start with `ID-`.
+                let create = create.mode(CreateMode::EphemeralSequential).protected_with("ID-");
+                let created = create.await?;
+                Ok(Drawn { id: LedgerId(0), node: created.path, zk: Some(zk.clone()) })
+            };
+            let (drawn, counter, long_counters) =
+                join3(create, Folder::in_cluster(zk, root, &path), children_or_none(zk, &long))
+                    .await;
+            *self.counter.lock() = (high, Some(counter?));
+            let Some(mut drawn) = unless(ErrorKind::NoNode, drawn)? else { continue };
+            let number = |name: &String| name.strip_prefix("HOB-")?.parse::<u64>().ok();
+            let newest = long_counters?.iter().filter_map(number).max();
+            let newest = newest.filter(|_| layout != Layout::Flat).unwrap_or(0);
+            match drawn.node.rsplit_once("ID-").and_then(|(_, digits)| digits.parse::<u64>().ok()) {
+                Some(low) if low < FIRST_LONG_ID && newest <= high => {
+                    drawn.id = LedgerId(high << 32 | low);
+                    return Ok(drawn);
+                }
+                _ => high = newest.max(high + 1).min(FIRST_LONG_ID),
+            }
         }
     }
-    Ok(())
 }

@@ -1,11 +1,15 @@
 //! What is known about a ledger apart from its entries, and where that is kept.
 
+mod creation;
+mod folder;
 mod format;
 mod id_generator;
 mod layout;
-mod store;
+mod reads;
 pub(crate) mod text;
+mod unchanged;
 mod uri;
+mod versioned;
 mod zookeeper;
 
 use std::collections::BTreeMap;
@@ -14,13 +18,16 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
+pub(crate) use self::creation::Draft;
+pub(crate) use self::folder::Folder;
 pub use self::format::MetadataFormat;
 pub use self::layout::Layout;
 pub(crate) use self::layout::level_number;
-pub(crate) use self::store::{MetadataStore, Version, Versioned};
+pub(crate) use self::reads::{children_or_none, fresh, get_fresh, get_or_none};
 pub use self::uri::MetadataUri;
 pub(crate) use self::uri::tidy_root;
-pub(crate) use self::zookeeper::{ZooKeeperStore, children_or_none, get_fresh};
+pub(crate) use self::versioned::{Version, Versioned};
+pub(crate) use self::zookeeper::ZooKeeperStore;
 use crate::model::entry::Seal;
 use crate::{BookieId, DigestType, EntryId, LedgerId, Quorum};
 

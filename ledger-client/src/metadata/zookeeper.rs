@@ -2,45 +2,52 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use curator_framework::{Curator, ErrorKind, Stat, unless};
+use curator_framework::retry::NTimes;
+use curator_framework::{Curator, ErrorKind, Node, unless};
+use futures::future::{OptionFuture, join, join_all};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
+use super::id_generator::IdGenerator;
 use super::layout::level_number;
-use super::{MetadataStore, Version, Versioned, id_generator};
+use super::unchanged::Unchanged;
+use super::{Version, Versioned, children_or_none, fresh, get_fresh, get_or_none};
 use crate::{Error, Layout, LedgerId, LedgerMetadata, Result};
 
-/// How often a create is repeated because its reply was lost.
-pub(super) const CREATE_ATTEMPTS: usize = 8;
-
+/// The records of one cluster's ledgers.
+///
+/// ZooKeeper applies each write at most once, however often it is sent:
+///
+/// | Write | Why a second copy is refused |
+/// |---|---|
+/// | Drawing an id | The node has a unique name, and a late copy is removed |
+/// | Creating a record | The same transaction deletes the node that the id was drawn with |
+/// | Changing a record | It names the record's version |
+/// | Deleting a record | A ledger's id is not used again |
 pub(crate) struct ZooKeeperStore {
-    zk: Curator,
-    root: String,
-    layout: Layout,
-}
-
-/// The children of a node that need not exist.
-pub(crate) async fn children_or_none(zk: &Curator, path: &str) -> Result<Vec<String>> {
-    match zk.children(path).await {
-        Err(error) if error.kind() == ErrorKind::NoNode => Ok(Vec::new()),
-        children => Ok(children?.names),
-    }
+    pub(super) zk: Curator,
+    pub(super) root: String,
+    pub(super) layout: Layout,
+    pub(super) ids: IdGenerator,
+    unchanged: Unchanged,
 }
 
 impl ZooKeeperStore {
     pub(crate) async fn open(zk: Curator, root: String) -> Result<Self> {
-        let path = format!("{root}/LAYOUT");
-        let Some(node) = get_fresh(&zk, &path).await? else {
-            return Err(Error::Unformatted { root });
-        };
-        let layout =
-            Layout::decode(&node.data).map_err(|reason| Error::BadMetadata { path, reason })?;
-        Ok(Self::new(zk, root, layout))
+        let ids = IdGenerator::default();
+        let (layout, ()) = join(Self::read_layout(&zk, &root), ids.warm_up(&zk, &root)).await;
+        Ok(Self { ids, ..Self::new(zk, root, layout?) })
     }
 
     pub(crate) fn new(zk: Curator, root: String, layout: Layout) -> Self {
-        Self { zk, root, layout }
+        Self { zk, root, layout, ids: IdGenerator::default(), unchanged: Unchanged::default() }
+    }
+
+    pub(crate) async fn read_layout(zk: &Curator, root: &str) -> Result<Layout> {
+        let path = format!("{root}/LAYOUT");
+        let node = get_fresh(zk, &path).await?;
+        let node = node.ok_or_else(|| Error::Unformatted { root: root.into() })?;
+        Layout::decode(&node.data).map_err(|reason| Error::BadMetadata { path, reason })
     }
 
     pub(crate) fn layout(&self) -> Layout {
@@ -51,103 +58,96 @@ impl ZooKeeperStore {
         let path = self.layout.path(ledger).ok_or(Error::NoSuchLedger { ledger })?;
         Ok(format!("{}{path}", self.root))
     }
-}
 
-fn version(stat: Stat) -> Version {
-    Version { incarnation: stat.czxid.0, number: stat.version }
-}
-
-/// Reads a node after a sync: the server may lag behind one that another client has used.
-pub(crate) async fn get_fresh(zk: &Curator, path: &str) -> Result<Option<curator_framework::Node>> {
-    zk.sync(path).await?;
-    Ok(unless(ErrorKind::NoNode, zk.get(path).uncompressed().await)?)
-}
-
-#[async_trait]
-impl MetadataStore for ZooKeeperStore {
-    async fn reserve_id(&self) -> Result<LedgerId> {
-        id_generator::generate(&self.zk, &self.root, self.layout).await
+    /// An id that no client is given again.
+    pub(crate) async fn reserve_id(&self) -> Result<LedgerId> {
+        Ok(self.ids.draw(&self.zk, &self.root, self.layout).await?.id)
     }
 
-    async fn create(&self, metadata: LedgerMetadata) -> Result<Versioned> {
-        let ledger = metadata.id;
-        let path = self.path(ledger).map_err(|_| {
-            let layout = self.layout;
-            Error::InvalidArgument(format!(
-                "the ledger id {ledger} is too large for the layout {layout:?}"
-            ))
-        })?;
-        let (data, metadata) = (bytes::Bytes::from(metadata.encode()), Arc::new(metadata));
-        let (mut attempts, mut may_be_ours) = (0, false);
-        loop {
-            attempts += 1;
-            let create = self.zk.create(&path).data(data.clone()).uncompressed().with_parents();
-            let error = match create.await {
-                Ok(created) => return Ok(Versioned { metadata, version: version(created.stat) }),
-                Err(error) => error,
-            };
-            may_be_ours |= error.may_have_written();
-            match error.kind() {
-                // The record tells whose it is by its token, or in version 2 by its time and
-                // ensemble (BookKeeper #1967).
-                ErrorKind::NodeExists => {
-                    let found = if may_be_ours { get_fresh(&self.zk, &path).await? } else { None };
-                    return match found.filter(|node| node.data == data) {
-                        Some(node) => Ok(Versioned { metadata, version: version(node.stat) }),
-                        None => Err(Error::LedgerExists { ledger }),
-                    };
-                }
-                kind if attempts < CREATE_ATTEMPTS && may_be_ours && kind.is_transient() => {}
-                _ => return Err(error.into()),
-            }
+    /// The record, at least as new as every change that ended before this call.
+    pub(crate) async fn load(&self, ledger: LedgerId) -> Result<Versioned> {
+        let path = self.path(ledger)?;
+        decode(ledger, &path, get_fresh(&self.zk, &path).await?)
+    }
+
+    /// As [`load`](Self::load), for several ledgers in one round trip.
+    pub(crate) async fn load_many(&self, ledgers: &[LedgerId]) -> Result<Vec<Result<Versioned>>> {
+        let read = |&ledger| async move {
+            let path = self.path(ledger)?;
+            decode(ledger, &path, get_or_none(&self.zk, &path).await?)
+        };
+        fresh(&self.zk, || async { Ok(join_all(ledgers.iter().map(read)).await) }).await
+    }
+
+    /// As [`load`](Self::load), and saves the next [`store`](Self::store) a round trip.
+    pub(crate) async fn load_to_change(&self, ledger: LedgerId) -> Result<Versioned> {
+        fresh(&self.zk, || self.read_watched(ledger)).await
+    }
+
+    /// The record as this client's server has it. It is watched unless the ledger is closed.
+    pub(super) async fn read_watched(&self, ledger: LedgerId) -> Result<Versioned> {
+        let path = self.path(ledger)?;
+        let found = unless(ErrorKind::NoNode, self.zk.get(&path).uncompressed().watched().await)?;
+        let (node, watch) = found.ok_or(Error::NoSuchLedger { ledger })?;
+        let record = decode(ledger, &path, Some(node))?;
+        if !record.metadata.is_closed() {
+            self.unchanged.insert(ledger, record.version, watch);
         }
+        Ok(record)
     }
 
-    async fn load(&self, ledger: LedgerId) -> Result<Versioned> {
-        let path = self.path(ledger)?;
-        let node = get_fresh(&self.zk, &path).await?.ok_or(Error::NoSuchLedger { ledger })?;
-        let metadata = LedgerMetadata::decode(ledger, &node.data)
-            .map_err(|reason| Error::BadMetadata { path, reason })?;
-        Ok(Versioned { metadata: Arc::new(metadata), version: version(node.stat) })
-    }
-
-    async fn store(&self, metadata: &LedgerMetadata, expected: Version) -> Result<Option<Version>> {
+    /// Replaces the record if it is at `expected`.
+    ///
+    /// `None` means that it was at another version, possibly through this very request. After
+    /// an error the change may have been made, or may yet be.
+    pub(crate) async fn store(
+        &self,
+        metadata: &LedgerMetadata,
+        expected: Version,
+    ) -> Result<Option<Version>> {
         let ledger = metadata.id;
         let path = self.path(ledger)?;
-        // ZooKeeper compares only the number, which starts again at 0 in a new node. A forgotten
-        // writer would otherwise close a ledger that has taken over its id.
-        if self.zk.exists(&path).await?.is_some_and(|stat| version(stat) != expected) {
+        let mut set = self.zk.set(&path, metadata.encode()).uncompressed().version(expected.number);
+        // ZooKeeper compares only the number, which starts again at 0 in a new node. Without this
+        // check, a forgotten writer would close a ledger that has taken over its id.
+        let watch = self.unchanged.take(&self.zk, ledger, expected);
+        if watch.is_some() {
+            // A watch tells nothing about the time during which the connection was broken.
+            set = set.retry_policy(NTimes::never());
+        } else if self.zk.exists(&path).await?.is_some_and(|stat| expected != stat.into()) {
             return Ok(None);
         }
-        let set = self.zk.set(path, metadata.encode()).uncompressed();
-        match set.version(expected.number).idempotent().await {
-            Ok(stat) => Ok(Some(version(stat))),
+        let watch_again = watch.is_some() && !metadata.is_closed();
+        let read = OptionFuture::from(watch_again.then(|| self.read_watched(ledger)));
+        // If the read fails, the next change only takes a round trip more.
+        match join(set.send(), read).await.0 {
+            Ok(stat) => Ok(Some(stat.into())),
             Err(error) if error.kind() == ErrorKind::BadVersion => Ok(None),
             Err(error) if error.kind() == ErrorKind::NoNode => Err(Error::NoSuchLedger { ledger }),
             Err(error) => Err(error.into()),
         }
     }
 
-    async fn delete(&self, ledger: LedgerId) -> Result<()> {
+    /// Removes the record, if there is one, and the folders that it leaves empty.
+    pub(crate) async fn delete(&self, ledger: LedgerId) -> Result<()> {
         let Ok(path) = self.path(ledger) else { return Ok(()) };
-        self.zk.delete(&path).quiet().await?;
-        let mut rest = path.as_str();
-        while let Some((parent, _)) =
-            rest.rsplit_once('/').filter(|(parent, _)| *parent != self.root)
-        {
-            match self.zk.delete(parent).quiet().await {
-                Ok(()) => rest = parent,
-                Err(error) if error.kind() == ErrorKind::NotEmpty => break,
-                Err(error) => {
-                    tracing::warn!(path = parent, %error, "cannot prune the parent of a deleted ledger");
-                    break;
-                }
+        let record = self.zk.delete(&path).unique().send();
+        // A late copy can only delete an empty folder, which the next ledger makes again.
+        let ends = path.rmatch_indices('/').take_while(|(end, _)| *end > self.root.len());
+        let folders: Vec<_> = ends.map(|(end, _)| self.zk.delete(&path[..end]).send()).collect();
+        let (deleted, pruned) = join(record, join_all(folders)).await;
+        deleted?;
+        for error in pruned.into_iter().filter_map(Result::err) {
+            let kind = error.kind();
+            if !matches!(kind, ErrorKind::NotEmpty | ErrorKind::NoNode) && !kind.is_outage() {
+                tracing::warn!(%ledger, %error, "cannot remove the folder of a deleted ledger");
             }
         }
         Ok(())
     }
 
-    fn list(&self) -> BoxStream<'static, Result<LedgerId>> {
+    /// The ids of all ledgers, rising.
+    pub(crate) fn list(&self) -> BoxStream<'static, Result<LedgerId>> {
         let (zk, root, shapes) = (self.zk.clone(), self.root.clone(), self.layout.shapes());
         let start = async move {
             zk.sync(&root).await?;
@@ -157,11 +157,19 @@ impl MetadataStore for ZooKeeperStore {
         stream::once(start).try_flatten().boxed()
     }
 
-    async fn watch(&self, ledger: LedgerId) -> Result<BoxStream<'static, ()>> {
+    /// Yields whenever the record may have changed since this call returned.
+    pub(crate) async fn watch(&self, ledger: LedgerId) -> Result<BoxStream<'static, ()>> {
         let changes = self.zk.watcher(self.path(ledger)?).await?.map(drop);
         // The watcher ends when the client closes. One more load then tells the reader why.
         Ok(changes.chain(stream::iter([()])).boxed())
     }
+}
+
+fn decode(ledger: LedgerId, path: &str, node: Option<Node>) -> Result<Versioned> {
+    let node = node.ok_or(Error::NoSuchLedger { ledger })?;
+    let metadata = LedgerMetadata::decode(ledger, &node.data)
+        .map_err(|reason| Error::BadMetadata { path: path.into(), reason })?;
+    Ok(Versioned { metadata: Arc::new(metadata), version: node.stat.into() })
 }
 
 /// The ledgers below `path`, whose levels have the widths in `shape`. `high` is the number that

@@ -1,5 +1,6 @@
 //! The client against real bookies and a real ZooKeeper.
 
+mod acl;
 mod admin;
 mod advanced;
 mod appends;
@@ -14,6 +15,7 @@ mod metadata;
 mod metrics;
 mod outages;
 mod recovery;
+mod round_trips;
 #[cfg(all(feature = "tls", feature = "sasl"))]
 mod security;
 mod support;

@@ -42,7 +42,9 @@ async fn every_layout_lists_in_order_and_prunes_after_deleting() {
     for layout in Layout::ALL {
         let mut root = Root::new(layout).await;
         assert_eq!(format!("{:?}", root.bk.layout()), format!("{layout:?}"));
-        let before = root.children("").await;
+        root.bk.reserve_ledger_id().await.unwrap();
+        let mut before = root.children("").await;
+        before.retain(|name| !name.starts_with("ID-"));
         let mut ids = vec![5, 9_999, 10_000, 123_456_789, (1 << 31) - 2];
         let long = [(1 << 31) - 1, 1 << 40, i64::MAX as u64];
         if layout == Layout::Flat {
@@ -137,7 +139,7 @@ async fn a_lost_reply_to_a_create_a_close_or_a_delete_is_still_a_success() {
             |op, path: &str| root.proxy.on(Match::request(op).path_contains(path)).lose_reply();
         let rules = [
             lose(Op::Create, "ID-"),
-            lose(Op::Create, "/L"),
+            lose(Op::Multi, "/L"),
             lose(Op::SetData, "/L"),
             lose(Op::Delete, "/L"),
         ];
@@ -157,9 +159,41 @@ async fn a_lost_reply_to_a_create_a_close_or_a_delete_is_still_a_success() {
 async fn a_lost_refusal_does_not_make_a_rivals_ledger_ours() {
     let root = Root::new(Layout::Hierarchical).await;
     let _rival = root.create(7).await.unwrap();
-    let lost = root.proxy.on(Match::request(Op::Create).path_contains("/L0007")).lose_reply();
+    let lost = root.proxy.on(Match::request(Op::Multi).path_contains("/L0007")).lose_reply();
     assert!(matches!(root.create(7).await, Err(Error::LedgerExists { .. })));
     assert!(lost.has_fired());
+}
+
+#[tokio::test]
+async fn a_late_copy_of_a_create_does_not_bring_a_deleted_ledger_back() {
+    let root = Root::new(Layout::Hierarchical).await;
+    let _keeps_the_folder = root.create(9000).await.unwrap();
+    let kept = root.proxy.on(Match::request(Op::Multi).path_contains("/L0007")).cut();
+    root.create(7).await.unwrap().close().await.unwrap();
+    root.bk.delete_ledger(7).await.unwrap();
+
+    // The server now gets the copy that was cut off, in the place of another request.
+    let late = kept.fired().await.body;
+    let replay = move |request: &mut Vec<u8>| _ = request.splice(4.., late[4..].iter().copied());
+    let replayed =
+        root.proxy.on(Match::request(Op::Multi).path_contains("/unused")).rewrite(replay);
+    let refused = root.bk.zookeeper().transaction().delete("/unused").commit().await;
+    assert!(replayed.has_fired() && refused.is_err());
+    assert_eq!(root.list().await, [9000]);
+}
+
+#[tokio::test]
+async fn a_create_outlasts_the_session_in_which_its_id_was_drawn() {
+    let mut root = Root::new(Layout::Hierarchical).await;
+    let held = root.proxy.on(Match::request(Op::Multi).path_contains("/L0")).hold();
+    let create = root.bk.create_ledger().quorum(1, 1, 1).into_future();
+    let expire = async {
+        let drawn = held.fired().await.paths.iter().find(|path| path.contains("ID-")).cloned();
+        root.probe.delete(&drawn.unwrap()).await.unwrap();
+        held.release();
+    };
+    let (created, ()) = tokio::join!(create, expire);
+    assert_eq!(root.list().await, [created.unwrap().id().0]);
 }
 
 #[tokio::test]

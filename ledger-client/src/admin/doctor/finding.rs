@@ -115,6 +115,12 @@ pub enum Finding {
     #[error("some ledgers are marked as having too few copies")]
     UnderReplicated,
 
+    #[error(
+        "{path:?} lets anyone do what {above:?} does not{}",
+        match others { 0 => String::new(), _ => format!(", and so do {others} more nodes") }
+    )]
+    OpenNodes { path: String, above: String, others: u64 },
+
     #[error("{subject} could not be checked: {cause}")]
     CheckFailed { subject: String, cause: String },
 }
@@ -241,6 +247,14 @@ impl Finding {
                 Warning,
                 "See `curatorctl cluster under-replicated`. If the list does not shrink, add a \
                  writable bookie or run `curatorctl bookie recover`.",
+            ),
+            Self::OpenNodes { .. } => (
+                "open-nodes",
+                Warning,
+                "A client made them with the open ACL, as version 0.1.0 of this one did, and as \
+                 Java's does without `zkEnableSecurity`. Upgrade the clients. Then give the nodes \
+                 the ACL of the node above, for example with `setAcl -R PATH sasl:bk:cdrwa` in \
+                 ZooKeeper's shell. Anyone may have read the passwords of open ledgers.",
             ),
             Self::CheckFailed { .. } => (
                 "check-failed",

@@ -1,5 +1,6 @@
 //! Finding out what is wrong with an ensemble and the cluster on it.
 
+mod acl;
 mod finding;
 mod servers;
 
@@ -222,6 +223,7 @@ impl Doctor {
             diagnosis.findings.push(Finding::LayoutMismatch { named, found });
         }
         self.check_bookies(&admin, instance, diagnosis).await?;
+        acl::check(&admin, diagnosis).await?;
         let info = admin.info().await?;
         diagnosis
             .findings

@@ -1,9 +1,11 @@
 //! The znodes that list a log's ledgers: one head, and full pages that never change.
 
+use std::collections::BTreeMap;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{FormatError, MAX_NUMBER, VERSION, check_version, require};
+use super::{FormatError, MAX_NUMBER, Producers, check_version, require, token};
 use crate::LedgerId;
 
 const MAGIC: &str = "curator-log ";
@@ -51,7 +53,7 @@ impl From<Mark> for [u64; 3] {
 
 /// A closed ledger in its place in the log.
 #[derive(Clone, Copy, Debug)]
-pub(in crate::log) struct Segment {
+pub(in crate::log) struct Closed {
     /// How many ledgers the log has had before it.
     pub(in crate::log) number: u64,
     pub(in crate::log) ledger: LedgerId,
@@ -71,13 +73,13 @@ pub struct Page {
 impl Page {
     /// Reads a page's znode.
     pub fn decode(data: &[u8]) -> Result<Self, FormatError> {
-        let page: Self = decode(data)?;
+        let (_, page): (_, Self) = decode(data)?;
         page.check().map(|()| page)
     }
 
     /// The data of the page's znode.
     pub fn encode(&self) -> Vec<u8> {
-        encode(self)
+        encode(1, self)
     }
 
     pub(in crate::log) fn end(&self) -> Mark {
@@ -85,15 +87,15 @@ impl Page {
     }
 
     /// The page's ledgers, given the number of its first.
-    pub(in crate::log) fn segments(&self, first: u64) -> impl Iterator<Item = Segment> {
+    pub(in crate::log) fn closed(&self, first: u64) -> impl Iterator<Item = Closed> {
         (first..).zip(&self.ledgers).scan(self.start, |start, (number, &(ledger, end))| {
             let start = std::mem::replace(start, end);
-            Some(Segment { number, ledger: LedgerId(ledger), start, end })
+            Some(Closed { number, ledger: LedgerId(ledger), start, end })
         })
     }
 
     fn check(&self) -> Result<(), FormatError> {
-        let rises = self.segments(0).all(|segment| segment.start.is_at_most(segment.end));
+        let rises = self.closed(0).all(|ledger| ledger.start.is_at_most(ledger.end));
         require(rises && self.end().is_at_most(Mark::MAX), "the log's ledgers are out of order")
     }
 }
@@ -122,12 +124,34 @@ pub struct Head {
     pub(in crate::log) recent: Page,
     /// The last ledger, while its end is not on record.
     pub(in crate::log) open: Option<u64>,
+
+    // Each of the following makes it a head of version 2, unless it has its default.
+    /// Whether the log's entries may be of version 2.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(in crate::log) extended: bool,
+    /// While this is set, the log exists only for the writer that is filling it from a file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(in crate::log) importing: bool,
+    /// The producers at the end of the closed ledgers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(in crate::log) producers: Producers,
+    /// Each cursor's name, and the id in the name of its znode.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(in crate::log) cursors: BTreeMap<String, String>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+fn is_token(text: &str) -> bool {
+    text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 impl Head {
     pub(in crate::log) fn new(cluster: String) -> Self {
         Self {
-            id: curator_framework::host::unique_id().replace('-', ""),
+            id: token(),
             cluster,
             writer: String::new(),
             deleting: false,
@@ -138,15 +162,20 @@ impl Head {
             start: Mark::default(),
             recent: Page::default(),
             open: None,
+            extended: false,
+            importing: false,
+            producers: Producers::new(),
+            cursors: BTreeMap::new(),
         }
     }
 
     /// Reads a head's znode.
     pub fn decode(data: &[u8]) -> Result<Self, FormatError> {
-        let head: Self = decode(data)?;
+        let (version, head): (_, Self) = decode(data)?;
+        require(head.version() <= version, "it has fields that its version lacks")?;
         head.recent.check()?;
-        let is_hex = head.id.len() == 32 && head.id.bytes().all(|byte| byte.is_ascii_hexdigit());
-        require(is_hex, "the log's id is not 32 hexadecimal digits")?;
+        let is_hex = is_token(&head.id) && head.cursors.values().all(|id| is_token(id));
+        require(is_hex, "an id in it is not 32 hexadecimal digits")?;
         let is_paged = (head.recent.ledgers.len() as u64) < head.page_size
             && head.page_size <= MAX_PAGE_SIZE
             && head.pages <= MAX_NUMBER / MAX_PAGE_SIZE;
@@ -160,7 +189,19 @@ impl Head {
 
     /// The data of the head's znode.
     pub fn encode(&self) -> Vec<u8> {
-        encode(self)
+        encode(self.version(), self)
+    }
+
+    /// The oldest version that can hold the log, so that older clients can use it for as long as
+    /// nobody needs more.
+    fn version(&self) -> u64 {
+        let has_names = !self.producers.is_empty() || !self.cursors.is_empty();
+        if self.extended || self.importing || has_names { 2 } else { 1 }
+    }
+
+    /// The log's id as a number.
+    pub(in crate::log) fn identity(&self) -> u128 {
+        u128::from_str_radix(&self.id, 16).expect("the id is checked when it is read")
     }
 
     /// How many ledgers have ever had their end recorded, which is the number of the open one.
@@ -187,21 +228,42 @@ impl Head {
     }
 }
 
-fn encode(body: &impl Serialize) -> Vec<u8> {
-    let mut data = format!("{MAGIC}{VERSION}\n").into_bytes();
+/// The znode of a cursor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Place {
+    /// The next record that the cursor's consumer needs.
+    pub(in crate::log) position: u64,
+}
+
+impl Place {
+    /// Reads a cursor's znode.
+    pub fn decode(data: &[u8]) -> Result<Self, FormatError> {
+        decode(data).map(|(_, place)| place)
+    }
+
+    /// The data of the cursor's znode.
+    pub fn encode(&self) -> Vec<u8> {
+        encode(2, self)
+    }
+}
+
+fn encode(version: u64, body: &impl Serialize) -> Vec<u8> {
+    let mut data = format!("{MAGIC}{version}\n").into_bytes();
     serde_json::to_writer(&mut data, body).expect("numbers and strings have a JSON form");
     data
 }
 
 /// The first line is judged alone: what follows it is for each version to decide.
-fn decode<T: DeserializeOwned>(data: &[u8]) -> Result<T, FormatError> {
+fn decode<T: DeserializeOwned>(data: &[u8]) -> Result<(u64, T), FormatError> {
     let mut parts = data.splitn(2, |&byte| byte == b'\n');
     let version = parts
         .next()
         .and_then(|line| str::from_utf8(line).ok()?.strip_prefix(MAGIC)?.trim().parse().ok())
         .ok_or_else(|| FormatError::Malformed("it is not part of a log".into()))?;
     check_version(version)?;
-    serde_json::from_slice(parts.next().unwrap_or_default()).map_err(|error| {
+    let body = serde_json::from_slice(parts.next().unwrap_or_default()).map_err(|error| {
         FormatError::Malformed(format!("it is damaged: {}", error.to_string().escape_debug()))
-    })
+    })?;
+    Ok((version, body))
 }

@@ -1,22 +1,26 @@
-//! Version 1 of what a log stores, for tools and fuzzers. `docs/logs.md` specifies it.
+//! What a log stores, for tools and fuzzers. `docs/logs.md` specifies it.
 //!
 //! The decoders do no I/O, never panic, and allocate no more than their input's size warrants.
 
 #![warn(clippy::cast_possible_truncation)]
 
 mod batch;
+mod encoder;
+mod export;
 mod list;
 
 use std::time::{Duration, SystemTime};
 
-pub use self::batch::Batch;
-pub(super) use self::batch::BatchBuilder;
-pub use self::list::{Head, Page};
-pub(super) use self::list::{Mark, Segment};
+pub use self::batch::{Assembler, Batch};
+pub(super) use self::batch::{Header, Producers, set_producer};
+pub(super) use self::encoder::{Encoder, Item, Pending, Reached};
+pub use self::export::{Frame, Frames};
+pub(super) use self::list::{Closed, Mark};
+pub use self::list::{Head, Page, Place};
 use crate::Error;
 
-/// The version that this crate writes, and the newest that it reads.
-pub const VERSION: u8 = 1;
+/// The newest version that this crate reads. It writes version 1 wherever that will do.
+pub const VERSION: u8 = 2;
 
 /// Stored counts and times are below this, so that sums of them cannot overflow.
 const MAX_NUMBER: u64 = 1 << 62;
@@ -26,7 +30,9 @@ const MAX_NUMBER: u64 = 1 << 62;
 #[non_exhaustive]
 pub enum FormatError {
     /// They are in this later version of the format.
-    #[error("it has version {0} of the log format, and this client knows only version {VERSION}")]
+    #[error(
+        "it has version {0} of the log format, and this client knows only those up to {VERSION}"
+    )]
     Newer(u64),
     /// They are damaged, or no part of a log.
     #[error("{0}")]
@@ -52,6 +58,11 @@ fn check_version(version: u64) -> Result<(), FormatError> {
         return Err(FormatError::Newer(version));
     }
     require(version > 0, "the log format has no version 0")
+}
+
+/// 32 random hexadecimal digits.
+pub(super) fn token() -> String {
+    curator_framework::host::unique_id().replace('-', "")
 }
 
 /// The time as it is stored: milliseconds since 1970.

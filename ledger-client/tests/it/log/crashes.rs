@@ -191,7 +191,7 @@ fn note(history: &Mutex<History>, record: Bytes, outcome: Result<Position>) {
 /// Reads the log, which must agree with every earlier reading.
 async fn observe(site: &Site, history: &Mutex<History>) {
     let records = loop {
-        match collect(site.log.read(..)).await {
+        match collect(site.log.read_confirmed(..)).await {
             // A paused process has only its link to ZooKeeper held, and may get a request out.
             Err(Error::LogTruncated { .. }) => {}
             records => break records.unwrap(),

@@ -19,11 +19,10 @@ const BRIEF: Duration = Duration::from_millis(500);
 async fn deaf_writer(log: Log, proxy: &Proxy) -> (LogWriter, Rule) {
     let deaf = proxy.on(Match::reply(Op::WatchEvent)).always().discard();
     let writer = log.writer().await.unwrap();
-    // Its task shares this thread, and has yet to read the head unprompted: once for the retention,
-    // and once after setting its watch.
+    // Its task shares this thread, and has yet to read the head after setting its watch.
     proxy.clear_frames();
     let reads = Match::reply(Op::GetData).path_contains("/_log");
-    eventually("the writer has read the head", async || proxy.count(reads.clone()) >= 2).await;
+    eventually("the writer has read the head", async || proxy.count(reads.clone()) >= 1).await;
     (writer, deaf)
 }
 

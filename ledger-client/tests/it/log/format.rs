@@ -52,6 +52,13 @@ async fn a_log_of_version_1_is_read_continued_and_deleted() {
     let info = site.log.info().await.unwrap();
     assert_eq!((info.first, info.bytes, info.ledgers), (Position(5), 179 + 21 + 22, 4));
 
+    // What version 1 lacks can be added to the same log.
+    let writer = site.log.writer().await.unwrap();
+    assert_eq!(writer.append_once("producer", 0, "ten").await.unwrap(), Some(Position(10)));
+    assert_eq!(collect(site.log.cursor("consumer").await.unwrap().read()).await.unwrap().len(), 6);
+    assert_eq!(site.log.seek(records[2].time()).await.unwrap(), Position(7));
+    site.log.delete_cursor("consumer").await.unwrap();
+
     let day = Retention::default().age(Duration::from_secs(24 * 60 * 60));
     assert_eq!(site.log.retain(day).await.unwrap(), Position(9));
     site.log.delete().await.unwrap();
@@ -77,6 +84,32 @@ async fn version_1_is_what_gets_written() {
     assert_eq!(ledger.read_entry(1).await.unwrap().payload(), entry(1, time, &[b"one", b""]));
 }
 
+/// The first release judges a head by its first line alone, and refuses any version but 1 by name.
+#[tokio::test]
+async fn a_log_stays_in_version_1_until_it_needs_more_and_then_its_head_says_so_first() {
+    let site = Site::new().await;
+    let version = async || site.head().await.lines().next().unwrap().to_owned();
+    let writer = fill(&site.log, 1).await;
+    writer.append_batch(["fits", "one entry"]).await.unwrap();
+    assert_eq!(version().await, "curator-log 1");
+    site.log.cursor("consumer").await.unwrap();
+    assert_eq!(version().await, "curator-log 2");
+    site.log.delete_cursor("consumer").await.unwrap();
+    assert_eq!(version().await, "curator-log 1");
+
+    writer.append_once("p", 0, "x").await.unwrap();
+    assert_eq!(version().await, "curator-log 2");
+    let time = collect(site.log.read(Position(12)..)).await.unwrap()[0].time();
+    let time = time.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_millis() as u64;
+    writer.close().await.unwrap();
+    assert!(site.head().await.ends_with(r#""extended":true,"producers":{"p":1}}"#));
+    let ledger = site.bk.open_ledger(site.listed().await[2]).await.unwrap();
+    let (longs, ints) = ([12, time, 1].map(u64::to_be_bytes), [1, 0, 1].map(u32::to_be_bytes));
+    let body = b"\0\0\x01\x01p\0\0\0\0\0\0\0\x01\x01x";
+    let expected = [&[2], longs.as_flattened(), ints.as_flattened(), body].concat();
+    assert_eq!(ledger.read_entry(0).await.unwrap().payload(), expected);
+}
+
 /// Checks that every call fails in the expected way, and that none changes anything.
 async fn assert_refused(site: &Site, is_expected: impl Fn(&Error) -> bool) {
     let log = &site.log;
@@ -90,6 +123,9 @@ async fn assert_refused(site: &Site, is_expected: impl Fn(&Error) -> bool) {
         log.retain(Retention::default().bytes(0)).await.err(),
         log.delete().await.err(),
         log.info().await.err(),
+        log.cursor("consumer").await.err(),
+        log.seek(SystemTime::now()).await.err(),
+        log.export().try_next().await.err(),
         log.ledgers().try_next().await.err(),
         collect(log.read(..)).await.err(),
         collect(log.tail(..)).await.err(),
@@ -104,14 +140,14 @@ async fn assert_refused(site: &Site, is_expected: impl Fn(&Error) -> bool) {
 async fn a_newer_version_is_refused_before_anything_is_changed() {
     let site = Site::new().await;
     fill(&site.log, 1).await.close().await.unwrap();
-    site.edit_head("curator-log 1\n{", "curator-log 2\nanything {").await;
+    site.edit_head("curator-log 1\n{", "curator-log 3\nanything {").await;
     assert_refused(&site, |error| {
-        matches!(error, Error::NewerLogFormat { version: 2, .. })
-            && error.to_string().contains("version 2 of the log format")
+        matches!(error, Error::NewerLogFormat { version: 3, .. })
+            && error.to_string().contains("version 3 of the log format")
     })
     .await;
     assert_eq!(Page::decode(b"curator-log 300\n\xff"), Err(FormatError::Newer(300)));
-    assert_eq!(Batch::decode(Bytes::from_static(&[2])).unwrap_err(), FormatError::Newer(2));
+    assert_eq!(Batch::decode(Bytes::from_static(&[3])).unwrap_err(), FormatError::Newer(3));
 }
 
 #[tokio::test]
@@ -154,6 +190,7 @@ fn impossible_values_are_malformed() {
         ("3,[8,", "3,[7,"),
         ("3,[8,", &format!("3,[{huge},")),
         (r#""open""#, r#""unknown""#),
+        (r#""open""#, r#""extended":true,"open""#),
     ] {
         let decoded = Head::decode(HEAD.replacen(from, to, 1).as_bytes());
         assert!(matches!(decoded, Err(FormatError::Malformed(_))), "{to}: {decoded:?}");
@@ -187,7 +224,7 @@ proptest! {
             prop_assert_eq!(Page::decode(&page.encode()), Ok(page));
         }
         if let Ok(batch) = Batch::decode(data.clone().into()) {
-            let sizes: Vec<_> = batch.map(|record| 1 + record.payload().len()).collect();
+            let sizes: Vec<_> = batch.map(|record| 1 + record.len()).collect();
             prop_assert!(!sizes.is_empty() && 17 + sizes.iter().sum::<usize>() <= data.len());
         }
     }

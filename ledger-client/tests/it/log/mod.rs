@@ -2,10 +2,15 @@
 
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
 
+mod appends;
+mod backup;
 mod basics;
+mod batches;
 mod crashes;
+mod cursors;
 mod faults;
 mod format;
+mod reads;
 mod scale;
 mod trimming;
 
@@ -139,6 +144,10 @@ async fn assert_records(mut records: Records, expected: Range<u64>) {
 
 async fn collect(records: Records) -> Result<Vec<Record>, Error> {
     within("the read ends", records.try_collect()).await
+}
+
+async fn payloads(records: Records) -> Vec<ledger_client::Bytes> {
+    collect(records).await.unwrap().into_iter().map(Record::into_payload).collect()
 }
 
 /// An entry as the manual specifies it, for records shorter than 128 bytes.

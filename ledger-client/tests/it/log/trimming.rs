@@ -22,7 +22,7 @@ async fn truncation_deletes_whole_ledgers_and_their_pages() {
     assert_eq!(site.bk.zookeeper().children(site.folder().await).await.unwrap().names, ["2"]);
 
     append(&writer, 70..75).await;
-    assert_eq!(site.log.truncate(Position(u64::MAX)).await.unwrap(), Position(70));
+    assert_eq!(site.log.truncate(Position(75)).await.unwrap(), Position(70));
     writer.close().await.unwrap();
     assert_eq!(site.log.truncate(Position(75)).await.unwrap(), Position(75));
     let info = site.log.info().await.unwrap();

@@ -1,0 +1,5 @@
+//! See [`fuzz::export`].
+
+#![cfg_attr(fuzzing, no_main)]
+
+fuzz::target!(export);

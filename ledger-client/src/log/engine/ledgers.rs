@@ -1,0 +1,97 @@
+//! Opening and searching the ledgers of a log.
+
+use std::cmp::Ordering;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use curator_framework::Watch;
+use futures::FutureExt;
+use futures::future::{OptionFuture, join};
+
+use crate::ledger::cluster::Cluster;
+use crate::ledger::open::recover;
+use crate::metadata::Versioned;
+use crate::{Entry, LedgerId, LedgerReader, Result};
+
+/// The records of so many ledgers are read at a time.
+const LOOKAHEAD: usize = 128;
+
+/// A reader that knows every entry that this client has had acknowledged.
+pub(crate) async fn open_ledger(cluster: &Arc<Cluster>, id: LedgerId) -> Result<LedgerReader> {
+    // The count comes first, so that the record lists the bookies of every entry that it covers.
+    let acknowledged = cluster.acknowledged.last_entry(id);
+    Ok(LedgerReader::new(cluster.clone(), cluster.store.load(id).await?, acknowledged))
+}
+
+/// A reader of the ledger, which is fenced and closed first unless it is closed already.
+pub(crate) async fn recovered(cluster: &Arc<Cluster>, found: Versioned) -> Result<LedgerReader> {
+    let closed = if found.metadata.is_closed() { found } else { recover(cluster, found).await? };
+    Ok(LedgerReader::new(cluster.clone(), closed, -1))
+}
+
+/// Brings the reader's last add confirmed up to date, and gives the last entry that the ledger's
+/// writer may have had acknowledged by the time that the reader was opened. -1 means none.
+pub(crate) async fn last_stored(cluster: &Cluster, reader: &LedgerReader) -> Result<i64> {
+    if reader.metadata().is_closed() || cluster.acknowledged.is_writing(reader.id()) {
+        return Ok(reader.last_add_confirmed().map_or(-1, |last| last.wire()));
+    }
+    reader.read_last_stored().await
+}
+
+/// Searches the entries that the reader knows to be confirmed, with a logarithmic number of reads.
+///
+/// `compare` says whether an entry lies before the wanted place, at it, or after it. The result is
+/// one that is at it, or else the first after it, or else the last of all. `None` means that there
+/// are no entries.
+pub(crate) async fn bisect(
+    reader: &LedgerReader,
+    compare: impl Fn(&Entry) -> Result<Ordering>,
+) -> Result<Option<Entry>> {
+    let (mut low, mut high) = (0, reader.last_add_confirmed().map_or(0, |last| last.0 + 1));
+    let (mut before, mut after) = (None, None);
+    while low < high {
+        let probe = low.midpoint(high);
+        let entry = reader.read_entry(probe).await?;
+        match compare(&entry)? {
+            Ordering::Less => (low, before) = (probe + 1, Some(entry)),
+            Ordering::Equal => return Ok(Some(entry)),
+            Ordering::Greater => (high, after) = (probe, Some(entry)),
+        }
+    }
+    Ok(after.or(before))
+}
+
+/// Opens closed ledgers one after another, with one round trip for many of them.
+#[derive(Default)]
+pub(crate) struct Lookahead {
+    records: VecDeque<(LedgerId, Result<Versioned>)>,
+    /// Fires when the log's list changes. Some of the ledgers may have been deleted then.
+    changed: Option<Watch>,
+}
+
+impl Lookahead {
+    /// Opens the first of `ledgers`, which must not be empty. The others are those that the caller
+    /// expects to ask for next. A change to the znode `list` means that their records are read again.
+    pub(crate) async fn open(
+        &mut self,
+        cluster: &Arc<Cluster>,
+        ledgers: &[LedgerId],
+        list: &str,
+    ) -> Result<LedgerReader> {
+        let is_current = self.changed.as_mut().is_some_and(|watch| watch.now_or_never().is_none());
+        if !is_current || self.records.front().map(|(id, _)| id) != ledgers.first() {
+            let ledgers = &ledgers[..ledgers.len().min(LOOKAHEAD)];
+            let watch = (ledgers.len() > 1).then(|| cluster.zk.exists(list).watched().send());
+            self.changed = None;
+            let (watch, records) =
+                join(OptionFuture::from(watch), cluster.store.load_many(ledgers)).await;
+            self.records = ledgers.iter().copied().zip(records?).collect();
+            self.changed = watch.transpose()?.map(|(_, watch)| watch);
+        }
+        let (_, record) = self.records.pop_front().expect("a ledger was asked for");
+        if record.is_err() || self.records.is_empty() {
+            *self = Self::default();
+        }
+        Ok(LedgerReader::new(cluster.clone(), record?, -1))
+    }
+}

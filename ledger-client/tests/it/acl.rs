@@ -1,0 +1,220 @@
+//! Secured clusters: nothing that the client creates is more open than the node above it.
+
+#![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
+
+use curator_test::{BookKeeper, Match, Op, PATIENCE, ZooKeeper};
+use futures::TryStreamExt;
+use ledger_client::admin::{AuditCheck, Doctor, Finding, Root, Safety};
+use ledger_client::curator_framework::{
+    Acl, Auth, CuratorBuilder, ErrorKind, Identity, Permissions,
+};
+use ledger_client::{Curator, Error, Layout, LedgerClient};
+
+use crate::support::patient;
+
+fn all_to(identity: Identity) -> Acl {
+    Acl::new(Permissions::ALL, identity)
+}
+
+fn user(name: &str) -> Identity {
+    Identity::digest(name, "secret")
+}
+
+/// A cluster and a folder for logs, whose ACLs the test sets.
+struct Site {
+    cluster: BookKeeper,
+    servers: String,
+    logs: String,
+    /// The session of the user `admin`.
+    admin: Curator,
+}
+
+impl Site {
+    async fn new(zk: &ZooKeeper) -> Self {
+        let (cluster, servers) = (BookKeeper::embedded(zk, 3).await, zk.connect_string());
+        let admin = Curator::builder(&servers).auth(Auth::digest("admin", "secret"));
+        let (admin, logs) = (admin.connect().await.unwrap(), zk.unique_path());
+        admin.ensure_path(&logs).await.unwrap();
+        Self { cluster, servers, logs, admin }
+    }
+
+    fn session(&self, name: &str) -> CuratorBuilder {
+        Curator::builder(&self.servers).auth(Auth::digest(name, "secret"))
+    }
+
+    async fn client(&self, session: CuratorBuilder) -> LedgerClient {
+        patient().build(&session.connect().await.unwrap(), self.cluster.root()).await.unwrap()
+    }
+
+    async fn nodes(&self, zk: &Curator) -> Vec<String> {
+        let mut nodes = Vec::new();
+        for top in [self.cluster.root(), &self.logs] {
+            let visits = zk.walk(top).into_stream().map_ok(|visit| visit.path.to_string());
+            nodes.extend(visits.try_collect::<Vec<_>>().await.unwrap());
+        }
+        nodes
+    }
+
+    async fn secure(&self, acl: &[Acl]) {
+        for node in self.nodes(&self.admin).await.into_iter().rev() {
+            self.admin.set_acl(node, acl.to_vec()).await.unwrap();
+        }
+    }
+
+    /// Makes every kind of node that the client leaves behind.
+    async fn use_everything(&self, bk: &LedgerClient) {
+        bk.create_ledger().password("ledger-secret").await.unwrap().close().await.unwrap();
+        bk.create_ledger().id(1 << 40).await.unwrap().close().await.unwrap();
+        let admin = bk.admin();
+        admin.disable_autorecovery().await.unwrap();
+        admin.force_audit_check(AuditCheck::Replicas).await.unwrap();
+        let mut cookie = admin.cookie(&self.cluster.bookie(0).id().parse().unwrap()).await.unwrap();
+        cookie.bookie = "other:3181".parse().unwrap();
+        admin.create_cookie(&cookie, Safety::Checked).await.unwrap();
+
+        bk.log(format!("{}/a/written", self.logs))
+            .unwrap()
+            .writer()
+            .await
+            .unwrap()
+            .close()
+            .await
+            .unwrap();
+        let log = bk.log(format!("{}/b/created", self.logs)).unwrap();
+        log.create().await.unwrap();
+        let head = format!("{}/_log", log.path());
+        let text = String::from_utf8(bk.zookeeper().get(&head).await.unwrap().data.into()).unwrap();
+        let small_pages = text.replace(r#""page_size":128"#, r#""page_size":1"#);
+        bk.zookeeper().set(&head, small_pages).await.unwrap();
+        log.writer().await.unwrap().close().await.unwrap();
+        log.cursor("consumer").await.unwrap();
+    }
+
+    /// Checks that each node has exactly `acl`, and that a session with no login can read none.
+    async fn assert_closed(&self, zk: &Curator, acl: &[Acl]) {
+        let (nodes, nobody) = (self.nodes(zk).await, Curator::builder(&self.servers));
+        let nobody = nobody.connect().await.unwrap();
+        for part in ["/idgen", "/00/0000/L", "/000/", "/disable", "/cookies/other", "/owner"] {
+            assert!(nodes.iter().any(|node| node.contains(part)), "{part} is not in {nodes:?}");
+        }
+        assert!(nodes.iter().any(|node| node.contains("/_log/") && node.ends_with("/0")));
+        for node in nodes {
+            assert!(!node.contains("_receipts"), "{node}");
+            assert_eq!(zk.get_acl(&node).await.unwrap().0, acl, "{node}");
+            assert_eq!(nobody.get(&node).await.unwrap_err().kind(), ErrorKind::NoAuth, "{node}");
+        }
+    }
+
+    async fn open_nodes(&self) -> Vec<(String, String, u64)> {
+        let doctor = Doctor::new().ledger_uri(self.cluster.uri()).timeout(PATIENCE);
+        let diagnosis = doctor.run_with(|_| Ok::<_, Error>(self.session("admin"))).await.unwrap();
+        let open = diagnosis.findings.into_iter().filter_map(|finding| match finding {
+            Finding::OpenNodes { path, above, others } => Some((path, above, others)),
+            Finding::CheckFailed { .. } => panic!("{finding}"),
+            _ => None,
+        });
+        open.collect()
+    }
+}
+
+#[cfg(feature = "sasl")]
+#[tokio::test]
+async fn a_root_for_one_sasl_user_gets_no_node_that_others_can_read() {
+    let login = curator_test::Login::digest_md5(&[("bk", "test")]);
+    let zk = ZooKeeper::builder().sasl(&login).start().await;
+    let (site, acl) = (Site::new(&zk).await, [all_to(Identity::new("sasl", "bk"))]);
+    site.secure(&acl).await;
+    let sasl = ledger_client::security::Sasl::digest_md5("bk", "test");
+    let bk = site.client(Curator::builder(&site.servers).sasl(sasl)).await;
+    site.use_everything(&bk).await;
+    site.assert_closed(bk.zookeeper(), &acl).await;
+}
+
+#[tokio::test]
+async fn new_nodes_get_the_acl_above_them_even_if_it_changed_after_the_client_started() {
+    let site = Site::new(ZooKeeper::shared().await).await;
+    let bk = site.client(site.session("app")).await;
+    bk.create_ledger().await.unwrap().close().await.unwrap();
+    let acl = [all_to(user("admin")), all_to(user("app"))];
+    site.secure(&acl).await;
+    site.use_everything(&bk).await;
+    site.assert_closed(&site.admin, &acl).await;
+    assert_eq!(site.open_nodes().await, []);
+
+    // The nodes that exist only for a moment: an id's, and the lock of a repair.
+    let proxy = ZooKeeper::shared().await.proxy();
+    let session = Curator::builder(proxy.connect_string()).auth(Auth::digest("app", "secret"));
+    let far = site.client(session).await;
+    let (from, to) = (site.cluster.bookie(0).id().parse().unwrap(), "new:3181".parse().unwrap());
+    far.admin().rename_bookie(&from, &to, Safety::Forced).await.unwrap();
+    far.admin().rereplicate([to]).await.unwrap();
+    far.reserve_ledger_id().await.unwrap();
+    for part in ["/idgen/ID-", "/locks/urL"] {
+        let writes = Match::requests().path_contains(part).when(|frame| {
+            matches!(frame.op, Op::Create | Op::Multi)
+                && frame.body.windows(6).any(|at| at == b"digest")
+        });
+        assert!(proxy.count(writes) > 0, "{part}");
+        let open = |frame: &curator_test::Frame| frame.body.windows(6).any(|at| at == b"anyone");
+        assert_eq!(proxy.count(Match::requests().path_contains(part).when(open)), 0, "{part}");
+    }
+
+    let root = Root::new(bk.zookeeper(), &format!("{}/new/cluster", site.logs)).unwrap();
+    root.init(Layout::Hierarchical).await.unwrap();
+    site.assert_closed(&site.admin, &acl).await;
+}
+
+#[tokio::test]
+async fn a_hidden_hash_is_filled_in_for_our_own_user_and_refused_for_another() {
+    let site = Site::new(ZooKeeper::shared().await).await;
+    let limited = Acl::new(Permissions::ALL - Permissions::ADMIN, user("app"));
+    site.secure(&[all_to(user("admin")), limited.clone()]).await;
+    let (bk, before) = (site.client(site.session("app")).await, site.nodes(&site.admin).await);
+    let log = bk.log(format!("{}/log", site.logs)).unwrap();
+    for error in [bk.create_ledger().await.unwrap_err(), log.create().await.unwrap_err()] {
+        assert!(matches!(&error, Error::HiddenAcl { user, .. } if user == "admin"), "{error}");
+    }
+    assert_eq!(site.nodes(&site.admin).await, before);
+
+    // With a provider, the program has said what it wants.
+    let provided = vec![all_to(user("admin")), all_to(user("app")), all_to(user("auditor"))];
+    let bk = site.client(site.session("app").acl_provider(provided.clone())).await;
+    let id = bk.create_ledger().await.unwrap().close().await.unwrap().id();
+    let path = format!("{}/00/0000/L{:04}", site.cluster.root(), id.0);
+    assert_eq!(site.admin.get_acl(path).await.unwrap().0, provided);
+
+    // An entry whose name is not hidden is copied as it is.
+    let acl = [limited, Acl::new(Permissions::ADMIN, Identity::new("ip", "127.0.0.2"))];
+    site.secure(&acl).await;
+    let bk = site.client(site.session("app")).await;
+    site.use_everything(&bk).await;
+    // This session reads each node, which shows that the hash is right. It is shown as hidden.
+    let shown = [Acl::new(acl[0].permissions, Identity::new("digest", "app:x")), acl[1].clone()];
+    site.assert_closed(bk.zookeeper(), &shown).await;
+}
+
+#[tokio::test]
+async fn what_an_earlier_release_left_open_is_reported_and_not_inherited() {
+    let site = Site::new(ZooKeeper::shared().await).await;
+    let bk = site.client(site.session("admin")).await;
+    let log = bk.log(format!("{}/old", site.logs)).unwrap();
+    site.secure(&[all_to(user("admin"))]).await;
+    log.writer().await.unwrap().close().await.unwrap();
+    let (root, closed) = (site.cluster.root(), vec![all_to(user("admin"))]);
+    for node in site.nodes(&site.admin).await {
+        if node.starts_with(&format!("{root}/00")) || node.starts_with(log.path().as_str()) {
+            site.admin.set_acl(node, Acl::open()).await.unwrap();
+        }
+    }
+    let expected = [
+        (format!("{root}/00"), root.to_owned(), 2),
+        (format!("{}/_log", log.path()), site.logs.clone(), 1),
+    ];
+    assert_eq!(site.open_nodes().await, expected);
+
+    let id = bk.create_ledger().await.unwrap().close().await.unwrap().id();
+    let path = format!("{root}/00/0000/L{:04}", id.0);
+    assert_eq!(site.admin.get_acl(path).await.unwrap().0, closed);
+    site.secure(&closed).await;
+    assert_eq!(site.open_nodes().await, []);
+}
