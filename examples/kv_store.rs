@@ -1,6 +1,7 @@
 //! A replicated key-value store, made of a leader latch and a log.
 //!
-//! Start it several times with the same arguments, and type `set KEY VALUE` or `get KEY`:
+//! Start it several times with the same arguments, and type `set KEY VALUE`, `get KEY` or
+//! `snapshot`:
 //!
 //! ```sh
 //! cargo run -p tests --example kv_store -- zk://localhost:2181/ledgers /kv
@@ -8,17 +9,25 @@
 //!
 //! The latch decides who should write, and the log makes sure that only one can. Kill the leader at
 //! any moment: the next has every write that was answered with `ok`.
+//!
+//! Every so often the leader stores a snapshot in a second log, and truncates the first. A replica
+//! that is new, or has fallen too far behind, starts from the latest snapshot.
 
 use std::collections::HashMap;
 use std::io;
 
+use curator_recipes::guard::Guard;
 use curator_recipes::leader::LeaderLatch;
 use futures::TryStreamExt;
-use ledger_client::LedgerClient;
-use ledger_client::log::{Log, LogWriter, Position};
+use ledger_client::log::{Bookmark, Log, LogWriter, Position, Record};
+use ledger_client::{Error, LedgerClient};
+use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// The leader takes a snapshot after this many writes.
+const SNAPSHOT_EVERY: u64 = 10_000;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
@@ -33,15 +42,18 @@ async fn run(uri: &str, path: &str) -> Result<()> {
     let bk = LedgerClient::connect(uri).await?;
     let latch = LeaderLatch::new(bk.zookeeper(), format!("{path}/leader"))?;
     let log = bk.log(format!("{path}/log"))?;
+    let snapshots = bk.log(format!("{path}/snapshots"))?;
     log.create().await?;
-    let mut replica = Replica { log, data: HashMap::new(), next: Position(0), input: input() };
+    snapshots.create().await?;
+    let mut replica = Replica { log, snapshots, state: State::default(), input: input() };
+    replica.restore().await?;
     loop {
         println!("following");
         let leadership = tokio::select! {
             leadership = latch.lead() => leadership?,
             ended = replica.follow() => break ended?,
         };
-        match leadership.run(replica.lead()).await {
+        match leadership.run(replica.lead(&leadership)).await {
             Ok(Ok(())) => break,
             Ok(Err(error)) => println!("stepped down: {error}"),
             Err(lost) => println!("stepped down: {lost}"),
@@ -53,65 +65,140 @@ async fn run(uri: &str, path: &str) -> Result<()> {
 
 struct Replica {
     log: Log,
-    data: HashMap<String, String>,
-    /// `data` is the result of all records before this position.
-    next: Position,
+    /// Each of its records is a `State`.
+    snapshots: Log,
+    state: State,
     input: mpsc::Receiver<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct State {
+    data: HashMap<String, String>,
+    /// `data` is the result of all records before this. `None` before the first.
+    next: Option<Bookmark>,
+}
+
+/// What only the leader has.
+struct Writers {
+    log: LogWriter,
+    snapshots: LogWriter,
 }
 
 impl Replica {
     /// Applies what the leader writes, and answers from a copy that may be slightly behind.
     async fn follow(&mut self) -> Result<()> {
-        let mut records = self.log.tail(self.next..);
         loop {
-            tokio::select! {
-                record = records.try_next() => {
-                    let record = record?.ok_or("the log has ended")?;
-                    self.apply(record.position(), str::from_utf8(record.payload())?);
+            let mut records = match self.state.next {
+                Some(bookmark) => self.log.tail_from(bookmark),
+                None => self.log.tail(Position(0)..),
+            };
+            loop {
+                tokio::select! {
+                    record = records.try_next() => match record {
+                        Err(Error::LogTruncated { .. }) => break self.restore().await?,
+                        record => self.state.apply(&record?.ok_or("the log has ended")?)?,
+                    },
+                    line = self.input.recv() => match line {
+                        Some(line) => self.answer(&line, None).await?,
+                        None => return Ok(()),
+                    },
                 }
-                line = self.input.recv() => match line {
-                    Some(line) => self.answer(&line, None).await?,
-                    None => return Ok(()),
-                },
             }
         }
     }
 
-    async fn lead(&mut self) -> Result<()> {
-        // This fences the old leader, even one that is paused and still believes that it leads.
-        let writer = self.log.writer().await?;
-        let mut missed = self.log.read(self.next..writer.end());
-        while let Some(record) = missed.try_next().await? {
-            self.apply(record.position(), str::from_utf8(record.payload())?);
+    async fn lead(&mut self, guard: &Guard) -> Result<()> {
+        // This fences the old leader, even one that is paused and still believes that it leads. The
+        // condition keeps this replica from fencing its own successor after such a pause.
+        let open = |log: &Log| log.writer().only_if(guard.transaction());
+        let writers =
+            Writers { log: open(&self.log).await?, snapshots: open(&self.snapshots).await? };
+        while let Err(error) = self.catch_up().await {
+            match error.downcast_ref() {
+                Some(Error::LogTruncated { .. }) => self.restore().await?,
+                _ => return Err(error),
+            }
         }
         println!("leading");
         while let Some(line) = self.input.recv().await {
-            self.answer(&line, Some(&writer)).await?;
+            self.answer(&line, Some(&writers)).await?;
         }
-        Ok(writer.close().await?)
+        writers.snapshots.close().await?;
+        Ok(writers.log.close().await?)
     }
 
-    async fn answer(&mut self, line: &str, writer: Option<&LogWriter>) -> Result<()> {
-        match (line.split_once(' '), writer) {
-            (Some(("get", key)), _) => match self.data.get(key) {
-                Some(value) => println!("value {value}"),
-                None => println!("not set"),
-            },
-            (Some(("set", pair)), Some(writer)) => {
-                let position = writer.append(pair.to_owned()).await?;
-                self.apply(position, pair);
-                println!("ok {position}");
-            }
-            (Some(("set", _)), None) => println!("not the leader"),
-            _ => println!("usage: set KEY VALUE | get KEY"),
+    /// Applies the records that earlier leaders have written.
+    async fn catch_up(&mut self) -> Result<()> {
+        let mut missed = match self.state.next {
+            Some(bookmark) => self.log.read_from(bookmark),
+            None => self.log.read(Position(0)..),
+        };
+        while let Some(record) = missed.try_next().await? {
+            self.state.apply(&record)?;
         }
         Ok(())
     }
 
-    fn apply(&mut self, position: Position, pair: &str) {
+    /// Starts again from the latest snapshot, if there is one.
+    async fn restore(&mut self) -> Result<()> {
+        let latest = loop {
+            let snapshots = self.snapshots.read_confirmed(..);
+            match snapshots.try_fold(None, async |_, record| Ok(Some(record))).await {
+                // A later snapshot has just replaced the one that was being read.
+                Err(Error::LogTruncated { .. }) => {}
+                latest => break latest?,
+            }
+        };
+        if let Some(snapshot) = latest {
+            self.state = serde_json::from_slice(snapshot.payload())?;
+        }
+        Ok(())
+    }
+
+    /// Stores the state, and only then deletes the records and the snapshots that it replaces.
+    async fn snapshot(&self, writers: &Writers) -> Result<Position> {
+        let covered = writers.log.roll().await?;
+        let stored = writers.snapshots.append(serde_json::to_vec(&self.state)?).await?;
+        // Once its ledger is closed, every replica sees the snapshot even if this leader dies.
+        writers.snapshots.roll().await?;
+        self.snapshots.truncate(stored).await?;
+        Ok(self.log.truncate(covered).await?)
+    }
+
+    async fn answer(&mut self, line: &str, writers: Option<&Writers>) -> Result<()> {
+        match (line.split_once(' ').unwrap_or((line, "")), writers) {
+            (("get", key), _) => match self.state.data.get(key) {
+                Some(value) => println!("value {value}"),
+                None => println!("not set"),
+            },
+            (("set", pair), Some(writers)) => {
+                let position = writers.log.append(pair.to_owned()).await?;
+                self.state.set(pair, writers.log.bookmark());
+                println!("ok {position}");
+                if position.next().0.is_multiple_of(SNAPSHOT_EVERY) {
+                    self.snapshot(writers).await?;
+                }
+            }
+            (("snapshot", ""), Some(writers)) => {
+                println!("the log starts at {}", self.snapshot(writers).await?);
+            }
+            (("set" | "snapshot", _), None) => println!("not the leader"),
+            _ => println!("usage: set KEY VALUE | get KEY | snapshot"),
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    fn apply(&mut self, record: &Record) -> Result<()> {
+        self.set(str::from_utf8(record.payload())?, record.bookmark());
+        Ok(())
+    }
+
+    fn set(&mut self, pair: &str, next: Bookmark) {
         let (key, value) = pair.split_once(' ').unwrap_or((pair, ""));
         self.data.insert(key.into(), value.into());
-        self.next = position.next();
+        self.next = Some(next);
     }
 }
 
@@ -172,13 +259,14 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_killed_leader_loses_no_acknowledged_write() {
+    async fn a_killed_leader_loses_no_acknowledged_write_and_a_new_replica_starts_from_a_snapshot()
+    {
         if let Ok(arguments) = std::env::var(AS_REPLICA) {
             let (uri, path) = arguments.split_once(' ').unwrap();
             return run(uri, path).await.unwrap();
         }
         let zk = ZooKeeper::shared().await;
-        let cluster = BookKeeper::builder().bookies(3).start(zk).await;
+        let cluster = BookKeeper::builder().bookies(3).real_or_embedded().start(zk).await;
         let (uri, path, mut probe) = (cluster.uri(), zk.unique_path(), zk.probe().await);
         let mut leader = Child::start(&uri, &path).await;
         leader.wait_for("leading").await;
@@ -186,6 +274,12 @@ mod tests {
         for term in 0..2 {
             let election = format!("{path}/leader");
             let doomed = probe.children(&election).await.unwrap().remove(0);
+            // The next replica can get the writes so far only from the snapshot.
+            let key = format!("early-{term}");
+            let answer = leader.ask(&format!("set {key} v{key}")).await;
+            let end = answer.strip_prefix("ok ").unwrap().parse::<u64>().unwrap() + 1;
+            written.push(key);
+            assert_eq!(leader.ask("snapshot").await, format!("the log starts at {end}"));
             let mut next = Child::start(&uri, &path).await;
             assert_eq!(next.ask("set a b").await, "not the leader");
             assert!(leader.ask(&format!("set term {term}")).await.starts_with("ok "));
