@@ -44,6 +44,11 @@ impl Output {
         Self { form, is_terminal, stdout, bar: Mutex::default() }
     }
 
+    /// Whether bytes are printed as they are: not as JSON, and not for a terminal.
+    pub(crate) fn is_exact(&self) -> bool {
+        self.form == Form::Exact
+    }
+
     /// Prints one result: the line `text`, or the object `json`.
     pub(crate) fn print(&self, text: impl Display, json: Value) -> Result {
         self.line(text.to_string().as_bytes(), || json)

@@ -1,19 +1,20 @@
 //! `log`.
 
+use std::io::{self, IsTerminal, Read as _};
 use std::ops::Bound;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use curator_recipes::ZPath;
-use futures::{StreamExt, TryStreamExt};
-use ledger_client::log::{Log, LogWriter, Position, Retention};
-use ledger_client::{Error, LedgerClient};
-use serde_json::json;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use ledger_client::log::{Log, LogWriter, OpenLogWriter, Position, Retention};
+use ledger_client::{Bytes, Error, LedgerClient};
+use serde_json::{Value, json};
 
 use super::ledger::Replication;
 use crate::context::Context;
-use crate::failure::Result;
-use crate::input::{Appender, append_lines};
+use crate::failure::{Failure, Result};
+use crate::input::{Appender, append_lines, unfinished};
 use crate::output::{bytes_json, time_json};
 use crate::parse;
 
@@ -27,7 +28,11 @@ pub(crate) enum LogCommand {
     Info(Name),
     /// Delete old records, a ledger at a time, and print the position that the log then starts at
     Truncate(Truncate),
-    /// Fence the log's writer, and print the position after its last record
+    /// Write the log's records, with their positions and times, to stdout as a binary file
+    Export(Name),
+    /// Make a new log from an export on stdin. A file that is cut or damaged makes none
+    Import(Append),
+    /// Fence the log's writer even if it is alive, and print the position after its last record
     Recover(Name),
     /// Fence the log's writer, and delete the log with all its records
     Delete(Name),
@@ -37,6 +42,8 @@ impl LogCommand {
     pub(crate) async fn run(self, context: &Context) -> Result {
         match self {
             Self::Append(command) => command.run(context).await,
+            Self::Import(command) => command.import(context).await,
+            Self::Export(name) => name.export(context).await,
             Self::Read(command) => command.run(context).await,
             Self::Truncate(command) => command.run(context).await,
             Self::Info(name) => {
@@ -46,6 +53,7 @@ impl LogCommand {
                     ("first", info.first.0.into()),
                     ("end", info.end.0.into()),
                     ("records", info.records().into()),
+                    ("has_unconfirmed", info.has_unconfirmed.into()),
                     ("bytes", info.bytes.into()),
                     ("ledgers", info.ledgers.into()),
                     ("open_ledger", info.open_ledger.map(|ledger| ledger.0).into()),
@@ -61,6 +69,7 @@ impl LogCommand {
                 // A delete that was interrupted has ended the log, and only another finishes it.
                 let missing = match log.info().await {
                     Err(error @ Error::NoSuchLog { .. }) => Some(error),
+                    Err(Error::LogImporting { .. }) => None,
                     info => name.confirm_loss(context, info?.records()).map(|()| None)?,
                 };
                 log.delete().await?;
@@ -89,6 +98,21 @@ impl Name {
         Ok((client.log(path)?, client))
     }
 
+    async fn export(&self, context: &Context) -> Result {
+        if !context.out.is_exact() {
+            return Err(Failure::usage(
+                "an export is binary: redirect stdout to a file or a pipe, and leave out --json",
+            ));
+        }
+        let (mut file, tally) =
+            (self.open(context).await?.export(), context.out.tally("bytes written"));
+        while let Some(piece) = file.try_next().await? {
+            context.out.document(&piece, || Value::Null).map_err(unfinished)?;
+            tally.inc(piece.len() as u64);
+        }
+        context.out.flush().map_err(unfinished)
+    }
+
     fn confirm_loss(&self, context: &Context, records: u64) -> Result {
         if records <= context.few() as u64 {
             return Ok(());
@@ -114,7 +138,7 @@ pub(crate) struct Append {
 }
 
 impl Append {
-    async fn run(self, context: &Context) -> Result {
+    async fn writer(&self, context: &Context) -> Result<OpenLogWriter> {
         let (ensemble, write, ack) = self.replication.sizes();
         let mut open = self.name.open(context).await?.writer().quorum(ensemble, write, ack);
         if let Some(bytes) = self.roll_bytes {
@@ -123,13 +147,45 @@ impl Append {
         if let Some(age) = self.roll_age {
             open = open.roll_age(age);
         }
-        let (writer, tally) = (open.await?, context.out.tally("records written"));
+        Ok(open)
+    }
+
+    async fn import(self, context: &Context) -> Result {
+        if io::stdin().is_terminal() {
+            return Err(Failure::usage("an import reads what `log export` wrote: redirect stdin"));
+        }
+        let (open, progress) =
+            (self.writer(context).await?, context.out.progress("bytes read", None));
+        // A signal cuts the input short, so that the import removes what it has written.
+        let (interrupted, mut signal) = (context.signals.claim_next()?, None);
+        let file = stdin().take_until(async { signal = interrupted.await.ok() });
+        let imported = open.import(file.inspect_ok(|piece| progress.inc(piece.len() as u64))).await;
+        if let (Err(_), Some(signal)) = (&imported, signal) {
+            return Err(Failure::signalled(signal));
+        }
+        let positions = imported?;
+        let (first, end) = (positions.start.0, positions.end.0);
+        context.out.json_only(json!({ "path": *self.name.path, "first": first, "end": end }))
+    }
+
+    async fn run(self, context: &Context) -> Result {
+        let (writer, tally) =
+            (self.writer(context).await?.await?, context.out.tally("records written"));
         append_lines(context, &writer, |position| {
             tally.inc(1);
             context.out.print(position, json!({ "position": position.0 }))
         })
         .await
     }
+}
+
+fn stdin() -> impl Stream<Item = io::Result<Bytes>> {
+    let read = || {
+        let mut piece = Vec::new();
+        io::stdin().take(64 << 10).read_to_end(&mut piece)?;
+        Ok((!piece.is_empty()).then(|| (piece.into(), ())))
+    };
+    stream::try_unfold((), move |()| async move { tokio::task::spawn_blocking(read).await? })
 }
 
 #[derive(Args)]
@@ -144,6 +200,10 @@ pub(crate) struct Read {
     /// Wait for more records, across writers, and for the log if there is none yet
     #[arg(long, short)]
     follow: bool,
+
+    /// Also print the records that the writer has not confirmed, which recovery may drop
+    #[arg(long, conflicts_with = "follow")]
+    provisional: bool,
 }
 
 impl Read {
@@ -157,17 +217,31 @@ impl Read {
                 let mut changes = client.zookeeper().watcher(log.path()).await?;
                 while is_missing().await && changes.next().await.is_some() {}
             }
-            let mut records = if self.follow { log.tail(range) } else { log.read(range) };
+            let mut records = match (self.follow, self.provisional) {
+                (true, _) => log.tail(range),
+                (false, true) => log.read_provisional(range),
+                (false, false) => log.read(range),
+            };
             let tally = out.tally("records read");
             while let Some(record) = records.try_next().await? {
                 out.line(record.payload(), || {
-                    json!({
+                    let mut json = json!({
                         "position": record.position().0,
                         "time": time_json(record.time()),
                         "data": bytes_json(record.payload()),
-                    })
+                    });
+                    if self.provisional {
+                        json["provisional"] = record.is_provisional().into();
+                    }
+                    json
                 })?;
                 tally.inc(1);
+                if record.is_provisional() && record.bookmark().position() == record.position() {
+                    out.note(format_args!(
+                        "the records from {} on are provisional",
+                        record.position()
+                    ));
+                }
             }
             Ok(())
         })
@@ -197,8 +271,13 @@ impl Truncate {
     async fn run(self, context: &Context) -> Result {
         let log = self.name.open(context).await?;
         let info = log.info().await?;
-        let end = self.position.map_or(info.end, |position| position.min(info.end));
-        self.name.confirm_loss(context, end.0.saturating_sub(info.first.0))?;
+        let end = self.position.unwrap_or(info.end);
+        // Nobody should be asked to confirm what the library is going to refuse.
+        if end > info.end && !info.has_unconfirmed {
+            let path = log.path().to_string();
+            return Err(Error::LogTooShort { path, end: info.end, wanted: end }.into());
+        }
+        self.name.confirm_loss(context, end.min(info.end).0.saturating_sub(info.first.0))?;
         let first = if self.position.is_some() {
             log.truncate(end).await?
         } else {

@@ -77,7 +77,7 @@ async fn a_writer_that_was_paused_and_replaced_fails_and_adds_nothing() {
 #[tokio::test]
 async fn a_writer_that_stops_early_says_so_and_closes_the_log() {
     let (ctl, log) = new_log().await;
-    let input = [b"fits\n", &vec![b'x'; 6 << 20][..], b"\nnever\n"].concat();
+    let input = [b"fits\n", &vec![b'x'; (256 << 20) + 1][..], b"\nnever\n"].concat();
     let refused = ctl.feed(&["log", "append", &log], input).await;
     assert_eq!(refused.fails(1, "line 2 is over the limit").text(), "0\n");
     assert_eq!(ctl.ok(&["log", "read", &log]).await, "fits\n");
@@ -95,6 +95,7 @@ async fn truncating_or_deleting_many_records_needs_yes() {
         ctl.feed(&["log", "append", &log], input).await.ok();
     }
     assert_eq!(ctl.ok(&["log", "truncate", &log, "5"]).await, "1\n");
+    ctl.run(&["log", "truncate", &log, "3002", "--yes"]).await.fails(3, "past the end");
     ctl.run(&["log", "read", "--from", "0", &log]).await.fails(3, &log);
     ctl.run(&["log", "truncate", &log, "1501"]).await.fails(8, "1500 records");
     assert_eq!(ctl.ok(&["log", "truncate", &log, "--keep-age", "7d", "--yes"]).await, "1\n");
@@ -106,6 +107,63 @@ async fn truncating_or_deleting_many_records_needs_yes() {
     for command in ["read", "info", "recover", "delete"] {
         ctl.run(&["log", command, &log]).await.fails(3, &log);
     }
+}
+
+#[tokio::test]
+async fn an_export_restores_a_truncated_log_and_a_damaged_one_makes_none() {
+    let ((ctl, log), (_, copy)) = (new_log().await, new_log().await);
+    for input in [b"old\n", UNTIDY, &vec![b'x'; 6 << 20]] {
+        ctl.feed(&["log", "append", &log], input).await.ok();
+    }
+    ctl.ok(&["log", "truncate", &log, "1"]).await;
+    let file = ctl.run(&["log", "export", &log]).await.ok().stdout;
+    ctl.feed(&["log", "import", &copy], &file[..file.len() - 1]).await.fails(1, "cut short");
+    ctl.feed(&["log", "import", &copy], "a line\n").await.fails(1, "not the export of a log");
+    ctl.run(&["log", "info", &copy]).await.fails(3, &copy);
+
+    let imported = ctl.feed(&["log", "import", &copy, "--json"], file.clone()).await.ok();
+    assert_eq!(imported.json(), [json!({ "path": copy, "first": 1, "end": 6 })]);
+    let read = async |log: &str| ctl.ok(&["log", "read", "--json", log]).await;
+    assert!(read(&copy).await == read(&log).await);
+    ctl.feed(&["log", "import", &copy], file).await.fails(4, "already");
+    ctl.run(&["log", "export", &log, "--json"]).await.fails(2, "binary");
+}
+
+#[tokio::test]
+async fn an_import_that_is_stopped_leaves_no_log_that_can_be_read() {
+    let ((ctl, log), (_, copy)) = (new_log().await, new_log().await);
+    ctl.feed(&["log", "append", &log], "record\n".repeat(10_000)).await.ok();
+    let file = ctl.run(&["log", "export", &log]).await.ok().stdout;
+    for signal in [Signal::TERM, Signal::KILL] {
+        let mut import = ctl.spawn(&["log", "import", &copy]);
+        import.write(&file[..file.len() - 1]);
+        let has_begun =
+            async || ctl.run(&["log", "read", &copy]).await.stderr.contains("not finished");
+        eventually("the import has begun", has_begun).await;
+        import.signal(signal);
+        import.wait().await;
+        if signal == Signal::KILL {
+            ctl.run(&["log", "read", &copy]).await.fails(4, "import the log again or delete it");
+            ctl.ok(&["log", "delete", &copy]).await;
+        }
+        ctl.run(&["log", "read", &copy]).await.fails(3, &copy);
+    }
+}
+
+#[tokio::test]
+async fn a_read_says_when_the_log_may_hold_more_and_can_print_that_too() {
+    let (ctl, log) = new_log().await;
+    let silent = ledger_client::LedgerClient::builder().publish_delay(None);
+    let bk = silent.connect(ctl.variable("CURATOR_LEDGER_URI")).await.unwrap();
+    let writer = bk.log(&log).unwrap().writer().await.unwrap();
+    for record in ["confirmed", "acknowledged"] {
+        writer.append(record).await.unwrap();
+    }
+    let told = ctl.run(&["log", "read", &log]).await.fails(5, "may hold more records");
+    assert_eq!(told.text(), "confirmed\n");
+    let all = ctl.run(&["log", "read", "--provisional", "--json", &log]).await.ok();
+    assert!(all.json().iter().map(|record| &record["provisional"]).eq([false, true].iter()));
+    assert!(all.stderr.contains("from 1 on are provisional"), "{}", all.stderr);
 }
 
 #[tokio::test]
