@@ -170,7 +170,7 @@ async fn two_audits_can_be_triggered_at_once() {
     bk.zookeeper().create(vote).data("bookieId: \"a:1\"").with_parents().await.unwrap();
     bk.admin().set_lost_bookie_delay(Duration::from_secs(9)).await.unwrap();
 
-    let set = proxy.on(Match::request(Op::SetData)).hold();
+    let set = proxy.on(Match::request(Op::Multi).path_contains("lostBookieRecoveryDelay")).hold();
     let rival = async {
         set.fired().await;
         bk.admin().trigger_audit().await.unwrap();

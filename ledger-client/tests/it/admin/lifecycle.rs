@@ -148,7 +148,8 @@ async fn a_removal_spares_the_cluster_that_another_format_has_made_meanwhile() {
     let (slow, proxy) = client_behind_proxy(cluster.root()).await;
     let (root, slow) = (bk.admin().root(), slow.admin().root());
     invent_ledgers(&bk, 0..1).await;
-    let (survey, new_id) = (ledger_requests(&cluster), Match::request(Op::SetData));
+    let survey = ledger_requests(&cluster);
+    let new_id = Match::request(Op::Multi).path_contains("INSTANCEID");
     for (is_nuke, pause) in [(false, survey.clone()), (false, new_id), (true, survey)] {
         let (old, pause) = (root.instance_id().await.unwrap(), proxy.on(pause).hold());
         let removal = async {
@@ -202,13 +203,13 @@ async fn a_clusters_life_survives_lost_replies() {
     let proxy = zookeeper.proxy();
     let zk = Curator::builder(proxy.connect_string()).connect().await.unwrap();
     let root = Root::new(&zk, &zookeeper.unique_path()).unwrap();
-    let lose = |op| proxy.on(Match::request(op).path_contains("INSTANCEID")).lose_reply();
+    let lose = || proxy.on(Match::request(Op::Multi).path_contains("INSTANCEID")).lose_reply();
 
-    let init = lose(Op::Multi);
+    let init = lose();
     let first = root.init(Layout::default()).await.unwrap();
-    let format = lose(Op::SetData);
+    let format = lose();
     let second = root.format(Some(&first), None).await.unwrap();
-    let nuke = lose(Op::Multi);
+    let nuke = lose();
     root.nuke(Some(&second)).await.unwrap();
     assert!(init.has_fired() && format.has_fired() && nuke.has_fired());
     assert_eq!(zk.exists(root.path()).await.unwrap(), None);

@@ -256,11 +256,14 @@ async fn a_repair_outlasts_lost_replies_and_changes_nothing_once_its_lock_has_ex
     let mark = format!("{marks}/0000/0000/0000/{:04x}/urL{:010}", ledger.0, ledger.0);
     let text = format!("replica: \"{}\"\nreplica: \"gone:1\"\n", id(&rig.bookie(0)));
     bk.zookeeper().create(&mark).data(text).with_parents().await.unwrap();
+    let names_owner =
+        |frame: &curator_test::Frame| frame.body.windows(8).any(|at| at == b"bookieId");
     let lost = [
-        Match::request(Op::Create).path_contains("locks/urL"),
+        Match::request(Op::Multi).path_contains("locks/urL").when(names_owner),
         Match::request(Op::SetData).path_contains(format!("/L{:04}", ledger.0)),
-        Match::request(Op::SetData).path_contains(&mark),
-        Match::request(Op::Delete).path_contains("locks/urL"),
+        Match::request(Op::Multi).path_contains(&mark),
+        // Only the creation of the lock holds its owner's name.
+        Match::request(Op::Multi).path_contains("locks/urL").when(move |frame| !names_owner(frame)),
     ]
     .map(|request| zookeeper.on(request).lose_reply());
     let outcome = repair().await;
