@@ -168,15 +168,18 @@ impl Cursor {
     ///
     /// # Errors
     ///
-    /// [`Error::LogTruncated`], [`Error::LogTooShort`], and those of [`commit`](Self::commit).
+    /// [`Error::LogTruncated`], [`Error::LogTooShort`], and those of [`commit`](Self::commit). If the
+    /// record is deleted during the call, the cursor may have moved to it all the same.
     pub async fn seek(&mut self, position: Position) -> Result<()> {
-        let index = self.index().await?;
-        let first = Position(index.head.start.position);
-        if position < first {
-            return Err(Error::LogTruncated { path: self.log.path().to_string(), position, first });
-        }
+        let mut index = self.index().await?;
+        index.require_kept(position)?;
         index.require_reached(position, Reach::Acknowledged).await?;
-        self.store(|_| position).await
+        self.store(|_| position).await?;
+        // A retention that has read an earlier place of this cursor may be about to drop records from
+        // `position` on. Any change to the head, ours or a rival's, makes it read the cursors again.
+        index.reload().await?;
+        index.propose(index.head.clone()).await?;
+        index.require_kept(position)
     }
 
     async fn index(&self) -> Result<Index> {

@@ -119,6 +119,15 @@ impl fmt::Debug for Records {
 }
 
 impl Index {
+    /// Fails with [`Error::LogTruncated`] if the log starts after `position`.
+    pub(super) fn require_kept(&self, position: Position) -> Result<()> {
+        let first = Position(self.head.start.position);
+        if position < first {
+            return Err(Error::LogTruncated { path: self.log.path().to_string(), position, first });
+        }
+        Ok(())
+    }
+
     /// Fails with [`Error::LogTooShort`] unless the log has, or has had, all records before
     /// `position`.
     pub(super) async fn require_reached(&self, position: Position, reach: Reach) -> Result<()> {
@@ -217,14 +226,8 @@ impl Source for Route {
             };
             let Some(ahead) = ahead.filter(|_| self.index.version == version) else { continue };
             self.index.check_alive()?;
+            self.next.map_or(Ok(()), |next| self.index.require_kept(Position(next)))?;
             let head = &self.index.head;
-            if self.next.is_some_and(|next| next < head.start.position) {
-                return Err(Error::LogTruncated {
-                    path: self.index.log.path().to_string(),
-                    position: Position(wanted),
-                    first: Position(head.start.position),
-                });
-            }
             let (number, ledger, start, end) = match (found, head.open_ledger()) {
                 (Some(at), _) => (at.number, at.ledger, at.start, Some(at.end.position)),
                 (None, Some(open)) => (head.closed(), open, head.end(), None),

@@ -122,3 +122,22 @@ async fn retention_does_not_pass_a_cursor_that_is_made_while_it_runs() {
     let (first, ()) = tokio::join!(log.retain(Retention::default().bytes(0)), subscribe);
     assert_eq!(first.unwrap(), Position(0));
 }
+
+#[tokio::test]
+async fn retention_does_not_pass_a_cursor_that_moves_back_while_it_runs() {
+    let site = Site::new().await;
+    fill(&site.log, 2).await.close().await.unwrap();
+    let mut cursor = site.log.cursor("consumer").await.unwrap();
+    cursor.commit(at(&site.log, 20).await).await.unwrap();
+    let (far, proxy) = client_behind_proxy(site.bk.root()).await;
+    let log = site.through(&far);
+    let held = proxy.on(Match::request(Op::Multi).path_contains("_log")).hold();
+    let rewind = async {
+        held.fired().await;
+        cursor.seek(Position(15)).await.unwrap();
+        held.release();
+    };
+    let (first, ()) = tokio::join!(log.retain(Retention::default().bytes(0)), rewind);
+    assert_eq!(first.unwrap(), Position(10));
+    assert_records(cursor.read(), 15..20).await;
+}
