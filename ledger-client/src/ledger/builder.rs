@@ -55,7 +55,7 @@ impl LedgerClientBuilder {
 
     /// How long after its last acknowledgement an idle writer tells the bookies, and so tailing
     /// readers. The default is 20 ms. With `None` the last entries stay hidden until the next
-    /// append or the close.
+    /// append or the close. A log's writer knows when it is idle, and waits 1 ms at most.
     #[doc(alias = "explicitLacInterval")]
     pub fn publish_delay(mut self, delay: impl Into<Option<Duration>>) -> Self {
         self.settings.publish_delay = delay.into();

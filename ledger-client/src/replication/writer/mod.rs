@@ -168,6 +168,11 @@ impl<T> Writer<T> {
         self.trust.doubt_all(world.now());
     }
 
+    /// Notes that no further entry is about to follow those that are acknowledged.
+    pub(crate) fn publish_soon(&mut self, world: &mut dyn World) {
+        self.publisher.hurry(self.confirmed.entry, world.now());
+    }
+
     fn id(&self) -> LedgerId {
         self.ledger.metadata.id
     }

@@ -8,6 +8,9 @@ use crate::model::entry::Seal;
 use crate::replication::World;
 use crate::{BookieId, Quorum};
 
+/// A caller that awaits each append sends the next within this time, and that entry carries the news.
+const MOMENT: Duration = Duration::from_millis(1);
+
 pub(super) struct Publisher {
     quorum: Quorum,
     delay: Option<Duration>,
@@ -30,6 +33,14 @@ impl Publisher {
     pub(super) fn carried(&mut self, confirmed: i64) {
         self.sent = self.sent.max(confirmed);
         self.due.take_if(|(_, awaited)| *awaited <= confirmed);
+    }
+
+    /// Publishes `confirmed` after a moment, not after the delay, unless an entry carries it first.
+    pub(super) fn hurry(&mut self, confirmed: i64, now: Instant) {
+        if self.delay.is_some() && self.sent < confirmed {
+            let at = self.deadline().map_or(now + MOMENT, |at| at.min(now + MOMENT));
+            self.due = Some((at, confirmed));
+        }
     }
 
     pub(super) fn handle_reply(&mut self, confirmed: i64, is_stored: bool, now: Instant) {

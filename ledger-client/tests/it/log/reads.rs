@@ -30,6 +30,17 @@ async fn a_read_shows_every_record_that_was_acknowledged_before_it() {
 }
 
 #[tokio::test]
+async fn an_idle_writer_tells_other_clients_of_its_last_record_without_the_publish_delay() {
+    let site = Site::new().await;
+    let slow = client_with(patient().publish_delay(Duration::from_secs(3600))).await;
+    let (writer, mut tail) = (site.through(&slow).writer().await.unwrap(), site.log.tail(..));
+    for burst in [0..1, 1..2, 2..100] {
+        append(&writer, burst.clone()).await;
+        assert_next(&mut tail, burst).await;
+    }
+}
+
+#[tokio::test]
 async fn a_range_with_an_end_is_given_whole_or_fails() {
     let site = Site::new().await;
     let writer = fill(&site.log, 1).await;
