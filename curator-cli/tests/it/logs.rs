@@ -164,6 +164,11 @@ async fn a_read_says_when_the_log_may_hold_more_and_can_print_that_too() {
     let all = ctl.run(&["log", "read", "--provisional", "--json", &log]).await.ok();
     assert!(all.json().iter().map(|record| &record["provisional"]).eq([false, true].iter()));
     assert!(all.stderr.contains("from 1 on are provisional"), "{}", all.stderr);
+
+    assert!(ctl.ok(&["log", "recover", "--help"]).await.contains("even if it is alive"));
+    assert_eq!(ctl.ok(&["log", "recover", &log]).await, "2\n");
+    assert_eq!(ctl.ok(&["log", "read", &log]).await, "confirmed\nacknowledged\n");
+    assert!(writer.append("late").await.unwrap_err().is_fenced());
 }
 
 #[tokio::test]
