@@ -191,7 +191,38 @@ impl Budget {
 
     /// Keeps a request that the bookie has refused, to be sent again.
     pub(super) fn retry(&mut self, outgoing: Outgoing) {
-        self.windows[Class::of(&outgoing.request) as usize].refused.push_back(outgoing);
+        // An add that is refused a second time must not fall behind its writer's later ones.
+        let order = |it: &Outgoing| match &it.request {
+            Request::Add { entry, .. } => (it.at, entry.number()),
+            _ => (it.at, 0),
+        };
+        let refused = &mut self.windows[Class::of(&outgoing.request) as usize].refused;
+        refused.insert(refused.partition_point(|it| order(it) <= order(&outgoing)), outgoing);
+    }
+
+    /// Takes the queues that wait for the same window as one of the `lost`, if `is_over` picks their
+    /// first request. A queue goes whole, so that no add passes over earlier ones.
+    pub(super) fn take_behind(
+        &mut self,
+        lost: &[Outgoing],
+        is_over: impl Fn(&Outgoing) -> bool,
+    ) -> Vec<Outgoing> {
+        let mut taken = Vec::new();
+        for (class, window) in Class::ALL.into_iter().zip(&mut self.windows) {
+            if lost.iter().any(|outgoing| Class::of(&outgoing.request) == class) {
+                if window.refused.front().is_some_and(&is_over) {
+                    taken.extend(window.refused.drain(..));
+                }
+                window.turns.retain(|operation| {
+                    let stays = !window.queues[operation].front().is_some_and(&is_over);
+                    if !stays {
+                        taken.extend(window.queues.remove(operation).into_iter().flatten());
+                    }
+                    stays
+                });
+            }
+        }
+        taken
     }
 
     /// When a pause ends, so that [`Self::next`] may have more.
@@ -243,6 +274,7 @@ mod tests {
 
     use super::*;
     use crate::LedgerId;
+    use crate::bookie::tests::add;
     use crate::bookie::{Reply, ReplyTo, Tag};
 
     const MS: Duration = Duration::from_millis(1);
@@ -307,6 +339,17 @@ mod tests {
         assert!(bench.open.iter().map(|(sent, _)| sent.request.tag()).eq((0..16).map(Tag::Batch)));
         let sizes: Vec<_> = (0..18).map(|_| bench.round(End::Answered(10), MS)).collect();
         assert!(sizes.into_iter().eq((17..=32).chain([32, 32])));
+    }
+
+    #[test]
+    fn adds_that_are_refused_twice_keep_their_order() {
+        let mut bench = Bench::new();
+        bench.ask(1, 4096, |entry| add(LedgerId(0), entry));
+        for window in [2048, 1024] {
+            assert_eq!(bench.round(End::Refused, MS), 0);
+            assert_eq!(bench.round(End::Refused, 5000 * MS), window);
+        }
+        assert!(bench.open.iter().map(|(sent, _)| sent.request.tag()).eq((0..1024).map(Tag::Add)));
     }
 
     #[test]

@@ -13,6 +13,7 @@ use tokio::time::{Instant, Sleep};
 use super::budget::{Budget, Charge, End};
 use super::dial::{Dialer, Stream};
 use super::health::{Health, Latency};
+use super::losses::Losses;
 use super::outbox::Outbox;
 use super::unanswered::{Open, Unanswered};
 use super::{Answer, Correlation, Lane, Reply, ReplyTo, Request, Tag, v2, v3};
@@ -55,6 +56,7 @@ impl Link {
     /// Serves requests until their senders are gone. Each gets exactly one reply.
     pub(super) async fn run(self, mut requests: mpsc::UnboundedReceiver<Outgoing>) {
         let (mut attempts, mut budget) = (0, Budget::new(self.settings.patience()));
+        let mut losses = Losses::new(self.settings.request_timeout);
         while let Some(first) = requests.recv().await {
             attempts += 1;
             let dial = self.dialer.dial(&self.bookie);
@@ -62,7 +64,8 @@ impl Link {
             let (error, mut failed) = match dialed.unwrap_or(Err(BookieError::Timeout)) {
                 Ok(stream) => {
                     metrics::counter!("ledger_bookie_connections_total").increment(1);
-                    let mut connection = Connection::new(&self, attempts, stream, &mut budget);
+                    let mut connection =
+                        Connection::new(&self, attempts, stream, &mut budget, &mut losses);
                     connection.enqueue(first);
                     let mut sweep = pin!(tokio::time::sleep(Duration::ZERO));
                     let mut pause = pin!(tokio::time::sleep(Duration::ZERO));
@@ -84,6 +87,7 @@ impl Link {
             };
             // On the next connection, waiting adds would overtake those that have just failed.
             failed.extend(budget.drain());
+            losses.note(&failed, &error, Instant::now());
             failed.into_iter().for_each(|outgoing| self.reply(outgoing, Err(error.clone())));
             tracing::debug!(bookie = %self.bookie, lane = ?self.lane, %error, "no connection");
         }
@@ -112,6 +116,7 @@ struct Connection<'a> {
     inbox: BytesMut,
     open: Unanswered<Sent>,
     budget: &'a mut Budget,
+    losses: &'a mut Losses,
     next_id: u64,
     last_heard: Option<Instant>,
     /// When the last sweep found requests overdue. The next fails those that are still open.
@@ -120,7 +125,13 @@ struct Connection<'a> {
 }
 
 impl<'a> Connection<'a> {
-    fn new(link: &'a Link, number: u64, stream: Stream, budget: &'a mut Budget) -> Self {
+    fn new(
+        link: &'a Link,
+        number: u64,
+        stream: Stream,
+        budget: &'a mut Budget,
+        losses: &'a mut Losses,
+    ) -> Self {
         Self {
             link,
             number,
@@ -130,6 +141,7 @@ impl<'a> Connection<'a> {
             inbox: BytesMut::new(),
             open: Unanswered::new(),
             budget,
+            losses,
             next_id: 0,
             last_heard: None,
             overdue_at: None,
@@ -189,6 +201,8 @@ impl<'a> Connection<'a> {
     fn enqueue(&mut self, outgoing: Outgoing) {
         if let Request::Connect(_) = outgoing.request {
             self.link.reply(outgoing, Ok(Answer::default()));
+        } else if let Err(error) = self.losses.check(&outgoing) {
+            self.link.reply(outgoing, Err(error));
         } else if let Some((outgoing, charge)) = self.budget.admit(outgoing) {
             self.send(outgoing, charge);
         }
@@ -288,10 +302,13 @@ impl<'a> Connection<'a> {
         if self.open.iter().any(|open| open.request.deadline <= now && is_stuck(open)) {
             return Err(BookieError::Timeout);
         }
-        for outgoing in self.give_up(|sent| sent.deadline <= now, now) {
-            self.link.health.record(&BookieError::Timeout, now);
-            self.link.reply(outgoing, Err(BookieError::Timeout));
-        }
+        let mut overdue = self.give_up(|sent| sent.deadline <= now, now);
+        overdue.iter().for_each(|_| self.link.health.record(&BookieError::Timeout, now));
+        // Each of these would else time out in its turn, through a window that keeps halving.
+        let timeout = self.link.settings.request_timeout;
+        overdue.extend(self.budget.take_behind(&overdue, |waiting| waiting.at + timeout <= now));
+        self.losses.note(&overdue, &BookieError::Timeout, now);
+        overdue.into_iter().for_each(|it| self.link.reply(it, Err(BookieError::Timeout)));
         Ok(())
     }
 

@@ -6,10 +6,13 @@ mod dial;
 #[cfg(any(feature = "tls", feature = "sasl"))]
 mod greeting;
 mod health;
+mod losses;
 mod outbox;
 mod pool;
 mod registration;
 mod registry;
+#[cfg(test)]
+mod tests;
 mod unanswered;
 mod v2;
 mod v3;
