@@ -14,6 +14,8 @@ pub(super) struct Gap {
     pub(super) last: i64,
     /// From here on the entries were never sent to the bookie. It may have the earlier ones.
     unsent_from: i64,
+    /// Whether the bookie was sent every entry. It may then have any of them.
+    is_all_sent: bool,
 }
 
 impl Gap {
@@ -24,11 +26,46 @@ impl Gap {
     }
 
     fn is_visible(&self, metadata: &LedgerMetadata) -> bool {
-        let starts = metadata.fragments.iter().rev().map(|fragment| fragment.first_entry.wire());
-        let start = starts.into_iter().find(|start| *start <= self.last).unwrap_or(0);
-        self.ends_fragment(self.last, metadata)
-            || self.unsent_from <= metadata.quorum.first_at(self.position, start)
+        self.ends_fragment(self.last, metadata) || {
+            let mut starts = metadata.fragments.iter().rev().map(|it| it.first_entry.wire());
+            let start = starts.find(|start| *start <= self.last).unwrap_or(0);
+            self.unsent_from <= metadata.quorum.first_at(self.position, start)
+        }
     }
+
+    fn needs_edge(&self, metadata: &LedgerMetadata, is_over: bool) -> bool {
+        !self.ends_fragment(self.last, metadata) && (is_over || !self.is_visible(metadata))
+    }
+}
+
+/// The first entry of a gap that the auditor cannot find.
+pub(super) fn hidden_from<'a>(
+    gaps: impl Iterator<Item = &'a Gap>,
+    metadata: &LedgerMetadata,
+) -> Option<i64> {
+    gaps.filter(|gap| !gap.is_visible(metadata)).map(|gap| gap.first).min()
+}
+
+/// The edges that make all gaps visible.
+pub(super) fn edges<'a>(
+    gaps: impl Iterator<Item = &'a Gap>,
+    metadata: &LedgerMetadata,
+) -> Vec<i64> {
+    gaps.filter(|gap| gap.needs_edge(metadata, false)).map(|gap| gap.last + 1).collect()
+}
+
+/// The edges that a writer stores as it goes on. They also end a fragment with each gap that
+/// `is_over`. There are none while only gaps that were all sent call for them.
+pub(super) fn due_edges<'a>(
+    gaps: impl Iterator<Item = &'a Gap>,
+    metadata: &LedgerMetadata,
+    is_over: impl Fn(&Gap) -> bool,
+) -> Vec<i64> {
+    let needy: Vec<_> = gaps.filter(|gap| gap.needs_edge(metadata, is_over(gap))).collect();
+    if needy.iter().all(|gap| gap.is_all_sent) {
+        return Vec::new();
+    }
+    needy.iter().map(|gap| gap.last + 1).collect()
 }
 
 /// The gaps that the metadata may not show yet.
@@ -36,13 +73,18 @@ impl Gap {
 /// Java's auditor asks each bookie only for the first and the last entry that it should have of
 /// each fragment. So a gap is *visible* if every fragment that it touches
 ///
-/// - ends within the gap. A bookie stores what one connection brings in order, so if it lacks any
-///   entry of a gap, then it lacks all later ones of that gap too; or
+/// - ends within the gap; or
 /// - starts with an entry that was never sent to the bookie.
 ///
 /// An *edge* is a new fragment with the ensemble of the one before. An edge right after a gap makes
 /// it visible, and it stays so if it grows past the edge while the bookie is sent nothing. An edge
 /// moves no entry, so unlike a change of ensemble it holds up no acknowledgement.
+///
+/// If the bookie was sent a fragment's last entry, the first rule rests on order: a bookie that
+/// lacks one entry lacks the later ones too. Connections keep that order, but a bookie that is
+/// overloaded can refuse an entry and take the next. So a gap that was *all sent* gets no edge of
+/// its own accord. It stays within the reach of recovery until it is filled, or has grown by an
+/// entry that was never sent. Only a close or another new fragment forces its edge.
 #[derive(Default)]
 pub(super) struct Gaps(Vec<Gap>);
 
@@ -60,42 +102,32 @@ impl Gaps {
         let latest = latest.filter(|gap| gap.bookie == *bookie);
         let unsent_from = entry + i64::from(was_sent);
         match latest.map(|gap| (quorum.first_at(position, gap.last + 1) == entry, gap)) {
-            Some((true, gap)) if !was_sent => gap.last = entry,
+            Some((true, gap)) if !was_sent => (gap.last, gap.is_all_sent) = (entry, false),
             Some((is_adjacent, gap)) if is_adjacent || is_crowded => {
                 (gap.last, gap.unsent_from) = (entry, unsent_from);
+                gap.is_all_sent &= was_sent;
             }
-            _ => {
-                let bookie = bookie.clone();
-                self.0.push(Gap { bookie, position, first: entry, last: entry, unsent_from });
-            }
+            _ => self.0.push(Gap {
+                bookie: bookie.clone(),
+                position,
+                first: entry,
+                last: entry,
+                unsent_from,
+                is_all_sent: was_sent,
+            }),
         }
     }
 
-    /// The first entry of a gap that the auditor cannot find.
-    pub(super) fn hidden_from(&self, metadata: &LedgerMetadata) -> Option<i64> {
-        self.0.iter().filter(|gap| !gap.is_visible(metadata)).map(|gap| gap.first).min()
-    }
-
-    /// The edges that make all gaps visible, and end a fragment with each that `is_over`.
-    pub(super) fn edges(
-        &self,
-        metadata: &LedgerMetadata,
-        is_over: impl Fn(&Gap) -> bool,
-    ) -> Vec<i64> {
-        let needs_edge = |gap: &&Gap| {
-            !gap.ends_fragment(gap.last, metadata) && (is_over(gap) || !gap.is_visible(metadata))
-        };
-        self.0.iter().filter(needs_edge).map(|gap| gap.last + 1).collect()
-    }
-
-    /// Takes the gaps that are over and end a fragment. They stay visible while they are filled
-    /// from the front.
+    /// Takes the gaps that are over and can be filled from the front. One that ends a fragment
+    /// stays visible meanwhile, and one that was all sent stays within the reach of recovery.
     pub(super) fn take_ready(
         &mut self,
         metadata: &LedgerMetadata,
         is_over: impl Fn(&Gap) -> bool,
     ) -> impl Iterator<Item = Gap> {
-        self.0.extract_if(.., move |gap| is_over(gap) && gap.ends_fragment(gap.last, metadata))
+        self.0.extract_if(.., move |gap| {
+            is_over(gap) && (gap.is_all_sent || gap.ends_fragment(gap.last, metadata))
+        })
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Gap> {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::coverage::Survey;
 use super::replicator::Replicator;
 use super::update::{Intent, Update};
-use super::{Event, Machine, Operation, World, earliest};
+use super::{Event, Machine, Operation, World, earliest, gaps};
 use crate::bookie::{AddKind, Answer, Reply, Request, Tag};
 use crate::metadata::{Replacement, Versioned};
 use crate::model::entry::Seal;
@@ -64,7 +64,8 @@ struct Copying {
     /// `None` until one is written back.
     laggards: Option<Vec<(BookieId, i64)>>,
     unanswered_laggards: usize,
-    /// Until when the bookies beyond the ack quorum are waited for, once all else is done.
+    /// Until when the bookies beyond the ack quorum are waited for, once all else is done. The wait
+    /// starts again with each entry that they store.
     stragglers_until: Option<Instant>,
 }
 
@@ -184,6 +185,7 @@ impl Recovery {
                 probe.record(reply, &self.seal, world);
             }
             (Tag::Add(entry), Phase::Copying(copying)) => {
+                copying.stragglers_until.take_if(|_| reply.result.is_ok());
                 copying.replicator.handle_reply(
                     &reply.bookie,
                     entry,
@@ -327,7 +329,7 @@ impl Copying {
         self.replicator.finish();
         let (last, length) = (self.replicator.acked(), self.replicator.acked_length());
         self.layout.state = LedgerState::Closed { last_entry: EntryId::from_wire(last), length };
-        let mut edges = self.replicator.gaps.edges(&self.layout, |_| false);
+        let mut edges = gaps::edges(self.replicator.gaps.iter(), &self.layout);
         edges.extend(self.laggards.iter().flatten().next().map(|_| self.confirmed + 1));
         let mut replacements = std::mem::take(&mut self.replacements);
         replacements.retain(|replacement| replacement.first_entry.wire() <= last);

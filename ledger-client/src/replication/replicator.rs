@@ -169,11 +169,6 @@ impl Replicator {
         self.acked_length
     }
 
-    /// The entry up to which every copy is stored, or lies in a gap that the auditor can find.
-    pub(super) fn settled(&self, metadata: &LedgerMetadata) -> i64 {
-        self.gaps.hidden_from(metadata).unwrap_or(i64::MAX).min(self.first_queued()) - 1
-    }
-
     /// Whether a bookie that is up has yet to store an entry.
     pub(super) fn awaits_copies(&self) -> bool {
         let mut lacking = self.queue.iter().rev().flat_map(|pending| pending.lacking(self.quorum));
@@ -482,7 +477,8 @@ impl Replicator {
         self.members.iter().filter_map(|member| member.out.as_ref())
     }
 
-    fn first_queued(&self) -> i64 {
+    /// Every copy of the entries before this one is stored, or recorded as a gap.
+    pub(super) fn first_queued(&self) -> i64 {
         self.next - self.queue.len() as i64
     }
 

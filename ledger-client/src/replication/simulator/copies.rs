@@ -152,6 +152,64 @@ fn a_replaced_bookie_that_stored_a_later_entry_hides_no_hole() {
     assert_eq!(sim.close_and_audit(), 1);
 }
 
+/// An overloaded bookie refuses some entries and stores the last, but its answer is lost.
+#[test]
+fn a_gap_whose_last_entry_may_be_stored_is_not_left_to_the_auditor() {
+    for (later, is_back) in [(0, false), (0, true), (3, false), (3, true)] {
+        for dies_at in 0..40 {
+            let mut sim = Sim::with(3, 3, 2, 0);
+            sim.trickle(5, 10 * MS);
+            sim.script(|_, bookie, request| match (bookie, request.tag()) {
+                (2, Tag::Add(9)) => {
+                    Fate::Failed { error: BookieError::Timeout, fails: MS, arrives: Some(MS) }
+                }
+                (2, _) => Fate::REFUSED,
+                _ => Fate::PROMPT,
+            });
+            sim.burst(5);
+            sim.run_for(2 * SECOND);
+            sim.trickle(later, 10 * MS);
+            assert_eq!(sim.first_entries().len(), 1 + usize::from(later > 0));
+            if is_back {
+                sim.afflict(&[], Fate::REFUSED);
+                while !sim.bookies[2].has_synced(5) {
+                    sim.run_for(MS);
+                }
+                sim.run_for(dies_at * MS / 4);
+            }
+            sim.crash(WRITER);
+            let end = sim.settle();
+            sim.audit(end);
+        }
+    }
+}
+
+#[test]
+fn a_writer_that_dies_as_a_silent_bookie_stores_its_last_entry_hides_no_hole() {
+    let outages = [
+        Outage { server: Some(2), from: 1841, length: 40, is_silent: false, arrives_for: 40 },
+        Outage { server: Some(2), from: 1481, length: 440, is_silent: true, arrives_for: 0 },
+    ];
+    run(Quorum::new(3, 3, 2).unwrap(), 0, 500, &outages, Some(1911));
+}
+
+#[test]
+fn recovery_waits_for_a_bookie_that_is_still_storing_what_it_lacks() {
+    let mut sim = Sim::with(3, 3, 2, 0);
+    sim.afflict(&[2], Fate::IGNORED);
+    sim.burst(50);
+    sim.crash(WRITER);
+    sim.script(|_, bookie, request| match (bookie, request.tag()) {
+        (2, Tag::Add(entry)) => Fate::Served(5 * MS * entry as u32, MS),
+        _ => Fate::PROMPT,
+    });
+    sim.recover();
+    while !sim.store.metadata.is_closed() {
+        sim.run_for(MS);
+    }
+    assert_eq!(sim.audit(49), 0);
+}
+
 #[test]
 fn recovery_restores_what_a_slow_bookie_of_a_dead_writer_lacks() {
     let mut sim = Sim::with(3, 3, 2, 0);
@@ -222,9 +280,21 @@ prop_compose! {
 fn run(quorum: Quorum, spares: usize, room: usize, outages: &[Outage], crash: Option<u32>) {
     let settings = Settings { max_pending_bytes: room, ..Settings::default() };
     let mut sim = Sim::new(quorum, spares, Durability::Synced, settings);
+    // With one failing bookie and no spare nothing forces an edge, so any entries may get through.
+    let mut failing = outages.iter().filter_map(|outage| outage.server);
+    let keeps_order = spares > 0 || failing.next().is_some_and(|one| failing.any(|it| it != one));
+    // By bookie: when the writer hears that its connection has lost an add.
+    let mut broken_until = [None; 7];
     let outages = outages.to_vec();
     sim.weather = Box::new(move |message| {
         let server = message.to.map(|(bookie, _)| bookie);
+        let is_add = matches!(message.to, Some((_, Request::Add { .. })));
+        let broken = server.filter(|_| keeps_order && is_add).map(|at| &mut broken_until[at]);
+        if let Some(Some(until)) = broken.as_deref()
+            && let Some(fails) = Duration::checked_sub(*until, message.at)
+        {
+            return Fate::Failed { error: BookieError::Timeout, fails, arrives: None };
+        }
         let hits = |it: &&Outage| {
             it.server == server && (it.from * MS..(it.from + it.length) * MS).contains(&message.at)
         };
@@ -232,6 +302,9 @@ fn run(quorum: Quorum, spares: usize, room: usize, outages: &[Outage], crash: Op
         let Some(outage) = outages.iter().find(hits) else { return Fate::Served(latency, latency) };
         let fails = if outage.is_silent { 10 * SECOND } else { 2 * latency };
         let arrives = (message.at < (outage.from + outage.arrives_for) * MS).then_some(latency);
+        if let (Some(until), None) = (broken, arrives) {
+            *until = Some(message.at + fails);
+        }
         Fate::Failed { error: BookieError::Timeout, fails, arrives }
     });
     crash.iter().for_each(|&at| sim.after(at * MS, |sim| sim.crash(WRITER)));

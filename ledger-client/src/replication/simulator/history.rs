@@ -467,7 +467,7 @@ fn without_a_spare_the_writer_goes_on_while_an_ack_quorum_is_left() {
         sim.burst(1);
         sim.run_for(SECOND);
     }
-    assert_eq!((sim.confirmed, sim.first_entries()), (99, vec![0, 1]));
+    assert_eq!((sim.confirmed, sim.first_entries()), (99, vec![0, 2]));
     sim.settle();
 }
 

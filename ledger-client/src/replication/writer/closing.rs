@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use super::Writer;
 use crate::metadata::Versioned;
-use crate::replication::World;
 use crate::replication::replicator::Place;
 use crate::replication::update::{Intent, Update};
+use crate::replication::{World, gaps};
 use crate::{EntryId, Error, LedgerMetadata, LedgerState, Result};
 
 pub(super) enum Phase {
@@ -59,10 +59,9 @@ impl<T> Writer<T> {
 
     /// Whether waiting may yet bring a missing copy to its bookie.
     fn expects_copies(&self, called_at: Instant) -> bool {
-        let mut gaps = self.replicator.gaps.iter().chain(self.mender.gaps());
         self.replicator.awaits_copies()
             || self.replicator.awaits_probe(called_at)
-            || gaps.any(|gap| self.replicator.place(gap) != Place::Out)
+            || self.gaps().any(|gap| self.replicator.place(gap) != Place::Out)
     }
 
     /// When the close stops waiting for what it is waiting for.
@@ -114,7 +113,7 @@ impl<T> Writer<T> {
         let last_entry = EntryId::from_wire(self.confirmed.entry);
         let state = LedgerState::Closed { last_entry, length: self.confirmed.length };
         let closed = LedgerMetadata { state, ..LedgerMetadata::clone(&self.ledger.metadata) };
-        let intent = Intent::Close(state, self.replicator.gaps.edges(&closed, |_| false));
+        let intent = Intent::Close(state, gaps::edges(self.gaps(), &closed));
         // If the appends have used up the time, the ledger is still worth closing.
         let left = self.settings.operation_timeout.saturating_sub(world.now() - called_at);
         let timeout = Some(left.max(self.settings.patience()));

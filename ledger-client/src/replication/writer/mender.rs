@@ -18,8 +18,8 @@ const MAX_ADDS: usize = 1024;
 
 /// Fills one gap at a time, from its first entry to its last, while the writer goes on appending.
 ///
-/// Each gap ends a fragment. A fragment's last entry is sent only when the bookie has stored all
-/// before it, so the auditor can still find the rest of the gap if the writer dies.
+/// The last entry of a gap or of a fragment is sent only when the bookie has stored all before it,
+/// so the auditor can still find the rest of the gap if the writer ends.
 ///
 /// After a failure it pauses and goes on where it stopped. A bookie that has been replaced gets one
 /// try only: it is probably gone, and autorecovery will move its entries.
@@ -124,10 +124,10 @@ impl Mender {
         earliest([self.paused_until, self.job.as_ref().and_then(|job| job.fetcher.deadline())])
     }
 
-    /// Drops all work. The gaps stay visible.
-    pub(super) fn abandon(&mut self) {
-        (self.job, self.paused_until) = (None, None);
-        self.waiting.clear();
+    /// Drops the work that is under way. The gaps are kept, as a close may have to store edges.
+    pub(super) fn stop(&mut self) {
+        self.waiting.extend(self.job.take().map(|job| job.gap));
+        self.paused_until = None;
     }
 }
 
@@ -144,7 +144,8 @@ impl Job {
             if metadata.quorum.replica(number, self.gap.position).is_none() {
                 continue;
             }
-            if !self.open.is_empty() && self.gap.ends_fragment(number, metadata) {
+            let is_last = number == self.gap.last || self.gap.ends_fragment(number, metadata);
+            if is_last && !self.open.is_empty() {
                 self.held = Some(entry);
                 break;
             }

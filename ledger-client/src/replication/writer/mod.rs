@@ -17,7 +17,7 @@ use self::mender::Mender;
 use self::publisher::Publisher;
 use self::syncer::{Mark, Syncer};
 use self::trust::Trust;
-use super::gaps::Gap;
+use super::gaps::{self, Gap};
 use super::replicator::{Place, Replicator};
 use super::update::{Intent, Update};
 use super::{Event, Machine, Refusals, World, earliest};
@@ -177,12 +177,18 @@ impl<T> Writer<T> {
         self.ledger.metadata.id
     }
 
+    /// The gaps that are not filled yet.
+    fn gaps(&self) -> impl Iterator<Item = &Gap> {
+        self.replicator.gaps.iter().chain(self.mender.gaps())
+    }
+
     fn send(&mut self, append: Waiting<T>, world: &mut dyn World) {
         if self.sent.is_empty() && self.trust.idle_at() < world.now() {
             self.ask_bookies(world);
         }
         self.sent_length += append.payload.len() as u64;
-        let settled = self.replicator.settled(&self.ledger.metadata);
+        let hidden = gaps::hidden_from(self.gaps(), &self.ledger.metadata);
+        let settled = hidden.unwrap_or(i64::MAX).min(self.replicator.first_queued()) - 1;
         self.carried = self.carried.max(self.confirmed.entry.min(settled));
         let id = self.replicator.next();
         let entry = self.seal.entry(id, self.carried, self.sent_length, append.payload);
@@ -365,14 +371,14 @@ impl<T> Writer<T> {
             self.replicator.cut();
             let mut changed = LedgerMetadata::clone(&self.ledger.metadata);
             changed.replace(&replacement);
-            let edges = self.replicator.gaps.edges(&changed, |_| false);
+            let edges = gaps::edges(self.gaps(), &changed);
             return Some(Intent::ChangeEnsemble(replacement, edges));
         }
         if has_future && self.trust.needs_metadata() {
             return Some(Intent::ConfirmOpen);
         }
         let is_over = |gap: &Gap| self.replicator.place(gap) != Place::Out;
-        let edges = self.replicator.gaps.edges(&self.ledger.metadata, is_over);
+        let edges = gaps::due_edges(self.gaps(), &self.ledger.metadata, is_over);
         if !edges.is_empty() {
             return Some(Intent::AddEdges(edges));
         }
@@ -461,7 +467,7 @@ impl<T> Writer<T> {
 
     fn stop_writing(&mut self) {
         self.replicator.finish();
-        self.mender.abandon();
+        self.mender.stop();
         (self.update, self.sample) = (None, None);
     }
 
