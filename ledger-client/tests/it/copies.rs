@@ -35,7 +35,7 @@ async fn three_bookies_keep_three_copies() {
     unpaced_writers_of_two_clients_lose_no_copy(&cluster).await;
     // With room for few entries, a gap opens at once.
     let bk = patient().max_pending_bytes(5000).connect(&cluster.uri()).await.unwrap();
-    the_writer_fills_the_gap_of_a_bookie_that_was_away(&cluster, &bk).await;
+    the_writer_fills_the_gap_of_a_bookie_that_restarted(&cluster, &bk).await;
     autorecovery_finds_the_gap_that_a_dead_writer_leaves(&cluster, &bk).await;
 }
 
@@ -58,16 +58,16 @@ async fn unpaced_writers_of_two_clients_lose_no_copy(cluster: &BookKeeper) {
     assert!(counts.get("ledger_bookie_refusals_total") > Some(0), "no bookie pushed back");
 }
 
-async fn the_writer_fills_the_gap_of_a_bookie_that_was_away(
+async fn the_writer_fills_the_gap_of_a_bookie_that_restarted(
     cluster: &BookKeeper,
     bk: &LedgerClient,
 ) {
     let writer = bk.create_ledger().quorum(3, 3, 2).await.expect("a ledger");
     append(&writer, 0..50).await.expect("appends");
-    cluster.bookie(0).proxy().sever();
+    cluster.bookie(0).kill();
     append(&writer, 50..400).await.expect("appends");
     eventually("the edge is stored", async || writer.metadata().fragments().len() > 1).await;
-    cluster.bookie(0).proxy().heal();
+    cluster.bookie(0).start().await;
     append(&writer, 400..450).await.expect("appends");
     assert_eq!(missing_copies(cluster, &writer.close().await.expect("a close")).await, 0);
 }
@@ -125,7 +125,7 @@ async fn many_readers_share_one_budget_for_each_bookie() {
     append(&writer, 0..300).await.unwrap();
     let bookie = rig.member(&writer.close().await.unwrap(), 0);
     bookie.proxy().clear_frames();
-    let reads = (0..100).map(|_| assert_entries(writer.reader().read(..), 0..300));
+    let reads = (0..200).map(|_| assert_entries(writer.reader().read(..), 0..300));
     let newcomer = async { writer.reader().read_entry(7).await.unwrap().into_payload() };
     let (_, entry) = within("all read", async { tokio::join!(join_all(reads), newcomer) }).await;
     assert_eq!(entry, payload(7));

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use curator_test::{Match, eventually, within};
+use curator_test::{Bookie, Match, eventually, within};
 use futures::StreamExt;
-use ledger_client::{Curator, EntryId, LedgerClientBuilder};
+use ledger_client::{Curator, EntryId, Error, LedgerClientBuilder};
 
-use crate::support::{Rig, append, assert_entries, assert_recovers, patient};
+use crate::support::{Rig, SHORT, append, assert_entries, assert_recovers, patient};
 
 /// Under these settings a writer counts as idle after [`IDLE`].
 pub(crate) fn soon_idle() -> LedgerClientBuilder {
@@ -40,6 +40,25 @@ async fn writers_and_open_readers_go_on_while_zookeeper_is_away() {
     proxy.heal();
     wide.close().await.unwrap();
     assert_recovers(&bk, wide.id(), 20).await;
+}
+
+#[tokio::test]
+async fn an_append_ends_at_its_deadline_when_zookeeper_is_cut_off_and_the_bookies_are_silent() {
+    let rig = Rig::take().await;
+    let proxy = curator_test::ZooKeeper::shared().await.proxy();
+    let zk = Curator::builder(proxy.connect_string()).connect().await.unwrap();
+    // Only the deadline of the call can end the wait.
+    let builder = patient().request_timeout(Duration::from_secs(3600)).operation_timeout(SHORT);
+    let writer = builder.build(&zk, rig.root()).await.unwrap().create_ledger().await.unwrap();
+    proxy.sever();
+    let ignore = |bookie: &Bookie| bookie.proxy().on(Match::replies()).always().discard();
+    let ignored: Vec<_> = rig.bookies().iter().map(ignore).collect();
+    let error = within("the append ends", append(&writer, 0..1)).await.unwrap_err();
+    assert!(matches!(error.reason(), Error::Timeout { .. }) && error.may_have_written(), "{error}");
+    within("the close ends", writer.close()).await.unwrap_err();
+
+    drop(ignored);
+    assert_recovers(&rig.client().await, writer.id(), 1).await;
 }
 
 #[tokio::test]

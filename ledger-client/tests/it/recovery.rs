@@ -148,6 +148,26 @@ async fn an_open_ledger_counts_as_empty_only_if_a_read_finds_it_so() {
     assert!(matches!(reader.read_last_add_confirmed().await, Err(Error::TooFewAnswers { .. })));
 }
 
+/// BookKeeper #207.
+#[tokio::test]
+async fn a_ledger_that_names_a_bookie_twice_is_recovered_whole() {
+    let bk = client().await;
+    let writer = bk.create_ledger().quorum(3, 3, 3).await.unwrap();
+    append(&writer, 0..20).await.unwrap();
+    let (id, ensemble) = (writer.id().0, writer.metadata().fragments()[0].ensemble.clone());
+    let (root, digits) = (BookKeeper::shared().await.root(), format!("{id:010}"));
+    let path = format!("{root}/{}/{}/L{}", &digits[..2], &digits[2..6], &digits[6..]);
+    let mut record = bk.zookeeper().get(&path).await.unwrap().data.to_vec();
+    let (twin, lost) = (ensemble[0].as_str().as_bytes(), ensemble[1].as_str().as_bytes());
+    let at = record.windows(lost.len()).position(|bytes| bytes == lost).unwrap();
+    record[at..at + lost.len()].copy_from_slice(twin);
+    bk.zookeeper().set(&path, record).await.unwrap();
+
+    assert_recovers(&bk, writer.id(), 20).await;
+    let closed = bk.ledger_metadata(writer.id()).await.unwrap();
+    assert_eq!(closed.fragments()[0].ensemble[1], ensemble[0]);
+}
+
 /// BookKeeper #4462 and #4657.
 #[tokio::test]
 async fn the_old_writer_is_refused_after_its_ledger_is_fenced_deleted_and_collected() {
