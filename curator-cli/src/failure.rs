@@ -46,7 +46,7 @@ Exit codes:
   124 --timeout passed               125 lock lost or writer fenced
   126 cannot run CMD                 127 CMD not found                   128+N signal N";
 
-    fn code(self) -> u8 {
+    pub(crate) fn code(self) -> u8 {
         match self {
             Self::Success => 0,
             Self::Failed => 1,

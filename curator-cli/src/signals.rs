@@ -1,7 +1,7 @@
 //! Signals end the program in good order, unless the command has claimed them.
 
 use std::fs::{self, File};
-use std::future::poll_fn;
+use std::future::{pending, poll_fn};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::task::Poll;
@@ -52,10 +52,10 @@ impl Signals {
         }))
     }
 
-    /// Takes all signals for as long as the receiver lives. It fails if one has come already.
-    pub(crate) fn claim_all(&self) -> Result<mpsc::Receiver<Signal>> {
+    /// Takes all signals for as long as the claim lives. It fails if one has come already.
+    pub(crate) fn claim_all(&self) -> Result<Claim> {
         let (sender, receiver) = mpsc::channel(FATAL.len());
-        self.claim(Claimant::All(sender)).map(|()| receiver)
+        self.claim(Claimant::All(sender)).map(|()| Claim { receiver, first: None })
     }
 
     /// Takes one signal, so that a second still ends the program.
@@ -88,6 +88,38 @@ impl Signals {
             _ => return false,
         };
         true
+    }
+}
+
+/// The signals of a command that has claimed them all.
+pub(crate) struct Claim {
+    receiver: mpsc::Receiver<Signal>,
+    first: Option<Signal>,
+}
+
+impl Claim {
+    /// Waits for a further signal.
+    pub(crate) async fn next(&mut self) -> Signal {
+        let Some(signal) = self.receiver.recv().await else { return pending().await };
+        self.note(signal);
+        signal
+    }
+
+    /// Counts a signal that was meant for this process, but has reached another.
+    pub(crate) fn note(&mut self, signal: Signal) {
+        self.first.get_or_insert(signal);
+    }
+
+    /// The first signal, which may have come long ago.
+    pub(crate) async fn first(&mut self) -> Signal {
+        match self.first {
+            Some(signal) => signal,
+            None => self.next().await,
+        }
+    }
+
+    pub(crate) fn has_come(&self) -> bool {
+        self.first.is_some() || !self.receiver.is_empty()
     }
 }
 

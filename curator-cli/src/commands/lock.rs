@@ -37,19 +37,19 @@ pub(crate) struct Lock {
 
 impl Lock {
     pub(crate) async fn run(self, context: &Context) -> Result {
-        let (zk, turn) = (self.turn.connect(context).await?, &self.turn);
+        let (zk, turn) = (self.turn.holder.connect(context).await?, &self.turn);
         let (token, guard) = if let Some(permits) = self.permits {
-            let lock = Semaphore::new(&zk, &turn.path, permits.get())?;
+            let lock = Semaphore::new(&zk, &turn.holder.path, permits.get())?;
             (None, turn.wait(context, &zk, lock.try_acquire(1), lock.acquire(1)).await?)
         } else if self.shared {
-            let lock = RwLock::new(&zk, &turn.path)?;
+            let lock = RwLock::new(&zk, &turn.holder.path)?;
             (None, turn.wait(context, &zk, lock.try_read(), lock.read()).await?)
         } else if self.write {
-            let lock = RwLock::new(&zk, &turn.path)?;
+            let lock = RwLock::new(&zk, &turn.holder.path)?;
             let guard = turn.wait(context, &zk, lock.try_write(), lock.write()).await?;
             (Some(guard.fencing_token()), guard.into())
         } else {
-            let lock = Mutex::new(&zk, &turn.path)?;
+            let lock = Mutex::new(&zk, &turn.holder.path)?;
             let guard = turn.wait(context, &zk, lock.try_lock(), lock.lock()).await?;
             (Some(guard.fencing_token()), guard.into())
         };
@@ -65,10 +65,53 @@ pub(crate) struct Elect {
 
 impl Elect {
     pub(crate) async fn run(self, context: &Context) -> Result {
-        let (zk, turn) = (self.turn.connect(context).await?, &self.turn);
-        let latch = LeaderLatch::new(&zk, &turn.path)?;
+        let (zk, turn) = (self.turn.holder.connect(context).await?, &self.turn);
+        let latch = LeaderLatch::new(&zk, &turn.holder.path)?;
         let leadership = turn.wait(context, &zk, latch.try_lead(), latch.lead()).await?;
         turn.take(context, &zk, Some(leadership.fencing_token()), leadership.into()).await
+    }
+}
+
+/// What all commands have in common that run a program under a lock.
+#[derive(Args)]
+pub(super) struct Holder {
+    /// What `who` shows, in place of PID@HOST
+    #[arg(long, value_name = "TEXT")]
+    id: Option<String>,
+
+    /// The longest time from SIGTERM to SIGKILL, for processes that must be stopped
+    #[arg(long, value_name = "D", value_parser = parse::duration, default_value = "2s")]
+    kill_after: Duration,
+
+    #[arg(value_parser = parse::path)]
+    pub(super) path: ZPath,
+
+    /// The program and its arguments. No shell reads them
+    #[arg(last = true, required = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+impl Holder {
+    /// A contender says its client's default data about itself.
+    pub(super) async fn connect(&self, context: &Context) -> Result<Curator> {
+        context
+            .zookeeper_with(|builder| builder.default_data(self.id.as_deref().unwrap_or_default()))
+            .await
+    }
+
+    pub(super) fn job(
+        &self,
+        context: &Context,
+        zk: &Curator,
+        token: Option<FencingToken>,
+    ) -> Job<'_> {
+        Job {
+            command: &self.command,
+            // With no token the variable is unset: that of an outer lock must not pass for ours.
+            variables: vec![("CURATOR_FENCING_TOKEN", token.map(|token| token.to_string()))],
+            kill_after: self.kill_after,
+            session_timeout: zk.session().timeout().unwrap_or(context.options.session_timeout),
+        }
     }
 }
 
@@ -79,30 +122,11 @@ struct Turn {
     #[arg(long, value_name = "D", value_parser = parse::duration)]
     timeout: Option<Duration>,
 
-    /// What `who` shows, in place of PID@HOST
-    #[arg(long, value_name = "TEXT")]
-    id: Option<String>,
-
-    /// The longest time from SIGTERM to SIGKILL, for processes that must be stopped
-    #[arg(long, value_name = "D", value_parser = parse::duration, default_value = "2s")]
-    kill_after: Duration,
-
-    #[arg(value_parser = parse::path)]
-    path: ZPath,
-
-    /// The program and its arguments. No shell reads them
-    #[arg(last = true, required = true, value_name = "CMD")]
-    command: Vec<OsString>,
+    #[command(flatten)]
+    holder: Holder,
 }
 
 impl Turn {
-    /// A contender says its client's default data about itself.
-    async fn connect(&self, context: &Context) -> Result<Curator> {
-        context
-            .zookeeper_with(|builder| builder.default_data(self.id.as_deref().unwrap_or_default()))
-            .await
-    }
-
     async fn wait<G>(
         &self,
         context: &Context,
@@ -128,7 +152,7 @@ impl Turn {
         } else {
             Failure::new(Exit::Unavailable, "timed out with no ZooKeeper server connected")
         };
-        Err(failure.about(&self.path))
+        Err(failure.about(&self.holder.path))
     }
 
     /// Runs the command. Dropping the guard then releases it, and the end of the session waits for that.
@@ -139,11 +163,9 @@ impl Turn {
         token: Option<FencingToken>,
         guard: Guard,
     ) -> Result {
-        let session_timeout = zk.session().timeout().unwrap_or(context.options.session_timeout);
-        let job =
-            Job { command: &self.command, token, kill_after: self.kill_after, session_timeout };
-        let exit =
-            supervise(context, &guard, job).await.map_err(|failure| failure.about(&self.path))?;
+        let job = self.holder.job(context, zk, token);
+        let ended = supervise(context, &guard, job, &mut context.signals.claim_all()?).await;
+        let exit = ended.map_err(|failure| failure.about(&self.holder.path))?;
         Err(Failure::silent(exit))
     }
 }

@@ -4,6 +4,7 @@ mod acl;
 mod admin;
 mod completions;
 mod copy;
+mod cron;
 mod dev_server;
 mod ledger;
 mod lock;
@@ -58,6 +59,10 @@ pub(crate) enum Command {
     Lock(lock::Lock),
     /// Run a command once elected leader
     Elect(lock::Elect),
+    /// Run a command once for each interval or cron time, on one of the hosts that share a path
+    Cron(cron::Cron),
+    /// Show when a schedule last ran, and how that ended
+    LastRun(cron::LastRun),
     /// List the holders and waiters of a lock or an election
     Who(lock::Who),
     /// Show each server's role, lag, connections and latency
@@ -120,6 +125,8 @@ impl Command {
             Self::Watch(command) => command.run(context).await,
             Self::Lock(command) => command.run(context).await,
             Self::Elect(command) => command.run(context).await,
+            Self::Cron(command) => command.run(context).await,
+            Self::LastRun(command) => command.run(context).await,
             Self::Who(command) => command.run(context).await,
             Self::Status(command) => command.run(context).await,
             Self::Ephemerals(command) => command.run(context).await,

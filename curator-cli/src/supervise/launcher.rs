@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
+use nix::sys::signal::{SIGTTOU, SigSet};
 use rustix::process::{Pid, Signal, getpid, getppid, kill_process};
 
 use crate::failure::{Exit, Failure, Result};
@@ -29,6 +30,8 @@ pub(super) fn run(parent: Pid, mut command: impl Iterator<Item = OsString>) -> R
     kill_process(getpid(), Signal::STOP)?;
     check_parent()?;
 
+    // The supervisor has blocked this if it has lent the terminal to an earlier command.
+    SigSet::from(SIGTTOU).thread_unblock().map_err(io::Error::from)?;
     let program = command.next().unwrap_or_default();
     let error = Command::new(&program).args(command).exec();
     let is_path = program.as_encoded_bytes().contains(&b'/');

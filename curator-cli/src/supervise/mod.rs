@@ -22,7 +22,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use curator_recipes::guard::{FencingToken, Guard};
+use curator_recipes::guard::Guard;
 use rustix::process::{
     Pid, Signal, WaitOptions, getpid, kill_current_process_group, kill_process, wait,
 };
@@ -33,6 +33,7 @@ use self::terminal::Terminal;
 use self::watchdog::{News, Watchdog};
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
+use crate::signals::Claim;
 
 /// The parts of the session timeout that are left of the lease at SIGTERM and at SIGKILL. On a sound
 /// link at least a third is left, and the server waits well beyond the lease before it lets another
@@ -42,7 +43,8 @@ const KILL_AT: u32 = 32;
 
 pub(crate) struct Job<'a> {
     pub(crate) command: &'a [OsString],
-    pub(crate) token: Option<FencingToken>,
+    /// Changes to the command's environment. `None` unsets a variable.
+    pub(crate) variables: Vec<(&'static str, Option<String>)>,
     pub(crate) kill_after: Duration,
     pub(crate) session_timeout: Duration,
 }
@@ -70,9 +72,13 @@ fn helper(name: &str) -> io::Result<Command> {
     Ok(command)
 }
 
-/// Runs the job, and returns its status once its whole family is gone.
-pub(crate) async fn supervise(context: &Context, guard: &Guard, job: Job<'_>) -> Result<Exit> {
-    let mut signals = context.signals.claim_all()?;
+/// Runs the job, and returns its status once its whole family is gone. It passes `signals` on.
+pub(crate) async fn supervise(
+    context: &Context,
+    guard: &Guard,
+    job: Job<'_>,
+    signals: &mut Claim,
+) -> Result<Exit> {
     let mut children = signal(SignalKind::child())?;
     // These three would stop this process, and the watchdog would then kill the command.
     let catch = |number: Signal| signal(SignalKind::from_raw(number.as_raw()));
@@ -81,7 +87,7 @@ pub(crate) async fn supervise(context: &Context, guard: &Guard, job: Job<'_>) ->
     family::become_subreaper()?;
 
     let strangers = family::own_children();
-    let watchdog = Watchdog::spawn(job.command, job.token)?;
+    let watchdog = Watchdog::spawn(&job)?;
     let tick = (job.session_timeout / (4 * KILL_AT)).min(Duration::from_millis(100));
     let mut supervisor = Supervisor {
         context,
@@ -96,11 +102,11 @@ pub(crate) async fn supervise(context: &Context, guard: &Guard, job: Job<'_>) ->
     };
     loop {
         if let Some(result) = supervisor.step(guard) {
-            supervisor.finish(&result);
+            supervisor.finish(&result, signals);
             return result;
         }
         tokio::select! {
-            Some(signal) = signals.recv() => supervisor.pass_on(signal),
+            signal = signals.next() => supervisor.pass_on(signal),
             _ = reads.recv() => supervisor.peers_want_terminal = true,
             _ = writes.recv() => supervisor.peers_want_terminal = true,
             _ = suspensions.recv() => supervisor.refuse_suspension(),
@@ -190,11 +196,12 @@ impl Supervisor<'_> {
         None
     }
 
-    fn finish(self, result: &Result<Exit>) {
+    fn finish(self, result: &Result<Exit>, signals: &mut Claim) {
         let Some(terminal) = self.terminal.filter(Terminal::is_lent) else { return };
         terminal.take_back();
         // Ctrl-C has reached only the command, but is meant for the script that runs us too.
         if matches!(result, Ok(Exit::INTERRUPTED)) && !self.was_interrupted {
+            signals.note(Signal::INT);
             _ = kill_current_process_group(Signal::INT);
         }
     }

@@ -27,8 +27,8 @@ pub(super) struct Terminal {
 impl Terminal {
     pub(super) fn open(borrower: Pid) -> Option<Self> {
         let device = File::open("/dev/tty").ok()?;
-        // Otherwise this thread could not use the terminal from the background. The watchdog has
-        // started by now, and does not inherit this.
+        // Otherwise this thread could not use the terminal from the background. The launcher
+        // undoes this for the command.
         SigSet::from(Signal::SIGTTOU).thread_block().ok()?;
         Some(Self { device, borrower, modes: OnceCell::new() })
     }

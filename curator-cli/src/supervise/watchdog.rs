@@ -22,7 +22,6 @@ use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::Duration;
 
-use curator_recipes::guard::FencingToken;
 use nix::sys::signal::SigSet;
 use rustix::io::Errno;
 use rustix::net::{
@@ -33,12 +32,10 @@ use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, getppid, kil
 use rustix::time::{ClockId, clock_gettime};
 
 use super::family::{self, Family};
-use super::launcher;
+use super::{Job, launcher};
 use crate::failure::{Exit, Failure, Result};
 
 pub(super) const NAME: &str = "lock-watchdog";
-
-const TOKEN_VARIABLE: &str = "CURATOR_FENCING_TOKEN";
 
 const SHORTEST_NAP: Duration = Duration::from_millis(1);
 /// Timers stand still while the machine sleeps, so the clock is read at least this often.
@@ -90,18 +87,19 @@ pub(super) struct Watchdog {
 
 impl Watchdog {
     /// Starts a watchdog, which starts a [`launcher`]. The caller must reap the watchdog.
-    pub(super) fn spawn(command: &[OsString], token: Option<FencingToken>) -> Result<Self> {
+    pub(super) fn spawn(job: &Job<'_>) -> Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         let mut helper = super::helper(NAME)?;
-        match token {
-            Some(token) => helper.env(TOKEN_VARIABLE, token.to_string()),
-            // That of an outer lock must not pass for this one's.
-            None => helper.env_remove(TOKEN_VARIABLE),
-        };
+        for (name, value) in &job.variables {
+            match value {
+                Some(value) => helper.env(name, value),
+                None => helper.env_remove(name),
+            };
+        }
         let pid = Pid::from_child(&helper.stdin(OwnedFd::from(theirs)).spawn()?);
         // It holds a copy of the other end, which would hide the watchdog's death.
         drop(helper);
-        send_job(&socket, command)?;
+        send_job(&socket, job.command)?;
 
         let (mut socket, mut line) = (BufReader::new(socket), String::new());
         socket.read_line(&mut line)?;

@@ -2,6 +2,7 @@
 
 mod admin;
 #[cfg(target_os = "linux")]
+mod cron;
 mod descendants;
 mod dev_server;
 mod ledger_nodes;

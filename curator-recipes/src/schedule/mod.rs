@@ -173,25 +173,7 @@ impl Schedule {
     /// # Errors
     /// Those of any read, or [`ErrorKind::InvalidData`].
     pub async fn last_run(&self) -> Result<Option<LastRun>> {
-        let mut last = self.state().await?.and_then(|state| state.last);
-        // The runner records its outcome before it releases the lock, so the record is read again.
-        while let Some(run) = last.as_mut().filter(|run| run.outcome == RunOutcome::Running)
-            && self.zk.exists(self.path.child("lock")?.child(&run.node)?).await?.is_none()
-        {
-            let now = self.state().await?.and_then(|state| state.last);
-            if now.as_ref() == Some(run) {
-                run.outcome = RunOutcome::Interrupted;
-            } else {
-                last = now;
-            }
-        }
-        Ok(last)
-    }
-
-    async fn state(&self) -> Result<Option<State>> {
-        let path = self.path.child("state")?;
-        let node = unless(ErrorKind::NoNode, self.zk.get(&path).await)?;
-        node.map(|node| State::read(&node.data).map_err(|it| it.with_path(path))).transpose()
+        last_run(&self.zk, &self.path).await
     }
 
     async fn store(&self, guard: &ExclusiveGuard, state: &State) -> Result<()> {
@@ -222,7 +204,7 @@ impl Schedule {
         /// Our own clock may stand still or drift, and the leader's may be set.
         const LONGEST_SLEEP: Millis = 60_000;
         let mut now = self.now(guard).await?;
-        let state = match self.state().await? {
+        let state = match state(&self.zk, &self.path).await? {
             Some(state) => state,
             None => {
                 let state = State { handled: now, last: None };
@@ -262,6 +244,33 @@ impl Schedule {
             Err(error) => Err(error),
         }
     }
+}
+
+/// As [`Schedule::last_run`], for a process that knows the job's path and not its times.
+///
+/// # Errors
+/// Those of any read, or [`ErrorKind::InvalidData`].
+pub async fn last_run(zk: &Curator, path: impl AsRef<str>) -> Result<Option<LastRun>> {
+    let path = ZPath::new(path.as_ref())?;
+    let mut last = state(zk, &path).await?.and_then(|state| state.last);
+    // The runner records its outcome before it releases the lock, so the record is read again.
+    while let Some(run) = last.as_mut().filter(|run| run.outcome == RunOutcome::Running)
+        && zk.exists(path.child("lock")?.child(&run.node)?).await?.is_none()
+    {
+        let now = state(zk, &path).await?.and_then(|state| state.last);
+        if now.as_ref() == Some(run) {
+            run.outcome = RunOutcome::Interrupted;
+        } else {
+            last = now;
+        }
+    }
+    Ok(last)
+}
+
+async fn state(zk: &Curator, schedule: &ZPath) -> Result<Option<State>> {
+    let path = schedule.child("state")?;
+    let node = unless(ErrorKind::NoNode, zk.get(&path).await)?;
+    node.map(|node| State::read(&node.data).map_err(|it| it.with_path(path))).transpose()
 }
 
 /// A slot that is due, and the lock under which it can be taken.
