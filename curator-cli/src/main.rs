@@ -36,7 +36,8 @@ fn main() -> ExitCode {
 }
 
 fn start(Arguments { options, command }: Arguments) -> Result {
-    let runtime = Builder::new_current_thread().enable_all().build()?;
+    // The command runs on one of these threads, so they get the usual stack of a main thread.
+    let runtime = Builder::new_current_thread().thread_stack_size(8 << 20).enable_all().build()?;
     let result = runtime.block_on(run(options, command));
     // After a signal the command's thread may still be blocked.
     runtime.shutdown_background();

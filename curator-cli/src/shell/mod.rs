@@ -196,7 +196,7 @@ impl Parsed {
                 Action::Cd { path } => change_path(&context, path).await,
                 Action::Pwd => context.out.print(parse::here(), json!({ "path": *parse::here() })),
                 Action::Exit => Ok(()),
-                Action::Other(command) => command.run(&context).await,
+                Action::Other(command) => Box::pin(command.run(&context)).await,
             }
         };
         context.out.flushing(run).await
