@@ -1,5 +1,6 @@
-//! Follows the runbooks for ZooKeeper.
+//! Follows the runbooks for locks, trees and logs.
 
+use curator_test::BookKeeper;
 use serde_json::Value;
 
 use crate::runbook::Runbook;
@@ -65,4 +66,34 @@ async fn moving_a_tree() {
     old.run(&["stat", "/app"]).await.fails(3, "");
     assert_eq!(new.ok(&["get", "/billing/secrets/key"]).await, "hunter2");
     new.user("bob").run(&["get", "/billing/secrets/key"]).await.fails(6, "");
+}
+
+#[tokio::test]
+async fn backing_up_a_log() {
+    let ctl = Ctl::bookkeeper().await;
+    let root = BookKeeper::shared().await.root();
+    let [log, trial, restored] =
+        ["live", "trial", "restored"].map(|name| format!("{root}-backup/{name}"));
+    let mut writer = ctl.spawn(&["log", "append", &log]);
+    writer.write("one\ntwo\n");
+    writer.until("1\n").await;
+    let mut book = Runbook::open("Backing up a log", &ctl);
+    book.set("LOG", &log).set("TRIAL", &trial).set("RESTORED", &restored).attempt().await.ok();
+    let records = ctl.ok(&["log", "read", &log, "--json"]).await;
+    writer.write("three\n");
+    assert_eq!(writer.finish().await.ok().text(), "2\n");
+
+    // An export that fails leaves the earlier backup.
+    book.set("LOG", format!("{log}-mistyped")).step().await.fails(3, "");
+    // A trial at a path that is in use deletes nothing.
+    book.set("TRIAL", &log).attempt().await.fails(4, "");
+    assert_eq!(ctl.ok(&["log", "read", &log]).await, "one\ntwo\nthree\n");
+    assert!(book.set("TRIAL", &trial).step().await.ok().text().contains("\nend: 2\n"));
+    ctl.run(&["log", "info", &trial]).await.fails(3, "");
+
+    ctl.ok(&["log", "delete", &log]).await;
+    book.step().await.ok();
+    book.finish();
+    assert_eq!(ctl.ok(&["log", "read", &restored, "--json"]).await, records);
+    assert_eq!(ctl.feed(&["log", "append", &restored], "next\n").await.ok().text(), "2\n");
 }
