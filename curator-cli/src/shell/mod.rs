@@ -26,8 +26,17 @@ use crate::{parse, zkcli};
 const MAX_LINE_BYTES: usize = 4 << 20;
 
 /// These take over the process, or its stdin.
-const NOT_IN_SHELL: &[&str] =
-    &["lock", "elect", "cron", "shell", "dev-server", "completions", "log append", "ledger write"];
+const NOT_IN_SHELL: &[&str] = &[
+    "lock",
+    "elect",
+    "cron",
+    "shell",
+    "dev-server",
+    "completions",
+    "log append",
+    "log import",
+    "ledger write",
+];
 
 #[derive(Args)]
 pub(crate) struct Shell {

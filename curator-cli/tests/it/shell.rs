@@ -39,6 +39,8 @@ async fn a_script_stops_at_its_first_failure() {
         ("import /a", 2, "stdin holds the script"),
         ("lock /a -- true", 2, "outside the shell"),
         ("log append /a", 2, "outside the shell"),
+        ("log import /a", 2, "outside the shell"),
+        ("cron --every 1s /a -- true", 2, "outside the shell"),
         ("addauth digest alice:hunter2", 2, "--user"),
     ] {
         let ended = ctl.feed(&["shell"], format!("pwd\n\n{line}\npwd\n")).await.fails(code, cause);
