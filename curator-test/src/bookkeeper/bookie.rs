@@ -329,7 +329,9 @@ impl Bookie {
             // A bookie registers a moment before it stops hanging up on its clients. Any answer
             // shows that this moment is over, also a refusal for lack of a login.
             let stream = TcpStream::connect(port.address()).await.ok()?;
-            timeout(PATIENCE, ask_for_listing(stream, 0)).await.ok()?.ok()?;
+            // A bookie on RocksDB never answers this question about a ledger that it has.
+            let unused = i64::MAX.cast_unsigned();
+            timeout(PATIENCE, ask_for_listing(stream, unused)).await.ok()?.ok()?;
             let mut probe = metadata.probe().await.ok()?;
             let mut found = None;
             for path in metadata.registrations(id) {
