@@ -5,6 +5,9 @@ use curator_recipes::{CreateMode, Curator, Transaction};
 use curator_test::ZooKeeper;
 use tests::JavaPeer;
 
+const LIBRARIES: [&str; 2] =
+    ["org.apache.curator:curator-x-async:5.9.0", "org.apache.curator:curator-recipes:5.9.0"];
+
 /// The list that `MigrationPeer` has.
 const LIST: [fn(Transaction) -> Transaction; 4] = [
     |tree| tree.create("/a", "").create("/a/b,%}é", vec![0, 10, 127, 128, 255]),
@@ -21,8 +24,7 @@ const LIST: [fn(Transaction) -> Transaction; 4] = [
 async fn each_side_accepts_what_the_other_has_applied() {
     let server = ZooKeeper::shared().await;
     let (address, namespace) = (server.connect_string(), server.unique_path());
-    let (library, arguments) =
-        (["org.apache.curator:curator-x-async:5.9.0"], [&address, &namespace[1..]]);
+    let (library, arguments) = (LIBRARIES, [&address, &namespace[1..]]);
     let mut java = JavaPeer::start_in("migrations", &library, "MigrationPeer", &arguments).await;
     let zk = Curator::builder(&address).namespace(&namespace).connect().await.unwrap();
     let apply = async |length: usize| {
