@@ -122,7 +122,7 @@ fn print_membership(context: &Context, Membership { version, members, .. }: &Mem
 #[derive(Args)]
 #[command(group(ArgGroup::new("change").required(true).multiple(true)))]
 pub(crate) struct Reconfigure {
-    /// Add a server, or change one: 'ID=HOST:PORT:PORT[:observer];CLIENT_PORT'
+    /// Add a server, or change one: `ID=HOST:PORT:PORT[:observer];CLIENT_PORT`, in quotes
     #[arg(long, group = "change", value_name = "MEMBER", value_delimiter = ',')]
     add: Vec<Member>,
 

@@ -15,9 +15,11 @@ const OFTEN: &[&str] = &["cron", "--every", "200ms", "--kill-after", "0.1s"];
 /// Prints its slot and attempt, and runs until it has read a line.
 const HOLD: &str = r#"echo "$CURATOR_SLOT $CURATOR_ATTEMPT"; read -r _"#;
 
-fn millis(slot: &str) -> u128 {
-    let time = humantime::parse_rfc3339(slot.split(' ').next().unwrap()).unwrap();
-    time.duration_since(UNIX_EPOCH).unwrap().as_millis()
+/// The slot that starts `line`, in milliseconds since 1970.
+fn millis(line: &str) -> u128 {
+    let slot = line.split_once(' ').map_or(line, |(slot, _)| slot);
+    let time = humantime::parse_rfc3339(slot).expect("a slot is a time");
+    time.duration_since(UNIX_EPOCH).expect("it is after 1970").as_millis()
 }
 
 async fn last_run(ctl: &Ctl) -> Value {
