@@ -112,12 +112,20 @@ impl Owner {
     /// Takes the partition with the escaped name `key`, again after each loss, until `handover`.
     pub(super) async fn keep(&self, key: &str, handover: CancellationToken) -> Result<()> {
         let Partitioner { zk, layout } = &self.partitioner;
-        let lock = Mutex::new(zk, layout.lock(key)?)?.data(self.worker.clone());
+        let path = layout.lock(key)?;
+        let mutex = Mutex::new(zk, &path)?.data(self.worker.clone());
+        let lock = || async {
+            // A lock that makes its own folder also sweeps all the others, which would make a move
+            // cost more in a larger set. The server deletes a container, and it holds no data.
+            zk.ensure_path(&path).containers().await?;
+            mutex.lock().await
+        };
         let (mut outage, mut reported) = (zk.outage(), None);
-        while let Some(locked) = handover.run_until_cancelled(lock.lock()).await {
+        while let Some(locked) = handover.run_until_cancelled(lock()).await {
             match locked {
                 Ok(guard) => self.lend(key, Arc::new(guard), &handover).await,
                 Err(error) if error.kind() == ErrorKind::Closed => break,
+                Err(error) if error.kind().is_outage() => {}
                 Err(error) if reported.replace(error.kind()) == Some(error.kind()) => {}
                 Err(error) => zk.report_background_error(error),
             }

@@ -231,6 +231,10 @@ async fn the_partitions_of_an_expired_worker_move_and_it_joins_again() {
     shards(&other).set_count(200).await.unwrap();
     board.settle(&[100, 100]).await;
     let is_work = |frame: &curator_test::Frame| matches!(frame.op, Op::Create | Op::Delete);
+    let lists_all = |frame: &curator_test::Frame| {
+        frame.op == Op::GetChildren && frame.path().is_some_and(|it| it.ends_with("/owners"))
+    };
+    assert_eq!(proxy.count(Match::requests().when(lists_all)), 0);
     proxy.clear_frames();
     shards(&other).set_count(202).await.unwrap();
     assert_eq!(board.settle(&[101, 101]).await, 2);

@@ -5,7 +5,7 @@
 
 use std::fs;
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use curator_recipes::Curator;
 use curator_recipes::partitions::Partitioner;
@@ -71,7 +71,10 @@ impl Fleet {
                 && now.owned[..workers].iter().all(|owned| (least..=least + 1).contains(owned))
         };
         let moved = self.shares.subscribe().wait_for(is_even).await?.gained - gained;
-        let (seconds, requests) = (start.elapsed().as_secs_f64(), requests(self).await - before);
+        let seconds = start.elapsed().as_secs_f64();
+        // The watches and the clean-up that follow a move are part of its cost.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let requests = requests(self).await - before;
         let (each, memory) = (requests as f64 / f64::from(moved), resident_mb()?);
         println!(
             "| {partitions} | {step} | {moved} | {seconds:.2} | {requests} | {each:.1} | {memory} |"
