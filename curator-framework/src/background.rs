@@ -57,12 +57,14 @@ impl Worker {
             let work = async {
                 loop {
                     tokio::select! {
-                        Some(job) = inbox.recv() => jobs.push(job),
+                        biased;
                         Some(()) = jobs.next() => {}
+                        Some(job) = inbox.recv() => jobs.push(job),
                     }
                 }
             };
             tokio::select! {
+                biased;
                 () = zk.closing() => {}
                 () = client.closed() => {}
                 () = work => {}
@@ -83,8 +85,9 @@ impl Worker {
 async fn drain(inbox: &mut mpsc::UnboundedReceiver<Job>, jobs: &mut FuturesUnordered<Job>) {
     while !(jobs.is_empty() && inbox.is_empty()) {
         tokio::select! {
-            Some(job) = inbox.recv() => jobs.push(job),
+            biased;
             Some(()) = jobs.next() => {}
+            Some(job) = inbox.recv() => jobs.push(job),
         }
     }
 }

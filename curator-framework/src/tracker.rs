@@ -76,6 +76,7 @@ impl Tracker {
             *self.0.lock() = Members { servers, were_tried: false };
             // The node's zxids are not kept up, so a change during an outage may fire no watch.
             tokio::select! {
+                biased;
                 _ = changed => {}
                 _ = states.next() => {}
             }

@@ -8,7 +8,7 @@
 //! - A recursive watch is the last persistent one to be set on its path.
 //! - That hides changes to the list of children, so they are derived from the children's events.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use crate::driver::{Request, Response, WatchId, WatchSender};
 use crate::protocol::encode::SetWatches;
@@ -94,7 +94,7 @@ pub(super) enum Plan {
 
 #[derive(Debug, Default)]
 pub(super) struct Watches {
-    paths: HashMap<ZPath, PathWatches>,
+    paths: BTreeMap<ZPath, PathWatches>,
     /// Paths whose watches the server holds and nobody wants. They must be removed before any
     /// further request is sent.
     pub(super) unwanted: Vec<ZPath>,

@@ -163,6 +163,7 @@ impl Driver for ZooKeeperAsyncDriver {
             return;
         }
         let handle = tokio::select! {
+            biased;
             handle = connect(link) => handle,
             _ = link.ended() => return,
         };

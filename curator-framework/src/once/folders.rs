@@ -5,7 +5,7 @@
 //! and so on. A client that may make no folder there tries one level further down the path that it
 //! writes to. The folders are containers, so the server removes them once they are empty.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -114,7 +114,7 @@ impl Place {
 
 /// What a client has learnt about the places that it has tried.
 #[derive(Default)]
-pub(super) struct Folders(Mutex<HashMap<ZPath, Known>>);
+pub(super) struct Folders(Mutex<BTreeMap<ZPath, Known>>);
 
 #[derive(Clone, Default)]
 struct Known {
