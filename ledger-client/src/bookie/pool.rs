@@ -1,9 +1,9 @@
 //! The connections of one client, shared by all of its ledgers.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use hashbrown::HashMap;
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -26,7 +26,7 @@ pub(crate) struct Pool {
     settings: Settings,
     quarantine: Option<Quarantine>,
     runtime: Handle,
-    peers: RwLock<HashMap<BookieId, Peer>>,
+    peers: RwLock<BTreeMap<BookieId, Peer>>,
     pub(crate) latency: Arc<Latency>,
     operations: AtomicU64,
 }
