@@ -405,7 +405,11 @@ impl fmt::Display for Simulation {
         let masters = if self.observer_masters && *observers > 0 { " with masters" } else { "" };
         let address = if self.virtual_address { " behind one address" } else { "" };
         write!(f, "{servers} servers and {observers} observers{masters}{address}")?;
-        write!(f, " (tick {tick:?}, syncLimit {sync_limit}), and {bookies} bookies")?;
+        write!(f, " (tick {tick:?}, syncLimit {sync_limit})")?;
+        if *bookies == 0 {
+            return Ok(());
+        }
+        write!(f, ", and {bookies} bookies")?;
         self.bookie_queue
             .map_or(Ok(()), |it| write!(f, " that queue {} of {:?}", it.capacity, it.each))
     }

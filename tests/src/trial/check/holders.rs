@@ -56,8 +56,9 @@ fn holds(index: &Index<'_>, findings: &mut Findings) -> BTreeMap<Work, Vec<Hold>
         Event::Planned { session_timeout, .. } => Some(*session_timeout),
         _ => None,
     });
-    // The longest that a guard outlives the last request that its session got through.
-    let lease = timeout.unwrap_or(SESSION_TIMEOUT).as_micros() as Time / 2;
+    // The longest that a guard outlives the last request that its session got through, and a
+    // twentieth more for a clock that is slow.
+    let lease = timeout.unwrap_or(SESSION_TIMEOUT).as_micros() as Time * 21 / 40;
     let mut locks = BTreeMap::<_, Vec<Hold>>::new();
     for hold in longest.into_values() {
         if let Some(closed) = evicted.get(&hold.session).filter(|&&at| hold.until > at + lease) {

@@ -49,13 +49,13 @@ impl Workload for Ledgers {
 /// One log that all clients take from each other.
 #[derive(Debug, PartialEq)]
 pub(super) enum Logs {
-    Whole,
-    Trimmed,
+    WholeLog,
+    TrimmedLog,
 }
 
 impl Logs {
     fn path(&self) -> String {
-        format!("{}{}", paths::LOG, if *self == Self::Trimmed { "-trimmed" } else { "" })
+        format!("{}{}", paths::LOG, if *self == Self::TrimmedLog { "-trimmed" } else { "" })
     }
 }
 
@@ -63,7 +63,7 @@ impl Logs {
 impl Workload for Logs {
     fn works(&self) -> Vec<Work> {
         let mut works = vec![Work::LOG_TAKEOVER, Work::LOG_APPEND, Work::LOG_TAIL];
-        works.extend((*self == Self::Trimmed).then_some(Work::LOG_TRIM));
+        works.extend((*self == Self::TrimmedLog).then_some(Work::LOG_TRIM));
         works
     }
 
@@ -79,7 +79,7 @@ impl Workload for Logs {
         let work = async {
             let log = worker.bk().await.log(self.path())?;
             let trimming = async {
-                if *self == Self::Whole {
+                if *self == Self::WholeLog {
                     return;
                 }
                 loop {

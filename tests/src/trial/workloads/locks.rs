@@ -72,7 +72,9 @@ struct Share {
 impl Worker {
     async fn contend(&self, lock: Work) -> Result<()> {
         loop {
-            rest(600).await;
+            // The first lock after idleness has the least recent contact to rest its lease on.
+            let idle = self.plan.session_timeout.as_millis() as u64 / 2;
+            rest(if fastrand::u8(..4) == 0 { idle } else { 600 }).await;
             let operation = self.begin(lock);
             // Some contenders are dropped in the middle of a request, and some while they wait.
             let patience = about(if fastrand::u8(..6) == 0 { 10 } else { 8000 });

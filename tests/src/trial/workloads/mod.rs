@@ -53,8 +53,8 @@ pub const ALL: &[&dyn Workload] = &[
     &transfers::Transfers,
     &migrations::Migrate,
     &ledgers::Ledgers,
-    &ledgers::Logs::Whole,
-    &ledgers::Logs::Trimmed,
+    &ledgers::Logs::WholeLog,
+    &ledgers::Logs::TrimmedLog,
     &flood::Flood,
 ];
 
