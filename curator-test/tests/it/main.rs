@@ -11,3 +11,5 @@ mod fidelity;
 mod orphans;
 mod proxy;
 mod server;
+#[cfg(feature = "sim")]
+mod sim;

@@ -9,5 +9,6 @@ mod ledger;
 mod locks;
 mod migrations;
 mod queues;
+mod sim;
 mod smoke;
 mod values;

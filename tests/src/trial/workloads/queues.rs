@@ -1,7 +1,7 @@
 //! Each kind of queue. Consumers move the items to a journal, in the transaction that acknowledges
 //! them, so the rules for streams see any item that is lost or acknowledged twice.
 
-use curator_recipes::CreateMode;
+use curator_recipes::{CreateMode, host};
 use curator_recipes::queues::{
     DelayQueue, FifoQueue, IdQueue, PriorityQueue, Put, Queue, SimpleQueue,
 };
@@ -108,7 +108,11 @@ impl Workload for Queues {
                 self.run(worker, PriorityQueue::new(zk, path)?.bounded(4), put).await
             }
             Self::Delay => {
-                let put = |queue: &DelayQueue, item: &str| queue.put_after(item, about(1000));
+                // The consumer with the fastest clock gets all items that are not yet overdue.
+                let put = |queue: &DelayQueue, item: &str| match fastrand::u8(..4) {
+                    0 => queue.put(item, host::now() - Duration::from_secs(60)),
+                    _ => queue.put_after(item, about(1000)),
+                };
                 self.run(worker, DelayQueue::new(zk, path)?, put).await
             }
             Self::Id => {
