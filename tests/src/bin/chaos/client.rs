@@ -19,6 +19,15 @@ pub(crate) enum Language {
     Java,
 }
 
+/// How a client reaches ZooKeeper.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Route {
+    Voters,
+    Observers,
+    /// One address, behind which each new connection finds the next server.
+    VirtualAddress,
+}
+
 enum Life {
     Rust(Process, ChildStdin),
     Java(JavaPeer),
@@ -26,7 +35,7 @@ enum Life {
 
 pub(crate) struct Client {
     pub(crate) language: Language,
-    /// Its own proxy for each ZooKeeper server.
+    /// Its own proxy for each address in its connect string.
     pub(crate) links: Vec<Proxy>,
     number: usize,
     lives: u32,
@@ -34,13 +43,34 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(crate) fn new(stage: &Stage<'_>, language: Language, number: usize) -> Self {
-        let links = stage.zk.servers().map(Server::proxy).collect();
+    pub(crate) fn new(stage: &Stage<'_>, language: Language, route: Route, number: usize) -> Self {
+        let servers = stage.zk.servers();
+        let links = match route {
+            Route::Voters => servers.filter(|it| !it.is_observer()).map(Server::proxy).collect(),
+            Route::Observers => servers.filter(|it| it.is_observer()).map(Server::proxy).collect(),
+            Route::VirtualAddress => {
+                let address = stage.zk.proxy();
+                address.take_turns(servers.map(Server::address));
+                vec![address]
+            }
+        };
         Self { language, links, number, lives: 0, life: None }
     }
 
     pub(crate) fn name(&self) -> String {
         format!("{:?}-{}.{}", self.language, self.number, self.lives).to_lowercase()
+    }
+
+    /// The link and the server on which `session` is connected.
+    pub(crate) fn connection<'a>(
+        &self,
+        stage: &Stage<'a>,
+        session: i64,
+    ) -> Option<(&Proxy, Server<'a>)> {
+        let carries =
+            |link: &&Proxy| link.open() > 0 && link.session().is_some_and(|it| it.id == session);
+        let link = self.links.iter().find(carries)?;
+        Some((link, stage.zk.servers().find(|server| server.address() == link.target())?))
     }
 
     pub(crate) async fn start(&mut self, stage: &Stage<'_>) -> Result<()> {

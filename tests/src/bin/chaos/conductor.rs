@@ -1,34 +1,52 @@
 //! The course of a run: start, warm up, harm, heal, and look at what is left.
 
+use std::cell::RefCell;
 use std::path::Path;
 use std::time::Duration;
 
 use curator_test::{BookKeeper, ZooKeeper};
-use futures::future::try_join_all;
+use futures::future::{Either, try_join_all};
 use tests::trial::history::{self, Event, Parts, Recorder};
 use tests::trial::worker::Order;
 use tests::trial::{Cast, Plan, Result, course};
+use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-use crate::client::{Client, Language};
-use crate::faults::Stage;
+use crate::aim::Targets;
+use crate::client::{Client, Language, Route};
+use crate::faults::{SYNC_LIMIT, Stage};
 use crate::schedule::{self, Step};
 
-const CLIENTS: [Language; 4] = [Language::Rust, Language::Rust, Language::Rust, Language::Java];
+const CLIENTS: [(Language, Route); 4] = [
+    (Language::Rust, Route::Voters),
+    (Language::Rust, Route::Observers),
+    (Language::Rust, Route::VirtualAddress),
+    (Language::Java, Route::Voters),
+];
 
-/// Eight seconds, longer than a session: a server that is cut off then goes on answering pings
-/// while the others expire its clients.
-const SYNC_LIMIT: u32 = 32;
+const TICK: Duration = Duration::from_millis(250);
+
+/// How many adds, and how many reads, may wait in a bookie. At the stock 10,000, clients that share
+/// the machine with the bookies would never be told "too many requests".
+const BOOKIE_QUEUE: u32 = 200;
 
 /// Returns the history, also of a run that broke off.
 pub(crate) async fn run(seed: u64, length: Duration, folder: &Path) -> Result<Parts> {
     let history = Recorder::open(folder, "conductor")?;
     history.record(Event::Seeded(seed));
-    let zk = ZooKeeper::builder().servers(3).proxied_links().sync_limit(SYNC_LIMIT);
+    // One observer learns from the leader, and one from a follower.
+    let zk = ZooKeeper::builder().servers(3).observers(2).observer_masters().direct_observers(1);
+    let zk = zk.proxied_links().tick(TICK).sync_limit(SYNC_LIMIT.div_duration_f32(TICK) as u32);
     let zk = zk.try_start().await?;
-    let bk = BookKeeper::builder().bookies(4).proxied().try_start(&zk).await?;
+    let bk = (BookKeeper::builder().bookies(4).proxied())
+        .property("maxPendingAddRequestsPerThread", BOOKIE_QUEUE)
+        .property("maxPendingReadRequestsPerThread", BOOKIE_QUEUE);
+    let bk = bk.try_start(&zk).await?;
     let stage = Stage { zk: &zk, bk: &bk, folder, history: &history };
-    let clients = CLIENTS.iter().zip(0..).map(|(&kind, number)| Client::new(&stage, kind, number));
+    let clients = CLIENTS
+        .iter()
+        .zip(0..)
+        .map(|(&(language, route), number)| Client::new(&stage, language, route, number));
     let mut run = Run { clients: clients.collect(), parts: Parts::new(folder), stage };
     if let Err(error) = run.conduct(seed, length).await {
         history.record(Event::Broke(format!("the run broke off: {error}")));
@@ -84,14 +102,23 @@ impl Run<'_> {
 
     async fn harm(&mut self, seed: u64, end: Instant) -> Result<()> {
         let stage = &self.stage;
+        let clients = self.clients.iter_mut().map(Mutex::new).collect();
+        let targets = &Targets { clients, parts: RefCell::new(&mut self.parts) };
         let servers = schedule::lane(seed, 0, schedule::SERVERS);
         let bookies = schedule::lane(seed, 1, schedule::BOOKIES);
-        let clients = self.clients.iter_mut().zip(2..).map(|(client, number)| {
+        let holders = schedule::lane(seed, 2, schedule::HOLDERS);
+        let in_turn = holders.zip(servers).flat_map(|(holder, server)| {
+            [holder.with(Either::Left(holder.fault)), server.with(Either::Right(server.fault))]
+        });
+        let clients = targets.clients.iter().zip(3..).map(|(client, number)| {
             let lane = schedule::lane(seed, number, schedule::CLIENTS);
-            follow(lane, end, async move |step| stage.harm_client(client, step).await)
+            follow(lane, end, async move |step| stage.harm_client(*client.lock().await, step).await)
         });
         tokio::try_join!(
-            follow(servers, end, async |step| stage.harm_servers(step).await),
+            follow(in_turn, end, async |step| match step.fault {
+                Either::Left(fault) => stage.harm_holder(targets, step.with(fault)).await,
+                Either::Right(fault) => stage.harm_servers(step.with(fault)).await,
+            }),
             follow(bookies, end, async |step| stage.harm_bookies(step).await),
             try_join_all(clients),
         )?;

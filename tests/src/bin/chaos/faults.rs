@@ -15,6 +15,13 @@ use crate::client::Client;
 use crate::schedule::{BookieFault, ClientFault, LinkFault, ServerFault, Step};
 use tests::trial::history::{Event, Recorder};
 
+/// ZooKeeper's `syncLimit`. It is longer than a session: a server that is cut off then goes on
+/// answering its clients while the others expire them.
+pub(crate) const SYNC_LIMIT: Duration = Duration::from_secs(8);
+
+/// Just short enough for the servers to put up with.
+pub(crate) const LONGEST_STALL: Duration = SYNC_LIMIT.saturating_sub(Duration::from_millis(500));
+
 /// The servers of a run, and the conductor's end of its history.
 pub(crate) struct Stage<'a> {
     pub(crate) zk: &'a ZooKeeper,
@@ -27,8 +34,15 @@ impl Stage<'_> {
     pub(crate) async fn harm_servers(&self, step: Step<ServerFault>) -> Result<()> {
         use ServerFault::*;
         let mut rng = Rng::with_seed(step.dice);
+        let voters: Vec<_> = self.zk.servers().filter(|server| !server.is_observer()).collect();
         let server = match step.fault {
             KillLeader | PauseLeader | IsolateLeader => self.zk.leader().await,
+            PauseMajority => rng.choice(voters.clone()).expect("there are voters"),
+            StallDown | StallUp => {
+                let leader = self.zk.leader().await;
+                let learners: Vec<_> = self.zk.servers().filter(|&s| s != leader).collect();
+                rng.choice(learners).expect("there are followers")
+            }
             _ => self.zk.server(rng.usize(..self.zk.servers().len())),
         };
         self.note("server", step.fault, server.index());
@@ -36,21 +50,45 @@ impl Stage<'_> {
             Kill | KillLeader => server.kill(),
             Restart => server.stop().await,
             Pause | PauseLeader => server.pause(),
-            PauseMajority => self.zk.servers().filter(|&s| s != server).for_each(|s| s.pause()),
+            PauseMajority => voters.iter().filter(|&&s| s != server).for_each(|s| s.pause()),
             Isolate | IsolateLeader => server.isolate(),
             SilenceSomeLinks => server.peer_links().filter(|_| rng.bool()).for_each(Proxy::silence),
             CutLinks => server.peer_links().for_each(Proxy::sever),
+            StallDown | StallUp => {
+                let way =
+                    if step.fault == StallUp { Direction::ToServer } else { Direction::ToClient };
+                // Whichever server it learns from, or turns to.
+                let others = voters.iter().filter(|&&other| other != server);
+                others.for_each(|&other| server.link_to(other).silence_only(way));
+            }
         }
-        if step.fault != Restart {
-            sleep(step.length).await;
+        match step.fault {
+            Restart => {}
+            StallDown | StallUp => sleep(step.length.min(LONGEST_STALL)).await,
+            _ => sleep(step.length).await,
         }
-        self.zk.heal();
-        self.zk.servers().for_each(|server| server.resume());
-        self.zk.servers().flat_map(Server::peer_links).for_each(Proxy::clear_frames);
+        self.heal_servers();
         if !server.is_running() {
             server.start().await;
         }
         Ok(())
+    }
+
+    pub(crate) fn heal_servers(&self) {
+        self.zk.heal();
+        self.zk.servers().for_each(|server| server.resume());
+        self.zk.servers().flat_map(Server::peer_links).for_each(Proxy::clear_frames);
+    }
+
+    /// Closes the session that last came through `link`.
+    pub(crate) async fn evict(&self, link: &Proxy) {
+        let Some(session) = link.session() else { return };
+        self.history.record(Event::Evicting(session.id));
+        // There may be no leader to ask for a long time.
+        let expiry = self.zk.expire_session(session.id, &session.password);
+        if timeout(PATIENCE / 2, expiry).await.is_ok() {
+            self.history.record(Event::Evicted(session.id));
+        }
     }
 
     pub(crate) async fn harm_bookies(&self, step: Step<BookieFault>) -> Result<()> {
@@ -114,15 +152,10 @@ impl Stage<'_> {
                 client.process().resume();
             }
             ClientFault::ExpireSession => {
-                let connected = client.links.iter().filter(|link| link.open() > 0);
-                let sessions: Vec<_> = connected.filter_map(Proxy::session).collect();
-                if let Some(session) = rng.choice(sessions) {
-                    self.history.record(Event::Evicting(session.id));
-                    // There may be no leader to ask for a long time.
-                    let expiry = self.zk.expire_session(session.id, &session.password);
-                    if timeout(PATIENCE / 2, expiry).await.is_ok() {
-                        self.history.record(Event::Evicted(session.id));
-                    }
+                let connected: Vec<_> =
+                    client.links.iter().filter(|link| link.open() > 0).collect();
+                if let Some(link) = rng.choice(connected) {
+                    self.evict(link).await;
                 }
             }
             ClientFault::Link(fault) => {
@@ -171,7 +204,7 @@ impl Stage<'_> {
         links.iter().for_each(|link| link.heal());
     }
 
-    fn note(&self, side: &str, fault: impl Debug, target: impl Display) {
+    pub(crate) fn note(&self, side: &str, fault: impl Debug, target: impl Display) {
         let (kind, target) = (format!("{side} {fault:?}"), target.to_string());
         self.history.record(Event::Fault { kind, target });
     }

@@ -1,7 +1,8 @@
 //! The faults that a seed stands for.
 //!
 //! The servers, the bookies and each client have a lane. A lane has one fault at a time, and lanes
-//! run side by side. Each deals its kinds like cards, so that none is left out for long.
+//! run side by side. Each deals its kinds like cards, so that none is left out for long. Faults that
+//! are aimed at a holder take turns with those of the servers, as both act on the same links.
 
 use std::iter;
 use std::time::Duration;
@@ -20,6 +21,19 @@ pub(crate) enum ServerFault {
     IsolateLeader,
     SilenceSomeLinks,
     CutLinks,
+    /// The link from a server's leader or master holds back its pings and commits.
+    StallDown,
+    /// The same link holds back the server's reports and requests.
+    StallUp,
+}
+
+/// Described in [`aim`](crate::aim).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum HolderFault {
+    Trap,
+    /// Its session is closed while it hears nothing, so only its lease can stop it.
+    Evict,
+    Strand,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +76,14 @@ pub(crate) const SERVERS: &[ServerFault] = {
         IsolateLeader,
         SilenceSomeLinks,
         CutLinks,
+        StallDown,
+        StallUp,
     ]
+};
+
+pub(crate) const HOLDERS: &[HolderFault] = {
+    use HolderFault::*;
+    &[Trap, Trap, Evict, Strand, Strand]
 };
 
 pub(crate) const BOOKIES: &[BookieFault] = {
@@ -105,6 +126,13 @@ pub(crate) struct Step<F> {
     pub(crate) length: Duration,
     /// Seeds the choice of the target and other details.
     pub(crate) dice: u64,
+}
+
+impl<F> Step<F> {
+    /// The same step with another type of fault.
+    pub(crate) fn with<G>(&self, fault: G) -> Step<G> {
+        Step { calm: self.calm, fault, length: self.length, dice: self.dice }
+    }
 }
 
 /// The endless steps of lane `number`.
