@@ -70,7 +70,7 @@ pub enum Event {
     Evicting(i64),
     /// The session has certainly been closed.
     Evicted(i64),
-    /// The leader has expired the session, and could have from `due` on. Only a model can tell.
+    /// The leader has expired the session, and could have from `due` on, if not earlier.
     Expired {
         session: i64,
         due: Time,

@@ -32,6 +32,9 @@ pub struct Plan {
     pub operation_timeout: Duration,
     pub bookie_timeout: Duration,
     pub max_pending_bytes: usize,
+    /// The most entries in one unpaced burst, and how many readers then read it at once at most.
+    pub max_burst: usize,
+    pub crowd: usize,
     pub bookies: usize,
     pub ledger_root: String,
 }
@@ -45,6 +48,8 @@ impl Plan {
             operation_timeout: 3 * SESSION_TIMEOUT,
             bookie_timeout: Duration::from_secs(3),
             max_pending_bytes: 256 << 10,
+            max_burst: 400,
+            crowd: 12,
             bookies: 4,
             ledger_root: ledger_root.into(),
         }

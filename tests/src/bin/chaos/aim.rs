@@ -3,6 +3,8 @@
 //! Random faults seldom cut a holder off in just the way that would show a lease to be too long.
 
 use std::cell::RefCell;
+use std::convert::Infallible;
+use std::future::pending;
 use std::iter;
 use std::time::Duration;
 
@@ -70,7 +72,11 @@ impl Stage<'_> {
                     format!("{} on server {}", client.name(), server.index()),
                 );
                 match step.fault {
-                    HolderFault::Trap => trap(&client, link, &way_up, step.length, rng).await,
+                    HolderFault::Trap => tokio::select! {
+                        biased;
+                        () = trap(&client, link, &way_up, step.length, rng) => {}
+                        never = self.record_expiry(session) => match never {},
+                    },
                     HolderFault::Evict => {
                         client.links.iter().for_each(Proxy::silence);
                         self.evict(link).await;
@@ -85,6 +91,20 @@ impl Stage<'_> {
             sleep(PAUSE).await;
         }
         Ok(())
+    }
+
+    /// Records a time by which the leader had expired `session`, for the checker to hold against
+    /// what its guards promised. Nobody can evict it meanwhile, as its client is locked.
+    async fn record_expiry(&self, session: i64) -> Infallible {
+        let leader = self.zk.leader().await;
+        // One that is gone from the start may have been evicted.
+        if leader.knows(session).await == Some(true) {
+            while leader.knows(session).await != Some(false) {
+                sleep(Duration::from_millis(200)).await;
+            }
+            self.history.record(Event::Expired { session, due: history::now() });
+        }
+        pending().await
     }
 }
 

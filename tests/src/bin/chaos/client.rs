@@ -80,7 +80,8 @@ impl Client {
         self.life = Some(match self.language {
             Language::Rust => {
                 let mut command = Command::new(env::current_exe()?);
-                command.args(["worker", &name, &servers, root]).arg(stage.folder);
+                let load = format!("{:?}", stage.load).to_lowercase();
+                command.args(["worker", &name, &servers, root, &load]).arg(stage.folder);
                 command.stdin(Stdio::piped()).stdout(Stdio::piped());
                 command.stderr(File::create(stage.folder.join(format!("{name}.log")))?);
                 let mut process = Process::spawn(command)?;

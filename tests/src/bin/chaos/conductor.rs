@@ -8,13 +8,14 @@ use curator_test::{BookKeeper, ZooKeeper};
 use futures::future::{Either, try_join_all};
 use tests::trial::history::{self, Event, Parts, Recorder};
 use tests::trial::worker::Order;
-use tests::trial::{Cast, Plan, Result, course};
+use tests::trial::{Cast, Result, course};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 use crate::aim::Targets;
 use crate::client::{Client, Language, Route};
 use crate::faults::{SYNC_LIMIT, Stage};
+use crate::load::Load;
 use crate::schedule::{self, Step};
 
 const CLIENTS: [(Language, Route); 4] = [
@@ -42,7 +43,7 @@ pub(crate) async fn run(seed: u64, length: Duration, folder: &Path) -> Result<Pa
         .property("maxPendingAddRequestsPerThread", BOOKIE_QUEUE)
         .property("maxPendingReadRequestsPerThread", BOOKIE_QUEUE);
     let bk = bk.try_start(&zk).await?;
-    let stage = Stage { zk: &zk, bk: &bk, folder, history: &history };
+    let stage = Stage { zk: &zk, bk: &bk, load: Load::of_run(length), folder, history: &history };
     let clients = CLIENTS
         .iter()
         .zip(0..)
@@ -77,7 +78,8 @@ struct Run<'a> {
 
 impl Run<'_> {
     async fn conduct(&mut self, seed: u64, length: Duration) -> Result<()> {
-        let (plan, servers) = (Plan::whole(self.stage.bk.root()), self.stage.zk.connect_string());
+        let (plan, servers) =
+            (self.stage.load.plan(self.stage.bk.root()), self.stage.zk.connect_string());
         let history = self.stage.history;
         course::prepare(&servers, &plan, history).await?;
         // Java comes first, as its compiler and its start would crawl beside working clients.

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::Result;
 use crate::client::Client;
+use crate::load::Load;
 use crate::schedule::{BookieFault, ClientFault, LinkFault, ServerFault, Step};
 use tests::trial::history::{Event, Recorder};
 
@@ -26,6 +27,7 @@ pub(crate) const LONGEST_STALL: Duration = SYNC_LIMIT.saturating_sub(Duration::f
 pub(crate) struct Stage<'a> {
     pub(crate) zk: &'a ZooKeeper,
     pub(crate) bk: &'a BookKeeper,
+    pub(crate) load: Load,
     pub(crate) folder: &'a Path,
     pub(crate) history: &'a Recorder,
 }

@@ -7,6 +7,7 @@ mod aim;
 mod client;
 mod conductor;
 mod faults;
+mod load;
 mod schedule;
 mod worker;
 

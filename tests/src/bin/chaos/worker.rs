@@ -4,22 +4,25 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 use std::{fs, io, panic, thread};
 
+use tests::trial::Result;
 use tests::trial::history::{self, Event, Recorder};
 use tests::trial::worker::{self, Order};
-use tests::trial::{Plan, Result};
 use tokio::sync::mpsc;
 use tracing_subscriber::fmt::format::Writer;
+
+use crate::load::Load;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Settings {
     name: String,
     servers: String,
     ledger_root: String,
+    load: Load,
     folder: PathBuf,
 }
 
 pub(crate) async fn run(settings: Settings) -> Result<()> {
-    let Settings { name, servers, ledger_root, folder } = settings;
+    let Settings { name, servers, ledger_root, load, folder } = settings;
     let clock: fn(&mut Writer<'_>) -> std::fmt::Result = |line| write!(line, "{}", history::now());
     tracing_subscriber::fmt().with_writer(io::stderr).with_timer(clock).init();
     // The runtime would swallow the panic of a task.
@@ -32,7 +35,7 @@ pub(crate) async fn run(settings: Settings) -> Result<()> {
         orders.try_for_each(|order| sender.send(order))
     });
     let history = Recorder::open(&folder, &name)?;
-    worker::run(Plan::whole(&ledger_root), &servers, history, orders, open_sockets).await
+    worker::run(load.plan(&ledger_root), &servers, history, orders, open_sockets).await
 }
 
 fn open_sockets() -> Result<usize> {

@@ -49,6 +49,8 @@ impl Scenario {
             operation_timeout: (session_timeout * pick(rng, &[1, 3, 6])).max(ms(3000)),
             bookie_timeout: ms(pick(rng, &[1000, 3000, 10_000])),
             max_pending_bytes: pick(rng, &[16 << 10, 256 << 10]),
+            max_burst: pick(rng, &[100, 400]),
+            crowd: pick(rng, &[4, 12, 40]),
             bookies: rng.usize(3..=5),
             ledger_root: Simulation::LEDGER_ROOT.into(),
         };

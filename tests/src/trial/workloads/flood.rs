@@ -81,9 +81,9 @@ struct Burst {
 impl Burst {
     /// One that does not wait for room has up to twice the bytes that a writer keeps in flight.
     fn any(worker: &Worker) -> Self {
-        let (count, obeys_ready) = (fastrand::usize(50..400), fastrand::bool());
+        let (count, obeys_ready) = (fastrand::usize(50..worker.plan.max_burst), fastrand::bool());
         let size = fastrand::usize(..2 * worker.plan.max_pending_bytes / count);
-        let readers = if fastrand::u8(..8) == 0 { 12 } else { 1 };
+        let readers = if fastrand::u8(..8) == 0 { worker.plan.crowd } else { 1 };
         Self { count, size, obeys_ready, readers }
     }
 

@@ -71,15 +71,18 @@ struct Share {
 
 impl Worker {
     async fn contend(&self, lock: Work) -> Result<()> {
+        // It grows with each failure, so that a contender gets its turn on a slow machine too.
+        let mut longest = 8000;
         loop {
             // The first lock after idleness has the least recent contact to rest its lease on.
             let idle = self.plan.session_timeout.as_millis() as u64 / 2;
             rest(if fastrand::u8(..4) == 0 { idle } else { 600 }).await;
             let operation = self.begin(lock);
             // Some contenders are dropped in the middle of a request, and some while they wait.
-            let patience = about(if fastrand::u8(..6) == 0 { 10 } else { 8000 });
+            let patience = about(if fastrand::u8(..6) == 0 { 10 } else { longest });
             let gave_up = |_| Err(Error::not_sent(ErrorKind::Timeout, "the contender was dropped"));
             let grant = timeout(patience, self.acquire(lock)).await.unwrap_or_else(gave_up);
+            longest = if grant.is_ok() { 8000 } else { longest + 8000 };
             let Some(grant) = operation.end(grant) else { continue };
             self.hold(&operation.name, &grant).await;
             if fastrand::bool() {
