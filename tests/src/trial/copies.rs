@@ -27,8 +27,15 @@ struct Gap {
     missing: Vec<u64>,
 }
 
+/// How many copies the closed ledgers should have, and how many of these the bookies lack.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Tally {
+    pub(super) due: usize,
+    pub(super) missing: usize,
+}
+
 pub(super) async fn count(cast: &impl Cast, auditor: &Auditor<'_>) -> Result<()> {
-    let bk = auditor.bk().await?;
+    let (bk, mut tally) = (auditor.bk().await?, Tally::default());
     for id @ LedgerId(ledger) in bk.list_ledgers().try_collect::<Vec<_>>().await? {
         let metadata = bk.ledger_metadata(id).await?;
         let Some(EntryId(last)) = metadata.last_entry() else { continue };
@@ -42,13 +49,16 @@ pub(super) async fn count(cast: &impl Cast, auditor: &Auditor<'_>) -> Result<()>
                 let Some((&first, &last)) = missing.first().zip(missing.last()) else { continue };
                 let bookie = bookie.to_string();
                 let held: BTreeSet<_> = cast.entries(&bookie, ledger).await?.into_iter().collect();
+                tally.due += missing.len();
                 missing.retain(|entry| !held.contains(entry));
+                tally.missing += missing.len();
                 if !missing.is_empty() {
                     auditor.history.note(&Gap { ledger, bookie, edges: [first, last], missing });
                 }
             }
         }
     }
+    auditor.history.note(&tally);
     Ok(())
 }
 

@@ -94,13 +94,38 @@ pub async fn wind_down(
     }
     find_remains(cast, auditor).await?;
     ask(cast, Order::Close, is_last).await?;
+    find_slots(cast, servers, plan, history).await
+}
 
-    // A client keeps its write slots until it closes.
+/// Records the write slots that are left once all clients have closed. Until then they are in use.
+///
+/// A client that closes deletes its own. Those of a killed client stay while its calls could have
+/// asked for them, and then the next client that writes sweeps them away.
+async fn find_slots(
+    cast: &impl Cast,
+    servers: &str,
+    plan: &Plan,
+    history: &Recorder,
+) -> Result<()> {
+    const PAUSE: Duration = Duration::from_secs(3);
+    let all_due = Instant::now() + plan.operation_timeout + plan.session_timeout + PAUSE;
     let auditor = Auditor::connect(servers, plan, history).await?;
     for client in cast.clients() {
         let slots = auditor.children(&paths::receipts(&client)).await?;
         history.record(Event::Left(Remains::Nodes, slots));
     }
+    let slots = loop {
+        let is_last_try = Instant::now() > all_due;
+        let next = Auditor::connect(servers, plan, history).await?.zk;
+        next.set("/", "").once().await?;
+        next.close().await;
+        let slots = auditor.children(paths::SHARED_RECEIPTS).await?;
+        if slots.is_empty() || is_last_try {
+            break slots;
+        }
+        sleep(PAUSE).await;
+    };
+    history.record(Event::Left(Remains::Nodes, slots));
     auditor.zk.close().await;
     Ok(())
 }

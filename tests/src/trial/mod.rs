@@ -81,6 +81,8 @@ pub mod paths {
     pub const LATEST_LEDGER: &str = "/chaos/latest-ledger";
     /// With an id, the name of a ledger's stream.
     pub const LEDGER: &str = "ledger-";
+    /// Where write slots are by default. Some workloads keep theirs in [`receipts`].
+    pub const SHARED_RECEIPTS: &str = "/_receipts";
 
     pub fn lock(lock: Work) -> String {
         format!("/chaos/locks/{lock:?}")

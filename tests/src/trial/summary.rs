@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::trial::check::{Index, Violation};
-use crate::trial::history::{Event, Record, Time};
+use crate::trial::copies::Tally;
+use crate::trial::history::{Event, Record, Time, notes};
 
 /// How many violations of one rule are printed.
 const SHOWN: usize = 5;
@@ -35,6 +36,9 @@ pub fn print(history: &[Record]) {
     let minutes = index.storm().map_or(0.0, |storm| (storm.end - storm.start) as f64 / 60e6);
     let (faults, operations) = (faults.values().sum::<usize>(), index.operations.len());
     println!("\n{minutes:.1} minutes, {faults} faults, {operations} operations");
+    for (_, Tally { due, missing }) in notes(history) {
+        println!("{due} copies of entries counted on the bookies, {missing} missing");
+    }
 }
 
 /// Prints the first violations of each rule, and the events that led to the very first.

@@ -49,6 +49,8 @@ pub async fn run(
 ) -> Result<()> {
     let unconnected = Footprint::now(sockets)?;
     let zk = Curator::builder(servers).session_timeout(plan.session_timeout);
+    // With the default of a day, the slots of a killed client could not be swept within a run.
+    let zk = zk.receipt_lifetime(plan.operation_timeout);
     let zk = zk.operation_timeout(plan.operation_timeout).start()?;
     let mut works: Vec<_> = plan.workloads.iter().flat_map(|workload| workload.works()).collect();
     works.sort();

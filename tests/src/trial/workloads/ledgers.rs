@@ -1,12 +1,15 @@
 //! Ledgers and the log: writing, following, and taking them from their writers.
 
+use std::fmt;
+
 use futures::Stream;
-use futures::future::{join, join_all, join3};
+use futures::future::{OptionFuture, join, join_all, join3};
 use ledger_client::LedgerClient;
 use ledger_client::log::{Log, Position};
 use tokio::time::{Instant, timeout_at};
 
 use super::prelude::*;
+use crate::trial::worker::Failure;
 
 impl Work {
     pub const LEDGER_CREATE: Self = Self("LedgerCreate");
@@ -43,6 +46,26 @@ impl Workload for Ledgers {
             Ok(())
         };
         worker.until_rest(work).await
+    }
+}
+
+/// Why an entry is not known to be on disk.
+enum Unconfirmed {
+    Append(ledger_client::Error),
+    /// Under deferred sync, bookies have the entry and may or may not lose it.
+    Force(ledger_client::Error),
+}
+
+impl fmt::Display for Unconfirmed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Append(error) | Self::Force(error)) = self;
+        error.fmt(f)
+    }
+}
+
+impl Failure for Unconfirmed {
+    fn had_no_effect(&self) -> bool {
+        matches!(self, Self::Append(error) if error.had_no_effect())
     }
 }
 
@@ -112,14 +135,20 @@ impl Worker {
             rest(500).await;
             let (ensemble, write, ack) = self.plan.any_quorum();
             let creation = self.begin(Work::LEDGER_CREATE);
-            let created = bk.create_ledger().quorum(ensemble, write, ack).await;
+            let (create, is_deferred) =
+                (bk.create_ledger().quorum(ensemble, write, ack), fastrand::u8(..4) == 0);
+            let created = if is_deferred { create.deferred_sync().await } else { create.await };
             let Some(writer) = creation.end(created) else { continue };
             // If this is lost, the others go on with an older ledger.
             _ = self.zk.set(paths::LATEST_LEDGER, writer.id().0.to_string()).await;
             let stream = format!("{}{}", paths::LEDGER, writer.id().0);
             let append = |payload| {
-                let entry = writer.append(payload);
-                async { entry.await.map(|id| id.0) }
+                let (entry, force) = (writer.append(payload), is_deferred.then(|| writer.force()));
+                async {
+                    let id = entry.await.map_err(Unconfirmed::Append)?;
+                    OptionFuture::from(force).await.transpose().map_err(Unconfirmed::Force)?;
+                    Ok::<_, Unconfirmed>(id.0)
+                }
             };
             self.append_for(about(8000), Work::LEDGER_APPEND, &stream, append).await;
             if fastrand::bool() {
@@ -147,14 +176,14 @@ impl Worker {
     }
 
     /// Appends in pipelined bursts, until the time is up or an append fails.
-    async fn append_for<F>(
+    async fn append_for<F, E: Failure>(
         &self,
         time: Duration,
         work: Work,
         stream: &str,
         append: impl Fn(String) -> F,
     ) where
-        F: Future<Output = ledger_client::Result<u64>>,
+        F: Future<Output = std::result::Result<u64, E>>,
     {
         let end = Instant::now() + time;
         while Instant::now() < end {

@@ -1,10 +1,10 @@
 //! Each kind of queue. Consumers move the items to a journal, in the transaction that acknowledges
 //! them, so the rules for streams see any item that is lost or acknowledged twice.
 
-use curator_recipes::{CreateMode, host};
 use curator_recipes::queues::{
     DelayQueue, FifoQueue, IdQueue, PriorityQueue, Put, Queue, SimpleQueue,
 };
+use curator_recipes::{CreateMode, host};
 
 use super::prelude::*;
 
