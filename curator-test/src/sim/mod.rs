@@ -33,7 +33,7 @@
 //! - Take timers from `tokio::time`, chance from `fastrand`, and sockets, the time of day and ids
 //!   from `curator_client::host`. Opening one of tokio's sockets panics. Start no threads.
 //! - tokio has chance of its own, which cannot be seeded: make each `select!` biased, and let only
-//!   one task wait on a `watch` channel.
+//!   one task at a time wait on a `watch` channel.
 //! - Let nothing depend on the order of a `HashMap`.
 //!
 //! # Sharing memory between processes
@@ -143,6 +143,12 @@ pub enum Happening {
 /// a simulation.
 pub fn now() -> Option<Duration> {
     Inside::current().map(|inside| inside.true_time(&inside.world.lock()))
+}
+
+/// When, by [`now`], the leader may expire `session` if it hears no more of it. No lease may reach
+/// past that. `None` if no leader knows the session, and outside a simulation.
+pub fn expiry_of(session: SessionId) -> Option<Duration> {
+    Inside::current()?.world.lock().ensemble.expiry_of(session)
 }
 
 /// The name of the calling process's machine. `None` outside a simulation.

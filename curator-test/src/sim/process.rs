@@ -21,7 +21,7 @@ use curator_client::host::{Stream, simulated};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::LocalSet;
-use tokio::time::{Instant, advance, sleep, sleep_until};
+use tokio::time::{Instant, advance, sleep_until};
 
 use super::net::{NodeId, ip};
 use super::socket::{Socket, Sockets};
@@ -30,6 +30,8 @@ use super::world::{World, dawn};
 /// The grain of tokio's timers.
 const GRAIN: Duration = Duration::from_millis(1);
 const MAX_LAG: Duration = Duration::from_millis(32);
+/// The lag after traffic, which timers tend to follow closely.
+const BUSY_LAG: Duration = Duration::from_millis(4);
 
 /// Makes the main future for each life of a process.
 pub(super) type Program = Rc<dyn Fn() -> Pin<Box<dyn Future<Output = ()>>>>;
@@ -155,8 +157,6 @@ pub(super) struct Running {
     inside: Arc<Inside>,
     /// `None` only while it is dropped.
     runtime: Option<(LocalSet, Runtime)>,
-    /// How long it may lag next. Timers tend to follow traffic closely, so this starts small.
-    lag: Duration,
 }
 
 impl Running {
@@ -180,7 +180,7 @@ impl Running {
             me: me.clone(),
         });
         tasks.spawn_local(async move { program().await });
-        Self { inside, runtime: Some((tasks, runtime)), lag: GRAIN }
+        Self { inside, runtime: Some((tasks, runtime)) }
     }
 
     pub(super) fn life(&self) -> u32 {
@@ -192,8 +192,12 @@ impl Running {
     /// # Errors
     /// The message of a panic in any of its tasks.
     pub(super) fn step(&mut self) -> Result<(), String> {
-        let Self { inside, runtime: Some((tasks, runtime)), lag } = self else { return Ok(()) };
-        let (clock, now) = (inside.clock(), inside.world.lock().net.now);
+        let Self { inside, runtime: Some((tasks, runtime)) } = self else { return Ok(()) };
+        let (clock, now, has_news) = {
+            let world = inside.world.lock();
+            let process = &world.processes[&inside.node];
+            (process.clock, world.net.now, process.sockets.has_landed())
+        };
         let present = inside.started + clock.shown(now);
         let hand_over = || inside.sockets(&mut inside.world.lock()).map(Sockets::hand_over);
         let run = async {
@@ -202,12 +206,12 @@ impl Running {
                     hand_over();
                 }
                 advance(present.saturating_duration_since(Instant::now())).await;
-            } else if present > Instant::now() {
+            } else if has_news && present > Instant::now() {
                 sleep_until(present).await;
             }
             hand_over();
             // The clock moves on only once every task waits, so this runs all that is ready.
-            sleep(GRAIN).await;
+            sleep_until(present.max(Instant::now()) + GRAIN).await;
             inside.started.elapsed()
         };
         let shown = inside.enter(|| tasks.block_on(runtime, run));
@@ -217,12 +221,8 @@ impl Running {
             world.processes.get_mut(&inside.node).filter(|it| it.life == inside.life)
         {
             (process.clock.reached, process.clock.must_jump) = (clock.true_time(shown), false);
-            *lag = if std::mem::take(&mut process.sockets.is_busy) {
-                2 * GRAIN
-            } else {
-                MAX_LAG.min(4 * *lag)
-            };
-            world.net.wake(inside.node, process.clock.reached + *lag);
+            let lag = if std::mem::take(&mut process.sockets.is_busy) { BUSY_LAG } else { MAX_LAG };
+            world.net.wake(inside.node, process.clock.reached + lag);
         }
         PANIC.take().map_or(Ok(()), Err)
     }

@@ -40,6 +40,10 @@ impl Sockets {
         self.landed.push((end, packet));
     }
 
+    pub(super) fn has_landed(&self) -> bool {
+        !self.landed.is_empty()
+    }
+
     pub(super) fn hand_over(&mut self) {
         for (end, packet) in mem::take(&mut self.landed) {
             self.is_busy = true;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::net::any_time;
+use super::net::{NodeId, any_time};
 use super::{Happening, Node, Sim};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,6 +29,11 @@ enum Fault {
     LoseReplies,
     /// It gives up a connection whose requests arrive later.
     LateRequests,
+    /// It must reconnect, and its new server at once stops hearing the leader's pings. The leader
+    /// then knows no more of the session than its handshake, which leaves a lease the least room.
+    Ambush,
+    /// Its server is paused with its requests inside, and goes on after it has moved to another.
+    Strand,
     Evict,
 }
 
@@ -48,6 +53,8 @@ const CLIENTS: &[Fault] = &[
     StallOut,
     LoseReplies,
     LateRequests,
+    Ambush,
+    Strand,
     Evict,
 ];
 
@@ -64,8 +71,9 @@ impl Sim {
     /// Harms the servers, the bookies and `processes` for about `length`, as the seed decides.
     ///
     /// Machines are killed and started again, paused, isolated and slowed; links stall one way, and
-    /// lose replies. Faults last up to twice `syncLimit`. All is healed when this returns. Sessions
-    /// expire, but none is [evicted](Node::evict), so the holders of a lock must never overlap.
+    /// lose replies. A fault is sized by `syncLimit` or the session timeout. All is healed when this
+    /// returns. Sessions expire, but none is [evicted](Node::evict), so the holders of a lock must
+    /// never overlap.
     pub async fn storm(&self, processes: &[Node], length: Duration) {
         self.rage(processes, length, false).await;
     }
@@ -177,13 +185,49 @@ async fn inflict(fault: Fault, node: &Node, length: Duration) {
             node.sim.world().cut(node.id, |other| peer.is_none_or(|peer| peer == other));
             sleep(length).await;
         }
+        Ambush => _ = ambush(node).await,
+        Strand => {
+            let Some((server, _)) = host_of(node) else { return };
+            node.sim.world().pause(server, false);
+            sleep(2 * moment()).await;
+            node.sim.world().cut(node.id, |other| other == server);
+            sleep(length).await;
+            node.sim.world().resume(server);
+        }
         Evict => node.evict(),
     }
 }
 
+fn host_of(node: &Node) -> Option<(NodeId, Duration)> {
+    let world = node.sim.world();
+    world.ensemble.host_of(node.id, &world.net)
+}
+
+/// Gives up if the process finds no server in time, or finds the leader.
+async fn ambush(node: &Node) -> Option<()> {
+    node.sim.world().cut(node.id, |_| true);
+    let end = Instant::now() + node.sim.sync_timeout();
+    while host_of(node).is_none() && Instant::now() < end {
+        sleep(Duration::from_millis(10)).await;
+    }
+    let (server, timeout) = host_of(node)?;
+    let upstream = upstream_of(node, server)?;
+    let stalled = node.obstruct(&[(Some(upstream), Some(server))], None);
+    sleep(any_time(timeout / 4..timeout * 3 / 4)).await;
+    let _silenced = node.obstruct(&[(Some(server), Some(upstream))], None);
+    drop(stalled);
+    sleep(any_time(Duration::ZERO..timeout)).await;
+    Some(())
+}
+
+fn upstream_of(node: &Node, server: NodeId) -> Option<NodeId> {
+    let world = node.sim.world();
+    world.ensemble.upstream(server, &world.net)
+}
+
 /// The other end of a link that matters: for a server, that of the one it learns from. `None`
 /// stands for all machines.
-fn any_peer(node: &Node) -> Option<usize> {
+fn any_peer(node: &Node) -> Option<NodeId> {
     let world = node.sim.world();
     let peers = world.net.ends(node.id).into_iter().map(|(_, peer)| peer);
     match world.ensemble.upstream(node.id, &world.net) {

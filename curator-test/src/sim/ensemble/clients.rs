@@ -57,6 +57,14 @@ impl Client {
         }
     }
 
+    /// `None` until it has been welcomed.
+    pub(super) fn timeout(&self) -> Option<Duration> {
+        match self.stage {
+            Stage::Served { timeout, .. } => Some(timeout),
+            Stage::Silent | Stage::Greeted { .. } => None,
+        }
+    }
+
     pub(super) fn watch_count(&self) -> usize {
         match &self.stage {
             Stage::Served { peer, .. } => peer.watches.count(),

@@ -242,6 +242,20 @@ impl Ensemble {
         leaders.max_by_key(|server| server.tree.zxid()).map(|server| server.id)
     }
 
+    pub(super) fn expiry_of(&self, session: SessionId) -> Option<Duration> {
+        match &self.servers[self.leader()?].role {
+            Role::Leading(leader) => leader.due(session),
+            Role::Looking | Role::Learning(_) => None,
+        }
+    }
+
+    /// A server that has welcomed `process`, and the timeout that it gave the session.
+    pub(super) fn host_of(&self, process: NodeId, net: &Net) -> Option<(NodeId, Duration)> {
+        net.ends(process).into_iter().find_map(|(end, peer)| {
+            Some((peer, self.servers.get(peer)?.clients.get(&end.other())?.timeout()?))
+        })
+    }
+
     /// The server that `node` learns from, if it is a learner.
     pub(super) fn upstream(&self, node: NodeId, net: &Net) -> Option<NodeId> {
         net.peer(self.servers.get(node)?.upstream()?)

@@ -117,6 +117,10 @@ impl Learner {
 }
 
 impl Leader {
+    pub(super) fn due(&self, session: SessionId) -> Option<Duration> {
+        self.sessions.get(&session).map(|tracked| tracked.due)
+    }
+
     /// `SessionTrackerImpl.checkSession`. It does not renew the session.
     pub(super) fn check(&mut self, session: SessionId, origin: Origin) -> Result<(), ErrorKind> {
         let tracked = self.sessions.get_mut(&session).ok_or(ErrorKind::SessionLost)?;

@@ -13,12 +13,16 @@ use std::{fmt, io};
 use clap::Parser;
 use curator_test::sim;
 use rustix::time::{ClockId, clock_gettime};
+use tests::trial::history::Event;
 use tests::trial::workloads::{self, Workload};
 use tests::trial::{Result, check, history, summary};
 use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::fmt::format::Writer;
 
 use crate::scenario::Scenario;
+
+/// A long run says how far it has come after each such span of simulated time.
+const REPORT_EVERY: Duration = Duration::from_secs(5 * 3600);
 
 /// Runs the clients against simulated servers under seeded faults, and checks the histories.
 #[derive(Debug, Parser)]
@@ -33,8 +37,8 @@ struct Arguments {
     /// Write the history of the first seed that fails, or else of the last, to this file
     #[arg(long, value_name = "FILE")]
     history: Option<PathBuf>,
-    /// Use only the workloads whose names contain this, in place of those that the seed draws
-    #[arg(long, value_name = "NAME", value_parser = workloads_named)]
+    /// Use the workloads whose names contain one of these, in place of those that the seed draws
+    #[arg(long, value_name = "NAME,...", value_parser = workloads_named)]
     workload: Option<Chosen>,
     /// Print the clients' logs from this level up, such as `debug`
     #[arg(long, value_name = "LEVEL")]
@@ -51,11 +55,22 @@ fn hours(text: &str) -> std::result::Result<Duration, &'static str> {
 }
 
 fn workloads_named(text: &str) -> std::result::Result<Chosen, String> {
-    let is_meant =
-        |it: &&dyn Workload| format!("{it:?}").to_lowercase().contains(&text.to_lowercase());
-    let chosen: Vec<_> = workloads::ALL.iter().copied().filter(is_meant).collect();
-    if chosen.is_empty() {
-        return Err(format!("the workloads are {:?}", workloads::ALL));
+    let mut chosen: Vec<&dyn Workload> = Vec::new();
+    let name = |workload: &dyn Workload| format!("{workload:?}").to_lowercase();
+    for part in text.to_lowercase().split(',').map(str::trim) {
+        // A whole name may be a part of another, as `Barriers` is of `DoubleBarriers`.
+        let is_whole = workloads::ALL.iter().any(|&it| name(it) == part);
+        let is_meant =
+            |&it: &&dyn Workload| if is_whole { name(it) == part } else { name(it).contains(part) };
+        let meant: Vec<_> = workloads::ALL.iter().copied().filter(is_meant).collect();
+        if meant.is_empty() {
+            return Err(format!(
+                "nothing is called {part:?}; the workloads are {:?}",
+                workloads::ALL
+            ));
+        }
+        chosen.retain(|it| !is_meant(it));
+        chosen.extend(meant);
     }
     Ok(Chosen(text.into(), chosen))
 }
@@ -89,6 +104,7 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
     let option = arguments.workload.as_ref().map(|it| format!(" --workload '{}'", it.0));
 
     let (mut simulated, mut seeds, mut failed) = (Duration::ZERO, 0, Vec::new());
+    let (mut faults, mut operations, mut reported) = (0, 0, Duration::ZERO);
     while seeds == 0 || simulated < goal {
         let seed = first.wrapping_add(seeds);
         let scenario = Scenario::draw(seed, arguments.workload.as_ref().map(|it| it.1.clone()));
@@ -96,6 +112,14 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
         let violations = check::violations(&history);
         simulated += Duration::from_micros(history.last().map_or(0, |record| record.at));
         seeds += 1;
+        for record in &history {
+            faults += u64::from(matches!(record.event, Event::Fault { .. }));
+            operations += u64::from(matches!(record.event, Event::Began { .. }));
+        }
+        if simulated >= reported + REPORT_EVERY && simulated < goal {
+            reported = simulated;
+            println!("{:.0} hours so far, up to seed {seed}", simulated.as_secs_f64() / 3600.0);
+        }
         if is_single || !violations.is_empty() {
             println!("seed {seed}: {scenario}");
         }
@@ -119,7 +143,7 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
     println!(
         "{seeds} seeds from {first}: {hours:.2} hours in {used:.1?} of CPU time, {speed:.0} times real time"
     );
-    println!("{} failed: {failed:?}", failed.len());
+    println!("{faults} faults, {operations} operations, {} failed: {failed:?}", failed.len());
     Ok(if failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

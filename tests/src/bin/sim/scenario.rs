@@ -70,7 +70,11 @@ impl Scenario {
             let each = Duration::from_micros(pick(rng, &[100, 1000]));
             simulation = simulation.bookie_queues(pick(rng, &[16, 100, 2500]), each);
         }
-        let storm = (tick * sync_limit * 60).clamp(ms(120_000), ms(480_000));
+        // A fault and the calm after it last a few times `syncLimit`. Few workloads meet a rare
+        // sequence of faults less often than many do, and cost less, so they get a longer storm.
+        let cost = |workload: &&dyn Workload| if workload.needs_bookies() { 6 } else { 1 };
+        let storm = tick * sync_limit * 300 / plan.workloads.iter().map(cost).sum();
+        let storm = storm.clamp(ms(60_000), ms(1_800_000));
         Self { seed, simulation, plan, clients: rng.usize(2..=4), storm, evicts: rng.u8(..3) == 0 }
     }
 

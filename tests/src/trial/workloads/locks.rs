@@ -5,7 +5,8 @@ use std::pin::pin;
 use curator_recipes::guard::Guard;
 use curator_recipes::leader::LeaderLatch;
 use curator_recipes::locks::{MultiLock, Mutex, RwLock, Semaphore};
-use curator_recipes::{CreateMode, Error, ErrorKind, Version};
+use curator_recipes::{CreateMode, Error, ErrorKind, SessionId, Version};
+use curator_test::sim;
 
 use super::prelude::*;
 use crate::trial::history::{Hold, Time};
@@ -47,6 +48,25 @@ impl Workload for Contend {
     async fn work(&self, worker: &Worker) -> Result<()> {
         worker.until_rest(worker.contend(self.0)).await
     }
+
+    fn check(&self, index: &Index<'_>, findings: &mut Findings) {
+        for (Record { at, .. }, Margin { op, lock, promised, due }) in notes(index.records) {
+            if lock == self.0 && promised > due {
+                let detail = format!("at {at} {op} was promised until {promised}");
+                findings.add(Rule::LEASE, format!("{detail}, but its session was due at {due}"));
+            }
+        }
+    }
+}
+
+/// The end of a lease beside the time at which the leader would expire its session. Only a simulated
+/// leader can be asked for that. A holder notes it whenever the two are closer than before.
+#[derive(Serialize, Deserialize)]
+struct Margin {
+    op: String,
+    lock: Work,
+    promised: Time,
+    due: Time,
 }
 
 /// How often a holder asks its guard.
@@ -84,7 +104,7 @@ impl Worker {
             let grant = timeout(patience, self.acquire(lock)).await.unwrap_or_else(gave_up);
             longest = if grant.is_ok() { 8000 } else { longest + 8000 };
             let Some(grant) = operation.end(grant) else { continue };
-            self.hold(&operation.name, &grant).await;
+            self.hold(&operation.name, lock, &grant).await;
             if fastrand::bool() {
                 // A release that fails goes on in the background, like that of a dropped guard.
                 _ = grant.guard.release().await;
@@ -132,17 +152,25 @@ impl Worker {
 
     /// Holds until a request has come back, so that a holder which is cut off stays for as long as
     /// its guard lets it. If the guard is lost, it writes all the same.
-    async fn hold(&self, op: &str, grant: &Grant) {
+    async fn hold(&self, op: &str, kind: Work, grant: &Grant) {
         let guard = &grant.guard;
         // If the guard is still held after this, then this is its session.
         let (from, session) = (history::now(), self.zk.session().id().map(|id| id.0));
+        let mut least_margin = Time::MAX;
         // Gives the time until the next glance, of which the last comes just before the lease ends.
-        let glance = || {
+        let mut glance = || {
             let until = history::now();
             let Ok(left) = guard.time_left() else { return GLANCE };
-            let promised = Some(until + left.as_micros() as Time);
+            let promised = until + left.as_micros() as Time;
+            if let Some(due) = session.and_then(|id| sim::expiry_of(SessionId(id))) {
+                let due = due.as_micros() as Time;
+                if due.saturating_sub(promised) < least_margin {
+                    least_margin = due.saturating_sub(promised);
+                    self.history.note(&Margin { op: op.into(), lock: kind, promised, due });
+                }
+            }
             for &Share { lock, weight, token } in &grant.shares {
-                let op = op.into();
+                let (op, promised) = (op.into(), Some(promised));
                 let hold = Hold { op, lock, weight, token, session, from, until, promised };
                 self.history.record(Event::Held(hold));
             }
@@ -182,5 +210,13 @@ impl Worker {
             false => transaction.commit_once().await.map(drop),
         };
         write.end(result).is_some()
+    }
+}
+
+#[test]
+fn a_lease_that_reaches_past_the_leaders_own_deadline_fails() {
+    for (promised, broken) in [(20, &[][..]), (21, &[Rule::LEASE])] {
+        let margin = Margin { op: "hold".into(), lock: Work::ELECTION, promised, due: 20 };
+        crate::trial::check::tests::check(broken, |history| history.note(9, "rust-0.1", &margin));
     }
 }

@@ -114,6 +114,12 @@ mod prelude {
     /// How often a client that rests records what it sees.
     pub(super) const REPORT: Duration = Duration::from_secs(1);
 
+    /// A consumer's pause of about `mean` milliseconds. Now and then it is far longer, as queues are
+    /// not fair: a consumer that is nearer to the leader could otherwise win every item.
+    pub(super) async fn rest_between_items(mean: u64) {
+        rest(if fastrand::u8(..16) == 0 { 2000 } else { mean }).await;
+    }
+
     /// The clients that have lived to rest.
     pub(super) fn resting(history: &[Record]) -> impl Iterator<Item = &str> {
         history.iter().filter(|it| matches!(it.event, Event::Resting)).map(|it| it.by.as_str())

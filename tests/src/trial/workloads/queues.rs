@@ -62,7 +62,7 @@ impl Queues {
         let consume = async {
             let (mut consumer, entry) = (queue.consumer(), format!("{journal}/item-"));
             loop {
-                rest(100).await;
+                rest_between_items(100).await;
                 let operation = worker.begin(consuming);
                 let consumed = async {
                     let item = consumer.take().await?;

@@ -67,7 +67,7 @@ async fn produce(worker: &Worker, queue: &ShardedQueue<kind::Fifo>) -> Result<()
 async fn consume(worker: &Worker, queue: &ShardedQueue<kind::Fifo>) -> Result<()> {
     let (mut consumer, entry) = (queue.consumer(), format!("{}/item-", paths::journal(PUT)));
     loop {
-        rest(300).await;
+        rest_between_items(300).await;
         let operation = worker.begin(CONSUME);
         let moved = consumer.take().and_then(|item| {
             let value = value_of(item.data());
