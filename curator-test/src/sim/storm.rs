@@ -89,7 +89,9 @@ impl Sim {
                 all.iter().copied().filter(|&it| evicts || it != Evict).collect();
             fastrand::shuffle(&mut faults);
             faults.truncate(fastrand::usize(1..=faults.len()));
-            Lane { side, targets, faults, calm: self.sync_timeout() * fastrand::u32(1..=8) }
+            // Even a brief storm has faults in each lane.
+            let calm = (self.sync_timeout() * fastrand::u32(1..=8)).min(length * 3 / 4);
+            Lane { side, targets, faults, calm }
         };
         let mut lanes = Vec::new();
         for _ in 0..fastrand::u8(1..=2) {

@@ -93,7 +93,8 @@ fn a_follower_that_is_not_pinged_reports_nobody_and_answers_until_its_limit() {
 #[test]
 fn a_session_expires_at_the_first_tick_after_its_timeout() {
     let delays = (0..8).map(|seed| {
-        Simulation::new(seed).run(async move |sim| {
+        // Followers would report the new session once, and so renew it up to half a tick later.
+        Simulation::new(seed).servers(1).run(async move |sim| {
             sleep(Duration::from_millis(250 * seed)).await;
             let _client = Bare::connect(&sim.leader().unwrap(), None).await;
             let opened = sim::now().unwrap();

@@ -1,16 +1,20 @@
 //! The command of the simulation.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use curator_test::{Output, Process, ScratchDir};
 
-/// Between them these use every workload and every topology.
-const SEEDS: &[u64] = &[1, 2, 3];
-
-/// Every seed that has ever failed.
-const FAILED_ONCE: &[u64] = &[];
+/// Every seed that has ever failed, with the workloads that it takes and the seconds by which the
+/// failure showed. Unoptimised builds are too slow to run each for its whole length.
+const FAILED_ONCE: &[(&[u64], &str, u64)] = &[
+    // A log withdrew the appends whose futures were dropped.
+    (&[15, 16, 25, 50, 66, 67, 71, 74], "Flood", 12),
+    // One consumer won every item.
+    (&[38], "Delay", 20),
+];
 
 async fn sim(arguments: &[&str]) -> Output {
     let mut command = Command::new(env!("CARGO_BIN_EXE_sim"));
@@ -18,21 +22,24 @@ async fn sim(arguments: &[&str]) -> Output {
     Process::run(command, Duration::from_secs(900)).await.unwrap()
 }
 
-async fn pass(seeds: &[u64]) {
-    for seed in seeds {
-        let run = sim(&["--seed", &seed.to_string()]).await;
-        assert!(run.status.success() && run.text.contains("0 failed"), "{}", run.text);
-    }
+async fn pass(arguments: &[&str]) {
+    let run = sim(arguments).await;
+    assert!(run.status.success() && run.text.contains(" 0 failed"), "{}", run.text);
 }
 
 #[tokio::test]
 async fn a_few_seeds_break_no_rule() {
-    pass(SEEDS).await;
+    pass(&["--seed", "7", "--hours", "0.03", "--seconds", "30"]).await;
 }
 
 #[tokio::test]
 async fn the_seeds_that_once_failed_break_no_rule() {
-    pass(FAILED_ONCE).await;
+    for (seeds, workloads, seconds) in FAILED_ONCE {
+        for seed in *seeds {
+            let (seed, seconds) = (seed.to_string(), seconds.to_string());
+            pass(&["--seed", &seed, "--workload", workloads, "--seconds", &seconds]).await;
+        }
+    }
 }
 
 #[tokio::test]
@@ -41,8 +48,7 @@ async fn a_seed_gives_the_same_history_in_another_process() {
     let history = async |name: &str, seed: &str| {
         let file = dir.path().join(name).display().to_string();
         // The empty name picks every workload.
-        let run = sim(&["--seed", seed, "--workload", "", "--history", &file]).await;
-        assert!(run.status.success(), "{}", run.text);
+        pass(&["--seed", seed, "--workload", "", "--seconds", "10", "--history", &file]).await;
         fs::read_to_string(file).unwrap()
     };
     let (first, second) = tokio::join!(history("first", "1"), history("second", "1"));
@@ -51,12 +57,43 @@ async fn a_seed_gives_the_same_history_in_another_process() {
     assert_eq!((difference, first.len()), (None, second.len()));
 }
 
+/// The test above sees these only if its seed happens to reach them.
+#[test]
+fn no_library_leaves_a_choice_to_tokio_or_goes_round_the_host() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let crates = ["curator-client", "curator-framework", "curator-recipes", "ledger-client"];
+    let mut open = Vec::from(crates.map(|name| root.join(name).join("src")));
+    while let Some(path) = open.pop() {
+        if path.is_dir() {
+            open.extend(fs::read_dir(&path).unwrap().map(|entry| entry.unwrap().path()));
+            continue;
+        }
+        // `zookeeper-async` opens sockets of its own, so that driver cannot be simulated.
+        if path.ends_with("host.rs") || path.parent().unwrap().ends_with("zookeeper_async") {
+            continue;
+        }
+        let text = String::from_utf8_lossy(&fs::read(&path).unwrap()).into_owned();
+        let shipped = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        let lines = shipped.lines().map(str::trim).filter(|line| !line.starts_with("//"));
+        let code: String = lines.collect();
+        let code = code.replace("cfg_select!", "").replace("select! {biased;", "");
+        for banned in ["select! {", "SystemTime::now", "Uuid::new_v4", "TcpStream::connect"] {
+            assert!(
+                !code.contains(banned),
+                "{} has `{banned}`; see docs/testing.md",
+                path.display()
+            );
+        }
+    }
+}
+
 #[tokio::test]
 async fn arguments_that_make_no_sense_are_refused() {
     for (argument, advice) in [
         ("--hours=0", "from 0.001 to"),
         ("--hours=NaN", "from 0.001 to"),
         ("--hours=2h", "from 0.001 to"),
+        ("--seconds=0", "not in 1..=86400"),
         ("--workload=nothing", "the workloads are"),
         ("--history=no/such/folder/file", "no/such/folder/file: No such file"),
     ] {

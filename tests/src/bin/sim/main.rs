@@ -40,6 +40,9 @@ struct Arguments {
     /// Use the workloads whose names contain one of these, in place of those that the seed draws
     #[arg(long, value_name = "NAME,...", value_parser = workloads_named)]
     workload: Option<Chosen>,
+    /// End each seed's faults after this many simulated seconds [default: the seed decides]
+    #[arg(long, value_name = "S", value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    seconds: Option<u64>,
     /// Print the clients' logs from this level up, such as `debug`
     #[arg(long, value_name = "LEVEL")]
     log: Option<LevelFilter>,
@@ -101,13 +104,16 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
         arguments.hours.unwrap_or(Duration::from_secs(3600))
     };
     let first = arguments.seed.unwrap_or_else(|| fastrand::u64(..1_000_000_000));
-    let option = arguments.workload.as_ref().map(|it| format!(" --workload '{}'", it.0));
+    let workload = arguments.workload.iter().map(|it| format!(" --workload '{}'", it.0));
+    let seconds = arguments.seconds.map(|seconds| format!(" --seconds {seconds}"));
+    let options: String = workload.chain(seconds).collect();
 
     let (mut simulated, mut seeds, mut failed) = (Duration::ZERO, 0, Vec::new());
     let (mut faults, mut operations, mut reported) = (0, 0, Duration::ZERO);
     while seeds == 0 || simulated < goal {
         let seed = first.wrapping_add(seeds);
-        let scenario = Scenario::draw(seed, arguments.workload.as_ref().map(|it| it.1.clone()));
+        let workloads = arguments.workload.as_ref().map(|it| it.1.clone());
+        let scenario = Scenario::draw(seed, workloads, arguments.seconds.map(Duration::from_secs));
         let history = scenario.run()?;
         let violations = check::violations(&history);
         simulated += Duration::from_micros(history.last().map_or(0, |record| record.at));
@@ -131,9 +137,9 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
         }
         if !violations.is_empty() {
             summary::print_violations(&history, &violations);
-            let (option, used) = (option.as_deref().unwrap_or_default(), cpu_time());
+            let used = cpu_time();
             println!(
-                "found after {used:.1?}; replay with `cargo xtask sim --seed {seed}{option}`\n"
+                "found after {used:.1?}; replay with `cargo xtask sim --seed {seed}{options}`\n"
             );
             failed.push(seed);
         }

@@ -33,7 +33,12 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 }
 
 impl Scenario {
-    pub(crate) fn draw(seed: u64, workloads: Option<Vec<&'static dyn Workload>>) -> Self {
+    /// `workloads` and the length of the `storm` replace what the seed draws, and change nothing else.
+    pub(crate) fn draw(
+        seed: u64,
+        workloads: Option<Vec<&'static dyn Workload>>,
+        storm: Option<Duration>,
+    ) -> Self {
         let rng = &mut Rng::with_seed(seed).fork();
         // A client with few workloads is often idle, which some faults need, and is quick to run.
         let mut drawn = workloads::ALL.to_vec();
@@ -73,8 +78,8 @@ impl Scenario {
         // A fault and the calm after it last a few times `syncLimit`. Few workloads meet a rare
         // sequence of faults less often than many do, and cost less, so they get a longer storm.
         let cost = |workload: &&dyn Workload| if workload.needs_bookies() { 6 } else { 1 };
-        let storm = tick * sync_limit * 300 / plan.workloads.iter().map(cost).sum();
-        let storm = storm.clamp(ms(60_000), ms(1_800_000));
+        let length = tick * sync_limit * 300 / plan.workloads.iter().map(cost).sum::<u32>();
+        let storm = storm.unwrap_or(length.clamp(ms(60_000), ms(1_800_000)));
         Self { seed, simulation, plan, clients: rng.usize(2..=4), storm, evicts: rng.u8(..3) == 0 }
     }
 
