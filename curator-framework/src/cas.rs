@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 pub use crate::once::Receipts;
-use crate::{Bytes, Transaction, ZPath};
+use crate::{Bytes, CreateMode, Result, Stat, Transaction, ZPath};
 
 /// Adds a set of `path` that is refused unless the node has `version`.
 pub fn set_at(tx: Transaction, path: &ZPath, data: Bytes, version: i32) -> Transaction {
@@ -13,6 +13,21 @@ pub fn set_at(tx: Transaction, path: &ZPath, data: Bytes, version: i32) -> Trans
         -1 => tx.set(path, data).check(path, 0),
         _ => tx.set_if(path, data, version),
     }
+}
+
+/// Adds two operations that fail with `NoNode` if `path` has had a new child since it was read as
+/// `stat`. They create a numbered child, and delete it under the number that it should have got.
+pub fn check_no_new_child(tx: Transaction, path: &ZPath, stat: &Stat) -> Result<Transaction> {
+    let (prefix, expected) = probe(path, stat)?;
+    Ok(tx.create_as(prefix, [], CreateMode::PersistentSequential).delete(expected))
+}
+
+/// The path to create for [`check_no_new_child`], and the one to delete.
+pub(crate) fn probe(path: &ZPath, stat: &Stat) -> Result<(ZPath, ZPath)> {
+    const NAME: &str = "_probe-";
+    // A child counts once when it comes, and once more when it goes.
+    let number = stat.cversion.cast_unsigned().wrapping_add(stat.num_children) / 2;
+    Ok((path.child(NAME)?, path.child(&format!("{NAME}{number:010}"))?))
 }
 
 /// Pauses after `conflicts` lost races in a row, for a random time so that the rivals drift apart.

@@ -80,6 +80,13 @@ impl Receipts {
     pub async fn commit(&self, transaction: Transaction) -> Result<()> {
         transaction.receipts(self).apply_once().await
     }
+
+    /// As [`commit`](Self::commit), but if the client can make no slot, it sends nothing and
+    /// returns `false`.
+    pub async fn try_commit(&self, mut transaction: Transaction) -> Result<bool> {
+        transaction.needs_slot = true;
+        Ok(crate::unless(ErrorKind::Unsupported, self.commit(transaction).await)?.is_some())
+    }
 }
 
 /// Where a write's slot comes from, as far as the client knows.

@@ -37,12 +37,18 @@ pub(crate) struct Once {
     pub(crate) receipts: Receipts,
     /// A node of the caller, with its data, that serves as the slot if no folder takes one.
     pub(crate) spare: Option<(ZPath, Bytes)>,
+    /// Whether the write fails with `Unsupported` if there is no slot, or is sent as a plain one.
+    pub(crate) needs_slot: bool,
 }
 
 impl Once {
     /// The slots for a write to `path`, unless the caller has chosen others.
     pub(crate) fn new(chosen: Option<Receipts>, path: &ZPath) -> Self {
-        Self { receipts: chosen.unwrap_or_else(|| Receipts::above(path)), spare: None }
+        Self {
+            receipts: chosen.unwrap_or_else(|| Receipts::above(path)),
+            spare: None,
+            needs_slot: false,
+        }
     }
 
     /// The node below which the slot of `op` must not go. Peers take every child in a folder of

@@ -116,18 +116,15 @@ async fn tidy(zk: &Curator, path: &ZPath) -> Result<()> {
 ///
 /// The version protects data that was set since the read. But this request may be late, and the
 /// path may by then belong to a user's node that has reached the same version. So the transaction
-/// also requires that the node has had exactly as many children: it creates a numbered child, and
-/// deletes it under the number that it should have got.
+/// also requires that the node has had no child since the read.
 pub(super) async fn remove(zk: &Curator, path: &ZPath, stat: Stat) -> Result<bool> {
-    const PROBE: &str = "_tidy-";
     if stat.num_children > 0 {
         return Ok(false);
     }
-    // Each child has counted twice, when it came and when it went.
-    let number = stat.cversion.cast_unsigned() / 2;
+    let (prefix, expected) = crate::cas::probe(path, &stat)?;
     let ops = vec![
-        Op::Create(NewNode::new(&path.child(PROBE)?, CreateMode::PersistentSequential)?),
-        Op::Delete(path.child(&format!("{PROBE}{number:010}"))?, Version::Any),
+        Op::Create(NewNode::new(&prefix, CreateMode::PersistentSequential)?),
+        Op::Delete(expected, Version::Any),
         Op::Delete(path.clone(), MARKED),
     ];
     let removed = match zk.session().multi(ops).await {

@@ -30,6 +30,7 @@ impl Curator {
             compressed: None,
             receipts: None,
             spare: None,
+            needs_slot: false,
         }
     }
 }
@@ -68,6 +69,7 @@ pub struct Transaction {
     compressed: Option<bool>,
     receipts: Option<Result<Receipts>>,
     spare: Option<(ZPath, Bytes)>,
+    pub(crate) needs_slot: bool,
 }
 
 #[derive(Clone)]
@@ -256,7 +258,7 @@ impl Transaction {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send,
     {
-        let Self { options, ops, upserts, guards, compressed, receipts, spare } = self;
+        let Self { options, ops, upserts, guards, compressed, receipts, spare, needs_slot } = self;
         let root = Ok(ZPath::root());
         let pending = options.run("transaction", root, move |mut call, root| async move {
             let (mut ops, receipts) = (ops?, receipts.transpose()?);
@@ -273,7 +275,7 @@ impl Transaction {
                 // A folder beside a guard's node would count as a contender for its lock.
                 let lock = guards.first().and_then(|guard| guard.node.parent());
                 let written = lock.or_else(|| ops.first().map(Once::anchor));
-                Once { spare, ..Once::new(receipts, &written.unwrap_or(root)) }
+                Once { spare, needs_slot, ..Once::new(receipts, &written.unwrap_or(root)) }
             });
             let mut multi = Multi::new(guards.into_iter().map(|guard| guard.node), ops, upserts);
             match multi.commit(&mut call, once.as_ref()).await {

@@ -68,6 +68,9 @@ impl Multi {
         {
             return Ok(Sent::Once(commit));
         }
+        if once.is_some_and(|once| once.needs_slot) {
+            return Err(Error::not_sent(ErrorKind::Unsupported, "the client can make no slot"));
+        }
         call.write(Fence::None, |session| session.multi(self.ops.clone())).await.map(Sent::Plain)
     }
 

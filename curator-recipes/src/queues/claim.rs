@@ -10,7 +10,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::envelope;
 use super::store::{PIN, Store, is_name_taken};
-use crate::cas::set_at;
+use crate::cas::{back_off, check_no_new_child, set_at};
 use crate::{
     Bytes, CreateMode, Deadline, Error, ErrorKind, Node, Outcome, Result, Stat, Transaction,
     Version, Watch, ZPath, unless,
@@ -264,13 +264,13 @@ async fn give_back(store: &Store, nodes: &[ZPath], token: &Bytes) -> Result<bool
     let _room = store.releases.acquire().await;
     let mut was_held = false;
     for node in nodes {
-        // If somebody has deleted our claim, the node may be the next consumer's by now.
-        while let Some(found) = unless(ErrorKind::NoNode, zk.get(node).uncompressed().await)?
-            && found.data == *token
-        {
+        while is_ours(store, node, token).await? {
             was_held = true;
-            let deleted =
-                store.receipts.commit(store.transaction(zk.brief_deadline()).delete(node)).await;
+            let delete = store.transaction(zk.brief_deadline()).delete(node);
+            let deleted = match store.receipts.try_commit(delete).await {
+                Ok(false) => delete_without_slot(store, node, token).await,
+                deleted => deleted.map(drop),
+            };
             let Err(error) = unless(ErrorKind::NoNode, deleted) else { break };
             outage.wait(error).await?;
         }
@@ -285,4 +285,31 @@ async fn give_back(store: &Store, nodes: &[ZPath], token: &Bytes) -> Result<bool
         }
     }
     Ok(was_held)
+}
+
+/// If somebody has deleted our claim, the node may be the next consumer's by now.
+async fn is_ours(store: &Store, node: &ZPath, token: &Bytes) -> Result<bool> {
+    let found = unless(ErrorKind::NoNode, store.zk.get(node).uncompressed().await)?;
+    Ok(found.is_some_and(|found| found.data == *token))
+}
+
+/// A late copy of a plain delete could hit the next consumer's claim, which has the same name. So
+/// this one is refused once the claim's parent has had a new child.
+async fn delete_without_slot(store: &Store, node: &ZPath, token: &Bytes) -> Result<()> {
+    let (parent, mut conflicts) = (node.parent().expect("a claim is not the root"), 0);
+    while let Some(stat) = store.zk.exists(&parent).await?
+        && is_ours(store, node, token).await?
+    {
+        let tx = store.transaction(store.zk.brief_deadline());
+        match check_no_new_child(tx.clone(), &parent, &stat)?.delete(node).commit().await {
+            Err(error) if error.kind() == ErrorKind::NoNode => back_off(conflicts).await,
+            // The check needs room for a node, and a held item would keep the quota full.
+            Err(error) if error.kind() == ErrorKind::QuotaExceeded => {
+                return tx.delete(node).commit().await.map(drop);
+            }
+            deleted => return deleted.map(drop),
+        }
+        conflicts += 1;
+    }
+    Ok(())
 }

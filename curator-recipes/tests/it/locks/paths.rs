@@ -151,7 +151,7 @@ async fn a_late_deletion_spares_data_and_a_node_that_a_user_has_made_since() {
     for is_made_again in [false, true] {
         let site = Site::new().await;
         let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
-        let deletion = proxy.on(Match::request(Op::Multi).path_contains("_tidy-")).hold();
+        let deletion = proxy.on(Match::request(Op::Multi).path_contains("_probe-")).hold();
         lock_and_release(&zk, PATH).await;
         deletion.fired().await;
         if is_made_again {

@@ -164,23 +164,44 @@ async fn a_late_copy_of_a_claim_or_a_release_is_refused() {
     successor.ack().await.unwrap();
 }
 
-#[tokio::test]
-async fn a_late_claim_that_had_no_slot_is_given_back() {
-    let site = Site::new().await;
+/// A queue with one item, whose clients may make no slot.
+async fn without_slots(site: &Site) -> (Curator, Proxy, Curator) {
     let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
     fifo(&other).put("a").await.unwrap();
     for closed in ["/_receipts", "/"] {
         other.set_acl(closed, vec![Acl::new(Permissions::READ, Identity::ANYONE)]).await.unwrap();
     }
+    (zk, proxy, other)
+}
+
+/// Has the server judge a transaction that was lost. One with two operations makes way for it.
+async fn deliver_late(zk: &Curator, proxy: &Proxy, lost: Frame) -> Result<(), ErrorKind> {
+    let swap = move |body: &mut Vec<u8>| *body = [&body[..4], &lost.body[4..]].concat();
+    let _swap = proxy.on(Match::request(Op::Multi).path_contains("/carrier")).rewrite(swap);
+    let carrier = zk.transaction().check("/carrier", 0).create("/carrier/x", "");
+    carrier.commit().await.map(drop).map_err(|error| error.kind())
+}
+
+#[tokio::test]
+async fn a_late_claim_that_had_no_slot_is_given_back() {
+    let site = Site::new().await;
+    let (zk, proxy, other) = without_slots(&site).await;
     let lost = proxy.on(Match::request(Op::Multi).path_contains("/claim")).cut();
     take(&mut fifo(&zk).consumer()).await.release().await.unwrap();
-
-    // A transaction of the same shape makes way for the copy.
-    let copy = lost.fired().await.body;
-    let swap = move |body: &mut Vec<u8>| *body = [&body[..4], &copy[4..]].concat();
-    let _swap = proxy.on(Match::request(Op::Multi).path_contains("/carrier")).rewrite(swap);
-    zk.transaction().check("/carrier", 0).create("/carrier/x", "").commit().await.unwrap();
+    deliver_late(&zk, &proxy, lost.fired().await).await.unwrap();
     assert_eq!(text(&take(&mut fifo(&other).consumer()).await), "a");
+}
+
+#[tokio::test]
+async fn a_late_release_that_had_no_slot_spares_the_next_claim() {
+    let site = Site::new().await;
+    let (zk, proxy, other) = without_slots(&site).await;
+    let item = take(&mut fifo(&zk).consumer()).await;
+    let lost = proxy.on(Match::request(Op::Multi).path_contains("/claim")).cut();
+    item.release().await.unwrap();
+    let next = take(&mut fifo(&other).consumer()).await;
+    deliver_late(&zk, &proxy, lost.fired().await).await.unwrap_err();
+    next.ack().await.unwrap();
 }
 
 #[tokio::test]
