@@ -246,7 +246,7 @@ fn create(zk: &Curator, path: &ZPath, mode: CreateMode) -> Op {
 async fn make_parent(call: &Call, folder: &Folder, missing: Error) -> Result<()> {
     match folder.path.parent() {
         Some(parent) if parent.is_root() => make_namespace(call, missing).await,
-        Some(parent) if folder.number.is_none() => Parents::CONTAINERS.make(call, &parent).await,
+        Some(parent) if folder.number.is_none() => Parents::TEMPORARY.make(call, &parent).await,
         _ => Err(missing),
     }
 }

@@ -97,7 +97,7 @@ pub(crate) struct Parents {
 }
 
 impl Parents {
-    pub(crate) const CONTAINERS: Self = Self { mode: Lifetime::Container, acl: None };
+    pub(crate) const TEMPORARY: Self = Self { mode: Lifetime::Temporary, acl: None };
 
     /// Makes `missing`, and as many of its ancestors as that takes.
     ///

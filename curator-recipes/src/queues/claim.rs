@@ -158,7 +158,7 @@ impl Claim {
 
     /// Fails if the item's name now belongs to another item, which no transaction can check.
     ///
-    /// Numbers start again once the queue's path has been deleted. The server does that to a simple
+    /// Numbers start again once the queue's path has been deleted. That can happen to a simple
     /// queue from which Java has taken the last item, claimed or not. A pinned item goes only if
     /// somebody deletes the claim too, so there a silent watch on a live connection is enough.
     pub(super) async fn check_item(&mut self, deadline: Deadline) -> Result<()> {

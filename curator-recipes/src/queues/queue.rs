@@ -60,7 +60,8 @@ pub type FifoQueue = Queue<Fifo>;
 /// their `take` does and never returns an item that they got.
 ///
 /// # Layout
-/// `<path>/qn-<sequence>` in a container. A claim is the ephemeral `<path>-claims/<item's name>`.
+/// `<path>/qn-<sequence>`. A claim is the ephemeral `<path>-claims/<item's name>`. Both folders are
+/// temporary parents, which go if they are empty when the queue and its consumers are dropped.
 ///
 /// # Suspension and expiry
 /// Waits go on, and held items return to the queue at an expiry: see [`Queue`].
@@ -276,7 +277,10 @@ impl SimpleQueue {
     /// The queue at `path`. Fails only if that is no path.
     pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
         let path = path.as_ref();
-        Self::with_layout(zk, path, Layout::Simple)?.lock_path(format!("{path}-claims"))
+        let mut queue =
+            Self::with_layout(zk, path, Layout::Simple)?.lock_path(format!("{path}-claims"))?;
+        queue.store.tidy_after_use();
+        Ok(queue)
     }
 
     plain_puts!();

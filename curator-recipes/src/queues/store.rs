@@ -20,17 +20,37 @@ pub(super) struct Store {
     pub(super) receipts: Receipts,
     /// Keeps thousands of items that are dropped together from each taking a slot at once.
     pub(super) releases: Arc<Semaphore>,
+    /// Shared by a simple queue's handles and consumers. Background jobs go without, since it keeps
+    /// the client open.
+    pub(super) in_use: Option<Arc<InUse>>,
+}
+
+/// Has a simple queue's temporary folders deleted, if they are empty, once it is dropped. Doing so
+/// after each item would have a quiet queue make them again for the next.
+#[derive(Debug)]
+pub(super) struct InUse(Curator, Vec<ZPath>);
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        self.1.iter().for_each(|folder| drop(self.0.tidy(folder)));
+    }
 }
 
 impl Store {
     pub(super) fn new(zk: &Curator, path: ZPath, layout: Layout) -> Result<Self> {
         let (receipts, releases) = (Receipts::near(&path)?, Arc::new(Semaphore::new(64)));
-        Ok(Self { zk: zk.clone(), path, layout, lock_path: None, receipts, releases })
+        Ok(Self { zk: zk.clone(), path, layout, lock_path: None, receipts, releases, in_use: None })
+    }
+
+    /// Has the queue's folders tidied after the last clone of this.
+    pub(super) fn tidy_after_use(&mut self) {
+        let folders = self.lock_path.iter().chain([&self.path]).cloned().collect();
+        self.in_use = Some(Arc::new(InUse(self.zk.clone(), folders)));
     }
 
     /// The same queue through another view of the client.
     pub(super) fn on(&self, zk: Curator) -> Self {
-        Self { zk, ..self.clone() }
+        Self { zk, in_use: None, ..self.clone() }
     }
 
     /// The queue with the same settings at another path.
@@ -70,10 +90,10 @@ impl Store {
     }
 
     /// Makes the queue's path or its lock path. Java makes both once, at its start, so the server
-    /// must not reap them; its simple queue expects a container.
+    /// must not reap them; its simple queue makes its path whenever that is missing.
     pub(super) async fn make(&self, folder: &ZPath) -> Result<()> {
         if self.layout == Layout::Simple {
-            return self.zk.ensure_path(folder).containers().await;
+            return self.zk.ensure_path(folder).temporary().await;
         }
         let create = self.zk.create(folder).with_temporary_parents().idempotent();
         unless(ErrorKind::NodeExists, create.await).map(drop)

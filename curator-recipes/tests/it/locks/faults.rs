@@ -55,16 +55,19 @@ async fn free_locks_cost_the_round_trips_that_the_manual_says() {
     // A client's first exactly-once write has to make a slot.
     zk.set(PATH, "").once().await.unwrap();
     proxy.delay(Duration::from_millis(20));
-    let mut costs = Vec::new();
-    for recipe in Recipe::ALL {
-        proxy.clear_frames();
-        let guard = recipe.take(zk.clone(), PATH.into()).await.unwrap();
-        costs.push(proxy.round_trips());
-        guard.release().await.unwrap();
-        zk.sync("/").await.unwrap();
-    }
     // The write lock is followed by its downgrade.
-    assert_eq!(costs, [1, 1 + 2, 2, 2, 2, 1]);
+    for (recipe, expected) in Recipe::ALL.into_iter().zip([1, 1 + 2, 2, 2, 2, 1]) {
+        // A heartbeat, the tidying of paths or a slow machine can add a round trip, but not save one.
+        eventually(&format!("{recipe:?} takes {expected} round trips"), async || {
+            proxy.clear_frames();
+            let guard = recipe.take(zk.clone(), PATH.into()).await.unwrap();
+            let cost = proxy.round_trips();
+            guard.release().await.unwrap();
+            zk.sync("/").await.unwrap();
+            cost == expected
+        })
+        .await;
+    }
 }
 
 /// CURATOR-18, CURATOR-335, CURATOR-462

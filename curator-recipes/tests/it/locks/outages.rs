@@ -1,8 +1,10 @@
 //! Calls that promise not to wait, and writes whose replies are lost.
 
+use curator_recipes::cache::Cache;
 use curator_recipes::guard::{ExclusiveGuard, FencingToken, Lost, OwnedNode};
 use curator_recipes::leader::{LeaderLatch, LeaderSelector};
 use curator_recipes::locks::{MultiLock, Mutex, RwLock, Semaphore, SemaphoreMutex};
+use curator_recipes::nodes::GroupMember;
 use curator_recipes::{Acl, Error, ErrorKind, Permissions, Result};
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
@@ -17,7 +19,11 @@ async fn every_try_release_and_close_gives_up_in_an_outage() {
     let proxy = site.server.proxy();
     let builder = Curator::builder(proxy.connect_string()).namespace(&site.namespace);
     // Only the brief deadline can end a call while the session lasts.
-    let zk = builder.operation_timeout(Duration::from_secs(3600)).connect().await.unwrap();
+    let builder = builder.operation_timeout(Duration::from_secs(3600));
+    let (zk, closing) =
+        (builder.clone().connect().await.unwrap(), builder.connect().await.unwrap());
+    let member = GroupMember::join(&zk, "/group", "me", "").await.unwrap();
+    let cache = Cache::tree(&zk, "/group").await.unwrap();
     let (guard, session) = (lock(&zk).await.unwrap(), zk.session());
     let latch = LeaderLatch::new(&zk, "/latch").unwrap();
     let leadership = latch.lead().await.unwrap();
@@ -44,8 +50,11 @@ async fn every_try_release_and_close_gives_up_in_an_outage() {
         call(guard.release()),
         call(leadership.resign()),
         call(candidacy.close()),
+        call(member.leave()),
     ];
-    for (index, result) in within("all give up", join_all(calls)).await.into_iter().enumerate() {
+    drop(closing.delete("/unfinished").guaranteed().send());
+    let all = async { tokio::join!(join_all(calls), cache.close(), closing.close()).0 };
+    for (index, result) in within("all give up", all).await.into_iter().enumerate() {
         assert_eq!(result.unwrap_err().kind(), ErrorKind::Timeout, "call {index}");
     }
     assert_eq!(session.end_reason(), None);

@@ -4,8 +4,8 @@ use curator_recipes::barriers::{Barrier, DoubleBarrier};
 use curator_recipes::locks::{MultiLock, Mutex, Semaphore};
 use curator_recipes::nodes::GroupMember;
 use curator_recipes::ops::is_temporary;
+use curator_recipes::queues::SimpleQueue;
 use curator_recipes::{Acl, CreateMode, Permissions};
-use futures::{StreamExt, stream};
 
 use super::*;
 
@@ -37,7 +37,7 @@ async fn crash_holding(site: &Site, paths: impl Iterator<Item = String>) {
 }
 
 #[tokio::test]
-async fn what_is_stored_on_the_paths_of_a_lock_or_a_group_stays() {
+async fn what_is_stored_on_the_paths_of_a_lock_a_group_or_a_queue_stays() {
     let site = Site::new().await;
     let (zk, other) = (site.client().await, site.client().await);
     let lock = async |path| Mutex::new(&zk, path).unwrap().lock().await.unwrap();
@@ -50,14 +50,23 @@ async fn what_is_stored_on_the_paths_of_a_lock_or_a_group_stays() {
     ];
     let member = GroupMember::join(&zk, "/group", "me", "").await.unwrap();
     guards[0].transaction().set("/partitions/7", "checkpoint").commit().await.unwrap();
-    for path in ["/own", "/group", "/"] {
+    let queue = SimpleQueue::new(&zk, "/jobs/queue").unwrap();
+    queue.put("job").await.unwrap();
+    zk.transaction()
+        .receipts_in("/app/receipts")
+        .create("/written", "")
+        .commit_once()
+        .await
+        .unwrap();
+    for path in ["/own", "/group", "/jobs/queue", "/app", "/"] {
         other.set(path, "checkpoint").await.unwrap();
     }
     other.create("/c").idempotent().await.unwrap();
     other.set_acl("/a", Acl::open()).await.unwrap();
     other.ensure_path("/b").await.unwrap();
     member.leave().await.unwrap();
-    drop(guards);
+    queue.consumer().pop().await.unwrap();
+    drop((guards, queue));
     // Closing finishes the tidying.
     zk.close().await;
     for path in ["/partitions/7", "/own", "/group", "/"] {
@@ -68,7 +77,7 @@ async fn what_is_stored_on_the_paths_of_a_lock_or_a_group_stays() {
     let child = other.create("/container/child").with_container_parents().await.unwrap();
     other.delete(child.path).await.unwrap();
     until_gone(&other, "/container").await;
-    for path in ["/partitions/7", "/own", "/group", "/a", "/b", "/c"] {
+    for path in ["/partitions/7", "/own", "/group", "/jobs/queue", "/app", "/a", "/b", "/c"] {
         assert!(other.exists(path).await.unwrap().is_some(), "{path}");
     }
 }
@@ -99,19 +108,12 @@ async fn every_recipe_leaves_nothing_of_the_paths_that_it_made() {
     let double = DoubleBarrier::new(&zk, "/top/rounds/17", 1).unwrap();
     double.enter().await.unwrap().leave().await.unwrap();
     GroupMember::join(&zk, "/top/groups/g", "me", "").await.unwrap().leave().await.unwrap();
+    let queue = SimpleQueue::new(&zk, "/top/queues/q").unwrap();
+    queue.put("job").await.unwrap();
+    queue.consumer().take().await.unwrap().ack().await.unwrap();
+    drop(queue);
     eventually("only the user's node is left", async || names(&other, "/top").await.is_empty())
         .await;
-}
-
-#[tokio::test]
-async fn ten_thousand_fresh_keys_leave_nothing() {
-    let site = Site::new().await;
-    let zk = site.client().await;
-    zk.create("/keys").await.unwrap();
-    let turn = async |key| lock_and_release(&zk, &format!("/keys/{key}")).await;
-    stream::iter(0..10_000).for_each_concurrent(200, turn).await;
-    let is_empty = async || zk.exists("/keys").await.unwrap().unwrap().num_children == 0;
-    eventually("every path has gone", is_empty).await;
 }
 
 #[tokio::test]

@@ -311,8 +311,9 @@ async fn a_blocked_take_outlives_its_path_an_outage_and_an_expiry() {
     for step in ["missing", "reaped", "deleted", "outage", "expiry"] {
         match step {
             "reaped" => {
+                drop(SimpleQueue::new(&other, "/a/q").unwrap());
                 let is_gone = async || other.exists("/a").await.unwrap().is_none();
-                eventually("the containers are reaped", is_gone).await;
+                eventually("the empty folders are deleted", is_gone).await;
             }
             "deleted" => other.delete("/a").recursive().quiet().await.unwrap(),
             "outage" | "expiry" => proxy.sever(),

@@ -93,7 +93,7 @@ async fn an_ack_leaves_a_later_item_with_the_same_name_alone() {
     queue.put("a").await.unwrap();
     let mut consumer = queue.consumer();
     let item = take(&mut consumer).await;
-    // Java takes the item, and the empty container is deleted unless the server reaps it first.
+    // Java takes the item, and the empty folder is deleted.
     zk.delete("/q").recursive().quiet().await.unwrap();
     queue.put("b").await.unwrap();
     assert_eq!(zk.get(item.path()).await.unwrap().data, "b");
