@@ -1,7 +1,10 @@
-//! Barriers that hold processes back until they are lifted, or until enough have arrived.
+//! Barriers that hold processes back until they are lifted, enough have arrived, or enough jobs are
+//! done.
 
 mod barrier;
+mod countdown;
 mod double;
 
 pub use barrier::Barrier;
+pub use countdown::CountDownLatch;
 pub use double::{DoubleBarrier, Member};

@@ -1,4 +1,5 @@
 mod barrier;
+mod countdown;
 mod double;
 
 use curator_test::eventually;

@@ -14,6 +14,7 @@ use std::fmt::Debug;
 use self::prelude::*;
 
 mod barriers;
+mod countdown;
 mod counter;
 mod flood;
 mod ledgers;
@@ -37,6 +38,7 @@ pub const ALL: &[&dyn Workload] = &[
     &locks::Contend(Work::MULTI_LOCK),
     &barriers::Barriers,
     &barriers::DoubleBarriers,
+    &countdown::CountDowns,
     &counter::Counter,
     &writes::Writes,
     &queues::Queues::Fifo,
