@@ -41,6 +41,8 @@ pub(crate) struct Shared {
 #[derive(Debug, Default)]
 struct Status {
     state: Option<ConnectionState>,
+    /// `None` once the client is closed.
+    gauge: Option<telemetry::StateGauge>,
     /// The session of the last connection that took writes.
     last_writable: Option<SessionId>,
     /// Why each server could not be reached since the last connection.
@@ -61,7 +63,10 @@ impl Shared {
             has_leases: false,
             last_zxid: AtomicI64::new(0),
             current: RwLock::default(),
-            status: Mutex::default(),
+            status: Mutex::new(Status {
+                gauge: Some(telemetry::StateGauge::new(None)),
+                ..Status::default()
+            }),
             status_changed: Notify::new(),
             states: Feed::default(),
         }
@@ -180,7 +185,7 @@ impl Shared {
         let mut status = self.status.lock();
         self.current.read().end(SessionEnd::Closed);
         self.closed.cancel();
-        status.state = None;
+        (status.state, status.gauge) = (None, None);
         self.states.close();
         self.watch_events.close();
         self.status_changed.notify_waiters();
@@ -198,6 +203,7 @@ impl Shared {
     fn publish(&self, status: &mut Status, state: ConnectionState) {
         if status.state.replace(state) != Some(state) {
             telemetry::state_changed(state);
+            status.gauge = Some(telemetry::StateGauge::new(Some(state)));
             self.states.publish(|| state);
             self.status_changed.notify_waiters();
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use metrics::{Counter, Histogram, counter, histogram};
+use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
 use crate::{ConnectionState, Continuity, ZPath};
 
@@ -13,6 +13,30 @@ pub(crate) fn state_changed(state: ConnectionState) {
     }
     tracing::info!(?state, "connection state changed");
     counter!("curator_connection_states_total", "state" => state.name()).increment(1);
+}
+
+/// Counts one client under its state, until this is dropped.
+#[derive(Debug)]
+pub(crate) struct StateGauge(Gauge);
+
+impl StateGauge {
+    /// `None` stands for a client that has not been connected yet.
+    pub(crate) fn new(state: Option<ConnectionState>) -> Self {
+        let label = match state {
+            None => "connecting",
+            Some(ConnectionState::Reconnected(_)) => ConnectionState::Connected.name(),
+            Some(state) => state.name(),
+        };
+        let clients = gauge!("curator_clients", "state" => label);
+        clients.increment(1);
+        Self(clients)
+    }
+}
+
+impl Drop for StateGauge {
+    fn drop(&mut self) {
+        self.0.decrement(1);
+    }
 }
 
 pub(crate) fn attempt_failed() {

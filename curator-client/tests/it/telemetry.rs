@@ -39,6 +39,14 @@ async fn requests_states_events_retries_and_failures_are_counted_and_documented(
     let _stranded = builder(dead.address().to_string()).start().unwrap();
     eventually("an attempt fails", async || counts.get("curator_connect_failures_total") > Some(0))
         .await;
+    let clients = |state| counts.get(&format!("curator_clients state={state}")).map(f64::from_bits);
+    assert_eq!(["connecting", "connected", "suspended"].map(clients), [1.0, 1.0, 0.0].map(Some));
+    proxy.sever();
+    eventually("the outage shows", async || clients("suspended") == Some(1.0)).await;
+    assert_eq!(clients("connected"), Some(0.0));
+    proxy.heal();
+    client.close().await;
+    assert_eq!(["connected", "suspended"].map(clients), [Some(0.0); 2]);
     let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/metrics.md"));
     let manual = manual.unwrap();
     for word in counts.names().iter().flat_map(|key| key.split([' ', '='])) {

@@ -61,6 +61,12 @@ impl LeaderLatch {
         Self(self.0.id(id), self.1)
     }
 
+    /// See [`LeaderLatch::publishing`](leader::LeaderLatch::publishing).
+    #[must_use]
+    pub fn publishing(self) -> Self {
+        Self(self.0.publishing(), self.1)
+    }
+
     /// Stands, and waits to lead for as long as it takes.
     pub fn lead(&self) -> Result<Guard<Leadership>> {
         self.lead_until(Deadline::Never)
@@ -107,6 +113,13 @@ impl<G: Deref<Target = guard::Guard> + Into<guard::Guard>> Guard<G> {
     /// See [`Guard::release`](guard::Guard::release).
     pub fn release(self) -> Result<()> {
         self.1.wait(self.0.into().release())
+    }
+}
+
+impl Guard<Leadership> {
+    /// See [`Leadership::publish`].
+    pub fn publish(&self, value: impl IntoData) -> Result<()> {
+        self.1.wait(self.0.publish(value))
     }
 }
 

@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 
 use super::next_event;
 use super::node::delete_for_good;
+use super::telemetry::Held;
 use crate::{
     Curator, Deadline, Error, ErrorKind, EventKind, Lease, LeaseLoss, Outcome, Result, SessionEnd,
     ZPath,
@@ -81,12 +82,15 @@ struct State {
     is_revocation_requested: bool,
     /// Whether the guard has taken the deletion of its nodes upon itself.
     has_ended: bool,
+    /// Counts the guard in the metrics until it is lost.
+    held: Option<Held>,
 }
 
 impl Hold {
     /// `zk` is pinned to the session of `lease` and `nodes`.
-    pub(super) fn start(zk: &Curator, nodes: Vec<ZPath>, lease: Lease) -> Arc<Self> {
-        let hold = Arc::new(Self { lease, state: Mutex::default(), changed: Notify::new() });
+    pub(super) fn start(zk: &Curator, nodes: Vec<ZPath>, lease: Lease, held: Held) -> Arc<Self> {
+        let state = Mutex::new(State { held: Some(held), ..State::default() });
+        let hold = Arc::new(Self { lease, state, changed: Notify::new() });
         drop(zk.in_background(|zk| hold.clone().keep(zk, nodes)));
         hold
     }
@@ -111,10 +115,17 @@ impl Hold {
         self.until(|state| state.is_revocation_requested.then_some(())).await;
     }
 
+    /// Takes in what a read of one of the guard's nodes has shown.
+    pub(super) fn note_data(&self, data: &[u8]) {
+        if data == REVOKE_MESSAGE.as_bytes() {
+            self.change(|state| state.is_revocation_requested = true);
+        }
+    }
+
     /// Returns the reason that counts, which may be an earlier one.
     pub(super) fn lose(&self, reason: Lost) -> Lost {
         let (was_held, reason) =
-            self.change(|state| (state.lost.is_none(), *state.lost.get_or_insert(reason)));
+            self.change(|state| (state.held.take().is_some(), *state.lost.get_or_insert(reason)));
         if was_held && !matches!(reason, Lost::Released | Lost::SessionEnded(SessionEnd::Closed)) {
             metrics::counter!("curator_guards_lost_total").increment(1);
         }
@@ -124,7 +135,7 @@ impl Hold {
     pub(super) fn end(&self) {
         self.change(|state| {
             state.lost.get_or_insert(Lost::Released);
-            state.has_ended = true;
+            (state.held, state.has_ended) = (None, true);
         });
     }
 
@@ -194,9 +205,9 @@ impl Hold {
         loop {
             let (Some(stat), changed) = zk.exists(node).watched().await? else { return Ok(()) };
             if stat.mzxid != stat.czxid
-                && zk.get(node).await.is_ok_and(|found| found.data == REVOKE_MESSAGE)
+                && let Ok(found) = zk.get(node).await
             {
-                self.change(|state| state.is_revocation_requested = true);
+                self.note_data(&found.data);
             }
             if next_event(zk, changed).await == Some(EventKind::Deleted) {
                 return Ok(());

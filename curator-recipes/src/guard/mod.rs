@@ -23,6 +23,7 @@
 mod exclusive;
 mod hold;
 mod node;
+mod telemetry;
 mod wait;
 
 use std::fmt;
@@ -39,9 +40,10 @@ use hold::Hold;
 pub use hold::Lost;
 pub(crate) use hold::REVOKE_MESSAGE;
 pub use node::OwnedNode;
+pub(crate) use telemetry::Purpose;
 pub(crate) use wait::next_event;
 
-use crate::{Error, ErrorKind, Lease, Result, Transaction, ZPath};
+use crate::{Bytes, Error, ErrorKind, Lease, Result, Transaction, ZPath};
 
 /// Something that is held until it is released, dropped or [lost](Self::lost).
 ///
@@ -63,7 +65,7 @@ impl Guard {
     ///
     /// `lease` must be of the node's session, and taken before the read that showed it.
     pub fn new(node: OwnedNode, lease: Lease) -> Self {
-        Self::start(vec![node], lease)
+        Self::start(vec![node], lease, &Purpose::Other)
     }
 
     /// As [`new`](Self::new), for several nodes. The guard is lost as soon as any of them is.
@@ -80,12 +82,12 @@ impl Guard {
             let detail = "a guard needs at least one node, and all of one session and namespace";
             return Err(Error::not_sent(ErrorKind::InvalidArgument, detail));
         }
-        Ok(Self::start(nodes, lease))
+        Ok(Self::start(nodes, lease, &Purpose::Other))
     }
 
-    fn start(nodes: Vec<OwnedNode>, lease: Lease) -> Self {
+    pub(crate) fn start(nodes: Vec<OwnedNode>, lease: Lease, purpose: &Purpose) -> Self {
         let paths = nodes.iter().map(|node| node.path().clone()).collect();
-        Self { hold: Hold::start(nodes[0].zk(), paths, lease), nodes }
+        Self { hold: Hold::start(nodes[0].zk(), paths, lease, purpose.held()), nodes }
     }
 
     /// Whether the guard is valid now. It reads the clock, so it is right after a pause.
@@ -142,7 +144,8 @@ impl Guard {
     /// Otherwise it fails with [`GuardLost`](ErrorKind::GuardLost).
     ///
     /// It is applied exactly once, even if its reply is lost. If the client may make no slot for that,
-    /// the guard's own node [serves as one](Transaction::spare_slot), except for a latch's.
+    /// the guard's own node [serves as one](Transaction::spare_slot), except for a latch's or
+    /// that of a leader that publishes.
     ///
     /// Its paths are in the namespace of the client that the recipe was made with.
     pub fn transaction(&self) -> Transaction {
@@ -200,6 +203,36 @@ impl Guard {
         match self.nodes.as_slice() {
             [only] => only.delete().await,
             all => join_all(all.iter().rev().map(OwnedNode::delete)).await.into_iter().collect(),
+        }
+    }
+
+    /// Sets the data of the guard's first node, once, however many outages that takes.
+    ///
+    /// The node's name is never used again, so its version is enough to stop late copies of this
+    /// write and of earlier ones.
+    pub(crate) async fn set_own_data(&self, data: Bytes) -> Result<()> {
+        let (zk, node) = (self.nodes[0].zk(), self.nodes[0].path());
+        let (mut outage, mut first_version, mut doubt) = (zk.outage(), None, None);
+        loop {
+            let attempt = async {
+                let found = zk.get(node).await?;
+                let version = found.stat.version;
+                if version != *first_version.get_or_insert(version) && found.data == data {
+                    return Ok(());
+                }
+                self.hold.note_data(&found.data);
+                zk.set(node, data.clone()).version(version).await.map(drop)
+            };
+            let Err(error) = attempt.await else { return Ok(()) };
+            let error = error.after(&doubt);
+            doubt = Some(error.clone());
+            match error.kind() {
+                ErrorKind::BadVersion => {}
+                ErrorKind::NoNode | ErrorKind::SessionLost => {
+                    return Err(error.recast(ErrorKind::GuardLost));
+                }
+                _ => outage.wait(error).await?,
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::next_event;
-use crate::locks::{NodeKind, Seat};
+use crate::locks::Seat;
 use crate::{Bytes, CreateMode, Curator, ErrorKind, IntoData, Result, ZPath, Zxid};
 
 /// An ephemeral node with a name that nobody else can have. Dropping this deletes it.
@@ -54,9 +54,13 @@ impl OwnedNode {
     }
 
     pub(crate) fn seated(mut self, seat: Seat) -> Self {
-        // A Java latch that waits for this node would lose its watch to a change of the data.
-        self.data.take_if(|_| seat.kind() == NodeKind::Latch);
         self.seat = Some(seat);
+        self
+    }
+
+    /// Keeps guarded transactions from setting the node's data again.
+    pub(crate) fn never_a_slot(mut self) -> Self {
+        self.data = None;
         self
     }
 

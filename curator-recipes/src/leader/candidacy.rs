@@ -42,7 +42,7 @@ impl Candidacy {
         let stand = async move {
             let error = loop {
                 let term = match candidate.lock(NodeKind::Latch, Deadline::Never).await {
-                    Ok(guard) => Term::new(guard),
+                    Ok(guard) => Term::new(guard, &candidate),
                     Err(error) => break error,
                 };
                 _ = sender.send_replace(Ok(Some(term.0.clone())));

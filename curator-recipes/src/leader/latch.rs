@@ -1,7 +1,7 @@
 //! An election whose winner leads until it resigns.
 
 use super::{Candidacy, LeaderObserver, Leadership, Participant};
-use crate::locks::{Contender, NodeKind};
+use crate::locks::{Contender, NodeKind, Role};
 use crate::{Curator, Deadline, IntoData, Result};
 
 /// An election whose winner leads until it resigns or loses its guard.
@@ -36,13 +36,23 @@ impl LeaderLatch {
     /// # Errors
     /// [`InvalidPath`](crate::ErrorKind::InvalidPath).
     pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
-        Contender::new(zk, path.as_ref()).map(Self)
+        Ok(Self(Contender::new(zk, path.as_ref())?.with_role(Role::Candidate)))
     }
 
     /// What others see of this candidate, in place of `<process id>@<host>`. Java reads it as UTF-8.
     #[must_use]
     pub fn id(self, id: impl IntoData) -> Self {
         Self(self.0.with_data(id))
+    }
+
+    /// Lets this candidate [publish](Leadership::publish) a new id while it leads.
+    ///
+    /// **No Java `LeaderLatch` may stand in the same election.** It stops watching a leader whose id
+    /// changes, and so misses its own turn. To publish among Java candidates, use a
+    /// [`LeaderSelector`](super::LeaderSelector::publishing) on both sides.
+    #[must_use]
+    pub fn publishing(self) -> Self {
+        Self(self.0.with_role(Role::Publisher))
     }
 
     /// Stands, and waits to lead for as long as it takes. Dropping the future withdraws.
@@ -53,12 +63,15 @@ impl LeaderLatch {
 
     /// As [`lead`](Self::lead), until `deadline`, which may be a `Duration` from now.
     pub async fn lead_until(&self, deadline: impl Into<Deadline>) -> Result<Leadership> {
-        self.0.lock(NodeKind::Latch, deadline.into()).await.map(Leadership)
+        self.0
+            .lock(NodeKind::Latch, deadline.into())
+            .await
+            .map(|guard| Leadership::new(guard, &self.0))
     }
 
     /// Leads if there is no other candidate.
     pub async fn try_lead(&self) -> Result<Option<Leadership>> {
-        Ok(self.0.try_lock(NodeKind::Latch).await?.map(Leadership))
+        Ok(self.0.try_lock(NodeKind::Latch).await?.map(|guard| Leadership::new(guard, &self.0)))
     }
 
     /// Stands in the background, and again after every term, until the candidacy is dropped.

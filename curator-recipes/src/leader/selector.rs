@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{LeaderObserver, Leadership, Participant, Term};
 use crate::guard::Lost;
-use crate::locks::{Contender, NodeKind};
+use crate::locks::{Contender, NodeKind, Role};
 use crate::{Curator, Deadline, Error, IntoData, Result};
 
 /// An election that runs a future while this process leads, and hands over when that ends.
@@ -45,7 +45,7 @@ impl LeaderSelector {
     /// # Errors
     /// [`InvalidPath`](crate::ErrorKind::InvalidPath).
     pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
-        Contender::new(zk, path.as_ref()).map(Self)
+        Ok(Self(Contender::new(zk, path.as_ref())?.with_role(Role::Candidate)))
     }
 
     /// What others see of this candidate, in place of `<process id>@<host>`. Java reads it as UTF-8.
@@ -53,6 +53,13 @@ impl LeaderSelector {
     #[must_use]
     pub fn id(self, id: impl IntoData) -> Self {
         Self(self.0.with_data(id))
+    }
+
+    /// Lets this candidate [publish](Leadership::publish) a new id while it leads. Java's
+    /// `LeaderSelector` can share such an election.
+    #[must_use]
+    pub fn publishing(self) -> Self {
+        Self(self.0.with_role(Role::Publisher))
     }
 
     /// Runs `lead` in each term, until it breaks. After a term that continues, or is lost or
@@ -100,7 +107,7 @@ impl LeaderSelector {
         &self,
         lead: impl FnOnce(Arc<Leadership>) -> F,
     ) -> Result<Result<F::Output, Lost>> {
-        let term = Term::new(self.0.lock(NodeKind::Mutex, Deadline::Never).await?);
+        let term = Term::new(self.0.lock(NodeKind::Mutex, Deadline::Never).await?, &self.0);
         // Dropping the term queues the deletion of its node ahead of the next create.
         Ok(term.0.run(async { lead(term.0.clone()).await }).await)
     }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::guard::{Guard, OwnedNode};
+use crate::guard::{Guard, OwnedNode, Purpose};
 use crate::outage::until;
 use crate::{
     Bytes, ConnectionState, Curator, Deadline, Error, ErrorKind, IntoData, Lease, Result, ZPath,
@@ -15,6 +15,16 @@ pub(crate) struct Contender {
     pub(crate) path: ZPath,
     /// What its nodes say about it.
     pub(crate) data: Bytes,
+    pub(crate) role: Role,
+}
+
+/// What a contender queues for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Locker,
+    Candidate,
+    /// A candidate that may change its node's data while it leads.
+    Publisher,
 }
 
 /// What an attempt does if others are in its way.
@@ -59,46 +69,63 @@ impl Contender {
             format!("{}@{}", std::process::id(), gethostname::gethostname().display()).into()
         });
         let data = Some(zk.default_data()).filter(|data| !data.is_empty());
-        Self { zk: zk.clone(), path, data: data.unwrap_or(&THIS_PROCESS).clone() }
+        Self {
+            zk: zk.clone(),
+            path,
+            data: data.unwrap_or(&THIS_PROCESS).clone(),
+            role: Role::Locker,
+        }
     }
 
     pub(crate) fn with_data(self, data: impl IntoData) -> Self {
         Self { data: data.into_data(), ..self }
     }
 
+    pub(crate) fn with_role(self, role: Role) -> Self {
+        Self { role, ..self }
+    }
+
     /// The same contender, at another path.
     pub(super) fn at(&self, path: ZPath) -> Self {
-        Self { zk: self.zk.clone(), path, data: self.data.clone() }
+        Self { zk: self.zk.clone(), path, data: self.data.clone(), role: self.role }
     }
 
     /// Makes attempts that wait, each on a copy of `self` that is pinned to a session.
     pub(super) async fn wait<A: Attempt>(
         &self,
+        purpose: Purpose,
         deadline: Deadline,
         attempt: impl Fn(Self, IfBusy) -> A,
     ) -> Result<Guard> {
-        let guard = self.contend(deadline, |pinned| attempt(pinned, IfBusy::Wait)).await?;
+        let guard = self.contend(purpose, deadline, |pinned| attempt(pinned, IfBusy::Wait)).await?;
         Ok(guard.expect("an attempt that waits does not give up"))
     }
 
     /// As [`wait`](Self::wait), with attempts that give up.
     pub(super) async fn try_once<A: Attempt>(
         &self,
+        purpose: Purpose,
         attempt: impl Fn(Self, IfBusy) -> A,
     ) -> Result<Option<Guard>> {
-        self.contend(self.zk.brief_deadline(), |pinned| attempt(pinned, IfBusy::GiveUp)).await
+        self.contend(purpose, self.zk.brief_deadline(), |pinned| attempt(pinned, IfBusy::GiveUp))
+            .await
     }
 
     async fn contend<A: Attempt>(
         &self,
+        purpose: Purpose,
         deadline: Deadline,
         attempt: impl Fn(Self) -> A,
     ) -> Result<Option<Guard>> {
+        let waiting = purpose.waiting();
         let attempts = async {
             let mut outage = None;
             loop {
                 match attempt(Self { zk: self.zk.pinned(), ..self.clone() }).await {
-                    Ok(Grant { nodes, lease }) => return Guard::of_all(nodes, lease).map(Some),
+                    Ok(Grant { nodes, lease }) => {
+                        waiting.acquired();
+                        return Ok(Some(Guard::start(nodes, lease, &purpose)));
+                    }
                     Err(Miss::Busy) => return Ok(None),
                     Err(Miss::Displaced) => tracing::debug!(path = %self.path, "queueing again"),
                     Err(Miss::Failed(error)) => {

@@ -14,8 +14,8 @@ use super::NodeKind;
 use super::line::{Line, Spot};
 use crate::{Children, Curator, Deadline, ErrorKind, Result, Session, ZPath, unless};
 
-/// How many contenders may be creating their nodes at once. The others wait their turn here, where
-/// they do not delay the client's other calls.
+/// How many contenders may be creating their nodes or setting their watches at once. The others wait
+/// their turn here, where they do not delay the client's other calls.
 const WINDOW: usize = 64;
 
 /// Every crowd of this process, by its path with the namespace. A crowd leaves with its last member.
@@ -64,10 +64,15 @@ impl Crowd {
         self.line.lock()
     }
 
+    /// Waits for a place in the [`WINDOW`].
+    pub(super) async fn room(&self) -> SemaphorePermit<'_> {
+        self.window.acquire().await.expect("the window is never closed")
+    }
+
     /// Calls `send` once there is room, after that of every contender which came earlier.
     pub(super) async fn admit<T>(&self, send: impl FnOnce() -> T) -> (Arrival<'_>, T) {
         let mut count = self.turnstile.lock().await;
-        let room = self.window.acquire().await.expect("the window is never closed");
+        let room = self.room().await;
         *count += 1;
         self.arrivals.lock().insert(*count);
         (Arrival { crowd: self, number: *count, _room: room }, send())
@@ -148,10 +153,6 @@ pub(crate) struct Seat {
 }
 
 impl Seat {
-    pub(crate) fn kind(&self) -> NodeKind {
-        self.spot.kind
-    }
-
     /// Tells the crowd that this writer is about to create its read node.
     pub(super) fn announce_downgrade(&self) {
         self.crowd.line().downgrade(&self.spot);

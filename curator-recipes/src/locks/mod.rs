@@ -41,7 +41,7 @@ mod rwlock;
 mod semaphore;
 mod semaphore_mutex;
 
-pub(crate) use contend::Contender;
+pub(crate) use contend::{Contender, Role};
 pub(crate) use crowd::Seat;
 pub use key::{escape_key, unescape_key};
 pub use multi::{MultiGuard, MultiLock};

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use super::contend::{Contender, Grant, IfBusy, Miss};
 use super::semaphore::{self, Limit};
 use super::{FencingToken, Guard, NodeKind, Participant, participants};
-use crate::guard::{OwnedNode, guard_wrapper};
+use crate::guard::{OwnedNode, Purpose, guard_wrapper};
 use crate::{Curator, Deadline, Error, ErrorKind, IntoData, Result, ZPath};
 
 /// Several locks that are held together or not at all.
@@ -111,12 +111,13 @@ impl MultiLock {
     /// As [`lock`](Self::lock), until `deadline`, which may be a `Duration` from now.
     pub async fn lock_until(&self, deadline: impl Into<Deadline>) -> Result<MultiGuard> {
         let attempt = |pinned, if_busy| self.take(pinned, if_busy);
-        Ok(self.wrap(self.contender.wait(deadline.into(), attempt).await?))
+        Ok(self.wrap(self.contender.wait(Purpose::Multi, deadline.into(), attempt).await?))
     }
 
     /// Takes every member if all are free.
     pub async fn try_lock(&self) -> Result<Option<MultiGuard>> {
-        let guard = self.contender.try_once(|pinned, if_busy| self.take(pinned, if_busy)).await?;
+        let attempt = |pinned, if_busy| self.take(pinned, if_busy);
+        let guard = self.contender.try_once(Purpose::Multi, attempt).await?;
         Ok(guard.map(|guard| self.wrap(guard)))
     }
 

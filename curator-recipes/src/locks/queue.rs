@@ -11,20 +11,31 @@
 use futures::FutureExt;
 use futures::future::{Either, OptionFuture, try_join_all};
 
-use super::contend::{Contender, Grant, IfBusy, Miss};
+use super::contend::{Contender, Grant, IfBusy, Miss, Role};
 use super::crowd::{Crowd, Seat};
 use super::line::Spot;
 use super::names::{NodeKind, Place};
-use crate::guard::{Guard, OwnedNode, next_event};
+use crate::guard::{Guard, OwnedNode, Purpose, next_event};
 use crate::{Children, Deadline, Error, ErrorKind, EventKind, Lease, Result, Stat, unless};
 
 impl Contender {
     pub(crate) async fn lock(&self, kind: NodeKind, deadline: Deadline) -> Result<Guard> {
-        self.wait(deadline, |pinned, if_busy| pinned.queue(kind, if_busy)).await
+        self.wait(self.purpose(kind), deadline, |pinned, if_busy| pinned.queue(kind, if_busy)).await
     }
 
     pub(crate) async fn try_lock(&self, kind: NodeKind) -> Result<Option<Guard>> {
-        self.try_once(|pinned, if_busy| pinned.queue(kind, if_busy)).await
+        self.try_once(self.purpose(kind), |pinned, if_busy| pinned.queue(kind, if_busy)).await
+    }
+
+    fn purpose(&self, kind: NodeKind) -> Purpose {
+        match (self.role, kind) {
+            (Role::Locker, NodeKind::Read) => Purpose::Read,
+            (Role::Locker, NodeKind::Write) => Purpose::Write,
+            (Role::Locker, _) => Purpose::Mutex,
+            (Role::Candidate | Role::Publisher, _) => {
+                Purpose::Leader(self.zk.namespace().join(&self.path))
+            }
+        }
     }
 
     /// Joins the queue, and returns once nobody is in the way.
@@ -139,7 +150,12 @@ impl Ticket {
     }
 
     pub(super) fn into_node(self) -> OwnedNode {
-        self.node.seated(self.seat)
+        // A Java latch that waits for this node would lose its watch to a write, and a published
+        // value would be replaced by the id.
+        let is_spare_slot =
+            self.seat.spot.kind != NodeKind::Latch && self.contender.role != Role::Publisher;
+        let node = self.node.seated(self.seat);
+        if is_spare_slot { node } else { node.never_a_slot() }
     }
 
     /// Returns a lease once nobody is in the way, or `None` if it gives up. The node keeps its place.
@@ -210,7 +226,10 @@ impl Ticket {
     async fn until_gone(&mut self, obstacle: &Spot) -> Result<()> {
         let (zk, node) = (&self.contender.zk, self.contender.path.child(&obstacle.name)?);
         loop {
+            // Waiters that came together also renew their watches together.
+            let room = self.seat.crowd.room().await;
             let read = zk.get(&node).uncompressed().watched().patient().await;
+            drop(room);
             let Some((_, watch)) = unless(ErrorKind::NoNode, read)? else { break };
             if next_event(zk, watch).await == Some(EventKind::Deleted) {
                 break;

@@ -3,7 +3,7 @@
 use super::names::downgraded;
 use super::participants::receipts_outside_queue;
 use super::{Contender, Guard, NodeKind, Participant, participants};
-use crate::guard::{OwnedNode, guard_wrapper};
+use crate::guard::{OwnedNode, Purpose, guard_wrapper};
 use crate::{Bytes, CreateMode, Curator, Deadline, IntoData, Result, ZPath};
 
 /// A fair lock that one writer or any number of readers hold at a time, across processes.
@@ -35,7 +35,7 @@ use crate::{Bytes, CreateMode, Curator, Deadline, IntoData, Result, ZPath};
 /// and waiters queue again.
 #[doc(alias = "InterProcessReadWriteLock")]
 #[derive(Clone, Debug)]
-pub struct RwLock(Contender);
+pub struct RwLock(pub(super) Contender);
 
 impl RwLock {
     /// The lock at `path`. Nothing is sent yet.
@@ -121,7 +121,8 @@ impl WriteGuard {
         writing.run_fallible(create.receipts(&receipts_outside_queue(&read)?).commit()).await?;
         unsettled.read = None;
         drop(unsettled);
-        let reading = Guard::new(OwnedNode::adopt(zk.clone(), read, write.czxid(), data), lease);
+        let node = OwnedNode::adopt(zk.clone(), read, write.czxid(), data);
+        let reading = Guard::start(vec![node], lease, &Purpose::Read);
         // If this fails, the release goes on in the background, and we hold the read lock all the same.
         _ = writing.release().await;
         Ok(reading)

@@ -8,7 +8,7 @@ use futures::stream::{self, BoxStream};
 
 use super::contend::{Contender, Grant, IfBusy, Miss};
 use super::{Guard, NodeKind, Participant, participants};
-use crate::guard::{OwnedNode, next_event};
+use crate::guard::{OwnedNode, Purpose, next_event};
 use crate::values::SharedCount;
 use crate::{Curator, Deadline, Error, ErrorKind, IntoData, Lease, Outcome, Result, ZPath, unless};
 
@@ -113,7 +113,7 @@ impl Semaphore {
     ) -> Result<Guard> {
         self.check(permits)?;
         let attempt = |pinned, if_busy| take(pinned, &self.limit, permits, if_busy);
-        self.contender.wait(deadline.into(), attempt).await
+        self.contender.wait(Purpose::Semaphore, deadline.into(), attempt).await
     }
 
     /// Takes `permits` permits if they are free and nobody waits for them.
@@ -122,7 +122,11 @@ impl Semaphore {
     /// half the [time that it has in all](Curator::brief_deadline) at most.
     pub async fn try_acquire(&self, permits: usize) -> Result<Option<Guard>> {
         self.check(permits)?;
-        self.contender.try_once(|pinned, if_busy| take(pinned, &self.limit, permits, if_busy)).await
+        self.contender
+            .try_once(Purpose::Semaphore, |pinned, if_busy| {
+                take(pinned, &self.limit, permits, if_busy)
+            })
+            .await
     }
 
     /// The permits that are held, and then the waiters. See [`participants`].

@@ -2,6 +2,7 @@
 
 mod latch;
 mod observer;
+mod publishing;
 mod selector;
 
 use curator_recipes::Curator;

@@ -11,6 +11,7 @@ mod paths;
 mod property;
 mod rwlock;
 mod semaphore;
+mod telemetry;
 
 use std::time::Duration;
 
