@@ -7,6 +7,7 @@
 //! | [`Semaphore`] | as many as it has permits | [`Guard`] |
 //! | [`SemaphoreMutex`] | one | [`ExclusiveGuard`] |
 //! | [`MultiLock`] | as for each of its members | [`MultiGuard`] |
+//! | [`KeyedLocks`] | one for each key | [`ExclusiveGuard`] |
 //!
 //! Each can be taken in three ways: by waiting for as long as it takes, by waiting until a deadline,
 //! or without waiting. None is re-entrant: a task that asks for a lock which it holds waits for itself.
@@ -31,6 +32,7 @@
 mod contend;
 mod crowd;
 mod key;
+mod keyed;
 mod line;
 mod multi;
 mod mutex;
@@ -44,6 +46,7 @@ mod semaphore_mutex;
 pub(crate) use contend::{Contender, Role};
 pub(crate) use crowd::Seat;
 pub use key::{escape_key, unescape_key};
+pub use keyed::KeyedLocks;
 pub use multi::{MultiGuard, MultiLock};
 pub use mutex::Mutex;
 pub use names::NodeKind;

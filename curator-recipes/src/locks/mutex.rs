@@ -29,7 +29,7 @@ use crate::{Curator, Deadline, IntoData, Result};
 /// The [module](super) lists the errors, and what dropping a future does.
 #[doc(alias = "InterProcessMutex")]
 #[derive(Clone, Debug)]
-pub struct Mutex(Contender);
+pub struct Mutex(pub(super) Contender);
 
 impl Mutex {
     /// The mutex at `path`. Nothing is sent yet.

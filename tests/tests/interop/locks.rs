@@ -7,7 +7,7 @@ use std::time::Duration;
 use curator_recipes::guard::Guard;
 use curator_recipes::leader::{LeaderLatch, LeaderObserver, LeaderSelector};
 use curator_recipes::locks::{
-    MultiLock, Mutex, RwLock, Semaphore, SemaphoreMutex, participants, revoke,
+    KeyedLocks, MultiLock, Mutex, RwLock, Semaphore, SemaphoreMutex, participants, revoke,
 };
 use curator_recipes::values::SharedCount;
 use curator_recipes::{Curator, Result};
@@ -101,6 +101,15 @@ async fn a_mutex_is_shared() {
     let mutex = Mutex::new(&pair.zk, &pair.path).unwrap();
     pair.choose("mutex", &[]).await;
     pair.take_turns(async || mutex.lock().await).await;
+}
+
+#[tokio::test]
+async fn the_lock_of_a_plain_key_is_shared() {
+    let mut pair = Pair::new().await;
+    let locks = KeyedLocks::new(&pair.zk, &pair.path).unwrap();
+    pair.path.push_str("/müller-17.v2");
+    pair.choose("mutex", &[]).await;
+    pair.take_turns(async || locks.lock("müller-17.v2").await).await;
 }
 
 #[tokio::test]
@@ -224,4 +233,39 @@ async fn a_selector_is_shared_and_each_side_sees_the_others_id() {
     assert_eq!(selector.leader().await.unwrap().unwrap().id(), "java");
     let ((), seen) = pair.take_over(selector.run_once(async |_| ()), &["participants"]).await;
     assert_eq!(seen, ["*java,rüst"]);
+}
+
+#[tokio::test]
+async fn a_java_selector_succeeds_a_leader_that_has_published() {
+    let mut pair = Pair::new().await;
+    let selector = LeaderSelector::new(&pair.zk, &pair.path).unwrap().publishing();
+    pair.choose("selector", &[]).await;
+    let term = selector.run_once(async |term| {
+        pair.java_queues().await;
+        term.publish("ready").await.unwrap();
+        pair.assert_java_waits().await;
+    });
+    term.await.unwrap();
+    pair.java.answer().await;
+    pair.java.call(&["release"]).await;
+}
+
+/// This is why a latch must ask to publish.
+#[tokio::test]
+async fn a_java_latch_misses_its_turn_after_a_leader_has_published() {
+    let server = ZooKeeper::shared().await;
+    let zk = Curator::builder(server.connect_string()).connect().await.unwrap();
+    let path = server.unique_path();
+    let latch = LeaderLatch::new(&zk, &path).unwrap().publishing();
+    let term = latch.lead().await.unwrap();
+    // A peer of its own, since it never answers again.
+    let mut java = JavaPeer::start("LockPeer", &[&server.connect_string()]).await;
+    java.call(&["latch", &path]).await;
+    java.send(&["acquire"]);
+    eventually("both watch the leader", async || server.watches_under(&path).await.len() == 2)
+        .await;
+    term.publish("ready").await.unwrap();
+    term.resign().await.unwrap();
+    assert_eq!(latch.leader().await.unwrap().unwrap().id(), "java");
+    assert!(tokio::time::timeout(3 * CHANCE, java.answer()).await.is_err(), "Java leads");
 }

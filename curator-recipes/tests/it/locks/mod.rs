@@ -4,6 +4,7 @@ mod crowds;
 mod ensemble;
 mod faults;
 mod guards;
+mod keyed;
 mod multi;
 mod mutex;
 mod outages;

@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use curator_recipes::guard::Guard;
 use curator_recipes::leader::LeaderLatch;
-use curator_recipes::locks::{MultiLock, Mutex, RwLock, Semaphore};
+use curator_recipes::locks::{KeyedLocks, MultiLock, Mutex, RwLock, Semaphore};
 use curator_recipes::{CreateMode, Error, ErrorKind, SessionId, Version};
 use curator_test::sim;
 
@@ -18,7 +18,18 @@ impl Work {
     pub const SEMAPHORE: Self = Self("Semaphore");
     /// The mutex and the write lock together.
     pub const MULTI_LOCK: Self = Self("MultiLock");
+    /// Two keys in one folder. They are taken seldom, so their paths keep being deleted and made.
+    pub const KEYED_LOCK: Self = Self("KeyedLock");
+    pub const KEYED_LOCK_WITH_SLASH: Self = Self("KeyedLock-eu");
     pub const GUARDED_WRITE: Self = Self("GuardedWrite");
+
+    fn key(self) -> Option<&'static str> {
+        match self {
+            Self::KEYED_LOCK => Some("acme"),
+            Self::KEYED_LOCK_WITH_SLASH => Some("acme/eu"),
+            _ => None,
+        }
+    }
 
     /// The weight that a lock's holders may have in all. An exclusive holder has all of it.
     pub fn capacity(self) -> u32 {
@@ -96,7 +107,8 @@ impl Worker {
         loop {
             // The first lock after idleness has the least recent contact to rest its lease on.
             let idle = self.plan.session_timeout.as_millis() as u64 / 2;
-            rest(if fastrand::u8(..4) == 0 { idle } else { 600 }).await;
+            let usual = if lock.key().is_some() { 3000 } else { 600 };
+            rest(if fastrand::u8(..4) == 0 { idle } else { usual }).await;
             let operation = self.begin(lock);
             // Some contenders are dropped in the middle of a request, and some while they wait.
             let patience = about(if fastrand::u8(..6) == 0 { 10 } else { longest });
@@ -144,7 +156,11 @@ impl Worker {
                 Grant { shares: locks.map(|it| whole(it, token(it))).into(), guard: guard.into() }
             }
             _ => {
-                let guard = Mutex::new(zk, path)?.lock().await?;
+                let mutex = match lock.key() {
+                    Some(key) => KeyedLocks::new(zk, format!("{}/keys", paths::ROOT))?.mutex(key),
+                    None => Mutex::new(zk, path)?,
+                };
+                let guard = mutex.lock().await?;
                 exclusive(guard.fencing_token().get(), guard.into())
             }
         })

@@ -36,6 +36,8 @@ pub const ALL: &[&dyn Workload] = &[
     &locks::Contend(Work::RW_LOCK),
     &locks::Contend(Work::SEMAPHORE),
     &locks::Contend(Work::MULTI_LOCK),
+    &locks::Contend(Work::KEYED_LOCK),
+    &locks::Contend(Work::KEYED_LOCK_WITH_SLASH),
     &barriers::Barriers,
     &barriers::DoubleBarriers,
     &countdown::CountDowns,
