@@ -35,10 +35,14 @@ impl Transaction {
     /// # curator_test::run_example(&[("/waiting/17", "job")], start);
     /// ```
     ///
-    /// The transaction's guards, deadline and earlier operations apply. A run of `change` that is
-    /// thrown away may have seen a state that never existed, so it should have no other effects. A
-    /// value or an error is returned only if all that it rests on was true at one moment. As in any
-    /// ZooKeeper transaction, a node that was deleted and made again with the same version passes.
+    /// The transaction's guards, deadline and earlier operations apply, though the draft does not show
+    /// those operations. A run of `change` that is thrown away may have seen a state that never
+    /// existed, so it should have no other effects. A value or an error is returned only if all that
+    /// it rests on was true at one moment. As in any ZooKeeper transaction, a node that was deleted
+    /// and made again with the same version passes.
+    ///
+    /// To check that a node is still missing, the commit creates and deletes it. That needs both
+    /// permissions on its parent, and wakes its watchers.
     ///
     /// # Errors
     /// That of `change`, in which case nothing is written, or that of the commit.
@@ -65,13 +69,17 @@ impl Transaction {
             let outcome = change(draft).await;
             let mut notes = std::mem::take(&mut *notes.lock());
             let mut commit = this.clone();
+            (commit.ops, commit.upserts) = (Ok(Vec::new()), Vec::new());
             if outcome.is_err() {
                 notes.writes.clear();
-                (commit.ops, commit.upserts) = (Ok(Vec::new()), Vec::new());
             }
-            let first = commit.ops()?.len();
-            let commit = notes.add_checks(commit);
-            let checks = first..commit.ops()?.len();
+            // The checks go first, or an earlier operation would count as a conflict in every run.
+            let mut commit = notes.add_checks(commit);
+            let checks = 0..commit.ops()?.len();
+            if outcome.is_ok() {
+                commit.upserts.extend(this.upserts.iter().map(|index| index + checks.end));
+                commit = this.ops()?.iter().cloned().fold(commit, Transaction::op);
+            }
             let is_conflict = |error: &Error| {
                 use ErrorKind::{BadVersion, NoNode, NodeExists};
                 matches!(error.kind(), BadVersion | NoNode | NodeExists)

@@ -50,7 +50,7 @@ impl Multi {
                 result => return result,
             };
             let is_upsert = self.origin(&error).is_some_and(|it| self.upserts.contains(&it));
-            if !has_made_namespace && self.may_lack_namespace(&error) {
+            if (is_upsert || !has_made_namespace) && self.may_lack_namespace(&error) {
                 make_namespace(call, error).await?;
                 has_made_namespace = true;
             } else if is_upsert && matches!(error.kind(), ErrorKind::NoNode | ErrorKind::NodeExists)
@@ -80,7 +80,7 @@ impl Multi {
             other => other.path().is_root(),
         };
         error.kind() == ErrorKind::NoNode
-            && self.ops.iter().any(|op| Some(op.path()) == error.path() && is_culprit(op))
+            && error.operation().and_then(|index| self.ops.get(index)).is_some_and(is_culprit)
     }
 
     /// Reads which nodes of the upserts exist, and makes `ops` fit that.
@@ -91,6 +91,10 @@ impl Multi {
         let paths: BTreeSet<_> =
             self.upserts.iter().flat_map(|&index| lineage(self.asked[index].path())).collect();
         let read = |path: ZPath| async move {
+            // A missing namespace may lack ancestors, which the transaction cannot name.
+            if path.is_root() {
+                return Ok((path, true));
+            }
             let found = call.fork(call.zk.clone()).repeat(|session| session.exists(&path)).await;
             // Only a node that exists can forbid reading.
             Ok::<_, Error>((path, unless(ErrorKind::NoAuth, found)? != Some(None)))

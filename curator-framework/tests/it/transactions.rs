@@ -209,3 +209,31 @@ async fn a_node_that_was_read_as_missing_must_still_be_missing() {
     not_sent(gives_up.await, ErrorKind::InvalidArgument);
     assert_eq!(state(&zk, "/copy").await.0, "up");
 }
+
+#[tokio::test]
+async fn create_or_set_makes_a_namespace_of_several_levels() {
+    let site = Site::new().await;
+    let builder = site.builder().namespace(format!("{}/team/app", site.namespace));
+    let zk = builder.connect().await.unwrap();
+    let write = zk.transaction().create_or_set("/a/b", "1").timeout(PATIENCE / 4);
+    assert_eq!(write.commit().await.unwrap(), [OpResult::Created(path("/a/b"))]);
+}
+
+#[tokio::test]
+async fn a_transaction_does_not_conflict_with_its_own_earlier_operations() {
+    let site = Site::new().await;
+    let (zk, mut runs) = (site.client().await, 0);
+    zk.create("/state").data("idle").await.unwrap();
+    let earlier = zk.transaction().set("/state", "busy").create("/job", "");
+    let done = earlier.atomically(|draft| {
+        runs += 1;
+        assert_eq!(runs, 1, "nobody else writes");
+        async move {
+            assert_eq!(draft.get("/job/was").await?, None);
+            draft.set("/job/was", draft.get("/state").await?.unwrap())
+        }
+    });
+    done.await.unwrap();
+    assert_eq!(state(&zk, "/state").await.0, "busy");
+    assert_eq!(state(&zk, "/job/was").await.0, "idle");
+}
