@@ -56,7 +56,13 @@ impl EnsurePath {
                 let read = call.repeat(|session| session.exists(&path)).await;
                 // Only a node that exists can forbid reading.
                 match unless(ErrorKind::NoAuth, read)? {
-                    Some(None) => return self.parents.make(&call, &path).await,
+                    Some(None) => {
+                        // A rival that was quicker may have made a temporary node.
+                        let is_ours = self.parents.make_or_find(&call, &path).await?;
+                        if is_ours || self.parents.mode != Lifetime::Permanent {
+                            return Ok(());
+                        }
+                    }
                     Some(Some(stat)) if self.parents.outlasts(&stat) => {
                         match call.repeat(|session| session.set(&path, Bytes::new(), MARKED)).await
                         {
@@ -104,10 +110,15 @@ impl Parents {
     /// It climbs only while the server says that the parent is missing, so it never touches an
     /// ancestor that exists and that we may neither read nor create (CURATOR-58).
     pub(crate) async fn make(&self, call: &Call, missing: &ZPath) -> Result<()> {
+        self.make_or_find(call, missing).await.map(drop)
+    }
+
+    /// As [`make`](Self::make), and says whether it was this call that made `missing`.
+    async fn make_or_find(&self, call: &Call, missing: &ZPath) -> Result<bool> {
         let namespace = call.zk.namespace();
         let mut whole = call.fork(call.zk.in_namespace(ZPath::root()));
         let mut to_make = vec![namespace.join(missing)];
-        let mut top = None;
+        let (mut top, mut is_ours) = (None, false);
         while let Some(path) = to_make.last() {
             let Some(parent) = path.parent() else {
                 let chroot = call.zk.client().settings().chroot.clone();
@@ -121,7 +132,10 @@ impl Parents {
                 (false, mode) => create(&mut whole, path, mode, self.acl.clone()),
             };
             match unless(ErrorKind::NodeExists, made.await) {
-                Ok(made) => top = top.or(to_make.pop().filter(|_| made.is_some())),
+                Ok(made) => {
+                    is_ours = made.is_some();
+                    top = top.or(to_make.pop().filter(|_| is_ours));
+                }
                 Err(error) if error.kind() == ErrorKind::NoNode => to_make.push(parent),
                 Err(error) => {
                     let shown = path.relative_to(namespace).unwrap_or_else(ZPath::root);
@@ -132,7 +146,7 @@ impl Parents {
         if let (Some(top), Lifetime::Temporary) = (top, self.mode) {
             temporary::sweep_beside(&call.zk, &top);
         }
-        Ok(())
+        Ok(is_ours)
     }
 
     /// Whether the caller wants a node to last longer than the one that is there would.

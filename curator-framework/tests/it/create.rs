@@ -273,3 +273,20 @@ async fn a_missing_chroot_is_named(site: Site) {
     assert_eq!(zk.create("/a").await.unwrap().path, "/a");
     assert_eq!(names(&outside, "/app").await, ["a"]);
 }
+
+#[tokio::test]
+async fn ensure_path_keeps_a_node_that_a_recipe_makes_in_the_same_moment() {
+    let site = Site::new().await;
+    let (zk, rival) = (site.client().await, site.rival().await);
+    let held = site.proxy.on(site.writes_of("/jobs")).hold();
+    let overtake = async {
+        held.fired().await;
+        rival.ensure_path("/jobs").temporary().await.unwrap();
+        held.release();
+    };
+    tokio::join!(zk.ensure_path("/jobs").send(), overtake).0.unwrap();
+    drop(rival.tidy(&path("/jobs")));
+    // Closing finishes the tidying.
+    rival.close().await;
+    assert!(is_there(&zk, "/jobs").await);
+}
