@@ -103,9 +103,13 @@ impl Migrations {
         let mut names = listed.map(|listed| listed.names).unwrap_or_default();
         names.sort();
         let paths = names.iter().map(|name| self.done.child(name)).collect::<Result<Vec<_>>>()?;
-        for (index, record) in self.zk.get_many(paths).await?.into_iter().enumerate() {
+        let records = self.zk.get_many(&paths).uncompressed().await?;
+        for (index, (path, record)) in paths.iter().zip(records).enumerate() {
+            // A record is compressed if its migration's data is, which each migration can choose.
+            let record = record?;
+            let record = self.zk.decompress(path, record.clone()).unwrap_or(record);
             let problem = match hashes.get(index) {
-                Some(hash) if record?.data == *hash => continue,
+                Some(hash) if record.data == *hash => continue,
                 Some(_) => format!("migration {} has changed since it was applied", index + 1),
                 None => {
                     format!("{} migrations were applied, but the list has {index}", names.len())

@@ -44,3 +44,11 @@ async fn a_list_that_was_changed_or_cut_is_refused_and_a_failure_can_be_mended()
     }
     assert_eq!(zk.get("/a").await.unwrap().data, "2");
 }
+
+#[tokio::test]
+async fn a_migration_that_compresses_its_data_is_recognised_later() {
+    let zk = Site::new().await.client().await;
+    let list = list(&zk, 1).then(|tree| tree.set("/a", "long").compressed());
+    assert_eq!(list.apply().await.unwrap(), 2);
+    assert_eq!(list.apply().await.unwrap(), 0);
+}
