@@ -82,7 +82,7 @@ pub struct PersistentNodeBuilder {
     acl: Option<Vec<Acl>>,
     protected: Option<bool>,
     makes_parents: bool,
-    pub(super) stays: bool,
+    pub(crate) stays: bool,
 }
 
 impl PersistentNode {

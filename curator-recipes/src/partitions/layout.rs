@@ -11,7 +11,7 @@ use crate::{Bytes, Error, ErrorKind, Result, ZPath};
 pub(super) const LIVE: &str = "live-";
 pub(super) const KEPT: &str = "kept-";
 
-/// One worker may have to own them all, so they must fit one node and one session.
+/// One worker may have to own them all, so they must fit one node and, with short paths, one session.
 const MAX_PARTITIONS: usize = 20_000;
 const MAX_NAME_BYTES: usize = 512 << 10;
 

@@ -16,7 +16,7 @@ use super::{Partition, Partitioner, coordinator};
 use crate::cache::{Cache, Snapshot};
 use crate::locks::escape_key;
 use crate::nodes::PersistentNode;
-use crate::{Deadline, Result, ZPath};
+use crate::{CreateMode, Deadline, Result, ZPath};
 
 /// A [`Worker`] that has not joined yet.
 #[derive(Clone, Debug)]
@@ -69,11 +69,14 @@ impl WorkerBuilder {
         let share = Cache::node(zk, layout.plan.child(&key)?).await?;
         let live = PersistentNode::builder(zk, layout.member(LIVE, &key)?);
         let live = live.data(member.clone()).await?;
-        let kept = layout.member(KEPT, &key)?;
+        let (path, mut kept) = (layout.member(KEPT, &key)?, None);
         if grace > 0 {
-            zk.create(&kept).data(member).or_set().receipts(&layout.receipts).await?;
-        } else if zk.exists(&kept).await?.is_some() {
-            zk.delete(&kept).quiet().receipts(&layout.receipts).await?;
+            // The coordinator deletes it during an outage that outlasts the grace, so it must come back.
+            let mut node = PersistentNode::builder(zk, &path).mode(CreateMode::Persistent);
+            node.stays = true;
+            kept = Some((node.data(member).await?, path));
+        } else if zk.exists(&path).await?.is_some() {
+            zk.delete(&path).quiet().receipts(&layout.receipts).await?;
         }
 
         let (gained, inbox) = mpsc::channel(64);
@@ -81,7 +84,6 @@ impl WorkerBuilder {
             Owner { partitioner: partitioner.clone(), worker: name, handover_timeout, gained };
         let leaving = CancellationToken::new();
         let task = tokio::spawn(work(owner, share, leaving.clone()));
-        let kept = (grace > 0).then_some(kept);
         Ok(Worker { partitioner, live, kept, inbox, task, leaving: leaving.drop_guard() })
     }
 }
@@ -97,7 +99,7 @@ impl WorkerBuilder {
 pub struct Worker {
     partitioner: Partitioner,
     live: PersistentNode,
-    kept: Option<ZPath>,
+    kept: Option<(PersistentNode, ZPath)>,
     inbox: mpsc::Receiver<Partition>,
     task: JoinHandle<()>,
     leaving: DropGuard,
@@ -130,8 +132,10 @@ impl Worker {
         let Partitioner { zk, layout } = self.partitioner.clone();
         let kept = self.kept.take();
         let forget = async {
-            let Some(kept) = kept else { return Ok(()) };
-            zk.delete(kept).quiet().receipts(&layout.receipts).deadline(zk.brief_deadline()).await
+            let Some((node, path)) = kept else { return Ok(()) };
+            // This only stops it from coming back.
+            node.close().await?;
+            zk.delete(path).quiet().receipts(&layout.receipts).deadline(zk.brief_deadline()).await
         };
         let (forgotten, left) = tokio::join!(biased; forget, self.leave_for_restart());
         forgotten.and(left)
@@ -140,8 +144,8 @@ impl Worker {
     /// As [`leave`](Self::leave), but the partitions wait for a worker of this name for the
     /// [`restart_grace`](WorkerBuilder::restart_grace).
     pub async fn leave_for_restart(self) -> Result<()> {
-        let Self { live, inbox, task, leaving, .. } = self;
-        drop((leaving, inbox));
+        let Self { live, kept, inbox, task, leaving, .. } = self;
+        drop((leaving, inbox, kept));
         let left = live.close().await;
         _ = task.await;
         left

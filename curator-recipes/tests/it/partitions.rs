@@ -182,6 +182,27 @@ async fn a_worker_keeps_its_partitions_through_a_short_restart_only() {
     stayer.leave(false).await;
 }
 
+#[tokio::test]
+async fn a_worker_that_was_cut_off_for_longer_than_its_grace_has_it_again_afterwards() {
+    let site = Site::new().await;
+    let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
+    let _stayer = shards(&other).worker("a").join().await.unwrap();
+    let unlucky = shards(&zk).worker("b").restart_grace(Duration::from_millis(100));
+    let unlucky = unlucky.join().await.unwrap();
+    let group_is = async |expected: &[&str]| {
+        let mut names = other.children("/shards/group").await.unwrap().names;
+        names.sort();
+        names == expected
+    };
+    proxy.sever();
+    site.expire(&zk).await;
+    eventually("its grace runs out", async || group_is(&["live-a"]).await).await;
+    proxy.accept();
+    eventually("it is back", async || group_is(&["kept-b", "live-a", "live-b"]).await).await;
+    unlucky.leave().await.unwrap();
+    assert!(group_is(&["live-a"]).await);
+}
+
 async fn gain(worker: &mut Worker) -> Partition {
     within("a partition is gained", worker.next()).await.unwrap()
 }
