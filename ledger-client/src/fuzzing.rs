@@ -3,6 +3,8 @@
 use bytes::Bytes;
 
 use crate::admin::Cookie;
+use crate::dlog::Dlsn;
+use crate::dlog::format::{Binding, Segment, decode_entry};
 use crate::model::entry::Seal;
 use crate::{DigestType, Layout, LedgerId, LedgerMetadata, bookie};
 
@@ -30,4 +32,26 @@ pub fn metadata(input: &[u8]) {
         }
     }
     _ = (Layout::decode(input), Cookie::decode(input));
+}
+
+/// Reads the input as each thing that DistributedLog stores. Those that this client writes back
+/// must survive that.
+pub fn dlog(input: &[u8]) {
+    if let Ok(binding) = Binding::decode(&[b"1\nBKDL\n", input].concat()) {
+        assert_eq!(Binding::decode(binding.encode().as_bytes()), Ok(binding));
+    }
+    if let Ok(segment) = Segment::decode("", input) {
+        assert_eq!(Segment::decode("", segment.encode().as_bytes()), Ok(segment));
+    }
+    if let Ok(dlsn) = String::from_utf8_lossy(input).parse::<Dlsn>() {
+        assert_eq!(dlsn.to_base64().parse().ok(), Some(dlsn));
+    }
+    for has_envelope in [true, false] {
+        let records = decode_entry(Dlsn::new(1, 0, 0), Bytes::copy_from_slice(input), has_envelope);
+        // A set within a compressed entry can rightly be larger than the fuzzer may allocate.
+        for record in records.into_iter().flatten().filter(|it| it.plain_length() < 8 << 20) {
+            let count = record.count as usize;
+            assert!(record.payloads().map_or(count, Iterator::count) == count);
+        }
+    }
 }

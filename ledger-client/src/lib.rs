@@ -24,6 +24,7 @@
 
 pub mod admin;
 mod bookie;
+pub mod dlog;
 mod error;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]

@@ -12,6 +12,9 @@ struct Caches;
 #[doc = include_str!("../../docs/discovery.md")]
 struct Discovery;
 
+#[doc = include_str!("../../docs/dlog.md")]
+struct Dlog;
+
 #[cfg(feature = "manual")]
 #[doc = include_str!("../../docs/drivers.md")]
 struct Drivers;

@@ -1,12 +1,14 @@
 //! What can go wrong, shaped by what the caller does next.
 
 pub(crate) mod admin;
+pub(crate) mod dlog;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::admin::AdminError;
+use self::dlog::DlogError;
 use crate::model::position::Position;
 use crate::{BookieId, EntryId, LedgerId, Shortage};
 
@@ -232,6 +234,19 @@ pub enum Error {
     )]
     NewerLogFormat { path: String, version: u64 },
 
+    /// A call on a DistributedLog namespace or stream was refused.
+    #[error(transparent)]
+    Dlog(#[from] DlogError),
+
+    /// The ledger of one segment of a DistributedLog stream cannot be used.
+    #[error("segment {segment} of the stream {stream}: {cause}")]
+    InSegment {
+        stream: String,
+        segment: String,
+        #[source]
+        cause: Box<Error>,
+    },
+
     /// An administrative call was refused, or did not finish its work.
     #[error(transparent)]
     Admin(#[from] AdminError),
@@ -256,12 +271,13 @@ impl Error {
     }
 
     /// What went wrong, whatever became of this call: the error within [`InDoubt`](Self::InDoubt),
-    /// [`RecordInDoubt`](Self::RecordInDoubt), [`WriterStopped`](Self::WriterStopped) or
-    /// [`LogWriterStopped`](Self::LogWriterStopped).
+    /// [`RecordInDoubt`](Self::RecordInDoubt), [`WriterStopped`](Self::WriterStopped),
+    /// [`LogWriterStopped`](Self::LogWriterStopped) or [`InSegment`](Self::InSegment).
     pub fn reason(&self) -> &Self {
         match self {
             Self::InDoubt { cause }
             | Self::RecordInDoubt { cause, .. }
+            | Self::InSegment { cause, .. }
             | Self::WriterStopped { cause, .. }
             | Self::LogWriterStopped { cause, .. } => cause.reason(),
             other => other,
@@ -272,7 +288,10 @@ impl Error {
     pub fn is_fenced(&self) -> bool {
         matches!(
             self.reason(),
-            Self::Fenced { .. } | Self::LogTakenOver { .. } | Self::CursorLost { .. }
+            Self::Fenced { .. }
+                | Self::LogTakenOver { .. }
+                | Self::CursorLost { .. }
+                | Self::Dlog(DlogError::LockLost { .. })
         )
     }
 

@@ -281,7 +281,7 @@ impl Index {
 
 /// Sends a transaction until it is answered. It must change a node at a named version, so that the
 /// server refuses all copies but one. The refusal of a later copy is in doubt.
-pub(super) async fn commit(zk: &Curator, change: Transaction) -> curator_framework::Result<()> {
+pub(crate) async fn commit(zk: &Curator, change: Transaction) -> curator_framework::Result<()> {
     let deadline = zk.default_deadline();
     let mut outage = zk.outage().until(deadline);
     while let Err(error) = change.clone().deadline(deadline).commit().await {

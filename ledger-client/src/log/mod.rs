@@ -43,6 +43,7 @@ use futures::Stream;
 
 pub use self::cursor::{Cursor, CursorInfo};
 use self::engine::Reach;
+pub(crate) use self::index::commit;
 use self::index::{Found, Index};
 pub use self::info::{LogInfo, LogLedger};
 pub use self::open::OpenLogWriter;

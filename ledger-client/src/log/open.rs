@@ -15,9 +15,6 @@ use super::{Log, LogWriter, Retention};
 use crate::metadata::Folder;
 use crate::{Error, Quorum, Result};
 
-/// The size at which a batch is full.
-const BATCH_BYTES: usize = 64 << 10;
-
 /// A writer to be opened. Awaiting it makes the log if there is none, fences the previous writer,
 /// recovers its ledger, and starts a new one.
 ///
@@ -54,15 +51,7 @@ pub(super) enum Wanted {
 
 impl OpenLogWriter {
     pub(super) fn new(log: Log) -> Self {
-        let client = log.client.cluster.settings;
-        let limits = Limits {
-            roll_bytes: 256 << 20,
-            roll_age: Duration::from_secs(2 * 60 * 60),
-            retry_for: client.operation_timeout,
-            max_pending_bytes: client.max_pending_bytes,
-            // Half an entry leaves room for the header, with any frame size.
-            batch_bytes: BATCH_BYTES.min(client.max_entry_size() / 2),
-        };
+        let limits = Limits::new(&log.client.cluster.settings);
         let (quorum, retention) = (Ok(Quorum::default()), Retention::default());
         Self { log, quorum, limits, retention, condition: None }
     }
@@ -123,15 +112,8 @@ impl OpenLogWriter {
 
     /// Gives the writer, and its list and claim as they were at its start.
     pub(super) async fn open(self, wanted: Wanted) -> Result<(LogWriter, Index, Claim)> {
-        let Self { log, quorum, mut limits, retention, condition } = self;
-        let (quorum, cluster) = (quorum?, &log.client.cluster);
-        if limits.roll_bytes == 0 || limits.roll_age.is_zero() {
-            return Err(Error::InvalidArgument("roll_bytes and roll_age must be above 0".into()));
-        }
-        if limits.max_pending_bytes == 0 {
-            return Err(Error::InvalidArgument("max_pending_bytes must be above 0".into()));
-        }
-        limits.batch_bytes = limits.roll_bytes.min(limits.batch_bytes as u64) as usize;
+        let Self { log, quorum, limits, retention, condition } = self;
+        let (quorum, limits, cluster) = (quorum?, limits.checked()?, &log.client.cluster);
         // A writer that cannot start must not stop one that works.
         cluster.new_ensemble(quorum).await?;
         let (list, first) = loop {

@@ -25,7 +25,7 @@ pub use self::layout::Layout;
 pub(crate) use self::layout::level_number;
 pub(crate) use self::reads::{children_or_none, fresh, get_fresh, get_or_none};
 pub use self::uri::MetadataUri;
-pub(crate) use self::uri::tidy_root;
+pub(crate) use self::uri::{split_address, tidy_root};
 pub(crate) use self::versioned::{Version, Versioned};
 pub(crate) use self::zookeeper::ZooKeeperStore;
 use crate::model::entry::Seal;

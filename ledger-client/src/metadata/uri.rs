@@ -26,29 +26,35 @@ impl FromStr for MetadataUri {
                 "the metadata URI {problem}; expected the form zk://host:2181;host:2181/ledgers"
             ))
         };
-        let (scheme, rest) =
-            text.trim().split_once("://").ok_or_else(|| invalid("has no scheme"))?;
-        let layout = match scheme.to_ascii_lowercase().as_str() {
+        let (scheme, hosts, root) = split_address(text).map_err(invalid)?;
+        let layout = match scheme.as_str() {
             "zk" | "zk+null" => None,
             "zk+flat" => Some(Layout::Flat),
             "zk+hierarchical" => Some(Layout::Hierarchical),
             "zk+longhierarchical" => Some(Layout::LongHierarchical),
             other => return Err(invalid(&format!("has the unsupported scheme {other:?}"))),
         };
-        let (hosts, root) = rest.split_once('/').ok_or_else(|| invalid("has no root path"))?;
-        if hosts.contains('@') {
-            return Err(invalid("cannot carry credentials"));
-        }
-        if root.contains("://") {
-            return Err(invalid("must name its servers before one root path"));
-        }
-        let hosts: Vec<_> =
-            hosts.split([';', ',']).map(str::trim).filter(|host| !host.is_empty()).collect();
-        if hosts.is_empty() {
-            return Err(invalid("names no server"));
-        }
-        Ok(Self { hosts: hosts.join(","), root: tidy_root(root)?, layout })
+        Ok(Self { hosts, root: tidy_root(root)?, layout })
     }
+}
+
+/// A URI's scheme in lower case, its servers between commas, and its path. The error says what is
+/// wrong with it, and quotes nothing.
+pub(crate) fn split_address(text: &str) -> Result<(String, String, &str), &'static str> {
+    let (scheme, rest) = text.trim().split_once("://").ok_or("has no scheme")?;
+    let (hosts, path) = rest.split_once('/').ok_or("has no root path")?;
+    if hosts.contains('@') {
+        return Err("cannot carry credentials");
+    }
+    if path.contains("://") {
+        return Err("must name its servers before one root path");
+    }
+    let hosts: Vec<_> =
+        hosts.split([';', ',']).map(str::trim).filter(|host| !host.is_empty()).collect();
+    if hosts.is_empty() {
+        return Err("names no server");
+    }
+    Ok((scheme.to_ascii_lowercase(), hosts.join(","), path))
 }
 
 /// A root with one leading slash and no other stray ones.

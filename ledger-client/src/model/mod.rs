@@ -2,6 +2,7 @@
 
 pub(crate) mod backoff;
 pub(crate) mod digest;
+pub(crate) mod dlsn;
 pub(crate) mod entry;
 pub(crate) mod ids;
 pub(crate) mod position;

@@ -8,6 +8,7 @@ mod basics;
 mod cluster;
 mod connections;
 mod copies;
+mod dlog;
 mod faults;
 mod layers;
 mod log;

@@ -4,6 +4,7 @@
 
 mod chaos;
 mod discovery;
+mod dlog;
 mod framework;
 mod ledger;
 mod locks;

@@ -44,6 +44,7 @@ use bytes::Bytes;
 pub(crate) use self::ledgers::{Lookahead, bisect, last_stored, open_ledger, recovered};
 pub(crate) use self::reader::{Reach, Source, read};
 pub(crate) use self::writer::{Append, Failure, Writer};
+use crate::model::settings::Settings;
 use crate::{EntryId, Error, LedgerMetadata, LedgerWriter, Result};
 
 /// When a writer rolls, waits and gives up.
@@ -59,6 +60,31 @@ pub(crate) struct Limits {
     pub(crate) max_pending_bytes: usize,
     /// A batch takes no append that would make it larger. A larger append gets a batch to itself.
     pub(crate) batch_bytes: usize,
+}
+
+impl Limits {
+    /// The defaults of a client with these settings.
+    pub(crate) fn new(client: &Settings) -> Self {
+        Self {
+            roll_bytes: 256 << 20,
+            roll_age: Duration::from_secs(2 * 60 * 60),
+            retry_for: client.operation_timeout,
+            max_pending_bytes: client.max_pending_bytes,
+            // Half an entry leaves room for the header, with any frame size.
+            batch_bytes: (64 << 10).min(client.max_entry_size() / 2),
+        }
+    }
+
+    /// Refuses what a user may have set wrong, and keeps a batch within a ledger.
+    pub(crate) fn checked(self) -> Result<Self> {
+        if self.roll_bytes == 0 || self.roll_age.is_zero() {
+            return Err(Error::InvalidArgument("roll_bytes and roll_age must be above 0".into()));
+        }
+        if self.max_pending_bytes == 0 {
+            return Err(Error::InvalidArgument("max_pending_bytes must be above 0".into()));
+        }
+        Ok(Self { batch_bytes: self.roll_bytes.min(self.batch_bytes as u64) as usize, ..self })
+    }
 }
 
 /// Consecutive appends that succeed or fail together.

@@ -43,6 +43,16 @@ pub(crate) trait Source: Send + 'static {
     /// not returned must then be forgotten.
     fn locate(&mut self) -> impl Future<Output = Result<Option<(LedgerReader, EntryId)>>> + Send;
 
+    /// The last entry that is worth waiting for in that ledger, which is open and whose bookies have
+    /// those up to `stored`. It is lower if the ledger ends with [fillers](super::Segment::filler).
+    fn last_wanted(
+        &mut self,
+        _ledger: &LedgerReader,
+        stored: i64,
+    ) -> impl Future<Output = Result<i64>> + Send {
+        std::future::ready(Ok(stored))
+    }
+
     /// Takes the next entry of that ledger. One that is not confirmed may be dropped by recovery.
     fn decode(&mut self, entry: Entry, is_confirmed: bool) -> Result<Option<Self::Output>>;
 
@@ -136,7 +146,7 @@ impl<S: Source> Reader<S> {
         let (entries, stored) = match self.reach {
             Reach::Tail => (ledger.tail(first), None),
             _ if ledger.metadata().is_closed() => (ledger.read(first..), None),
-            _ => match last_stored(&self.cluster, &ledger).await {
+            _ => match self.last_wanted(&ledger).await {
                 Ok(stored) => (read_confirmed(&ledger, first.wire(), stored), Some(stored)),
                 Err(error) => return self.source.excuse(error).await,
             },
@@ -144,6 +154,11 @@ impl<S: Source> Reader<S> {
         let next = first.wire();
         self.state = State::Reading(Scan { ledger, entries, is_confirmed: true, next, stored });
         Ok(())
+    }
+
+    async fn last_wanted(&mut self, ledger: &LedgerReader) -> Result<i64> {
+        let stored = last_stored(&self.cluster, ledger).await?;
+        self.source.last_wanted(ledger, stored).await
     }
 
     async fn read(&mut self) -> Result<Option<S::Output>> {

@@ -1,0 +1,5 @@
+//! See [`fuzz::dlog`].
+
+#![cfg_attr(fuzzing, no_main)]
+
+fuzz::target!(dlog);

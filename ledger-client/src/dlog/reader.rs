@@ -1,0 +1,289 @@
+//! One reader's way through the segments of a stream.
+//!
+//! A place below a truncation mark need not mean that a record was missed: DLSNs have gaps, and
+//! control records fill some. So the reader goes there, and fails only when it meets a user's record.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use curator_framework::Watcher;
+use futures::StreamExt;
+
+use super::format::{END_TXID, Kind, Segment, Stored, Truncation};
+use super::segments::Segments;
+use super::{DlogError, Dlsn, Start};
+use crate::log::engine::{self, Reach, Source};
+use crate::{Entry, EntryId, Error, LedgerId, LedgerReader, Result};
+
+/// The users' records of one entry. Members of a set that lie before `from` are not wanted.
+pub(super) struct Run {
+    pub(super) segment: Arc<str>,
+    pub(super) from: Dlsn,
+    pub(super) records: Vec<Stored>,
+}
+
+pub(super) struct Route {
+    list: Segments,
+    reach: Reach,
+    /// `None` stands for the oldest record, whichever that is by the time an entry is read.
+    next: Option<Dlsn>,
+    /// Records are passed over until one has this transaction id, or a higher one.
+    sought: Option<i64>,
+    /// Whether the sought id must be met exactly, since it may have been in a purged segment. When
+    /// Java rolls, it gives the new segment the last id of the old one as its first.
+    must_match: bool,
+    /// The segment that is being read, or was last.
+    scan: Option<Scan>,
+    /// A ledger that was closed empty. The next writer drops its segment, and uses the number again.
+    empty: Option<LedgerId>,
+    /// Set once a tail has had to wait for the list.
+    changes: Option<Watcher>,
+    met_end: Arc<AtomicBool>,
+}
+
+struct Scan {
+    segment: Segment,
+    name: Arc<str>,
+    /// Set once the ledger is open.
+    ledger: Option<LedgerReader>,
+    /// The position that the next record must have, if that is known.
+    position: Option<u32>,
+}
+
+impl Route {
+    pub(super) fn new(
+        list: Segments,
+        start: Start,
+        reach: Reach,
+        met_end: Arc<AtomicBool>,
+    ) -> Result<Self> {
+        let (next, sought, scan, empty, changes) = (None, None, None, None, None);
+        let mut route =
+            Self { list, reach, next, sought, must_match: false, scan, empty, changes, met_end };
+        let list = &route.list;
+        let origin = list.stream.namespace.first_segment.min(list.first_number());
+        match start {
+            Start::Oldest => {}
+            Start::At(dlsn) if dlsn > Dlsn::new(list.next_number(), 0, 0) => {
+                return Err(route.past_end(dlsn));
+            }
+            Start::At(dlsn) => route.next = Some(dlsn.max(Dlsn::new(origin, 0, 0))),
+            Start::Txid(txid) => {
+                let txid = txid.min(END_TXID).cast_signed();
+                let after_purge = list.all.first().filter(|oldest| oldest.number > origin);
+                if after_purge.is_some_and(|oldest| txid < oldest.first_txid) {
+                    return Err(route.truncated());
+                }
+                route.must_match = after_purge.is_some_and(|oldest| txid == oldest.first_txid);
+                route.next = Some(Dlsn::new(list.first_number(), 0, 0));
+                route.sought = Some(txid);
+            }
+        }
+        Ok(route)
+    }
+
+    fn wanted(&self) -> Dlsn {
+        self.next.unwrap_or_else(|| self.list.first())
+    }
+
+    fn truncated(&self) -> Error {
+        let stream = self.list.stream.path().to_string();
+        DlogError::Truncated { stream, first: self.list.first() }.into()
+    }
+
+    fn past_end(&self, dlsn: Dlsn) -> Error {
+        DlogError::PastEnd { stream: self.list.stream.path().to_string(), dlsn }.into()
+    }
+
+    fn scan(&self) -> &Scan {
+        self.scan.as_ref().expect("a segment has been located")
+    }
+
+    /// The first listed segment that can hold a wanted record.
+    fn upcoming(&self) -> Result<Option<&Segment>> {
+        let wanted = self.wanted();
+        if wanted.segment < self.list.first_number() {
+            return Err(self.truncated());
+        }
+        let is_passed = |segment: &Segment| match segment.end {
+            // A truncated segment may have lost its ledger, so its znode has to decide.
+            Some(end) if segment.truncation == Truncation::All && end.last < Some(wanted) => true,
+            Some(end) => self.sought.is_some_and(|sought| end.txid < sought),
+            None => self.empty == Some(segment.ledger),
+        };
+        Ok(self.list.starting_at(wanted.segment).iter().find(|segment| !is_passed(segment)))
+    }
+
+    async fn enter(&self, segment: &Segment) -> Result<(LedgerReader, EntryId)> {
+        let stream = &self.list.stream;
+        let mut ledger =
+            engine::open_ledger(&stream.namespace.client.cluster, segment.ledger).await?;
+        if segment.end.is_some() && !ledger.metadata().is_closed() {
+            // Its writer has moved on, and nobody else is going to close it.
+            ledger = stream.recover(segment).await?;
+        }
+        let wanted = self.wanted().max(segment.start());
+        if let Some(last) = ledger.metadata().end() {
+            if let Some(listed) = segment.end.and_then(|end| end.last)
+                && listed.entry.cast_signed() > last
+            {
+                let (id, count) = (segment.ledger, last + 1);
+                let reason =
+                    format!("it ends at {listed}, but its ledger {id} has {count} entries");
+                return Err(stream.damaged(&segment.name, reason));
+            }
+            if wanted.entry > (last + 1).cast_unsigned() {
+                return Err(self.past_end(wanted));
+            }
+        }
+        let first = match self.sought {
+            Some(txid) if txid > segment.first_txid => {
+                stream.entry_for(segment, &ledger, txid).await?
+            }
+            _ => EntryId(0),
+        };
+        Ok((ledger, first.max(EntryId(wanted.entry))))
+    }
+
+    /// Reloads the list until `is_news` holds.
+    async fn until(&mut self, is_news: impl Fn(&Self) -> bool) -> Result<()> {
+        let mut changes = match self.changes.take() {
+            Some(changes) => changes,
+            None => self.list.watch().await?,
+        };
+        loop {
+            self.list.reload().await?;
+            if is_news(self) {
+                self.changes = Some(changes);
+                return Ok(());
+            }
+            // A watcher ends when the client closes, which the next request then reports.
+            if changes.next().await.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The segment of the scan as the list now has it.
+    fn listed(&self) -> Option<&Segment> {
+        let Segment { number, ledger, .. } = self.scan().segment;
+        self.list.get(number).filter(|segment| segment.ledger == ledger)
+    }
+}
+
+impl Source for Route {
+    type Output = Run;
+
+    fn is_done(&self) -> bool {
+        self.met_end.load(Ordering::Relaxed)
+    }
+
+    async fn locate(&mut self) -> Result<Option<(LedgerReader, EntryId)>> {
+        while let Some(segment) = self.upcoming()?.cloned() {
+            if segment.number > self.wanted().segment {
+                self.next = Some(segment.start());
+            }
+            let entered = self.enter(&segment).await;
+            let ledger = entered.as_ref().ok().map(|(ledger, _)| ledger.clone());
+            let position = matches!(entered, Ok((_, EntryId(0)))).then_some(1);
+            self.scan =
+                Some(Scan { name: segment.name.as_str().into(), segment, ledger, position });
+            match entered {
+                Ok(entered) => return Ok(Some(entered)),
+                Err(error) => self.excuse(error).await?,
+            }
+        }
+        // A later purge of what has been passed over is no loss to this reader.
+        if let Some(last) = self.list.all.iter().rfind(|segment| segment.end.is_some()) {
+            self.next = self.next.map(|next| next.max(Dlsn::new(last.number + 1, 0, 0)));
+        }
+        self.met_end.store(self.list.has_ended(), Ordering::Relaxed);
+        Ok(None)
+    }
+
+    async fn last_wanted(&mut self, ledger: &LedgerReader, stored: i64) -> Result<i64> {
+        match self.reach {
+            Reach::Confirmed => Ok(stored),
+            _ => self.list.stream.without_control(&self.scan().segment, ledger, stored).await,
+        }
+    }
+
+    fn decode(&mut self, entry: Entry, _: bool) -> Result<Option<Run>> {
+        let (from, stream) = (self.wanted(), &self.list.stream);
+        let scan = self.scan.as_mut().expect("a segment has been located");
+        let after = Dlsn::new(scan.segment.number, entry.id().0 + 1, 0);
+        let (mut records, mut met_end) = (Vec::new(), false);
+        for record in stream.decode(&scan.segment, entry)? {
+            if record.kind != Kind::Data {
+                // The control record after the end repeats its transaction id.
+                met_end |=
+                    record.kind == Kind::EndOfStream || record.txid == END_TXID.cast_signed();
+                continue;
+            }
+            if let Some(expected) = scan.position.filter(|it| ![0, *it].contains(&record.position))
+            {
+                let reason = format!("it has record {} in place of {expected}", record.position);
+                return Err(stream.damaged_entry(&scan.name, record.dlsn, &reason));
+            }
+            scan.position = (record.position > 0).then(|| record.last_position() + 1);
+            if !met_end && record.last() >= from && self.sought.is_none_or(|it| record.txid >= it) {
+                if self.sought.take().is_some_and(|it| self.must_match && record.txid != it) {
+                    return Err(self.truncated());
+                }
+                records.push(record);
+            }
+        }
+        if records.first().is_some_and(|first| first.dlsn.max(from) < scan.segment.mark()) {
+            return Err(self.truncated());
+        }
+        self.next = Some(from.max(after));
+        self.met_end.store(met_end, Ordering::Relaxed);
+        Ok((!records.is_empty()).then(|| Run { segment: scan.name.clone(), from, records }))
+    }
+
+    fn leave(&mut self) -> Result<()> {
+        let Scan { segment, ledger, .. } = self.scan();
+        let is_empty = ledger.as_ref().is_some_and(|ledger| ledger.last_add_confirmed().is_none());
+        if is_empty && segment.end.is_none() {
+            self.empty = Some(segment.ledger);
+        } else {
+            self.next = Some(Dlsn::new(segment.number + 1, 0, 0));
+        }
+        Ok(())
+    }
+
+    async fn wait(&mut self) -> Result<()> {
+        self.until(|route| route.list.has_ended() || !matches!(route.upcoming(), Ok(None))).await
+    }
+
+    /// The next search tells whether this reader has missed anything in a segment that was dropped.
+    async fn excuse(&mut self, error: Error) -> Result<()> {
+        if matches!(error, Error::Dlog(_)) {
+            return Err(error);
+        }
+        let is_gone =
+            |route: &Self| route.listed().is_none_or(|it| it.truncation == Truncation::All);
+        self.list.reload().await?;
+        if matches!(error, Error::NoSuchLedger { .. }) && !is_gone(self) {
+            // Java deletes a segment's ledger a moment before its znode.
+            let deadline = self.list.stream.namespace.zk.brief_deadline();
+            deadline.run(self.until(is_gone)).await.transpose()?;
+        }
+        match self.listed() {
+            None => Ok(()),
+            Some(segment) if segment.truncation != Truncation::All => {
+                Err(self.list.stream.in_segment(segment, error))
+            }
+            Some(segment) if self.upcoming()? == Some(segment) => Err(self.truncated()),
+            Some(_) => Ok(()),
+        }
+    }
+
+    fn end(&self, may_hold_more: bool) -> Result<()> {
+        if !may_hold_more || self.reach != Reach::Acknowledged {
+            return Ok(());
+        }
+        let stream = self.list.stream.path().to_string();
+        Err(DlogError::Unconfirmed { stream, from: self.wanted() }.into())
+    }
+}

@@ -1,0 +1,134 @@
+//! What a reader gets.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt};
+
+use super::reader::{Route, Run};
+use super::segments::Segments;
+use super::{Dlsn, LogStream};
+use crate::log::engine::{self, Reach};
+use crate::{Error, Result};
+
+/// Where a reader begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// At the oldest record that is not truncated.
+    Oldest,
+    /// At the first record at or after this place.
+    At(Dlsn),
+    /// At the first record with this transaction id or a higher one.
+    Txid(u64),
+}
+
+impl From<Dlsn> for Start {
+    fn from(dlsn: Dlsn) -> Self {
+        Self::At(dlsn)
+    }
+}
+
+/// One record of a stream. The members of one of Java's record sets come one by one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[doc(alias = "LogRecordWithDLSN")]
+pub struct Record {
+    dlsn: Dlsn,
+    txid: u64,
+    payload: Bytes,
+}
+
+impl Record {
+    /// Its place. To go on after this record, start at the [`next`](Dlsn::next) one.
+    pub fn dlsn(&self) -> Dlsn {
+        self.dlsn
+    }
+
+    /// The transaction id that its writer gave it. Neighbours can have the same.
+    pub fn txid(&self) -> u64 {
+        self.txid
+    }
+
+    /// What was appended.
+    pub fn payload(&self) -> &[u8] {
+        &self.payload
+    }
+
+    /// The payload, without a copy. It shares its memory with the rest of its entry.
+    pub fn into_payload(self) -> Bytes {
+        self.payload
+    }
+}
+
+/// Records in order and without gaps. The stream ends after its first error.
+///
+/// It reads ahead within the client's limit while it is polled, and has no task of its own.
+///
+/// # Cancel safety
+///
+/// Dropping a `next()` future loses no record. Dropping the stream leaves nothing behind.
+#[must_use = "streams do nothing unless polled"]
+pub struct Records {
+    /// `None` once it has ended.
+    records: Option<BoxStream<'static, Result<Record>>>,
+    met_end: Arc<AtomicBool>,
+    has_ended: bool,
+}
+
+impl Records {
+    pub(super) fn new(stream: LogStream, start: Start, reach: Reach) -> Self {
+        let met_end = Arc::<AtomicBool>::default();
+        let flag = met_end.clone();
+        let open = async move {
+            let route = Route::new(Segments::load(&stream).await?, start, reach, flag)?;
+            let runs = engine::read(stream.namespace.client.cluster.clone(), route, reach);
+            let stream = Arc::new(stream);
+            Ok::<_, Error>(runs.map_ok(move |run| unpack(stream.clone(), run)).try_flatten())
+        };
+        Self { records: Some(stream::once(open).try_flatten().boxed()), met_end, has_ended: false }
+    }
+
+    /// Whether this reader has stopped because a writer has ended the stream for good.
+    #[doc(alias = "EndOfStreamException")]
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+}
+
+/// Unpacks one record set at a time.
+fn unpack(stream: Arc<LogStream>, run: Run) -> impl Stream<Item = Result<Record>> {
+    let Run { segment, from, records } = run;
+    let sets = records.into_iter().map(move |stored| {
+        let (first, txid) = (stored.dlsn, stored.txid.cast_unsigned());
+        let payloads =
+            stored.payloads().map_err(|why| stream.damaged_entry(&segment, first, &why))?;
+        let record = move |(slot, payload)| Record { dlsn: Dlsn { slot, ..first }, txid, payload };
+        let records = (first.slot..).zip(payloads).map(record);
+        Ok::<_, Error>(stream::iter(records.filter(move |record| record.dlsn >= from).map(Ok)))
+    });
+    stream::iter(sets).try_flatten()
+}
+
+impl Stream for Records {
+    type Item = Result<Record>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Some(records) = &mut self.records else { return Poll::Ready(None) };
+        let next = ready!(records.poll_next_unpin(cx));
+        if !matches!(next, Some(Ok(_))) {
+            self.records = None;
+            self.has_ended = next.is_none() && self.met_end.load(Ordering::Relaxed);
+        }
+        Poll::Ready(next)
+    }
+}
+
+impl fmt::Debug for Records {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Records").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,155 @@
+//! Truncating a stream, deleting its old segments, and deleting all of it. All need its lock.
+
+use std::time::Duration;
+
+use curator_framework::{ErrorKind, Transaction, unless};
+use futures::TryStreamExt;
+use futures::future::{ready, try_join_all};
+
+use super::catalogue::Hold;
+use super::format::{Segment, Truncation};
+use super::lock::{Lock, LockNode};
+use super::segments::Segments;
+use super::stream::LAYOUT_VERSION;
+use super::{Dlsn, LogStream};
+use crate::log::commit;
+use crate::metadata::{Folder, get_fresh};
+use crate::{Error, Result};
+
+/// How many segments one transaction changes. That keeps it far below ZooKeeper's limit.
+const CHUNK: usize = 64;
+
+/// Marks the completed segments' records before `dlsn` as truncated, oldest first.
+pub(super) async fn mark(list: &mut Segments, lock: &LockNode, dlsn: Dlsn) -> Result<()> {
+    let stream = list.stream.clone();
+    let (zk, version) = (&stream.namespace.zk, stream.node("version"));
+    let folder = Folder::at(zk, &stream.node("ledgers")).await?;
+    loop {
+        // Java's readers expect a marked znode to be made anew, so its own version never moves. That
+        // of `version` stands in for it, or a late transaction could move a mark back.
+        let seen = get_fresh(zk, &version).await?.ok_or_else(|| stream.missing())?.stat.version;
+        list.reload().await?;
+        let completed = list.all.iter().take_while(|segment| segment.end.is_some());
+        let marked: Vec<_> = completed.filter_map(|segment| segment.truncated(dlsn)).collect();
+        if marked.is_empty() {
+            return Ok(());
+        }
+        for (chunk, done) in marked.chunks(CHUNK).zip(0..) {
+            let mut change =
+                lock.transaction().set_if(&version, LAYOUT_VERSION, seen.wrapping_add(done));
+            for segment in chunk {
+                let path = stream.segment_node(&segment.name);
+                change = change.delete(&path).op(folder.op(&path, segment.encode())?);
+            }
+            if !apply(&stream, lock, change).await? {
+                break;
+            }
+        }
+    }
+}
+
+/// Deletes the wholly truncated segments but for the newest completed one, and returns how many.
+pub(super) async fn purge(list: &Segments, lock: &LockNode) -> Result<usize> {
+    lock.check().await?;
+    let completed = list.all.iter().take_while(|segment| segment.end.is_some()).count();
+    let older = &list.all[..completed.saturating_sub(1)];
+    let count = older.iter().take_while(|it| it.truncation == Truncation::All).count();
+    remove(&list.stream, lock, &older[..count]).await.map(|()| count)
+}
+
+/// Deletes the oldest segments of a stream. A ledger goes before the znode that names it, so an
+/// interruption leaks none.
+async fn remove(stream: &LogStream, lock: &LockNode, segments: &[Segment]) -> Result<()> {
+    let client = &stream.namespace.client;
+    let delete = |change: Transaction, it: &Segment| change.delete(stream.segment_node(&it.name));
+    for chunk in segments.chunks(CHUNK) {
+        try_join_all(chunk.iter().map(|segment| client.delete_ledger(segment.ledger))).await?;
+        if !apply(stream, lock, chunk.iter().fold(lock.transaction(), delete)).await? {
+            // Some are gone already, through an earlier copy or another purge.
+            for segment in chunk {
+                apply(stream, lock, delete(lock.transaction(), segment)).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Returns whether the change is known to be applied. If not, a znode has changed since it was read.
+async fn apply(stream: &LogStream, lock: &LockNode, change: Transaction) -> Result<bool> {
+    use ErrorKind::{BadVersion, NoNode};
+    match commit(&stream.namespace.zk, change).await {
+        Ok(()) => Ok(true),
+        Err(error) if matches!(error.kind(), BadVersion | NoNode) => {
+            lock.check().await.map(|()| false)
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+impl LogStream {
+    /// Deletes the stream with all its ledgers and subscribers, and returns whether there was one.
+    /// Streams whose names go on from this one's with a `/` stay.
+    ///
+    /// # Errors
+    ///
+    /// [`DlogError::Locked`](super::DlogError::Locked) if a writer still has the lock after `wait`.
+    ///
+    /// # Cancel safety
+    ///
+    /// An interrupted delete leaves a stream without its oldest records. Another finishes it.
+    #[doc(alias = "deleteLog")]
+    pub async fn delete(&self, wait: Duration) -> Result<bool> {
+        let zk = &self.namespace.zk;
+        let lock = loop {
+            if get_fresh(zk, &self.home()).await?.is_none() {
+                return Ok(false);
+            }
+            // Java's recursive delete may have been interrupted after it removed the lock.
+            self.create().await?;
+            if let Some(lock) = Lock::acquire(zk, &self.node("lock"), wait).await? {
+                break lock;
+            }
+        };
+        let mut hold = Hold::new(self, lock).await?;
+        hold.clear_allocation().await?;
+        // Deleting a ledger does not stop its writer.
+        for open in hold.list.all.iter().filter(|segment| segment.end.is_none()) {
+            match self.recover(open).await {
+                Ok(_) | Err(Error::NoSuchLedger { .. }) => {}
+                Err(error) => return Err(self.in_segment(open, error)),
+            }
+        }
+        remove(self, &hold.node, &hold.list.all).await?;
+        self.remove_znodes(&hold).await?;
+        tracing::info!(stream = %self.path(), "the stream is deleted");
+        match zk.delete(self.path()).quiet().await {
+            Err(error) if error.kind() != ErrorKind::NotEmpty => Err(error.into()),
+            _ => Ok(true),
+        }
+    }
+
+    /// The lock goes in one step with the rest, or a waiting writer could start on half a stream.
+    async fn remove_znodes(&self, hold: &Hold) -> Result<()> {
+        let (zk, segments) = (&self.namespace.zk, self.segment_node(""));
+        loop {
+            let listed = get_fresh(zk, &self.node("ledgers")).await?;
+            if listed.is_none_or(|node| node.stat.czxid != hold.list.stat.czxid) {
+                return Ok(());
+            }
+            hold.node.check().await?;
+            zk.delete(self.node("subscribers")).recursive().quiet().await?;
+            let walk = zk.walk(self.home()).children_first().into_stream();
+            let paths = walk.and_then(|visit| ready(visit.refusal.map_or(Ok(visit.path), Err)));
+            let paths = paths.try_collect::<Vec<_>>().await;
+            let Some(paths) = unless(ErrorKind::NoNode, paths)? else { continue };
+            if paths.iter().any(|path| path.starts_with(&segments)) {
+                return Err(self.taken_over());
+            }
+            let change = paths.iter().fold(hold.node.transaction(), Transaction::delete);
+            match commit(zk, change).await {
+                Err(error) if matches!(error.kind(), ErrorKind::NoNode | ErrorKind::NotEmpty) => {}
+                removed => return Ok(removed?),
+            }
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! The name of a stream, and its znodes.
+//!
+//! | Znode under `NAME/<default>` | What it holds |
+//! |---|---|
+//! | `version` | The four bytes of -1 |
+//! | `ledgers` | The highest segment number that was begun; its children are the segments |
+//! | `maxtxid` | The highest transaction id of the completed segments |
+//! | `allocation` | The id of a ledger that no segment lists, and that the next writer deletes |
+//! | `lock`, `readLock` | The queues of writers, and of Java's readers that ask for a lock |
+//! | `subscribers/ID` | A subscriber's position; its lock is `readLock` below it |
+
+use curator_framework::{ErrorKind, ZPath};
+use futures::future::try_join;
+
+use super::format::Segment;
+use super::{DlogError, Namespace, OpenStreamWriter, Records, Start, lock};
+use crate::log::commit;
+use crate::log::engine::Reach;
+use crate::metadata::{Folder, children_or_none, fresh, get_fresh};
+use crate::{Error, Result};
+
+/// The child of a stream's znode that holds everything else.
+pub(super) const HOME: &str = "<default>";
+pub(super) const LAYOUT_VERSION: &[u8] = &[0xff; 4];
+
+const NODES: [(&str, &[u8]); 6] = [
+    ("version", LAYOUT_VERSION),
+    ("ledgers", b"0"),
+    ("maxtxid", b"0"),
+    ("allocation", b""),
+    ("lock", b""),
+    ("readLock", b""),
+];
+
+/// Whether DistributedLog keeps this child of a namespace for itself.
+pub(super) fn is_reserved(name: &str) -> bool {
+    name.starts_with(['.', '<'])
+}
+
+/// The name of a stream. It holds nothing on any server and needs no closing.
+///
+/// Calls that do not make the stream fail with [`Error::NoSuchLog`] if there is none.
+#[derive(Clone, Debug)]
+#[doc(alias = "DistributedLogManager")]
+pub struct LogStream {
+    pub(super) namespace: Namespace,
+    path: ZPath,
+}
+
+impl LogStream {
+    pub(super) fn new(namespace: Namespace, name: &str) -> Result<Self> {
+        let name = name.strip_prefix('/').unwrap_or(name);
+        if name.is_empty() || is_reserved(name) || name.contains([' ', '<', '>']) {
+            return Err(Error::InvalidArgument(format!(
+                "{name:?} cannot name a stream: a name is not empty, does not start with a dot, \
+                 and has no space, < or >"
+            )));
+        }
+        let path = ZPath::new(&format!("{}/{name}", namespace.path()))?;
+        Ok(Self { namespace, path })
+    }
+
+    /// The stream's name in its namespace.
+    pub fn name(&self) -> &str {
+        &self.path[self.namespace.path().len() + 1..]
+    }
+
+    /// The stream's znode, by which errors name it.
+    pub fn path(&self) -> &ZPath {
+        &self.path
+    }
+
+    /// Makes an empty stream unless there is one, so that readers can start before the first writer.
+    #[doc(alias = "createLog")]
+    pub async fn create(&self) -> Result<()> {
+        let (zk, home) = (&self.namespace.zk, self.home());
+        loop {
+            let look = || try_join(Folder::at(zk, &home), children_or_none(zk, &home));
+            let (folder, present) = fresh(zk, look).await?;
+            let is_missing = |(name, _): &(&str, _)| !present.iter().any(|found| found == name);
+            let missing: Vec<_> = NODES.into_iter().filter(is_missing).collect();
+            let Some((first, _)) = missing.first() else { return Ok(()) };
+            let mut change = folder.make_in(zk.transaction().uncompressed())?;
+            for (name, data) in &missing {
+                change = change.op(folder.op(&self.node(name), *data)?);
+            }
+            match commit(zk, change).await {
+                Err(error) if error.kind() == ErrorKind::NodeExists => {}
+                Err(error) if folder.is_outdated_by(&error, &self.node(first)) => {}
+                created => return Ok(created?),
+            }
+        }
+    }
+
+    /// Whether the stream exists.
+    #[doc(alias = "logExists")]
+    pub async fn exists(&self) -> Result<bool> {
+        Ok(get_fresh(&self.namespace.zk, &self.node("ledgers")).await?.is_some())
+    }
+
+    /// The id of the client that holds the writers' lock, if any does.
+    pub async fn lock_holder(&self) -> Result<Option<String>> {
+        lock::holder(&self.namespace.zk, &self.node("lock")).await
+    }
+
+    /// Waits until the stream exists, however long that takes.
+    pub async fn created(&self) -> Result<()> {
+        let (zk, path) = (&self.namespace.zk, self.node("ledgers"));
+        let mut outage = zk.outage();
+        loop {
+            match zk.exists(&path).watched().await {
+                Ok((Some(_), _)) => return Ok(()),
+                // If the watch has failed, the next read says why.
+                Ok((None, changed)) => _ = zk.watch_deadline().run(changed).await,
+                Err(error) => outage.wait(error).await?,
+            }
+        }
+    }
+
+    /// Becomes the stream's one writer when awaited.
+    #[doc(alias = "openAsyncLogWriter")]
+    pub fn writer(&self) -> OpenStreamWriter {
+        OpenStreamWriter::new(self.clone())
+    }
+
+    /// Reads from `start`, which is a [`Start`] or a [`Dlsn`](super::Dlsn), to the present end.
+    ///
+    /// It gives every record that was acknowledged before the read began, or an error. For that it
+    /// waits up to 2 s for a writer in another client to confirm the last ones.
+    ///
+    /// # Errors
+    ///
+    /// Each comes after the records that could be read.
+    ///
+    /// - [`DlogError::Truncated`] if a wanted record is truncated. Java would skip it.
+    /// - [`DlogError::Unconfirmed`] if the bookies have further records that the writer has not
+    ///   confirmed. That is so after its death, and with a Java writer that does not flush.
+    /// - [`DlogError::PastEnd`], [`DlogError::Damaged`].
+    #[doc(alias = "openLogReader")]
+    pub fn read(&self, start: impl Into<Start>) -> Records {
+        Records::new(self.clone(), start.into(), Reach::Acknowledged)
+    }
+
+    /// Like [`read`](Self::read), but it ends at once with the last confirmed record, as Java's
+    /// readers do, even if the writer has had later ones acknowledged.
+    pub fn read_confirmed(&self, start: impl Into<Start>) -> Records {
+        Records::new(self.clone(), start.into(), Reach::Confirmed)
+    }
+
+    /// Like [`read`](Self::read), but it waits for more records until a writer ends the stream.
+    ///
+    /// It follows rolls and takeovers, and once it has started it waits through outages.
+    #[doc(alias = "openAsyncLogReader")]
+    pub fn tail(&self, start: impl Into<Start>) -> Records {
+        Records::new(self.clone(), start.into(), Reach::Tail)
+    }
+
+    pub(super) fn home(&self) -> String {
+        format!("{}/{HOME}", self.path)
+    }
+
+    pub(super) fn node(&self, name: &str) -> String {
+        format!("{}/{HOME}/{name}", self.path)
+    }
+
+    pub(super) fn segment_node(&self, name: &str) -> String {
+        self.node(&format!("ledgers/{name}"))
+    }
+
+    pub(super) fn missing(&self) -> Error {
+        Error::NoSuchLog { path: self.path.to_string() }
+    }
+
+    pub(super) fn taken_over(&self) -> Error {
+        Error::LogTakenOver { path: self.path.to_string() }
+    }
+
+    pub(super) fn damaged(&self, segment: &str, reason: String) -> Error {
+        DlogError::Damaged { stream: self.path.to_string(), segment: segment.into(), reason }.into()
+    }
+
+    /// Adds the stream and the segment to an error about that segment's ledger.
+    pub(super) fn in_segment(&self, segment: &Segment, error: Error) -> Error {
+        match error {
+            Error::Dlog(_) | Error::InSegment { .. } | Error::ZooKeeper(_) => error,
+            Error::NoSuchLedger { ledger } => {
+                self.damaged(&segment.name, format!("its ledger {ledger} does not exist"))
+            }
+            cause => Error::InSegment {
+                stream: self.path.to_string(),
+                segment: segment.name.clone(),
+                cause: Box::new(cause),
+            },
+        }
+    }
+}
