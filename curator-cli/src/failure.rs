@@ -94,6 +94,17 @@ Exit codes:
         }
     }
 
+    fn of_dlog(error: &ledger_client::dlog::DlogError) -> Self {
+        use ledger_client::dlog::DlogError::*;
+        match error {
+            NoNamespace { .. } | Truncated { .. } | PastEnd { .. } => Self::NotFound,
+            PathInUse { .. } | Ended { .. } | TxidTooLow { .. } => Self::Conflict,
+            Unconfirmed { .. } => Self::Unavailable,
+            Locked { .. } => Self::TimedOut,
+            _ => Self::Failed,
+        }
+    }
+
     fn of_ledger(error: &ledger_client::Error) -> Self {
         use ledger_client::Error::*;
         let is_refusal = |error: &BookieError| {
@@ -102,6 +113,7 @@ Exit codes:
         match error.reason() {
             _ if error.is_fenced() => Self::Lost,
             Admin(error) => Self::of_admin(error),
+            Dlog(error) => Self::of_dlog(error),
             ZooKeeper(error) => Self::of_zookeeper(error),
             InvalidArgument(_) | InvalidQuorum { .. } => Self::Usage,
             Unformatted { .. } | NoSuchLedger { .. } | NoSuchEntry { .. } => Self::NotFound,

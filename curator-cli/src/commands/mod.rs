@@ -6,6 +6,7 @@ mod completions;
 mod copy;
 mod cron;
 mod dev_server;
+mod dlog;
 mod ledger;
 mod lock;
 mod log;
@@ -86,6 +87,9 @@ pub(crate) enum Command {
     /// Append to, read and manage named logs
     #[command(subcommand)]
     Log(log::LogCommand),
+    /// Append to and read the streams of Java's DistributedLog
+    #[command(subcommand)]
+    Dlog(dlog::DlogCommand),
     /// Examine, test, recover and retire bookies
     #[command(subcommand)]
     Bookie(admin::Bookie),
@@ -137,6 +141,7 @@ impl Command {
             Self::Shell(command) => Box::pin(command.run(context)).await,
             Self::Ledger(command) => command.run(context).await,
             Self::Log(command) => command.run(context).await,
+            Self::Dlog(command) => command.run(context).await,
             Self::Bookie(command) => command.run(context).await,
             Self::Cluster(command) => command.run(context).await,
             Self::Doctor(command) => command.run(context).await,

@@ -34,6 +34,7 @@ const NOT_IN_SHELL: &[&str] = &[
     "dev-server",
     "completions",
     "log append",
+    "dlog append",
     "log import",
     "ledger write",
 ];

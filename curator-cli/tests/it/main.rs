@@ -5,6 +5,7 @@ mod admin;
 mod cron;
 mod descendants;
 mod dev_server;
+mod dlogs;
 mod ledger_nodes;
 mod ledgers;
 #[cfg(target_os = "linux")]
