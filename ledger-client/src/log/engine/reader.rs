@@ -173,9 +173,14 @@ impl<S: Source> Reader<S> {
                 Ok(Some(State::Between))
             }
             (Ok(None), Some(stored)) => scan.go_on(stored, self.reach, &self.cluster).await,
-            // A later entry has reached the bookies and this one has not, so neither was acknowledged.
-            (Err(Error::NoSuchEntry { .. }), _) if !scan.is_confirmed => {
-                Ok(Some(State::Ended { may_hold_more: false }))
+            (Err(Error::NoSuchEntry { .. }), Some(stored)) if !scan.is_confirmed => {
+                match scan.ledger.metadata().is_closed() {
+                    // Recovery has dropped the last entries. Those that it has kept are still due.
+                    true => scan.go_on(stored, self.reach, &self.cluster).await,
+                    // A later entry has reached the bookies and this one has not, so neither was
+                    // acknowledged.
+                    false => Ok(Some(State::Ended { may_hold_more: false })),
+                }
             }
             (Err(error), _) => Err(error),
         };
@@ -209,6 +214,7 @@ impl Scan {
             }
             if self.ledger.last_add_confirmed().is_some_and(|last| last.wire() >= self.next) {
                 self.entries = read_confirmed(&self.ledger, self.next, stored);
+                self.is_confirmed = true;
                 return Ok(None);
             }
             if reach == Reach::Stored {

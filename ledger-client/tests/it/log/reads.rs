@@ -10,7 +10,7 @@ use ledger_client::log::format::{Frame, Frames};
 use ledger_client::log::{Bookmark, Position};
 
 use super::{Site, append, assert_next, assert_records, collect, fill};
-use crate::support::{Rig, client, client_behind_proxy, client_with, patient};
+use crate::support::{ADD, Rig, client, client_behind_proxy, client_with, patient, v2};
 
 #[tokio::test]
 async fn a_read_shows_every_record_that_was_acknowledged_before_it() {
@@ -90,6 +90,37 @@ async fn a_reader_is_told_of_records_that_a_dead_writer_never_confirmed_and_can_
     assert_records(cursor.read(), 3..504).await;
     assert!(!site.log.info().await.unwrap().has_unconfirmed);
     assert!(writer.append("late").await.unwrap_err().is_fenced());
+}
+
+#[tokio::test]
+async fn a_provisional_read_gives_what_a_recovery_keeps_meanwhile() {
+    let rig = Rig::take().await;
+    let site = Site::on(rig.client().await).await;
+    let silent = site.through(&rig.client_with(patient().publish_delay(None)).await);
+    let writer = silent.writer().quorum(1, 1, 1).await.unwrap();
+    append(&writer, 0..1).await;
+
+    // Entry 1 is acknowledged, 2 is lost and 3 is stored. All leave before 1 is confirmed.
+    let ledger = site.bk.ledger_metadata(site.listed().await[0]).await.unwrap();
+    let bookie = rig.member(&ledger, 0);
+    let add = |entry: u64| {
+        v2(Match::requests(), ADD).when(move |frame| frame.body[32..40] == entry.to_be_bytes())
+    };
+    let _lost = bookie.proxy().on(add(2)).always().discard();
+    let first = bookie.proxy().on(add(1)).hold();
+    let [kept, _, _] = [(); 3].map(|()| writer.append(vec![0; 64 << 10]));
+    first.fired().await;
+    first.release();
+    assert_eq!(kept.await.unwrap(), Position(1));
+    let reader = site.bk.open_ledger(ledger.id()).await.unwrap();
+    let is_stored = async || reader.read_unconfirmed(3..=3).try_next().await.is_ok();
+    eventually("the last entry is stored", is_stored).await;
+
+    let mut records = site.log.read_provisional(..);
+    assert_next(&mut records, 0..1).await;
+    assert_eq!(site.log.recover().await.unwrap(), Position(2));
+    let rest = collect(records).await.unwrap();
+    assert_eq!(rest.iter().map(|record| record.position().0).collect::<Vec<_>>(), [1]);
 }
 
 #[tokio::test]
