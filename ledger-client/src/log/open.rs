@@ -127,6 +127,7 @@ impl OpenLogWriter {
             match (found, wanted) {
                 (Found::Log(index), _) if index.head.deleting => index.destroy().await?,
                 (Found::Log(index), Wanted::Import(_)) if index.head.importing => {
+                    confirm(condition.as_ref()).await?;
                     index.abandon_import().await?;
                 }
                 (Found::Log(_), Wanted::Import(_)) => {

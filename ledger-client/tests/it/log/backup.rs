@@ -115,6 +115,12 @@ async fn an_import_that_is_interrupted_shows_nothing_and_can_be_repeated() {
     {
         assert!(matches!(error, Some(Error::LogImporting { .. })), "{error:?}");
     }
+    // One whose condition fails leaves it alone, as it may be its successor's.
+    let lost_lock = copy.bk.zookeeper().transaction().check(format!("{}-lock", log.path()), 0);
+    let refused = log.writer().only_if(lost_lock).import(pieces(&file)).await;
+    assert!(matches!(refused, Err(Error::ZooKeeper(_))), "{refused:?}");
+    assert!(matches!(log.info().await, Err(Error::LogImporting { .. })));
+
     import(log, &file).await.unwrap();
     assert!(contents(log).await == contents(&site.log).await);
     copy.assert_no_leak().await;
