@@ -10,7 +10,7 @@ use super::engine::recovered;
 use super::format::{Head, Mark, Producers, token};
 use super::index::Index;
 use super::search::{confirmed_end, producers_after};
-use crate::metadata::Versioned;
+use crate::metadata::{Folder, Versioned};
 use crate::{Error, LedgerId, Result};
 
 /// How many ledgers are being deleted at a time.
@@ -160,6 +160,7 @@ impl Index {
 
     /// Deletes the log, or finishes the deletion that another began.
     pub(super) async fn destroy(mut self) -> Result<()> {
+        use ErrorKind::{BadVersion, NoAuth, NotEmpty};
         loop {
             match self.dismantle().await {
                 Ok(()) => {}
@@ -173,10 +174,12 @@ impl Index {
         let Some(stat) = zk.exists(path).await?.filter(|stat| stat.data_length == 0) else {
             return Ok(());
         };
+        // The next log at this path would be open to whoever that ACL keeps out.
+        if Folder::has_own_acl(zk, path).await? {
+            return Ok(());
+        }
         match zk.delete(path).version(stat.version).quiet().await {
-            Err(error) if matches!(error.kind(), ErrorKind::NotEmpty | ErrorKind::BadVersion) => {
-                Ok(())
-            }
+            Err(error) if matches!(error.kind(), NotEmpty | BadVersion | NoAuth) => Ok(()),
             deleted => Ok(deleted?),
         }
     }

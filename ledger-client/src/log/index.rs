@@ -293,9 +293,13 @@ pub(crate) async fn commit(zk: &Curator, change: Transaction) -> curator_framewo
 /// The creation of a log's znodes in `home`, which is the node at its path.
 fn creation(log: &Log, home: &Folder, head: &Head) -> Result<Transaction> {
     let path = log.head_path();
+    let folder = format!("{path}/{}", head.id);
     Ok((home.make_in(log.zk().transaction().uncompressed())?)
         .op(home.op(&path, head.encode())?)
-        .op(home.op(&format!("{path}/{}", head.id), "")?))
+        .op(home.op(&folder, "")?)
+        // Under an ACL that lets this client create and not write, the log would take records, and
+        // could then be neither rolled nor recovered. This has it refused now.
+        .set(&folder, ""))
 }
 
 /// Whether a creation was refused because of what another client did at the same time.

@@ -4,7 +4,7 @@ use curator_framework::{
     Acl, Bytes, CreateMode, Curator, ErrorKind, Identity, NewNode, Op, Stat, Transaction, ZPath,
     ops::Create, unless,
 };
-use futures::future::join_all;
+use futures::future::{join, join_all};
 
 use crate::{Error, Result};
 
@@ -76,6 +76,22 @@ impl Folder {
             (None, None) => Ok(Acl::open()),
         };
         Ok(Self { zk: zk.clone(), path, stat, missing, inherited })
+    }
+
+    /// Whether the node at `path` has a closed ACL that it would not get if it were made again.
+    pub(crate) async fn has_own_acl(zk: &Curator, path: &ZPath) -> Result<bool> {
+        let Some(parent) = path.parent().filter(|_| zk.default_acl(path) == Acl::open()) else {
+            return Ok(false);
+        };
+        match join(zk.get_acl(path).send(), zk.get_acl(parent).send()).await {
+            (Ok((own, _)), Ok((above, _))) => Ok(own != above && own != Acl::open()),
+            (Err(error), _) | (_, Err(error)) => match error.kind() {
+                // An ACL that may not be read cannot be copied either.
+                ErrorKind::NoAuth => Ok(true),
+                ErrorKind::NoNode => Ok(false),
+                _ => Err(error.into()),
+            },
+        }
     }
 
     pub(crate) fn path(&self) -> &ZPath {

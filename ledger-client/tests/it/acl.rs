@@ -165,6 +165,42 @@ async fn new_nodes_get_the_acl_above_them_even_if_it_changed_after_the_client_st
 }
 
 #[tokio::test]
+async fn a_log_that_is_made_again_keeps_the_acl_that_its_path_was_given() {
+    let site = Site::new(ZooKeeper::shared().await).await;
+    let (bk, acl) = (site.client(site.session("app")).await, vec![all_to(user("app"))]);
+    let (zk, log) = (bk.zookeeper(), bk.log(format!("{}/secret", site.logs)).unwrap());
+    site.admin.create(log.path()).acl(acl.clone()).await.unwrap();
+    for _ in 0..2 {
+        log.create().await.unwrap();
+        assert_eq!(zk.get_acl(format!("{}/_log", log.path())).await.unwrap().0, acl);
+        assert!(log.delete().await.unwrap());
+    }
+
+    // A client may be allowed to use a path, and not to remove it.
+    let without_delete = Acl::new(Permissions::ALL - Permissions::DELETE, Identity::ANYONE);
+    site.admin.set_acl(&site.logs, vec![without_delete]).await.unwrap();
+    let bk = site.client(site.session("app").acl_provider(acl)).await;
+    let log = bk.log(log.path()).unwrap();
+    log.create().await.unwrap();
+    assert!(log.delete().await.unwrap());
+}
+
+#[tokio::test]
+async fn no_log_is_made_that_its_writer_could_not_roll() {
+    let site = Site::new(ZooKeeper::shared().await).await;
+    let only_create = Acl::new(Permissions::READ | Permissions::CREATE, Identity::ANYONE);
+    site.admin.set_acl(&site.logs, vec![only_create]).await.unwrap();
+    let bk = site.client(site.session("app")).await;
+    let log = bk.log(format!("{}/log", site.logs)).unwrap();
+    for refused in [log.writer().await.map(drop), log.create().await] {
+        let is_denied =
+            matches!(&refused, Err(Error::ZooKeeper(it)) if it.kind() == ErrorKind::NoAuth);
+        assert!(is_denied, "{refused:?}");
+    }
+    assert_eq!(site.admin.exists(log.path()).await.unwrap(), None);
+}
+
+#[tokio::test]
 async fn a_hidden_hash_is_filled_in_for_our_own_user_and_refused_for_another() {
     let site = Site::new(ZooKeeper::shared().await).await;
     let limited = Acl::new(Permissions::ALL - Permissions::ADMIN, user("app"));
