@@ -150,7 +150,12 @@ impl Context {
     pub(crate) fn zookeeper_builder(&self, hosts: &str) -> Result<CuratorBuilder> {
         let builder = Curator::builder(hosts)
             .session_timeout(self.options.session_timeout)
-            .connection_timeout(self.options.connection_timeout);
+            .connection_timeout(self.options.connection_timeout)
+            .max_request_bytes(self.options.max_request_bytes);
+        let builder = match self.options.max_reply_bytes {
+            Some(limit) => builder.max_reply_bytes(limit),
+            None => builder,
+        };
         self.options.security.for_zookeeper(builder)
     }
 
@@ -163,7 +168,11 @@ impl Context {
 
     /// A client of bookies with the credentials of the command line.
     pub(crate) fn ledger_builder(&self) -> Result<LedgerClientBuilder> {
-        self.options.security.for_bookies(LedgerClient::builder())
+        let builder = match self.options.max_frame_size {
+            Some(bytes) => LedgerClient::builder().max_frame_size(bytes),
+            None => LedgerClient::builder(),
+        };
+        self.options.security.for_bookies(builder)
     }
 
     /// Connects to the cluster of `--ledger-uri`.

@@ -191,7 +191,14 @@ impl Failure {
 
 /// Writes a line to stderr. It is always escaped, as logs are read on terminals too.
 pub(crate) fn complain(message: impl Display) {
-    let line = format!("curatorctl: {}\n", escape::line(message.to_string().as_bytes()));
+    let mut message = message.to_string();
+    // The libraries name their settings, which are options here.
+    for setting in ["max_frame_size", "max_request_bytes", "max_reply_bytes"] {
+        if message.contains(setting) {
+            message += &format!(" (the option is --{})", setting.replace('_', "-"));
+        }
+    }
+    let line = format!("curatorctl: {}\n", escape::line(message.as_bytes()));
     _ = io::stderr().write_all(line.as_bytes());
 }
 

@@ -14,9 +14,6 @@ use rustix::process::Signal;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 
-/// No request to ZooKeeper can be larger.
-const MAX_NODE_BYTES: usize = 1 << 20;
-
 /// How many appends may be under way. The writers also limit their bytes.
 const APPENDS_AT_ONCE: usize = 8192;
 
@@ -55,15 +52,20 @@ impl Data {
 }
 
 fn read_file(context: &Context, file: &Path) -> Result<Vec<u8>> {
-    let (mut data, most) = (Vec::new(), MAX_NODE_BYTES as u64 + 1);
+    let limit = context.options.max_request_bytes;
+    let (mut data, most) = (Vec::new(), (limit as u64).saturating_add(1));
     let read = if file == "-" {
         context.claim_stdin()?;
         io::stdin().take(most).read_to_end(&mut data)
     } else {
         File::open(file).and_then(|file| file.take(most).read_to_end(&mut data))
     };
-    if read.map_err(|error| Failure::usage(error).about(file.display()))? > MAX_NODE_BYTES {
-        return Err(Failure::new(Exit::Failed, "the data is over a node's limit of 1 MiB"));
+    if read.map_err(|error| Failure::usage(error).about(file.display()))? > limit {
+        let message = format!(
+            "the data is over a node's limit of {limit} bytes; raise --max-request-bytes only \
+             together with the servers' jute.maxbuffer"
+        );
+        return Err(Failure::new(Exit::Failed, message));
     }
     Ok(data)
 }
@@ -168,7 +170,8 @@ impl Lines {
         if line.len() > self.limit {
             let Self { count, limit, .. } = self;
             let message = format!(
-                "line {count} is over the limit of {limit} bytes; only the lines before it were written"
+                "line {count} is over the limit of {limit} bytes; only the lines before it were \
+                 written. Bookies with larger frames need --max-frame-size"
             );
             return Err(Failure::new(Exit::Failed, message));
         }

@@ -30,7 +30,7 @@ pub(crate) struct Options {
     #[arg(value_name = "HOSTS")]
     pub(crate) connect: Option<String>,
 
-    /// The BookKeeper cluster, such as zk://zk1:2181;zk2:2181/ledgers
+    /// The BookKeeper cluster, such as zk://zk1:2181;zk2:2181/ledgers or metadata-store:zk:zk1:2181
     #[arg(long, global = true, env = "CURATOR_LEDGER_URI", hide_env_values = true)]
     #[arg(value_name = "URI")]
     pub(crate) ledger_uri: Option<String>,
@@ -48,6 +48,21 @@ pub(crate) struct Options {
     #[arg(long, global = true, env = "CURATOR_CONNECTION_TIMEOUT", value_name = "D")]
     #[arg(default_value = "10s", value_parser = parse::duration)]
     pub(crate) connection_timeout: Duration,
+
+    /// The bookies' nettyMaxFrameSizeBytes [default: 5M]
+    #[arg(long, global = true, env = "CURATOR_MAX_FRAME_SIZE", value_name = "SIZE")]
+    #[arg(value_parser = parse::size)]
+    pub(crate) max_frame_size: Option<usize>,
+
+    /// The ZooKeeper servers' jute.maxbuffer
+    #[arg(long, global = true, env = "CURATOR_MAX_REQUEST_BYTES", value_name = "SIZE")]
+    #[arg(default_value = "0xfffff", value_parser = parse::size)]
+    pub(crate) max_request_bytes: usize,
+
+    /// The largest reply to take from ZooKeeper [default: 64M]
+    #[arg(long, global = true, env = "CURATOR_MAX_REPLY_BYTES", value_name = "SIZE")]
+    #[arg(value_parser = parse::size)]
+    pub(crate) max_reply_bytes: Option<usize>,
 
     /// Print one JSON object a line
     #[arg(long, global = true)]

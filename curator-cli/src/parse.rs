@@ -18,6 +18,26 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     })
 }
 
+/// A number of bytes: decimal, hexadecimal as `jute.maxbuffer` often is, or such as `8M` or `8MiB`.
+pub(crate) fn size(text: &str) -> Result<usize, String> {
+    let text = text.trim().to_lowercase();
+    let size = match text.strip_prefix("0x") {
+        Some(digits) => usize::from_str_radix(digits, 16).ok(),
+        None => {
+            let digits = text.trim_end_matches(char::is_alphabetic);
+            let unit = match &text[digits.len()..] {
+                "" | "b" => Some(1),
+                "k" | "kb" | "kib" => Some(1 << 10),
+                "m" | "mb" | "mib" => Some(1 << 20),
+                "g" | "gb" | "gib" => Some(1 << 30),
+                _ => None,
+            };
+            unit.and_then(|unit| digits.trim().parse::<usize>().ok()?.checked_mul(unit))
+        }
+    };
+    size.ok_or_else(|| "write a number of bytes, such as 5253120, 0x400000 or 8M".into())
+}
+
 /// The shell's current path. Outside the shell there is none, and paths must be absolute.
 static CURRENT_PATH: Mutex<Option<ZPath>> = Mutex::new(None);
 
@@ -86,6 +106,16 @@ mod tests {
         }
         for text in ["", "10", "-1s", "1M", "1,5s", "soon", "99999999999999999999s"] {
             assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn sizes_are_taken_as_configuration_files_spell_them() {
+        for text in ["4194304", "0x400000", "0X400000\r", "4M", " 4 MiB", "4096kb"] {
+            assert_eq!(size(text), Ok(4 << 20), "{text}");
+        }
+        for text in ["", "M", "-1", "1.5M", "4x", "0x", "99999999999999G"] {
+            assert!(size(text).is_err(), "{text}");
         }
     }
 

@@ -29,6 +29,9 @@ const SUPPORT: [&str; 4] = [
     "org.slf4j:slf4j-simple:2.0.17",
 ];
 const OTHER_LOGGERS: [&str; 2] = ["ch.qos.logback", "org.apache.logging.log4j"];
+/// What Pulsar's metadata driver needs only for stores other than ZooKeeper.
+const PULSAR_UNUSED: [(&str, &str); 2] =
+    [("org.apache.pulsar", "jetcd-core-shaded"), ("io.grpc", "*")];
 
 const FLAGS: [&str; 14] = [
     // A test's JVM lives for seconds, so start-up is most of its cost.
@@ -99,8 +102,12 @@ pub(crate) async fn zookeeper_class_path_of(version: &str) -> Result<String> {
 ///
 /// If Maven is missing or cannot fetch the jars.
 pub async fn class_path(extra: &[&str]) -> Result<String> {
+    class_path_of(&bookkeeper_version(), extra).await
+}
+
+pub(crate) async fn class_path_of(version: &str, extra: &[&str]) -> Result<String> {
     // The first to name a library picks its version, and BookKeeper needs the newer Netty.
-    let bookkeeper = format!("org.apache.bookkeeper:bookkeeper-server:{}", bookkeeper_version());
+    let bookkeeper = format!("org.apache.bookkeeper:bookkeeper-server:{version}");
     let zookeeper = zookeeper_artifact(&zookeeper_version());
     resolve(&[&[bookkeeper.as_str(), &zookeeper], extra].concat()).await
 }
@@ -139,11 +146,9 @@ async fn resolve(artifacts: &[&str]) -> Result<String> {
 }
 
 fn pom(artifacts: &[&str]) -> Result<String> {
-    let exclusions = OTHER_LOGGERS
-        .map(|group| {
-            format!("<exclusion><groupId>{group}</groupId><artifactId>*</artifactId></exclusion>")
-        })
-        .concat();
+    let exclude = |(group, name): (&str, &str)| {
+        format!("<exclusion><groupId>{group}</groupId><artifactId>{name}</artifactId></exclusion>")
+    };
     let mut dependencies = String::new();
     for artifact in artifacts.iter().chain(&SUPPORT) {
         let plain = artifact.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:".contains(c));
@@ -151,6 +156,10 @@ fn pom(artifacts: &[&str]) -> Result<String> {
         else {
             return Err(Error::Settings(format!("{artifact:?} is not group:artifact:version")));
         };
+        let mut exclusions = OTHER_LOGGERS.map(|group| exclude((group, "*"))).concat();
+        if group == "org.apache.pulsar" {
+            exclusions.extend(PULSAR_UNUSED.map(exclude));
+        }
         dependencies += &format!(
             "<dependency><groupId>{group}</groupId><artifactId>{name}</artifactId>\
              <version>{version}</version><exclusions>{exclusions}</exclusions></dependency>\n"

@@ -23,7 +23,7 @@ pub fn bookie(input: &[u8]) {
 }
 
 /// Reads the input as ledger metadata of each version, which must survive being written back, and
-/// as a layout and a cookie.
+/// as a layout, a cookie and a rack map.
 pub fn metadata(input: &[u8]) {
     for version in [b"2\n", b"3\n"] {
         let stored = [b"BookieMetadataFormatVersion\t", &version[..], input].concat();
@@ -31,7 +31,7 @@ pub fn metadata(input: &[u8]) {
             assert_eq!(LedgerMetadata::decode(LedgerId(0), &metadata.encode()), Ok(metadata));
         }
     }
-    _ = (Layout::decode(input), Cookie::decode(input));
+    _ = (Layout::decode(input), Cookie::decode(input), bookie::Racks::decode(input));
 }
 
 /// Reads the input as each thing that DistributedLog stores. Those that this client writes back

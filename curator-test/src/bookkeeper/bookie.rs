@@ -14,7 +14,6 @@ use crate::daemon::{Daemon, Options, properties};
 use crate::engine::Engine;
 use crate::error::{Context, OrPanic, Result};
 use crate::host::Host;
-use crate::java;
 use crate::port::Port;
 use crate::proxy::{Framing, Match, Op, Proxy, Rule};
 use crate::wait::{PATIENCE, within};
@@ -129,7 +128,7 @@ impl Bookie {
         let mut options = cluster.options.clone();
         options.flags.extend(own.flags);
         let name = format!("the bookie on port {}", port.number());
-        let daemon = Daemon::new(name, &java::class_path(&[]).await?, &MAIN, &options)?;
+        let daemon = Daemon::new(name, &cluster.jars.class_path().await?, &MAIN, &options)?;
 
         let mut settings = cluster.settings();
         settings.extend(properties(&[
@@ -184,6 +183,11 @@ impl Bookie {
     /// The folder of a real bookie's entry logs and indexes. The cookie is `current/VERSION` in it.
     pub fn ledger_dir(&self) -> PathBuf {
         self.dir().join(LEDGERS)
+    }
+
+    /// A real bookie's `bk_server.conf`.
+    pub fn config_file(&self) -> PathBuf {
+        self.dir().join(Daemon::CONFIG)
     }
 
     /// Changes a line of the bookie's configuration, from its next start on.

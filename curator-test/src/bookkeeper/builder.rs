@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use parking_lot::Mutex;
 
 use super::metadata::{Layout, Metadata};
-use super::{BookKeeper, BookieSettings};
+use super::{BookKeeper, BookieSettings, Jars};
 use crate::daemon::Options;
 use crate::engine::embedded_is_chosen;
 use crate::error::{Error, OrPanic, Result};
@@ -22,6 +22,7 @@ pub struct BookKeeperBuilder {
     proxied: bool,
     embedded: bool,
     options: Options,
+    jars: Jars,
 }
 
 impl BookKeeperBuilder {
@@ -29,8 +30,8 @@ impl BookKeeperBuilder {
     pub const MAX_BOOKIES: usize = 16;
 
     pub(super) fn new() -> Self {
-        let (layout, options) = Default::default();
-        Self { bookies: 3, layout, root: None, proxied: false, embedded: false, options }
+        let (layout, options, jars) = Default::default();
+        Self { bookies: 3, layout, root: None, proxied: false, embedded: false, options, jars }
     }
 
     /// How many bookies to start. With none, the root is only formatted.
@@ -79,6 +80,19 @@ impl BookKeeperBuilder {
         self
     }
 
+    /// Runs this version of BookKeeper, whatever `CURATOR_TEST_BOOKKEEPER_VERSION` says.
+    pub fn version(mut self, version: impl Into<String>) -> Self {
+        self.jars.version = Some(version.into());
+        self
+    }
+
+    /// Adds a Maven artifact, written `group:artifact:version`, to the class path of every bookie,
+    /// the shell and autorecovery. That is the way to load a metadata driver or an HTTP server.
+    pub fn artifact(mut self, artifact: impl Into<String>) -> Self {
+        self.jars.extra.push(artifact.into());
+        self
+    }
+
     /// Sets a line of `bk_server.conf` for every bookie, the shell and autorecovery.
     pub fn property(mut self, key: impl Into<String>, value: impl ToString) -> Self {
         self.options.set(key, value);
@@ -107,7 +121,7 @@ impl BookKeeperBuilder {
     /// If there are too many bookies, the root exists, Java or the jars cannot be had, or a bookie
     /// does not come up.
     pub async fn try_start(self, zookeeper: &ZooKeeper) -> Result<BookKeeper> {
-        let Self { bookies, layout, root, proxied, embedded, options } = self;
+        let Self { bookies, layout, root, proxied, embedded, options, jars } = self;
         if bookies > Self::MAX_BOOKIES {
             let problem =
                 format!("a cluster has at most {} bookies, not {bookies}", Self::MAX_BOOKIES);
@@ -120,7 +134,7 @@ impl BookKeeperBuilder {
         };
         metadata.format().await?;
         let cluster =
-            BookKeeper { metadata, embedded, proxied, options, bookies: Mutex::default() };
+            BookKeeper { metadata, embedded, proxied, options, jars, bookies: Mutex::default() };
         for _ in 0..bookies {
             cluster.launch_bookie(BookieSettings::default()).await?;
         }

@@ -11,7 +11,7 @@ pub use self::builder::BookKeeperBuilder;
 pub use self::metadata::Layout;
 pub(crate) use self::metadata::Metadata;
 use crate::daemon::{Daemon, Options, properties};
-use crate::error::{OrPanic, Result};
+use crate::error::{Context, OrPanic, Result};
 use crate::java;
 use crate::process::Output;
 use crate::zookeeper::ZooKeeper;
@@ -40,7 +40,23 @@ pub struct BookKeeper {
     embedded: bool,
     proxied: bool,
     options: Options,
+    jars: Jars,
     bookies: Mutex<Vec<Bookie>>,
+}
+
+/// What a cluster's JVMs run on.
+#[derive(Debug, Clone, Default)]
+struct Jars {
+    version: Option<String>,
+    extra: Vec<String>,
+}
+
+impl Jars {
+    async fn class_path(&self) -> Result<String> {
+        let version = self.version.clone().unwrap_or_else(java::bookkeeper_version);
+        let extra: Vec<_> = self.extra.iter().map(String::as_str).collect();
+        java::class_path_of(&version, &extra).await
+    }
 }
 
 impl BookKeeper {
@@ -139,6 +155,14 @@ impl BookKeeper {
         self.tool("the bookie shell", &[&SHELL, arguments].concat()).await.run().await.or_panic()
     }
 
+    /// As [`shell`](Self::shell), with the configuration and so the disks of a real `bookie`.
+    pub async fn shell_on(&self, bookie: &Bookie, arguments: &[&str]) -> Output {
+        let shell = self.tool("the bookie shell", &[&SHELL, arguments].concat()).await;
+        let copied = std::fs::copy(bookie.config_file(), shell.dir().join(Daemon::CONFIG));
+        copied.context("copy a configuration file").or_panic();
+        shell.run().await.or_panic()
+    }
+
     /// Starts Java's auditor and a replication worker, which run until the result is dropped.
     pub async fn auto_recovery(&self) -> Daemon {
         let daemon = self.tool("autorecovery", &AUTO_RECOVERY).await;
@@ -149,7 +173,7 @@ impl BookKeeper {
     }
 
     async fn tool(&self, name: &str, main: &[&str]) -> Daemon {
-        let class_path = java::class_path(&[]).await.or_panic();
+        let class_path = self.jars.class_path().await.or_panic();
         let daemon = Daemon::new(name.into(), &class_path, main, &self.options).or_panic();
         let mut settings = properties(&[
             ("journalDirectories", &daemon.dir().display()),

@@ -6,12 +6,13 @@ use curator_framework::ErrorKind;
 use prost::Message;
 
 use super::{Admin, AdminError};
-use crate::metadata::{children_or_none, get_fresh};
+use crate::metadata::{children_or_none, get_fresh, get_or_none};
 use crate::{BookieId, Error, Result};
 
 const DISABLE: &str = "underreplication/disable";
 const DELAY: &str = "underreplication/lostBookieRecoveryDelay";
 const ELECTION: &str = "underreplication/auditorelection";
+const PULSAR_AUDITOR: &str = "underreplication/leader";
 
 /// A check that the auditor runs at long intervals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +63,13 @@ impl Admin {
                 return Ok(Some(auditor));
             }
         }
-        Ok(None)
+        // Under Pulsar's driver nobody votes: the auditor holds one node, with its id in JSON.
+        let path = self.path(PULSAR_AUDITOR);
+        let Some(node) = get_or_none(&self.cluster.zk, &path).await? else { return Ok(None) };
+        match serde_json::from_slice::<String>(&node.data).ok().and_then(|id| id.parse().ok()) {
+            None => Err(Error::BadMetadata { path, reason: "it is no bookie id in JSON".into() }),
+            auditor => Ok(auditor),
+        }
     }
 
     /// How long the auditor waits for a lost bookie to return. `None` until it is set, or an

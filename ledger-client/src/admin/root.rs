@@ -129,7 +129,9 @@ impl Root {
         let readonly = self.below("available/readonly");
         Folder::in_cluster(&self.zk, &self.path, &readonly).await?.make().await?;
         if let Some(layout) = layout.filter(|layout| *layout != old_layout) {
-            self.zk.set(self.below("LAYOUT"), layout.encode()).uncompressed().idempotent().await?;
+            // A root that Pulsar has made lacks the node.
+            let root = Folder::at(&self.zk, &self.path).await?;
+            root.create(&self.below("LAYOUT"), layout.encode())?.or_set().await?;
         }
         Ok(id)
     }

@@ -239,8 +239,11 @@ impl<'a> Connection<'a> {
         self.last_heard = Some(now);
         while let Ok(len) = (&self.inbox[..]).try_get_u32() {
             let (len, limit) = (len as usize, self.link.settings.max_frame_size);
-            if len > limit + Settings::FRAME_OVERHEAD {
-                let excess = format!("a reply of {len} bytes exceeds the frame limit of {limit}");
+            if len > self.link.settings.max_reply_size() {
+                let excess = format!(
+                    "a reply of {len} bytes exceeds the frame limit of {limit}; set \
+                     `max_frame_size` to the bookies' `nettyMaxFrameSizeBytes`"
+                );
                 return Poll::Ready(Err(disconnected(excess)));
             }
             if self.inbox.len() < 4 + len {

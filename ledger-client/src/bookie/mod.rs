@@ -9,6 +9,7 @@ mod health;
 mod losses;
 mod outbox;
 mod pool;
+mod racks;
 mod registration;
 mod registry;
 #[cfg(test)]
@@ -25,6 +26,7 @@ pub(crate) use self::dial::Security;
 pub use self::health::Quarantine;
 use self::outbox::Outbox;
 pub(crate) use self::pool::{Pool, ReplyTo};
+pub(crate) use self::racks::Racks;
 pub use self::registration::{Bookie, BookieAddress, Endpoint};
 pub(crate) use self::registry::Registry;
 use crate::model::digest::MasterKey;

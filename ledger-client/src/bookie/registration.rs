@@ -19,6 +19,8 @@ pub struct Bookie {
     pub is_read_only: bool,
     /// Whether this client keeps it out of new ensembles.
     pub is_quarantined: bool,
+    /// Its rack, if [Pulsar's rack map](crate::LedgerClientBuilder::placement) names one.
+    pub rack: Option<String>,
     /// All services that it announces.
     pub endpoints: Vec<Endpoint>,
     /// What else it says about itself.
@@ -29,8 +31,16 @@ impl Bookie {
     /// A writable bookie of which only the id is known, as for trying out a placement policy.
     pub fn new(id: BookieId) -> Self {
         let (address, properties) = (BookieAddress::from_id(&id), BTreeMap::new());
-        let endpoints = Vec::new();
-        Self { id, address, is_read_only: false, is_quarantined: false, endpoints, properties }
+        let (rack, endpoints) = (None, Vec::new());
+        Self {
+            id,
+            address,
+            is_read_only: false,
+            is_quarantined: false,
+            rack,
+            endpoints,
+            properties,
+        }
     }
 
     /// Old bookies register without data, and their id is their address.

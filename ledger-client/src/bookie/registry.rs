@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use curator_framework::{Curator, ErrorKind};
+use futures::future::OptionFuture;
 use futures::{FutureExt, StreamExt, stream};
 use parking_lot::RwLock;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Bookie, BookieAddress};
+use super::{Bookie, BookieAddress, Racks};
 use crate::metadata::children_or_none;
 use crate::{BookieId, Result};
 
@@ -23,6 +24,7 @@ pub(crate) struct View {
     /// All that have a cookie, running or not.
     pub(crate) known: Vec<BookieId>,
     pub(crate) quarantine_allowed: bool,
+    pub(crate) racks: Racks,
 }
 
 /// Keeps a [`View`] fresh until it is dropped. While ZooKeeper is away, the last one stands.
@@ -41,12 +43,15 @@ struct Shared {
 
 impl Registry {
     pub(crate) async fn start(zk: Curator, root: String) -> Result<Self> {
-        let watchers = futures::try_join!(
+        let rack_map = Racks::path(&root).map(|path| zk.watcher(path).into_future());
+        let (available, cookies, switch, rack_map) = futures::try_join!(
             zk.watcher(format!("{root}/available")).recursive().into_future(),
             zk.watcher(format!("{root}/cookies")).into_future(),
             zk.watcher(format!("{root}/disableHealthCheck")).into_future(),
+            OptionFuture::from(rack_map).map(Option::transpose),
         )?;
-        let mut changes = stream::select_all(<[_; 3]>::from(watchers));
+        let mut changes =
+            stream::select_all([available, cookies, switch].into_iter().chain(rack_map));
         let (view, refreshing) = Default::default();
         let shared = Arc::new(Shared { zk, root, view, refreshing });
         shared.refresh().await?;
@@ -108,17 +113,20 @@ impl Shared {
         };
         let switch =
             async { Ok(self.zk.exists(format!("{}/disableHealthCheck", self.root)).await?) };
-        let (writable, read_only, known, switch) = futures::try_join!(
+        let (writable, read_only, known, switch, racks) = futures::try_join!(
             ids("available"),
             ids("available/readonly"),
             ids("cookies"),
-            switch
+            switch,
+            Racks::read(&self.zk, &self.root),
         )?;
         // A bookie that turns read-only has both nodes for a moment, and the later one counts.
         let nodes = writable.into_iter().map(|id| (id, false));
         let nodes = nodes.chain(read_only.into_iter().map(|id| (id, true))).collect();
-        let running = self.read(nodes).await?.into_iter().map(|bookie| (bookie.id.clone(), bookie));
-        let view = View { running: running.collect(), known, quarantine_allowed: switch.is_none() };
+        let in_rack =
+            |bookie: Bookie| (bookie.id.clone(), Bookie { rack: racks.of(&bookie), ..bookie });
+        let running = self.read(nodes).await?.into_iter().map(in_rack).collect();
+        let view = View { running, known, quarantine_allowed: switch.is_none(), racks };
         *self.view.write() = Arc::new(view);
         Ok(())
     }

@@ -43,7 +43,7 @@ pub enum Error {
 
     /// There is no BookKeeper cluster at this path.
     #[error(
-        "{root} is not a formatted BookKeeper root, as it has no LAYOUT node; \
+        "{root} is not a formatted BookKeeper root, as it has no LAYOUT or INSTANCEID node; \
          check the path, or initialise a new cluster there"
     )]
     Unformatted { root: String },
@@ -80,7 +80,10 @@ pub enum Error {
     Fenced { ledger: LedgerId },
 
     /// The payload does not fit a bookie's frame. The writer carries on.
-    #[error("an entry of {size} bytes is too large for ledger {ledger}: the limit is {limit}")]
+    #[error(
+        "an entry of {size} bytes is too large for ledger {ledger}: the limit is {limit}; raise \
+         `max_frame_size` only together with the bookies' `nettyMaxFrameSizeBytes`"
+    )]
     EntryTooLarge { ledger: LedgerId, size: usize, limit: usize },
 
     /// The chosen entry id was used before. The writer carries on.

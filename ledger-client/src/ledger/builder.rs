@@ -8,18 +8,17 @@ use tokio::runtime::Handle;
 
 use crate::bookie::{Pool, Registry, Security};
 use crate::ledger::cluster::Cluster;
+use crate::ledger::placement::ByRackMap;
 use crate::metadata::{ZooKeeperStore, tidy_root};
 use crate::model::settings::Settings;
-use crate::{
-    Error, LedgerClient, MetadataUri, PlacementPolicy, Quarantine, RandomPlacement, Result,
-};
+use crate::{Error, LedgerClient, MetadataUri, PlacementPolicy, Quarantine, Result};
 
 /// Settings for a [`LedgerClient`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct LedgerClientBuilder {
     settings: Settings,
-    placement: Arc<dyn PlacementPolicy>,
+    placement: Option<Arc<dyn PlacementPolicy>>,
     quarantine: Option<Quarantine>,
     security: Security,
 }
@@ -28,7 +27,7 @@ impl Default for LedgerClientBuilder {
     fn default() -> Self {
         Self {
             settings: Settings::default(),
-            placement: Arc::new(RandomPlacement),
+            placement: None,
             quarantine: Some(Quarantine::default()),
             security: Security::default(),
         }
@@ -88,6 +87,8 @@ impl LedgerClientBuilder {
     }
 
     /// The bookies' `nettyMaxFrameSizeBytes`. An entry can be 1 KiB less. The default is 5 MiB.
+    ///
+    /// Entries of up to 10 KiB more, which stock Pulsar writes, are still read and repaired.
     pub fn max_frame_size(mut self, bytes: usize) -> Self {
         self.settings.max_frame_size = bytes;
         self
@@ -100,9 +101,10 @@ impl LedgerClientBuilder {
         self
     }
 
-    /// How bookies are chosen. The default is [`RandomPlacement`].
+    /// How bookies are chosen. The default is at random, unless the root is called `ledgers` and
+    /// Pulsar's rack map lies beside it, in the node `bookies`. Copies are then spread over its racks.
     pub fn placement(mut self, policy: impl PlacementPolicy) -> Self {
-        self.placement = Arc::new(policy);
+        self.placement = Some(Arc::new(policy));
         self
     }
 
@@ -147,8 +149,8 @@ impl LedgerClientBuilder {
             layout: store.layout(),
             store: Arc::new(store),
             pool: Pool::new(registry.clone(), self.settings, self.quarantine, self.security),
+            placement: self.placement.unwrap_or_else(|| Arc::new(ByRackMap(registry.clone()))),
             registry,
-            placement: self.placement,
             settings: self.settings,
             runtime: Handle::current(),
             acknowledged: Default::default(),

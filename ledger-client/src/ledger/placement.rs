@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::Arc;
 
+use crate::bookie::Registry;
 use crate::{Bookie, BookieId, Quorum};
 
 /// Chooses bookies for a new ensemble, or for the gap that a failed bookie leaves in one.
@@ -24,7 +26,7 @@ pub trait PlacementPolicy: fmt::Debug + Send + Sync + 'static {
     ) -> Option<Vec<BookieId>>;
 }
 
-/// Takes any bookies, each as likely as the next. This is the default.
+/// Takes any bookies, each as likely as the next. This is the default where no racks are known.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RandomPlacement;
 
@@ -138,6 +140,35 @@ impl fmt::Debug for RackAwarePlacement {
         f.debug_struct("RackAwarePlacement")
             .field("min_racks", &self.min_racks)
             .finish_non_exhaustive()
+    }
+}
+
+/// The default: by Pulsar's rack map while the cluster has one, and otherwise at random.
+pub(super) struct ByRackMap(pub(super) Arc<Registry>);
+
+impl PlacementPolicy for ByRackMap {
+    fn place(
+        &self,
+        quorum: Quorum,
+        ensemble: &[Option<BookieId>],
+        candidates: &[Bookie],
+    ) -> Option<Vec<BookieId>> {
+        let view = self.0.view();
+        if view.racks.is_empty() {
+            return RandomPlacement.place(quorum, ensemble, candidates);
+        }
+        // The bookies that the map leaves out count as one rack.
+        let rack_of = move |id: &BookieId| {
+            let stopped = Bookie::new(id.clone());
+            view.racks.of(view.running.get(id).unwrap_or(&stopped)).unwrap_or_default()
+        };
+        RackAwarePlacement::new(rack_of).place(quorum, ensemble, candidates)
+    }
+}
+
+impl fmt::Debug for ByRackMap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ByRackMap").finish_non_exhaustive()
     }
 }
 

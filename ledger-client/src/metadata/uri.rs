@@ -4,7 +4,13 @@ use std::str::FromStr;
 
 use crate::{Error, Layout, Result};
 
-/// A parsed `zk[+layout]://host:port[;host:port...]/root`.
+/// Where else Pulsar can keep its metadata.
+const OTHER_STORES: [&str; 4] = ["etcd:", "memory:", "oxia:", "rocksdb:"];
+
+/// A parsed `zk[+layout]://host:port[;host:port...]/root`, or Pulsar's
+/// `metadata-store:zk:host:port[,host:port...][/chroot]`, whose root is `/chroot/ledgers`.
+///
+/// The text may be copied from a configuration file, with its key, quotes and backslashes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[doc(alias = "metadataServiceUri")]
 #[non_exhaustive]
@@ -23,16 +29,28 @@ impl FromStr for MetadataUri {
     fn from_str(text: &str) -> Result<Self> {
         let invalid = |problem: &str| {
             Error::InvalidArgument(format!(
-                "the metadata URI {problem}; expected the form zk://host:2181;host:2181/ledgers"
+                "the metadata URI {problem}; expected the form zk://host:2181;host:2181/ledgers \
+                 or metadata-store:zk:host:2181,host:2181"
             ))
         };
-        let (scheme, hosts, root) = split_address(text).map_err(invalid)?;
+        let unsupported = |scheme: &str| invalid(&format!("has the unsupported scheme {scheme:?}"));
+        let mut text = without_file_syntax(text);
+        if let Some(store) = after(&text, "metadata-store:") {
+            let other = OTHER_STORES.into_iter().find(|other| after(store, other).is_some());
+            if let Some(other) = other {
+                return Err(unsupported(&format!("metadata-store:{other}")));
+            }
+            // Without the name of a store, Pulsar takes ZooKeeper.
+            let servers = after(store, "zk:").unwrap_or(store).trim_start_matches("//");
+            text = format!("zk+hierarchical://{servers}/ledgers");
+        }
+        let (scheme, hosts, root) = split_address(&text).map_err(invalid)?;
         let layout = match scheme.as_str() {
             "zk" | "zk+null" => None,
             "zk+flat" => Some(Layout::Flat),
             "zk+hierarchical" => Some(Layout::Hierarchical),
             "zk+longhierarchical" => Some(Layout::LongHierarchical),
-            other => return Err(invalid(&format!("has the unsupported scheme {other:?}"))),
+            other => return Err(unsupported(other)),
         };
         Ok(Self { hosts, root: tidy_root(root)?, layout })
     }
@@ -55,6 +73,29 @@ pub(crate) fn split_address(text: &str) -> Result<(String, String, &str), &'stat
         return Err("names no server");
     }
     Ok((scheme.to_ascii_lowercase(), hosts.join(","), path))
+}
+
+/// What follows `prefix`, in whichever case that is written.
+fn after<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
+    let (start, rest) = text.split_at_checked(prefix.len())?;
+    start.eq_ignore_ascii_case(prefix).then_some(rest)
+}
+
+/// The value in a line of a properties, YAML or environment file.
+fn without_file_syntax(line: &str) -> String {
+    const KEY: &str = "metadataserviceuri";
+    let mut value = line.trim_start_matches('\u{feff}').trim();
+    // Pulsar and container images put prefixes before the key.
+    let key_end = value.to_ascii_lowercase().find(KEY).map(|at| at + KEY.len());
+    if let Some(end) = key_end.filter(|end| !value[..*end].contains([':', '/'])) {
+        value = value[end..].trim_start_matches(['=', ':', ' ', '\t']);
+    }
+    for quote in ['"', '\''] {
+        value =
+            value.strip_prefix(quote).and_then(|rest| rest.strip_suffix(quote)).unwrap_or(value);
+    }
+    let unescape = |text: String, plain: &str| text.replace(&format!("\\{plain}"), plain);
+    [":", ";", ",", "=", "/"].into_iter().fold(value.trim().into(), unescape)
 }
 
 /// A root with one leading slash and no other stray ones.
@@ -81,6 +122,10 @@ mod tests {
             "zk://a:1;[::1]:2/x/ledgers",
             " ZK+null://a:1, [::1]:2;/x/ledgers/\r\n",
             "zk://a:1,[::1]:2//x/ledgers",
+            "metadataServiceUri=zk+null\\://a\\:1\\,[::1]\\:2/x/ledgers",
+            "\u{feff}bookkeeperMetadataServiceUri = zk://a:1;[::1]:2/x/ledgers\r\n",
+            "  metadataServiceUri: \"zk://a:1;[::1]:2/x/ledgers\"",
+            "export BK_metadataServiceUri='zk://a:1;[::1]:2/x/ledgers'",
         ] {
             assert_eq!(text.parse::<MetadataUri>().unwrap(), tidy);
         }
@@ -88,10 +133,27 @@ mod tests {
     }
 
     #[test]
+    fn pulsars_root_lies_below_its_chroot() {
+        for (text, root) in [
+            ("metadata-store:zk:a:1,b:2", "/ledgers"),
+            ("metadata-store:zk:a:1;b:2/", "/ledgers"),
+            ("metadata-store:a:1,b:2/p/q", "/p/q/ledgers"),
+            ("metadataServiceUri=metadata-store\\:zk\\:a\\:1;b\\:2/ledgers", "/ledgers/ledgers"),
+        ] {
+            let (hosts, layout) = ("a:1,b:2".into(), Some(Layout::Hierarchical));
+            let expected = MetadataUri { hosts, root: root.into(), layout };
+            assert_eq!(text.parse::<MetadataUri>().unwrap(), expected);
+        }
+    }
+
+    #[test]
     fn mistakes_are_named() {
         for (text, cause) in [
             ("a:2181/ledgers", "no scheme"),
             ("etcd://a/ledgers", "\"etcd\""),
+            ("metadata-store:oxia://a:6648/bk", "metadata-store:oxia"),
+            ("metadata-store:zk:", "no server"),
+            ("metadata-store:zk:me:hunter2@a", "credentials"),
             ("zk://a:2181", "no root path"),
             ("zk://a:2181/", "such as /ledgers"),
             ("zk:///ledgers", "no server"),

@@ -45,9 +45,24 @@ impl ZooKeeperStore {
 
     pub(crate) async fn read_layout(zk: &Curator, root: &str) -> Result<Layout> {
         let path = format!("{root}/LAYOUT");
-        let node = get_fresh(zk, &path).await?;
-        let node = node.ok_or_else(|| Error::Unformatted { root: root.into() })?;
-        Layout::decode(&node.data).map_err(|reason| Error::BadMetadata { path, reason })
+        if let Some(node) = get_fresh(zk, &path).await? {
+            return Layout::decode(&node.data)
+                .map_err(|reason| Error::BadMetadata { path, reason });
+        }
+        if zk.exists(format!("{root}/INSTANCEID")).await?.is_none() {
+            return Err(Error::Unformatted { root: root.into() });
+        }
+        // Pulsar's driver writes no `LAYOUT`, and is always hierarchical. If a cluster of another
+        // layout has lost the node, its ledgers would pass for deleted and its bookies for unused.
+        let is_flat = |name: &String| level_number(Layout::Flat.shapes()[0], name).is_some();
+        if children_or_none(zk, root).await?.iter().any(is_flat)
+            || zk.exists(format!("{root}/000/0000/0000")).await?.is_some()
+        {
+            let reason =
+                "it is missing, and the ledgers lie in another layout than Pulsar's".into();
+            return Err(Error::BadMetadata { path, reason });
+        }
+        Ok(Layout::Hierarchical)
     }
 
     pub(crate) fn layout(&self) -> Layout {

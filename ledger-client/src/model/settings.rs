@@ -48,6 +48,12 @@ impl Settings {
     pub(crate) fn max_entry_size(&self) -> usize {
         self.max_frame_size - Self::FRAME_OVERHEAD
     }
+
+    /// Stock Pulsar's frames are 10 KiB larger than the default. What it has stored must be
+    /// readable, though we write nothing that a stock bookie would refuse.
+    pub(crate) fn max_reply_size(&self) -> usize {
+        self.max_frame_size + (10 << 10) + Self::FRAME_OVERHEAD
+    }
 }
 
 impl Default for Settings {

@@ -186,6 +186,7 @@ fn info(context: &Context, bookie: ledger_client::Bookie) -> Result {
         ("bookie", bookie.id.as_str().into()),
         ("address", bookie.address.map(|address| address.to_string()).into()),
         ("read_only", bookie.is_read_only.into()),
+        ("rack", bookie.rack.into()),
         ("endpoints", bookie.endpoints.into_iter().map(endpoint).collect()),
         ("properties", Value::from_iter(bookie.properties)),
     ])
