@@ -190,6 +190,12 @@ impl Session {
         Reply::send(self, Request::AddAuth(auth), Paths::None, DONE)
     }
 
+    /// Whether the client offers the servers any proof of who it is: `auth`, a SASL login, or a
+    /// certificate.
+    pub fn has_credentials(&self) -> bool {
+        super::record::identity_bytes(&self.shared) > 0
+    }
+
     /// Lists the identities that the server knows this connection by. It needs ZooKeeper 3.7.
     pub fn who_am_i(&self) -> Reply<Vec<Identity>> {
         let convert: Convert<_> = expecting!((Response::Identities(identities), _) => identities);

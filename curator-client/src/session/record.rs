@@ -80,7 +80,7 @@ pub(super) fn check(request: &Request, request_bytes: usize, shared: &Shared) ->
 }
 
 /// The most that the ACL entries for all identities of the client take.
-fn identity_bytes(shared: &Shared) -> usize {
+pub(super) fn identity_bytes(shared: &Shared) -> usize {
     let entry = |scheme: &str, id_bytes| ENTRY_BYTES + scheme.len() + id_bytes;
     let of_auth = |auth: &Auth| match auth.scheme() {
         "digest" => {

@@ -13,12 +13,10 @@ use tokio::time::Instant;
 
 use super::pool::time_to_keep;
 use super::slot::{Idle, Kind, Slot};
-use super::{Once, sweep};
+use super::{Once, acl, sweep};
 use crate::call::Call;
 use crate::ops::{Parents, make_namespace};
-use crate::{
-    Bytes, CreateMode, Curator, Error, ErrorKind, NewNode, Op, Result, Transaction, ZPath,
-};
+use crate::{Acl, Bytes, CreateMode, Error, ErrorKind, NewNode, Op, Result, Transaction, ZPath};
 
 const NAME: &str = "_receipts";
 
@@ -189,6 +187,18 @@ impl Folders {
 pub(super) async fn make_slot(call: &mut Call, folder: &Folder) -> Result<Option<Slot>> {
     let zk = call.zk.clone();
     let folders = &zk.shared().slots.folders;
+    let inherited = match folder.path.parent().filter(|_| folder.number.is_some()) {
+        Some(parent) if zk.default_acl(&folder.path) == Acl::open() => {
+            Some(acl::below(call, &parent).await?)
+        }
+        _ => None,
+    };
+    let create = |path: &ZPath, mode| {
+        let mut node =
+            NewNode::new(path, mode).expect("the path is valid, and the mode has no TTL");
+        node.acl = inherited.clone().unwrap_or_else(|| zk.default_acl(path));
+        Op::Create(node)
+    };
     let mut makes_folder = false;
     loop {
         // A late copy could make a swept slot again, so each attempt has a name of its own.
@@ -199,8 +209,8 @@ pub(super) async fn make_slot(call: &mut Call, folder: &Folder) -> Result<Option
         let mut slot = Slot::new(&zk, idle, time_to_keep(call));
         // A container that never had a child is never removed, so the folder is made with its first.
         // The step shows that we may write to the slot, and its result tells the servers' time.
-        let ops = makes_folder.then(|| create(&zk, &folder.path, CreateMode::Container));
-        let ops = ops.into_iter().chain([create(&zk, &path, CreateMode::Persistent), slot.step(0)]);
+        let ops = makes_folder.then(|| create(&folder.path, CreateMode::Container));
+        let ops = ops.into_iter().chain([create(&path, CreateMode::Persistent), slot.step(0)]);
         let error = match session.multi(ops.collect()).until(call.deadline).await {
             Ok(results) => {
                 let now = slot.note_written(&results)?.mtime;
@@ -234,12 +244,6 @@ pub(super) async fn make_slot(call: &mut Call, folder: &Folder) -> Result<Option
             _ => call.pause(&session, error).await?,
         }
     }
-}
-
-fn create(zk: &Curator, path: &ZPath, mode: CreateMode) -> Op {
-    let mut node = NewNode::new(path, mode).expect("the path is valid, and the mode has no TTL");
-    node.acl = zk.default_acl(path);
-    Op::Create(node)
 }
 
 /// Makes the parent of a folder that the user has named, or a missing namespace.

@@ -16,8 +16,10 @@
 //! only when a slot may be swept away, which can make an outcome unknown but never wrong.
 //!
 //! `slot` has those steps, `pool` keeps the slots between writes, `folders` decides where they live,
-//! `sweep` removes those of dead clients, and `results` rebuilds a reply that was lost.
+//! `acl` who may touch them, `sweep` removes those of dead clients, and `results` rebuilds a reply
+//! that was lost.
 
+mod acl;
 mod folders;
 mod pool;
 mod results;

@@ -120,6 +120,30 @@ async fn under_a_closed_root_the_slot_goes_further_down_or_the_write_goes_withou
 }
 
 #[tokio::test]
+async fn slots_are_closed_to_those_who_may_create_nothing_beside_them() {
+    let all_to = |name| Acl::new(Permissions::ALL, Identity::digest(name, "secret"));
+    let limited = Acl::new(Permissions::ALL - Permissions::ADMIN, all_to("app").identity);
+    let readers = Acl::new(Permissions::READ, Identity::ANYONE);
+    for (root, folder) in [
+        (vec![all_to("app"), readers.clone()], "/_receipts"),
+        (vec![all_to("admin"), readers], "/app/_receipts"),
+    ] {
+        let site = Site::new().await;
+        let zk = site.connect(site.builder().auth(Auth::digest("app", "secret"))).await;
+        let nobody = site.client().await;
+        nobody.create("/app/config").with_parents().await.unwrap();
+        nobody.set_acl("/app", vec![all_to("admin"), limited.clone()]).await.unwrap();
+        nobody.set_acl("/", root).await.unwrap();
+        assert_settles(&site, &zk, "/app/config").await;
+        let slot = format!("{folder}/{}", names(&zk, folder).await[0]);
+        for node in [folder, &slot] {
+            refused(nobody.set(node, "").await, ErrorKind::NoAuth);
+            refused(nobody.get(node).await, ErrorKind::NoAuth);
+        }
+    }
+}
+
+#[tokio::test]
 async fn the_slots_in_a_folder_that_takes_no_more_are_still_used() {
     let site = Site::new().await;
     let (zk, rival) = (site.client().await, site.rival().await);
