@@ -256,7 +256,12 @@ impl Hold {
         let Some(ledger) = cluster.store.create_with(draft, &template, alone).await? else {
             return self.allocate(None).await.map(|_| None);
         };
-        let segment = Segment::begun(self.list.next_number(), id, first_txid.cast_signed());
+        let mut segment = Segment::begun(self.list.next_number(), id, first_txid.cast_signed());
+        // An empty segment with this number has been dropped. Java drops one by its name, with no
+        // check of a version or of its lock, so a Java writer that was paused may yet do that.
+        if self.counters.highest_segment.0 == segment.number {
+            segment.name = format!("{}_{id}", segment.name);
+        }
         let listing = (self.allocate_in(self.node.transaction(), None))
             .op(folder.op(&stream.segment_node(&segment.name), segment.encode())?)
             .set_if(

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use curator_test::{BookKeeper, Match, Op, PATIENCE, Proxy, Rule, ZooKeeper, eventually, within};
 use futures::StreamExt;
-use ledger_client::Error;
 use ledger_client::dlog::{DlogError, Start};
+use ledger_client::{DigestType, Error};
 
 use super::{Pair, connect, lines, next, start_java, write};
 
@@ -45,6 +45,16 @@ impl Pair {
         name
     }
 
+    /// A URI under which a Java victim finds the same streams. Java keeps each URI's binding.
+    async fn uri_through(&self, proxy: &Proxy) -> String {
+        let (hosts, root) = (proxy.connect_string(), BookKeeper::shared().await.root());
+        let binding =
+            format!("1\nBKDL\n{{\"1\":{{\"str\":\"{hosts}\"}},\"2\":{{\"str\":\"{root}\"}}}}");
+        let path = self.namespace.path();
+        self.namespace.ledgers().zookeeper().set(path, binding).await.unwrap();
+        format!("distributedlog://{hosts}{path}")
+    }
+
     /// Deletes the lock's nodes, as the end of their sessions would.
     async fn break_lock(&self) {
         let (zk, lock) = (self.namespace.ledgers().zookeeper(), "<default>/lock");
@@ -65,16 +75,8 @@ impl Pair {
 
 #[tokio::test]
 async fn we_go_on_after_java_is_stopped_at_each_step() {
-    let (mut pair, server) = (Pair::new().await, ZooKeeper::shared().await);
-    let (proxy, root) = (server.proxy(), BookKeeper::shared().await.root());
-    // The victim finds the same streams under a URI of its own, and Java keeps each URI's binding.
-    let (zk, path) = (pair.namespace.ledgers().zookeeper().clone(), pair.namespace.path().clone());
-    let hosts = proxy.connect_string();
-    let binding =
-        format!("1\nBKDL\n{{\"1\":{{\"str\":\"{hosts}\"}},\"2\":{{\"str\":\"{root}\"}}}}");
-    zk.set(&path, binding).await.unwrap();
-    let through_proxy = format!("distributedlog://{hosts}{path}");
-
+    let (mut pair, proxy) = (Pair::new().await, ZooKeeper::shared().await.proxy());
+    let through_proxy = pair.uri_through(&proxy).await;
     for step in 0.. {
         let name = pair.begin_step(step).await;
         let rule = stop_at(&proxy, step);
@@ -98,6 +100,37 @@ async fn we_go_on_after_java_is_stopped_at_each_step() {
         acknowledged.extend(pair.lines(&["acknowledged"]).await);
         pair.assert_keeps(&acknowledged, step).await;
     }
+}
+
+#[tokio::test]
+async fn java_that_is_paused_as_it_drops_an_empty_segment_does_not_drop_ours() {
+    let (mut pair, proxy) = (Pair::new().await, ZooKeeper::shared().await.proxy());
+    let (through_proxy, name) = (pair.uri_through(&proxy).await, pair.begin_step(0).await);
+    // A writer has died right after it began the first segment.
+    let bk = pair.namespace.ledgers().clone();
+    let empty = bk.create_ledger().digest(DigestType::Crc32).await.unwrap();
+    let list = format!("{}/<default>/ledgers", pair.stream.path());
+    let node = format!("{list}/inprogress_{:018}", 1);
+    bk.zookeeper().create(&node).data(format!("5;{};1;1;0;0;-1", empty.id())).await.unwrap();
+    bk.zookeeper().set(&list, "1").await.unwrap();
+
+    let paused = proxy.on(Match::request(Op::Delete).path_contains("/L")).hold();
+    pair.java.call(&["live", &through_proxy, &name]).await;
+    paused.fired().await;
+    pair.break_lock().await;
+    let writer = pair.stream.writer().await.unwrap();
+    let mut all = vec![write(&writer, "heir").await.unwrap()];
+    paused.release();
+    eventually("the victim ends", async || pair.java.call(&["is-alive"]).await == "false").await;
+    assert!(proxy.count(Match::request(Op::Multi).path_contains(&node)) > 0);
+    pair.assert_holds(&all).await;
+
+    // Java recovers our segment under the name that it has.
+    pair.break_lock().await;
+    pair.java.call(&["open"]).await;
+    all.extend(pair.lines(&["write", "9", "java"]).await);
+    pair.java.call(&["close"]).await;
+    pair.assert_holds(&all).await;
 }
 
 #[tokio::test]
