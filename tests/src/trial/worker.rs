@@ -7,7 +7,7 @@ use std::time::Duration;
 use curator_recipes::{Curator, Outcome};
 use futures::TryStreamExt;
 use futures::stream::FuturesUnordered;
-use ledger_client::LedgerClient;
+use ledger_client::{LedgerClient, LedgerClientBuilder};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::{OnceCell, mpsc};
@@ -99,18 +99,22 @@ impl Worker {
         }
     }
 
-    /// The client's one connection to the bookies.
+    /// The connection to the bookies that the client's workloads share.
     pub async fn bk(&self) -> &LedgerClient {
-        let connect = async || loop {
-            let builder = LedgerClient::builder().request_timeout(self.plan.bookie_timeout);
-            let builder = builder.max_pending_bytes(self.plan.max_pending_bytes);
-            let builder = builder.operation_timeout(self.plan.operation_timeout);
-            match builder.build(&self.zk, &self.plan.ledger_root).await {
-                Ok(bk) => break bk,
+        self.bk.get_or_init(|| self.connect_bk(LedgerClient::builder())).await
+    }
+
+    /// A further connection to the bookies, for a workload that needs settings of its own.
+    pub async fn connect_bk(&self, builder: LedgerClientBuilder) -> LedgerClient {
+        let builder = builder.request_timeout(self.plan.bookie_timeout);
+        let builder = builder.max_pending_bytes(self.plan.max_pending_bytes);
+        let builder = builder.operation_timeout(self.plan.operation_timeout);
+        loop {
+            match builder.clone().build(&self.zk, &self.plan.ledger_root).await {
+                Ok(bk) => return bk,
                 Err(_) => rest(500).await,
             }
-        };
-        self.bk.get_or_init(connect).await
+        }
     }
 
     /// Records that an operation begins.

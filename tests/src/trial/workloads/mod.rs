@@ -16,6 +16,7 @@ use self::prelude::*;
 mod barriers;
 mod countdown;
 mod counter;
+mod database;
 mod flood;
 mod ledgers;
 mod locks;
@@ -59,6 +60,7 @@ pub const ALL: &[&dyn Workload] = &[
     &ledgers::Ledgers,
     &ledgers::Logs::WholeLog,
     &ledgers::Logs::TrimmedLog,
+    &database::Database,
     &flood::Flood,
 ];
 
