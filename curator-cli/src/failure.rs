@@ -27,6 +27,7 @@ pub(crate) enum Exit {
     Denied,
     InDoubt,
     NotConfirmed,
+    DataLost,
     TimedOut,
     Lost,
     CannotRun,
@@ -42,7 +43,7 @@ impl Exit {
     pub(crate) const HELP: &str = "\
 Exit codes:
   0 success        1 other failure   2 bad arguments   3 not found       4 conflict
-  5 unavailable    6 access denied   7 outcome unknown 8 not confirmed
+  5 unavailable    6 access denied   7 outcome unknown 8 not confirmed   9 data lost
   124 --timeout passed               125 lock lost or writer fenced
   126 cannot run CMD                 127 CMD not found                   128+N signal N";
 
@@ -57,6 +58,7 @@ Exit codes:
             Self::Denied => 6,
             Self::InDoubt => 7,
             Self::NotConfirmed => 8,
+            Self::DataLost => 9,
             Self::TimedOut => 124,
             Self::Lost => 125,
             Self::CannotRun => 126,
@@ -87,6 +89,7 @@ Exit codes:
             UnknownBookie { .. } | NoCookie { .. } => Self::NotFound,
             RootInUse { .. } | ForeignNode { .. } | WrongInstance { .. } => Self::Conflict,
             BookiesRunning { .. } | CookieExists { .. } | BookieInUse { .. } => Self::Conflict,
+            LedgerInLog { .. } | WrongRecord { .. } => Self::Conflict,
             NotRunning { .. } | AutoRecoveryDisabled | NoAuditor | Stalled { .. } => {
                 Self::Unavailable
             }
@@ -112,6 +115,7 @@ Exit codes:
         };
         match error.reason() {
             _ if error.is_fenced() => Self::Lost,
+            _ if error.is_lost() => Self::DataLost,
             Admin(error) => Self::of_admin(error),
             Dlog(error) => Self::of_dlog(error),
             ZooKeeper(error) => Self::of_zookeeper(error),

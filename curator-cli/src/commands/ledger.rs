@@ -8,6 +8,7 @@ use futures::TryStreamExt;
 use ledger_client::{EntryId, Error, LedgerId, LedgerMetadata, LedgerState, LedgerWriter, Quorum};
 use serde_json::{Value, json};
 
+use super::admin::safety;
 use crate::context::Context;
 use crate::failure::Result;
 use crate::input::{Appender, append_lines, unfinished};
@@ -34,7 +35,7 @@ pub(crate) enum LedgerCommand {
     Metadata { id: LedgerId },
     /// Fence a ledger's writer, and settle where the ledger ends
     Recover { id: LedgerId },
-    /// Fence a ledger's writer, and delete the ledger
+    /// Fence a ledger's writer, and delete the ledger, unless it is part of a log
     Delete {
         id: LedgerId,
         /// Do not fence, which needs the bookies, and succeed if there is no such ledger
@@ -113,11 +114,7 @@ impl LedgerCommand {
             Self::Metadata { id } => out.fields(describe(&*bk.ledger_metadata(id).await?)),
             Self::Recover { id } => out.fields(describe(&open(id).recover().await?.metadata())),
             Self::Delete { id, force } => {
-                // Bookies would go on acknowledging the writer of a ledger that is only deleted.
-                if !force && !bk.ledger_metadata(id).await?.is_closed() {
-                    open(id).recover().await?;
-                }
-                bk.delete_ledger(id).await?;
+                bk.admin().delete_ledger(id, safety(force)).await?;
                 out.json_only(json!({ "ledger": id.0 }))
             }
         }

@@ -7,13 +7,13 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use curator_recipes::ZPath;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use ledger_client::log::{Log, LogWriter, OpenLogWriter, Position, Retention};
+use ledger_client::log::{Log, LogWriter, OpenLogWriter, Position, Records, Retention, Salvaged};
 use ledger_client::{Bytes, Error, LedgerClient};
 use serde_json::{Value, json};
 
 use super::ledger::Replication;
 use crate::context::Context;
-use crate::failure::{Failure, Result};
+use crate::failure::{Exit, Failure, Result};
 use crate::input::{Appender, append_lines, unfinished};
 use crate::output::{bytes_json, time_json};
 use crate::parse;
@@ -24,6 +24,14 @@ pub(crate) enum LogCommand {
     Append(Append),
     /// Print the records, one a line. A writer is not disturbed
     Read(Read),
+    /// List this cluster's logs
+    List {
+        /// Only those at this path or below it
+        #[arg(default_value = "/", value_parser = parse::path)]
+        path: ZPath,
+    },
+    /// List a log's ledgers, each with its first position, its end, its bytes and its state
+    Ledgers(Name),
     /// Show where the log starts and ends
     Info(Name),
     /// Delete old records, a ledger at a time, and print the position that the log then starts at
@@ -33,7 +41,13 @@ pub(crate) enum LogCommand {
     /// Make a new log from an export on stdin. A file that is cut or damaged makes none
     Import(Append),
     /// Fence the log's writer even if it is alive, and print the position after its last record
-    Recover(Name),
+    Recover {
+        #[command(flatten)]
+        name: Name,
+        /// If the log's last records are lost for good, give them up so that a writer can go on
+        #[arg(long)]
+        accept_loss: bool,
+    },
     /// Fence the log's writer, and delete the log with all its records
     Delete(Name),
 }
@@ -46,6 +60,8 @@ impl LogCommand {
             Self::Export(name) => name.export(context).await,
             Self::Read(command) => command.run(context).await,
             Self::Truncate(command) => command.run(context).await,
+            Self::List { path } => list(context, &path).await,
+            Self::Ledgers(name) => name.ledgers(context).await,
             Self::Info(name) => {
                 let info = name.open(context).await?.info().await?;
                 context.out.fields([
@@ -54,14 +70,24 @@ impl LogCommand {
                     ("end", info.end.0.into()),
                     ("records", info.records().into()),
                     ("has_unconfirmed", info.has_unconfirmed.into()),
+                    ("is_end_lost", info.is_end_lost.into()),
                     ("bytes", info.bytes.into()),
                     ("ledgers", info.ledgers.into()),
                     ("open_ledger", info.open_ledger.map(|ledger| ledger.0).into()),
                     ("last_write", info.last_write.map(time_json).into()),
                 ])
             }
-            Self::Recover(name) => {
-                let end = name.open(context).await?.recover().await?;
+            Self::Recover { name, accept_loss } => {
+                let log = name.open(context).await?;
+                let end = if accept_loss {
+                    context.confirm(format_args!(
+                        "give up any lost records at the end of {}",
+                        name.path
+                    ))?;
+                    log.recover_accepting_loss().await?
+                } else {
+                    log.recover().await.map_err(stuck)?
+                };
                 context.out.print(end, json!({ "end": end.0 }))
             }
             Self::Delete(name) => {
@@ -70,6 +96,10 @@ impl LogCommand {
                 let missing = match log.info().await {
                     Err(error @ Error::NoSuchLog { .. }) => Some(error),
                     Err(Error::LogImporting { .. }) => None,
+                    Ok(info) if info.is_end_lost => {
+                        let act = format_args!("delete {}, whose size is not known", name.path);
+                        context.confirm(act).map(|()| None)?
+                    }
                     info => name.confirm_loss(context, info?.records()).map(|()| None)?,
                 };
                 log.delete().await?;
@@ -77,6 +107,27 @@ impl LogCommand {
                 context.out.json_only(json!({ "path": *name.path }))
             }
         }
+    }
+}
+
+async fn list(context: &Context, path: &ZPath) -> Result {
+    let namespace = context.namespace()?;
+    let logs = context.ledgers().await?.logs(namespace.join(path));
+    let mut paths: Vec<_> = logs.map_ok(|log| log.path().clone()).try_collect().await?;
+    paths.sort_unstable();
+    let mut paths = paths.iter().filter_map(|path| path.relative_to(&namespace));
+    paths.try_for_each(|path| context.out.print(&path, json!({ "path": *path })))
+}
+
+/// Names the way on for a writer that has met lost records.
+fn stuck(error: Error) -> Failure {
+    with_hint(error, "`curatorctl log recover --accept-loss` gives up the lost records")
+}
+
+fn with_hint(error: Error, hint: &str) -> Failure {
+    match error.is_lost() {
+        true => Failure::new(Exit::DataLost, format_args!("{error}; {hint}")),
+        false => error.into(),
     }
 }
 
@@ -96,6 +147,30 @@ impl Name {
         let path = context.namespace()?.join(&self.path);
         let client = context.ledgers().await?;
         Ok((client.log(path)?, client))
+    }
+
+    async fn ledgers(&self, context: &Context) -> Result {
+        let mut ledgers = self.open(context).await?.ledgers();
+        while let Some(ledger) = ledgers.try_next().await? {
+            let (id, first, end) = (ledger.id.0, ledger.positions.start.0, ledger.positions.end.0);
+            let state = match (ledger.is_end_lost, ledger.is_open) {
+                (true, _) => "end-lost",
+                (false, true) => "open",
+                (false, false) => "closed",
+            };
+            context.out.print(
+                format_args!("{id}\t{first}\t{end}\t{}\t{state}", ledger.bytes),
+                json!({
+                    "ledger": id,
+                    "first": first,
+                    "end": end,
+                    "bytes": ledger.bytes,
+                    "state": state,
+                    "last_write": ledger.last_write.map(time_json),
+                }),
+            )?;
+        }
+        Ok(())
     }
 
     async fn export(&self, context: &Context) -> Result {
@@ -169,8 +244,10 @@ impl Append {
     }
 
     async fn run(self, context: &Context) -> Result {
-        let (writer, tally) =
-            (self.writer(context).await?.await?, context.out.tally("records written"));
+        let (writer, tally) = (
+            self.writer(context).await?.await.map_err(stuck)?,
+            context.out.tally("records written"),
+        );
         append_lines(context, &writer, |position| {
             tally.inc(1);
             context.out.print(position, json!({ "position": position.0 }))
@@ -197,6 +274,14 @@ pub(crate) struct Read {
     #[arg(long, value_name = "POS")]
     from: Option<Position>,
 
+    /// Stop after this position [default: the end of the log]
+    #[arg(long, value_name = "POS")]
+    to: Option<Position>,
+
+    /// Go on after records that are lost for good, and say which they are
+    #[arg(long, conflicts_with_all = ["follow", "provisional"])]
+    skip_lost: bool,
+
     /// Wait for more records, across writers, and for the log if there is none yet
     #[arg(long, short)]
     follow: bool,
@@ -208,8 +293,12 @@ pub(crate) struct Read {
 
 impl Read {
     async fn run(self, context: &Context) -> Result {
+        if self.from.zip(self.to).is_some_and(|(from, to)| to < from) {
+            return Err(Failure::usage("--to lies before --from"));
+        }
         let ((log, client), out) = (self.name.open_with_client(context).await?, &context.out);
-        let range = (self.from.map_or(Bound::Unbounded, Bound::Included), Bound::Unbounded);
+        let bound = |position: Option<Position>| position.map_or(Bound::Unbounded, Bound::Included);
+        let range = (bound(self.from), bound(self.to));
         out.while_read(async {
             let is_missing = async || matches!(log.info().await, Err(Error::NoSuchLog { .. }));
             if self.follow && is_missing().await {
@@ -217,13 +306,24 @@ impl Read {
                 let mut changes = client.zookeeper().watcher(log.path()).await?;
                 while is_missing().await && changes.next().await.is_some() {}
             }
-            let mut records = match (self.follow, self.provisional) {
-                (true, _) => log.tail(range),
-                (false, true) => log.read_provisional(range),
-                (false, false) => log.read(range),
+            let whole = |records: Records| records.map_ok(Salvaged::Record).boxed();
+            let mut records = match self {
+                Self { skip_lost: true, .. } => log.salvage(range).boxed(),
+                Self { follow: true, .. } => whole(log.tail(range)),
+                Self { provisional: true, .. } => whole(log.read_provisional(range)),
+                _ => whole(log.read(range)),
             };
             let tally = out.tally("records read");
-            while let Some(record) = records.try_next().await? {
+            while let Some(next) = records.next().await {
+                let record = match next.map_err(|error| self.failure(context, error))? {
+                    Salvaged::Record(record) => record,
+                    Salvaged::Gap(gap) => {
+                        let (first, end) = (gap.start.0, gap.end.0);
+                        out.note(format_args!("the positions {first} to {} are lost", end - 1));
+                        out.json_only(json!({ "gap": { "first": first, "end": end } }))?;
+                        continue;
+                    }
+                };
                 out.line(record.payload(), || {
                     let mut json = json!({
                         "position": record.position().0,
@@ -246,6 +346,22 @@ impl Read {
             Ok(())
         })
         .await
+    }
+
+    /// With `--json`, also prints where the read has stopped.
+    fn failure(&self, context: &Context, error: Error) -> Failure {
+        if let Error::LogUnreadable { path, position, .. } = &error {
+            let (message, lost) = (error.to_string(), error.is_lost());
+            let json =
+                json!({ "error": message, "log": path, "position": position.0, "lost": lost });
+            // The read's own failure matters more than one to print it.
+            _ = context.out.json_only(json);
+        }
+        if self.skip_lost {
+            stuck(error)
+        } else {
+            with_hint(error, "--skip-lost reads what is left")
+        }
     }
 }
 

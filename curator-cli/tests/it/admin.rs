@@ -11,15 +11,15 @@ use crate::support::{BINARY, Ctl, Finished};
 
 impl Ctl {
     /// Runs a command line whose arguments have no spaces.
-    async fn words(&self, line: &str) -> Finished {
+    pub(crate) async fn words(&self, line: &str) -> Finished {
         self.run(&line.split(' ').collect::<Vec<_>>()).await
     }
 
-    async fn text(&self, line: &str) -> String {
+    pub(crate) async fn text(&self, line: &str) -> String {
         self.words(line).await.ok().text()
     }
 
-    async fn objects(&self, line: &str) -> Vec<Value> {
+    pub(crate) async fn objects(&self, line: &str) -> Vec<Value> {
         self.words(&format!("--json {line}")).await.ok().json()
     }
 }
@@ -48,7 +48,7 @@ async fn a_cluster_is_made_formatted_and_removed_only_when_confirmed() {
     }
     let text = ctl.words("doctor").await.fails(1, "").text();
     assert!(
-        text.contains("error: there is no BookKeeper cluster") && text.contains("cluster init"),
+        text.contains("error: there is no BookKeeper cluster") && !text.contains("cluster init"),
         "{text}"
     );
 
@@ -59,7 +59,7 @@ async fn a_cluster_is_made_formatted_and_removed_only_when_confirmed() {
         (&info["instance_id"], &info["layout"]),
         (&json!(first.trim()), &json!("longhierarchical"))
     );
-    assert_eq!(findings(&ctl, "").await, ["too-few-bookies"]);
+    assert_eq!(findings(&ctl, "").await, ["too-few-bookies", "no-auditor"]);
     ctl.words("cluster test").await.fails(5, "not enough bookies");
     for command in ["format", "nuke"] {
         ctl.words(&format!("cluster {command}")).await.fails(8, first.trim());
@@ -148,12 +148,15 @@ async fn cookies_go_between_files_and_zookeeper() {
     fs::write(&file, Ctl::bare().text(&format!("{generate} --instance-id old")).await).unwrap();
     ctl.words(&format!("bookie cookie update {file}")).await.fails(4, "not old");
     let arguments = format!("--ensemble 0 --cookie {file}");
-    assert_eq!(findings(&ctl, &arguments).await, ["bookie-stopped", "instance-id-differs"]);
+    assert_eq!(
+        findings(&ctl, &arguments).await,
+        ["bookie-stopped", "no-auditor", "instance-id-differs"]
+    );
     fs::write(&file, ours.replace(&format!("instanceId: \"{}\"\n", id.trim()), "")).unwrap();
     ctl.text(&format!("bookie cookie update {file} --force")).await;
     assert_eq!(
         findings(&ctl, &arguments).await,
-        ["instance-id-missing", "bookie-stopped", "instance-id-missing"]
+        ["instance-id-missing", "bookie-stopped", "no-auditor", "instance-id-missing"]
     );
     assert_eq!(findings(&Ctl::bare(), &arguments).await, ["instance-id-missing"]);
 
@@ -201,7 +204,7 @@ async fn bookies_are_examined_recovered_and_decommissioned() {
         screen.contains("/1,000 writing entries") && screen.contains("entries: 1000"),
         "{screen}"
     );
-    assert!(ctl.text("doctor --ensemble 2").await.lines().all(|line| line.starts_with("ok: ")));
+    assert_eq!(findings(&ctl, "--ensemble 2").await, ["no-auditor"]);
     assert_eq!(ctl.text("cluster ledgers").await, format!("{ledger}\topen\t1/1/1\t{first}\n"));
     assert_eq!(ctl.text(&format!("bookie ledgers {second}")).await, "");
     assert_eq!(ctl.text(&format!("bookie read {first} {ledger} --to 1")).await, "0\tone\n1\ttwo\n");
@@ -226,7 +229,9 @@ async fn bookies_are_examined_recovered_and_decommissioned() {
     );
     assert_eq!(
         ctl.objects(&format!("bookie recover {first} --ledger {ledger} --rate 1000000 -y")).await,
-        [json!({ "changed": 1, "skipped": 0, "failed": 0, "entries": 3, "bytes": 7 })]
+        [
+            json!({ "changed": 1, "skipped": 0, "failed": 0, "entries": 3, "bytes": 7, "failures": [] })
+        ]
     );
     assert_eq!(
         ctl.objects(&format!("bookie read {second} {ledger} --from 2")).await,
@@ -236,10 +241,14 @@ async fn bookies_are_examined_recovered_and_decommissioned() {
     // The second bookie now has the only copy that the metadata knows.
     let lost = cluster.bookie_with_id(&second);
     lost.kill();
-    ctl.words("bookie disks").await.fails(5, &second);
+    let disks = ctl.words("bookie disks --json").await.fails(5, &second).json();
+    assert!(disks.iter().any(|disk| disk["bookie"] == second && disk["error"].is_string()));
     lost.unregister().await;
     ctl.words(&format!("bookie info {second}")).await.fails(5, "not running");
-    assert_eq!(findings(&ctl, "--ensemble 2").await, ["bookie-stopped", "too-few-bookies"]);
+    assert_eq!(
+        findings(&ctl, "--ensemble 2").await,
+        ["bookie-stopped", "too-few-bookies", "no-auditor", "entries-unavailable"]
+    );
     ctl.words(&format!("bookie cookie delete {second}")).await.fails(4, "still names");
     ctl.words(&format!("bookie decommission {second} -y --by-autorecovery 1m"))
         .await
@@ -280,7 +289,8 @@ async fn bad_arguments_and_unreachable_servers_are_reported() {
          bookie cookie update {0}|bookie cookie delete b|cluster init|cluster format|cluster nuke|\
          cluster id|cluster info|cluster test|cluster ledgers|cluster export-ledger 1 {0}|\
          cluster restore-ledger 1 {0}|cluster under-replicated|cluster auditor|cluster audit|\
-         cluster force-checks placement|cluster autorecovery|cluster recovery-delay",
+         cluster force-checks placement|cluster autorecovery|cluster recovery-delay|\
+         cluster verify|cluster repair|cluster open-nodes|cluster close-nodes",
         file.display()
     );
     let check = async |line| {

@@ -3,6 +3,7 @@
 mod admin;
 #[cfg(target_os = "linux")]
 mod cron;
+mod damage;
 mod deployments;
 mod descendants;
 mod dev_server;

@@ -103,7 +103,7 @@ impl Admin {
     #[doc(alias = "bookieinfo")]
     pub async fn disks(&self) -> Result<BTreeMap<BookieId, Result<DiskSpace, BookieError>>> {
         let ask = |Bookie { id, .. }| {
-            let answer = self.ask(&id, LedgerId(0), Request::Disks);
+            let answer = self.cluster.ask(&id, LedgerId(0), Request::Disks);
             async { (id, answer.await.and_then(|answer| answer.disks.ok_or(BookieError::Corrupt))) }
         };
         let asked = join_all(self.client().bookies().await?.into_iter().map(ask));
@@ -140,7 +140,11 @@ impl Admin {
     }
 
     /// Keeps a mistyped name from passing for a bookie on which nothing is left to do.
-    pub(super) async fn require_known(&self, bookie: &BookieId) -> Result<()> {
+    ///
+    /// # Errors
+    ///
+    /// [`AdminError::UnknownBookie`] unless a registration, a cookie or a ledger names it.
+    pub async fn require_known(&self, bookie: &BookieId) -> Result<()> {
         let is_known = self.bookies().await?.iter().any(|known| known.id == *bookie)
             || self.first_ledger_on(bookie).await?.is_some();
         if is_known {

@@ -17,13 +17,13 @@ const BATCH: usize = 256;
 pub(super) const LEDGERS_AT_ONCE: usize = 4;
 
 /// A ledger and its record, which is `None` if it has been deleted since it was listed.
-type Scanned = (LedgerId, Result<Option<LedgerMetadata>>);
+pub(super) type Scanned = (LedgerId, Result<Option<LedgerMetadata>>);
 
-/// What became of one ledger that named a bookie.
+/// What became of one ledger.
 pub(super) enum Outcome {
     Changed,
     Skipped,
-    /// Somebody else was quicker.
+    /// It needed nothing, or somebody else was quicker.
     Unchanged,
 }
 
@@ -41,7 +41,8 @@ impl Admin {
         stream::once(start).try_flatten().boxed()
     }
 
-    /// Those of [`ledgers`](Self::ledgers) that name any of `bookies`.
+    /// Those of [`ledgers`](Self::ledgers) that name any of `bookies`. A mistyped name gives none,
+    /// so call [`require_known`](Self::require_known) before taking that to mean "unused".
     pub fn ledgers_on(
         &self,
         bookies: &[BookieId],
@@ -72,21 +73,21 @@ impl Admin {
         Ok(self.observer.begin(stage, total))
     }
 
-    /// Runs `change` on the ledgers that name any of `bookies`. One that fails stops no other.
+    /// Runs `change` on the ledgers that are due. One that fails stops no other.
     pub(super) async fn change_ledgers<F>(
         &self,
         ledgers: BoxStream<'static, Result<Scanned>>,
-        bookies: &[BookieId],
+        is_due: impl Fn(&LedgerMetadata) -> bool + Sync,
         meter: &Meter,
-        change: impl Fn(LedgerId) -> F + Sync,
+        change: impl Fn(LedgerMetadata) -> F + Sync,
     ) -> Result<Report>
     where
         F: Future<Output = Result<Outcome>> + Send,
     {
-        let change = &change;
+        let (is_due, change) = (&is_due, &change);
         let visit = move |(id, metadata): Scanned| async move {
             let outcome = match metadata {
-                Ok(Some(ledger)) if ledger.names_any(bookies) => match change(id).await {
+                Ok(Some(ledger)) if is_due(&ledger) => match change(ledger).await {
                     // Bookies erase a deleted ledger, and refuse adds to it if it was fenced.
                     Err(_) if self.is_deleted(id).await => Ok(Outcome::Unchanged),
                     outcome => outcome,
@@ -114,8 +115,15 @@ impl Admin {
     }
 
     pub(super) fn scan(&self) -> BoxStream<'static, Result<Scanned>> {
+        self.scan_ids(self.cluster.store.list())
+    }
+
+    pub(super) fn scan_ids(
+        &self,
+        ids: BoxStream<'static, Result<LedgerId>>,
+    ) -> BoxStream<'static, Result<Scanned>> {
         let admin = self.clone();
-        let batches = self.cluster.store.list().try_chunks(BATCH).map_err(|error| error.1);
+        let batches = ids.try_chunks(BATCH).map_err(|error| error.1);
         let records = batches.and_then(move |ids| admin.clone().read_records(ids));
         records.map_ok(|records| stream::iter(records).map(Ok)).try_flatten().boxed()
     }

@@ -11,50 +11,61 @@
 //! # Ok(()) }
 //! ```
 
+mod access;
 mod autorecovery;
 mod bookies;
+mod census;
 mod cookie;
 mod cookie_store;
+mod copier;
 mod decommission;
 mod doctor;
 mod inspect;
 mod ledgers;
 mod lock;
+mod logs;
 mod marks;
 mod owner;
 mod place;
 mod progress;
+mod record;
 mod rename;
+mod repair;
 mod rereplicate;
 mod root;
+mod scope;
 mod selftest;
+mod startup;
+mod verify;
 
 use std::fmt;
 use std::sync::Arc;
 
 use curator_framework::ops::Create;
 use curator_framework::{Bytes, Curator};
-use tokio::sync::mpsc;
-use tokio::time::Instant;
 
+pub use self::access::OpenNode;
 pub use self::autorecovery::AuditCheck;
 pub use self::bookies::{BookieState, ClusterInfo, KnownBookie};
 pub use self::cookie::Cookie;
 pub use self::decommission::Decommission;
-pub use self::doctor::{CookieSource, Diagnosis, Doctor, Finding, Severity};
+pub use self::doctor::{Diagnosis, Doctor, Finding, Severity};
 pub use self::marks::UnderReplicated;
 pub use self::owner::LedgerOwner;
 use self::progress::Observer;
 pub use self::progress::Progress;
+pub use self::repair::Repair;
 pub use self::rereplicate::Rereplicate;
 pub use self::root::Root;
+pub use self::scope::Scope;
 pub use self::selftest::TestReport;
+pub use self::startup::{CookieField, CookieSource, Directory, Refusal};
+pub use self::verify::{Damage, Harm, Verification, Verify};
 pub use crate::bookie::DiskSpace;
-use crate::bookie::{Answer, Request};
 pub use crate::error::admin::{AdminError, Report};
 use crate::ledger::cluster::Cluster;
 use crate::metadata::{Folder, ZooKeeperStore};
-use crate::{BookieError, BookieId, LedgerClient, LedgerId, Result};
+use crate::{LedgerClient, LedgerId, Result};
 
 /// Looks after a formatted cluster. Cloning is cheap.
 #[derive(Clone)]
@@ -117,21 +128,6 @@ impl Admin {
 
     fn ledger_path(&self, ledger: LedgerId) -> Result<String> {
         self.store_on(self.cluster.zk.clone()).path(ledger)
-    }
-
-    /// Sends one request to one bookie now.
-    fn ask(
-        &self,
-        bookie: &BookieId,
-        ledger: LedgerId,
-        request: Request,
-    ) -> impl Future<Output = Result<Answer, BookieError>> + Send + use<> {
-        let (reply_to, mut replies) = mpsc::unbounded_channel();
-        self.cluster.pool.send(bookie, ledger, request, &reply_to, Instant::now());
-        async move {
-            let gone = || Err(BookieError::Unreachable("the client has shut down".into()));
-            replies.recv().await.map_or_else(gone, |reply| reply.result)
-        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Which entries of a ledger a bookie should have.
 
+use std::ops::RangeInclusive;
+
 use crate::model::ids::MAX_ENTRY_ID;
 use crate::{BookieId, LedgerMetadata, Quorum};
 
@@ -20,6 +22,11 @@ impl Place {
         self.quorum.replica(entry, self.position).is_some()
     }
 
+    /// The same position, for only some of the fragment.
+    pub(super) fn part(self, entries: &RangeInclusive<i64>) -> Self {
+        Self { start: *entries.start(), end: Some(*entries.end()), ..self }
+    }
+
     /// The entries that it holds, or would hold if its fragment grew.
     pub(super) fn entries(self) -> impl DoubleEndedIterator<Item = i64> {
         self.entries_up_to(self.end.unwrap_or(MAX_ENTRY_ID))
@@ -37,15 +44,19 @@ impl LedgerMetadata {
     }
 
     pub(super) fn places_of(&self, bookies: &[BookieId]) -> Vec<Place> {
+        let mut places = self.places();
+        places.retain(|at| bookies.contains(&self.fragments[at.fragment].ensemble[at.position]));
+        places
+    }
+
+    /// All places, fragment by fragment.
+    pub(super) fn places(&self) -> Vec<Place> {
         let mut places = Vec::new();
         for (fragment, run) in self.fragments.iter().enumerate() {
             let (start, quorum) = (run.first_entry.wire(), self.quorum);
-            for (position, _) in
-                run.ensemble.iter().enumerate().filter(|(_, id)| bookies.contains(id))
-            {
-                let end = self.fragment_end(run.first_entry).into_iter().chain(self.end()).min();
-                places.push(Place { fragment, position, start, end, quorum });
-            }
+            let end = self.fragment_end(run.first_entry).into_iter().chain(self.end()).min();
+            let place = |position| Place { fragment, position, start, end, quorum };
+            places.extend((0..run.ensemble.len()).map(place));
         }
         places
     }

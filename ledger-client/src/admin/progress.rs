@@ -25,6 +25,7 @@ impl Report {
     pub(super) fn fail(&mut self, ledger: LedgerId, error: Error) {
         tracing::warn!(%ledger, %error, "the ledger could not be changed");
         self.failed += 1;
+        self.lost += u64::from(error.is_lost());
         if self.failures.len() < 100 {
             self.failures.push((ledger, error));
         }

@@ -42,7 +42,7 @@ impl Admin {
         }
         self.require_known(from).await?;
         let meter = self.begin("renaming the bookie in ledgers").await?;
-        let rename = |ledger| async move {
+        let rename = |LedgerMetadata { id: ledger, .. }| async move {
             let rename = |store| self.rename_in(store, ledger, from, to, safety);
             match safety {
                 // Without the lock, `to` could be erasing the very copies that it has just served.
@@ -50,9 +50,8 @@ impl Admin {
                 Safety::Forced => rename(self.store_on(self.cluster.zk.clone())).await,
             }
         };
-        self.change_ledgers(self.scan(), std::slice::from_ref(from), &meter, rename)
-            .await?
-            .into_result()
+        let is_due = |ledger: &LedgerMetadata| ledger.names_any(std::slice::from_ref(from));
+        self.change_ledgers(self.scan(), is_due, &meter, rename).await?.into_result()
     }
 
     async fn rename_in(
@@ -94,7 +93,8 @@ impl Admin {
             // The first entry alone proves little: a bookie that a writer has replaced often has
             // the entries that were on their way then, with which its successor's place starts.
             None => {
-                let reads = ensemble.iter().map(|bookie| self.read_copy(bookie, ledger, &seal, -1));
+                let reads =
+                    ensemble.iter().map(|bookie| self.cluster.read_copy(bookie, ledger, &seal, -1));
                 join_all(reads)
                     .await
                     .iter()
@@ -106,7 +106,7 @@ impl Admin {
         for entry in
             [place.entries().next(), place.entries_up_to(end).next_back()].into_iter().flatten()
         {
-            self.read_copy(bookie, ledger, &seal, entry).await.map_err(|cause| {
+            self.cluster.read_copy(bookie, ledger, &seal, entry).await.map_err(|cause| {
                 let (bookie, entry) = (bookie.clone(), EntryId::at(entry));
                 AdminError::CopyMissing { bookie, ledger, entry, cause }
             })?;

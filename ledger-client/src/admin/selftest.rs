@@ -63,9 +63,13 @@ impl Admin {
             let data = payload(entry);
             let entry =
                 seal.entry(EntryId(entry).wire(), -1, (entry + 1) * data.len() as u64, data);
-            self.ask(bookie, ledger, Request::Add { key: seal.key, entry, kind: AddKind::Synced })
+            self.cluster.ask(
+                bookie,
+                ledger,
+                Request::Add { key: seal.key, entry, kind: AddKind::Synced },
+            )
         };
-        let read = |entry| self.read_copy(bookie, ledger, &seal, EntryId(entry).wire());
+        let read = |entry| self.cluster.read_copy(bookie, ledger, &seal, EntryId(entry).wire());
         let adds =
             stream::iter(0..entries).map(add).buffered(IN_FLIGHT).map_ok(drop).map_err(failure);
         let reads = stream::iter(0..entries).map(read).buffered(IN_FLIGHT).map_err(failure);

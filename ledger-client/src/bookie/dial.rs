@@ -48,6 +48,10 @@ pub(super) struct Dialer {
 impl Dialer {
     /// Looks up the address and resolves its host each time, since both can change.
     pub(super) async fn dial(&self, bookie: &BookieId) -> Result<Stream, BookieError> {
+        // Whoever has its address now would deny entries in its name.
+        if self.registry.has_left(bookie).await {
+            return Err(BookieError::Gone);
+        }
         let address = self.registry.resolve(bookie).await;
         let address =
             address.ok_or_else(|| BookieError::Unreachable("it is not registered".into()))?;

@@ -69,6 +69,7 @@ impl Health {
             BookieError::Overloaded => return self.demote(now),
             BookieError::Failed(_)
             | BookieError::Corrupt
+            | BookieError::Gone
             | BookieError::Timeout
             | BookieError::Unreachable(_)
             | BookieError::Handshake(_)

@@ -6,6 +6,7 @@ mod dial;
 #[cfg(any(feature = "tls", feature = "sasl"))]
 mod greeting;
 mod health;
+mod listing;
 mod losses;
 mod outbox;
 mod pool;
@@ -24,6 +25,7 @@ use bytes::Bytes;
 
 pub(crate) use self::dial::Security;
 pub use self::health::Quarantine;
+pub(crate) use self::listing::Listing;
 use self::outbox::Outbox;
 pub(crate) use self::pool::{Pool, ReplyTo};
 pub(crate) use self::racks::Racks;
@@ -79,6 +81,8 @@ pub(crate) enum Request {
     Force,
     /// Asks for the size of the disks, whatever the ledger.
     Disks,
+    /// Asks for a [`Listing`], which comes in the place of an entry. `DbLedgerStorage` never answers.
+    List,
     /// Sends nothing, and is answered once there is a connection for such adds.
     Connect(AddKind),
 }
@@ -89,6 +93,8 @@ pub(crate) enum AddKind {
     Deferred,
     /// Passes a fence, and is taken by read-only bookies.
     Recovery,
+    /// Passes a fence, but is refused by read-only bookies, whose disks may be full.
+    Repair,
 }
 
 /// Tells the sender which of its requests a reply belongs to.
@@ -102,6 +108,7 @@ pub(crate) enum Tag {
     WriteLac(i64),
     Force,
     Disks,
+    List,
     Connect,
 }
 
@@ -130,6 +137,7 @@ impl Request {
             Self::WriteLac { confirmed, .. } => Tag::WriteLac(*confirmed),
             Self::Force => Tag::Force,
             Self::Disks => Tag::Disks,
+            Self::List => Tag::List,
             Self::Connect(_) => Tag::Connect,
         }
     }
@@ -162,6 +170,7 @@ impl Request {
             }
             Self::Force => v3::encode_force(id, ledger, out),
             Self::Disks => v3::encode_disks(id, out),
+            Self::List => v3::encode_list(id, ledger, out),
             Self::Connect(_) => {}
         }
     }
@@ -222,4 +231,5 @@ fn check_status(code: i32) -> Result<(), BookieError> {
 #[cfg(feature = "fuzzing")]
 pub(crate) fn decode_in_both_protocols(frame: &Bytes) {
     _ = (v2::decode(frame.clone()), v3::decode(frame.clone()));
+    _ = Listing::decode(frame).map(|listing| listing.contains(1 << 20));
 }

@@ -86,6 +86,19 @@ impl Registry {
         self.shared.view.read().running.get(id).map(|bookie| bookie.is_read_only)
     }
 
+    /// Whether the bookie had neither a cookie nor a registration at the last reading.
+    pub(crate) fn is_gone(&self, id: &BookieId) -> bool {
+        let view = self.view();
+        !view.running.contains_key(id) && !view.known.contains(id)
+    }
+
+    /// Whether a fresh reading shows that the bookie is gone. Without ZooKeeper that is not known.
+    pub(super) async fn has_left(&self, id: &BookieId) -> bool {
+        self.is_gone(id)
+            && matches!(tokio::time::timeout(LOOKUP_TIMEOUT, self.refresh()).await, Ok(Ok(())))
+            && self.is_gone(id)
+    }
+
     /// Where to connect to a bookie now.
     ///
     /// One that has lost its ZooKeeper session may still serve, so an id that is an address is

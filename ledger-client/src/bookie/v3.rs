@@ -25,6 +25,7 @@ const WRITE_LAC: i32 = 6;
 const READ_LAC: i32 = 7;
 const BOOKIE_INFO: i32 = 8;
 const FORCE: i32 = 10;
+const LIST: i32 = 11;
 
 const READ_FLAG_FENCE: i32 = 1;
 const READ_FLAG_PIGGYBACK: i32 = 2;
@@ -62,6 +63,8 @@ struct Request {
     info: Option<Info>,
     #[prost(message, optional, tag = "107")]
     force: Option<OfLedger>,
+    #[prost(message, optional, tag = "108")]
+    list: Option<OfLedger>,
 }
 
 #[derive(Message)]
@@ -127,6 +130,14 @@ struct Response {
     read_lac: Option<ReadLacResponse>,
     #[prost(message, optional, tag = "105")]
     info: Option<InfoResponse>,
+    #[prost(message, optional, tag = "108")]
+    list: Option<ListResponse>,
+}
+
+#[derive(Message)]
+struct ListResponse {
+    #[prost(bytes = "bytes", optional, tag = "3")]
+    listing: Option<Bytes>,
 }
 
 #[derive(Message)]
@@ -232,6 +243,11 @@ pub(super) fn encode_force(id: u64, ledger: LedgerId, out: &mut Outbox) {
     Request { force, ..Request::new(id, FORCE, None) }.frame(out);
 }
 
+pub(super) fn encode_list(id: u64, ledger: LedgerId, out: &mut Outbox) {
+    let list = Some(OfLedger { ledger: ledger.wire() });
+    Request { list, ..Request::new(id, LIST, None) }.frame(out);
+}
+
 pub(super) fn encode_disks(id: u64, out: &mut Outbox) {
     let info = Some(Info { requested: INFO_TOTAL_AND_FREE });
     Request { info, ..Request::new(id, BOOKIE_INFO, None) }.frame(out);
@@ -245,14 +261,13 @@ pub(super) fn encode_add(
     kind: AddKind,
     out: &mut Outbox,
 ) {
-    let is_recovery = kind == AddKind::Recovery;
-    let request = Request::new(id, ADD, is_recovery.then_some(HIGH_PRIORITY));
+    let request = Request::new(id, ADD, (kind == AddKind::Recovery).then_some(HIGH_PRIORITY));
     let fields = AddFields {
         ledger: ledger.wire(),
         entry: entry.number(),
         key: key.0.into(),
         write_flags: (kind == AddKind::Deferred).then_some(WRITE_FLAG_DEFERRED_SYNC),
-        flag: is_recovery.then_some(ADD_FLAG_RECOVERY),
+        flag: matches!(kind, AddKind::Recovery | AddKind::Repair).then_some(ADD_FLAG_RECOVERY),
     };
     let delimited = |key: &[u8], len| key.len() + length_delimiter_len(len) + len;
     let add_len = fields.encoded_len() + delimited(&BODY_KEY, entry.stored_len());
@@ -285,6 +300,7 @@ pub(super) fn decode(frame: Bytes) -> Decoded {
         }
         (read, _) => check_status(status).map(|()| {
             let ReadResponse { body, confirmed } = read.unwrap_or_default();
+            let body = body.or(response.list.and_then(|list| list.listing));
             let disks = response.info.map(|InfoResponse { total, free }| DiskSpace { total, free });
             Answer { entries: body.into_iter().collect(), confirmed, disks, ..Answer::default() }
         }),

@@ -116,6 +116,7 @@ impl LogStream {
         for open in hold.list.all.iter().filter(|segment| segment.end.is_none()) {
             match self.recover(open).await {
                 Ok(_) | Err(Error::NoSuchLedger { .. }) => {}
+                Err(error) if error.is_lost() => {}
                 Err(error) => return Err(self.in_segment(open, error)),
             }
         }

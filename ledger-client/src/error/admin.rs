@@ -67,6 +67,24 @@ pub enum AdminError {
     #[error("bookie {bookie} is already in the same ensemble of ledger {ledger}")]
     AlreadyMember { bookie: BookieId, ledger: LedgerId },
 
+    /// Deleting the ledger would take records out of the middle of a log.
+    #[error(
+        "ledger {ledger} is part of the log {path}; `curatorctl log truncate` deletes a log's old \
+         ledgers, and `curatorctl log delete` the whole log"
+    )]
+    LedgerInLog { ledger: LedgerId, path: String },
+
+    /// The saved metadata is that of another ledger.
+    #[error("this is not the metadata of ledger {ledger}: {reason}; nothing was changed")]
+    WrongRecord { ledger: LedgerId, reason: String },
+
+    /// A repair fences no writer, and cannot replace a bookie that a writer may still use.
+    #[error(
+        "ledger {ledger} is still open on bookie {bookie}, which cannot take its copies; \
+         `curatorctl bookie recover` fences the writer and replaces the bookie"
+    )]
+    StillOpen { ledger: LedgerId, bookie: BookieId },
+
     /// Another repair has the ledger's replication lock.
     #[error("ledger {ledger} is being repaired by someone else; try again later")]
     LedgerBusy { ledger: LedgerId },
@@ -97,17 +115,19 @@ pub enum AdminError {
     Incomplete(Box<Report>),
 }
 
-/// What a call did to the ledgers that name a bookie.
+/// What a call did to the ledgers that name a bookie, or that needed a repair.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Report {
-    /// Ledgers that no longer name the bookie.
+    /// Ledgers that no longer name the bookie, or have all their copies again.
     pub changed: u64,
     /// Ledgers that still name it because they are open, and were to be left so.
     pub skipped: u64,
     /// Ledgers that failed.
     pub failed: u64,
-    /// The first hundred of those, each with its cause.
+    /// Those of them that failed because entries are [lost](Error::is_lost).
+    pub lost: u64,
+    /// The first hundred that failed, each with its cause.
     pub failures: Vec<(LedgerId, Error)>,
     /// Entries that were copied.
     pub entries: u64,

@@ -44,7 +44,7 @@ pub enum Error {
     /// There is no BookKeeper cluster at this path.
     #[error(
         "{root} is not a formatted BookKeeper root, as it has no LAYOUT or INSTANCEID node; \
-         check the path, or initialise a new cluster there"
+         compare the path with the bookies' metadataServiceUri"
     )]
     Unformatted { root: String },
 
@@ -148,6 +148,15 @@ pub enum Error {
     /// The record that a reader is to read next has been deleted.
     #[error("position {position} of the log {path} has been truncated; the log starts at {first}")]
     LogTruncated { path: String, position: Position, first: Position },
+
+    /// One of the log's ledgers cannot be read. [`is_lost`](Self::is_lost) says whether that is final.
+    #[error("cannot read the log {path} at position {position}: {cause}")]
+    LogUnreadable {
+        path: String,
+        position: Position,
+        #[source]
+        cause: Box<Error>,
+    },
 
     /// The record does not fit an entry. The writer carries on.
     #[error("a record of {size} bytes is too large for the log {path}: the limit is {limit}")]
@@ -275,12 +284,14 @@ impl Error {
 
     /// What went wrong, whatever became of this call: the error within [`InDoubt`](Self::InDoubt),
     /// [`RecordInDoubt`](Self::RecordInDoubt), [`WriterStopped`](Self::WriterStopped),
-    /// [`LogWriterStopped`](Self::LogWriterStopped) or [`InSegment`](Self::InSegment).
+    /// [`LogWriterStopped`](Self::LogWriterStopped), [`LogUnreadable`](Self::LogUnreadable) or
+    /// [`InSegment`](Self::InSegment).
     pub fn reason(&self) -> &Self {
         match self {
             Self::InDoubt { cause }
             | Self::RecordInDoubt { cause, .. }
             | Self::InSegment { cause, .. }
+            | Self::LogUnreadable { cause, .. }
             | Self::WriterStopped { cause, .. }
             | Self::LogWriterStopped { cause, .. } => cause.reason(),
             other => other,
@@ -296,6 +307,27 @@ impl Error {
                 | Self::CursorLost { .. }
                 | Self::Dlog(DlogError::LockLost { .. })
         )
+    }
+
+    /// Whether the call needs data that is lost for good, so that trying again is of no use.
+    ///
+    /// An entry is lost if each of its bookies denies it, has a corrupt copy, or has left the
+    /// cluster. A bookie that is only stopped or out of reach may still have it.
+    pub fn is_lost(&self) -> bool {
+        match self {
+            Self::LogUnreadable { cause, .. } | Self::InSegment { cause, .. } => {
+                matches!(**cause, Self::NoSuchLedger { .. }) || cause.is_lost()
+            }
+            Self::InDoubt { cause }
+            | Self::RecordInDoubt { cause, .. }
+            | Self::WriterStopped { cause, .. }
+            | Self::LogWriterStopped { cause, .. } => cause.is_lost(),
+            Self::Unreadable { failures, .. } | Self::TooFewAnswers { failures, .. } => {
+                !failures.is_empty() && failures.iter().all(|(_, why)| why.is_loss())
+            }
+            Self::Admin(AdminError::Incomplete(report)) => report.lost > 0,
+            _ => false,
+        }
     }
 
     /// Marks the error of a call whose write has been sent, and not refused.
@@ -356,6 +388,9 @@ pub enum BookieError {
     /// No connection could be made.
     #[error("cannot connect: {0}")]
     Unreachable(Arc<str>),
+    /// The bookie has left the cluster: ZooKeeper has neither its cookie nor its registration.
+    #[error("the bookie no longer exists")]
+    Gone,
     /// In TLS or SASL the bookie refused the client, or the client the bookie.
     #[error("{0}")]
     Handshake(Arc<str>),
@@ -365,6 +400,11 @@ pub enum BookieError {
 }
 
 impl BookieError {
+    /// Whether the bookie will never give a sound copy of the entry that it was asked for.
+    pub fn is_loss(&self) -> bool {
+        matches!(self, Self::Absent | Self::Corrupt | Self::Gone)
+    }
+
     /// Whether the bookie could not be asked, so that it may answer otherwise later.
     pub(crate) fn is_outage(&self) -> bool {
         matches!(

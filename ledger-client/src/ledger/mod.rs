@@ -4,6 +4,7 @@ pub(crate) mod acknowledged;
 pub(crate) mod builder;
 pub(crate) mod client;
 pub(crate) mod cluster;
+mod copies;
 pub(crate) mod create;
 pub(crate) mod driver;
 pub(crate) mod open;

@@ -178,6 +178,12 @@ impl LedgerReader {
         })
     }
 
+    /// The first confirmed entry from `first` to `last` that is not lost.
+    pub(crate) async fn first_survivor(&self, first: i64, last: i64) -> Result<Option<Entry>> {
+        let Known { ledger, confirmed } = self.known();
+        self.0.cluster.first_survivor(&ledger.metadata, (first, last.min(confirmed))).await
+    }
+
     fn known(&self) -> Known {
         self.0.known.lock().clone()
     }

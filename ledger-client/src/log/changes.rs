@@ -96,9 +96,10 @@ impl Index {
         };
         let (end, producers) = match end.await {
             Err(error @ Error::NoSuchLedger { .. }) => {
+                let error = self.log.unreadable(head.end().position, error);
                 return self.reload_or(error).await.map(|()| None);
             }
-            end => end?,
+            end => end.map_err(|error| self.log.unreadable(head.end().position, error))?,
         };
         head.recent.ledgers.push((ledger.0, end));
         Ok(Some(Head { producers, ..head }))
@@ -204,6 +205,8 @@ impl Index {
             // Deleting a ledger does not stop its writer. Where it ends matters to nobody now.
             match self.log.client.open_ledger(ledger).recover().await {
                 Ok(_) | Err(Error::NoSuchLedger { .. }) => {}
+                // Its writer gets nothing past entries that no bookie is left to acknowledge.
+                Err(error) if error.is_lost() => {}
                 Err(error) => return Err(error),
             }
             head.recent.ledgers.push((ledger, head.end()));

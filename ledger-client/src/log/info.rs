@@ -23,6 +23,9 @@ pub struct LogInfo {
     /// Whether the bookies have entries past `end`. Their writer is about to confirm them, or has
     /// died, and may have had them acknowledged.
     pub has_unconfirmed: bool,
+    /// Whether the open ledger's end is [lost](Error::is_lost). `end` is then where that ledger
+    /// starts, and no writer can go on before [`Log::recover_accepting_loss`].
+    pub is_end_lost: bool,
     /// The length of the ledgers: the records, and a few bytes for each record and entry.
     pub bytes: u64,
     /// How many ledgers there are, the open one included.
@@ -54,6 +57,8 @@ pub struct LogLedger {
     pub last_write: Option<SystemTime>,
     /// Whether it is the log's [open ledger](LogInfo::open_ledger).
     pub is_open: bool,
+    /// Whether it is open and [its end is lost](LogInfo::is_end_lost), so that `positions` is empty.
+    pub is_end_lost: bool,
 }
 
 impl LogLedger {
@@ -64,12 +69,13 @@ impl LogLedger {
             bytes: end.bytes - start.bytes,
             last_write: (start.position < end.position).then(|| to_time(end.time)),
             is_open,
+            is_end_lost: false,
         }
     }
 }
 
 pub(super) async fn info(index: &mut Index) -> Result<LogInfo> {
-    let (end, has_unconfirmed) = loop {
+    let End { mark: end, has_unconfirmed, is_lost } = loop {
         if let Some(end) = end_of_log(index).await? {
             break end;
         }
@@ -79,6 +85,7 @@ pub(super) async fn info(index: &mut Index) -> Result<LogInfo> {
         first: Position(head.start.position),
         end: Position(end.position),
         has_unconfirmed,
+        is_end_lost: is_lost,
         bytes: end.bytes - head.start.bytes,
         ledgers: head.closed() - head.first + u64::from(head.open.is_some()),
         open_ledger: head.open_ledger(),
@@ -113,27 +120,38 @@ async fn next_ledgers(index: &mut Index, next: u64) -> Result<Option<(Vec<LogLed
         }
         let open = index.head.open_ledger().filter(|_| next == index.head.closed());
         let Some(open) = open else { return Ok(None) };
-        if let Some((end, _)) = end_of_log(index).await? {
-            return Ok(Some((vec![LogLedger::new(open, index.head.end(), end, true)], next + 1)));
+        if let Some(end) = end_of_log(index).await? {
+            let ledger = LogLedger::new(open, index.head.end(), end.mark, true);
+            return Ok(Some((vec![LogLedger { is_end_lost: end.is_lost, ..ledger }], next + 1)));
         }
     }
 }
 
-/// The confirmed end, and whether the bookies have more. `None` means that the open ledger has been
-/// deleted, and that the list has been reloaded.
-async fn end_of_log(index: &mut Index) -> Result<Option<(Mark, bool)>> {
+/// The confirmed end of a log.
+struct End {
+    mark: Mark,
+    has_unconfirmed: bool,
+    is_lost: bool,
+}
+
+/// `None` means that the open ledger has been dropped, and that the list has been reloaded.
+async fn end_of_log(index: &mut Index) -> Result<Option<End>> {
     index.check_alive()?;
-    let start = index.head.end();
-    let Some(open) = index.head.open_ledger() else { return Ok(Some((start, false))) };
+    let start = End { mark: index.head.end(), has_unconfirmed: false, is_lost: false };
+    let Some(open) = index.head.open_ledger() else { return Ok(Some(start)) };
     let end = async {
         let cluster = &index.log.client.cluster;
         let reader = open_ledger(cluster, open).await?;
         let stored = last_stored(cluster, &reader).await?;
-        let has_more = stored > reader.last_add_confirmed().map_or(-1, EntryId::wire);
-        Ok((confirmed_end(&reader, start).await?.0, has_more))
+        let has_unconfirmed = stored > reader.last_add_confirmed().map_or(-1, EntryId::wire);
+        Ok(End { mark: confirmed_end(&reader, start.mark).await?.0, has_unconfirmed, ..start })
     };
-    match end.await {
-        Err(error @ Error::NoSuchLedger { .. }) => index.reload_or(error).await.map(|()| None),
+    let end = match end.await.map_err(|error| index.log.unreadable(start.mark.position, error)) {
+        Err(error) if error.is_lost() => index.reload_or(error).await.map(|()| None),
         end => end.map(Some),
+    };
+    match end {
+        Err(error) if error.is_lost() => Ok(Some(End { is_lost: true, ..start })),
+        end => end,
     }
 }

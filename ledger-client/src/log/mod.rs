@@ -23,11 +23,13 @@ mod backup;
 mod catalogue;
 mod changes;
 mod cursor;
+mod damage;
 pub(crate) mod engine;
 #[doc(hidden)]
 pub mod format;
 mod index;
 mod info;
+mod list;
 mod open;
 mod reader;
 mod record;
@@ -42,6 +44,8 @@ use curator_framework::{Curator, ZPath};
 use futures::Stream;
 
 pub use self::cursor::{Cursor, CursorInfo};
+pub use self::damage::Salvaged;
+pub(crate) use self::damage::Span;
 use self::engine::Reach;
 pub(crate) use self::index::commit;
 use self::index::{Found, Index};
@@ -53,6 +57,9 @@ pub use self::retention::Retention;
 pub use self::writer::{AppendRecord, LogWriter};
 pub use crate::model::position::Position;
 use crate::{Error, LedgerClient, Result};
+
+/// The child of a log's znode that holds its list of ledgers.
+pub(crate) const HEAD: &str = "_log";
 
 /// A log has at most so many producers, and as many cursors. Their names are in its head.
 const MAX_NAMES: usize = 1000;
@@ -129,6 +136,7 @@ impl Log {
     ///   [`recover`](Self::recover). See also [`read_provisional`](Self::read_provisional).
     /// - [`Error::LogTooShort`] if the log ends before the range does.
     /// - [`Error::LogTruncated`] if the next record has been deleted, before the read or during it.
+    /// - [`Error::LogUnreadable`] if no bookie gives it. See also [`salvage`](Self::salvage).
     pub fn read(&self, range: impl RangeBounds<Position>) -> Records {
         Records::new(self.clone(), None, range, Reach::Acknowledged)
     }
@@ -191,7 +199,8 @@ impl Log {
     ///
     /// # Errors
     ///
-    /// [`Error::LogTakenOver`] if a writer was opened meanwhile.
+    /// [`Error::LogTakenOver`] if a writer was opened meanwhile. If the error says that data
+    /// [is lost](Error::is_lost), see [`recover_accepting_loss`](Self::recover_accepting_loss).
     pub async fn recover(&self) -> Result<Position> {
         let mut index = Index::open(self).await?;
         let (claim, known) = index.claim(None).await?;
@@ -241,7 +250,7 @@ impl Log {
     }
 
     fn head_path(&self) -> String {
-        format!("{}/_log", self.path())
+        format!("{}/{HEAD}", self.path())
     }
 
     fn missing(&self) -> Error {

@@ -12,7 +12,7 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use super::engine::{self, Lookahead, Reach, Source};
 use super::format::{Assembler, Batch, Closed};
 use super::index::Index;
-use super::search::{batch_at, in_entry, misplaced};
+use super::search::{batch_at, header, in_entry, misplaced};
 use super::{Bookmark, Log, Position, Record};
 use crate::{Entry, EntryId, Error, LedgerId, LedgerReader, Result};
 
@@ -58,16 +58,15 @@ impl Records {
     }
 
     pub(super) fn of(index: Index, range: impl RangeBounds<Position>, reach: Reach) -> Self {
-        let next = match range.start_bound() {
-            Bound::Included(position) => Some(position.0),
-            Bound::Excluded(position) => Some(position.next().0),
-            Bound::Unbounded => None,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(position) => Some(position.next().0),
-            Bound::Excluded(position) => Some(position.0),
-            Bound::Unbounded => None,
-        };
+        Self::start(index, limits(&range), reach, false)
+    }
+
+    /// The positions of these records jump wherever some are lost.
+    pub(super) fn skipping_lost(index: Index, range: impl RangeBounds<Position>) -> Self {
+        Self::start(index, limits(&range), Reach::Acknowledged, true)
+    }
+
+    fn start(index: Index, (next, end): Limits, reach: Reach, skips_lost: bool) -> Self {
         let cluster = index.log.client.cluster.clone();
         let route = Route {
             identity: index.head.identity(),
@@ -80,9 +79,28 @@ impl Records {
             provisional_from: u64::MAX,
             lookahead: Lookahead::default(),
             changes: None,
+            skips_lost,
+            detour: None,
         };
         Self { runs: engine::read(cluster, route, reach).fuse().boxed(), run: None }
     }
+}
+
+/// The first position of a range and the one after its last, where it has them.
+type Limits = (Option<u64>, Option<u64>);
+
+pub(super) fn limits(range: &impl RangeBounds<Position>) -> Limits {
+    let first = match range.start_bound() {
+        Bound::Included(position) => Some(position.0),
+        Bound::Excluded(position) => Some(position.next().0),
+        Bound::Unbounded => None,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(position) => Some(position.next().0),
+        Bound::Excluded(position) => Some(position.0),
+        Bound::Unbounded => None,
+    };
+    (first, end)
 }
 
 impl Stream for Records {
@@ -159,6 +177,9 @@ struct Route {
     lookahead: Lookahead,
     /// Set once a tail has had to wait for the list.
     changes: Option<Watcher>,
+    skips_lost: bool,
+    /// Where the scan goes on behind lost entries.
+    detour: Option<(LedgerReader, EntryId)>,
 }
 
 struct Scan {
@@ -170,6 +191,30 @@ struct Scan {
     /// Where the ledger ends, unless it was the open one.
     end: Option<u64>,
     assembler: Assembler,
+    /// Whether entries were skipped, and no whole batch has followed them yet.
+    is_in_gap: bool,
+}
+
+impl Scan {
+    /// Takes the next entry, and gives the batch that it completes.
+    fn take(&mut self, entry: Entry) -> Result<Option<Batch>> {
+        if self.is_in_gap {
+            let header = header(self.ledger, &entry)?;
+            // The first parts of this batch are lost.
+            if header.part > 0 {
+                return Ok(None);
+            }
+            (self.reached, self.is_in_gap) = (self.reached.max(header.start), false);
+        }
+        let id = entry.id();
+        let batch = self.assembler.push(entry.into_payload()).map_err(in_entry(self.ledger, id))?;
+        let Some(batch) = batch else { return Ok(None) };
+        if batch.start != self.reached {
+            return Err(misplaced(self.ledger, batch.start, self.reached));
+        }
+        self.reached = batch.end;
+        Ok(Some(batch))
+    }
 }
 
 impl Route {
@@ -206,6 +251,30 @@ impl Route {
         }
         Ok((reader, first))
     }
+
+    fn unreadable(&self, error: Error) -> Error {
+        self.index.log.unreadable(self.wanted(), error)
+    }
+
+    /// Moves past the lost entry or ledger that `error` names, or else returns the error.
+    async fn skip(&mut self, error: Error) -> Result<()> {
+        let (log, wanted) = (&self.index.log, self.wanted());
+        let Some(scan) = &mut self.scan else { return Err(error) };
+        if let Error::Unreadable { entry, .. } = error.reason() {
+            let search = async {
+                let reader = engine::open_ledger(&log.client.cluster, scan.ledger).await?;
+                engine::last_stored(&log.client.cluster, &reader).await?;
+                let survivor = reader.first_survivor(entry.wire() + 1, i64::MAX).await?;
+                Ok(survivor.map(|entry| (reader, entry.id())))
+            };
+            self.detour = search.await.map_err(|error| log.unreadable(wanted, error))?;
+            (scan.assembler, scan.is_in_gap) = (Assembler::default(), true);
+        }
+        if self.detour.is_none() {
+            self.next = Some(scan.end.ok_or(error)?);
+        }
+        Ok(())
+    }
 }
 
 impl Source for Route {
@@ -216,7 +285,10 @@ impl Source for Route {
     }
 
     async fn locate(&mut self) -> Result<Option<(LedgerReader, EntryId)>> {
-        while !self.is_exhausted() {
+        while !self.is_exhausted() && !self.is_done() {
+            if let Some(detour) = self.detour.take() {
+                return Ok(Some(detour));
+            }
             let wanted = self.wanted();
             let (found, version) =
                 (self.index.find(|mark| mark.position > wanted).await?, self.index.version);
@@ -242,7 +314,8 @@ impl Source for Route {
             };
             let ahead: Vec<_> = ahead.into_iter().filter(is_needed).map(|at| at.ledger).collect();
             let assembler = Assembler::default();
-            let mut scan = Scan { number, ledger, reached: start.position, end, assembler };
+            let mut scan =
+                Scan { number, ledger, reached: start.position, end, assembler, is_in_gap: false };
             let entered = self.enter(&mut scan, &ahead).await;
             self.scan = Some(scan);
             match entered {
@@ -254,13 +327,11 @@ impl Source for Route {
     }
 
     fn decode(&mut self, entry: Entry, is_confirmed: bool) -> Result<Option<Run>> {
-        let (scan, id) = (self.scan.as_mut().expect("a ledger has been located"), entry.id());
-        let batch = scan.assembler.push(entry.into_payload()).map_err(in_entry(scan.ledger, id))?;
-        let Some(mut batch) = batch else { return Ok(None) };
-        if batch.start != scan.reached {
-            return Err(misplaced(scan.ledger, batch.start, scan.reached));
-        }
-        scan.reached = batch.end;
+        let scan = self.scan.as_mut().expect("a ledger has been located");
+        let taken = scan.take(entry);
+        let Some(mut batch) = taken.map_err(|error| self.unreadable(error))? else {
+            return Ok(None);
+        };
         if !is_confirmed {
             self.provisional_from = self.provisional_from.min(batch.start);
         }
@@ -278,7 +349,11 @@ impl Source for Route {
         match scan.end {
             None => self.exhausted = Some((scan.number, Some(scan.ledger.0))),
             Some(end) if end == scan.reached => {}
-            Some(end) => return Err(misplaced(scan.ledger, scan.reached, end)),
+            Some(end) if scan.is_in_gap => self.next = Some(end),
+            Some(end) => {
+                let error = misplaced(scan.ledger, scan.reached, end);
+                return Err(self.unreadable(error));
+            }
         }
         Ok(())
     }
@@ -308,7 +383,11 @@ impl Source for Route {
         self.index.check_alive()?;
         let is_dropped = self.scan.as_ref().is_some_and(|scan| scan.number < self.index.head.first);
         // What was provisional may have been replaced since, so the reader cannot go on behind it.
-        if is_dropped && self.provisional_from == u64::MAX { Ok(()) } else { Err(error) }
+        if is_dropped && self.provisional_from == u64::MAX {
+            return Ok(());
+        }
+        let error = self.unreadable(error);
+        if self.skips_lost && error.is_lost() { self.skip(error).await } else { Err(error) }
     }
 
     fn end(&self, may_hold_more: bool) -> Result<()> {

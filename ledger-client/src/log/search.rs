@@ -91,7 +91,7 @@ pub(super) async fn producers_after(
     Ok(producers)
 }
 
-fn header(ledger: LedgerId, entry: &Entry) -> Result<Header> {
+pub(super) fn header(ledger: LedgerId, entry: &Entry) -> Result<Header> {
     Header::take(&mut entry.clone().into_payload()).map_err(in_entry(ledger, entry.id()))
 }
 

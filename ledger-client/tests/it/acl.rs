@@ -242,15 +242,45 @@ async fn what_an_earlier_release_left_open_is_reported_and_not_inherited() {
             site.admin.set_acl(node, Acl::open()).await.unwrap();
         }
     }
-    let expected = [
-        (format!("{root}/00"), root.to_owned(), 2),
-        (format!("{}/_log", log.path()), site.logs.clone(), 1),
-    ];
+    let expected = [(format!("{root}/00"), root.to_owned(), 5)];
     assert_eq!(site.open_nodes().await, expected);
 
     let id = bk.create_ledger().await.unwrap().close().await.unwrap().id();
     let path = format!("{root}/00/0000/L{:04}", id.0);
     assert_eq!(site.admin.get_acl(path).await.unwrap().0, closed);
-    site.secure(&closed).await;
+    assert_eq!(bk.admin().close_nodes().await.unwrap(), 6);
     assert_eq!(site.open_nodes().await, []);
+    for node in site.nodes(&site.admin).await {
+        assert_eq!(site.admin.get_acl(&node).await.unwrap().0, closed, "{node}");
+    }
+    log.writer().await.unwrap().close().await.unwrap();
+}
+
+#[tokio::test]
+async fn closing_nodes_takes_access_from_no_named_user() {
+    let site = Site::new(ZooKeeper::shared().await).await;
+    let (bk, root) = (site.client(site.session("admin")).await, site.cluster.root());
+    let log = bk.log(format!("{}/team/log", site.logs)).unwrap();
+    log.writer().await.unwrap().close().await.unwrap();
+    let (admin, reader) = (all_to(user("admin")), Acl::new(Permissions::READ, user("reader")));
+    site.secure(std::slice::from_ref(&admin)).await;
+    let [cookies, layout] = ["cookies", "LAYOUT"].map(|name| format!("{root}/{name}"));
+    let team = format!("{}/team", site.logs);
+    site.admin.set_acl(&cookies, vec![admin.clone(), reader.clone()]).await.unwrap();
+    site.admin.set_acl(&layout, vec![all_to(Identity::ANYONE), reader.clone()]).await.unwrap();
+    site.admin.set_acl(&team, Acl::open()).await.unwrap();
+    let open = async || {
+        let nodes = bk.admin().open_nodes().map_ok(|it| (it.path.to_string(), it.can_be_closed));
+        nodes.try_collect::<Vec<_>>().await.unwrap()
+    };
+    assert_eq!(open().await, [(layout.clone(), true), (cookies, false), (team.clone(), false)]);
+
+    // Under this ACL, the user `app` could no longer close the ledgers that it creates.
+    let app = Acl::new(Permissions::CREATE | Permissions::READ, user("app"));
+    site.admin.set_acl(root, vec![admin.clone(), app]).await.unwrap();
+    assert_eq!(bk.admin().close_nodes().await.unwrap(), 0);
+    site.admin.set_acl(root, vec![admin.clone()]).await.unwrap();
+    assert_eq!(bk.admin().close_nodes().await.unwrap(), 1);
+    assert_eq!(site.admin.get_acl(&layout).await.unwrap().0, [admin, reader]);
+    assert_eq!(site.admin.get_acl(&team).await.unwrap().0, Acl::open());
 }

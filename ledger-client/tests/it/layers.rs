@@ -12,7 +12,8 @@ const LAYERS: &[&[&str]] = &[
     &["bookie"],
     &["replication"],
     &["ledger"],
-    &["admin", "log"],
+    &["log"],
+    &["admin"],
     // DistributedLog runs on the engine of our own log.
     &["dlog"],
 ];

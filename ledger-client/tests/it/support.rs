@@ -6,6 +6,7 @@ use std::time::Duration;
 use curator_test::{BookKeeper, Bookie, Match, PATIENCE, Proxy, ZooKeeper, within};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
+use ledger_client::admin::Safety;
 use ledger_client::{
     Bytes, Curator, Entries, EntryId, LedgerClient, LedgerClientBuilder, LedgerId, LedgerMetadata,
     LedgerWriter, Result,
@@ -77,6 +78,53 @@ impl Deref for Rig {
 
     fn deref(&self) -> &BookKeeper {
         &self.0
+    }
+}
+
+/// Embedded servers of one test's own, whose bookies it may destroy.
+pub(crate) struct Wreck {
+    cluster: BookKeeper,
+    pub(crate) zk: ZooKeeper,
+}
+
+impl Wreck {
+    pub(crate) async fn new(bookies: usize) -> Self {
+        let zk = ZooKeeper::embedded();
+        Self {
+            cluster: BookKeeper::builder().embedded().proxied().bookies(bookies).start(&zk).await,
+            zk,
+        }
+    }
+
+    pub(crate) async fn client(&self) -> LedgerClient {
+        self.client_with(patient()).await
+    }
+
+    pub(crate) async fn client_with(&self, builder: LedgerClientBuilder) -> LedgerClient {
+        builder.connect(&self.uri()).await.expect("the cluster is up")
+    }
+
+    /// Erases a bookie's disks and its cookie.
+    pub(crate) async fn lose(&self, index: usize) {
+        let (bookie, admin) = (self.bookie(index), self.client().await.admin());
+        bookie.wipe();
+        bookie.unregister().await;
+        let id = bookie.id().parse().expect("a valid id");
+        admin.delete_cookie(&id, Safety::Forced).await.expect("it has a cookie");
+    }
+
+    /// Has a bookie come back without its entries.
+    pub(crate) async fn return_empty(&self, index: usize) {
+        self.lose(index).await;
+        self.bookie(index).start().await;
+    }
+}
+
+impl Deref for Wreck {
+    type Target = BookKeeper;
+
+    fn deref(&self) -> &BookKeeper {
+        &self.cluster
     }
 }
 

@@ -6,12 +6,12 @@ use std::time::Duration;
 use clap::{Subcommand, ValueEnum};
 use futures::TryStreamExt;
 use indicatif::HumanBytes;
-use ledger_client::admin::{Admin, AdminError, BookieState, Report};
-use ledger_client::{BookieId, Endpoint, Error, LedgerId};
+use ledger_client::admin::{Admin, BookieState};
+use ledger_client::{BookieId, Endpoint, LedgerId};
 use serde_json::{Value, json};
 
 use super::cookie::Cookie;
-use super::{print_ledgers, print_test, safety, with_bar};
+use super::{print_ledgers, print_report, print_test, safety, with_bar};
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::output::bytes_json;
@@ -106,8 +106,11 @@ impl Bookie {
             Self::Info { bookie } => info(context, connect().await?.bookie(&bookie).await?),
             Self::Disks => disks(context, connect().await?).await,
             Self::Ledgers { bookies } => {
-                print_ledgers(context, with_bar(connect().await?, context).ledgers_on(&bookies))
-                    .await
+                let admin = connect().await?;
+                for bookie in &bookies {
+                    admin.require_known(bookie).await?;
+                }
+                print_ledgers(context, with_bar(admin, context).ledgers_on(&bookies)).await
             }
             Self::Read { bookie, ledger, from, to } => {
                 let mut entries =
@@ -207,33 +210,11 @@ async fn disks(context: &Context, admin: Admin) -> Result {
             Err(error) => {
                 context.out.note(format_args!("bookie {bookie}: {error}"));
                 outcome = Err(Failure::silent(Exit::Unavailable));
+                _ = context
+                    .out
+                    .json_only(json!({ "bookie": bookie.as_str(), "error": error.to_string() }));
             }
         }
     }
     outcome
-}
-
-/// Prints what was done, even if some ledgers failed.
-fn print_report(context: &Context, outcome: Result<Report, Error>) -> Result {
-    let report = match outcome {
-        Err(Error::Admin(AdminError::Incomplete(report))) => *report,
-        outcome => outcome?,
-    };
-    for (ledger, error) in &report.failures {
-        context.out.note(format_args!("ledger {ledger}: {error}"));
-    }
-    let printed = context.out.fields([
-        ("changed", report.changed.into()),
-        ("skipped", report.skipped.into()),
-        ("failed", report.failed.into()),
-        ("entries", report.entries.into()),
-        ("bytes", report.bytes.into()),
-    ]);
-    match report.failed {
-        0 => printed,
-        _ => Err(Failure::new(
-            Exit::Failed,
-            "some ledgers failed; remove the cause and run this again",
-        )),
-    }
 }

@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
 use futures::TryStreamExt;
-use ledger_client::admin::{Admin, AuditCheck, Root};
+use ledger_client::admin::{Admin, AuditCheck, OpenNode, Root};
 use ledger_client::{BookieId, LedgerId, Quorum};
 use serde_json::json;
 
+use super::damage::{Repair, Verify};
 use super::{bar, print_ledgers, print_test, safety, with_bar};
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
@@ -52,6 +53,14 @@ pub(crate) enum Cluster {
     },
     /// List all ledgers, each with its state, quorum and bookies
     Ledgers,
+    /// Say which entries and log positions are short of copies or lost. It changes nothing
+    Verify(Verify),
+    /// Copy the entries that are missing from a bookie, from the bookies that have them
+    Repair(Repair),
+    /// List the nodes of the cluster and its logs that are more open than the node above them
+    OpenNodes,
+    /// Take from those nodes what they allow to anyone, and give them the ACL of the node above
+    CloseNodes,
     /// Save a ledger's metadata, password included, to a new file
     ExportLedger { ledger: LedgerId, file: PathBuf },
     /// Store saved metadata under the id that it had
@@ -147,6 +156,15 @@ impl Cluster {
             }
             Self::Ledgers => {
                 print_ledgers(context, with_bar(connect().await?, context).ledgers()).await
+            }
+            Self::Verify(command) => command.run(context).await,
+            Self::Repair(command) => command.run(context).await,
+            Self::OpenNodes => open_nodes(context, connect().await?).await,
+            Self::CloseNodes => {
+                let admin = connect().await?;
+                context.confirm("shut out of the open nodes whoever may not use the node above")?;
+                let closed = with_bar(admin, context).close_nodes().await?;
+                context.out.fields([("closed", closed.into())])
             }
             Self::ExportLedger { ledger, file } => {
                 let record = connect().await?.export_metadata(ledger).await?;
@@ -261,6 +279,17 @@ async fn info(context: &Context, admin: Admin) -> Result {
         ("auditor", info.auditor.as_ref().map(BookieId::as_str).into()),
         ("under_replicated", info.is_under_replicated.into()),
     ])
+}
+
+async fn open_nodes(context: &Context, admin: Admin) -> Result {
+    let mut nodes = admin.open_nodes();
+    while let Some(OpenNode { path, above, can_be_closed, .. }) = nodes.try_next().await? {
+        context.out.print(
+            format_args!("{path}\t{above}\t{}", if can_be_closed { "closable" } else { "review" }),
+            json!({ "path": *path, "above": *above, "can_be_closed": can_be_closed }),
+        )?;
+    }
+    Ok(())
 }
 
 async fn under_replicated(

@@ -3,17 +3,27 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use ledger_client::BookieId;
 use ledger_client::admin::{self, Severity};
 use serde_json::json;
 
+use super::bar;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 
 #[derive(Args)]
 pub(crate) struct Doctor {
-    /// Also check a bookie's current/VERSION file, or the one in this directory; may be repeated
+    /// Also check one of a bookie's directories, or a cookie file; may be repeated
     #[arg(long = "cookie", value_name = "PATH")]
     cookies: Vec<PathBuf>,
+
+    /// The bookie that is to start on those directories [default: the one that their cookies name]
+    #[arg(long, requires = "cookies")]
+    bookie: Option<BookieId>,
+
+    /// Do not check the copies and the ACL of each ledger, which takes long in a large cluster
+    #[arg(long)]
+    skip_ledgers: bool,
 
     /// How many writable bookies a ledger needs
     #[arg(long, value_name = "N", default_value_t = 3)]
@@ -29,11 +39,15 @@ impl Doctor {
         let options = &context.options;
         let mut doctor = (admin::Doctor::new().ensemble_size(self.ensemble))
             .timeout(options.connection_timeout)
+            .on_progress(bar(context))
             .client(context.ledger_builder()?);
         doctor = options.connect.iter().fold(doctor, admin::Doctor::connect_string);
         doctor = options.ledger_uri.iter().fold(doctor, admin::Doctor::ledger_uri);
         doctor = self.cookies.into_iter().fold(doctor, admin::Doctor::cookie_file);
+        doctor = self.bookie.into_iter().fold(doctor, admin::Doctor::bookie);
+        doctor = if self.skip_ledgers { doctor.skip_ledgers() } else { doctor };
         let diagnosis = doctor.run_with(|server| context.zookeeper_builder(server)).await?;
+        drop(doctor);
 
         let print = || {
             for check in &diagnosis.passed {

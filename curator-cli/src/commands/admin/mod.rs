@@ -3,14 +3,15 @@
 mod bookie;
 mod cluster;
 mod cookie;
+mod damage;
 mod doctor;
 
 use std::collections::BTreeSet;
 
 use futures::{Stream, StreamExt};
 use indicatif::HumanBytes;
-use ledger_client::admin::{Admin, Progress, Safety, TestReport};
-use ledger_client::{LedgerMetadata, LedgerState};
+use ledger_client::admin::{Admin, AdminError, Progress, Report, Safety, TestReport};
+use ledger_client::{Error, LedgerId, LedgerMetadata, LedgerState};
 use serde_json::json;
 
 pub(crate) use self::bookie::Bookie;
@@ -39,7 +40,7 @@ fn with_bar(admin: Admin, context: &Context) -> Admin {
     admin.on_progress(bar(context))
 }
 
-fn safety(force: bool) -> Safety {
+pub(super) fn safety(force: bool) -> Safety {
     if force { Safety::Forced } else { Safety::Checked }
 }
 
@@ -52,6 +53,39 @@ fn print_test(context: &Context, report: TestReport) -> Result {
     ])
 }
 
+/// Prints what was done, even if some ledgers failed.
+fn print_report(context: &Context, outcome: Result<Report, Error>) -> Result {
+    let report = match outcome {
+        Err(Error::Admin(AdminError::Incomplete(report))) => *report,
+        outcome => outcome?,
+    };
+    let describe = |(ledger, error): &(LedgerId, Error)| {
+        context.out.note(format_args!("ledger {ledger}: {error}"));
+        json!({ "ledger": ledger.0, "error": error.to_string(), "lost": error.is_lost() })
+    };
+    let failures = ("failures", report.failures.iter().map(describe).collect());
+    let counts = [
+        ("changed", report.changed.into()),
+        ("skipped", report.skipped.into()),
+        ("failed", report.failed.into()),
+        ("entries", report.entries.into()),
+        ("bytes", report.bytes.into()),
+    ];
+    let printed =
+        context.out.fields(counts.into_iter().chain(context.options.json.then_some(failures)));
+    match report {
+        Report { failed: 0, .. } => printed,
+        Report { lost: 0, .. } => Err(Failure::new(
+            Exit::Failed,
+            "some ledgers failed; remove the cause and run this again",
+        )),
+        _ => Err(Failure::new(
+            Exit::DataLost,
+            "some entries are lost; `curatorctl cluster verify` lists them",
+        )),
+    }
+}
+
 /// Prints a line for each ledger. One that cannot be read fails the command, but not the list.
 async fn print_ledgers(
     context: &Context,
@@ -61,7 +95,8 @@ async fn print_ledgers(
     while let Some(ledger) = ledgers.next().await {
         let ledger = match ledger {
             Err(error @ ledger_client::Error::BadMetadata { .. }) => {
-                context.out.note(error);
+                context.out.note(&error);
+                context.out.json_only(json!({ "error": error.to_string() }))?;
                 outcome = Err(Failure::silent(Exit::Failed));
                 continue;
             }

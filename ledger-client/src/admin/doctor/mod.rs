@@ -1,7 +1,10 @@
 //! Finding out what is wrong with an ensemble and the cluster on it.
 
-mod acl;
+mod advice;
+mod cookies;
 mod finding;
+mod ledgers;
+mod roots;
 mod servers;
 
 use std::collections::BTreeMap;
@@ -12,9 +15,11 @@ use std::time::Duration;
 use curator_framework::{ConnectString, Curator, CuratorBuilder, ServerAddress};
 use futures::future::join_all;
 
-pub use self::finding::{CookieSource, Finding, Severity};
-use super::{Admin, AdminError, BookieState, Cookie};
-use crate::{Error, LedgerClientBuilder, MetadataUri, Quorum, Result};
+use self::cookies::Roll;
+pub use self::finding::{Finding, Severity};
+use super::progress::Observer;
+use super::{Admin, AdminError, BookieState, CookieSource, Progress};
+use crate::{BookieId, Error, LedgerClientBuilder, MetadataUri, Quorum, Result};
 
 /// Examines ZooKeeper servers, a BookKeeper cluster and cookie files, in any combination. It
 /// changes nothing.
@@ -33,6 +38,9 @@ pub struct Doctor {
     connect_string: Option<String>,
     ledger_uri: Option<String>,
     cookie_files: Vec<PathBuf>,
+    bookie: Option<BookieId>,
+    checks_ledgers: bool,
+    observer: Observer,
     ensemble_size: usize,
     timeout: Duration,
     client: LedgerClientBuilder,
@@ -58,15 +66,15 @@ impl Diagnosis {
 type ClusterAddress = (MetadataUri, ConnectString);
 type Servers = BTreeMap<ServerAddress, Result<Curator, Finding>>;
 
-/// A cluster's instance id, which a very old one lacks.
-struct Instance(Option<String>);
-
 impl Default for Doctor {
     fn default() -> Self {
         Self {
             connect_string: None,
             ledger_uri: None,
             cookie_files: Vec::new(),
+            bookie: None,
+            checks_ledgers: true,
+            observer: Observer::default(),
             ensemble_size: Quorum::default().ensemble_size(),
             timeout: Duration::from_secs(5),
             client: LedgerClientBuilder::default(),
@@ -90,10 +98,28 @@ impl Doctor {
         Self { ledger_uri: Some(uri.into()), ..self }
     }
 
-    /// Also examines a cookie on disk, named as for [`Cookie::read`].
+    /// Also examines one of a bookie's directories, or a cookie file, by the
+    /// [bookie's own rules](super::Cookie::refusals). The other directories that the cookie names
+    /// are examined with it.
     pub fn cookie_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.cookie_files.push(path.into());
         self
+    }
+
+    /// The bookie that is to start on those directories. Without it, their cookies say whose they
+    /// are, so a whole set of another bookie's disks at the same paths goes unnoticed.
+    pub fn bookie(self, bookie: BookieId) -> Self {
+        Self { bookie: Some(bookie), ..self }
+    }
+
+    /// Leaves out the checks of copies and of ACLs, which take a few requests for each ledger.
+    pub fn skip_ledgers(self) -> Self {
+        Self { checks_ledgers: false, ..self }
+    }
+
+    /// Has the check of copies report to `observe`, which must not block.
+    pub fn on_progress(self, observe: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { observer: Observer::new(observe), ..self }
     }
 
     /// How many writable bookies a ledger needs. The default is 3.
@@ -165,27 +191,27 @@ impl Doctor {
         {
             diagnosis.check_chroot(zk, own.chroot().as_str()).await;
         }
-        let mut instance = None;
+        let mut roll = None;
         if let Some((uri, hosts)) = cluster
             && let Some(zk) = diagnosis.judge_ensemble(&hosts, &servers)
         {
-            match self.check_cluster(zk, &uri, &mut instance, &mut diagnosis).await {
+            match self.check_cluster(zk, &uri, &mut roll, &mut diagnosis).await {
                 Ok(()) => {}
                 Err(Error::Unformatted { root }) => {
-                    diagnosis.findings.push(Finding::Unformatted { root })
+                    let others = roots::find(zk).await.unwrap_or_default();
+                    diagnosis.findings.push(Finding::Unformatted { root, others })
                 }
                 Err(error) => diagnosis.failed(format!("the cluster at {}", uri.root), &error),
             }
         }
-        for path in &self.cookie_files {
-            let file = path.clone();
-            let read = tokio::task::spawn_blocking(|| Cookie::read(file)).await;
-            let cookie = read.map_err(|_| Error::Shutdown)?;
-            diagnosis.judge_cookie(cookie, CookieSource::File(path.clone()), instance.as_ref());
-        }
         let closing: Vec<_> = servers.values().flatten().map(Curator::close).collect();
         join_all(closing).await;
-        Ok(diagnosis)
+        let (paths, bookie) = (self.cookie_files.clone(), self.bookie.clone());
+        let judge = move || {
+            diagnosis.judge_disks(&paths, bookie.as_ref(), roll.as_ref());
+            diagnosis
+        };
+        tokio::task::spawn_blocking(judge).await.map_err(|_| Error::Shutdown)
     }
 
     async fn try_servers(
@@ -212,40 +238,57 @@ impl Doctor {
         &self,
         zk: &Curator,
         uri: &MetadataUri,
-        instance: &mut Option<Instance>,
+        roll: &mut Option<Roll>,
         diagnosis: &mut Diagnosis,
     ) -> Result<()> {
         let client = self.client.clone().request_timeout(self.timeout).build(zk, &uri.root).await?;
-        let (admin, found) = (client.admin(), client.layout());
-        let instance = instance.insert(Instance(admin.root().instance_id().await?));
+        let (admin, found) =
+            (Admin { observer: self.observer.clone(), ..client.admin() }, client.layout());
+        let instance_id = admin.root().instance_id().await?;
         diagnosis.passed.push(format!("{} is a formatted BookKeeper root", uri.root));
         if let Some(named) = uri.layout.filter(|named| *named != found) {
             diagnosis.findings.push(Finding::LayoutMismatch { named, found });
         }
-        self.check_bookies(&admin, instance, diagnosis).await?;
-        acl::check(&admin, diagnosis).await?;
+        *roll = Some(self.check_bookies(&admin, instance_id, diagnosis).await?);
         let info = admin.info().await?;
-        diagnosis
-            .findings
-            .extend((!info.is_autorecovery_enabled).then_some(Finding::AutoRecoveryDisabled));
+        diagnosis.findings.extend(match (info.is_autorecovery_enabled, info.auditor) {
+            (false, _) => Some(Finding::AutoRecoveryDisabled),
+            (true, None) => Some(Finding::NoAuditor),
+            (true, Some(_)) => None,
+        });
         diagnosis.findings.extend(info.is_under_replicated.then_some(Finding::UnderReplicated));
+        if self.checks_ledgers {
+            diagnosis.check_copies(&admin).await?;
+            diagnosis.check_access(&admin).await?;
+        }
         Ok(())
     }
 
     async fn check_bookies(
         &self,
         admin: &Admin,
-        instance: &Instance,
+        instance_id: Option<String>,
         diagnosis: &mut Diagnosis,
-    ) -> Result<()> {
+    ) -> Result<Roll> {
         let (bookies, mut disks) = (admin.bookies().await?, admin.disks().await?);
-        let mut writable = 0;
+        let (mut roll, mut writable) = (Roll { instance_id, ..Roll::default() }, 0);
         for known in bookies {
             let (state, bookie) = (known.state(), known.id);
             match admin.cookie(&bookie).await {
-                Err(Error::Admin(AdminError::NoCookie { .. })) => {}
-                cookie => diagnosis.judge_cookie(cookie, CookieSource::ZooKeeper, Some(instance)),
+                Ok(cookie) => {
+                    diagnosis.judge_registered(&bookie, &cookie, &roll);
+                    roll.cookies.insert(bookie.clone(), cookie);
+                }
+                Err(Error::Admin(AdminError::NoCookie { .. })) => {
+                    diagnosis.add(Finding::CookieDeleted { bookie: bookie.clone() });
+                }
+                Err(error @ Error::Admin(_)) => {
+                    let (place, cause) = (CookieSource::ZooKeeper, error.to_string());
+                    diagnosis.add(Finding::CookieUnreadable { place, cause });
+                }
+                Err(error) => return Err(error),
             }
+            roll.running.extend((state != BookieState::Stopped).then(|| bookie.clone()));
             diagnosis.findings.push(match (state, disks.remove(&bookie)) {
                 (BookieState::Stopped, _) | (_, None) => Finding::BookieStopped { bookie },
                 (_, Some(Err(cause))) => Finding::BookieUnreachable { bookie, cause },
@@ -263,7 +306,7 @@ impl Doctor {
         } else {
             diagnosis.passed.push(format!("enough bookies are writable and answer: {writable}"));
         }
-        Ok(())
+        Ok(roll)
     }
 }
 
@@ -291,10 +334,14 @@ impl Diagnosis {
             0 => Finding::NoServer { servers },
             _ => Finding::NoQuorum { servers, running, listed },
         };
+        self.add(finding);
+        None
+    }
+
+    fn add(&mut self, finding: Finding) {
         if !self.findings.contains(&finding) {
             self.findings.push(finding);
         }
-        None
     }
 
     async fn check_chroot(&mut self, zk: &Curator, path: &str) {
@@ -305,42 +352,6 @@ impl Diagnosis {
                 self.failed(format!("the chroot {path}"), &error.into());
             }
             Ok(Some(_)) | Err(_) => {}
-        }
-    }
-
-    fn judge_cookie(
-        &mut self,
-        cookie: Result<Cookie>,
-        place: CookieSource,
-        instance: Option<&Instance>,
-    ) {
-        let Cookie { bookie, instance_id, .. } = match cookie {
-            Ok(cookie) => cookie,
-            Err(error @ Error::Admin(_)) => {
-                return self
-                    .findings
-                    .push(Finding::CookieUnreadable { place, cause: error.to_string() });
-            }
-            Err(error) => return self.failed(format!("a cookie in {place}"), &error),
-        };
-        let subject = format!("the cookie of bookie {bookie} in {place}");
-        match (instance_id, instance.map(|Instance(id)| id.clone())) {
-            (own, Some(cluster)) if own == cluster => {
-                self.passed.push(format!("{subject} fits the cluster"))
-            }
-            (None, cluster) => {
-                self.findings.push(Finding::InstanceIdMissing {
-                    bookie,
-                    place,
-                    cluster: cluster.flatten(),
-                });
-            }
-            (Some(found), Some(cluster)) => {
-                self.findings.push(Finding::InstanceIdDiffers { bookie, place, found, cluster });
-            }
-            (Some(found), None) => self.passed.push(format!(
-                "{subject} has the instance id {found}, with no cluster to compare it to"
-            )),
         }
     }
 

@@ -18,7 +18,9 @@ pub(super) async fn try_server(
     timeout: Duration,
 ) -> Result<Curator, Finding> {
     // A client would keep trying a closed port until its timeout.
-    if let Err(error) = within(timeout, connect(&server)).await {
+    if let Err(error) = within(timeout, connect(&server)).await
+        && !is_hang_up(&error)
+    {
         return Err(Finding::ServerUnreachable { server, cause: error.to_string() });
     }
     let builder = builder.namespace("").allow_read_only();
@@ -49,6 +51,11 @@ pub(super) async fn try_server(
 /// Tells a server without a quorum from one that hangs, and from another program. ZooKeeper answers
 /// `ruok` with `imok`, or with a refusal that starts with the word; a TLS port hangs up.
 async fn explain(server: ServerAddress, timeout: Duration) -> Finding {
+    // Only a server at its limit of connections hangs up on a client that has sent nothing yet.
+    let listen = async { connect(&server).await?.read_u8().await };
+    if within(timeout / 2, listen).await.is_err_and(|error| is_hang_up(&error)) {
+        return Finding::ServerFull { server };
+    }
     let ask = async {
         let mut socket = connect(&server).await?;
         let mut reply = [0; 4];
@@ -67,6 +74,12 @@ async fn explain(server: ServerAddress, timeout: Duration) -> Finding {
         Err(error) => error.to_string(),
     };
     Finding::ServerUnreachable { server, cause }
+}
+
+/// A reset can come so soon that the call to connect reports it.
+fn is_hang_up(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, NotConnected, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionReset | NotConnected | UnexpectedEof)
 }
 
 async fn connect(server: &ServerAddress) -> io::Result<Box<dyn host::Stream>> {

@@ -42,23 +42,32 @@ pub(crate) async fn last_stored(cluster: &Cluster, reader: &LedgerReader) -> Res
 ///
 /// `compare` says whether an entry lies before the wanted place, at it, or after it. The result is
 /// one that is at it, or else the first after it, or else the last of all. `None` means that there
-/// are no entries.
+/// are no entries. Lost entries are an error only if the wanted place may be among them.
 pub(crate) async fn bisect(
     reader: &LedgerReader,
     compare: impl Fn(&Entry) -> Result<Ordering>,
 ) -> Result<Option<Entry>> {
     let (mut low, mut high) = (0, reader.last_add_confirmed().map_or(0, |last| last.0 + 1));
     let (mut before, mut after) = (None, None);
+    // Why the entry at `high` cannot be read, if it cannot.
+    let mut loss = None;
     while low < high {
         let probe = low.midpoint(high);
-        let entry = reader.read_entry(probe).await?;
-        match compare(&entry)? {
-            Ordering::Less => (low, before) = (probe + 1, Some(entry)),
-            Ordering::Equal => return Ok(Some(entry)),
-            Ordering::Greater => (high, after) = (probe, Some(entry)),
+        let (entry, lost) = match reader.read_entry(probe).await {
+            Err(error) if error.is_lost() => {
+                let (first, last) = (probe.cast_signed() + 1, high.cast_signed() - 1);
+                (reader.first_survivor(first, last).await?, Some(error))
+            }
+            read => (Some(read?), None),
+        };
+        match entry.map(|entry| compare(&entry).map(|order| (order, entry))).transpose()? {
+            Some((Ordering::Less, entry)) => (low, before) = (entry.id().0 + 1, Some(entry)),
+            Some((Ordering::Equal, entry)) => return Ok(Some(entry)),
+            Some((Ordering::Greater, entry)) => (high, after, loss) = (probe, Some(entry), lost),
+            None => (high, loss) = (probe, lost),
         }
     }
-    Ok(after.or(before))
+    loss.map_or(Ok(after.or(before)), Err)
 }
 
 /// Opens closed ledgers one after another, with one round trip for many of them.

@@ -381,6 +381,7 @@ impl<S: Segment> Drop for Task<S> {
 /// also fences ledgers that have lost a bookie. The catalogue tells the two apart.
 fn may_pass(error: &Error) -> bool {
     match error.reason() {
+        _ if error.is_lost() => false,
         Error::Fenced { .. }
         | Error::NotEnoughBookies(_)
         | Error::TooFewAnswers { .. }

@@ -169,6 +169,11 @@ impl Head {
         }
     }
 
+    /// Whether the znode starts as a log's does, whatever follows.
+    pub(in crate::log) fn is_marked(data: &[u8]) -> bool {
+        data.starts_with(MAGIC.as_bytes())
+    }
+
     /// Reads a head's znode.
     pub fn decode(data: &[u8]) -> Result<Self, FormatError> {
         let (version, head): (_, Self) = decode(data)?;

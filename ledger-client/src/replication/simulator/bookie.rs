@@ -55,7 +55,7 @@ impl Bookie {
                 let mode = match kind {
                     AddKind::Synced => AddMode::Synced,
                     AddKind::Deferred => AddMode::Deferred,
-                    AddKind::Recovery => AddMode::Recovery,
+                    AddKind::Recovery | AddKind::Repair => AddMode::Recovery,
                 };
                 store.add(&key.0, [entry.head(), &entry.payload].concat().into(), mode)?;
             }
@@ -79,7 +79,9 @@ impl Bookie {
             }
             Request::WriteLac { key, body, .. } => store.confirm(&key.0, body)?,
             Request::Force => store.force(ledger),
-            Request::Disks | Request::Connect(_) => return Err(Refusal::BadRequest),
+            Request::Disks | Request::List | Request::Connect(_) => {
+                return Err(Refusal::BadRequest);
+            }
         }
         Ok(answer)
     }

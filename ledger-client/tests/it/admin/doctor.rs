@@ -58,6 +58,24 @@ async fn a_read_only_server_is_no_quorum() {
 }
 
 #[tokio::test]
+async fn a_server_at_its_limit_of_connections_is_not_taken_for_a_stopped_one() {
+    let zookeeper = ZooKeeper::builder().property("maxClientCnxns", 3).start().await;
+    let mut hoard = Vec::new();
+    for _ in 0..3 {
+        let session = Curator::builder(zookeeper.connect_string()).session_timeout(PATIENCE);
+        hoard.push(session.connection_timeout(PATIENCE).connect().await.unwrap());
+    }
+    let doctor = Doctor::new().connect_string(zookeeper.connect_string()).timeout(SHORT / 2);
+    // How soon the hang-up comes varies from one connection to the next.
+    let runs = futures::future::join_all((0..8).map(|_| codes(&doctor))).await;
+    assert!(!runs.concat().contains(&"server-unreachable"), "{runs:?}");
+    expect(&doctor, &["no-server", "server-full"]).await;
+    hoard[0].close().await;
+    hoard[1].close().await;
+    expect(&doctor, &[]).await;
+}
+
+#[tokio::test]
 async fn mistakes_in_the_addresses_and_credentials_are_named() {
     let (cluster, servers) = (empty_cluster().await, ZooKeeper::shared().await.connect_string());
     let doctor = Doctor::new().timeout(PATIENCE).ensemble_size(0);

@@ -46,9 +46,12 @@ async fn a_bookie_starts_on_what_we_initialise_and_after_a_format_only_with_empt
     bk.ledger_metadata(old).await.unwrap();
 
     bookie.kill();
-    assert_eq!(codes(&doctor).await, ["bookie-unreachable", "too-few-bookies"]);
+    assert_eq!(
+        codes(&doctor).await,
+        ["bookie-unreachable", "entries-unavailable", "too-few-bookies"]
+    );
     bookie.unregister().await;
-    assert_eq!(codes(&doctor).await, ["bookie-stopped", "too-few-bookies"]);
+    assert_eq!(codes(&doctor).await, ["bookie-stopped", "entries-unavailable", "too-few-bookies"]);
 
     let second = root.format(Some(&first), None).await.unwrap();
     let differs = Finding::InstanceIdDiffers {
@@ -57,7 +60,7 @@ async fn a_bookie_starts_on_what_we_initialise_and_after_a_format_only_with_empt
         found: first.clone(),
         cluster: Some(second.clone()),
     };
-    assert_eq!(doctor.run().await.unwrap().findings.last(), Some(&differs));
+    assert!(doctor.run().await.unwrap().findings.contains(&differs));
     assert!(bookie.try_start().await.is_err(), "the bookie agrees with the doctor");
 
     bookie.wipe();

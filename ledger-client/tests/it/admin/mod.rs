@@ -1,5 +1,6 @@
 //! Administration, against real bookies, Java's shell and Java's autorecovery.
 
+mod cookies;
 mod doctor;
 mod inspection;
 mod lifecycle;
@@ -7,6 +8,7 @@ mod rename;
 mod repair;
 mod retirement;
 mod shell;
+mod verify;
 
 use std::sync::Arc;
 
@@ -94,11 +96,13 @@ fn doctor_of(cluster: &BookKeeper) -> Doctor {
     Doctor::new().ledger_uri(cluster.uri()).timeout(PATIENCE).ensemble_size(1)
 }
 
-/// The sorted codes of the findings, each of which must have advice.
+/// The sorted codes of the findings, each of which must have advice. Test clusters seldom run an
+/// auditor, so its absence is left out.
 async fn codes(doctor: &Doctor) -> Vec<&'static str> {
     let findings = doctor.run().await.expect("valid settings").findings;
     assert!(findings.iter().all(|finding| finding.advice().ends_with('.')), "{findings:?}");
     let mut codes: Vec<_> = findings.iter().map(|finding| finding.code()).collect();
+    codes.retain(|code| *code != "no-auditor");
     codes.sort_unstable();
     codes
 }

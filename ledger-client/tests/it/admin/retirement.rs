@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 use ledger_client::admin::{Admin, AdminError, Cookie, Safety};
 use ledger_client::{BookieId, Error, LedgerId};
 
-use super::{assert_refused, client_on, codes, doctor_of, id, written};
+use super::{assert_refused, client_on, doctor_of, id, written};
 use crate::support::assert_entries;
 
 async fn lose(cluster: &BookKeeper, index: usize) -> BookieId {
@@ -105,7 +105,9 @@ async fn decommission_by_autorecovery(cluster: &BookKeeper, admin: &Admin) {
     .await;
     assert_eq!(mark.missing, std::slice::from_ref(&bookie));
     assert!(mark.since.is_some() && mark.worker.is_some_and(|worker| !worker.is_empty()));
-    assert_eq!(codes(&doctor_of(cluster)).await, ["bookie-stopped", "under-replicated"]);
+    let findings = doctor_of(cluster).skip_ledgers().run().await.unwrap().findings;
+    let codes: Vec<_> = findings.iter().map(|finding| finding.code()).collect();
+    assert_eq!(codes, ["bookie-stopped", "under-replicated"]);
     let decommission = |patience| admin.decommission(bookie.clone()).by_autorecovery(patience);
     assert_refused!(decommission(Duration::from_millis(100)).await, AdminError::Stalled { .. });
 

@@ -95,10 +95,18 @@ async fn cookies_and_metadata_pass_through_files_both_ways() {
     shell(&cluster, &["ledgermetadata", "-l", "5", "-restorefromfile", &file]).await;
     std::fs::remove_file(&file).unwrap();
     shell(&cluster, &["ledgermetadata", "-l", "5", "-dumptofile", &file]).await;
+    bk.delete_ledger(5).await.unwrap();
     admin
-        .restore_metadata(LedgerId(6), &std::fs::read(&file).unwrap(), Safety::Checked)
+        .restore_metadata(LedgerId(5), &std::fs::read(&file).unwrap(), Safety::Checked)
         .await
         .unwrap();
-    let copy = bk.open_ledger(6).password("secret").await.unwrap().metadata();
+    let copy = bk.open_ledger(5).password("secret").await.unwrap().metadata();
     assert_eq!((copy.fragments(), copy.state()), (original.fragments(), original.state()));
+
+    // In the text format, the line that names the ledger is a comment.
+    let text = source.create_ledger().metadata_format(ledger_client::MetadataFormat::V2);
+    let text = text.await.unwrap().close().await.unwrap();
+    std::fs::write(&file, source.admin().export_metadata(text.id()).await.unwrap()).unwrap();
+    shell(&cluster, &["ledgermetadata", "-l", "6", "-restorefromfile", &file]).await;
+    assert_eq!(bk.ledger_metadata(6).await.unwrap().fragments(), text.fragments());
 }

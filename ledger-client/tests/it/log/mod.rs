@@ -8,6 +8,7 @@ mod basics;
 mod batches;
 mod crashes;
 mod cursors;
+mod damage;
 mod faults;
 mod format;
 mod reads;

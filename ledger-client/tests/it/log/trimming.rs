@@ -143,8 +143,8 @@ async fn a_ledger_that_was_deleted_by_hand_is_never_skipped() {
     }
     let mut records = site.log.read(..);
     assert_next(&mut records, 0..10).await;
-    assert!(matches!(collect(records).await, Err(Error::NoSuchLedger { .. })));
-    assert!(matches!(site.log.writer().await, Err(Error::NoSuchLedger { .. })));
+    assert!(matches!(collect(records).await, Err(Error::LogUnreadable { .. })));
+    assert!(matches!(site.log.writer().await, Err(Error::LogUnreadable { .. })));
     assert!(site.log.delete().await.unwrap());
     site.assert_gone().await;
 }

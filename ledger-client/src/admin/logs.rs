@@ -1,0 +1,97 @@
+//! Which log a ledger belongs to, and deleting only the ledgers that belong to none.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use curator_framework::{ErrorKind, ZPath};
+use futures::TryStreamExt;
+use parking_lot::Mutex;
+
+use super::{Admin, AdminError, Safety};
+use crate::ledger::open;
+use crate::log::{Log, Span};
+use crate::{Error, LedgerId, LedgerMetadata, Result};
+
+type Spans = Arc<BTreeMap<LedgerId, Span>>;
+
+/// Finds ledgers in their logs, and reads each log's list only once while it has them.
+#[derive(Default)]
+pub(super) struct Owners(Mutex<BTreeMap<ZPath, Vec<(Log, Spans)>>>);
+
+impl Owners {
+    pub(super) async fn of(
+        &self,
+        admin: &Admin,
+        ledger: &LedgerMetadata,
+    ) -> Result<Option<(Log, Span)>> {
+        let Some(name) = ledger.log_name() else { return Ok(None) };
+        let find = |logs: &Vec<(Log, Spans)>| {
+            logs.iter().find_map(|(log, spans)| Some((log.clone(), *spans.get(&ledger.id)?)))
+        };
+        if let Some(found) = self.0.lock().get(&name).and_then(find) {
+            return Ok(Some(found));
+        }
+        let mut logs = Vec::new();
+        for log in admin.client().logs_named(&name).await? {
+            let spans = Arc::new(log.spans().await?);
+            logs.push((log, spans));
+        }
+        let found = find(&logs);
+        self.0.lock().insert(name, logs);
+        Ok(found)
+    }
+}
+
+impl Admin {
+    /// Deletes a ledger, unless it is part of a log.
+    ///
+    /// If checked, the ledger must exist, and its writer is fenced first: bookies would go on
+    /// acknowledging the writer of a ledger that is only deleted. Forced, this asks no bookie.
+    ///
+    /// # Errors
+    ///
+    /// [`AdminError::LedgerInLog`], even if forced. Nothing has been fenced then.
+    #[doc(alias = "deleteledger")]
+    pub async fn delete_ledger(&self, ledger: LedgerId, safety: Safety) -> Result<()> {
+        let found = match self.cluster.store.load(ledger).await {
+            Err(Error::NoSuchLedger { .. } | Error::BadMetadata { .. })
+                if safety == Safety::Forced =>
+            {
+                return self.cluster.store.delete(ledger).await;
+            }
+            found => found?,
+        };
+        if let Some((log, _)) = Owners::default().of(self, &found.metadata).await? {
+            return Err(AdminError::LedgerInLog { ledger, path: log.path().to_string() }.into());
+        }
+        if safety == Safety::Checked
+            && !found.metadata.is_closed()
+            && let Err(error) = open::recover(&self.cluster, found).await
+            && !error.is_lost()
+        {
+            return Err(error);
+        }
+        self.cluster.store.delete(ledger).await
+    }
+
+    /// The logs that ledgers name as their own.
+    pub(super) async fn named_logs(&self) -> Result<Vec<Log>> {
+        let (mut names, mut ledgers) = (BTreeSet::new(), self.scan());
+        while let Some((_, record)) = ledgers.try_next().await? {
+            names.extend(record.ok().flatten().and_then(|record| record.log_name()));
+        }
+        self.logs_named(names).await
+    }
+
+    /// The logs that have these names in their ledgers, as far as this session may read them.
+    pub(super) async fn logs_named(&self, names: BTreeSet<ZPath>) -> Result<Vec<Log>> {
+        let mut logs = Vec::new();
+        for name in names {
+            match self.client().logs_named(&name).await {
+                Err(Error::ZooKeeper(error)) if error.kind() == ErrorKind::NoAuth => {}
+                found => logs.extend(found?),
+            }
+        }
+        Ok(logs)
+    }
+}
