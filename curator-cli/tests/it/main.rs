@@ -15,6 +15,7 @@ mod locks;
 mod logs;
 mod nodes;
 mod runbook;
+mod runbooks_bookies;
 mod runbooks_zookeeper;
 mod search;
 mod security;
