@@ -177,8 +177,12 @@ impl Context {
 
     /// Connects to the cluster of `--ledger-uri`.
     pub(crate) async fn ledgers(&self) -> Result<LedgerClient> {
-        let (uri, builder) = (self.ledger_uri()?, self.ledger_builder()?);
-        Ok(builder.build_for(&self.connect(&uri.hosts).await?, &uri).await?)
+        self.ledgers_at(&self.ledger_uri()?).await
+    }
+
+    pub(crate) async fn ledgers_at(&self, uri: &MetadataUri) -> Result<LedgerClient> {
+        let builder = self.ledger_builder()?;
+        Ok(builder.build_for(&self.connect(&uri.hosts).await?, uri).await?)
     }
 
     /// Whether there is somebody to ask.

@@ -7,6 +7,8 @@ use std::iter::successors;
 use std::process::ExitCode;
 
 use curator_recipes::ErrorKind;
+use ledger_client::admin::disk::DiskError;
+use ledger_client::admin::rest::RestError;
 use ledger_client::{BookieError, Exclusion};
 use rustix::process::Signal;
 
@@ -108,6 +110,16 @@ Exit codes:
         }
     }
 
+    fn of_disk(error: &DiskError) -> Self {
+        match error {
+            DiskError::Io { kind: io::ErrorKind::NotFound, .. } => Self::NotFound,
+            DiskError::Io { kind: io::ErrorKind::PermissionDenied, .. } => Self::Denied,
+            DiskError::WrongFormat { .. } | DiskError::BadConfig { .. } => Self::Usage,
+            DiskError::Refused { .. } => Self::Conflict,
+            _ => Self::Failed,
+        }
+    }
+
     fn of_ledger(error: &ledger_client::Error) -> Self {
         use ledger_client::Error::*;
         let is_refusal = |error: &BookieError| {
@@ -118,6 +130,8 @@ Exit codes:
             _ if error.is_lost() => Self::DataLost,
             Admin(error) => Self::of_admin(error),
             Dlog(error) => Self::of_dlog(error),
+            Disk(error) => Self::of_disk(error),
+            Rest(RestError::NoReply { .. }) => Self::Unavailable,
             ZooKeeper(error) => Self::of_zookeeper(error),
             InvalidArgument(_) | InvalidQuorum { .. } => Self::Usage,
             Unformatted { .. } | NoSuchLedger { .. } | NoSuchEntry { .. } => Self::NotFound,
@@ -215,6 +229,12 @@ impl From<curator_recipes::Error> for Failure {
 impl From<ledger_client::Error> for Failure {
     fn from(error: ledger_client::Error) -> Self {
         Self::caused_by(Exit::of_ledger(&error), &error)
+    }
+}
+
+impl From<DiskError> for Failure {
+    fn from(error: DiskError) -> Self {
+        ledger_client::Error::from(error).into()
     }
 }
 

@@ -4,7 +4,7 @@ use bytes::{Bytes, BytesMut};
 use curator_client::driver::Request;
 use curator_client::protocol::{Command, Framer, Hello, Incoming, Message, Welcome, write_request};
 use curator_recipes::queues::envelope;
-pub use ledger_client::fuzzing::{bookie, dlog, metadata};
+pub use ledger_client::fuzzing::{bookie, disk, dlog, metadata};
 use ledger_client::log::format::{Assembler, Batch, Frames, Head, Page, Place};
 use tokio_util::codec::Decoder;
 

@@ -55,3 +55,8 @@ pub fn dlog(input: &[u8]) {
         }
     }
 }
+
+/// Reads the input as a bookie's journal, entry log, index, log mark and configuration.
+pub fn disk(input: &[u8]) {
+    crate::admin::disk::read_as_every_kind(input);
+}

@@ -96,6 +96,11 @@ pub(crate) enum Command {
     /// Make, examine and remove a BookKeeper cluster, and steer its autorecovery
     #[command(subcommand)]
     Cluster(admin::Cluster),
+    /// Read the files of a bookie on this host, and prepare its directories
+    #[command(subcommand)]
+    Disk(admin::Disk),
+    /// Call a bookie's admin REST API
+    Rest(admin::Rest),
     /// Say what is wrong with ZooKeeper, the bookies or their cookies, and what to do
     Doctor(admin::Doctor),
     /// Run an in-memory ZooKeeper server, and bookies, for tests and trying things out
@@ -144,6 +149,8 @@ impl Command {
             Self::Dlog(command) => command.run(context).await,
             Self::Bookie(command) => command.run(context).await,
             Self::Cluster(command) => command.run(context).await,
+            Self::Disk(command) => command.run(context).await,
+            Self::Rest(command) => command.run(context).await,
             Self::Doctor(command) => command.run(context).await,
             Self::DevServer(command) => command.run(context).await,
             Self::Completions(command) => command.run(context),

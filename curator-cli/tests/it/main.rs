@@ -7,6 +7,7 @@ mod damage;
 mod deployments;
 mod descendants;
 mod dev_server;
+mod disks;
 mod dlogs;
 mod ledger_nodes;
 mod ledgers;

@@ -19,6 +19,7 @@ mod cookie;
 mod cookie_store;
 mod copier;
 mod decommission;
+pub mod disk;
 mod doctor;
 mod inspect;
 mod ledgers;
@@ -32,6 +33,8 @@ mod record;
 mod rename;
 mod repair;
 mod rereplicate;
+#[cfg(feature = "rest")]
+pub mod rest;
 mod root;
 mod scope;
 mod selftest;

@@ -1,7 +1,10 @@
 //! What can go wrong, shaped by what the caller does next.
 
 pub(crate) mod admin;
+pub(crate) mod disk;
 pub(crate) mod dlog;
+#[cfg(feature = "rest")]
+pub(crate) mod rest;
 
 use std::fmt;
 use std::sync::Arc;
@@ -262,6 +265,15 @@ pub enum Error {
     /// An administrative call was refused, or did not finish its work.
     #[error(transparent)]
     Admin(#[from] AdminError),
+
+    /// A bookie's files could not be read, or may not be changed.
+    #[error(transparent)]
+    Disk(#[from] disk::DiskError),
+
+    /// A call to a bookie's admin REST API failed.
+    #[cfg(feature = "rest")]
+    #[error(transparent)]
+    Rest(#[from] rest::RestError),
 
     /// ZooKeeper refused a request or could not be reached.
     #[error(transparent)]

@@ -1,10 +1,12 @@
-//! `bookie`, `cluster` and `doctor`, and what they share.
+//! `bookie`, `cluster`, `disk`, `doctor` and `rest`, and what they share.
 
 mod bookie;
 mod cluster;
 mod cookie;
 mod damage;
+mod disk;
 mod doctor;
+mod rest;
 
 use std::collections::BTreeSet;
 
@@ -16,7 +18,9 @@ use serde_json::json;
 
 pub(crate) use self::bookie::Bookie;
 pub(crate) use self::cluster::Cluster;
+pub(crate) use self::disk::Disk;
 pub(crate) use self::doctor::Doctor;
+pub(crate) use self::rest::Rest;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 
