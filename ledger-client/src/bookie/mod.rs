@@ -14,7 +14,7 @@ mod racks;
 mod registration;
 mod registry;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod unanswered;
 mod v2;
 mod v3;

@@ -17,8 +17,9 @@ use crate::{MetadataFormat, Quorum, Result, WriteHandle};
 ///
 /// # Errors
 ///
-/// [`Error::InvalidQuorum`], [`Error::NotEnoughBookies`], or [`Error::LedgerExists`] for a chosen
-/// id.
+/// [`InvalidQuorum`](crate::Error::InvalidQuorum),
+/// [`NotEnoughBookies`](crate::Error::NotEnoughBookies), or
+/// [`LedgerExists`](crate::Error::LedgerExists) for a chosen id.
 ///
 /// # Cancel safety
 ///

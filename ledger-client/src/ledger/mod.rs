@@ -9,5 +9,7 @@ pub(crate) mod create;
 pub(crate) mod driver;
 pub(crate) mod open;
 pub(crate) mod placement;
+#[cfg(test)]
+mod pool_tests;
 pub(crate) mod reader;
 pub(crate) mod writer;
