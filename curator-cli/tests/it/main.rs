@@ -5,6 +5,7 @@ mod admin;
 mod cron;
 mod damage;
 mod deployments;
+#[cfg(target_os = "linux")]
 mod descendants;
 mod dev_server;
 mod disks;
