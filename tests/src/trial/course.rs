@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use curator_recipes::cas::Receipts;
 use curator_test::PATIENCE;
 use tokio::time::{Instant, sleep};
 
@@ -100,7 +101,8 @@ pub async fn wind_down(
 /// Records the write slots that are left once all clients have closed. Until then they are in use.
 ///
 /// A client that closes deletes its own. Those of a killed client stay while its calls could have
-/// asked for them, and then the next client that writes sweeps them away.
+/// asked for them, and then the next client that writes sweeps them away. So does a slot whose
+/// create was given up and landed late, which its client cannot know of.
 async fn find_slots(
     cast: &impl Cast,
     servers: &str,
@@ -110,22 +112,29 @@ async fn find_slots(
     const PAUSE: Duration = Duration::from_secs(3);
     let all_due = Instant::now() + plan.operation_timeout + plan.session_timeout + PAUSE;
     let auditor = Auditor::connect(servers, plan, history).await?;
+    let mut left = Vec::new();
     for client in cast.clients() {
-        let slots = auditor.children(&paths::receipts(&client)).await?;
-        history.record(Event::Left(Remains::Nodes, slots));
-    }
-    let slots = loop {
-        let is_last_try = Instant::now() > all_due;
-        let next = Auditor::connect(servers, plan, history).await?.zk;
-        next.set("/", "").once().await?;
-        next.close().await;
-        let slots = auditor.children(paths::SHARED_RECEIPTS).await?;
-        if slots.is_empty() || is_last_try {
-            break slots;
+        for slot in auditor.children(&paths::receipts(&client)).await? {
+            // The request that makes a slot also writes to it once.
+            let was_used = auditor.zk.exists(&slot).await?.is_some_and(|stat| stat.version > 1);
+            left.extend(was_used.then_some(slot));
         }
-        sleep(PAUSE).await;
-    };
-    history.record(Event::Left(Remains::Nodes, slots));
+    }
+    let own = auditor.children(paths::OWN_RECEIPTS).await?;
+    for folder in own.iter().map(String::as_str).chain([paths::SHARED_RECEIPTS]) {
+        left.extend(loop {
+            let is_last_try = Instant::now() > all_due;
+            let next = Auditor::connect(servers, plan, history).await?.zk;
+            next.set("/", "").receipts(&Receipts::in_folder(folder)?).await?;
+            next.close().await;
+            let slots = auditor.children(folder).await?;
+            if slots.is_empty() || is_last_try {
+                break slots;
+            }
+            sleep(PAUSE).await;
+        });
+    }
+    history.record(Event::Left(Remains::Nodes, left));
     auditor.zk.close().await;
     Ok(())
 }

@@ -81,8 +81,10 @@ pub mod paths {
     pub const LATEST_LEDGER: &str = "/chaos/latest-ledger";
     /// With an id, the name of a ledger's stream.
     pub const LEDGER: &str = "ledger-";
-    /// Where write slots are by default. Some workloads keep theirs in [`receipts`].
+    /// Where write slots are by default.
     pub const SHARED_RECEIPTS: &str = "/_receipts";
+    /// Has a folder of [`receipts`] for each client, which some workloads use instead.
+    pub const OWN_RECEIPTS: &str = "/chaos/receipts";
 
     pub fn lock(lock: Work) -> String {
         format!("/chaos/locks/{lock:?}")
@@ -94,6 +96,6 @@ pub mod paths {
     }
 
     pub fn receipts(client: &str) -> String {
-        format!("/chaos/receipts/{client}")
+        format!("{OWN_RECEIPTS}/{client}")
     }
 }

@@ -7,13 +7,17 @@ use std::time::Duration;
 
 use curator_test::{Output, Process, ScratchDir};
 
-/// Every seed that has ever failed, with the workloads that it takes and the seconds by which the
-/// failure showed. Unoptimised builds are too slow to run each for its whole length.
+/// The seeds that have failed and been fixed, each with the workload at fault and a length in seconds.
+/// Unoptimised builds are too slow to run them in full.
 const FAILED_ONCE: &[(&[u64], &str, u64)] = &[
     // A log withdrew the appends whose futures were dropped.
     (&[15, 16, 25, 50, 66, 67, 71, 74], "Flood", 12),
     // One consumer won every item.
     (&[38], "Delay", 20),
+    // The model evicted a session before it had opened it.
+    (&[169, 1039], "RwLock", 30),
+    // The checker took a slot whose create had landed late for a leak.
+    (&[2012], "Delay", 30),
 ];
 
 async fn sim(arguments: &[&str]) -> Output {

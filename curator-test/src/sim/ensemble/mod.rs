@@ -225,7 +225,9 @@ impl Ensemble {
         let Some(leader) = self.leader().filter(|&leader| net.is_running(leader)) else { return };
         let clients = self.servers.iter().flat_map(|server| &server.clients);
         let own = clients.filter(|(end, _)| net.peer(**end) == Some(process));
-        let sessions: Vec<_> = own.filter_map(|(_, client)| client.session()).collect();
+        let mut sessions: Vec<_> = own.filter_map(|(_, client)| client.session()).collect();
+        // A session that is still on its way to the leader would be opened after its eviction.
+        sessions.retain(|&session| self.expiry_of(session).is_some());
         let outside = &mut Outside { net, events, settings: &self.settings };
         for session in sessions {
             outside.note(leader, Happening::Evicting(session));

@@ -3,19 +3,20 @@
 use std::time::Duration;
 
 use tests::trial::Plan;
-use tests::trial::history::Work;
 
-/// A kind of operation of each workload that a brief run leaves out. The simulation has them too.
-const ONLY_IN_FULL: [&str; 9] = [
-    "MultiLock",
-    "BarrierSet",
-    "DoubleBarrier",
-    "PutSimple",
-    "PutPriority",
-    "PutDelay",
-    "PutId",
-    "PresenceUpdate",
-    "LogTrim",
+/// The workloads of a brief run. The others are left to long runs and to the simulation.
+const BRIEF: [&str; 11] = [
+    "Contend(Mutex)",
+    "Contend(Election)",
+    "Contend(RwLock)",
+    "Contend(Semaphore)",
+    "Counter",
+    "Writes",
+    "Fifo",
+    "CachedTree",
+    "Ledgers",
+    "WholeLog",
+    "Flood",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -33,10 +34,7 @@ impl Load {
     pub(crate) fn plan(self, ledger_root: &str) -> Plan {
         let mut plan = Plan::whole(ledger_root);
         match self {
-            Self::Brief => {
-                let is_left_out = |work: &Work| ONLY_IN_FULL.contains(&work.0);
-                plan.workloads.retain(|workload| !workload.works().iter().any(is_left_out));
-            }
+            Self::Brief => plan.workloads.retain(|it| BRIEF.contains(&format!("{it:?}").as_str())),
             Self::Full => (plan.max_burst, plan.crowd) = (2000, 50),
         }
         plan
@@ -44,7 +42,6 @@ impl Load {
 }
 
 #[test]
-fn each_name_leaves_one_workload_out() {
-    let [brief, full] = [Load::Brief, Load::Full].map(|load| load.plan("/").workloads.len());
-    assert_eq!(brief + ONLY_IN_FULL.len(), full);
+fn each_name_is_that_of_a_workload() {
+    assert_eq!(Load::Brief.plan("/").workloads.len(), BRIEF.len());
 }
