@@ -49,6 +49,7 @@ pub(super) struct Replicator {
     next: i64,
     acked: i64,
     acked_length: u64,
+    released_length: u64,
     failures: Vec<(BookieId, BookieError, Instant)>,
     shortage: Option<Shortage>,
     pub(super) gaps: Gaps,
@@ -132,6 +133,7 @@ impl Replicator {
             next: acked + 1,
             acked,
             acked_length: 0,
+            released_length: 0,
             failures: Vec::new(),
             shortage: None,
             gaps: Gaps::default(),
@@ -167,6 +169,11 @@ impl Replicator {
     /// The ledger's length at [`Self::acked`], if that entry went through here.
     pub(super) fn acked_length(&self) -> u64 {
         self.acked_length
+    }
+
+    /// The last entry that has left the queue, and the ledger's length there.
+    pub(super) fn released(&self) -> (i64, u64) {
+        (self.first_queued() - 1, self.released_length)
     }
 
     /// Whether a bookie that is up has yet to store an entry.
@@ -351,6 +358,7 @@ impl Replicator {
     fn pop(&mut self) {
         let Some(front) = self.queue.pop_front() else { return };
         self.queued_bytes -= front.entry.stored_len();
+        self.released_length = front.entry.ledger_length();
         for (position, bit) in front.lacking(self.quorum) {
             // What recovery has not sent, the writer may have.
             let was_sent = front.tried & bit != 0 || self.kind == AddKind::Recovery;

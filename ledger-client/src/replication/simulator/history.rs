@@ -538,6 +538,21 @@ fn a_force_fails_if_a_bookie_has_restarted_since_the_ack() {
 }
 
 #[test]
+fn a_force_does_not_overtake_the_add_to_a_slow_bookie() {
+    let quorum = Quorum::new(3, 3, 2).unwrap();
+    let mut sim = Sim::new(quorum, 0, Durability::Deferred, Settings::default());
+    sim.weather = Box::new(|message| match message.to {
+        Some((2, crate::bookie::Request::Add { .. })) => Fate::Served(50 * MS, MS),
+        _ => Fate::PROMPT,
+    });
+    sim.append(None, 10);
+    sim.force();
+    sim.run_for(SECOND);
+    assert_eq!(sim.confirmed, 0);
+    assert!(sim.bookies.iter().all(|bookie| bookie.has_synced(0)));
+}
+
+#[test]
 fn bookies_that_forget_their_fences_in_a_restart_get_nothing_acknowledged() {
     let mut sim = Sim::with(3, 2, 2, 0);
     sim.burst(2);

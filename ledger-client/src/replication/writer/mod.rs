@@ -427,8 +427,12 @@ impl<T> Writer<T> {
             (None, Phase::Draining { .. }) => self.replicator.next() - 1,
             (None, _) => return,
         };
-        if confirmed < wanted && wanted <= self.replicator.acked() {
-            self.syncer.force(self.acked(), self.replicator.ensemble(), world);
+        // An ack quorum is not enough: the force could overtake the add to another bookie, whose copy
+        // a restart would then lose unnoticed. Under deferred sync no bookie is given up, so an entry
+        // leaves the queue only when all have it.
+        let (entry, length) = self.replicator.released();
+        if confirmed < wanted && wanted <= entry {
+            self.syncer.force(Mark { entry, length }, self.replicator.ensemble(), world);
         }
     }
 
