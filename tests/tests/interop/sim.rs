@@ -13,9 +13,14 @@ const FAILED_ONCE: &[(&[u64], &str, u64)] = &[
     // A log withdrew the appends whose futures were dropped.
     (&[15, 16, 25, 50, 66, 67, 71, 74], "Flood", 12),
     // One consumer won every item.
-    (&[38], "Delay", 20),
+    (&[38, 2202], "Delay", 20),
     // The model evicted a session before it had opened it.
-    (&[169, 1039], "RwLock", 30),
+    (&[169], "Semaphore", 30),
+    (&[1039], "RwLock", 30),
+    // A force overtook an add, and a restart lost that copy.
+    (&[1152], "Ledgers", 20),
+    // A lease was held against the deadline of a leader that had been deposed.
+    (&[20012], "Contend(Mutex)", 344),
     // The checker took a slot whose create had landed late for a leak.
     (&[2012], "Delay", 30),
 ];

@@ -240,8 +240,11 @@ impl Ensemble {
     }
 
     pub(super) fn leader(&self) -> Option<NodeId> {
-        let leaders = self.servers.iter().filter(|server| matches!(server.role, Role::Leading(_)));
-        leaders.max_by_key(|server| server.tree.zxid()).map(|server| server.id)
+        // One that was deposed while it was paused does not count, even once its successor is gone.
+        let epoch = |server: &Server| server.tree.zxid().0 >> 32;
+        let newest = self.servers.iter().map(epoch).max()?;
+        let leads = |it: &&Server| matches!(it.role, Role::Leading(_)) && epoch(it) == newest;
+        self.servers.iter().find(leads).map(|server| server.id)
     }
 
     pub(super) fn expiry_of(&self, session: SessionId) -> Option<Duration> {

@@ -120,10 +120,12 @@ mod prelude {
     /// How often a client that rests records what it sees.
     pub(super) const REPORT: Duration = Duration::from_secs(1);
 
-    /// A consumer's pause of about `mean` milliseconds. Now and then it is far longer, as queues are
-    /// not fair: a consumer that is nearer to the leader could otherwise win every item.
+    /// A consumer's pause of about `mean` milliseconds. Queues are not fair, and the fastest consumers
+    /// could win every item. So in the first fifth of every 20 s, each takes one item at most.
     pub(super) async fn rest_between_items(mean: u64) {
-        rest(if fastrand::u8(..16) == 0 { 2000 } else { mean }).await;
+        sleep(Duration::from_micros(4_000_000_u64.saturating_sub(history::now() % 20_000_000)))
+            .await;
+        rest(mean).await;
     }
 
     /// The clients that have lived to rest.
