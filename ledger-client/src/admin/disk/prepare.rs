@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use tokio::net::TcpStream;
+use curator_framework::host;
 
 use super::index::is_in_rocksdb;
 use super::{BookieConfig, DiskError, directories};
@@ -191,7 +191,7 @@ impl Admin {
     /// A bookie that has lost its ZooKeeper session still runs, and still uses its disks.
     async fn require_port_free(&self, config: &BookieConfig) -> Result<()> {
         let address = &config.address;
-        let connect = TcpStream::connect((address.host.as_str(), address.port));
+        let connect = host::connect_by_name(address.host.as_str(), address.port);
         match tokio::time::timeout(self.cluster.settings.request_timeout, connect).await {
             Ok(Err(_)) => Ok(()),
             // A bookie that is frozen stops taking connections once its backlog is full.

@@ -1,6 +1,7 @@
 //! One request and its reply.
 
 use bytes::Bytes;
+use curator_framework::host;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1;
 use hyper::header::{CONTENT_TYPE, HOST};
@@ -8,7 +9,6 @@ use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{RestClient, RestError};
@@ -65,7 +65,7 @@ impl RestClient {
             .header(HOST, self.address.to_string())
             .header(CONTENT_TYPE, "application/json")
             .body(Full::<Bytes>::from(body.map(|body| body.to_string()).unwrap_or_default()))?;
-        let stream = TcpStream::connect((self.address.host.as_str(), self.address.port)).await?;
+        let stream = host::connect_by_name(self.address.host.as_str(), self.address.port).await?;
         let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
         let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
         let (head, body) = sender.send_request(request).await?.into_parts();
