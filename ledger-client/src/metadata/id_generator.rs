@@ -4,8 +4,8 @@ use curator_framework::{CreateMode, Curator, ErrorKind, ZPath, unless};
 use futures::future::join3;
 use parking_lot::Mutex;
 
+use super::Folder;
 use super::layout::FIRST_LONG_ID;
-use super::{Folder, children_or_none};
 use crate::{Error, Layout, LedgerId, Result};
 
 /// Draws ids by creating sequential nodes under a counter.
@@ -88,13 +88,18 @@ impl IdGenerator {
                 let created = create.await?;
                 Ok(Drawn { id: LedgerId(0), node: created.path, zk: Some(zk.clone()) })
             };
-            let (drawn, counter, long_counters) =
-                join3(create, Folder::in_cluster(zk, root, &path), children_or_none(zk, &long))
-                    .await;
+            let (drawn, counter, long_counters) = join3(
+                create,
+                Folder::in_cluster(zk, root, &path),
+                zk.children(&long).into_future(),
+            )
+            .await;
             *self.counter.lock() = (high, Some(counter?));
             let Some(mut drawn) = unless(ErrorKind::NoNode, drawn)? else { continue };
             let number = |name: &String| name.strip_prefix("HOB-")?.parse::<u64>().ok();
-            let newest = long_counters?.iter().filter_map(number).max();
+            // As for Java, the short counter is over once the folder of the long ones exists.
+            let newest = unless(ErrorKind::NoNode, long_counters)?
+                .map(|counters| counters.names.iter().filter_map(number).fold(1, u64::max));
             let newest = newest.filter(|_| layout != Layout::Flat).unwrap_or(0);
             match drawn.node.rsplit_once("ID-").and_then(|(_, digits)| digits.parse::<u64>().ok()) {
                 Some(low) if low < FIRST_LONG_ID && newest <= high => {
