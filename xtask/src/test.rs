@@ -22,7 +22,7 @@ const ON_EMBEDDED: [(&str, &str, &[&str]); 3] = [
     (
         "tests",
         "interop",
-        &["stock_ensemble", "chaos", "real_bookie", "flat_layout", "long_hierarchical"],
+        &["stock_ensemble", "chaos", "real_bookie", "flat_layout", "long_hierarchical", "sim::"],
     ),
 ];
 

@@ -21,7 +21,7 @@ final class MigrationPeer extends Peer {
                 () -> List.of(
                         op.check().withVersion(0).forPath("/a"),
                         op.setData().forPath("/a", bytes("one")),
-                        op.create().withMode(CreateMode.PERSISTENT_SEQUENTIAL).forPath("/a/", bytes("x")),
+                        op.create().withMode(CreateMode.PERSISTENT_SEQUENTIAL).forPath("/a/n-", bytes("x")),
                         op.create().withMode(CreateMode.CONTAINER).forPath("/box", bytes("x"))),
                 () -> List.of(op.delete().forPath("/a/b,%}é")),
                 () -> List.of(op.setData().withVersion(1).forPath("/a", bytes("two"))));

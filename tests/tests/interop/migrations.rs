@@ -13,7 +13,7 @@ const LIST: [fn(Transaction) -> Transaction; 4] = [
     |tree| tree.create("/a", "").create("/a/b,%}é", vec![0, 10, 127, 128, 255]),
     |tree| {
         let tree = tree.check("/a", 0).set("/a", "one");
-        let tree = tree.create_as("/a/", "x", CreateMode::PersistentSequential);
+        let tree = tree.create_as("/a/n-", "x", CreateMode::PersistentSequential);
         tree.create_as("/box", "x", CreateMode::Container)
     },
     |tree| tree.delete("/a/b,%}é"),

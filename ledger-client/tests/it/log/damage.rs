@@ -91,7 +91,10 @@ async fn a_record_that_has_lost_one_of_its_parts_is_lost_as_a_whole() {
     let bk = site.client_with(patient().max_frame_size(4096)).await;
     let log = bk.log("/log").unwrap();
     let writer = log.writer().quorum(4, 1, 1).await.unwrap();
-    for size in [1, 7000, 1] {
+    // A producer makes the log move to format 2 at once. The large record would else start a second
+    // ledger, and the first record could lie on the lost bookie by chance.
+    writer.append_once("producer", 0, "x").await.unwrap();
+    for size in [7000, 1] {
         writer.append(vec![b'x'; size]).await.unwrap();
     }
     writer.close().await.unwrap();
