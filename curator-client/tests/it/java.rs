@@ -68,7 +68,8 @@ async fn the_codec_reads_what_java_sends_and_writes_what_a_server_would() {
     assert_eq!(*changed.lock(), 1);
     let seen: BTreeSet<_> = proxy.frames().iter().filter_map(|frame| frame.opcode).collect();
     let expected = [-11, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 14, 15, 17, 18, 19, 21, 22];
-    for opcode in expected.into_iter().chain([100, 101, 103, 104, 105, 106, 107]) {
+    let who_am_i = zk.is_at_least([3, 7, 0]).await.then_some(107);
+    for opcode in expected.into_iter().chain([100, 101, 103, 104, 105, 106]).chain(who_am_i) {
         assert!(seen.contains(&opcode), "Java did not send {opcode}");
     }
 }

@@ -252,12 +252,15 @@ async fn removing_all_watches_of_a_path_ends_the_earlier_ones_only() {
 
 #[tokio::test]
 async fn removal_also_ends_a_watch_that_the_server_spent_on_a_hidden_change() {
-    let Rig { session, .. } = &Rig::new().await;
+    let Rig { session, zk, .. } = &Rig::new().await;
     let root = ZPath::root();
     let (_, watch) = session.get_watched(&root).await.unwrap();
     let write_only = vec![Acl::new(Permissions::WRITE, Identity::ANYONE)];
     session.set_acl(&root, write_only, Version::Any).await.unwrap();
     session.set(&root, "", Version::Any).await.unwrap();
+    if !zk.hides_unreadable_nodes().await {
+        return assert_eq!(watch.await.unwrap().path, root);
+    }
     assert_eq!(failure(session.remove_watches(&root)).await.kind(), ErrorKind::NoWatch);
     assert_eq!(failure(watch).await.kind(), ErrorKind::NoWatch);
 }

@@ -1,3 +1,4 @@
+import java.lang.reflect.Method;
 import java.util.List;
 import java.util.Objects;
 import java.util.concurrent.BlockingQueue;
@@ -39,7 +40,12 @@ public final class Tour {
         zk.sync("/a", (code, path, context) -> {}, null);
         same(3, zk.getAllChildrenNumber("/a"));
         same(1, zk.getEphemerals(args[0].substring(args[0].indexOf('/'))).size());
-        same(2, zk.whoAmI().size());
+        // The client of 3.6 lacks this call.
+        for (Method method : ZooKeeper.class.getMethods()) {
+            if (method.getName().equals("whoAmI")) {
+                same(2, ((List<?>) method.invoke(zk)).size());
+            }
+        }
 
         List<OpResult> results = zk.multi(List.of(
                 Op.create("/b", null, OPEN, CreateMode.CONTAINER),

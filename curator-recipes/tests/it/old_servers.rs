@@ -10,12 +10,6 @@ use curator_recipes::{Curator, Error, ErrorKind};
 use curator_test::{Match, Op, ZooKeeper, eventually, within};
 use futures::{StreamExt, TryStreamExt};
 
-/// Whether the server checks ACLs for `exists` and for watch events.
-pub(crate) async fn hides_unreadable_nodes(server: &ZooKeeper) -> bool {
-    let is_3_9 = server.is_at_least([3, 9, 0]).await;
-    server.is_at_least(if is_3_9 { [3, 9, 2] } else { [3, 8, 4] }).await
-}
-
 async fn waiters_survive_a_reconnect(server: &ZooKeeper) {
     let proxy = server.proxy();
     let holder = Curator::builder(server.connect_string()).connect().await.unwrap();

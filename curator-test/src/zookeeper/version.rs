@@ -15,4 +15,14 @@ impl ZooKeeper {
         let numbers = version.split(['.', '-']).map_while(|number| number.parse::<u32>().ok());
         version.contains("embedded") || numbers.take(3).ge(release)
     }
+
+    /// Whether the servers check ACLs for `exists` and for watch events, as newer releases do.
+    ///
+    /// # Panics
+    ///
+    /// If the first server does not tell its version.
+    pub async fn hides_unreadable_nodes(&self) -> bool {
+        let is_3_9 = self.is_at_least([3, 9, 0]).await;
+        self.is_at_least(if is_3_9 { [3, 9, 2] } else { [3, 8, 4] }).await
+    }
 }

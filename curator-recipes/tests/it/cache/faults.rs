@@ -9,7 +9,6 @@ use curator_test::{Match, Op, PATIENCE, ZooKeeper, within};
 use futures::StreamExt;
 
 use super::{expect, paths, put, text, waiting};
-use crate::old_servers::hides_unreadable_nodes;
 use crate::support::Site;
 
 async fn super_user(site: &Site) -> Curator {
@@ -69,7 +68,7 @@ async fn a_parent_that_was_made_unreadable_is_found_through_its_child() {
     let cache = Cache::tree(&zk, "/t").await.unwrap();
     admin.create("/t/a").acl(unreadable()).await.unwrap();
     // An older server announces the node, so the cache reports it, and has it after a refresh.
-    let is_hidden = hides_unreadable_nodes(site.server).await;
+    let is_hidden = site.server.hides_unreadable_nodes().await;
     assert_eq!(cache.sync().await.unwrap().faults().count(), usize::from(!is_hidden));
     admin.set_acl("/t/a", Acl::open()).await.unwrap();
     put(&admin, "/t/a/x", "").await;

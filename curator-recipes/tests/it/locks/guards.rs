@@ -64,7 +64,7 @@ async fn a_guard_whose_node_cannot_be_watched_is_lost() {
     unreadable[0].permissions = Permissions::ADMIN;
     operator.set_acl(node_of(&guard), unreadable).await.unwrap();
     watch.release();
-    if !crate::old_servers::hides_unreadable_nodes(site.server).await {
+    if !site.server.hides_unreadable_nodes().await {
         // An older server lets the holder watch a node that it may not read.
         operator.delete(node_of(&guard)).await.unwrap();
         return assert_eq!(within("the holder is told", guard.lost()).await, Lost::NodeDeleted);

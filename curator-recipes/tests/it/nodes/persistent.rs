@@ -7,7 +7,6 @@ use curator_test::{Direction, Match, PATIENCE, eventually, eventually_some, with
 use futures::StreamExt;
 
 use super::children;
-use crate::old_servers::hides_unreadable_nodes;
 use crate::support::Site;
 
 /// A builder for `/p/n` in each mode and form of name, and whether it keeps its name.
@@ -203,7 +202,7 @@ async fn a_failure_is_told_and_tried_again() {
     let unreadable = vec![Acl::new(Permissions::WRITE, Identity::ANYONE)];
     // An older server lets the keeper watch a node that it may not read.
     let blind = PersistentNode::builder(&zk, "/p/blind").acl(unreadable).await;
-    let refusal = hides_unreadable_nodes(site.server).await.then_some(ErrorKind::NoAuth);
+    let refusal = site.server.hides_unreadable_nodes().await.then_some(ErrorKind::NoAuth);
     assert_eq!(blind.err().map(|error| error.kind()), refusal);
     eventually("it leaves nothing", async || children(&zk, "/p").await == ["n"]).await;
 }

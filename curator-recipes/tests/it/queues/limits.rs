@@ -14,7 +14,12 @@ struct Tenant(&'static ZooKeeper, String);
 impl Tenant {
     async fn new() -> Self {
         static SERVER: OnceCell<ZooKeeper> = OnceCell::const_new();
-        let start = || ZooKeeper::builder().property("enforceQuota", true).start();
+        let start = async || {
+            let builder = ZooKeeper::builder().property("enforceQuota", true);
+            // Hard quotas came with 3.7.
+            let has_them = ZooKeeper::shared().await.is_at_least([3, 7, 0]).await;
+            if has_them { builder } else { builder.version("3.7.2") }.start().await
+        };
         let server = SERVER.get_or_init(start).await;
         Self(server, server.unique_path())
     }
