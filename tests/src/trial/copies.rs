@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::audit::Auditor;
 use super::check::{Findings, Index, Rule};
-use super::history::{self, Record, Time};
+use super::history::{self, Record};
 use super::{Cast, Result};
 
 const COPIES: Rule = Rule("Copies");
@@ -64,9 +64,12 @@ pub(super) async fn count(cast: &impl Cast, auditor: &Auditor<'_>) -> Result<()>
 
 pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
     for (_, Gap { ledger, bookie, edges, missing }) in history::notes(index.records) {
-        if !edges.iter().any(|edge| missing.contains(edge)) {
+        // Java's writer confirms entries past a missing copy, so no recovery can know of its gaps.
+        let is_javas = appends(index.records, ledger).any(|record| record.by.starts_with("java"));
+        if !is_javas && !edges.iter().any(|edge| missing.contains(edge)) {
             let (count, first) = (missing.len(), missing[0]);
-            let at = appended(index.records, ledger, first).map(|at| format!("at {at} "));
+            let append = appends(index.records, ledger).nth(first as usize);
+            let at = append.map(|record| format!("at {} ", record.at));
             let gap =
                 format!("{bookie} missed {count} entries of ledger {ledger}, from {first} on");
             let detail = format!("{}{gap}, and has both of {edges:?}", at.unwrap_or_default());
@@ -75,13 +78,12 @@ pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
     }
 }
 
-/// When the append of that entry began, if it is in the history.
-fn appended(history: &[Record], ledger: u64, entry: u64) -> Option<Time> {
+/// The beginnings of a ledger's appends, as far as they are in the history.
+fn appends(history: &[Record], ledger: u64) -> impl Iterator<Item = &Record> {
     let name = format!("{}{ledger}", super::paths::LEDGER);
-    let mut appends = history.iter().filter(|record| {
+    history.iter().filter(move |record| {
         matches!(&record.event, history::Event::Began { stream: Some(it), .. } if *it == name)
-    });
-    Some(appends.nth(entry.try_into().ok()?)?.at)
+    })
 }
 
 #[test]
