@@ -81,5 +81,5 @@ pub use process::{Output, Process, ScratchDir};
 #[cfg(feature = "proptest")]
 pub use property::proptest_config;
 pub use proxy::{Direction, Frame, Framing, Match, Op, Proxy, Rule, RuleBuilder};
-pub use wait::{PATIENCE, eventually, eventually_some, within};
+pub use wait::{PATIENCE, eventually, eventually_some, pending_until, within};
 pub use zookeeper::{Role, Server, ZooKeeper, ZooKeeperBuilder};

@@ -1,4 +1,6 @@
+use std::future::poll_fn;
 use std::panic::Location;
+use std::pin::pin;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
@@ -51,6 +53,54 @@ pub fn within<F: IntoFuture>(what: &str, future: F) -> impl Future<Output = F::O
     async move {
         let outcome = timeout(PATIENCE, future).await;
         outcome.unwrap_or_else(|_| panic!("{caller}: waited {PATIENCE:?} in vain for this: {what}"))
+    }
+}
+
+/// Checks that `future` is still waiting after `event` has happened, and returns what `event` gives.
+///
+/// Use this instead of "nothing happens within 150 ms". On a busy machine nothing happens in that
+/// time anyway, so such a check passes whatever the code does. Choose an `event` that proves that
+/// `future` has had its chance to finish: its watch has reached the server, say, or a later request
+/// of the same session has been answered. Both are polled together, and `future` once more at the
+/// end. Pass `&mut future` to go on with it afterwards.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> curator_test::Result<()> {
+/// use curator_test::{Match, Op, Probe, ZooKeeper, pending_until};
+///
+/// let zk = ZooKeeper::embedded();
+/// let proxy = zk.proxy();
+/// let mut client = Probe::connect(proxy.address()).await?;
+/// let held = proxy.on(Match::reply(Op::Create)).hold();
+/// let mut create = Box::pin(client.create("/a", b""));
+/// pending_until("the reply is held back", &mut create, held.fired()).await;
+/// held.release();
+/// create.await
+/// # }
+/// ```
+///
+/// # Panics
+///
+/// If `future` finishes, or `event` does not within [`PATIENCE`]. `what` names the event.
+#[track_caller]
+pub fn pending_until<E: IntoFuture>(
+    what: &str,
+    future: impl IntoFuture,
+    event: E,
+) -> impl Future<Output = E::Output> {
+    let caller = Location::caller();
+    let (future, event) = (future.into_future(), within(what, event));
+    async move {
+        let mut future = pin!(future);
+        let mut event = pin!(event);
+        poll_fn(|task| {
+            let happened = event.as_mut().poll(task);
+            let is_pending = future.as_mut().poll(task).is_pending();
+            assert!(is_pending, "{caller}: the future should have waited until after this: {what}");
+            happened
+        })
+        .await
     }
 }
 
