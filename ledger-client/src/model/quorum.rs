@@ -72,6 +72,11 @@ impl Quorum {
         if self.ensemble == self.write { usize::MAX } else { replica + 1 }
     }
 
+    /// Whether an entry can be acknowledged while one of its bookies lacks it.
+    pub(crate) fn allows_gaps(self) -> bool {
+        self.write > self.ack
+    }
+
     /// So many bookies of a write set leave too few others to form an ack quorum.
     pub(crate) fn veto(self) -> usize {
         self.write - self.ack + 1

@@ -305,7 +305,7 @@ impl Copying {
 
     fn look_for_laggards(&mut self, metadata: &LedgerMetadata, world: &mut dyn World) {
         let (quorum, fragment) = (metadata.quorum, metadata.last_fragment());
-        if self.laggards.is_some() || quorum.write_quorum() == quorum.ack_quorum() {
+        if self.laggards.is_some() || !quorum.allows_gaps() {
             return;
         }
         let laggards = self.laggards.insert(Vec::new());

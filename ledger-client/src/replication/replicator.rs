@@ -16,6 +16,8 @@ use crate::{Result, Shortage};
 
 /// Bounds the queue where entries are too small for `max_pending_bytes` to do so.
 const MAX_PENDING_ENTRIES: usize = 8192;
+/// A bookie with this many open adds is not sent its newest entry. See [`Replicator`].
+const MAX_UNCERTAIN: usize = 256;
 /// How long a bookie that failed is not taken as a spare, unless nothing else helps.
 const FAILURE_MEMORY: Duration = Duration::from_secs(60);
 
@@ -68,6 +70,10 @@ struct Member {
     out: Option<Out>,
     /// Whether its entries are kept back, by [`Replicator::hold`].
     is_held: bool,
+    /// How many entries of the queue are on their way to the bookie.
+    open_adds: usize,
+    /// The bookie's newest entry, if it has not been sent because of [`MAX_UNCERTAIN`].
+    withheld: Option<i64>,
     /// When it last stored an entry.
     heard_at: Option<Instant>,
     /// It goes on from one bookie of this position to the next, until one stores an entry.
@@ -182,6 +188,11 @@ impl Replicator {
         lacking.any(|(position, _)| self.is_up(position))
     }
 
+    /// Whether every entry is acknowledged, and stored by all of its bookies that are up.
+    pub(super) fn is_settled(&self) -> bool {
+        self.acked + 1 == self.next && !self.awaits_copies()
+    }
+
     /// Whether a bookie is out and has failed no probe since then.
     pub(super) fn awaits_probe(&self, since: Instant) -> bool {
         self.outs().any(|out| out.probe_failed_at < Some(since))
@@ -203,6 +214,7 @@ impl Replicator {
         self.queue.push_back(Pending { entry, since: world.now(), tried: 0, sent: 0, acks: 0 });
         self.next += 1;
         for (replica, position) in self.quorum.write_set(self.next - 1).enumerate() {
+            self.send_withheld(position, world);
             self.send(self.queue.len() - 1, position, 1 << replica, world);
         }
     }
@@ -238,6 +250,7 @@ impl Replicator {
             if let Some(pending) = self.index(entry).and_then(|index| self.queue.get_mut(index)) {
                 let bit = pending.bit(self.quorum, position);
                 was_needed |= bit & !pending.acks != 0;
+                self.members[position].open_adds -= usize::from(pending.sent & bit != 0);
                 pending.sent &= !bit;
                 pending.acks |= if result.is_ok() { bit } else { 0 };
             }
@@ -257,6 +270,7 @@ impl Replicator {
                 (None, Ok(())) => {
                     member.heard_at = Some(now);
                     member.backoff.reset();
+                    self.send_withheld(position, world);
                 }
                 (None, Err(_)) => {}
             }
@@ -364,7 +378,9 @@ impl Replicator {
             let was_sent = front.tried & bit != 0 || self.kind == AddKind::Recovery;
             let place = (position, &self.ensemble[position]);
             self.gaps.record(self.quorum, place, front.entry.number(), was_sent);
-            if let Some(out) = &mut self.members[position].out {
+            let member = &mut self.members[position];
+            member.open_adds -= usize::from(front.sent & bit != 0);
+            if let Some(out) = &mut member.out {
                 out.has_gap = true;
             }
         }
@@ -508,12 +524,28 @@ impl Replicator {
         }
     }
 
+    fn send_withheld(&mut self, position: usize, world: &mut dyn World) {
+        if let Some(index) = self.members[position].withheld.take().and_then(|it| self.index(it)) {
+            self.send(index, position, self.queue[index].bit(self.quorum, position), world);
+        }
+    }
+
     /// Sends a queued entry to the bookie at `position`, unless it is there or on its way.
     fn send(&mut self, index: usize, position: usize, bit: u64, world: &mut dyn World) {
-        let (pending, member) = (&mut self.queue[index], &self.members[position]);
+        let withholds = self.kind == AddKind::Synced && self.quorum.allows_gaps();
+        let (pending, member) = (&mut self.queue[index], &mut self.members[position]);
         if bit & !(pending.sent | pending.acks) == 0 || member.out.is_some() || member.is_held {
             return;
         }
+        let number = pending.entry.number();
+        if withholds
+            && member.open_adds >= MAX_UNCERTAIN
+            && self.quorum.first_at(position, number + 1) >= self.next
+        {
+            member.withheld = Some(number);
+            return;
+        }
+        member.open_adds += 1;
         pending.sent |= bit;
         pending.tried |= bit;
         let request = Request::Add { key: self.key, entry: pending.entry.clone(), kind: self.kind };

@@ -184,6 +184,77 @@ fn a_gap_whose_last_entry_may_be_stored_is_not_left_to_the_auditor() {
     }
 }
 
+/// Makes bookie 2 overloaded: it stores only the entries that `takes` picks, and never answers.
+fn overload(sim: &mut Sim, takes: impl Fn(i64) -> bool + 'static) {
+    sim.weather = Box::new(move |message| match message.to {
+        Some((2, request)) => {
+            let arrives = matches!(request.tag(), Tag::Add(it) if takes(it)).then_some(MS);
+            Fate::Failed { error: BookieError::Timeout, fails: 10 * SECOND, arrives }
+        }
+        _ => Fate::PROMPT,
+    });
+}
+
+#[test]
+fn a_close_shows_whatever_an_overloaded_bookie_has_refused() {
+    for (ensemble, burst, most_fragments) in
+        [(3, 7, 5), (4, 7, 4), (3, 256, 129), (3, 257, 1), (3, 5000, 1), (4, 5000, 1)]
+    {
+        for refused in 0..7 {
+            let mut sim = Sim::with(ensemble, 3, 2, 0);
+            overload(&mut sim, move |entry| entry % 7 != refused);
+            sim.burst(burst);
+            // Long enough for an idle writer to send its last entry to bookies that have none.
+            sim.run_for(2 * SECOND);
+            let missing = sim.close_and_audit();
+            assert!(missing > 0 || ensemble > 3, "the bookie has refused an entry");
+            assert!(sim.first_entries().len() <= most_fragments, "{:?}", sim.first_entries());
+        }
+    }
+}
+
+#[test]
+fn a_healthy_burst_gets_every_copy_and_no_edge() {
+    let mut sim = Sim::with(3, 3, 2, 0);
+    sim.burst(1000);
+    assert_eq!((sim.audit(999), sim.close_and_audit(), sim.first_entries()), (0, 0, vec![0]));
+}
+
+#[test]
+fn replacing_an_overloaded_bookie_under_load_takes_few_edges() {
+    for ensemble in [3, 5] {
+        let mut sim = Sim::with(ensemble, 3, 2, 1);
+        // The bookies answer at different speeds, and all more slowly than ZooKeeper.
+        sim.weather = Box::new(|message| match message.to {
+            Some((2, request)) => {
+                let arrives = matches!(request.tag(), Tag::Add(it) if it % 9 > 0).then_some(MS);
+                Fate::Failed { error: BookieError::Timeout, fails: 100 * MS, arrives }
+            }
+            Some((bookie, _)) => Fate::Served(MS, (10 + 10 * bookie as u32) * MS),
+            None => Fate::PROMPT,
+        });
+        for _ in 0..200 {
+            sim.trickle(19, Duration::ZERO);
+            sim.trickle(1, MS);
+        }
+        assert!(sim.close_and_audit() > 0);
+        assert_eq!(sim.store.metadata.last_fragment().ensemble[2], bookie_id(ensemble));
+        assert!(sim.first_entries().len() <= 3, "{:?}", sim.first_entries());
+    }
+}
+
+#[test]
+fn recovery_shows_whatever_an_overloaded_bookie_has_refused() {
+    let mut sim = Sim::with(3, 3, 2, 0);
+    sim.trickle(5, 10 * MS);
+    overload(&mut sim, |entry| entry % 7 > 0);
+    sim.burst(50);
+    sim.crash(WRITER);
+    sim.recover();
+    sim.run_for(5 * SECOND);
+    assert_eq!((sim.store.metadata.end(), sim.audit(54)), (Some(54), 7));
+}
+
 #[test]
 fn a_writer_that_dies_as_a_silent_bookie_stores_its_last_entry_hides_no_hole() {
     let outages = [
@@ -280,21 +351,9 @@ prop_compose! {
 fn run(quorum: Quorum, spares: usize, room: usize, outages: &[Outage], crash: Option<u32>) {
     let settings = Settings { max_pending_bytes: room, ..Settings::default() };
     let mut sim = Sim::new(quorum, spares, Durability::Synced, settings);
-    // With one failing bookie and no spare nothing forces an edge, so any entries may get through.
-    let mut failing = outages.iter().filter_map(|outage| outage.server);
-    let keeps_order = spares > 0 || failing.next().is_some_and(|one| failing.any(|it| it != one));
-    // By bookie: when the writer hears that its connection has lost an add.
-    let mut broken_until = [None; 7];
     let outages = outages.to_vec();
     sim.weather = Box::new(move |message| {
         let server = message.to.map(|(bookie, _)| bookie);
-        let is_add = matches!(message.to, Some((_, Request::Add { .. })));
-        let broken = server.filter(|_| keeps_order && is_add).map(|at| &mut broken_until[at]);
-        if let Some(Some(until)) = broken.as_deref()
-            && let Some(fails) = Duration::checked_sub(*until, message.at)
-        {
-            return Fate::Failed { error: BookieError::Timeout, fails, arrives: None };
-        }
         let hits = |it: &&Outage| {
             it.server == server && (it.from * MS..(it.from + it.length) * MS).contains(&message.at)
         };
@@ -302,9 +361,6 @@ fn run(quorum: Quorum, spares: usize, room: usize, outages: &[Outage], crash: Op
         let Some(outage) = outages.iter().find(hits) else { return Fate::Served(latency, latency) };
         let fails = if outage.is_silent { 10 * SECOND } else { 2 * latency };
         let arrives = (message.at < (outage.from + outage.arrives_for) * MS).then_some(latency);
-        if let (Some(until), None) = (broken, arrives) {
-            *until = Some(message.at + fails);
-        }
         Fate::Failed { error: BookieError::Timeout, fails, arrives }
     });
     crash.iter().for_each(|&at| sim.after(at * MS, |sim| sim.crash(WRITER)));

@@ -11,7 +11,7 @@ use crate::{EntryId, Error, Result};
 impl<T> Writer<T> {
     /// Whether an append would be sent at once. An error says why none ever will.
     pub(crate) fn has_room(&self) -> Result<bool> {
-        self.check_open().map(|()| self.replicator.has_room())
+        self.check_open().map(|()| self.is_sending())
     }
 
     /// Appends under the given id or the next. Unless the append is sent at once, a key for
@@ -111,7 +111,11 @@ impl<T> Writer<T> {
     }
 
     fn can_send(&self, append: &Waiting<T>) -> bool {
-        append.may_be(self.replicator.next()) && self.replicator.has_room()
+        append.may_be(self.replicator.next()) && self.is_sending()
+    }
+
+    fn is_sending(&self) -> bool {
+        self.replicator.has_room() && self.settling_until.is_none()
     }
 
     /// Sends the waiting appends that there is room for, and refuses those that wait in vain for

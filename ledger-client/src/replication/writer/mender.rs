@@ -54,7 +54,7 @@ impl Mender {
     }
 
     /// The gaps that are still to be filled.
-    pub(super) fn gaps(&self) -> impl Iterator<Item = &Gap> {
+    pub(super) fn gaps(&self) -> impl Iterator<Item = &Gap> + Clone {
         self.job.iter().map(|job| &job.gap).chain(&self.waiting)
     }
 
@@ -97,14 +97,13 @@ impl Mender {
         while self.paused_until.is_none() {
             let Some(mut job) = self.job.take().or_else(|| self.next_job(&place)) else { return };
             job.copy(metadata, self.settings.max_pending_bytes / 4, world);
-            let missing = job.first_missing();
-            if missing > job.gap.last {
+            job.gap.first = job.first_missing();
+            if job.gap.first > job.gap.last {
                 tracing::info!(ledger = %metadata.id, bookie = %job.gap.bookie, "filled a gap");
             } else if !job.has_failed && job.fetcher.dead_end().is_none() {
                 self.job = Some(job);
                 return;
             } else if place(&job.gap) != Place::Replaced {
-                job.gap.first = missing;
                 self.waiting.push_back(job.gap);
                 self.paused_until = Some(world.now() + self.backoff.pause());
             }
@@ -149,6 +148,7 @@ impl Job {
                 self.held = Some(entry);
                 break;
             }
+            self.gap.mark_sent(number);
             self.open.insert(number, entry.stored_len());
             self.open_bytes += entry.stored_len();
             let (key, entry) = (self.fetcher.seal.key, entry.into_sealed());

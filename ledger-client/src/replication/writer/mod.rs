@@ -25,7 +25,7 @@ use crate::bookie::{AddKind, Reply, Request, Tag};
 use crate::metadata::Versioned;
 use crate::model::entry::{Seal, Sealed};
 use crate::model::settings::Settings;
-use crate::{BookieError, BookieId, Error, LedgerId, LedgerMetadata, Result};
+use crate::{BookieError, BookieId, EntryId, Error, LedgerId, LedgerMetadata, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Durability {
@@ -86,6 +86,9 @@ pub(crate) struct Writer<T> {
     publisher: Publisher,
     mender: Mender,
     update: Option<Update>,
+    /// Set while a change of ensemble waits for the entries that are on their way. No new entry is
+    /// sent meanwhile.
+    settling_until: Option<Instant>,
     /// A bookie holds no poll for a ledger that it has not seen, so tails of an empty ledger poll
     /// less and less often. If the first entry comes after this time, they are told through the
     /// metadata.
@@ -130,6 +133,7 @@ impl<T> Writer<T> {
             sample: None,
             syncer: Syncer::default(),
             update: None,
+            settling_until: None,
             announce_after: Some(now + settings.patience() / 10),
             stopped: None,
             failure: None,
@@ -178,7 +182,7 @@ impl<T> Writer<T> {
     }
 
     /// The gaps that are not filled yet.
-    fn gaps(&self) -> impl Iterator<Item = &Gap> {
+    fn gaps(&self) -> impl Iterator<Item = &Gap> + Clone {
         self.replicator.gaps.iter().chain(self.mender.gaps())
     }
 
@@ -223,9 +227,17 @@ impl<T> Writer<T> {
             && let Some(entry) = self.sample.take()
         {
             for position in self.trust.strangers().filter(|&at| self.replicator.is_up(at)) {
-                let (key, entry, kind) = (self.seal.key, entry.clone(), AddKind::Synced);
-                world
-                    .send(&self.replicator.ensemble()[position], Request::Add { key, entry, kind });
+                let bookie = &self.replicator.ensemble()[position];
+                // A copy that belongs on the bookie is left to the replicator, which may withhold it.
+                if !self
+                    .ledger
+                    .metadata
+                    .bookies_of(EntryId::at(entry.number()))
+                    .any(|it| it == bookie)
+                {
+                    let (key, entry, kind) = (self.seal.key, entry.clone(), AddKind::Synced);
+                    world.send(bookie, Request::Add { key, entry, kind });
+                }
             }
         }
     }
@@ -302,7 +314,13 @@ impl<T> Writer<T> {
             if self.update.is_some() {
                 break;
             }
-            let Some(intent) = self.next_update(has_updated, world) else { break };
+            let was_settling = self.settling_until.is_some();
+            let Some(intent) = self.next_update(has_updated, world) else {
+                if was_settling {
+                    self.admit(world);
+                }
+                break;
+            };
             // No timeout: a change of ensemble whose reply was lost may still take effect, so the
             // old ensemble can never be used again. Appends have their own deadline.
             self.update = Some(Update::start(intent, self.ledger.clone(), None, world));
@@ -360,12 +378,24 @@ impl<T> Writer<T> {
     }
 
     fn next_update(&mut self, has_updated: bool, world: &mut dyn World) -> Option<Intent> {
-        let has_future = matches!(self.phase, Phase::Open) || !self.sent.is_empty();
+        let has_future = matches!(self.phase, Phase::Open) || self.pending() > 0;
+        let settling_until = self.settling_until.take();
         if has_future && let Some(replacement) = self.replicator.plan_replacement(world) {
-            // Once begun, a change holds up all acknowledgements until ZooKeeper has answered. While
-            // the other bookies can carry on, it begins only if ZooKeeper has just been heard from.
-            if !has_updated && !self.replicator.is_blocked() {
-                return Some(Intent::ConfirmOpen);
+            if !self.replicator.is_blocked() {
+                // Once begun, a change holds up all acknowledgements until ZooKeeper has answered.
+                // The other bookies can carry on, so it begins only if ZooKeeper has just answered.
+                if !has_updated && settling_until.is_none() {
+                    return Some(Intent::ConfirmOpen);
+                }
+                // Copies that are still on their way would be uncertain and need many edges.
+                let until = settling_until.unwrap_or(world.now() + self.settings.patience());
+                if self.ledger.metadata.quorum.allows_gaps()
+                    && world.now() < until
+                    && !self.replicator.is_settled()
+                {
+                    self.settling_until = Some(until);
+                    return None;
+                }
             }
             // No recovery looks behind the new fragment, so all that is missing there must show.
             self.replicator.cut();
@@ -472,7 +502,7 @@ impl<T> Writer<T> {
     fn stop_writing(&mut self) {
         self.replicator.finish();
         self.mender.stop();
-        (self.update, self.sample) = (None, None);
+        (self.update, self.sample, self.settling_until) = (None, None, None);
     }
 
     fn is_writing(&self) -> bool {
@@ -517,6 +547,7 @@ impl<T> Machine for Writer<T> {
         }
         earliest([
             self.update.as_ref().and_then(Update::deadline),
+            self.settling_until,
             self.replicator.deadline(),
             self.call_deadline(),
             self.stranded_since.map(|since| since + self.settings.operation_timeout),
