@@ -52,9 +52,13 @@ impl LedgerClientBuilder {
         self
     }
 
-    /// How long after its last acknowledgement an idle writer tells the bookies, and so tailing
-    /// readers. The default is 20 ms. With `None` the last entries stay hidden until the next
-    /// append or the close. A log's writer knows when it is idle, and waits 1 ms at most.
+    /// The longest time for which an acknowledged entry stays hidden from tailing readers. The
+    /// default is 20 ms.
+    ///
+    /// Readers hear of an entry through the next one. If none follows, the writer tells the bookies
+    /// with an extra request, usually after 1 ms. A writer whose appends have lately been less than
+    /// half this delay apart waits longer, so a busy writer sends no extra requests. With `None`
+    /// the last entries stay hidden until the next append or the close.
     #[doc(alias = "explicitLacInterval")]
     pub fn publish_delay(mut self, delay: impl Into<Option<Duration>>) -> Self {
         self.settings.publish_delay = delay.into();

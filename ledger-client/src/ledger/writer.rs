@@ -222,11 +222,6 @@ impl WriteHandle {
         Self { id, cluster: cluster.clone(), shared }
     }
 
-    /// Tells readers of the acknowledged entries without waiting for the client's `publish_delay`.
-    pub(crate) fn publish_soon(&self) {
-        self.shared.call(Writer::publish_soon);
-    }
-
     /// Stops the writer at once unless it is closed: it sends no entry again, and leaves the ledger open.
     pub(crate) fn abort(&self) {
         self.shared.call(|writer, _| writer.abort(Error::WriterClosed { ledger: self.id }));

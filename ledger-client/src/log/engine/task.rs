@@ -230,7 +230,7 @@ impl<S: Segment> Task<S> {
                 match current.segment.filler() {
                     Some(entry) => current.send(entry),
                     None if should_end => return Ok(()),
-                    None => current.ledger.0.publish_soon(),
+                    None => {}
                 }
             }
             let oldest = current.in_flight.front_mut().and_then(|step| match step {

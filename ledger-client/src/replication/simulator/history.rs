@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::{Fate, MS, Outlet, SECOND, Sim, WRITER, bookie_id};
 use crate::bookie::{Reply, Request, Tag};
@@ -415,16 +416,36 @@ fn the_last_add_confirmed_is_the_higher_of_both_bodies() {
 }
 
 #[test]
-fn an_idle_writer_publishes_its_last_entry_after_20_ms() {
+fn an_idle_writer_publishes_the_last_entry_of_a_burst_after_1_ms() {
     let mut sim = Sim::new(Quorum::default(), 0, Durability::Synced, Settings::default());
-    sim.append(None, 10);
-    // Acknowledged after 2 ms, and 1 ms on its way.
-    sim.run_for(22 * MS);
-    assert_eq!(sim.bookies[0].confirmed(), -1);
-    sim.run_for(MS);
-    assert_eq!(sim.bookies[0].confirmed(), 0);
+    let published = |sim: &Sim| sim.bookies.iter().map(|bookie| bookie.confirmed()).max().unwrap();
+    for last in [0, 50, 100] {
+        sim.trickle(last as usize + 1 - sim.payloads.len(), Duration::ZERO);
+        // They are acknowledged after 2 ms, and the news is 1 ms on its way.
+        sim.run_for(3 * MS);
+        assert!(published(&sim) < last);
+        sim.run_for(MS);
+        assert_eq!(published(&sim), last);
+        sim.run_for(15 * MS);
+    }
     sim.run_for(31 * SECOND);
     assert!(sim.agenda.is_empty(), "an idle writer needs no timer");
+}
+
+#[test]
+fn a_busy_writer_lets_its_entries_carry_the_last_add_confirmed() {
+    let mut sim = Sim::new(Quorum::default(), 0, Durability::Synced, Settings::default());
+    sim.trickle(2, 7 * MS);
+    let publications = Rc::new(Cell::new(0));
+    let counter = publications.clone();
+    sim.script(move |_, _, request| {
+        counter.set(counter.get() + usize::from(matches!(request, Request::WriteLac { .. })));
+        Fate::PROMPT
+    });
+    (0..100).for_each(|round| sim.trickle(1, (5 + round % 3) * MS));
+    assert_eq!(publications.get(), 0);
+    sim.run_for(20 * MS);
+    assert_eq!(publications.get(), 2, "the last entry is published to its two bookies");
 }
 
 #[test]

@@ -172,11 +172,6 @@ impl<T> Writer<T> {
         self.trust.doubt_all(world.now());
     }
 
-    /// Notes that no further entry is about to follow those that are acknowledged.
-    pub(crate) fn publish_soon(&mut self, world: &mut dyn World) {
-        self.publisher.hurry(self.confirmed.entry, world.now());
-    }
-
     fn id(&self) -> LedgerId {
         self.ledger.metadata.id
     }
@@ -203,7 +198,7 @@ impl<T> Writer<T> {
         // An entry that had to wait for an earlier id gets the time of the call that gave that id.
         self.last_called_at = self.last_called_at.max(append.called_at);
         self.sent.push_back((self.last_called_at, append.ticket));
-        self.publisher.carried(self.carried);
+        self.publisher.carried(self.carried, world.now());
         self.stranded_since = None;
     }
 
@@ -338,6 +333,9 @@ impl<T> Writer<T> {
         self.mend(world);
         self.introduce(world);
         self.progress_forces(world);
+        if self.pending() == 0 {
+            self.publisher.note_idle(world.now());
+        }
         let ensemble = self.replicator.ensemble();
         self.publisher.progress(self.confirmed.entry, &self.seal, ensemble, world);
         match self.call_deadline() {
