@@ -12,10 +12,10 @@ use crate::model::backoff::Backoff;
 
 /// The most that the open requests of one class may carry or bring back, plus one request.
 const MAX_BYTES: usize = 32 << 20;
-/// What a reply is taken to bring until some have been seen.
+/// The size that a reply is assumed to have until real replies have been seen.
 const FIRST_REPLY_SIZE: usize = 256 << 10;
 
-/// Requests that use up the same thing in a bookie.
+/// A kind of request. Each kind uses up another resource of the bookie, and so has its own limit.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Class {
     Write,
@@ -73,16 +73,20 @@ pub(super) struct Charge {
 
 /// The limits on one connection's open requests, and the requests that wait for them.
 ///
-/// Every operation of a client sends through the same connections, so all share this. Each class
-/// of request has a window. It starts at the class's ceiling and halves, at most once a round trip,
-/// when the bookie pushes back: it refuses a request, loses one, or is slow to serve a read. After
-/// a refusal nothing is sent for a while. Each window of answers widens it a little again.
+/// Every writer, reader and recovery of a client sends through the same connections, so they all
+/// share this budget. Each class of request has a *window*: the number of requests that may be
+/// open.
+///
+/// A window starts at the ceiling of its class. It halves when the bookie refuses a request, loses
+/// one, or is slow to serve a read, but at most once for each round trip. After a refusal, nothing
+/// of that class is sent for a while. Whenever as many requests have been answered as the window
+/// holds, it grows by a 32nd of the ceiling.
 ///
 /// Requests that do not fit wait in one queue for each operation, and the queues take turns. The
 /// queues need no bound, as each operation limits the requests that it has open.
 pub(super) struct Budget {
     windows: [Window; 4],
-    /// A read that takes longer shows that the bookie is behind.
+    /// A read that takes longer than this shows that the bookie is overloaded.
     slow: Duration,
 }
 
@@ -97,7 +101,7 @@ struct Window {
     halved_at: Option<Instant>,
     paused_until: Option<Instant>,
     backoff: Backoff,
-    /// What the bookie has refused goes again before all else.
+    /// The requests that the bookie has refused. They are sent again before any others.
     refused: VecDeque<Outgoing>,
     queues: HashMap<u64, VecDeque<Outgoing>>,
     /// The operations that have a queue, in the order in which they are served.
@@ -124,7 +128,8 @@ impl Budget {
 
     /// Gives the request back if it may be sent now, and otherwise keeps it for [`Self::next`].
     pub(super) fn admit(&mut self, mut outgoing: Outgoing) -> Option<(Outgoing, Charge)> {
-        // A long poll would wait for seconds behind the others, so it becomes a short one.
+        // If all places for long polls are taken, one may not come free for seconds. So this
+        // request is sent as a short poll instead.
         if let Request::Poll { wait, .. } = &mut outgoing.request
             && !self.windows[Class::LongPoll as usize].has_room()
         {
@@ -164,7 +169,8 @@ impl Budget {
         let window = &mut self.windows[charge.class as usize];
         window.open -= 1;
         window.open_bytes -= charge.bytes;
-        // What was sent before the window last halved says nothing about its present size.
+        // A request that was sent before the window last halved says nothing about the window's
+        // present size.
         let is_news = window.halved_at.is_none_or(|halved| halved < charge.sent);
         let is_behind = match end {
             End::Answered(bytes) => {
@@ -200,8 +206,9 @@ impl Budget {
         refused.insert(refused.partition_point(|it| order(it) <= order(&outgoing)), outgoing);
     }
 
-    /// Takes the queues that wait for the same window as one of the `lost`, if `is_over` picks their
-    /// first request. A queue goes whole, so that no add passes over earlier ones.
+    /// Removes the waiting requests that should fail together with the `lost` ones: each queue of
+    /// the same class whose first request `is_over`. The whole queue is taken, so that no add is
+    /// sent while an earlier add of the same writer has failed.
     pub(super) fn take_behind(
         &mut self,
         lost: &[Outgoing],

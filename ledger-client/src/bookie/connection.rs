@@ -21,13 +21,14 @@ use crate::model::settings::Settings;
 use crate::{BookieError, BookieId, LedgerId};
 
 const READ_SIZE: usize = 64 << 10;
-/// Deadlines are checked so many times per request timeout, and only while requests are open.
+/// Deadlines are checked this many times in each request timeout, and only while requests are open.
 const SWEEPS: u32 = 16;
-/// After a pause of this process, timers can fire before the runtime has seen what has arrived.
+/// A request that seems overdue gets this much more time. After a pause of this process, timers can
+/// fire before the runtime has seen the replies that arrived meanwhile.
 const SECOND_LOOK: Duration = Duration::from_millis(10);
 
 pub(super) struct Outgoing {
-    /// Requests with the same number take their turns in the budget together.
+    /// The writer, reader or recovery that sent the request. Operations take turns in the budget.
     pub(super) operation: u64,
     pub(super) ledger: LedgerId,
     pub(super) request: Request,
@@ -42,7 +43,8 @@ struct Sent {
     deadline: Instant,
 }
 
-/// What stays the same from one connection of a lane to the next.
+/// One lane to one bookie. It outlives its connections, and makes a new one when a request needs
+/// it.
 pub(super) struct Link {
     pub(super) bookie: BookieId,
     pub(super) lane: Lane,
@@ -73,7 +75,8 @@ impl Link {
                         connection.poll(&mut requests, sweep.as_mut(), pause.as_mut(), cx)
                     });
                     let Err(error) = ended.await else { return };
-                    // Closing a connection that nobody uses says nothing against the bookie.
+                    // If the bookie closes an idle connection, that does not count as a failure of
+                    // the bookie.
                     if !connection.open.is_empty() {
                         self.note(&error);
                     }
@@ -85,7 +88,8 @@ impl Link {
                     (error, std::iter::once(first).chain(waiting).collect())
                 }
             };
-            // On the next connection, waiting adds would overtake those that have just failed.
+            // The waiting requests fail too. On the next connection, their adds would overtake the
+            // adds that have just failed.
             failed.extend(budget.drain());
             losses.note(&failed, &error, Instant::now());
             failed.into_iter().for_each(|outgoing| self.reply(outgoing, Err(error.clone())));
@@ -94,7 +98,8 @@ impl Link {
     }
 
     fn note(&self, error: &BookieError) {
-        // Bookies before 4.17 hang up on a batch read, and are none the worse for it.
+        // A healthy bookie before 4.17 closes the connection on a batch read, so that is no
+        // failure.
         if !(self.lane == Lane::Batches && matches!(error, BookieError::Disconnected(_))) {
             self.health.record(error, Instant::now());
         }
@@ -119,7 +124,7 @@ struct Connection<'a> {
     losses: &'a mut Losses,
     next_id: u64,
     last_heard: Option<Instant>,
-    /// When the last sweep found requests overdue. The next fails those that are still open.
+    /// Set when a sweep has found overdue requests. The next sweep fails those that are still open.
     overdue_at: Option<Instant>,
     batch: Vec<Outgoing>,
 }
@@ -157,8 +162,9 @@ impl<'a> Connection<'a> {
         mut pause: Pin<&mut Sleep>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), BookieError>> {
-        // Reading comes first: replies that have arrived count even if this process was paused
-        // past their deadlines, and a connection that is already closed takes no new requests.
+        // Read first, for two reasons. Replies that have arrived must count, even if this process
+        // was paused past their deadlines. And if the bookie has closed the connection, we learn
+        // that before we send new requests on it.
         while self.poll_read(cx)?.is_ready() {}
         let mut batch = std::mem::take(&mut self.batch);
         while let Poll::Ready(count) = requests.poll_recv_many(cx, &mut batch, 1024) {
@@ -263,8 +269,8 @@ impl<'a> Connection<'a> {
     }
 
     fn deliver(&mut self, to: Correlation, result: Result<Answer, BookieError>, now: Instant) {
-        // Two adds of one entry carry the same bytes, so either reply suits either. A reply to a
-        // request that has timed out finds nothing.
+        // Two adds of one entry carry the same bytes, so it does not matter which of them gets
+        // which reply. A reply to a request that has timed out matches nothing, and is dropped.
         let Some(open) = self.open.take(to) else { return };
         let Sent { outgoing, charge, .. } = open.request;
         let entries = result.iter().flat_map(|answer| &answer.entries);
@@ -277,7 +283,7 @@ impl<'a> Connection<'a> {
                     end = End::Refused;
                 }
             }
-            // Readers judge lateness from their call, so the wait for the budget counts here.
+            // A reader measures from its call, so this latency includes the wait for the budget.
             (Ok(_), Tag::Read(_) | Tag::Batch(_)) => self.link.latency.record(now - outgoing.at),
             (Ok(_), _) => {}
         }
@@ -295,9 +301,10 @@ impl<'a> Connection<'a> {
 
     /// Fails the requests that are overdue, and the whole connection if it seems dead.
     fn expire(&mut self, now: Instant) -> Result<(), BookieError> {
-        // A bookie that has moved or lost power sends no reset, so silence must end the
-        // connection. So must a frame that is still unwritten, or its payload would be kept
-        // here after its sender has stopped counting it.
+        // A bookie that has moved or lost power sends no reset, so we must close a connection that
+        // has been silent since an overdue request was sent. We also close it if an overdue request
+        // has not even been written yet. Its payload would otherwise stay in the outbox, where no
+        // limit on memory counts it any more.
         let is_stuck = |open: &Open<Sent>| {
             self.last_heard.is_none_or(|heard| heard < open.request.charge.sent)
                 || self.outbox.written() < open.end
@@ -307,7 +314,8 @@ impl<'a> Connection<'a> {
         }
         let mut overdue = self.give_up(|sent| sent.deadline <= now, now);
         overdue.iter().for_each(|_| self.link.health.record(&BookieError::Timeout, now));
-        // Each of these would else time out in its turn, through a window that keeps halving.
+        // Requests that have waited in the budget for a whole timeout fail now too. Otherwise they
+        // would be sent a few at a time, and each few would take another timeout to fail.
         let timeout = self.link.settings.request_timeout;
         overdue.extend(self.budget.take_behind(&overdue, |waiting| waiting.at + timeout <= now));
         self.losses.note(&overdue, &BookieError::Timeout, now);

@@ -1,4 +1,4 @@
-//! Everything between "a request needs this bookie" and "the stream is ready for requests".
+//! Opens a connection to a bookie: finds its address, connects, and sets up TLS and SASL.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -48,7 +48,8 @@ pub(super) struct Dialer {
 impl Dialer {
     /// Looks up the address and resolves its host each time, since both can change.
     pub(super) async fn dial(&self, bookie: &BookieId) -> Result<Stream, BookieError> {
-        // Whoever has its address now would deny entries in its name.
+        // Another bookie may have taken over the address of one that has left the cluster. It would
+        // deny entries that the old bookie had, and we would take that as the old bookie's answer.
         if self.registry.has_left(bookie).await {
             return Err(BookieError::Gone);
         }

@@ -1,7 +1,7 @@
 //! StartTLS and SASL, which precede all requests on a connection.
 //!
-//! Both are spoken in v3 whatever the connection is for. What they establish holds for the v2
-//! frames that may follow.
+//! Both use protocol v3, whatever the connection is for. The connection stays secured and
+//! authenticated when v2 frames follow.
 
 use std::io;
 
@@ -159,10 +159,11 @@ struct Outcome {
     is_admitted: bool,
 }
 
-/// Sends `first`, and behind it a harmless request that a bookie denies to strangers.
+/// Sends `first`, followed by a harmless request that a bookie denies to unauthenticated clients.
 ///
-/// A bookie answers neither a token that it refuses nor the last one of Kerberos. But it deals with
-/// a token before it looks at the next frame, so the reply to the second request ends the wait.
+/// A bookie sends no answer to a SASL token that it refuses, nor to the last token of Kerberos. But
+/// it handles a token before it looks at the next frame. So the reply to the second request tells
+/// us that the token has been handled, and whether we are authenticated.
 async fn exchange(stream: &mut Stream, first: Option<Request>) -> io::Result<Outcome> {
     let probe = Request { bookie_info: Some(()), ..Request::new(BOOKIE_INFO) };
     send(stream, &first.into_iter().chain([probe]).collect::<Vec<_>>()).await;
@@ -178,8 +179,9 @@ async fn exchange(stream: &mut Stream, first: Option<Request>) -> io::Result<Out
     }
 }
 
-/// A write fails only on a dead connection. The next read then ends too, and tells more: the bookie
-/// may have sent a TLS alert before it hung up.
+/// Errors are ignored here. A write fails only on a dead connection, and the next read then fails
+/// too, with a better message: the bookie may have sent a TLS alert before it closed the
+/// connection.
 async fn send(stream: &mut Stream, requests: &[Request]) {
     let frames = requests.iter().map(Message::encode_to_vec).flat_map(|body| {
         let length = u32::try_from(body.len()).expect("a token is far below 4 GiB");
@@ -188,7 +190,8 @@ async fn send(stream: &mut Stream, requests: &[Request]) {
     _ = stream.write_all(&frames.collect::<Vec<_>>()).await.and(stream.flush().await);
 }
 
-/// Reads no byte past the frame, so nothing that came in clear can pass for part of TLS.
+/// Reads one frame and not a byte more. So no bytes that arrived unencrypted can be mistaken for
+/// part of the TLS stream that follows.
 async fn receive(stream: &mut Stream) -> io::Result<Response> {
     let length = stream.read_u32().await?;
     if length > MAX_REPLY_BYTES {

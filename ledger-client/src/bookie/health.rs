@@ -1,4 +1,5 @@
-//! What this client has seen of each bookie. It steers choices and never decides safety.
+//! The failures and delays that this client has seen of each bookie. They influence which bookies
+//! are chosen, and safety never rests on them.
 
 use std::time::Duration;
 
@@ -18,11 +19,12 @@ const DEMOTION: Duration = Duration::from_secs(5);
 /// the cluster has a `disableHealthCheck` node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Quarantine {
-    /// So many failures start it. A lost connection counts once, however many requests it held.
+    /// The number of failures that starts a quarantine. A lost connection counts once, however many
+    /// requests were open on it.
     pub failures: u32,
-    /// The time within which they must happen.
+    /// The time within which those failures must happen.
     pub window: Duration,
-    /// How long it lasts.
+    /// How long a quarantine lasts.
     pub duration: Duration,
 }
 
@@ -107,13 +109,15 @@ impl Health {
     }
 }
 
-/// How long reads take, over all bookies: judged by its own, a slow bookie would seem normal.
+/// How long reads take. It is one estimate for all bookies, because a slow bookie would look normal
+/// if it were compared only with itself.
 #[derive(Default)]
 pub(crate) struct Latency(Mutex<Option<(Duration, Duration)>>);
 
 impl Latency {
     const FIRST_PATIENCE: Duration = Duration::from_millis(200);
-    /// Below this, a pause of the scheduler would already double the load.
+    /// With less, an ordinary scheduling delay would make readers ask a second bookie, and double
+    /// the load.
     const MIN_PATIENCE: Duration = Duration::from_millis(10);
     const MAX_PATIENCE: Duration = Duration::from_secs(2);
 

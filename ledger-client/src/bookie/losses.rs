@@ -9,13 +9,14 @@ use super::connection::Outgoing;
 use super::{Lane, Tag};
 use crate::BookieError;
 
-/// The operations whose adds a connection has lost, until they send one of them again.
+/// The writers whose adds a connection has lost. Later adds of such a writer fail too, until it
+/// sends one of the lost entries again.
 ///
 /// A writer goes on appending until it has heard of the loss. If the next connection took those
-/// adds, the bookie would hold entries beyond the lost ones, and Java's auditor sees no such hole.
+/// adds, the bookie would store entries beyond the lost ones, and so have a hole in the middle.
 pub(super) struct Losses {
     by_operation: HashMap<u64, Loss>,
-    /// An add that is made so long after the loss comes from a writer that has heard of it.
+    /// How long a loss is remembered. After this time the writer has surely heard of it.
     memory: Duration,
 }
 
@@ -50,7 +51,7 @@ impl Losses {
         }
     }
 
-    /// Fails an add that would pass over lost ones, with the error that those got.
+    /// Fails an add that would overtake lost adds, with the same error that they got.
     pub(super) fn check(&mut self, outgoing: &Outgoing) -> Result<(), BookieError> {
         if let Some(loss) = self.by_operation.get_mut(&outgoing.operation)
             && let Some(entry) = added_entry(outgoing)

@@ -66,7 +66,8 @@ pub(crate) enum Request {
         count: usize,
         max_bytes: usize,
     },
-    /// Asks for the last add confirmed, waiting so long for it to pass `previous`.
+    /// Asks for the last add confirmed. With `wait` it is a long poll: the bookie waits up to that
+    /// long for the value to exceed `previous`.
     Poll {
         previous: i64,
         wait: Option<Duration>,
@@ -79,11 +80,13 @@ pub(crate) enum Request {
     },
     /// Syncs the journal.
     Force,
-    /// Asks for the size of the disks, whatever the ledger.
+    /// Asks for the size of the bookie's disks. The request's ledger is ignored.
     Disks,
-    /// Asks for a [`Listing`], which comes in the place of an entry. `DbLedgerStorage` never answers.
+    /// Asks for a [`Listing`], which is returned as if it were an entry. `DbLedgerStorage` never
+    /// answers.
     List,
-    /// Sends nothing, and is answered once there is a connection for such adds.
+    /// Sends nothing to the bookie. It is answered once the connection for this kind of add is
+    /// open.
     Connect(AddKind),
 }
 
@@ -91,9 +94,10 @@ pub(crate) enum Request {
 pub(crate) enum AddKind {
     Synced,
     Deferred,
-    /// Passes a fence, and is taken by read-only bookies.
+    /// Accepted even if the ledger is fenced or the bookie is read-only.
     Recovery,
-    /// Passes a fence, but is refused by read-only bookies, whose disks may be full.
+    /// Accepted even if the ledger is fenced, but refused by read-only bookies, whose disks may be
+    /// full.
     Repair,
 }
 
@@ -114,8 +118,9 @@ pub(crate) enum Tag {
 
 /// Which of the connections to a bookie carries a request.
 ///
-/// A bookie that has seen a v2 frame on a connection takes no more v3 on it. Adds and batch reads
-/// are apart so that acknowledgements do not queue behind megabytes of entries.
+/// Once a bookie has seen a frame of protocol v2 on a connection, it accepts no v3 there. So the
+/// two versions need separate connections. Adds and batch reads are also kept apart, so that
+/// acknowledgements do not queue behind megabytes of entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Lane {
     /// Plain adds in v2, which costs a bookie less than v3.
@@ -142,9 +147,9 @@ impl Request {
         }
     }
 
-    /// A v2 reply names only the ledger and the entry, so nothing of recovery may go in v2: the
-    /// success of a recovery add could be taken for that of the fenced writer's add, and the
-    /// denial of a plain read for that of a fencing one.
+    /// Recovery must never use protocol v2, whose replies name only the ledger and the entry. The
+    /// success of a recovery's add could be mistaken for the success of the fenced writer's add.
+    /// Likewise the denial of a plain read could be mistaken for the denial of a fencing read.
     fn lane(&self) -> Lane {
         match self {
             Self::Add { kind: AddKind::Synced, .. } | Self::Connect(AddKind::Synced) => Lane::Adds,
@@ -191,9 +196,10 @@ pub(crate) struct Answer {
     /// The highest last add confirmed that the bookie has seen.
     pub(crate) confirmed: Option<i64>,
     pub(crate) disks: Option<DiskSpace>,
-    /// Two answers of a lane with the same number come from the same run of the bookie.
+    /// Numbers the connections of a lane. If two answers have the same number, the bookie did not
+    /// restart between them.
     pub(crate) connection: u64,
-    /// The bookie has run without a break since then.
+    /// When the connection was made. The bookie has not restarted since then.
     pub(crate) connected_at: Option<std::time::Instant>,
 }
 

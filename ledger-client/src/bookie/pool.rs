@@ -56,12 +56,14 @@ impl Pool {
         }
     }
 
-    /// A number under which an operation gets its own turns in each bookie's budget.
+    /// A new number for a writer, reader or recovery. Operations take turns in each bookie's
+    /// budget.
     pub(crate) fn new_operation(&self) -> u64 {
         self.operations.fetch_add(1, Ordering::Relaxed) + 1
     }
 
-    /// Like [`Self::send_for`], for callers that drive no machine. They share one turn.
+    /// Like [`Self::send_for`], for single requests. All such requests together count as one
+    /// operation.
     pub(crate) fn send(
         &self,
         bookie: &BookieId,

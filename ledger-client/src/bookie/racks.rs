@@ -23,7 +23,8 @@ impl Racks {
         Some(format!("{}/bookies", root.strip_suffix("/ledgers")?))
     }
 
-    /// The node may be another program's, so one that cannot be used counts as no map.
+    /// Reads the map. The node may belong to another program, so data that cannot be used counts as
+    /// no map.
     pub(super) async fn read(zk: &Curator, root: &str) -> Result<Self> {
         let Some(path) = Self::path(root) else { return Ok(Self::default()) };
         let racks = match get_or_none(zk, &path).await {

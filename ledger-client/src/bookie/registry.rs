@@ -21,19 +21,19 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub(crate) struct View {
     pub(crate) running: BTreeMap<BookieId, Bookie>,
-    /// All that have a cookie, running or not.
+    /// All bookies that have a cookie, which marks them as members of the cluster, running or not.
     pub(crate) known: Vec<BookieId>,
     pub(crate) quarantine_allowed: bool,
     pub(crate) racks: Racks,
 }
 
-/// Keeps a [`View`] fresh until it is dropped. While ZooKeeper is away, the last one stands.
+/// Keeps a [`View`] up to date until it is dropped. While ZooKeeper is away, the last view is used.
 pub(crate) struct Registry {
-    shared: Arc<Shared>,
+    loader: Arc<ViewLoader>,
     _follower: AbortOnDropHandle<()>,
 }
 
-struct Shared {
+struct ViewLoader {
     zk: Curator,
     root: String,
     view: RwLock<Arc<View>>,
@@ -53,9 +53,9 @@ impl Registry {
         let mut changes =
             stream::select_all([available, cookies, switch].into_iter().chain(rack_map));
         let (view, refreshing) = Default::default();
-        let shared = Arc::new(Shared { zk, root, view, refreshing });
-        shared.refresh().await?;
-        let follower = shared.clone();
+        let loader = Arc::new(ViewLoader { zk, root, view, refreshing });
+        loader.refresh().await?;
+        let follower = loader.clone();
         let follow = async move {
             while changes.next().await.is_some() {
                 while changes.next().now_or_never().flatten().is_some() {}
@@ -68,22 +68,22 @@ impl Registry {
                 }
             }
         };
-        Ok(Self { shared, _follower: AbortOnDropHandle::new(tokio::spawn(follow)) })
+        Ok(Self { loader, _follower: AbortOnDropHandle::new(tokio::spawn(follow)) })
     }
 
     pub(crate) fn view(&self) -> Arc<View> {
-        self.shared.view.read().clone()
+        self.loader.view.read().clone()
     }
 
-    /// Brings the view up to all that has happened before this call.
+    /// Updates the view, so that it shows every change that was made before this call.
     pub(crate) async fn refresh(&self) -> Result<()> {
-        self.shared.zk.sync(&self.shared.root).await?;
-        self.shared.refresh().await
+        self.loader.zk.sync(&self.loader.root).await?;
+        self.loader.refresh().await
     }
 
     /// `None` if the bookie is not registered.
     pub(crate) fn is_read_only(&self, id: &BookieId) -> Option<bool> {
-        self.shared.view.read().running.get(id).map(|bookie| bookie.is_read_only)
+        self.loader.view.read().running.get(id).map(|bookie| bookie.is_read_only)
     }
 
     /// Whether the bookie had neither a cookie nor a registration at the last reading.
@@ -92,7 +92,8 @@ impl Registry {
         !view.running.contains_key(id) && !view.known.contains(id)
     }
 
-    /// Whether a fresh reading shows that the bookie is gone. Without ZooKeeper that is not known.
+    /// Whether a fresh reading shows that the bookie has left the cluster. It is `false` if
+    /// ZooKeeper is away.
     pub(super) async fn has_left(&self, id: &BookieId) -> bool {
         self.is_gone(id)
             && matches!(tokio::time::timeout(LOOKUP_TIMEOUT, self.refresh()).await, Ok(Ok(())))
@@ -101,22 +102,23 @@ impl Registry {
 
     /// Where to connect to a bookie now.
     ///
-    /// One that has lost its ZooKeeper session may still serve, so an id that is an address is
-    /// tried regardless. The last address of a named bookie is not: it may have gone to another
-    /// bookie, which would acknowledge and deny entries in its name.
+    /// A bookie that has lost its ZooKeeper session is not registered, but may still serve. If its
+    /// id is an address, that address is tried. If its id is a name, its last known address is not
+    /// tried. Another bookie may have that address now, and we would take its answers as those of
+    /// this one.
     pub(super) async fn resolve(&self, id: &BookieId) -> Option<BookieAddress> {
         if let Some(bookie) = self.view().running.get(id) {
             return bookie.address.clone();
         }
         let nodes = [false, true].map(|is_read_only| (id.clone(), is_read_only));
-        match tokio::time::timeout(LOOKUP_TIMEOUT, self.shared.read(nodes.into())).await {
+        match tokio::time::timeout(LOOKUP_TIMEOUT, self.loader.read(nodes.into())).await {
             Ok(Ok(mut found)) if !found.is_empty() => found.pop()?.address,
             _ => BookieAddress::from_id(id),
         }
     }
 }
 
-impl Shared {
+impl ViewLoader {
     async fn refresh(&self) -> Result<()> {
         let _turn = self.refreshing.lock().await;
         let ids = async |parent: &str| -> Result<Vec<BookieId>> {
@@ -133,7 +135,8 @@ impl Shared {
             switch,
             Racks::read(&self.zk, &self.root),
         )?;
-        // A bookie that turns read-only has both nodes for a moment, and the later one counts.
+        // A bookie that turns read-only has both nodes for a moment. The read-only node comes later
+        // in this list, and wins.
         let nodes = writable.into_iter().map(|id| (id, false));
         let nodes = nodes.chain(read_only.into_iter().map(|id| (id, true))).collect();
         let in_rack =

@@ -1,4 +1,4 @@
-//! What this client's log writers have had acknowledged, for its log readers.
+//! Lets a client's log readers see at once what its own log writers have had acknowledged.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -42,7 +42,7 @@ impl Acknowledged {
         count.cast_signed() - 1
     }
 
-    /// Whether the ledger's writer is at work in this client.
+    /// Whether this client is still writing the ledger.
     pub(crate) fn is_writing(&self, ledger: LedgerId) -> bool {
         self.0.lock().get(&ledger).is_some_and(has_writer)
     }

@@ -65,8 +65,8 @@ impl LedgerClientBuilder {
         self
     }
 
-    /// How many bytes each writer may have that some bookie has yet to store. Further appends
-    /// wait, as they do beyond 8,192 entries. The default is 16 MiB.
+    /// How many bytes of entries each writer may have on their way to bookies. Further appends
+    /// wait. They also wait once 8,192 entries are on their way. The default is 16 MiB.
     pub fn max_pending_bytes(mut self, bytes: usize) -> Self {
         self.settings.max_pending_bytes = bytes;
         self
@@ -83,8 +83,9 @@ impl LedgerClientBuilder {
     /// How many bytes each stream of entries, and each recovery, reads ahead, as judged by the
     /// size of recent entries. The default is 8 MiB.
     ///
-    /// Where entries suddenly grow, the requests that have already left bring more: a stream has
-    /// up to 256 of them and a recovery up to 512, for each replica that it asks.
+    /// If entries suddenly grow, the requests that have already been sent can return more than
+    /// this. A stream has up to 256 such requests and a recovery up to 512, for each replica that
+    /// it asks.
     pub fn read_ahead_bytes(mut self, bytes: usize) -> Self {
         self.settings.read_ahead_bytes = bytes;
         self

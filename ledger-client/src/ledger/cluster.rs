@@ -1,4 +1,4 @@
-//! What all handles of one client share, and the choices of bookies that draw on all of it.
+//! The state that all handles of one client share, and the choice of bookies.
 
 use std::sync::Arc;
 
@@ -57,9 +57,11 @@ impl Cluster {
         Ok(place()?)
     }
 
-    /// Connects to a new ledger's bookies, and returns the time. If the ledger is created after
-    /// that, its writer can trust these connections and needs no ZooKeeper for its first appends.
-    /// A bookie that is slow to connect, or has failed lately, is not waited for.
+    /// Connects to the bookies of a ledger that is about to be created, and returns the time.
+    ///
+    /// A writer must read the metadata before it trusts a connection that is newer than its ledger.
+    /// With these older connections, its first appends need no ZooKeeper. A bookie that is slow to
+    /// connect, or has failed lately, is not waited for.
     pub(crate) async fn connect_ahead(
         &self,
         ledger: &LedgerMetadata,
@@ -79,7 +81,8 @@ impl Cluster {
         Instant::now().into_std()
     }
 
-    /// Fills the gaps in `ensemble` with writable bookies that are not among the `failed`.
+    /// Fills the empty positions of `ensemble` with writable bookies that are not among the
+    /// `failed`.
     pub(crate) fn fill(
         &self,
         quorum: Quorum,

@@ -28,8 +28,10 @@ impl Cluster {
         }
     }
 
-    /// Reads one entry from one bookie. Entry -1 is the highest that it has not flushed yet, if
-    /// there is one, which after a repair can lie below those on its disk.
+    /// Reads one entry from one bookie.
+    ///
+    /// Entry -1 asks for the bookie's last entry. A bookie answers with the highest entry in its
+    /// write cache if there is one. After a repair, that can be lower than the entries on its disk.
     pub(crate) fn read_copy(
         &self,
         bookie: &BookieId,

@@ -32,6 +32,13 @@ pub struct CreateLedger<W = LedgerWriter> {
     wrap: fn(WriteHandle) -> W,
 }
 
+impl<W> Clone for CreateLedger<W> {
+    fn clone(&self) -> Self {
+        Self { options: self.options.clone(), wrap: self.wrap }
+    }
+}
+
+#[derive(Clone)]
 struct Options {
     cluster: Arc<Cluster>,
     id: Option<LedgerId>,

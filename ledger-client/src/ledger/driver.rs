@@ -23,16 +23,17 @@ const BATCH: usize = 256;
 
 pub(crate) struct Driver<M> {
     pub(crate) machine: M,
-    port: Port,
+    world: RealWorld,
     replies: mpsc::UnboundedReceiver<Reply>,
     batch: Vec<Reply>,
     timer: Pin<Box<Sleep>>,
-    /// It may be earlier than the machine's deadline, which moves on with every entry.
+    /// When the timer fires. The machine's deadline moves with every entry, so the timer is reset
+    /// only when the deadline becomes earlier. A tick that comes too early is harmless.
     timer_set_for: Option<std::time::Instant>,
 }
 
-/// The real world.
-struct Port {
+/// The [`World`] of real bookies, ZooKeeper and the clock.
+struct RealWorld {
     cluster: Arc<Cluster>,
     ledger: LedgerId,
     operation: u64,
@@ -51,7 +52,7 @@ impl<M: Machine> Driver<M> {
         let (reply_to, replies) = mpsc::unbounded_channel();
         let now = Instant::now();
         let timer = Box::pin(tokio::time::sleep_until(now));
-        let mut port = Port {
+        let mut world = RealWorld {
             operation: cluster.pool.new_operation(),
             cluster,
             ledger,
@@ -60,19 +61,20 @@ impl<M: Machine> Driver<M> {
             metadata_request: None,
             is_request_new: false,
         };
-        let machine = start(&mut port);
-        Self { machine, port, replies, batch: Vec::new(), timer, timer_set_for: None }
+        let machine = start(&mut world);
+        Self { machine, world, replies, batch: Vec::new(), timer, timer_set_for: None }
     }
 
     /// Calls the machine from outside [`Self::poll_events`].
     pub(crate) fn call<T>(&mut self, call: impl FnOnce(&mut M, &mut dyn World) -> T) -> T {
-        self.port.now = Instant::now();
-        call(&mut self.machine, &mut self.port)
+        self.world.now = Instant::now();
+        call(&mut self.machine, &mut self.world)
     }
 
-    /// Whether a call has asked for something that only the next poll would set going.
+    /// Whether a call has started a metadata request or needs an earlier timer. Both take effect
+    /// only in [`Self::poll_events`].
     pub(crate) fn needs_poll(&self) -> bool {
-        self.port.is_request_new || self.earlier_deadline().is_some()
+        self.world.is_request_new || self.earlier_deadline().is_some()
     }
 
     fn earlier_deadline(&self) -> Option<std::time::Instant> {
@@ -83,18 +85,18 @@ impl<M: Machine> Driver<M> {
 
     /// Feeds the machine what has happened. It is ready if there was anything.
     pub(crate) fn poll_events(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.port.now = Instant::now();
+        self.world.now = Instant::now();
         let mut outcome = self.replies.poll_recv_many(cx, &mut self.batch, BATCH).map(drop);
         let has_backlog = self.batch.len() == BATCH;
         for reply in self.batch.drain(..) {
-            self.machine.handle(Event::Reply(reply), &mut self.port);
+            self.machine.handle(Event::Reply(reply), &mut self.world);
         }
-        self.port.is_request_new = false;
-        if let Some(request) = &mut self.port.metadata_request
+        self.world.is_request_new = false;
+        if let Some(request) = &mut self.world.metadata_request
             && let Poll::Ready(event) = request.poll_unpin(cx)
         {
-            self.port.metadata_request = None;
-            self.machine.handle(event, &mut self.port);
+            self.world.metadata_request = None;
+            self.machine.handle(event, &mut self.world);
             outcome = Poll::Ready(());
         }
         if let Some(deadline) = self.earlier_deadline() {
@@ -103,8 +105,8 @@ impl<M: Machine> Driver<M> {
         }
         if !has_backlog && self.timer_set_for.is_some() && self.timer.poll_unpin(cx).is_ready() {
             self.timer_set_for = None;
-            self.port.now = Instant::now();
-            self.machine.handle(Event::Tick, &mut self.port);
+            self.world.now = Instant::now();
+            self.machine.handle(Event::Tick, &mut self.world);
             outcome = Poll::Ready(());
         }
         outcome
@@ -123,14 +125,14 @@ impl<M: Operation> Driver<M> {
     }
 }
 
-impl Port {
+impl RealWorld {
     fn request_metadata(&mut self, request: impl Future<Output = Event> + Send + 'static) {
         self.metadata_request = Some(request.boxed());
         self.is_request_new = true;
     }
 }
 
-impl World for Port {
+impl World for RealWorld {
     fn now(&self) -> std::time::Instant {
         self.now.into_std()
     }

@@ -19,6 +19,7 @@ use crate::{Error, LedgerId, LedgerReader, Result};
 /// # Errors
 ///
 /// [`Error::NoSuchLedger`], or [`Error::WrongPassword`], in which case nothing has been fenced.
+#[derive(Clone)]
 #[must_use = "builders do nothing unless awaited"]
 pub struct OpenLedger {
     cluster: Arc<Cluster>,

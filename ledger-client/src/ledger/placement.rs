@@ -65,7 +65,8 @@ pub struct RackAwarePlacement {
 }
 
 impl RackAwarePlacement {
-    /// One greedy pass can paint itself into a corner of the ring, so the best of several is kept.
+    /// Filling the positions greedily can leave only bad choices for the last ones, so the best of
+    /// several attempts is kept.
     const ATTEMPTS: usize = 64;
 
     /// Learns racks from `rack_of`, which must not block.
@@ -172,7 +173,8 @@ impl fmt::Debug for ByRackMap {
     }
 }
 
-/// Asks `policy` once and checks its answer, so that no policy can loop or repeat a bookie.
+/// Asks `policy` once and checks its answer, so that a faulty policy cannot cause an endless search
+/// or put one bookie into an ensemble twice.
 pub(crate) fn consult(
     policy: &dyn PlacementPolicy,
     quorum: Quorum,

@@ -39,9 +39,9 @@ use crate::{Entry, EntryId, EntryRange, Error, LedgerId, LedgerMetadata, Result}
 /// ```
 #[derive(Clone)]
 #[doc(alias = "ReadHandle", alias = "ReadOnlyLedgerHandle")]
-pub struct LedgerReader(Arc<Shared>);
+pub struct LedgerReader(Arc<OpenedLedger>);
 
-struct Shared {
+struct OpenedLedger {
     id: LedgerId,
     cluster: Arc<Cluster>,
     seal: Seal,
@@ -59,7 +59,12 @@ impl LedgerReader {
     pub(crate) fn new(cluster: Arc<Cluster>, ledger: Versioned, confirmed: i64) -> Self {
         let (id, seal) = (ledger.metadata.id, ledger.metadata.seal());
         let confirmed = confirmed.max(ledger.metadata.confirmed());
-        Self(Arc::new(Shared { id, cluster, seal, known: Mutex::new(Known { ledger, confirmed }) }))
+        Self(Arc::new(OpenedLedger {
+            id,
+            cluster,
+            seal,
+            known: Mutex::new(Known { ledger, confirmed }),
+        }))
     }
 
     /// The ledger's id.
@@ -78,10 +83,11 @@ impl LedgerReader {
         EntryId::from_wire(self.known().confirmed)
     }
 
-    /// Asks the metadata store and the bookies how far the ledger is confirmed by now.
+    /// Asks ZooKeeper and the bookies for the last add confirmed.
     ///
-    /// While ZooKeeper is away it asks the bookies that it knows of. The answer is then still
-    /// confirmed, but misses a close or a whole new ensemble.
+    /// While ZooKeeper is away, it waits 1 s and then asks the bookies that it already knows. The
+    /// answer is then still a confirmed entry, but can be too low if the ledger was closed or all
+    /// of its bookies were replaced meanwhile.
     ///
     /// # Errors
     ///
@@ -91,8 +97,8 @@ impl LedgerReader {
         Ok(self.last_add_confirmed())
     }
 
-    /// Like [`Self::read_last_add_confirmed`], and returns the highest entry, confirmed or not,
-    /// that the bookies that answered have.
+    /// Like [`Self::read_last_add_confirmed`], but returns the highest entry that any answering
+    /// bookie has, whether or not it is confirmed.
     pub(crate) async fn read_last_stored(&self) -> Result<i64> {
         self.reload().await?;
         let Known { ledger, confirmed } = self.known();
@@ -247,7 +253,7 @@ impl LedgerReader {
     fn scan(self, first: i64, until: Until, changes: BoxStream<'static, Result<()>>) -> Scan {
         let Known { ledger, confirmed } = self.known();
         let reported = (ledger.version, confirmed);
-        let Shared { cluster, seal, .. } = &*self.0;
+        let OpenedLedger { cluster, seal, .. } = &*self.0;
         let driver = Driver::new(cluster.clone(), self.id(), |world| {
             Reader::start(ledger, seal.clone(), confirmed, (first, until), &cluster.settings, world)
         });
@@ -296,7 +302,7 @@ struct Scan {
     reader: LedgerReader,
     driver: Driver<Reader>,
     changes: stream::Fuse<BoxStream<'static, Result<()>>>,
-    /// What the handle has been told.
+    /// The metadata version and last add confirmed that were last passed on to `reader`.
     reported: (Version, i64),
     entries_read: metrics::Counter,
 }

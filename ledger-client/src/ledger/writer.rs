@@ -58,8 +58,9 @@ impl LedgerWriter {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future changes nothing: the entry is written, or the writer stops. Entries that
-    /// wait with no future may hold [`max_backlog_bytes`](crate::LedgerClientBuilder::max_backlog_bytes).
+    /// Dropping the future changes nothing: the entry is written, or the writer stops. If entries
+    /// whose futures were dropped pile up beyond
+    /// [`max_backlog_bytes`](crate::LedgerClientBuilder::max_backlog_bytes), the writer stops.
     pub fn append(&self, payload: impl Into<Bytes>) -> Append {
         self.0.append(None, payload.into())
     }
@@ -111,12 +112,14 @@ impl Deref for AdvancedWriter {
 pub struct WriteHandle {
     id: LedgerId,
     cluster: Arc<Cluster>,
-    shared: Arc<Shared>,
+    shared: Arc<SharedWriter>,
 }
 
-/// Callers run the machine themselves, under the lock, so that an append goes straight to the
-/// connections. The task only feeds it replies and the time.
-struct Shared {
+/// The writer's state machine, shared by its handle and its task.
+///
+/// A caller runs the machine itself, under the lock, so that an append goes straight to the
+/// connections. The task only feeds the machine with replies and the time.
+struct SharedWriter {
     state: Mutex<State>,
     /// Tells those who wait for room or for the close to look again.
     changed: Notify,
@@ -142,7 +145,7 @@ impl State {
     }
 }
 
-impl Shared {
+impl SharedWriter {
     fn call<T>(&self, call: impl FnOnce(&mut Writer<Ticket>, &mut dyn World) -> T) -> T {
         let mut state = self.state.lock();
         let output = state.driver.call(call);
@@ -165,7 +168,7 @@ impl Shared {
 }
 
 /// Drives one writer until its close has ended.
-struct Task(Arc<Shared>);
+struct Task(Arc<SharedWriter>);
 
 impl Task {
     async fn run(self, patience: Duration) {
@@ -176,7 +179,8 @@ impl Task {
         let mut step = |cx: &mut Context<'_>| {
             let mut state = self.0.state.lock();
             state.task.clone_from(cx.waker());
-            // Only the time of day goes on while the machine is suspended.
+            // While the computer is suspended, the steady clock stands still and the time of day
+            // goes on. So a jump between the two shows a suspension.
             let (steady, of_day) = std::mem::replace(&mut clocks, (Instant::now(), host::now()));
             if clocks.1 > of_day + (clocks.0 - steady) + patience {
                 state.driver.call(Writer::lost_time);
@@ -217,7 +221,7 @@ impl WriteHandle {
         });
         let pending = (metrics::gauge!("ledger_pending_appends"), 0);
         let state = Mutex::new(State { driver, task: Waker::noop().clone(), pending });
-        let shared = Arc::new(Shared { state, changed: Notify::new() });
+        let shared = Arc::new(SharedWriter { state, changed: Notify::new() });
         cluster.runtime.spawn(Task(shared.clone()).run(settings.patience()));
         Self { id, cluster: cluster.clone(), shared }
     }
@@ -330,7 +334,7 @@ impl fmt::Debug for WriteHandle {
 pub struct Append {
     result: oneshot::Receiver<Result<i64>>,
     /// The writer and the append's key in it, if the entry could not be sent at once.
-    waiting: Option<(Arc<Shared>, i64)>,
+    waiting: Option<(Arc<SharedWriter>, i64)>,
 }
 
 fn shut_down(_: oneshot::error::RecvError) -> Result<i64> {

@@ -13,8 +13,9 @@ pub(crate) struct Draft {
     is_chosen: bool,
     path: String,
     folder: Folder,
-    /// Its node can be deleted only once, so of all copies of the creation only one is applied. An
-    /// id is drawn for this purpose even if the caller has chosen another.
+    /// The node that the id was drawn with. The transaction that creates the ledger also deletes
+    /// this node, so it can succeed only once, however often it is sent. For that reason a node is
+    /// drawn even if the caller has chosen the id.
     drawn: Drawn,
 }
 
@@ -63,7 +64,8 @@ impl ZooKeeperStore {
 
     /// Commits `transaction` and creates the record in one step, exactly once.
     ///
-    /// `None` means that nothing has changed because the draft is out of date: make another.
+    /// Returns `None` if the draft is out of date. Nothing has changed then, and the caller should
+    /// make a new draft.
     pub(crate) async fn create_with(
         &self,
         mut draft: Draft,
@@ -76,8 +78,9 @@ impl ZooKeeperStore {
             .op(draft.folder.op(&draft.path, record.encode())?)
             .uncompressed()
             .deadline(deadline);
-        // A record tells who created it by its token, or in version 2 by its time and ensemble
-        // (BookKeeper #1967).
+        // After a lost reply we must tell our own record from another client's. Format 3 has a
+        // random token for that. In format 2 the whole record is compared, with its creation time
+        // and ensemble (BookKeeper #1967).
         let is_ours = |found: &Versioned| match record.creator_token {
             Some(token) => found.metadata.creator_token == Some(token),
             None => found.metadata.encode() == record.encode(),
@@ -105,7 +108,8 @@ impl ZooKeeperStore {
         }
         let is_about = |path: &str| refusal.path().is_some_and(|at| at.as_str() == path);
         if is_in_doubt {
-            // Once the id's node is gone, an earlier copy has been applied or never will be.
+            // Delete the id's node first. After that, an earlier attempt has either been applied or
+            // never will be, so reading the record gives a final answer.
             let settle = async {
                 self.zk.delete(&draft.drawn.node).unique().await?;
                 self.load(ledger).await
@@ -122,7 +126,8 @@ impl ZooKeeperStore {
                 // Somebody chose this id before the generator reached it.
                 false => Ok(None),
             },
-            // A ledger with a chosen id may have been created and deleted, and must not come back.
+            // An earlier attempt may have created the ledger, and somebody may have deleted it
+            // since. Trying again with the same chosen id would bring a deleted ledger back.
             ErrorKind::NoNode if is_about(&draft.drawn.node) && is_in_doubt && draft.is_chosen => {
                 Err(refusal.into())
             }

@@ -25,7 +25,8 @@ pub(crate) struct Folder {
     stat: Option<Stat>,
     /// The folder and those above it that do not exist, outermost first.
     missing: Vec<ZPath>,
-    /// An error matters only where no provider decides.
+    /// The ACL that new nodes inherit. An error here matters only if the session has no ACL
+    /// provider.
     inherited: Result<Vec<Acl>>,
 }
 
@@ -60,7 +61,8 @@ impl Folder {
                     inherited = Some(reveal(zk, &level, acl).await?);
                     break;
                 }
-                // Whatever a node allows that we may not even read, it need not allow to others.
+                // We may not read this node's ACL, so it is a restricted node. The safe choice for
+                // its children is to allow only their creator.
                 Err(error) if error.kind() == ErrorKind::NoAuth => {
                     inherited = Some(Ok(Acl::creator_only()));
                     break;
@@ -153,13 +155,14 @@ impl Folder {
     }
 }
 
-/// Makes an ACL that was read fit to be given to another node. The inner error says that it cannot
-/// be.
+/// Prepares an ACL that was read from one node for use on another. The inner error says that this
+/// is not possible.
 ///
-/// To a session without the admin permission, the server shows each digest entry as `user:x`. A copy
-/// of such an entry would match nobody. For a user of this session, the `auth` scheme has the server
-/// fill the hash in. Nothing can stand in for another user. Leaving that user out could lock the
-/// bookies out of a ledger's record, so that they would neither repair nor collect it.
+/// A session without the admin permission sees each digest entry as `user:x`, with the hash hidden.
+/// A copy of such an entry would match nobody. If the user is this session's own, the `auth` scheme
+/// makes the server fill in the hash. For any other user there is no such way, so the call fails.
+/// Leaving that user out could lock the bookies out of a ledger's metadata, and they would then
+/// neither repair the ledger nor free its space.
 async fn reveal(zk: &Curator, path: &ZPath, mut acl: Vec<Acl>) -> Result<Result<Vec<Acl>>> {
     let hidden_user = |entry: &Acl| {
         let user = entry.identity.id.strip_suffix(":x")?;

@@ -42,7 +42,8 @@ impl Drop for Drawn {
 }
 
 impl IdGenerator {
-    /// Looks at the usual counter ahead of the first draw, which reports it if that is not possible.
+    /// Reads the usual counter in advance, to save the first draw a round trip. An error is ignored
+    /// here, as the draw will meet it again.
     pub(super) async fn warm_up(&self, zk: &Curator, root: &str) {
         let counter = Folder::in_cluster(zk, root, &format!("{root}/idgen")).await;
         self.counter.lock().1 = counter.ok();
@@ -97,7 +98,7 @@ impl IdGenerator {
             *self.counter.lock() = (high, Some(counter?));
             let Some(mut drawn) = unless(ErrorKind::NoNode, drawn)? else { continue };
             let number = |name: &String| name.strip_prefix("HOB-")?.parse::<u64>().ok();
-            // As for Java, the short counter is over once the folder of the long ones exists.
+            // Like Java, stop using counter 0 as soon as the folder `idgen-long` exists.
             let newest = unless(ErrorKind::NoNode, long_counters)?
                 .map(|counters| counters.names.iter().filter_map(number).fold(1, u64::max));
             let newest = newest.filter(|_| layout != Layout::Flat).unwrap_or(0);

@@ -7,9 +7,9 @@ mod id_generator;
 mod layout;
 mod reads;
 pub(crate) mod text;
-mod unchanged;
 mod uri;
 mod versioned;
+mod watches;
 mod zookeeper;
 
 use std::collections::BTreeMap;
@@ -46,7 +46,7 @@ pub struct LedgerMetadata {
     pub(crate) format: MetadataFormat,
     /// Milliseconds since the epoch, if the record holds them.
     pub(crate) created: Option<i64>,
-    /// Tells the creator's own record from a rival's after a lost reply.
+    /// A random number by which the creator recognises its own record after a lost reply.
     pub(crate) creator_token: Option<i64>,
 }
 

@@ -18,15 +18,16 @@ pub(crate) async fn get_or_none(zk: &Curator, path: &str) -> Result<Option<Node>
     Ok(unless(ErrorKind::NoNode, zk.get(path).uncompressed().await)?)
 }
 
-/// As [`get_or_none`], with every write that ended before this call.
+/// Like [`get_or_none`], but the result includes every write that ended before this call.
 pub(crate) async fn get_fresh(zk: &Curator, path: &str) -> Result<Option<Node>> {
     fresh(zk, || get_or_none(zk, path)).await
 }
 
-/// Runs `read` behind a sync, as this client's server may lag behind one that another has used.
+/// Runs `read` after a quorum sync, because this client's server may lag behind the server that
+/// another client has written through.
 ///
-/// Both leave together. If the sync has to be sent again the read could overtake it, so then they
-/// go one after the other.
+/// The sync and the read are sent together, to save a round trip. If the sync had to be retried,
+/// the read could overtake it. So after a failure they are sent one after the other.
 pub(crate) async fn fresh<T, F>(zk: &Curator, read: impl Fn() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,

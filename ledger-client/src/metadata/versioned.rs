@@ -28,7 +28,8 @@ pub(crate) struct Versioned {
 }
 
 impl Versioned {
-    /// Passes a later reading on, unless it is of another ledger with the same id.
+    /// Returns `fresh`, or an error if it describes another ledger that was created under the same
+    /// id.
     pub(crate) fn same_ledger(&self, fresh: Self) -> Result<Self> {
         if fresh.version.incarnation == self.version.incarnation {
             Ok(fresh)

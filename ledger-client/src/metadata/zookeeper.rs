@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::id_generator::IdGenerator;
 use super::layout::level_number;
-use super::unchanged::Unchanged;
+use super::watches::RecordWatches;
 use super::{Version, Versioned, children_or_none, fresh, get_fresh, get_or_none};
 use crate::{Error, Layout, LedgerId, LedgerMetadata, Result};
 
@@ -29,7 +29,7 @@ pub(crate) struct ZooKeeperStore {
     pub(super) root: String,
     pub(super) layout: Layout,
     pub(super) ids: IdGenerator,
-    unchanged: Unchanged,
+    watches: RecordWatches,
 }
 
 impl ZooKeeperStore {
@@ -40,7 +40,7 @@ impl ZooKeeperStore {
     }
 
     pub(crate) fn new(zk: Curator, root: String, layout: Layout) -> Self {
-        Self { zk, root, layout, ids: IdGenerator::default(), unchanged: Unchanged::default() }
+        Self { zk, root, layout, ids: IdGenerator::default(), watches: RecordWatches::default() }
     }
 
     pub(crate) async fn read_layout(zk: &Curator, root: &str) -> Result<Layout> {
@@ -52,8 +52,9 @@ impl ZooKeeperStore {
         if zk.exists(format!("{root}/INSTANCEID")).await?.is_none() {
             return Err(Error::Unformatted { root: root.into() });
         }
-        // Pulsar's driver writes no `LAYOUT`, and is always hierarchical. If a cluster of another
-        // layout has lost the node, its ledgers would pass for deleted and its bookies for unused.
+        // Pulsar writes no `LAYOUT` node, and always uses the hierarchical layout. But a cluster
+        // with another layout may have lost the node. Reading that cluster as hierarchical would
+        // make its ledgers look deleted and its bookies unused, so check for that.
         let is_flat = |name: &String| level_number(Layout::Flat.shapes()[0], name).is_some();
         if children_or_none(zk, root).await?.iter().any(is_flat)
             || zk.exists(format!("{root}/000/0000/0000")).await?.is_some()
@@ -106,15 +107,16 @@ impl ZooKeeperStore {
         let (node, watch) = found.ok_or(Error::NoSuchLedger { ledger })?;
         let record = decode(ledger, &path, Some(node))?;
         if !record.metadata.is_closed() {
-            self.unchanged.insert(ledger, record.version, watch);
+            self.watches.insert(ledger, record.version, watch);
         }
         Ok(record)
     }
 
     /// Replaces the record if it is at `expected`.
     ///
-    /// `None` means that it was at another version, possibly through this very request. After
-    /// an error the change may have been made, or may yet be.
+    /// `None` means that the record was at another version, possibly because an earlier attempt of
+    /// this request was applied. After an error the change may have been made, or may still be
+    /// made.
     pub(crate) async fn store(
         &self,
         metadata: &LedgerMetadata,
@@ -123,11 +125,14 @@ impl ZooKeeperStore {
         let ledger = metadata.id;
         let path = self.path(ledger)?;
         let mut set = self.zk.set(&path, metadata.encode()).uncompressed().version(expected.number);
-        // ZooKeeper compares only the number, which starts again at 0 in a new node. Without this
-        // check, a forgotten writer would close a ledger that has taken over its id.
-        let watch = self.unchanged.take(&self.zk, ledger, expected);
+        // ZooKeeper compares only the version number, which starts again at 0 if a node is deleted
+        // and created again. So we also check that it is still the same node, by a watch or else by
+        // a read. Without that, an old writer could close a new ledger that has been given the same
+        // id.
+        let watch = self.watches.take(&self.zk, ledger, expected);
         if watch.is_some() {
-            // A watch tells nothing about the time during which the connection was broken.
+            // Do not retry on a new connection. The watch says nothing about the time without a
+            // connection.
             set = set.retry_policy(NTimes::never());
         } else if self.zk.exists(&path).await?.is_some_and(|stat| expected != stat.into()) {
             return Ok(None);
@@ -187,8 +192,8 @@ fn decode(ledger: LedgerId, path: &str, node: Option<Node>) -> Result<Versioned>
     Ok(Versioned { metadata: Arc::new(metadata), version: node.stat.into() })
 }
 
-/// The ledgers below `path`, whose levels have the widths in `shape`. `high` is the number that
-/// the levels above spell.
+/// Lists the ledgers below `path`. `shape` has the number of digits in each remaining level, and
+/// `high` is the number that the digits of the levels above make.
 fn walk(
     zk: Curator,
     path: String,

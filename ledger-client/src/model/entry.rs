@@ -50,8 +50,8 @@ impl Entry {
 
     /// The writer's last add confirmed when it sent this entry.
     ///
-    /// Java's re-replication seals its copies anew, with the last add confirmed of that later time.
-    /// No more is taken from such a copy than that it is confirmed itself.
+    /// When Java's autorecovery copies an entry, it writes the last add confirmed of that later
+    /// time into the copy. That value can exceed the entry's own id, so it is capped there.
     pub(crate) fn confirmed(&self) -> i64 {
         self.field(2).min(self.number())
     }
@@ -107,7 +107,8 @@ impl Sealed {
     }
 }
 
-/// Seals and verifies the entries of one ledger.
+/// Puts the header and digest on the entries of one ledger, which we call *sealing*, and verifies
+/// them.
 #[derive(Clone)]
 pub(crate) struct Seal {
     ledger: LedgerId,

@@ -77,7 +77,8 @@ impl Quorum {
         self.write > self.ack
     }
 
-    /// So many bookies of a write set leave too few others to form an ack quorum.
+    /// The number of bookies in a write set that can block an entry: without them, the others are
+    /// too few to make an ack quorum.
     pub(crate) fn veto(self) -> usize {
         self.write - self.ack + 1
     }

@@ -40,7 +40,8 @@ impl Settings {
         Err(Error::InvalidArgument(problem.into()))
     }
 
-    /// How long something is waited for that the operation can do without.
+    /// How long an operation waits for something that it can do without, such as a copy beyond the
+    /// ack quorum. It is 1 s by default.
     pub(crate) fn patience(&self) -> Duration {
         self.request_timeout.min(self.operation_timeout) / 10
     }

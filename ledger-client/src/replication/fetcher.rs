@@ -1,4 +1,4 @@
-//! Fetches consecutive entries ahead of their consumer, from whichever replica serves them.
+//! Reads consecutive entries before their consumer needs them, from any replica that has them.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
@@ -13,18 +13,27 @@ use crate::{BookieError, BookieId, Entry, EntryId, LedgerMetadata};
 const MAX_SPANS: usize = 256;
 /// The window before the size of entries is known. It grows with each entry that arrives.
 const FIRST_WINDOW: usize = 4;
-/// The window is split into so many batches, so that bookies work while the consumer does.
+/// The window is split into this many batches, so that the bookies work while the consumer does.
 const BATCHES: usize = 8;
-/// About the most that a batch is meant to bring.
+/// Roughly the most bytes that one batch should return.
 const BATCH_BYTES: usize = 512 << 10;
-/// A batch costs a bookie about as much as ten single reads, plus a third of one for each entry.
+/// Shorter runs are read one entry at a time. A batch costs a bookie about as much as ten single
+/// reads, plus a third of a single read for each entry.
 const MIN_BATCH: usize = 16;
 /// What an entry costs to hold, beyond its bytes.
 const ENTRY_OVERHEAD: usize = 64;
 
+/// Keeps a window of requests open ahead of the consumer, and hands entries out in order.
+///
+/// The window is divided into *spans*, each of which is one request: a single entry, or a batch where
+/// a bookie holds a long enough run. A span asks one replica. It asks the next if the first fails or
+/// is unusually slow. A span that all replicas have failed is a *dead end*, and the owner decides
+/// whether to [retry](Self::retry).
+///
+/// Every entry is verified before it is kept. No span crosses the end of a fragment.
 pub(super) struct Fetcher {
     pub(super) seal: Seal,
-    /// A bookie that probably lacks the entries.
+    /// A bookie that probably lacks the entries, and so is asked last.
     pub(super) last_resort: Option<BookieId>,
     read_ahead_bytes: usize,
     max_batch_bytes: usize,
@@ -35,18 +44,20 @@ pub(super) struct Fetcher {
     unrequested: i64,
     /// By first entry. With `ready` and `remainders` they cover all from `next` to `unrequested`.
     spans: BTreeMap<i64, Span>,
-    /// The first and last entries of what short replies have left to ask for. A span is sized by
-    /// earlier entries, so where entries grow its remainder can be far more than there is room for.
+    /// The runs that are left over from replies that held only the start of their span, as first
+    /// and last entry. They are requested only when there is room, because the entries may be far
+    /// larger than the earlier ones by which the span was sized.
     remainders: BTreeMap<i64, i64>,
     ready: VecDeque<Entry>,
     held_bytes: usize,
     received: usize,
     /// The size of the largest recent entries.
     entry_size: usize,
-    /// Bookies that failed a batch read as those before 4.17 do: by hanging up.
+    /// Bookies that closed the connection on a batch read, as versions before 4.17 do.
     without_batches: Vec<BookieId>,
     batches_sent: usize,
-    /// When the first span stops waiting for the bookie that it asked last.
+    /// When the span that the consumer needs next stops waiting for its bookie, and asks another
+    /// too.
     patient_until: Option<Instant>,
 }
 
@@ -144,7 +155,7 @@ impl Fetcher {
         });
     }
 
-    /// Takes an entry that came unasked, if it is the first that has not been requested.
+    /// Takes an entry that came with the answer to a poll, if it is the next one to be requested.
     pub(super) fn offer(&mut self, stored: bytes::Bytes) {
         if self.spans.len() < MAX_SPANS
             && self.held_bytes < self.read_ahead_bytes
@@ -205,7 +216,8 @@ impl Fetcher {
         if first == self.next {
             self.patient_until = None;
         }
-        // The sound start of a batch is kept, and the rest is asked for again (BookKeeper #4789).
+        // A batch can be damaged partway (BookKeeper #4789). The entries before the damage are
+        // kept, and the rest is requested again.
         let mut entries = Vec::new();
         let mut failure = reply.result.as_ref().err().cloned();
         for (id, stored) in
@@ -255,7 +267,8 @@ impl Fetcher {
         self.spans.insert(first, Span::Fetched(entries));
     }
 
-    /// Turns from a bookie that keeps the consumer waiting, for all that it was asked.
+    /// If a bookie keeps the consumer waiting too long, asks another replica for every span that is
+    /// waiting for that bookie.
     pub(super) fn speculate(&mut self, metadata: &LedgerMetadata, world: &mut dyn World) {
         if self.patient_until.take_if(|until| *until <= world.now()).is_some()
             && let Some(Span::Wanted(wanted)) = self.spans.get(&self.next)
@@ -285,7 +298,8 @@ impl Fetcher {
         self.spans = spans;
     }
 
-    /// Asks the best replica not yet asked, and says up to which entry it may reply.
+    /// Asks the best replica that has not been asked yet. Returns the last entry that the request
+    /// covers.
     fn ask(
         &mut self,
         first: i64,
@@ -301,7 +315,8 @@ impl Fetcher {
                 let batches = self.batch_reads && !self.without_batches.contains(bookie);
                 let run = count.min(metadata.quorum.run(replica));
                 let count = if batches && run >= MIN_BATCH { run } else { 1 };
-                // Among equals, batches take turns. Single reads do so through the striping.
+                // Batches rotate among equally good bookies. Single reads go to the first replica,
+                // which the striping already rotates.
                 let position = first as usize + replica;
                 let turn =
                     if count > 1 { (position + self.batches_sent) % copies } else { replica };

@@ -1,9 +1,18 @@
 //! BookKeeper's replication protocol, as state machines that do no I/O and read no clock.
 //!
-//! A machine is fed [`Event`]s and asks for work through a [`World`]. The driver is one such
-//! world, and the simulator in the tests is another.
+//! A machine receives [`Event`]s, and asks for work through the [`World`] trait. `ledger/driver.rs`
+//! implements that trait with real sockets and timers. The simulator in the tests implements it
+//! with a schedule of faults.
+//!
+//! Some words are used throughout:
+//!
+//! - An entry's *write set* is the bookies that should store it. A *position* is an index into the
+//!   ensemble.
+//! - The *last add confirmed* is the highest entry that the writer has acknowledged to its caller.
+//!   Entries are acknowledged in order, so all earlier ones are safe too.
+//! - Entry ids are `i64` as on the wire, with -1 for "no entry".
+//! - The *patience* is `Settings::patience`: 1 s by default.
 
-mod coverage;
 mod fetcher;
 mod gaps;
 mod reader;
@@ -12,16 +21,17 @@ mod refusals;
 mod replicator;
 #[cfg(test)]
 mod simulator;
+mod survey;
 mod update;
 mod writer;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use self::coverage::LacQuery;
 pub(crate) use self::reader::{Reader, Until};
 pub(crate) use self::recovery::Recovery;
 pub(crate) use self::refusals::Refusals;
+pub(crate) use self::survey::LacQuery;
 pub(crate) use self::writer::{Durability, Writer};
 use crate::bookie::{Reply, Request};
 use crate::metadata::{Version, Versioned};
@@ -31,14 +41,15 @@ use crate::{BookieError, BookieId, LedgerMetadata, Quorum, Result, Shortage};
 pub(crate) trait World {
     fn now(&self) -> Instant;
 
-    /// Sends a request about the machine's ledger. Exactly one [`Event::Reply`] follows, with an
-    /// error if need be, though the bookie may act on the request even after that.
+    /// Sends a request about the machine's ledger. Exactly one [`Event::Reply`] follows. If that
+    /// reply is an error such as a timeout, the bookie may still act on the request later.
     fn send(&mut self, bookie: &BookieId, request: Request);
 
-    /// Reads the ledger's metadata. The result of an earlier load or store is then never told.
+    /// Reads the ledger's metadata. This cancels an earlier load or store, whose result is dropped.
     fn load(&mut self);
 
-    /// Compares and sets the metadata. The result of an earlier load or store is then never told.
+    /// Stores the metadata if it is still at the version `expected`. This cancels an earlier load
+    /// or store, whose result is dropped.
     fn store(&mut self, metadata: Arc<LedgerMetadata>, expected: Version);
 
     /// Picks a bookie for `position` that is neither elsewhere in `ensemble` nor among the `failed`.
@@ -53,7 +64,8 @@ pub(crate) trait World {
     /// Readers ask bookies with a lower number first.
     fn read_rank(&self, bookie: &BookieId) -> u8;
 
-    /// Notes that a reader had to turn from this bookie to another.
+    /// Notes that this bookie was slow or sent a corrupt entry, so that readers avoid it for a
+    /// while.
     fn demote(&mut self, bookie: &BookieId);
 
     /// How long to wait for one replica before asking the next as well.
@@ -66,7 +78,7 @@ pub(crate) enum Event {
     Loaded(Result<Versioned>),
     /// `None` if the metadata was not at the expected version.
     Stored(Result<Option<Version>>),
-    /// Time has passed. It may come before the deadline, too.
+    /// Time has passed. A tick may also come before the machine's deadline.
     Tick,
 }
 

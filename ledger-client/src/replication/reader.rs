@@ -18,10 +18,11 @@ const LONG_POLL: Duration = Duration::from_secs(5);
 /// The longest time between polls of a bookie that answers at once with no news. It does so when
 /// the ledger is fenced, and when this client has too many long polls open.
 const MAX_POLL_PAUSE: Duration = Duration::from_millis(250);
-/// The same for a bookie that is down or has not seen the ledger. Our writers announce their first
-/// entry through the metadata, which ends this pause. Java's do not.
+/// The longest time between polls of a bookie that is down or has no entry of the ledger. Our
+/// writers announce a late first entry through the metadata, which ends this pause early. Java's do
+/// not.
 const MAX_FAILED_POLL_PAUSE: Duration = Duration::from_secs(1);
-/// How often an idle tail makes a bookie look at its disk.
+/// How often an idle tail asks a bookie for the last add confirmed that it has on disk.
 const DISK_RECHECK: Duration = Duration::from_secs(60);
 
 /// Where a reader stops.
@@ -36,6 +37,14 @@ pub(crate) enum Until {
     Closed,
 }
 
+/// One stream of entries from a ledger.
+///
+/// A [`Fetcher`] reads the entries. This type tells it how far it may go, and deals with entries that
+/// no replica returns. It then reads the metadata again, as the entry may have moved, and gives every
+/// replica one more try. A tail keeps trying for as long as one of the replicas is out of reach.
+///
+/// A tail of an open ledger also long-polls the bookies for a higher last add confirmed, and never
+/// reads past it. No reader returns an entry past the end of a closed ledger.
 pub(crate) struct Reader {
     ledger: Versioned,
     confirmed: i64,
@@ -47,7 +56,8 @@ pub(crate) struct Reader {
     /// When a tail asks again for an entry whose bookies are away.
     retry_at: Option<Instant>,
     retry_backoff: Backoff,
-    /// The entry that was last given a second round, and the metadata that it went by.
+    /// The last entry that every replica failed and that was requested again, with the version of
+    /// the metadata at that time. If it fails again under the same version, the read fails.
     retried: Option<(i64, Version)>,
     failure: Option<Error>,
 }
@@ -59,21 +69,23 @@ enum Refresh {
     Due(Instant),
 }
 
-/// Long-polls one bookie. All of the ensemble are polled, since the news of any one entry
-/// reaches only a write set.
+/// Long-polls one bookie for a higher last add confirmed. Every bookie of the ensemble is polled,
+/// because the writer sends each new value only to one write set.
 struct Poller {
     bookie: BookieId,
     in_flight: bool,
     sent_at: Instant,
     pause: Duration,
     backoff: Backoff,
-    /// Whether it said at its last poll that it has not seen the ledger.
-    is_stranger: bool,
-    /// A bookie that has just started would sit out a whole poll before it looks at its disk.
+    /// Whether the bookie said at its last poll that it has no entry of the ledger.
+    lacks_ledger: bool,
+    /// Whether the last poll succeeded. If not, the next is a short poll. The bookie may have
+    /// restarted, and a long poll would delay the question about its disk by its whole length.
     has_answered: bool,
     /// Whether its last poll failed in TLS or SASL.
     is_refused: bool,
-    /// What was confirmed when it was last asked what it has on disk, and when that was.
+    /// When the bookie was last asked what it has on disk, and the last add confirmed that we knew
+    /// then.
     asked_disk: Option<(i64, Instant)>,
 }
 
@@ -124,7 +136,7 @@ impl Reader {
         self.refresh = Refresh::Loading;
     }
 
-    /// The next entry. After an error or the end, there is only the end.
+    /// The next entry. After an error or the last entry, it returns `None`.
     pub(crate) fn poll_entry(&mut self, world: &mut dyn World) -> Poll<Option<Result<Entry>>> {
         let next = self.fetcher.next();
         if self.end().is_some_and(|end| end < next) {
@@ -147,7 +159,7 @@ impl Reader {
         Poll::Ready((!is_end).then_some(Err(error)))
     }
 
-    /// Makes the end come next.
+    /// Ends the stream, so that the next poll returns `None`.
     pub(crate) fn stop(&mut self) {
         self.until = Until::Entry(-1);
     }
@@ -176,7 +188,7 @@ impl Reader {
             self.fetcher.retry(&self.ledger.metadata, world);
         }
         let is_new_dead_end = self.retry_at.is_none() && self.fetcher.dead_end().is_some();
-        // The pause does not depend on the metadata, as ZooKeeper may be away too.
+        // The retry does not wait for the metadata to be read again, as ZooKeeper may be away too.
         if is_new_dead_end && self.is_in_outage() {
             self.retry_at = Some(world.now() + self.retry_backoff.pause());
         }
@@ -215,7 +227,7 @@ impl Reader {
                     sent_at: now,
                     pause: Duration::ZERO,
                     backoff: Backoff::default(),
-                    is_stranger: false,
+                    lacks_ledger: false,
                     has_answered: false,
                     is_refused: false,
                     asked_disk: None,
@@ -238,7 +250,7 @@ impl Reader {
             return;
         }
         let is_refused = matches!(reply.result, Err(BookieError::Handshake(_)));
-        let is_stranger = matches!(reply.result, Err(BookieError::Absent));
+        let lacks_ledger = matches!(reply.result, Err(BookieError::Absent));
         let mut others = self.pollers.iter().filter(|poller| poller.bookie != reply.bookie);
         let answer = match reply.result {
             Err(source) if is_refused && others.all(|poller| poller.is_refused) => {
@@ -251,8 +263,8 @@ impl Reader {
         let confirmed = answer.as_ref().and_then(|answer| answer.confirmed);
         let news = confirmed.filter(|confirmed| (previous + 1..MAX_ENTRY_ID).contains(confirmed));
         if let Some(poller) = self.pollers.iter_mut().find(|poller| poller.bookie == reply.bookie) {
-            // A poll is answered from memory. After a restart or a long idle time that lacks what
-            // the writer has published, which the bookie still has on disk.
+            // A bookie answers polls from memory. After a restart or a long idle time, its memory
+            // lacks the value that the writer has published. `ReadLac` makes it look on its disk.
             let now = world.now();
             poller.asked_disk.take_if(|(known, at)| {
                 answer.is_none() || *known != previous || now >= *at + DISK_RECHECK
@@ -263,7 +275,7 @@ impl Reader {
             }
             let was_probe = !std::mem::replace(&mut poller.has_answered, answer.is_some());
             (poller.in_flight, poller.is_refused) = (false, is_refused);
-            poller.is_stranger = is_stranger;
+            poller.lacks_ledger = lacks_ledger;
             let longest = if answer.is_some() { MAX_POLL_PAUSE } else { MAX_FAILED_POLL_PAUSE };
             if news.is_some() || (was_probe && answer.is_some()) {
                 poller.hurry();
@@ -273,7 +285,7 @@ impl Reader {
         }
         if let Some(news) = news.filter(|_| self.is_following()) {
             // The writer is at work, so the bookies that had no entry may have one now.
-            self.pollers.iter_mut().filter(|poller| poller.is_stranger).for_each(Poller::hurry);
+            self.pollers.iter_mut().filter(|poller| poller.lacks_ledger).for_each(Poller::hurry);
             self.confirmed = self.confirmed.max(news);
             if self.fetcher.unrequested() == previous + 1
                 && let Some(stored) = answer.and_then(|answer| answer.into_entry().ok())
@@ -343,8 +355,8 @@ impl Machine for Reader {
                 _ => {}
             },
             Event::Loaded(loaded) => self.handle_loaded(loaded, world),
-            // Only a tick comes after all replies that have arrived. At any other event a consumer
-            // that has been busy would make the bookies seem slow.
+            // Only a tick is sure to come after all replies that have arrived. If lateness were
+            // judged at other events, a busy consumer would make the bookies seem slow.
             Event::Tick => self.fetcher.speculate(&self.ledger.metadata, world),
             Event::Stored(_) => {}
         }

@@ -1,11 +1,11 @@
-//! Closes a ledger whose writer may be dead, or may only seem so, without losing an entry that
-//! the writer has acknowledged or ever will.
+//! Closes another writer's ledger without losing an entry that the writer has acknowledged or ever
+//! will. The writer may be dead, or may only seem so.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::coverage::Survey;
 use super::replicator::Replicator;
+use super::survey::Survey;
 use super::update::{Intent, Update};
 use super::{Event, Machine, Operation, World, earliest, gaps};
 use crate::bookie::{AddKind, Answer, Reply, Request, Tag};
@@ -16,12 +16,33 @@ use crate::{BookieError, BookieId, Entry, EntryId, Error, LedgerMetadata, Ledger
 
 /// The most entries that are being read at once.
 const MAX_READS: usize = 512;
-/// How far reads run ahead where no bookie has hinted at more entries.
+/// How many entries are read ahead when no bookie has said that it has more.
 const BLIND_READS: i64 = 4;
 
+/// The recovery of one ledger.
+///
+/// # How it works
+///
+/// Each step is a [`Phase`]. A *veto* is `write quorum - ack quorum + 1` bookies of a write set:
+/// without them, the rest cannot make an ack quorum.
+///
+/// 1. Mark the ledger as in recovery in its metadata, which stops changes of ensemble.
+/// 2. Fence the last ensemble, until a veto of every write set has answered. The writer can then get
+///    no further entry acknowledged. The answers also give the last add confirmed.
+/// 3. Read the entries after that one. One sound copy keeps an entry, and denials from a veto end
+///    the ledger before it. Errors and timeouts count as neither.
+/// 4. Write the kept entries back to their bookies, replacing bookies that fail.
+/// 5. Store the end, those replacements and the edges for missing copies in one update.
+///
+/// # Invariants
+///
+/// - An entry is left out only if a veto has denied it after being fenced.
+/// - Nothing but the mark is stored before the last step. So several clients may recover at once,
+///   and one that fails or crashes loses nothing. The first to store an end decides for all.
 pub(crate) struct Recovery {
-    /// As it was when recovery began. All reads go by it: a bookie that joins through the
-    /// write-back has none of the entries that are still to be read (BOOKKEEPER-581).
+    /// The metadata as it was when recovery began. All reads use its ensemble, because a spare that
+    /// joins during the write-back has none of the entries that are still to be read
+    /// (BOOKKEEPER-581).
     ledger: Versioned,
     seal: Seal,
     settings: Settings,
@@ -30,17 +51,20 @@ pub(crate) struct Recovery {
 }
 
 enum Phase {
-    /// Stops the writer's ensemble changes, so that the bookies to be fenced are the last.
+    /// Marks the ledger as in recovery. The writer can then no longer change its ensemble, and so
+    /// cannot escape to bookies that we do not fence.
     Marking(Update),
     Fencing(Survey),
     Copying(Box<Copying>),
-    /// Nothing lay past the last add confirmed, so the ledger's length is in that entry.
+    /// There was no entry past the last add confirmed. That entry is read, as it holds the ledger's
+    /// length.
     Measuring(Probe),
     Closing(Update),
     Done(Result<Versioned>),
 }
 
-/// What the replies to the fence suggest. It steers reads and proves nothing.
+/// What the replies to the fence say about each bookie's entries. This only chooses which reads to
+/// send, and safety never rests on it.
 #[derive(Default)]
 struct Hints {
     last_entries: Vec<(BookieId, i64)>,
@@ -55,17 +79,20 @@ struct Copying {
     found_end: bool,
     replicator: Replicator,
     replacements: Vec<Replacement>,
-    /// When the first probe stops relying on the one bookie that it has asked.
+    /// When the first of the `probes` stops waiting for the one bookie that it has asked, and asks
+    /// all.
     patient_until: Option<Instant>,
     /// The metadata with the replacements in it.
     layout: LedgerMetadata,
-    /// The bookies that have not shown the last entry that they should have up to `confirmed`, each
-    /// with that entry. The entries that are written back would hide from the auditor that they lag.
-    /// `None` until one is written back.
+    /// The bookies that may lack entries up to `confirmed`, which Java's writer allows. Each is
+    /// listed with the last such entry that it should have, until it has returned that entry.
+    ///
+    /// Writing later entries to such a bookie would hide its gap from the auditor, so it needs an
+    /// edge after `confirmed`. The list is `None` until an entry is written back.
     laggards: Option<Vec<(BookieId, i64)>>,
     unanswered_laggards: usize,
-    /// Until when the bookies beyond the ack quorum are waited for, once all else is done. The wait
-    /// starts again with each entry that they store.
+    /// When all else is done, bookies beyond the ack quorum are waited for until this time. The
+    /// wait starts again with each entry that one of them stores.
     stragglers_until: Option<Instant>,
 }
 
@@ -278,7 +305,8 @@ impl Recovery {
 }
 
 impl Copying {
-    /// Keeps entries in order, up to the first that cannot have been acknowledged.
+    /// Hands the entries that were found to the replicator, in order. The first entry that the
+    /// writer cannot have acknowledged marks the end of the ledger.
     fn decide(&mut self, metadata: &LedgerMetadata, world: &mut dyn World) -> Result<()> {
         while let Some(probe) = self.probes.front_mut() {
             if probe.found.is_some() && !self.replicator.has_room() {
@@ -292,8 +320,8 @@ impl Copying {
                 self.patient_until = None;
                 self.look_for_laggards(metadata, world);
             } else if probe.denials() >= metadata.quorum.veto() {
-                // Each of these bookies was fenced by the very read that it denied, so none will
-                // take the entry later, and the rest are fewer than an ack quorum.
+                // Each of these bookies was fenced by the same read that it denied, so none of them
+                // will store the entry later. The other bookies are too few to make an ack quorum.
                 self.found_end = true;
                 self.probes.clear();
             } else {
@@ -319,7 +347,8 @@ impl Copying {
         self.unanswered_laggards = laggards.len();
     }
 
-    /// What to store, once the bookies beyond the ack quorum have answered or have had their time.
+    /// The update that closes the ledger. It is `None` while bookies beyond the ack quorum are
+    /// waited for.
     fn finish(&mut self, world: &mut dyn World) -> Option<Intent> {
         let until = *self.stragglers_until.get_or_insert(world.now() + world.read_patience());
         if world.now() < until && (self.unanswered_laggards > 0 || self.replicator.awaits_copies())
@@ -350,7 +379,8 @@ impl Copying {
         }
         let window = (settings.read_ahead_bytes / hints.largest_entry.max(1)).clamp(1, MAX_READS);
         let first = self.replicator.next();
-        // Without a hint the reach grows with the entries found, so that few reads are wasted.
+        // Without a hint, we read as far ahead as we have already found entries, so few reads are
+        // wasted.
         let reach = hints.last_entries.iter().map(|(_, last)| last + 1);
         let reach =
             reach.max().unwrap_or(first + (first - self.confirmed)).max(first + BLIND_READS);
@@ -389,7 +419,7 @@ impl Copying {
             self.replicator.adopt(&self.layout.last_fragment().ensemble, world);
             self.replacements.push(replacement);
         }
-        if let Some(shortage) = self.replicator.obstacle() {
+        if let Some(shortage) = self.replicator.blocking_shortage() {
             return Err(shortage.clone().into());
         }
         if self.replicator.waiting_since().is_some_and(|since| since + timeout <= world.now()) {

@@ -4,8 +4,9 @@ use crate::{Error, Result};
 
 /// The appends that a writer has refused, and whose callers have not seen the error yet.
 ///
-/// Later appends may depend on an earlier one, as a `COMMIT` does on its transaction. So a writer
-/// goes on after a refusal only if the caller knew of it before it appended again.
+/// Later appends may depend on an earlier one, as a `COMMIT` record depends on the records of its
+/// transaction. So a writer goes on after a refusal only if the caller saw the error before it
+/// appended again.
 #[derive(Default)]
 pub(crate) struct Refusals {
     /// The first such error, and how many there are.
@@ -26,7 +27,8 @@ impl Refusals {
         });
     }
 
-    /// Called at each append, flush and close. An error is the cause to stop the writer with.
+    /// Called at each append, flush and close. If it returns an error, the writer must stop with
+    /// it.
     pub(crate) fn check(&self) -> Result<()> {
         self.unseen.as_ref().map_or(Ok(()), |(error, _)| Err(error.clone()))
     }

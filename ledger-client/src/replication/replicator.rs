@@ -1,4 +1,5 @@
-//! Brings consecutive entries to their bookies, for the writer and for recovery alike.
+//! Sends consecutive entries to their bookies and counts the answers. The writer and recovery both
+//! use it.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -14,27 +15,37 @@ use crate::model::settings::Settings;
 use crate::{BookieError, BookieId, EntryId, Error, LedgerId, LedgerMetadata, Quorum};
 use crate::{Result, Shortage};
 
-/// Bounds the queue where entries are too small for `max_pending_bytes` to do so.
+/// Limits the queue when entries are so small that `max_pending_bytes` would allow too many.
 const MAX_PENDING_ENTRIES: usize = 8192;
 /// A bookie with this many open adds is not sent its newest entry. See [`Replicator`].
 const MAX_UNCERTAIN: usize = 256;
-/// How long a bookie that failed is not taken as a spare, unless nothing else helps.
+/// How long a bookie that failed is not taken as a spare, unless there is no other spare.
 const FAILURE_MEMORY: Duration = Duration::from_secs(60);
 
 /// Sends each entry to its whole write set, and acknowledges entries in order once an ack quorum
 /// has them.
 ///
 /// An entry stays in the queue until every replica has stored it, so the slowest bookie sets the
-/// pace. A bookie is *out* once it fails an add, or says nothing for [`Settings::patience`] while
-/// the queue is full. Then one of three things happens:
+/// pace. Each bookie of the ensemble is *up* or *out*. It goes out when it fails an add, or when it
+/// is silent for [`Settings::patience`] while the queue is full. It is then sent no new entries,
+/// and any of three things can follow:
 ///
-/// - A spare takes its place from the first entry that is not acknowledged.
-/// - It stores a *probe*, which is one entry that is sent again after each pause. It is back, and
-///   gets all that the queue holds for it.
-/// - The queue is full, or has held an acknowledged entry for the patience. Entries then leave
-///   without that bookie's copy.
+/// - A spare takes its place, from the first entry that is not acknowledged.
+/// - It stores the *probe*, which is one entry that we keep sending to it, with pauses. It is then
+///   up again, and is sent all the entries in the queue that it lacks.
+/// - The queue fills up, or an acknowledged entry has waited for the bookie for the patience.
+///   Entries then leave the queue without that bookie's copy, which is recorded in [`Gaps`].
 ///
-/// So every copy of an acknowledged entry is stored, or in the queue, or recorded as a gap.
+/// # Invariants
+///
+/// - Every copy of an acknowledged entry is stored, or is still in the queue, or is recorded as a
+///   gap.
+/// - Only the bookie that has a position now counts for it. An answer from a replaced bookie is
+///   ignored.
+/// - If the quorum allows gaps, a writer's bookie either has at most [`MAX_UNCERTAIN`] open adds,
+///   or has not been sent its newest entry. That entry is *withheld* until an answer or a newer
+///   entry comes. So if the bookie falls silent, its gap is short or ends with an entry that it
+///   certainly lacks, and few edges make the gap visible (see [`super::gaps`]).
 pub(super) struct Replicator {
     ledger: LedgerId,
     quorum: Quorum,
@@ -42,7 +53,8 @@ pub(super) struct Replicator {
     kind: AddKind,
     max_bytes: usize,
     patience: Duration,
-    /// One bookie can have several positions, in the metadata of others (BookKeeper #207).
+    /// Other clients can store an ensemble that names one bookie twice (BookKeeper #207), so
+    /// nothing here may assume that the bookies differ.
     ensemble: Vec<BookieId>,
     /// By position in the ensemble.
     members: Vec<Member>,
@@ -68,15 +80,16 @@ pub(super) enum Place {
 #[derive(Default)]
 struct Member {
     out: Option<Out>,
-    /// Whether its entries are kept back, by [`Replicator::hold`].
+    /// Whether [`Replicator::hold`] has paused the sending of entries to this bookie.
     is_held: bool,
     /// How many entries of the queue are on their way to the bookie.
     open_adds: usize,
     /// The bookie's newest entry, if it has not been sent because of [`MAX_UNCERTAIN`].
     withheld: Option<i64>,
-    /// When it last stored an entry.
+    /// When the bookie last stored an entry.
     heard_at: Option<Instant>,
-    /// It goes on from one bookie of this position to the next, until one stores an entry.
+    /// The pauses between probes. A spare inherits them, and they are reset only when an entry is
+    /// stored. So a series of dead spares is tried more and more slowly.
     backoff: Backoff,
 }
 
@@ -86,12 +99,13 @@ struct Out {
     probe_at: Option<Instant>,
     probe_failed_at: Option<Instant>,
     wants_spare: bool,
-    /// Whether an entry has left the queue without its copy. Later ones then do not wait for it.
+    /// Whether an entry has left the queue without this bookie's copy. If so, later entries do not
+    /// wait for the bookie either.
     has_gap: bool,
 }
 
-/// An entry in the queue. The masks have a bit for each replica, and speak of the bookie that now
-/// has its position.
+/// An entry in the queue. The three masks have one bit for each replica. A bit describes the bookie
+/// that has the replica's position now, and is cleared when that bookie is replaced.
 struct Pending {
     entry: Sealed,
     since: Instant,
@@ -116,7 +130,7 @@ impl Pending {
 }
 
 impl Replicator {
-    /// Continues the last fragment after the entry `acked`.
+    /// Continues the ledger's last fragment with the entry that follows `acked`.
     pub(super) fn new(
         metadata: &LedgerMetadata,
         key: MasterKey,
@@ -167,12 +181,13 @@ impl Replicator {
         self.next
     }
 
-    /// The entry up to which all have reached an ack quorum.
+    /// The highest entry that has reached its ack quorum, together with all entries before it.
     pub(super) fn acked(&self) -> i64 {
         self.acked
     }
 
-    /// The ledger's length at [`Self::acked`], if that entry went through here.
+    /// The ledger's length at [`Self::acked`]. It is 0 until this replicator has acknowledged an
+    /// entry.
     pub(super) fn acked_length(&self) -> u64 {
         self.acked_length
     }
@@ -193,12 +208,14 @@ impl Replicator {
         self.acked + 1 == self.next && !self.awaits_copies()
     }
 
-    /// Whether a bookie is out and has failed no probe since then.
+    /// Whether some bookie is out and has not failed a probe after `since`, so that it may yet be
+    /// back.
     pub(super) fn awaits_probe(&self, since: Instant) -> bool {
         self.outs().any(|out| out.probe_failed_at < Some(since))
     }
 
-    /// Whether another entry may follow. The last one may overshoot, so any size gets through.
+    /// Whether the queue can take another entry. The limit is checked before the entry is added, so
+    /// an entry that is larger than the limit still gets through.
     pub(super) fn has_room(&self) -> bool {
         self.queued_bytes < self.max_bytes && self.queue.len() < MAX_PENDING_ENTRIES
     }
@@ -229,7 +246,8 @@ impl Replicator {
         self.resend(position, world);
     }
 
-    /// Takes a bookie's reply to an add, whoever sent that. An error ends the writing.
+    /// Takes a bookie's reply to any add, the mender's too. After an error the caller must stop
+    /// writing.
     pub(super) fn handle_reply(
         &mut self,
         bookie: &BookieId,
@@ -242,7 +260,8 @@ impl Replicator {
             return Err(Error::Fenced { ledger });
         }
         let mut was_needed = false;
-        // A bookie that has been replaced is not where readers will look, so its ack is void.
+        // Readers will not look for the entry on a bookie that has been replaced. Such a bookie has
+        // no position any more, so its answer counts for nothing.
         for position in 0..self.ensemble.len() {
             if self.ensemble[position] != *bookie {
                 continue;
@@ -281,7 +300,7 @@ impl Replicator {
         }
     }
 
-    /// Takes a bookie out. An error ends the writing.
+    /// Marks a bookie as out. After an error the caller must stop writing.
     pub(super) fn fail(
         &mut self,
         bookie: &BookieId,
@@ -292,7 +311,9 @@ impl Replicator {
         if error == BookieError::Unauthorized {
             return Err(Error::Unauthorized { ledger, bookie: bookie.clone() });
         }
-        // A newcomer could not be given the entries that the failed bookie never synced.
+        // Under deferred sync no bookie can be replaced. The failed bookie may lose entries that it
+        // has acknowledged without syncing, and those have left the queue, so a spare could not get
+        // them.
         if self.kind == AddKind::Deferred {
             return Err(Error::Bookie { ledger, bookie: bookie.clone(), source: error });
         }
@@ -300,7 +321,8 @@ impl Replicator {
             if self.ensemble[position] != *bookie || member.out.is_some() {
                 continue;
             }
-            // The oldest entry that it lacks, so that a probe leaves no hole behind it.
+            // The probe is the oldest entry that the bookie lacks, so storing it leaves no hole
+            // before it.
             let lacks = |pending: &Pending| pending.bit(self.quorum, position) & !pending.acks != 0;
             let index = self.queue.iter().position(lacks).unwrap_or(0);
             let Some(pending) = self.queue.get_mut(index) else { continue };
@@ -319,11 +341,11 @@ impl Replicator {
         Ok(())
     }
 
-    /// Acknowledges, in order, what an ack quorum of the positions that `count` has stored. Returns
-    /// when the last such entry was sent.
+    /// Acknowledges, in order, the entries that an ack quorum has stored. Only the positions for
+    /// which `counts` is true are counted. Returns when the last of those entries was sent.
     ///
-    /// It must not be called while a replacement is being stored, as the new fragment's start is
-    /// fixed by then.
+    /// This must not be called while a replacement is being stored. The new fragment's first entry
+    /// is fixed by then, and the entries from there on need their ack quorum in the new ensemble.
     pub(super) fn advance(&mut self, counts: impl Fn(usize) -> bool) -> Option<Instant> {
         let mut sent = None;
         while let Some(pending) = self.pending(self.acked + 1)
@@ -341,7 +363,8 @@ impl Replicator {
         sent
     }
 
-    /// Takes the acknowledged entries out of the queue that no bookie is awaited for.
+    /// Removes acknowledged entries from the front of the queue, as long as each of their copies is
+    /// either stored or given up.
     pub(super) fn release(&mut self, now: Instant) {
         while let Some(front) = self.acked_front() {
             let is_overdue = !self.has_room() || front.since + self.patience <= now;
@@ -362,7 +385,7 @@ impl Replicator {
         }
     }
 
-    /// Like [`Self::cut`], and drops the other entries and the probes.
+    /// Like [`Self::cut`], and also drops the unacknowledged entries and the probes.
     pub(super) fn finish(&mut self) {
         self.cut();
         (self.queue, self.queued_bytes, self.next) = (VecDeque::new(), 0, self.acked + 1);
@@ -374,7 +397,7 @@ impl Replicator {
         self.queued_bytes -= front.entry.stored_len();
         self.released_length = front.entry.ledger_length();
         for (position, bit) in front.lacking(self.quorum) {
-            // What recovery has not sent, the writer may have.
+            // In a recovery every copy is uncertain, because the ledger's writer may have sent it.
             let was_sent = front.tried & bit != 0 || self.kind == AddKind::Recovery;
             let place = (position, &self.ensemble[position]);
             self.gaps.record(self.quorum, place, front.entry.number(), was_sent);
@@ -386,9 +409,11 @@ impl Replicator {
         }
     }
 
-    /// Sends the probes that are due, and takes out a bookie whose silence holds the others up.
+    /// Sends the probes that are due, and marks a bookie as out if a full queue has waited for it
+    /// too long.
     ///
-    /// It is called only on a tick, which comes after all replies that have arrived.
+    /// Call this only on a tick. A tick comes after all replies that have arrived, so a bookie is
+    /// not blamed for a pause of this process.
     pub(super) fn tick(&mut self, world: &mut dyn World) -> Result<()> {
         let now = world.now();
         for (bookie, member) in self.ensemble.iter().zip(&mut self.members) {
@@ -406,13 +431,14 @@ impl Replicator {
         }
     }
 
-    /// Makes the probes due that are not on their way.
+    /// Makes every probe due now, except those that are on their way.
     pub(super) fn probe_now(&mut self, now: Instant) {
         let outs = self.members.iter_mut().filter_map(|member| member.out.as_mut());
         outs.for_each(|out| out.probe_at = out.probe_at.map(|_| now));
     }
 
-    /// The position that a full queue is waiting for, and when it will have been silent too long.
+    /// If the queue is full: when a bookie that it waits for will have been silent too long, and
+    /// that bookie's position.
     fn stall(&self) -> Option<(Instant, usize)> {
         let front = self.acked_front();
         let front = front.filter(|_| !self.has_room() && self.kind != AddKind::Deferred)?;
@@ -421,14 +447,15 @@ impl Replicator {
         awaited.map(|(position, _)| (heard(position) + self.patience, position)).min()
     }
 
-    /// Looks for spares for the bookies that are out, once after each failure and each pause. Those
-    /// without a spare keep their place: the others may still make an ack quorum.
+    /// Looks for spares for the bookies that are out. If a bookie has no spare, it keeps its place,
+    /// since the others may still make an ack quorum. The search is repeated with each probe.
     pub(super) fn plan_replacement(&mut self, world: &mut dyn World) -> Option<Replacement> {
         if !self.outs().any(|out| out.wants_spare) {
             return None;
         }
         let now = world.now();
-        // A member's failure is kept while it is a member, so that it is never its own spare.
+        // A bookie's failure is remembered for as long as it is in the ensemble, so that it is
+        // never chosen as its own spare.
         self.failures
             .retain(|(bookie, _, at)| now < *at + FAILURE_MEMORY || self.ensemble.contains(bookie));
         let failed: Vec<_> = self
@@ -479,13 +506,13 @@ impl Replicator {
         })
     }
 
-    /// Why there was no spare, if that blocks the oldest waiting entry.
-    pub(super) fn obstacle(&self) -> Option<&Shortage> {
+    /// Why no spare was found, if the oldest waiting entry cannot be acknowledged without one.
+    pub(super) fn blocking_shortage(&self) -> Option<&Shortage> {
         self.shortage.as_ref().filter(|_| self.is_blocked())
     }
 
     /// Lets bookies that failed earlier be spares again.
-    pub(super) fn forgive(&mut self) {
+    pub(super) fn allow_failed_spares(&mut self) {
         self.failures.retain(|(bookie, ..)| self.ensemble.contains(bookie));
     }
 

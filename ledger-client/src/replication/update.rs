@@ -1,4 +1,4 @@
-//! One change of a ledger's metadata, carried through conflicts and lost replies.
+//! Makes one change to a ledger's metadata, and retries it after conflicts and lost replies.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,8 +9,11 @@ use crate::metadata::{Replacement, Versioned};
 use crate::model::backoff::Backoff;
 use crate::{Error, LedgerMetadata, LedgerState, Result};
 
-/// What an update is for. After a conflict it is applied again to the fresh record, which may
-/// already show the update's own first attempt, so each intent recognises its result.
+/// The change that an update makes.
+///
+/// After a conflict or a lost reply, the metadata is read again and the intent is applied to it
+/// again. The first attempt may have been stored after all, so applying an intent twice must change
+/// nothing.
 pub(super) enum Intent {
     /// Changes nothing, and fails unless a fresh reading shows the ledger open.
     ConfirmOpen,
@@ -18,14 +21,16 @@ pub(super) enum Intent {
     ChangeEnsemble(Replacement, Vec<i64>),
     /// Starts fragments at these entries, each with the ensemble of the one before.
     AddEdges(Vec<i64>),
-    /// Stores the record as it is, which wakes all who watch it.
+    /// Stores the metadata unchanged, which wakes all readers that watch it.
     Announce,
-    /// Stores the end, and these edges.
+    /// Closes the ledger at this end, and stores these edges.
     Close(LedgerState, Vec<i64>),
     StartRecovery,
-    /// The replacements are stored only together with the end. Stored earlier, a newcomer that
-    /// has received nothing yet would tell the next recovery that entries are absent
-    /// (BOOKKEEPER-355).
+    /// Closes a recovered ledger at this end, and stores these replacements and edges.
+    ///
+    /// The replacements must not be stored before the end. If this recovery then failed, the next
+    /// would ask a spare that has received nothing yet, and take its denials to mean that entries
+    /// do not exist (BOOKKEEPER-355).
     FinishRecovery(LedgerState, Vec<Replacement>, Vec<i64>),
 }
 
@@ -71,7 +76,7 @@ impl Intent {
 fn close(metadata: &mut LedgerMetadata, end: LedgerState, edges: &[i64]) {
     metadata.state = end;
     insert_edges(metadata, edges);
-    // An edge that no entry follows shows nothing.
+    // An edge after the last entry would only start an empty fragment.
     if let [.., before, last] = &metadata.fragments[..]
         && before.ensemble == last.ensemble
         && Some(last.first_entry) > metadata.last_entry()
@@ -189,7 +194,7 @@ impl Update {
         Step::Storing(next)
     }
 
-    /// The record with the intent in effect, once the update has ended.
+    /// The metadata with the change in it, once the update has ended.
     pub(super) fn outcome(&self) -> Option<Result<Versioned>> {
         if let Step::Done(outcome) = &self.step { Some(outcome.clone()) } else { None }
     }

@@ -9,16 +9,19 @@ use crate::replication::World;
 use crate::{EntryId, Error, Result};
 
 impl<T> Writer<T> {
-    /// Whether an append would be sent at once. An error says why none ever will.
+    /// Whether an append would be sent at once. An error means that the writer takes no more
+    /// appends.
     pub(crate) fn has_room(&self) -> Result<bool> {
         self.check_open().map(|()| self.is_sending())
     }
 
-    /// Appends under the given id or the next. Unless the append is sent at once, a key for
-    /// [`Self::abandon`] is returned. A writer gets ids with all of its appends or with none.
+    /// Appends an entry with the given id, or else with the next one. A writer's appends either all
+    /// have ids or have none. Returns a key for [`Self::abandon`], unless the entry was sent at
+    /// once.
     ///
-    /// Entries leave in the order of their ids whatever the order of the calls, so the length in
-    /// each is exact, and recovery never finds an entry beyond a hole that the caller left.
+    /// Entries are sent in the order of their ids, whatever the order of the calls. So each entry
+    /// holds the exact length of the ledger, and recovery never finds an entry beyond an id that
+    /// the caller left out.
     pub(crate) fn append(
         &mut self,
         id: Option<i64>,
@@ -34,7 +37,8 @@ impl<T> Writer<T> {
                 let append = Waiting { id, payload, ticket, called_at: world.now() };
                 if self.backlog.first().is_none() && self.can_send(&append) {
                     self.send(append, world);
-                    // A full queue must let go of entries that it keeps for a bookie that is out.
+                    // The queue may be full of entries that it keeps for a bookie that is out.
+                    // Release those.
                     if !self.replicator.has_room() {
                         self.progress(world);
                     }
@@ -47,8 +51,9 @@ impl<T> Writer<T> {
         Some(key)
     }
 
-    /// Notes that nobody waits for the append under `key` any more, if `is_it` knows its ticket.
-    /// It is written all the same.
+    /// Notes that the future of the append under `key` was dropped. The entry is still written.
+    /// `is_it` must recognise the append's ticket, since a refused duplicate has the same key as
+    /// the original.
     pub(crate) fn abandon(&mut self, key: i64, is_it: impl Fn(&T) -> bool) {
         self.backlog.abandon(key, is_it);
     }
@@ -61,9 +66,10 @@ impl<T> Writer<T> {
         }
     }
 
-    /// Confirms every entry that has been appended, up to the first gap in chosen ids.
+    /// Makes every appended entry durable. If the caller chooses the ids, it stops before the first
+    /// missing id.
     pub(crate) fn force(&mut self, ticket: T, world: &mut dyn World) {
-        self.heed_refusals();
+        self.stop_after_unseen_refusal();
         match self.check_open() {
             Err(error) => self.completed.push_back((ticket, Err(error))),
             Ok(()) => {
@@ -85,14 +91,14 @@ impl<T> Writer<T> {
     }
 
     /// Stops the writer if its caller goes on without having seen that an append was refused.
-    pub(super) fn heed_refusals(&mut self) {
+    pub(super) fn stop_after_unseen_refusal(&mut self) {
         if let (Phase::Open, Err(error)) = (&self.phase, self.refusals.check()) {
             self.stopped.get_or_insert(error);
         }
     }
 
     fn check(&mut self, id: Option<i64>, size: usize) -> Result<()> {
-        self.heed_refusals();
+        self.stop_after_unseen_refusal();
         let limit = self.settings.max_backlog_bytes;
         if self.backlog.abandoned_bytes() > limit && matches!(self.phase, Phase::Open) {
             self.stopped.get_or_insert(Error::Backlog { limit });

@@ -24,10 +24,11 @@ impl<T> Waiting<T> {
 
 /// Waiting appends, by entry id if the caller chose it and else by the order of the calls.
 ///
-/// While a caller keeps an append's future, the memory is the caller's to limit. So only the
-/// appends whose futures were dropped are counted.
+/// Only appends whose futures were dropped count against the limit. A caller that keeps the futures
+/// can see how many are waiting, and limits them itself.
 pub(super) struct Backlog<T> {
-    /// Each with what it adds to `abandoned`.
+    /// Each append, with the bytes that it adds to `abandoned`. That is 0 while its future is
+    /// alive.
     appends: BTreeMap<i64, (Waiting<T>, usize)>,
     abandoned: usize,
 }
@@ -59,13 +60,13 @@ impl<T> Backlog<T> {
         Some(append)
     }
 
-    /// The last of the entries that follow one another from `next` on.
+    /// The last id in the unbroken run of waiting appends that starts with the id `next`.
     pub(super) fn run_end(&self, next: i64) -> i64 {
         let run = (next..).zip(self.appends.values());
         next - 1 + run.take_while(|(entry, (append, _))| append.may_be(*entry)).count() as i64
     }
 
-    /// Counts the append under `key` as abandoned, if `is_it` knows its ticket.
+    /// Counts the append under `key` as abandoned, if `is_it` recognises its ticket.
     pub(super) fn abandon(&mut self, key: i64, is_it: impl Fn(&T) -> bool) {
         if let Some((append, cost @ 0)) = self.appends.get_mut(&key)
             && is_it(&append.ticket)

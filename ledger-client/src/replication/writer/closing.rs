@@ -11,7 +11,8 @@ use crate::{EntryId, Error, LedgerMetadata, LedgerState, Result};
 
 pub(super) enum Phase {
     Open,
-    /// The close has been called. It waits for the appends, and then for their other copies.
+    /// The close has been called. It waits for the appends, and then for their copies beyond the
+    /// ack quorum.
     Draining {
         called_at: Instant,
         /// When a bookie last stored an entry, or else the time of the call.
@@ -32,7 +33,7 @@ impl Phase {
 impl<T> Writer<T> {
     pub(crate) fn close(&mut self, world: &mut dyn World) {
         if matches!(self.phase, Phase::Open) {
-            self.heed_refusals();
+            self.stop_after_unseen_refusal();
             let now = world.now();
             self.phase = Phase::Draining { called_at: now, progress_at: now };
             self.replicator.probe_now(now);
@@ -64,7 +65,7 @@ impl<T> Writer<T> {
             || self.gaps().any(|gap| self.replicator.place(gap) != Place::Out)
     }
 
-    /// When the close stops waiting for what it is waiting for.
+    /// When the current step of the close times out.
     pub(super) fn close_deadline(&self) -> Option<Instant> {
         match &self.phase {
             Phase::Open | Phase::Closed(_) => None,
@@ -108,13 +109,15 @@ impl<T> Writer<T> {
     }
 
     fn store_end(&mut self, called_at: Instant, world: &mut dyn World) {
-        // A change of ensemble that is under way holds no entry, so it need not land.
+        // This drops any change of ensemble that is under way. No entry has been acknowledged in
+        // the new fragment, so it does not matter whether that change was stored.
         self.stop_writing();
         let last_entry = EntryId::from_wire(self.confirmed.entry);
         let state = LedgerState::Closed { last_entry, length: self.confirmed.length };
         let closed = LedgerMetadata { state, ..LedgerMetadata::clone(&self.ledger.metadata) };
         let intent = Intent::Close(state, gaps::edges(self.gaps(), &closed));
-        // If the appends have used up the time, the ledger is still worth closing.
+        // Even if the appends have used up the timeout, the close gets the patience to store the
+        // end.
         let left = self.settings.operation_timeout.saturating_sub(world.now() - called_at);
         let timeout = Some(left.max(self.settings.patience()));
         self.phase = Phase::Closing(Update::start(intent, self.ledger.clone(), timeout, world));

@@ -18,11 +18,12 @@ const MAX_ADDS: usize = 1024;
 
 /// Fills one gap at a time, from its first entry to its last, while the writer goes on appending.
 ///
-/// The last entry of a gap or of a fragment is sent only when the bookie has stored all before it,
-/// so the auditor can still find the rest of the gap if the writer ends.
+/// The last entry of a gap or of a fragment is sent only when the bookie has stored all entries
+/// before it. Until then that entry is missing, so the auditor can still find the gap if the writer
+/// dies.
 ///
-/// After a failure it pauses and goes on where it stopped. A bookie that has been replaced gets one
-/// try only: it is probably gone, and autorecovery will move its entries.
+/// After a failure the mender pauses, and then goes on where it stopped. A bookie that has been
+/// replaced gets only one try, because it is probably gone and autorecovery will move its entries.
 pub(super) struct Mender {
     seal: Seal,
     settings: Settings,

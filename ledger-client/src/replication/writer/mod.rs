@@ -3,10 +3,12 @@
 mod admission;
 mod backlog;
 mod closing;
+mod idle;
 mod mender;
 mod publisher;
 mod syncer;
 mod trust;
+mod updates;
 
 use std::collections::VecDeque;
 use std::time::Instant;
@@ -19,13 +21,13 @@ use self::syncer::{Mark, Syncer};
 use self::trust::Trust;
 use super::gaps::{self, Gap};
 use super::replicator::{Place, Replicator};
-use super::update::{Intent, Update};
+use super::update::Update;
 use super::{Event, Machine, Refusals, World, earliest};
-use crate::bookie::{AddKind, Reply, Request, Tag};
+use crate::bookie::{AddKind, Reply, Tag};
 use crate::metadata::Versioned;
 use crate::model::entry::{Seal, Sealed};
 use crate::model::settings::Settings;
-use crate::{BookieError, BookieId, EntryId, Error, LedgerId, LedgerMetadata, Result};
+use crate::{BookieError, BookieId, Error, LedgerId, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Durability {
@@ -44,20 +46,39 @@ impl Durability {
     }
 }
 
-/// Takes appends, acknowledges them in order, keeps every copy of them, and closes the ledger.
-/// Callers hand in a ticket `T` with each append and force, and get it back with the result.
+/// The writer of one ledger. It takes appends, acknowledges them in order, sees to it that every
+/// copy is stored, and closes the ledger. Callers pass a ticket `T` with each append and force, and
+/// get it back with the result from [`Self::poll_completed`].
 ///
-/// An append waits in the [`Backlog`] until there is room. The [`Replicator`] then brings it to its
-/// bookies, and [`Trust`] says whose answers count. The [`Publisher`] tells readers how far they may
-/// go. The [`Mender`] copies to a bookie what it missed while it was out.
+/// # How it works
 ///
-/// A writer is open, then draining, closing and closed ([`Phase`]). It can end early in two ways.
-/// When it is *stopped* it takes no more appends, and still writes those that it has. When it has
-/// *failed*, the entries that were on their way are in doubt. Either way the close returns the cause.
+/// 1. An append waits in the [`Backlog`] until there is room for it.
+/// 2. It gets its id and digest, and the [`Replicator`] sends it to its bookies.
+/// 3. It is acknowledged when an ack quorum has stored it and all earlier entries are acknowledged.
+///    [`Trust`] decides whose answers count.
+/// 4. The [`Publisher`] tells the bookies, and so the readers, that it is confirmed.
+/// 5. If a bookie was out and has missed the entry, the [`Mender`] copies it there later.
 ///
-/// - One update of the metadata runs at a time. Only a change of ensemble holds up acknowledgements.
-/// - An entry never carries a last add confirmed beyond a missing copy that the auditor cannot find.
-///   Any recovery, Java's too, writes back all entries after that point, and so restores the copy.
+/// `updates.rs` decides when the ledger's metadata is read or changed, for example to replace a
+/// bookie.
+///
+/// # States
+///
+/// A writer goes through the [`Phase`]s open, draining, closing and closed. It can also end early
+/// in two ways, and its close then returns the cause:
+///
+/// - A *stopped* writer takes no more appends, but still writes those that it has taken.
+/// - A *failed* writer sends no more entries. The outcome of those that were on their way is
+///   unknown.
+///
+/// # Invariants
+///
+/// - An append that was taken is written, or the writer fails. No entry is ever skipped.
+/// - One update of the metadata runs at a time. Only a change of ensemble holds up
+///   acknowledgements.
+/// - The last add confirmed in an entry never lies beyond a missing copy that the auditor cannot
+///   find. Any recovery, Java's too, writes back all entries after that point, and so restores the
+///   copy.
 pub(crate) struct Writer<T> {
     ledger: Versioned,
     seal: Seal,
@@ -66,9 +87,9 @@ pub(crate) struct Writer<T> {
     backlog: Backlog<T>,
     refusals: Refusals,
     calls: i64,
-    /// When the timeout of the last entry that was sent began.
+    /// The time from which the timeout of the most recently sent entry runs.
     last_called_at: Instant,
-    /// Since when the first waiting append has lacked its predecessor.
+    /// Since when the first waiting append has been waiting for the caller to append an earlier id.
     stranded_since: Option<Instant>,
     /// The entries that are sent and not acknowledged, in order, each with the start of its timeout.
     sent: VecDeque<(Instant, T)>,
@@ -76,11 +97,13 @@ pub(crate) struct Writer<T> {
     confirmed: Mark,
     /// The last add confirmed that the latest entry carried.
     carried: i64,
-    /// Each with the entry that it must cover, and the time of its call.
+    /// The forces that are waiting, each with the last entry that it must cover and the time of its
+    /// call.
     forces: VecDeque<(i64, Instant, T)>,
     replicator: Replicator,
     trust: Trust,
-    /// The latest entry, for as long as some bookie has stored none.
+    /// The latest entry. It is kept only while some bookie has stored no entry at all (see
+    /// `idle.rs`).
     sample: Option<Sealed>,
     syncer: Syncer,
     publisher: Publisher,
@@ -89,9 +112,9 @@ pub(crate) struct Writer<T> {
     /// Set while a change of ensemble waits for the entries that are on their way. No new entry is
     /// sent meanwhile.
     settling_until: Option<Instant>,
-    /// A bookie holds no poll for a ledger that it has not seen, so tails of an empty ledger poll
-    /// less and less often. If the first entry comes after this time, they are told through the
-    /// metadata.
+    /// A bookie that has no entry of a ledger answers polls at once, so tails of an empty ledger
+    /// poll less and less often. If the first entry is acknowledged after this time, the writer
+    /// wakes those tails by storing the metadata again.
     announce_after: Option<Instant>,
     stopped: Option<Error>,
     failure: Option<Error>,
@@ -101,7 +124,7 @@ pub(crate) struct Writer<T> {
 }
 
 impl<T> Writer<T> {
-    /// The ledger was open at some time after `open_at`.
+    /// `open_at` is a time such that the ledger was known to be open at some later moment.
     pub(crate) fn new(
         ledger: Versioned,
         open_at: Instant,
@@ -191,54 +214,16 @@ impl<T> Writer<T> {
         self.carried = self.carried.max(self.confirmed.entry.min(settled));
         let id = self.replicator.next();
         let entry = self.seal.entry(id, self.carried, self.sent_length, append.payload);
-        if self.durability == Durability::Synced && self.trust.strangers().next().is_some() {
+        if self.durability == Durability::Synced && self.trust.without_entry().next().is_some() {
             self.sample = Some(entry.clone());
         }
         self.replicator.push(entry, world);
-        // An entry that had to wait for an earlier id gets the time of the call that gave that id.
+        // If the entry had to wait for an earlier id, its timeout runs from the call that supplied
+        // that id.
         self.last_called_at = self.last_called_at.max(append.called_at);
         self.sent.push_back((self.last_called_at, append.ticket));
         self.publisher.carried(self.carried, world.now());
         self.stranded_since = None;
-    }
-
-    /// Asks each bookie whether it still has the ledger, and sends it nothing until it answers.
-    fn ask_bookies(&mut self, world: &mut dyn World) {
-        for position in 0..self.replicator.ensemble().len() {
-            if self.replicator.is_up(position) && self.trust.ask(position, world.now()) {
-                self.replicator.hold(position);
-                world.send(&self.replicator.ensemble()[position], Request::Read { entry: -1 });
-            }
-        }
-    }
-
-    /// Gives each bookie that has no entry a copy of the last one, once the writer is idle. It can
-    /// then be asked for an entry, and holds the polls of tails. No reader looks for that copy.
-    fn introduce(&mut self, world: &mut dyn World) {
-        if self.sample.is_some() && self.trust.strangers().next().is_none() {
-            self.sample = None;
-        }
-        if self.introduction_at().is_some_and(|at| at <= world.now())
-            && let Some(entry) = self.sample.take()
-        {
-            for position in self.trust.strangers().filter(|&at| self.replicator.is_up(at)) {
-                let bookie = &self.replicator.ensemble()[position];
-                // A copy that belongs on the bookie is left to the replicator, which may withhold it.
-                if !self
-                    .ledger
-                    .metadata
-                    .bookies_of(EntryId::at(entry.number()))
-                    .any(|it| it == bookie)
-                {
-                    let (key, entry, kind) = (self.seal.key, entry.clone(), AddKind::Synced);
-                    world.send(bookie, Request::Add { key, entry, kind });
-                }
-            }
-        }
-    }
-
-    fn introduction_at(&self) -> Option<Instant> {
-        (self.sample.is_some() && self.sent.is_empty()).then(|| self.trust.idle_at())
     }
 
     fn handle_reply(&mut self, reply: Reply, world: &mut dyn World) -> Result<()> {
@@ -264,7 +249,7 @@ impl<T> Writer<T> {
             (Tag::Read(-1), result) => {
                 let positions: Vec<_> =
                     positions(self.replicator.ensemble(), &reply.bookie).collect();
-                // It would take as long again to learn the same from the add.
+                // Do not wait for the add to time out as well.
                 if matches!(result, Err(BookieError::Timeout)) && !positions.is_empty() {
                     self.replicator.fail(&reply.bookie, BookieError::Timeout, now)?;
                 }
@@ -316,22 +301,27 @@ impl<T> Writer<T> {
                 }
                 break;
             };
-            // No timeout: a change of ensemble whose reply was lost may still take effect, so the
-            // old ensemble can never be used again. Appends have their own deadline.
+            // The update has no timeout. If its reply is lost, a change of ensemble may still be
+            // stored later, so the writer could never safely go back to the old ensemble. Appends
+            // still end at their own deadline.
             self.update = Some(Update::start(intent, self.ledger.clone(), None, world));
         }
-        // Forgiving during a change would let dead spares take turns, with no pause in between.
+        // If the lack of a spare blocks the writer, bookies that failed earlier may be tried again.
+        // That is not allowed while an update runs. Otherwise two dead spares would replace each
+        // other in a tight loop, each change making the other one eligible again.
         if self.update.is_none()
-            && let Some(shortage) = self.replicator.obstacle()
+            && let Some(shortage) = self.replicator.blocking_shortage()
         {
-            // Credentials that have never worked are wrong. Those that have may be in renewal.
+            // If no entry was ever stored and every bookie refuses our TLS or SASL, the credentials
+            // are wrong, so fail now. If they worked before, they may just be getting renewed, so
+            // keep trying.
             if self.replicator.acked() < 0 && shortage.is_due_to_handshakes() {
                 return Err(shortage.clone().into());
             }
-            self.replicator.forgive();
+            self.replicator.allow_failed_spares();
         }
         self.mend(world);
-        self.introduce(world);
+        self.send_sample(world);
         self.progress_forces(world);
         if self.pending() == 0 {
             self.publisher.note_idle(world.now());
@@ -342,76 +332,6 @@ impl<T> Writer<T> {
             Some(deadline) if deadline <= world.now() => Err(self.overdue()),
             _ => Ok(()),
         }
-    }
-
-    fn is_changing_ensemble(&self) -> bool {
-        self.update.as_ref().is_some_and(|it| matches!(it.intent(), Intent::ChangeEnsemble(..)))
-    }
-
-    /// Takes the result of the update, and says whether there was one.
-    fn finish_update(&mut self, world: &mut dyn World) -> Result<bool> {
-        let Some(outcome) = self.update.as_ref().and_then(Update::outcome) else {
-            return Ok(false);
-        };
-        let update = self.update.take().expect("it has an outcome");
-        self.ledger = match (outcome, update.intent()) {
-            // Tails then merely hear of the first entry later.
-            (Err(_), Intent::Announce) => return Ok(false),
-            (outcome, _) => outcome?,
-        };
-        match update.intent() {
-            Intent::ConfirmOpen => self.trust.confirm(update.started()),
-            Intent::ChangeEnsemble(..) => {
-                let ensemble = &self.ledger.metadata.last_fragment().ensemble;
-                let pairs = ensemble.iter().zip(self.replicator.ensemble()).enumerate();
-                pairs
-                    .filter(|(_, (new, old))| new != old)
-                    .for_each(|(at, _)| self.trust.replace(at));
-                self.replicator.adopt(ensemble, world);
-                metrics::counter!("ledger_ensemble_changes_total").increment(1);
-            }
-            _ => {}
-        }
-        Ok(true)
-    }
-
-    fn next_update(&mut self, has_updated: bool, world: &mut dyn World) -> Option<Intent> {
-        let has_future = matches!(self.phase, Phase::Open) || self.pending() > 0;
-        let settling_until = self.settling_until.take();
-        if has_future && let Some(replacement) = self.replicator.plan_replacement(world) {
-            if !self.replicator.is_blocked() {
-                // Once begun, a change holds up all acknowledgements until ZooKeeper has answered.
-                // The other bookies can carry on, so it begins only if ZooKeeper has just answered.
-                if !has_updated && settling_until.is_none() {
-                    return Some(Intent::ConfirmOpen);
-                }
-                // Copies that are still on their way would be uncertain and need many edges.
-                let until = settling_until.unwrap_or(world.now() + self.settings.patience());
-                if self.ledger.metadata.quorum.allows_gaps()
-                    && world.now() < until
-                    && !self.replicator.is_settled()
-                {
-                    self.settling_until = Some(until);
-                    return None;
-                }
-            }
-            // No recovery looks behind the new fragment, so all that is missing there must show.
-            self.replicator.cut();
-            let mut changed = LedgerMetadata::clone(&self.ledger.metadata);
-            changed.replace(&replacement);
-            let edges = gaps::edges(self.gaps(), &changed);
-            return Some(Intent::ChangeEnsemble(replacement, edges));
-        }
-        if has_future && self.trust.needs_metadata() {
-            return Some(Intent::ConfirmOpen);
-        }
-        let is_over = |gap: &Gap| self.replicator.place(gap) != Place::Out;
-        let edges = gaps::due_edges(self.gaps(), &self.ledger.metadata, is_over);
-        if !edges.is_empty() {
-            return Some(Intent::AddEdges(edges));
-        }
-        let is_late = self.announce_after.take_if(|_| self.replicator.acked() >= 0).is_some();
-        (is_late && matches!(self.phase, Phase::Open)).then_some(Intent::Announce)
     }
 
     fn mend(&mut self, world: &mut dyn World) {
@@ -449,15 +369,17 @@ impl<T> Writer<T> {
         while let Some((.., ticket)) = self.forces.pop_front_if(|(entry, ..)| *entry <= confirmed) {
             self.completed.push_back((ticket, Ok(confirmed)));
         }
-        // A close forces too: it would otherwise cut off entries whose appends have succeeded.
+        // A close also forces. Otherwise the ledger would end before entries whose appends have
+        // succeeded.
         let wanted = match (self.forces.front(), &self.phase) {
             (Some((entry, ..)), _) => *entry,
             (None, Phase::Draining { .. }) => self.replicator.next() - 1,
             (None, _) => return,
         };
-        // An ack quorum is not enough: the force could overtake the add to another bookie, whose copy
-        // a restart would then lose unnoticed. Under deferred sync no bookie is given up, so an entry
-        // leaves the queue only when all have it.
+        // A force covers only entries that all of their bookies have answered for. It travels on
+        // another connection and could overtake an add, whose copy a restart would then lose
+        // unnoticed. Under deferred sync those are exactly the entries that have left the queue, as
+        // no bookie is given up.
         let (entry, length) = self.replicator.released();
         if confirmed < wanted && wanted <= entry {
             self.syncer.force(Mark { entry, length }, self.replicator.ensemble(), world);
@@ -475,7 +397,7 @@ impl<T> Writer<T> {
     }
 
     fn overdue(&self) -> Error {
-        let waiting_for = match self.replicator.obstacle() {
+        let waiting_for = match self.replicator.blocking_shortage() {
             _ if self.is_changing_ensemble() => "storing a new ensemble in its metadata",
             Some(shortage) => return shortage.clone().into(),
             None if self.trust.needs_metadata() => {
@@ -551,7 +473,7 @@ impl<T> Machine for Writer<T> {
             self.stranded_since.map(|since| since + self.settings.operation_timeout),
             self.publisher.deadline(),
             self.mender.deadline(),
-            self.introduction_at(),
+            self.sample_due_at(),
             self.close_deadline(),
         ])
     }

@@ -22,8 +22,8 @@ pub(super) struct Syncer {
 }
 
 impl Syncer {
-    /// Starts a force, unless one is under way. Only what bookies have acknowledged before it
-    /// leaves is certain to be synced by it.
+    /// Starts a force, unless one is under way. A force is certain to sync only the entries that
+    /// the bookie had acknowledged before the force was sent, so `acked` must cover no others.
     pub(super) fn force(&mut self, acked: Mark, ensemble: &[BookieId], world: &mut dyn World) {
         if self.forcing.is_none() {
             ensemble.iter().for_each(|bookie| world.send(bookie, Request::Force));
@@ -31,7 +31,8 @@ impl Syncer {
         }
     }
 
-    /// Takes one bookie's answer to the force. The last one gives what is now confirmed.
+    /// Takes one bookie's answer to the force. After the last answer, returns what is now
+    /// confirmed.
     pub(super) fn forced(&mut self) -> Option<Mark> {
         let done = self.forcing.take_if(|(_, unanswered)| {
             *unanswered -= 1;
@@ -40,8 +41,11 @@ impl Syncer {
         done.map(|(covered, _)| covered)
     }
 
-    /// A bookie that restarts may lose what it acknowledged without syncing, and would still
-    /// confirm a force. Only an unbroken connection shows that it has not restarted.
+    /// Fails if the bookie has unsynced entries and answers on a new connection.
+    ///
+    /// A bookie that restarts may lose entries that it acknowledged without syncing, and would
+    /// still answer a force with success. Only an unbroken connection shows that it has not
+    /// restarted.
     pub(super) fn check_continuity(
         &mut self,
         bookie: &BookieId,

@@ -5,31 +5,37 @@ use std::time::{Duration, Instant};
 use crate::BookieError;
 use crate::model::settings::Settings;
 
-/// An acknowledgement proves that no recovery has ended the ledger only if the bookie still has any
-/// fence that it was given. It can lose one in two ways:
+/// A recovery stops a writer by fencing its bookies, which then refuse its adds. So a writer takes
+/// a stored add as proof that no recovery has closed the ledger. That is sound only if bookies keep
+/// their fences, and a bookie can lose one in two ways:
 ///
-/// - **It restarts.** That loses the fence of a ledger of which it held no entry, that of a deleted
-///   ledger, and one that it had not synced. A restart breaks the connection.
-/// - **It collects the deleted ledger,** before 4.16.7 and 4.17.2 (BookKeeper #4462). That follows a
-///   recovery and a delete, so a busy writer meets the fence first. One that was idle or paused may
-///   not.
+/// - **It restarts.** It then forgets a fence that it had not synced, and the fence of a ledger
+///   that is deleted or of which it had no entry. We notice a restart, because it breaks the
+///   connection.
+/// - **Its garbage collector removes the deleted ledger,** in versions before 4.16.7 and 4.17.2
+///   (BookKeeper #4462). That happens some time after a recovery and a delete. A busy writer runs
+///   into the fence before then, but a writer that was idle or paused may not.
 ///
-/// So a bookie is *doubted* once it answers on a connection that is newer than the last reading of
-/// the metadata, or long after the last sign that the ledger was there. Its acknowledgements do not
-/// count until a later reading shows the ledger open. The other bookies carry on meanwhile.
+/// So a bookie becomes *doubted* in two cases. It answers on a connection that is newer than our
+/// last reading of the metadata, or it answers long after the last sign that the ledger was still
+/// open. A doubted bookie's answers do not count towards the ack quorum until a later reading shows
+/// the ledger open. The other bookies carry on meanwhile.
 ///
-/// A bookie that has collected a ledger denies its entries. So a writer that was idle asks each
-/// bookie for an entry before it sends the next, and needs no metadata if they have one. Asking
-/// afterwards would prove nothing, as the add makes the ledger anew.
+/// An idle writer can often avoid that reading. A bookie that has removed a ledger has none of its
+/// entries. So the writer asks each bookie for an entry before it sends the next add, and trusts a
+/// bookie that has one. Asking after the add would prove nothing, because the add creates the
+/// ledger on the bookie again.
 pub(super) struct Trust {
     /// The metadata showed the ledger open at some time after this.
     open_at: Instant,
     /// No recovery had ended by this time.
     alive_at: Instant,
     acknowledged_at: Instant,
-    /// So long after the last acknowledgement, bookies are asked before they are sent an entry.
+    /// After this long without an acknowledgement, bookies are asked for an entry before they get
+    /// the next.
     idle: Duration,
-    /// So long after the last sign, an answer is doubted. It leaves time for one whole request.
+    /// An answer is doubted if it comes this long after the last sign that the ledger was open. It
+    /// is `idle` plus the time that one request may take.
     stale: Duration,
     /// By position in the ensemble.
     members: Vec<Standing>,
@@ -37,12 +43,12 @@ pub(super) struct Trust {
 
 #[derive(Clone, Default)]
 struct Standing {
-    /// It is doubted until a reading of the metadata that began after this time.
+    /// If set, the bookie is doubted until a reading of the metadata that began after this time.
     doubted: Option<Instant>,
     has_entry: bool,
-    /// When it was asked for an entry, until it answers.
+    /// When the bookie was asked for an entry, while we wait for its answer.
     asked_at: Option<Instant>,
-    /// It still knew the ledger at some time after this.
+    /// The bookie still had the ledger at some moment after this time.
     remembered_at: Option<Instant>,
 }
 
@@ -89,7 +95,8 @@ impl Trust {
         member.doubted = member.doubted.max(connected_at.filter(|at| *at >= self.open_at));
     }
 
-    /// Notes that a bookie has taken a write of any kind, which may have made the ledger anew.
+    /// Notes that a bookie has accepted a write of any kind. The write may have created the ledger
+    /// there again.
     pub(super) fn wrote(&mut self, position: usize, now: Instant) {
         let member = &mut self.members[position];
         let sign = member.remembered_at.map_or(self.alive_at, |at| at.max(self.alive_at));
@@ -103,7 +110,8 @@ impl Trust {
         self.acknowledged_at + self.idle
     }
 
-    /// Whether the bookie is to be asked for an entry now. If so, its answer is expected.
+    /// Whether the caller should ask the bookie for an entry now. If so, it must pass the answer to
+    /// [`Self::answered`].
     pub(super) fn ask(&mut self, position: usize, now: Instant) -> bool {
         let member = &mut self.members[position];
         let is_asked = member.has_entry && member.asked_at.is_none();
@@ -123,12 +131,13 @@ impl Trust {
         }
     }
 
-    /// The bookies that have no entry to be asked for.
-    pub(super) fn strangers(&self) -> impl Iterator<Item = usize> {
+    /// The positions whose bookies have not stored any entry yet, and so cannot be asked for one.
+    pub(super) fn without_entry(&self) -> impl Iterator<Item = usize> {
         (0..self.members.len()).filter(|&position| !self.members[position].has_entry)
     }
 
-    /// Doubts every bookie, because the clock has missed some time.
+    /// Doubts every bookie. This is for when the steady clock has stood still, so that the times
+    /// here cannot be trusted.
     pub(super) fn doubt_all(&mut self, now: Instant) {
         self.members.iter_mut().for_each(|member| member.doubted = Some(now));
     }

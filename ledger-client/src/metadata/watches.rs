@@ -9,16 +9,16 @@ use parking_lot::Mutex;
 use super::Version;
 use crate::LedgerId;
 
-/// At most so many records are watched. A change to any other costs a round trip more.
+/// At most this many records are watched. Changing any other record takes one more round trip.
 const MAX_WATCHES: usize = 4096;
 
 /// Watches on the open ledgers that this client is writing or recovering.
 ///
-/// Each ends with the next change to its record, which is the close at the latest.
+/// Each watch ends with the next change to its record, so at the latest when the ledger is closed.
 #[derive(Default)]
-pub(super) struct Unchanged(Mutex<BTreeMap<LedgerId, (Version, Watch)>>);
+pub(super) struct RecordWatches(Mutex<BTreeMap<LedgerId, (Version, Watch)>>);
 
-impl Unchanged {
+impl RecordWatches {
     pub(super) fn insert(&self, ledger: LedgerId, version: Version, watch: Watch) {
         let mut watches = self.0.lock();
         if watches.len() >= MAX_WATCHES {
@@ -27,8 +27,11 @@ impl Unchanged {
         watches.insert(ledger, (version, watch));
     }
 
-    /// The record's watch, if that shows it to be at `version` still. Keep it until the change has
-    /// been made: a watch that has fired needs no request to remove it.
+    /// Returns the record's watch if it has not fired, which shows that the record is still at
+    /// `version`.
+    ///
+    /// Keep the watch until your change is made. The change fires it, and dropping a watch that has
+    /// fired costs no request.
     pub(super) fn take(&self, zk: &Curator, ledger: LedgerId, version: Version) -> Option<Watch> {
         let mut watches = self.0.lock();
         watches.get(&ledger).filter(|(seen, _)| *seen == version)?;

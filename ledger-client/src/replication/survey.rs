@@ -1,4 +1,4 @@
-//! Asking a whole ensemble how far a ledger has got.
+//! Asks all bookies of a ledger's last fragment for its last add confirmed.
 
 use std::time::Instant;
 
@@ -7,7 +7,8 @@ use crate::bookie::{Answer, Reply, Request, Tag};
 use crate::model::entry::Seal;
 use crate::{BookieError, BookieId, Error, LedgerId, LedgerMetadata, Quorum, Result};
 
-/// Collects one answer from each bookie of the last fragment until every write set is covered.
+/// Collects one answer from each bookie of the last fragment. It is done when the bookies that have
+/// not answered are too few to make an ack quorum in any write set.
 pub(super) struct Survey {
     ledger: LedgerId,
     quorum: Quorum,
@@ -30,8 +31,10 @@ impl Survey {
             quorum: metadata.quorum,
             replies: vec![None; ensemble.len()],
             ensemble,
-            // The bookies of an empty fragment know nothing, yet all before it is confirmed.
-            // Looking there would touch bookies that were replaced for a reason (BookKeeper #2615).
+            // The bookies of an empty fragment know no entry, but the metadata proves that all
+            // entries before it are confirmed. Starting lower would mean asking the bookies of
+            // older fragments, some of which were replaced because they had failed (BookKeeper
+            // #2615).
             confirmed: metadata.confirmed(),
         }
     }
@@ -54,7 +57,8 @@ impl Survey {
         });
     }
 
-    /// The last add confirmed once enough have answered, or an error once they cannot any more.
+    /// The last add confirmed once enough bookies have answered, or an error once too many have
+    /// failed.
     pub(super) fn outcome(&self) -> Option<Result<i64>> {
         if self.quorum.is_covered(|position| matches!(self.replies[position], Some(Ok(())))) {
             return Some(Ok(self.confirmed));
@@ -87,7 +91,8 @@ impl LacQuery {
         Self { seal, survey: Survey::start(metadata, &Request::ReadLac, world), stored: -1 }
     }
 
-    /// A reply may have either of its two bodies, or both (BookKeeper #1195).
+    /// The higher of the two values that a reply can hold: the one that the writer published, and
+    /// the one in the bookie's last entry. Either may be missing (BookKeeper #1195).
     fn highest(&mut self, answer: Answer) -> Result<i64, BookieError> {
         let mut confirmed = -1;
         if let Some(body) = answer.explicit_lac {
@@ -106,7 +111,8 @@ impl Machine for LacQuery {
     fn handle(&mut self, event: Event, world: &mut dyn World) {
         let Event::Reply(Reply { bookie, tag, result }) = event else { return };
         match (tag, result) {
-            // A bookie also says that after an I/O error, or in limbo. A read tells these apart.
+            // A bookie also answers "absent" to this request after an I/O error, and while it is
+            // unsure whether it has lost data. A plain read reports those cases as errors.
             (Tag::ReadLac, Err(BookieError::Absent)) => {
                 world.send(&bookie, Request::Read { entry: -1 })
             }
