@@ -8,8 +8,7 @@ use std::process::ExitCode;
 
 use curator_recipes::ErrorKind;
 use ledger_client::admin::disk::DiskError;
-use ledger_client::admin::rest::RestError;
-use ledger_client::{BookieError, Exclusion};
+use ledger_client::dlog::DlogError;
 use rustix::process::Signal;
 
 use crate::escape;
@@ -84,76 +83,22 @@ Exit codes:
         }
     }
 
-    fn of_admin(error: &ledger_client::admin::AdminError) -> Self {
-        use ledger_client::admin::AdminError::*;
-        match error {
-            BadCookie { .. } => Self::Usage,
-            UnknownBookie { .. } | NoCookie { .. } => Self::NotFound,
-            RootInUse { .. } | ForeignNode { .. } | WrongInstance { .. } => Self::Conflict,
-            BookiesRunning { .. } | CookieExists { .. } | BookieInUse { .. } => Self::Conflict,
-            LedgerInLog { .. } | WrongRecord { .. } => Self::Conflict,
-            NotRunning { .. } | AutoRecoveryDisabled | NoAuditor | Stalled { .. } => {
-                Self::Unavailable
-            }
-            _ => Self::Failed,
-        }
-    }
-
-    fn of_dlog(error: &ledger_client::dlog::DlogError) -> Self {
-        use ledger_client::dlog::DlogError::*;
-        match error {
-            NoNamespace { .. } | Truncated { .. } | PastEnd { .. } => Self::NotFound,
-            PathInUse { .. } | Ended { .. } | TxidTooLow { .. } => Self::Conflict,
-            Unconfirmed { .. } => Self::Unavailable,
-            Locked { .. } => Self::TimedOut,
-            _ => Self::Failed,
-        }
-    }
-
-    fn of_disk(error: &DiskError) -> Self {
-        match error {
-            DiskError::Io { kind: io::ErrorKind::NotFound, .. } => Self::NotFound,
-            DiskError::Io { kind: io::ErrorKind::PermissionDenied, .. } => Self::Denied,
-            DiskError::WrongFormat { .. } | DiskError::BadConfig { .. } => Self::Usage,
-            DiskError::Refused { .. } => Self::Conflict,
-            _ => Self::Failed,
-        }
-    }
-
     fn of_ledger(error: &ledger_client::Error) -> Self {
-        use ledger_client::Error::*;
-        let is_refusal = |error: &BookieError| {
-            matches!(error, BookieError::Handshake(_) | BookieError::Unauthorized)
-        };
+        use ledger_client::ErrorKind::*;
         match error.reason() {
-            _ if error.is_fenced() => Self::Lost,
-            _ if error.is_lost() => Self::DataLost,
-            Admin(error) => Self::of_admin(error),
-            Dlog(error) => Self::of_dlog(error),
-            Disk(error) => Self::of_disk(error),
-            Rest(RestError::NoReply { .. }) => Self::Unavailable,
-            ZooKeeper(error) => Self::of_zookeeper(error),
-            InvalidArgument(_) | InvalidQuorum { .. } => Self::Usage,
-            Unformatted { .. } | NoSuchLedger { .. } | NoSuchEntry { .. } => Self::NotFound,
-            NoSuchLog { .. } | LogTruncated { .. } | LogTooShort { .. } => Self::NotFound,
-            LedgerExists { .. } | LogExists { .. } | LogImporting { .. } => Self::Conflict,
-            WrongPassword { .. } | Unauthorized { .. } | HiddenAcl { .. } => Self::Denied,
-            Unreadable { failures, .. } | TooFewAnswers { failures, .. }
-                if failures.iter().any(|(_, error)| is_refusal(error)) =>
-            {
-                Self::Denied
-            }
-            NotEnoughBookies(shortage)
-                if shortage.left_out.iter().any(
-                    |(_, why)| matches!(why, Exclusion::Failed(error) if is_refusal(error)),
-                ) =>
-            {
-                Self::Denied
-            }
-            NotEnoughBookies(_) | Unreadable { .. } | TooFewAnswers { .. } => Self::Unavailable,
-            Bookie { .. } | Timeout { .. } => Self::Unavailable,
-            LogTimeout { .. } | LogUnconfirmed { .. } => Self::Unavailable,
-            _ => Self::Failed,
+            ledger_client::Error::ZooKeeper(error) => Self::of_zookeeper(error),
+            // `--timeout` has passed before a stream's lock was free.
+            ledger_client::Error::Dlog(DlogError::Locked { .. }) => Self::TimedOut,
+            _ => match error.kind() {
+                InvalidArgument => Self::Usage,
+                NotFound | Truncated => Self::NotFound,
+                Conflict => Self::Conflict,
+                Unavailable => Self::Unavailable,
+                Denied => Self::Denied,
+                DataLost => Self::DataLost,
+                Fenced => Self::Lost,
+                _ => Self::Failed,
+            },
         }
     }
 }

@@ -36,10 +36,10 @@ mod model;
 mod replication;
 
 pub use bytes::Bytes;
-pub use curator_framework::{self, Curator, security};
+pub use curator_framework::{self, Curator, Outcome, security};
 
 pub use self::bookie::{Bookie, BookieAddress, Endpoint, Quarantine};
-pub use self::error::{BookieError, Error, Result};
+pub use self::error::{BookieError, Error, ErrorKind, Result};
 pub use self::ledger::builder::LedgerClientBuilder;
 pub use self::ledger::client::LedgerClient;
 pub use self::ledger::create::CreateLedger;

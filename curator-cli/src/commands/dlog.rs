@@ -173,7 +173,7 @@ impl Append {
         let password = context.options.security.ledger_password()?;
         let mut open = stream.writer().quorum(ensemble, write, ack).password(password);
         if let Some(time) = self.timeout {
-            open = open.lock_timeout(time);
+            open = open.deadline(time);
         }
         if let Some(bytes) = self.roll_bytes {
             open = open.roll_bytes(bytes);

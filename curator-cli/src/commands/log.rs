@@ -7,7 +7,9 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use curator_recipes::ZPath;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use ledger_client::log::{Log, LogWriter, OpenLogWriter, Position, Records, Retention, Salvaged};
+use ledger_client::log::{
+    Log, LogError, LogWriter, OpenLogWriter, Position, Records, Retention, Salvaged,
+};
 use ledger_client::{Bytes, Error, LedgerClient};
 use serde_json::{Value, json};
 
@@ -95,7 +97,7 @@ impl LogCommand {
                 // A delete that was interrupted has ended the log, and only another finishes it.
                 let missing = match log.info().await {
                     Err(error @ Error::NoSuchLog { .. }) => Some(error),
-                    Err(Error::LogImporting { .. }) => None,
+                    Err(Error::Log(LogError::Importing { .. })) => None,
                     Ok(info) if info.is_end_lost => {
                         let act = format_args!("delete {}, whose size is not known", name.path);
                         context.confirm(act).map(|()| None)?
@@ -350,7 +352,7 @@ impl Read {
 
     /// With `--json`, also prints where the read has stopped.
     fn failure(&self, context: &Context, error: Error) -> Failure {
-        if let Error::LogUnreadable { path, position, .. } = &error {
+        if let Error::Log(LogError::Unreadable { path, position, .. }) = &error {
             let (message, lost) = (error.to_string(), error.is_lost());
             let json =
                 json!({ "error": message, "log": path, "position": position.0, "lost": lost });
@@ -391,7 +393,7 @@ impl Truncate {
         // Nobody should be asked to confirm what the library is going to refuse.
         if end > info.end && !info.has_unconfirmed {
             let path = log.path().to_string();
-            return Err(Error::LogTooShort { path, end: info.end, wanted: end }.into());
+            return Err(Error::from(LogError::PastEnd { path, end: info.end, wanted: end }).into());
         }
         self.name.confirm_loss(context, end.min(info.end).0.saturating_sub(info.first.0))?;
         let first = if self.position.is_some() {

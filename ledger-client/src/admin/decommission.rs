@@ -22,7 +22,7 @@ use crate::{BookieId, Error, LedgerId, LedgerMetadata, Result};
 /// # Cancel safety
 ///
 /// What is repaired stays so, and the next run does the rest.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[must_use = "builders do nothing unless awaited"]
 pub struct Decommission {
     admin: Admin,

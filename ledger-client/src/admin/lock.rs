@@ -7,7 +7,7 @@ use curator_framework::{CreateMode, Curator, Deadline, ErrorKind, unless};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 
-use super::{Admin, AdminError, marks};
+use super::{Admin, AdminError, under_replication};
 use crate::metadata::ZooKeeperStore;
 use crate::metadata::text::Printer;
 use crate::{LedgerId, Result};
@@ -24,7 +24,7 @@ struct ReplicationLock {
 
 impl Admin {
     pub(super) fn lock_path(&self, ledger: LedgerId) -> String {
-        self.path(format_args!("underreplication/locks/{}", marks::node_name(ledger)))
+        self.path(format_args!("underreplication/locks/{}", under_replication::node_name(ledger)))
     }
 
     /// Runs `work` under the ledger's lock. The store that it gets writes only in the session that

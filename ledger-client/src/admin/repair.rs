@@ -30,7 +30,7 @@ const DEFAULT_RATE: NonZeroU64 = NonZeroU64::new(32 << 20).expect("it is not zer
 ///
 /// What is copied in place stays, and the next run copies only the rest. A move to another bookie
 /// starts again with its fragment.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[must_use = "builders do nothing unless awaited"]
 pub struct Repair {
     admin: Admin,

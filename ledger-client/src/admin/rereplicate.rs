@@ -30,7 +30,7 @@ use crate::{BookieId, LedgerId, LedgerMetadata, Result};
 /// # Cancel safety
 ///
 /// What is repaired stays so, and the next run does the rest.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[must_use = "builders do nothing unless awaited"]
 pub struct Rereplicate {
     admin: Admin,

@@ -7,7 +7,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use super::progress::Observer;
-use super::{AdminError, Progress, marks};
+use super::{AdminError, Progress, under_replication};
 use crate::metadata::{
     Folder, ZooKeeperStore, children_or_none, get_fresh, level_number, tidy_root,
 };
@@ -38,8 +38,9 @@ enum Found {
 
 impl Root {
     /// The root at `path`, which is relative to the namespace of `zk`.
-    pub fn new(zk: &Curator, path: &str) -> Result<Self> {
-        Ok(Self { zk: zk.unpinned(), path: tidy_root(path)?, observer: Observer::default() })
+    pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
+        let path = tidy_root(path.as_ref())?;
+        Ok(Self { zk: zk.unpinned(), path, observer: Observer::default() })
     }
 
     /// Has long calls report to `observe`, which must not block.
@@ -239,8 +240,8 @@ impl Root {
     /// Deletes the ledgers, their marks and the levels that become empty.
     async fn delete_ledgers(&self, layout: Layout, total: u64) -> Result<()> {
         let meter = self.observer.begin("deleting ledgers", total);
-        let marks =
-            marks::nodes(self.zk.clone(), &self.path).map_ok(|(path, _)| Found::Level(path));
+        let marks = under_replication::nodes(self.zk.clone(), &self.path)
+            .map_ok(|(path, _)| Found::Level(path));
         let zk = self.zk.clone();
         // Requests leave in order, so a level's comes after those of its ledgers. A late copy finds
         // no ledger under an old id, and can remove only a level that is empty.

@@ -30,8 +30,7 @@ impl fmt::Display for CookieSource {
 
 /// What one of a bookie's journal, ledger or index directories holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Directory {
+pub(crate) enum Directory {
     /// Nothing. The directory, or its `current`, may not exist.
     Empty,
     /// Files, but no cookie.
@@ -49,7 +48,7 @@ pub enum Directory {
 
 impl Directory {
     /// Looks into a directory as it is named in the bookie's configuration. This blocks.
-    pub fn read(path: impl AsRef<Path>) -> Self {
+    pub(crate) fn read(path: impl AsRef<Path>) -> Self {
         let current = path.as_ref().join("current");
         let list = |files: std::fs::ReadDir| files.take(2).collect::<io::Result<Vec<_>>>();
         let files = match current.read_dir().and_then(list) {
@@ -67,7 +66,7 @@ impl Directory {
     }
 
     /// Its cookie, if it has a sound one.
-    pub fn cookie(&self) -> Option<&Cookie> {
+    pub(crate) fn cookie(&self) -> Option<&Cookie> {
         if let Self::Marked { cookie, .. } = self { Some(cookie) } else { None }
     }
 }
@@ -97,8 +96,7 @@ impl fmt::Display for CookieField {
 
 /// Why a bookie refuses to start.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Refusal {
+pub(crate) enum Refusal {
     /// A cookie is not the one that the bookie expects.
     Differs {
         /// Where that cookie is.
@@ -124,7 +122,7 @@ impl Cookie {
     ///
     /// That is not always safe. If ZooKeeper has no cookie, a bookie starts with empty directories,
     /// and then denies the entries that ledgers expect it to have.
-    pub fn refusals(
+    pub(crate) fn refusals(
         &self,
         registered: Option<&Self>,
         directories: &[(PathBuf, Directory)],
@@ -151,14 +149,14 @@ impl Cookie {
     }
 
     /// The first part in which a bookie that expects this cookie finds `other` to differ.
-    pub fn difference(&self, other: &Self) -> Option<CookieField> {
+    pub(crate) fn difference(&self, other: &Self) -> Option<CookieField> {
         use CookieField::*;
         let fields = [InstanceId, Bookie, JournalDirs, LedgerDirs, IndexDirs];
         fields.into_iter().find(|field| self.field(*field) != other.field(*field))
     }
 
     /// One part as text. The order of directories counts, and so does their spelling.
-    pub fn field(&self, field: CookieField) -> Vec<&str> {
+    pub(crate) fn field(&self, field: CookieField) -> Vec<&str> {
         let parts = match field {
             CookieField::Bookie => return vec![self.bookie.as_str()],
             CookieField::InstanceId => self.instance_id.as_slice(),
@@ -171,8 +169,26 @@ impl Cookie {
     }
 
     /// All of the bookie's directories.
-    pub fn directories(&self) -> impl Iterator<Item = &Path> {
+    pub(crate) fn directories(&self) -> impl Iterator<Item = &Path> {
         let all = self.journal_dirs.iter().chain(&self.ledger_dirs).chain(&self.index_dirs);
         all.map(Path::new)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_order_of_directories_counts_and_indexes_default_to_the_ledgers() {
+        let cookie = Cookie::decode(b"3\nb:1\n/j\n2\t/a\t/b\n").unwrap();
+        let [same, swapped] =
+            [["/a", "/b"], ["/b", "/a"]].map(|dirs| dirs.map(String::from).to_vec());
+        assert_eq!(cookie.difference(&Cookie { index_dirs: same, ..cookie.clone() }), None);
+        let other = Cookie { ledger_dirs: swapped, ..cookie.clone() };
+        assert_eq!(cookie.difference(&other), Some(CookieField::LedgerDirs));
+        let empty = [("/j".into(), Directory::Empty)];
+        assert_eq!(cookie.refusals(None, &empty), []);
+        assert_eq!(cookie.refusals(Some(&cookie), &empty), [Refusal::Emptied("/j".into())]);
     }
 }

@@ -5,7 +5,8 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 use curator_framework::ZPath;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::census::{Census, Count, Depth, ids};
 use super::ledgers::Scanned;
@@ -30,8 +31,8 @@ const LEDGERS_AT_ONCE: usize = 16;
 /// println!("{} of {} ledgers have lost entries", summary.lost, summary.ledgers);
 /// # Ok(()) }
 /// ```
-#[derive(Debug)]
-#[must_use = "a verification does nothing until `run`"]
+#[derive(Clone, Debug)]
+#[must_use = "a verification does nothing unless awaited or `run`"]
 pub struct Verify {
     admin: Admin,
     scope: Scope,
@@ -241,6 +242,15 @@ impl Verify {
         let describe =
             |id| Some(Damage::new(Harm::Deleted, Some(id)).in_log(log, Some(*spans.get(&id)?)));
         Ok(missing.into_iter().filter_map(describe).collect())
+    }
+}
+
+impl IntoFuture for Verify {
+    type Output = Result<Verification>;
+    type IntoFuture = BoxFuture<'static, Result<Verification>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.run(drop).boxed()
     }
 }
 

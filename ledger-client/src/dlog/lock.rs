@@ -38,8 +38,11 @@ pub(super) struct LockNode {
 
 impl Lock {
     /// Waits for the lock at `path`. `None` means that its znode is missing, or has been deleted.
-    pub(super) async fn acquire(zk: &Curator, path: &str, wait: Duration) -> Result<Option<Self>> {
-        let deadline = Deadline::after(wait);
+    pub(super) async fn acquire(
+        zk: &Curator,
+        path: &str,
+        deadline: Deadline,
+    ) -> Result<Option<Self>> {
         let mut outage = zk.outage().until(deadline.max(zk.default_deadline()));
         loop {
             match Self::queue(zk.pinned(), path, deadline).await {

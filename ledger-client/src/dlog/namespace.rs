@@ -30,7 +30,8 @@ impl Namespace {
     ///
     /// [`DlogError::NoNamespace`] if neither that znode nor one above it has a binding.
     #[doc(alias = "NamespaceBuilder")]
-    pub async fn connect(uri: &str) -> Result<Self> {
+    pub async fn connect(uri: impl AsRef<str>) -> Result<Self> {
+        let uri = uri.as_ref();
         Self::connect_with(&uri.parse()?, LedgerClient::builder(), plain_session).await
     }
 
@@ -67,7 +68,9 @@ impl Namespace {
     ///
     /// [`DlogError::PathInUse`] if the znode has other data, or has children and no data.
     #[doc(alias = "bind")]
-    pub async fn create(uri: &str, ledger_uri: &str) -> Result<Self> {
+    pub async fn create(uri: impl AsRef<str>, ledger_uri: impl AsRef<str>) -> Result<Self> {
+        let uri = uri.as_ref();
+        let ledger_uri = ledger_uri.as_ref();
         Self::create_with(
             &uri.parse()?,
             &ledger_uri.parse()?,
@@ -118,7 +121,8 @@ impl Namespace {
     /// If Java would refuse the name. It may hold `/`, but no space, `<` or `>`, and may not start
     /// with `.`.
     #[doc(alias = "openLog")]
-    pub fn stream(&self, name: &str) -> Result<LogStream> {
+    pub fn stream(&self, name: impl AsRef<str>) -> Result<LogStream> {
+        let name = name.as_ref();
         LogStream::new(self.clone(), name)
     }
 

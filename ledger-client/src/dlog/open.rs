@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
+use curator_framework::Deadline;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
@@ -34,14 +35,14 @@ pub struct OpenStreamWriter {
     quorum: Result<Quorum>,
     password: Bytes,
     limits: Limits,
-    lock_timeout: Duration,
+    deadline: Option<Deadline>,
 }
 
 impl OpenStreamWriter {
     pub(super) fn new(stream: LogStream) -> Self {
         let limits = Limits::new(&stream.namespace.client.cluster.settings);
         let (quorum, password) = (Ok(Quorum::default()), Bytes::new());
-        Self { stream, quorum, password, limits, lock_timeout: DEFAULT_WAIT }
+        Self { stream, quorum, password, limits, deadline: None }
     }
 
     /// The [quorum](crate::CreateLedger::quorum) of this writer's ledgers. The default is 3, 2, 2.
@@ -58,9 +59,10 @@ impl OpenStreamWriter {
         self
     }
 
-    /// How long to wait for another writer to close, or for its session to end. The default is 30 s.
-    pub fn lock_timeout(mut self, time: Duration) -> Self {
-        self.lock_timeout = time;
+    /// When to stop waiting for another writer to close, or for its session to end. The default is
+    /// after 30 s. The limit covers the wait for the lock, and not the recovery that follows.
+    pub fn deadline(mut self, limit: impl Into<Deadline>) -> Self {
+        self.deadline = Some(limit.into());
         self
     }
 
@@ -77,13 +79,13 @@ impl OpenStreamWriter {
     }
 
     async fn open(self) -> Result<StreamWriter> {
-        let Self { stream, quorum, password, limits, lock_timeout } = self;
+        let Self { stream, quorum, password, limits, deadline } = self;
+        let deadline = deadline.unwrap_or_else(|| DEFAULT_WAIT.into());
         let (quorum, limits, namespace) = (quorum?, limits.checked()?, &stream.namespace);
         namespace.client.cluster.new_ensemble(quorum).await?;
         let lock = loop {
             stream.create().await?;
-            if let Some(lock) =
-                Lock::acquire(&namespace.zk, &stream.node("lock"), lock_timeout).await?
+            if let Some(lock) = Lock::acquire(&namespace.zk, &stream.node("lock"), deadline).await?
             {
                 break lock;
             }

@@ -258,7 +258,7 @@ impl Source for Route {
 
     /// The next search tells whether this reader has missed anything in a segment that was dropped.
     async fn excuse(&mut self, error: Error) -> Result<()> {
-        if matches!(error, Error::Dlog(_)) {
+        if matches!(error.reason(), Error::Dlog(_)) {
             return Err(error);
         }
         let is_gone =

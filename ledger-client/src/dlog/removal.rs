@@ -1,14 +1,12 @@
 //! Truncating a stream, deleting its old segments, and deleting all of it. All need its lock.
 
-use std::time::Duration;
-
-use curator_framework::{ErrorKind, Transaction, unless};
+use curator_framework::{Deadline, ErrorKind, Transaction, unless};
 use futures::TryStreamExt;
 use futures::future::{ready, try_join_all};
 
 use super::catalogue::Hold;
 use super::format::{Segment, Truncation};
-use super::lock::{Lock, LockNode};
+use super::lock::{DEFAULT_WAIT, Lock, LockNode};
 use super::segments::Segments;
 use super::stream::LAYOUT_VERSION;
 use super::{Dlsn, LogStream};
@@ -92,21 +90,26 @@ impl LogStream {
     ///
     /// # Errors
     ///
-    /// [`DlogError::Locked`](super::DlogError::Locked) if a writer still has the lock after `wait`.
+    /// [`DlogError::Locked`](super::DlogError::Locked) if a writer still has the lock after 30 s.
     ///
     /// # Cancel safety
     ///
     /// An interrupted delete leaves a stream without its oldest records. Another finishes it.
     #[doc(alias = "deleteLog")]
-    pub async fn delete(&self, wait: Duration) -> Result<bool> {
-        let zk = &self.namespace.zk;
+    pub async fn delete(&self) -> Result<bool> {
+        self.delete_until(DEFAULT_WAIT).await
+    }
+
+    /// Like [`delete`](Self::delete), with a limit on the wait for a writer to release the lock.
+    pub async fn delete_until(&self, limit: impl Into<Deadline>) -> Result<bool> {
+        let (zk, deadline) = (&self.namespace.zk, limit.into());
         let lock = loop {
             if get_fresh(zk, &self.home()).await?.is_none() {
                 return Ok(false);
             }
             // Java's recursive delete may have been interrupted after it removed the lock.
             self.create().await?;
-            if let Some(lock) = Lock::acquire(zk, &self.node("lock"), wait).await? {
+            if let Some(lock) = Lock::acquire(zk, &self.node("lock"), deadline).await? {
                 break lock;
             }
         };

@@ -14,6 +14,7 @@ use futures::future::try_join;
 
 use super::format::Segment;
 use super::{DlogError, Namespace, OpenStreamWriter, Records, Start, lock};
+use crate::error::log::LogError;
 use crate::log::commit;
 use crate::log::engine::Reach;
 use crate::metadata::{Folder, children_or_none, fresh, get_fresh};
@@ -172,7 +173,7 @@ impl LogStream {
     }
 
     pub(super) fn taken_over(&self) -> Error {
-        Error::LogTakenOver { path: self.path.to_string() }
+        Error::Log(LogError::TakenOver { path: self.path.to_string() })
     }
 
     pub(super) fn damaged(&self, segment: &str, reason: String) -> Error {
@@ -182,15 +183,15 @@ impl LogStream {
     /// Adds the stream and the segment to an error about that segment's ledger.
     pub(super) fn in_segment(&self, segment: &Segment, error: Error) -> Error {
         match error {
-            Error::Dlog(_) | Error::InSegment { .. } | Error::ZooKeeper(_) => error,
+            Error::Dlog(_) | Error::ZooKeeper(_) => error,
             Error::NoSuchLedger { ledger } => {
                 self.damaged(&segment.name, format!("its ledger {ledger} does not exist"))
             }
-            cause => Error::InSegment {
+            cause => Error::Dlog(DlogError::InSegment {
                 stream: self.path.to_string(),
                 segment: segment.name.clone(),
                 cause: Box::new(cause),
-            },
+            }),
         }
     }
 }

@@ -1,11 +1,10 @@
 //! The positions that a stream keeps for its consumers.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use curator_framework::{ErrorKind, Node, Version, ZPath, unless};
+use curator_framework::{Deadline, ErrorKind, Node, Version, ZPath, unless};
 
-use super::lock::Lock;
+use super::lock::{DEFAULT_WAIT, Lock};
 use super::{Dlsn, LogStream, Records, Start};
 use crate::log::commit;
 use crate::metadata::{Folder, children_or_none, get_fresh};
@@ -16,7 +15,7 @@ use crate::{Error, Result};
 /// ```no_run
 /// # use futures::TryStreamExt;
 /// # async fn example(stream: ledger_client::dlog::LogStream) -> ledger_client::Result<()> {
-/// let mut subscriber = stream.subscribe("billing", std::time::Duration::from_secs(30)).await?;
+/// let mut subscriber = stream.subscribe("billing").await?;
 /// let mut records = subscriber.tail();
 /// while let Some(record) = records.try_next().await? {
 ///     println!("{:?}", record.payload());
@@ -43,9 +42,19 @@ impl LogStream {
     ///
     /// # Errors
     ///
-    /// [`DlogError::Locked`](super::DlogError::Locked) if another is still there after `wait`.
-    pub async fn subscribe(&self, id: &str, wait: Duration) -> Result<Subscriber> {
-        let (zk, path) = (&self.namespace.zk, self.subscriber_node(id)?);
+    /// [`DlogError::Locked`](super::DlogError::Locked) if another is still there after 30 s.
+    pub async fn subscribe(&self, id: impl AsRef<str>) -> Result<Subscriber> {
+        self.subscribe_until(id, DEFAULT_WAIT).await
+    }
+
+    /// Like [`subscribe`](Self::subscribe), with a limit on the wait for another consumer to end.
+    pub async fn subscribe_until(
+        &self,
+        id: impl AsRef<str>,
+        limit: impl Into<Deadline>,
+    ) -> Result<Subscriber> {
+        let deadline = limit.into();
+        let (zk, path) = (&self.namespace.zk, self.subscriber_node(id.as_ref())?);
         let queue = format!("{path}/readLock");
         let lock = loop {
             self.require().await?;
@@ -63,7 +72,7 @@ impl LogStream {
                     made => made?,
                 }
             }
-            if let Some(lock) = Lock::acquire(zk, &queue, wait).await? {
+            if let Some(lock) = Lock::acquire(zk, &queue, deadline).await? {
                 break lock;
             }
         };
@@ -89,7 +98,8 @@ impl LogStream {
     }
 
     /// Forgets a subscriber, and returns whether there was one. Its consumer can commit no more.
-    pub async fn delete_subscriber(&self, id: &str) -> Result<bool> {
+    pub async fn delete_subscriber(&self, id: impl AsRef<str>) -> Result<bool> {
+        let id = id.as_ref();
         let deleted = self.namespace.zk.delete(self.subscriber_node(id)?).recursive().await;
         Ok(unless(ErrorKind::NoNode, deleted)?.is_some())
     }

@@ -113,6 +113,15 @@ pub enum AdminError {
         .0.failures.first().map(|(id, error)| format!("; ledger {id}: {error}")).unwrap_or_default()
     )]
     Incomplete(Box<Report>),
+
+    /// A bookie's files could not be read, or may not be changed.
+    #[error(transparent)]
+    Disk(#[from] super::disk::DiskError),
+
+    /// A call to a bookie's admin REST API failed.
+    #[cfg(feature = "rest")]
+    #[error(transparent)]
+    Rest(#[from] super::rest::RestError),
 }
 
 /// What a call did to the ledgers that name a bookie, or that needed a repair.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::BookieId;
 
 /// A failure on a bookie's own disks. Calls that also use the cluster give it as
-/// [`Error::Disk`](crate::Error::Disk).
+/// [`AdminError::Disk`](crate::admin::AdminError::Disk).
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the fields are explained by the messages that show them")]

@@ -1,9 +1,10 @@
 //! What can go wrong only with DistributedLog's streams.
 
+use crate::Error;
 use crate::model::dlsn::Dlsn;
 
 /// Why a call on a DistributedLog namespace or stream failed. A `stream` is given by its znode.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the fields are explained by the messages that show them")]
 pub enum DlogError {
@@ -26,6 +27,15 @@ pub enum DlogError {
     /// A segment's znode or one of its entries cannot be used.
     #[error("segment {segment} of the stream {stream} is damaged: {reason}")]
     Damaged { stream: String, segment: String, reason: String },
+
+    /// The ledger of a segment cannot be used.
+    #[error("segment {segment} of the stream {stream}: {cause}")]
+    InSegment {
+        stream: String,
+        segment: String,
+        #[source]
+        cause: Box<Error>,
+    },
 
     /// Records that the reader has asked for are truncated, or lay in a segment that is deleted.
     #[error("the stream {stream} has been truncated past the wanted record; it starts at {first}")]

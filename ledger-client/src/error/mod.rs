@@ -1,34 +1,62 @@
-//! What can go wrong, shaped by what the caller does next.
+//! The crate's errors.
+//!
+//! [`Error`] has the details, and [`ErrorKind`] groups them by what a caller does next. Failures that
+//! only logs, DistributedLog or administration can have are in enums of their own.
 
 pub(crate) mod admin;
+mod bookie;
 pub(crate) mod disk;
 pub(crate) mod dlog;
+mod kind;
+pub(crate) mod log;
 #[cfg(feature = "rest")]
 pub(crate) mod rest;
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::admin::AdminError;
+pub use self::bookie::BookieError;
+pub(crate) use self::bookie::List;
 use self::dlog::DlogError;
+pub use self::kind::ErrorKind;
+use self::log::LogError;
 use crate::model::position::Position;
 use crate::{BookieId, EntryId, LedgerId, Shortage};
 
-/// The result of a ledger operation.
+/// The result of a call to this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a ledger operation failed.
+/// Why a call failed.
 ///
-/// [`may_have_written`](Self::may_have_written) tells what became of a write that failed, and
-/// [`reason`](Self::reason) gives the error to match on.
+/// Most programs need only two methods. [`kind`](Self::kind) says what to do next, and
+/// [`may_have_written`](Self::may_have_written) says whether a failed write may have taken effect.
+///
+/// ```
+/// use ledger_client::{Error, ErrorKind};
+///
+/// /// Whether to send the record again, through a new writer.
+/// fn should_resend(error: &Error) -> bool {
+///     error.kind() == ErrorKind::Unavailable && !error.may_have_written()
+/// }
+/// ```
+///
+/// The variants hold the details. Some of them wrap another error, so match on
+/// [`reason`](Self::reason), which unwraps those.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the fields are explained by the messages that show them")]
 pub enum Error {
-    /// The call failed after it had sent a write, which may have been applied or may yet be.
-    #[error("{cause} (outcome unknown: the write may have been applied)")]
+    /// The call failed after it had sent a write. The write may have been applied, or may still be.
+    ///
+    /// For an append to a log, `position` is where the record is if it was written. If it was not, a
+    /// later writer may have put another record at that position.
+    #[error("{cause} (outcome unknown: {})", match position {
+        Some(position) => format!("the record may be in the log, at position {position}"),
+        None => "the write may have been applied".into(),
+    })]
     InDoubt {
+        position: Option<Position>,
         #[source]
         cause: Box<Error>,
     },
@@ -140,28 +168,23 @@ pub enum Error {
     #[error("ledger {ledger}: gave up on {waiting_for} after {after:?}")]
     Timeout { ledger: LedgerId, waiting_for: &'static str, after: Duration },
 
+    /// A new node is to inherit an ACL that this session may not see in full.
+    #[error(
+        "new nodes get the ACL of {path}, but ZooKeeper hides its entry for the digest user \
+         {user:?} from this session; grant the session the admin permission there, or give it an \
+         ACL provider"
+    )]
+    HiddenAcl { path: String, user: String },
+
     /// The log was never created, or has been deleted.
     #[error("there is no log at {path}")]
     NoSuchLog { path: String },
 
-    /// Another writer has been opened on the log. This one can add no more.
-    #[error("the log {path} was taken over by another writer, and this one is fenced")]
-    LogTakenOver { path: String },
-
-    /// The record that a reader is to read next has been deleted.
+    /// The reader's next record has been deleted by a truncation.
     #[error("position {position} of the log {path} has been truncated; the log starts at {first}")]
     LogTruncated { path: String, position: Position, first: Position },
 
-    /// One of the log's ledgers cannot be read. [`is_lost`](Self::is_lost) says whether that is final.
-    #[error("cannot read the log {path} at position {position}: {cause}")]
-    LogUnreadable {
-        path: String,
-        position: Position,
-        #[source]
-        cause: Box<Error>,
-    },
-
-    /// The record does not fit an entry. The writer carries on.
+    /// The record is over the log's size limit, and was not written.
     #[error("a record of {size} bytes is too large for the log {path}: the limit is {limit}")]
     RecordTooLarge { path: String, size: usize, limit: usize },
 
@@ -177,103 +200,24 @@ pub enum Error {
         cause: Box<Error>,
     },
 
-    /// The log's writer had sent the record when it stopped. If the log holds the record, then at
-    /// this position; but a later writer may have put another there.
-    #[error(
-        "{cause} (outcome unknown: the record may be in the log {path}, at position {position})"
-    )]
-    RecordInDoubt {
-        path: String,
-        position: Position,
-        #[source]
-        cause: Box<Error>,
-    },
-
-    /// The log's writer has made no progress for as long as it may wait.
-    #[error("the writer of the log {path} has waited {after:.1?} for {waiting_for}")]
-    LogTimeout { path: String, waiting_for: &'static str, after: Duration },
-
-    /// A read has reached the last confirmed record, and the bookies have more.
-    #[error(
-        "the log {path} may hold more records from position {end} on, which its writer has not \
-         confirmed; if that writer is dead, recover the log or open a new writer"
-    )]
-    LogUnconfirmed { path: String, end: Position },
-
-    /// A range or a position goes past the end of the log.
-    #[error("position {wanted} lies past the end of the log {path}, which is at {end}")]
-    LogTooShort { path: String, end: Position, wanted: Position },
-
-    /// The bookmark was made in a log that has been deleted since, or in one at another path.
-    #[error("the bookmark is of another log than the one that is now at {path}")]
-    LogReplaced { path: String },
-
-    /// An import makes a new log.
-    #[error("there is a log at {path} already")]
-    LogExists { path: String },
-
-    /// The log is being imported, or its import was interrupted.
-    #[error(
-        "the import of the log {path} has not finished; if it was interrupted, import the log \
-         again or delete it"
-    )]
-    LogImporting { path: String },
-
-    /// What an import was given is not the whole export of a log.
-    #[error("cannot import: {reason}")]
-    BadExport { reason: String },
-
-    /// A producer has left out a sequence number.
-    #[error(
-        "the producer {producer:?} of the log {path} has sent number {sequence}, but its next one \
-         is {expected}"
-    )]
-    OutOfSequence { path: String, producer: String, sequence: u64, expected: u64 },
-
-    /// This consumer can no longer move its cursor.
-    #[error("the cursor {name:?} of the log {path} has another consumer, or has been deleted")]
-    CursorLost { path: String, name: String },
-
-    /// A new node is to inherit an ACL that this session may not see in full.
-    #[error(
-        "new nodes get the ACL of {path}, but ZooKeeper hides its entry for the digest user \
-         {user:?} from this session; grant the session the admin permission there, or give it an \
-         ACL provider"
-    )]
-    HiddenAcl { path: String, user: String },
-
-    /// A later release has written the log.
+    /// The log was written by a later release, in a format that this one cannot read.
     #[error(
         "{path} has version {version} of the log format, which is newer than this client; \
          use a newer client"
     )]
     NewerLogFormat { path: String, version: u64 },
 
-    /// A call on a DistributedLog namespace or stream was refused.
+    /// Any other failure that is specific to logs.
+    #[error(transparent)]
+    Log(#[from] LogError),
+
+    /// A failure that is specific to DistributedLog's namespaces and streams.
     #[error(transparent)]
     Dlog(#[from] DlogError),
-
-    /// The ledger of one segment of a DistributedLog stream cannot be used.
-    #[error("segment {segment} of the stream {stream}: {cause}")]
-    InSegment {
-        stream: String,
-        segment: String,
-        #[source]
-        cause: Box<Error>,
-    },
 
     /// An administrative call was refused, or did not finish its work.
     #[error(transparent)]
     Admin(#[from] AdminError),
-
-    /// A bookie's files could not be read, or may not be changed.
-    #[error(transparent)]
-    Disk(#[from] disk::DiskError),
-
-    /// A call to a bookie's admin REST API failed.
-    #[cfg(feature = "rest")]
-    #[error(transparent)]
-    Rest(#[from] rest::RestError),
 
     /// ZooKeeper refused a request or could not be reached.
     #[error(transparent)]
@@ -285,73 +229,32 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the write that failed so may have been applied all the same. For an append, only
-    /// the end of the closed ledger can tell. If not, repeating it makes no duplicate.
-    pub fn may_have_written(&self) -> bool {
-        match self {
-            Self::ZooKeeper(error) => error.may_have_written(),
-            other => matches!(other, Self::InDoubt { .. } | Self::RecordInDoubt { .. }),
-        }
-    }
-
-    /// What went wrong, whatever became of this call: the error within [`InDoubt`](Self::InDoubt),
-    /// [`RecordInDoubt`](Self::RecordInDoubt), [`WriterStopped`](Self::WriterStopped),
-    /// [`LogWriterStopped`](Self::LogWriterStopped), [`LogUnreadable`](Self::LogUnreadable) or
-    /// [`InSegment`](Self::InSegment).
+    /// The underlying failure, without the errors that only add context to it.
+    ///
+    /// Those are [`InDoubt`](Self::InDoubt), [`WriterStopped`](Self::WriterStopped),
+    /// [`LogWriterStopped`](Self::LogWriterStopped), [`LogError::Unreadable`] and
+    /// [`DlogError::InSegment`].
     pub fn reason(&self) -> &Self {
         match self {
-            Self::InDoubt { cause }
-            | Self::RecordInDoubt { cause, .. }
-            | Self::InSegment { cause, .. }
-            | Self::LogUnreadable { cause, .. }
+            Self::InDoubt { cause, .. }
             | Self::WriterStopped { cause, .. }
-            | Self::LogWriterStopped { cause, .. } => cause.reason(),
+            | Self::LogWriterStopped { cause, .. }
+            | Self::Log(LogError::Unreadable { cause, .. })
+            | Self::Dlog(DlogError::InSegment { cause, .. }) => cause.reason(),
             other => other,
         }
     }
 
-    /// Whether another client has taken the ledger or log over, be it during this call or before it.
-    pub fn is_fenced(&self) -> bool {
-        matches!(
-            self.reason(),
-            Self::Fenced { .. }
-                | Self::LogTakenOver { .. }
-                | Self::CursorLost { .. }
-                | Self::Dlog(DlogError::LockLost { .. })
-        )
-    }
-
-    /// Whether the call needs data that is lost for good, so that trying again is of no use.
-    ///
-    /// An entry is lost if each of its bookies denies it, has a corrupt copy, or has left the
-    /// cluster. A bookie that is only stopped or out of reach may still have it.
-    pub fn is_lost(&self) -> bool {
-        match self {
-            Self::LogUnreadable { cause, .. } | Self::InSegment { cause, .. } => {
-                matches!(**cause, Self::NoSuchLedger { .. }) || cause.is_lost()
-            }
-            Self::InDoubt { cause }
-            | Self::RecordInDoubt { cause, .. }
-            | Self::WriterStopped { cause, .. }
-            | Self::LogWriterStopped { cause, .. } => cause.is_lost(),
-            Self::Unreadable { failures, .. } | Self::TooFewAnswers { failures, .. } => {
-                !failures.is_empty() && failures.iter().all(|(_, why)| why.is_loss())
-            }
-            Self::Admin(AdminError::Incomplete(report)) => report.lost > 0,
-            _ => false,
-        }
-    }
-
-    /// Marks the error of a call whose write has been sent, and not refused.
+    /// Marks the error of a call that has sent its write, and has not seen the write refused.
     pub(crate) fn in_doubt(self) -> Self {
         match self {
-            Self::InDoubt { .. } | Self::RecordInDoubt { .. } => self,
+            Self::InDoubt { .. } => self,
             Self::ZooKeeper(error) => Self::ZooKeeper(error.in_doubt()),
-            other => Self::InDoubt { cause: Box::new(other) },
+            other => Self::InDoubt { position: None, cause: Box::new(other) },
         }
     }
 
-    /// Whether a metadata request that failed so is worth repeating.
+    /// Whether a request to ZooKeeper that failed with this error is worth repeating.
     pub(crate) fn is_transient(&self) -> bool {
         match self.reason() {
             Self::ZooKeeper(error) => error.kind().is_outage(),
@@ -366,73 +269,15 @@ impl From<Shortage> for Error {
     }
 }
 
-/// Why one bookie did not serve one request.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum BookieError {
-    /// The bookie has no such entry, or has never seen the ledger.
-    #[error("no such entry")]
-    Absent,
-    /// The ledger is fenced on this bookie.
-    #[error("the ledger is fenced")]
-    Fenced,
-    /// The master key is wrong, or the connection is not authenticated.
-    #[error("access denied")]
-    Unauthorized,
-    /// The bookie takes no more writes.
-    #[error("the bookie is read-only")]
-    ReadOnly,
-    /// The bookie's queues stayed full for the whole request timeout.
-    #[error("the bookie is overloaded")]
-    Overloaded,
-    /// The bookie does not understand the request.
-    #[error("the bookie does not support the request")]
-    Unsupported,
-    /// The bookie's storage failed, or may have lost the ledger. This never means "absent".
-    #[error("the bookie failed with status {0}")]
-    Failed(i32),
-    /// The reply's digest, ledger id or entry id is wrong.
-    #[error("the reply is corrupt")]
-    Corrupt,
-    /// No reply came within the request timeout.
-    #[error("no reply in time")]
-    Timeout,
-    /// No connection could be made.
-    #[error("cannot connect: {0}")]
-    Unreachable(Arc<str>),
-    /// The bookie has left the cluster: ZooKeeper has neither its cookie nor its registration.
-    #[error("the bookie no longer exists")]
-    Gone,
-    /// In TLS or SASL the bookie refused the client, or the client the bookie.
-    #[error("{0}")]
-    Handshake(Arc<str>),
-    /// The connection broke before the reply came.
-    #[error("the connection was lost: {0}")]
-    Disconnected(Arc<str>),
-}
-
-impl BookieError {
-    /// Whether the bookie will never give a sound copy of the entry that it was asked for.
-    pub fn is_loss(&self) -> bool {
-        matches!(self, Self::Absent | Self::Corrupt | Self::Gone)
-    }
-
-    /// Whether the bookie could not be asked, so that it may answer otherwise later.
-    pub(crate) fn is_outage(&self) -> bool {
-        matches!(
-            self,
-            Self::Overloaded | Self::Timeout | Self::Unreachable(_) | Self::Disconnected(_)
-        )
+impl From<disk::DiskError> for Error {
+    fn from(error: disk::DiskError) -> Self {
+        Self::Admin(error.into())
     }
 }
 
-pub(crate) struct List<'a, T>(pub(crate) &'a [(BookieId, T)]);
-
-impl<T: fmt::Display> fmt::Display for List<'_, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, (bookie, reason)) in self.0.iter().enumerate() {
-            write!(f, "{}{bookie} ({reason})", if index == 0 { "" } else { ", " })?;
-        }
-        Ok(())
+#[cfg(feature = "rest")]
+impl From<rest::RestError> for Error {
+    fn from(error: rest::RestError) -> Self {
+        Self::Admin(error.into())
     }
 }

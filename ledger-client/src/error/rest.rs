@@ -2,7 +2,8 @@
 
 use crate::BookieId;
 
-/// A failure of the admin REST API. It comes as [`Error::Rest`](crate::Error::Rest).
+/// A failure of the admin REST API. It comes as
+/// [`AdminError::Rest`](crate::admin::AdminError::Rest).
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the fields are explained by the messages that show them")]

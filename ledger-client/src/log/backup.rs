@@ -15,6 +15,7 @@ use super::format::{Frame, Frames, Head};
 use super::index::Index;
 use super::open::Wanted;
 use super::{Log, OpenLogWriter, Position, Records};
+use crate::error::log::LogError;
 use crate::{Error, Result};
 
 /// About how much of a file is handed out, or read, at a time.
@@ -66,12 +67,12 @@ impl OpenLogWriter {
     ///
     /// # Errors
     ///
-    /// [`Error::LogExists`], or [`Error::BadExport`] if the file is cut short, is damaged or cannot
+    /// [`LogError::Exists`], or [`LogError::BadExport`] if the file is cut short, is damaged or cannot
     /// be read. After an error, what was written is deleted again if the servers can be reached.
     ///
     /// # Cancel safety
     ///
-    /// An import that is dropped leaves a log that gives [`Error::LogImporting`] to every call but
+    /// An import that is dropped leaves a log that gives [`LogError::Importing`] to every call but
     /// [`delete`](Log::delete) and another import, which both remove it.
     #[doc(alias = "restore")]
     pub async fn import<E: Display>(
@@ -80,8 +81,9 @@ impl OpenLogWriter {
     ) -> Result<Range<Position>> {
         let file = StreamReader::new(file.map_err(|error| io::Error::other(error.to_string())));
         let frames = FramedRead::with_capacity(file, Frames::default(), CHUNK_BYTES);
-        let mut frames =
-            pin!(frames.map_err(|error| Error::BadExport { reason: error.to_string() }));
+        let mut frames = pin!(
+            frames.map_err(|error| Error::Log(LogError::BadExport { reason: error.to_string() }))
+        );
         let Some(Frame::Start(first)) = frames.try_next().await? else {
             unreachable!("the decoder gives the start of a file first, or an error");
         };

@@ -14,6 +14,7 @@ use super::engine::Catalogue;
 use super::format::{Encoder, Mark, Pending, Reached};
 use super::index::Index;
 use super::{Log, Retention};
+use crate::error::log::LogError;
 use crate::metadata::{Draft, Versioned};
 use crate::replication::Durability;
 use crate::{
@@ -160,7 +161,9 @@ impl Catalogue for LedgerList {
         }
         let reloaded = self.index.log.zk().brief_deadline().run(self.index.reload()).await;
         match reloaded.map(|reloaded| reloaded.and_then(|()| self.index.check(&self.claim))) {
-            Some(Err(cause @ (Error::LogTakenOver { .. } | Error::NoSuchLog { .. }))) => cause,
+            Some(Err(
+                cause @ (Error::Log(LogError::TakenOver { .. }) | Error::NoSuchLog { .. }),
+            )) => cause,
             _ => error,
         }
     }
@@ -228,7 +231,7 @@ async fn tidy(index: &mut Index, list: List, claim: &Claim, retention: Retention
         retention.apply(index, Some(claim)).await
     };
     match apply.await {
-        Ok(()) | Err(Error::LogTakenOver { .. } | Error::NoSuchLog { .. }) => true,
+        Ok(()) | Err(Error::Log(LogError::TakenOver { .. }) | Error::NoSuchLog { .. }) => true,
         Err(error) => {
             tracing::warn!(path = %index.log.path(), %error, "cannot delete the log's old ledgers");
             false

@@ -10,6 +10,7 @@ use super::engine::recovered;
 use super::format::{Head, Mark, Producers, token};
 use super::index::Index;
 use super::search::{confirmed_end, producers_after};
+use crate::error::log::LogError;
 use crate::metadata::{Folder, Versioned};
 use crate::{Error, LedgerId, Result};
 
@@ -58,7 +59,7 @@ impl Index {
         if self.head.deleting {
             Err(self.log.missing())
         } else if self.head.writer != claim.0 {
-            Err(Error::LogTakenOver { path: self.log.path().to_string() })
+            Err(Error::Log(LogError::TakenOver { path: self.log.path().to_string() }))
         } else {
             Ok(())
         }

@@ -7,6 +7,7 @@ use super::engine::Reach;
 use super::format::{Place, token};
 use super::index::{Index, commit};
 use super::{Bookmark, Log, MAX_NAMES, Position, Records, check_name, info};
+use crate::error::log::LogError;
 use crate::metadata::{Folder, fresh, get_fresh, get_or_none};
 use crate::{Error, Result};
 
@@ -57,7 +58,8 @@ pub struct CursorInfo {
 impl Log {
     /// Becomes the one consumer of the cursor `name`, and fences the one before. A new cursor starts
     /// at the oldest record. A log has up to 1,000, with names of up to 128 bytes.
-    pub async fn cursor(&self, name: &str) -> Result<Cursor> {
+    pub async fn cursor(&self, name: impl AsRef<str>) -> Result<Cursor> {
+        let name = name.as_ref();
         check_name("cursor", name)?;
         let (zk, mut index, consumer) = (self.zk(), Index::open(self).await?, token());
         loop {
@@ -108,7 +110,8 @@ impl Log {
     }
 
     /// Deletes a cursor, which fences its consumer. Returns whether there was one.
-    pub async fn delete_cursor(&self, name: &str) -> Result<bool> {
+    pub async fn delete_cursor(&self, name: impl AsRef<str>) -> Result<bool> {
+        let name = name.as_ref();
         let mut index = Index::open(self).await?;
         let Some(id) = index.head.cursors.get(name).cloned() else { return Ok(false) };
         while index.head.cursors.get(name) == Some(&id) {
@@ -150,15 +153,15 @@ impl Cursor {
     ///
     /// # Errors
     ///
-    /// [`Error::CursorLost`] once the cursor has another consumer or has been deleted.
-    /// [`Error::LogReplaced`] for the bookmark of another log.
+    /// [`LogError::CursorLost`] once the cursor has another consumer or has been deleted.
+    /// [`LogError::Replaced`] for the bookmark of another log.
     ///
     /// # Cancel safety
     ///
     /// A commit that is dropped may take effect, but not after a later one.
     pub async fn commit(&mut self, bookmark: Bookmark) -> Result<()> {
         if bookmark.log != self.bookmark.log {
-            return Err(Error::LogReplaced { path: self.log.path().to_string() });
+            return Err(Error::Log(LogError::Replaced { path: self.log.path().to_string() }));
         }
         self.store(|stored| stored.max(bookmark.position)).await
     }
@@ -168,7 +171,7 @@ impl Cursor {
     ///
     /// # Errors
     ///
-    /// [`Error::LogTruncated`], [`Error::LogTooShort`], and those of [`commit`](Self::commit). If the
+    /// [`Error::LogTruncated`], [`LogError::PastEnd`], and those of [`commit`](Self::commit). If the
     /// record is deleted during the call, the cursor may have moved to it all the same.
     pub async fn seek(&mut self, position: Position) -> Result<()> {
         let mut index = self.index().await?;
@@ -226,7 +229,10 @@ impl Cursor {
     }
 
     fn lost(&self) -> Error {
-        Error::CursorLost { path: self.log.path().to_string(), name: self.name.clone() }
+        Error::Log(LogError::CursorLost {
+            path: self.log.path().to_string(),
+            name: self.name.clone(),
+        })
     }
 }
 

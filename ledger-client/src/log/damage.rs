@@ -13,6 +13,7 @@ use super::format::{Header, Mark};
 use super::index::{Found, Index};
 use super::search::{confirmed_end, header};
 use super::{Log, Position, Record, Records};
+use crate::error::log::LogError;
 use crate::ledger::cluster::Cluster;
 use crate::{Entry, EntryId, Error, LedgerId, LedgerMetadata, LedgerReader, LedgerState, Result};
 
@@ -43,7 +44,7 @@ impl Log {
     /// # Errors
     ///
     /// Those of `read`. If the end of the log is lost, nobody knows where the last gap ends, so the
-    /// stream ends with [`Error::LogUnreadable`].
+    /// stream ends with [`LogError::Unreadable`].
     pub fn salvage(
         &self,
         range: impl RangeBounds<Position>,
@@ -111,11 +112,11 @@ impl Log {
             | NoSuchEntry { .. }
             | Unreadable { .. }
             | TooFewAnswers { .. }
-            | BadMetadata { .. } => Error::LogUnreadable {
+            | BadMetadata { .. } => Error::Log(LogError::Unreadable {
                 path: self.path().to_string(),
                 position: Position(position),
                 cause: Box::new(error),
-            },
+            }),
             other => other,
         }
     }
@@ -233,8 +234,11 @@ fn with_gaps(
     let mark = move |item: Option<Result<Record>>| {
         let reached = match &item {
             Some(Ok(record)) => record.position(),
-            Some(Err(Error::LogUnreadable { position, .. })) => *position,
-            Some(Err(Error::LogUnconfirmed { end, .. } | Error::LogTooShort { end, .. })) => *end,
+            Some(Err(Error::Log(LogError::Unreadable { position, .. }))) => *position,
+            Some(Err(
+                Error::Log(LogError::Unconfirmed { end, .. })
+                | Error::Log(LogError::PastEnd { end, .. }),
+            )) => *end,
             Some(Err(_)) => next,
             None if has_failed => next,
             // A range with an end has been read to that end, or there would have been an error.

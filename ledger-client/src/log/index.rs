@@ -5,6 +5,7 @@ use futures::future::try_join;
 
 use super::Log;
 use super::format::{Closed, Head, Mark, Page};
+use crate::error::log::LogError;
 use crate::metadata::{Draft, Folder, Versioned, fresh, get_or_none};
 use crate::{Error, LedgerMetadata, Result};
 
@@ -118,7 +119,7 @@ impl Index {
         if self.head.deleting {
             Err(self.log.missing())
         } else if self.head.importing {
-            Err(Error::LogImporting { path: self.log.path().to_string() })
+            Err(Error::Log(LogError::Importing { path: self.log.path().to_string() }))
         } else {
             Ok(())
         }

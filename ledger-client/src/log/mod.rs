@@ -55,6 +55,7 @@ pub use self::reader::Records;
 pub use self::record::{Bookmark, Record};
 pub use self::retention::Retention;
 pub use self::writer::{AppendRecord, LogWriter};
+pub use crate::error::log::LogError;
 pub use crate::model::position::Position;
 use crate::{Error, LedgerClient, Result};
 
@@ -131,12 +132,12 @@ impl Log {
     ///
     /// Each comes after the records that could be read.
     ///
-    /// - [`Error::LogUnconfirmed`] if the bookies have further records that the writer has not
+    /// - [`LogError::Unconfirmed`] if the bookies have further records that the writer has not
     ///   confirmed, as after its death. They appear with the next writer, or with
     ///   [`recover`](Self::recover). See also [`read_provisional`](Self::read_provisional).
-    /// - [`Error::LogTooShort`] if the log ends before the range does.
+    /// - [`LogError::PastEnd`] if the log ends before the range does.
     /// - [`Error::LogTruncated`] if the next record has been deleted, before the read or during it.
-    /// - [`Error::LogUnreadable`] if no bookie gives it. See also [`salvage`](Self::salvage).
+    /// - [`LogError::Unreadable`] if no bookie gives it. See also [`salvage`](Self::salvage).
     pub fn read(&self, range: impl RangeBounds<Position>) -> Records {
         Records::new(self.clone(), None, range, Reach::Acknowledged)
     }
@@ -166,7 +167,7 @@ impl Log {
     ///
     /// # Errors
     ///
-    /// Also [`Error::LogReplaced`], if the bookmark is of another log than the one now at the path.
+    /// Also [`LogError::Replaced`], if the bookmark is of another log than the one now at the path.
     pub fn read_from(&self, bookmark: Bookmark) -> Records {
         Records::new(self.clone(), Some(bookmark.log), bookmark.position().., Reach::Acknowledged)
     }
@@ -199,7 +200,7 @@ impl Log {
     ///
     /// # Errors
     ///
-    /// [`Error::LogTakenOver`] if a writer was opened meanwhile. If the error says that data
+    /// [`LogError::TakenOver`] if a writer was opened meanwhile. If the error says that data
     /// [is lost](Error::is_lost), see [`recover_accepting_loss`](Self::recover_accepting_loss).
     pub async fn recover(&self) -> Result<Position> {
         let mut index = Index::open(self).await?;
@@ -214,7 +215,7 @@ impl Log {
     ///
     /// # Errors
     ///
-    /// [`Error::LogTooShort`] if `position` lies past the log's end. Nothing is deleted then.
+    /// [`LogError::PastEnd`] if `position` lies past the log's end. Nothing is deleted then.
     ///
     /// # Cancel safety
     ///

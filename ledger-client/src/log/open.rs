@@ -12,6 +12,7 @@ use super::engine::{Catalogue, Limits};
 use super::format::{Head, Mark, Page, token};
 use super::index::{Found, Index};
 use super::{Log, LogWriter, Retention};
+use crate::error::log::LogError;
 use crate::metadata::Folder;
 use crate::{Error, Quorum, Result};
 
@@ -24,7 +25,7 @@ use crate::{Error, Quorum, Result};
 /// # Errors
 ///
 /// Unusable settings, too few registered bookies and [`Error::NewerLogFormat`] are found before
-/// anything is changed. [`Error::LogTakenOver`] means that yet another writer came meanwhile.
+/// anything is changed. [`LogError::TakenOver`] means that yet another writer came meanwhile.
 /// After a failed recovery nothing is lost, and the open can be tried again.
 ///
 /// # Cancel safety
@@ -131,7 +132,7 @@ impl OpenLogWriter {
                     index.abandon_import().await?;
                 }
                 (Found::Log(_), Wanted::Import(_)) => {
-                    return Err(Error::LogExists { path: log.path().to_string() });
+                    return Err(Error::Log(LogError::Exists { path: log.path().to_string() }));
                 }
                 (Found::Log(mut index), Wanted::Any) => {
                     let (claim, known) = index.claim(condition.as_ref()).await?;

@@ -14,6 +14,7 @@ use super::format::{Assembler, Batch, Closed};
 use super::index::Index;
 use super::search::{batch_at, header, in_entry, misplaced};
 use super::{Bookmark, Log, Position, Record};
+use crate::error::log::LogError;
 use crate::{Entry, EntryId, Error, LedgerId, LedgerReader, Result};
 
 /// Records in order and without gaps. The stream ends after its first error.
@@ -50,7 +51,7 @@ impl Records {
         let start = async move {
             let index = Index::open(&log).await?;
             if expected.is_some_and(|id| id != index.head.identity()) {
-                return Err(Error::LogReplaced { path: log.path().to_string() });
+                return Err(Error::Log(LogError::Replaced { path: log.path().to_string() }));
             }
             Ok(Self::of(index, range, reach).runs)
         };
@@ -146,7 +147,7 @@ impl Index {
         Ok(())
     }
 
-    /// Fails with [`Error::LogTooShort`] unless the log has, or has had, all records before
+    /// Fails with [`LogError::PastEnd`] unless the log has, or has had, all records before
     /// `position`.
     pub(super) async fn require_reached(&self, position: Position, reach: Reach) -> Result<()> {
         if position.0 <= self.head.end().position {
@@ -396,9 +397,11 @@ impl Source for Route {
         let path = self.index.log.path().to_string();
         match self.end {
             _ if may_hold_more && self.reach == Reach::Acknowledged => {
-                Err(Error::LogUnconfirmed { path, end })
+                Err(Error::Log(LogError::Unconfirmed { path, end }))
             }
-            Some(wanted) => Err(Error::LogTooShort { path, end, wanted: Position(wanted) }),
+            Some(wanted) => {
+                Err(Error::Log(LogError::PastEnd { path, end, wanted: Position(wanted) }))
+            }
             None => Ok(()),
         }
     }

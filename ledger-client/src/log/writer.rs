@@ -6,7 +6,6 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use curator_framework::ZPath;
 use futures::FutureExt;
 use parking_lot::Mutex;
 
@@ -14,6 +13,7 @@ use super::catalogue::LedgerList;
 use super::engine::{self, Failure, Limits};
 use super::format::{Encoder, Item, Producers, set_producer};
 use super::{Bookmark, Log, MAX_NAMES, Position, check_name};
+use crate::error::log::LogError;
 use crate::{Error, LedgerWriter, Result};
 
 /// The most bytes and records that one append takes.
@@ -61,7 +61,7 @@ impl LogWriter {
     ///
     /// # Errors
     ///
-    /// After [`Error::RecordInDoubt`] the record may be in the log, at the position that the error
+    /// After [`Error::InDoubt`] the record may be in the log, at the position that the error
     /// gives. After any other error it is not.
     ///
     /// [`Error::RecordTooLarge`] is a refusal, and comes at once. The writer goes on after a refusal
@@ -101,15 +101,16 @@ impl LogWriter {
     ///
     /// # Errors
     ///
-    /// Further refusals are [`Error::OutOfSequence`] if a number has been left out, and
+    /// Further refusals are [`LogError::OutOfSequence`] if a number has been left out, and
     /// [`Error::InvalidArgument`] for a bad name or one producer too many.
     #[doc(alias = "idempotent", alias = "deduplication")]
     pub fn append_once(
         &self,
-        producer: &str,
+        producer: impl AsRef<str>,
         sequence: u64,
         record: impl Into<Bytes>,
     ) -> AppendRecord<Option<Position>> {
+        let producer = producer.as_ref();
         let item = self.item(Some(record.into()), Vec::new());
         self.submit_once(producer, sequence, item, |positions| positions.start)
     }
@@ -118,21 +119,24 @@ impl LogWriter {
     /// sequence number.
     pub fn append_batch_once(
         &self,
-        producer: &str,
+        producer: impl AsRef<str>,
         sequence: u64,
         records: impl IntoIterator<Item: Into<Bytes>>,
     ) -> AppendRecord<Option<Range<Position>>> {
+        let producer = producer.as_ref();
         self.submit_once(producer, sequence, self.batch(records), |positions| positions)
     }
 
     /// The sequence number that `producer` is to use next, after the appends so far.
-    pub fn next_sequence(&self, producer: &str) -> u64 {
+    pub fn next_sequence(&self, producer: impl AsRef<str>) -> u64 {
+        let producer = producer.as_ref();
         self.called.lock().producers.get(producer).copied().unwrap_or(0)
     }
 
     /// Makes room for another producer. This one must be gone for good: it starts again at 0, so
     /// that a record which it sent again would be appended again.
-    pub fn forget_producer(&self, producer: &str) -> AppendRecord<()> {
+    pub fn forget_producer(&self, producer: impl AsRef<str>) -> AppendRecord<()> {
+        let producer = producer.as_ref();
         let mut called = self.called.lock();
         let producer = called.producers.contains_key(producer).then(|| (producer.to_owned(), 0));
         let item = self.item(None, Vec::new()).map(|item| Item { producer, ..item });
@@ -182,7 +186,7 @@ impl LogWriter {
             let path = || self.log.path().to_string();
             if sequence > expected {
                 let producer = producer.to_owned();
-                Err(Error::OutOfSequence { path: path(), producer, sequence, expected })
+                Err(Error::Log(LogError::OutOfSequence { path: path(), producer, sequence, expected }))
             } else if expected == 0 && called.producers.len() >= MAX_NAMES {
                 Err(Error::InvalidArgument(format!(
                     "the log {} has {MAX_NAMES} producers, and takes no more; give each a name that \
@@ -213,7 +217,7 @@ impl LogWriter {
         }
         let output = Some(output(Position(position)..Position(position + count)));
         let position = (count > 0).then_some(Position(position));
-        AppendRecord { append, path: self.log.path().clone(), position, output }
+        AppendRecord { append, position, output }
     }
 
     /// Waits until an append would be sent at once.
@@ -259,7 +263,7 @@ impl LogWriter {
     ///
     /// Why the writer has stopped, if it has. Acknowledged records are safe all the same.
     ///
-    /// [`Error::LogTimeout`] if all records are written and ZooKeeper cannot be reached after 5 s.
+    /// [`LogError::Timeout`] if all records are written and ZooKeeper cannot be reached after 5 s.
     /// The close then goes on in the background, and [`closed`](Self::closed) tells how it ends.
     ///
     /// # Cancel safety
@@ -274,7 +278,7 @@ impl LogWriter {
     ///
     /// # Errors
     ///
-    /// Why the writer has stopped, such as [`Error::LogTakenOver`], unless it was closed.
+    /// Why the writer has stopped, such as [`LogError::TakenOver`], unless it was closed.
     pub async fn closed(&self) -> Result<()> {
         self.engine.closed().await
     }
@@ -311,7 +315,6 @@ impl fmt::Debug for LogWriter {
 #[must_use = "only the future tells whether the append was refused"]
 pub struct AppendRecord<T = Position> {
     append: engine::Append<Encoder>,
-    path: ZPath,
     /// The position of its first record, if it has any.
     position: Option<Position>,
     output: Option<T>,
@@ -324,10 +327,8 @@ impl<T: Unpin> Future for AppendRecord<T> {
         Poll::Ready(match (ready!(self.append.poll_unpin(cx)), self.position) {
             (Ok(_), _) => Ok(self.output.take().expect("a future is not polled after its end")),
             (Err(Failure::Unwritten(error)), _) => Err(error),
-            (Err(Failure::InDoubt(cause)), None) => Err(cause.in_doubt()),
-            (Err(Failure::InDoubt(cause)), Some(position)) => {
-                let (path, cause) = (self.path.to_string(), Box::new(cause));
-                Err(Error::RecordInDoubt { path, position, cause })
+            (Err(Failure::InDoubt(cause)), position) => {
+                Err(Error::InDoubt { position, cause: Box::new(cause) })
             }
         })
     }

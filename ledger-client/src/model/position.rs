@@ -3,13 +3,18 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::Error;
 
 /// The place of a record in its log: the number of records that were ever written before it.
 ///
 /// Positions count from 0 without gaps, across rolls and takeovers, and truncation does not change
 /// them. As text a position is its decimal number.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(transparent)]
 #[doc(alias = "DLSN", alias = "offset")]
 pub struct Position(pub u64);
 

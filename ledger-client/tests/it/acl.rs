@@ -106,7 +106,7 @@ impl Site {
     }
 
     async fn open_nodes(&self) -> Vec<(String, String, u64)> {
-        let doctor = Doctor::new().ledger_uri(self.cluster.uri()).timeout(PATIENCE);
+        let doctor = Doctor::new().ledger_uri(self.cluster.uri()).request_timeout(PATIENCE);
         let diagnosis = doctor.run_with(|_| Ok::<_, Error>(self.session("admin"))).await.unwrap();
         let open = diagnosis.findings.into_iter().filter_map(|finding| match finding {
             Finding::OpenNodes { path, above, others } => Some((path, above, others)),

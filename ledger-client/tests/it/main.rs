@@ -7,6 +7,7 @@ mod appends;
 mod basics;
 mod cluster;
 mod connections;
+mod conventions;
 mod copies;
 mod dlog;
 mod faults;

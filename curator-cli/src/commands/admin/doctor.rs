@@ -38,7 +38,7 @@ impl Doctor {
     pub(crate) async fn run(self, context: &Context) -> Result {
         let options = &context.options;
         let mut doctor = (admin::Doctor::new().ensemble_size(self.ensemble))
-            .timeout(options.connection_timeout)
+            .request_timeout(options.connection_timeout)
             .on_progress(bar(context))
             .client(context.ledger_builder()?);
         doctor = options.connect.iter().fold(doctor, admin::Doctor::connect_string);

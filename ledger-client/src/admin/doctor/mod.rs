@@ -13,7 +13,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use curator_framework::{ConnectString, Curator, CuratorBuilder, ServerAddress};
-use futures::future::join_all;
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
 
 use self::cookies::Roll;
 pub use self::finding::{Finding, Severity};
@@ -33,7 +34,7 @@ use crate::{BookieId, Error, LedgerClientBuilder, MetadataUri, Quorum, Result};
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-#[must_use = "a doctor does nothing until `run`"]
+#[must_use = "a doctor does nothing unless awaited or `run`"]
 pub struct Doctor {
     connect_string: Option<String>,
     ledger_uri: Option<String>,
@@ -98,8 +99,8 @@ impl Doctor {
         Self { ledger_uri: Some(uri.into()), ..self }
     }
 
-    /// Also examines one of a bookie's directories, or a cookie file, by the
-    /// [bookie's own rules](super::Cookie::refusals). The other directories that the cookie names
+    /// Also examines one of a bookie's directories, or a cookie file, by the rules that a
+    /// bookie applies when it starts. The other directories that the cookie names
     /// are examined with it.
     pub fn cookie_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.cookie_files.push(path.into());
@@ -128,7 +129,7 @@ impl Doctor {
     }
 
     /// How long to wait for each answer. Servers are tried side by side. The default is 5 s.
-    pub fn timeout(self, timeout: Duration) -> Self {
+    pub fn request_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 
@@ -357,6 +358,15 @@ impl Diagnosis {
 
     fn failed(&mut self, subject: String, error: &Error) {
         self.findings.push(Finding::CheckFailed { subject, cause: error.to_string() });
+    }
+}
+
+impl IntoFuture for Doctor {
+    type Output = Result<Diagnosis>;
+    type IntoFuture = BoxFuture<'static, Result<Diagnosis>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        async move { self.run().await }.boxed()
     }
 }
 

@@ -81,6 +81,7 @@ mod tests {
     use tokio::net::TcpListener;
 
     use super::*;
+    use crate::admin::AdminError;
 
     /// A client of a server that gives this answer, and then keeps the connection open.
     async fn answered(status: &str, length: usize, body: &str) -> RestClient {
@@ -100,10 +101,16 @@ mod tests {
     async fn answers_that_a_healthy_bookie_does_not_give_are_told_apart() {
         assert!(!answered("503 Unavailable", 0, "").await.is_ready().await.unwrap());
         let error = answered("200 OK", 6, "<html>").await.state().await.unwrap_err();
-        assert!(matches!(error, Error::Rest(RestError::BadReply { .. })), "{error}");
+        assert!(
+            matches!(error, Error::Admin(AdminError::Rest(RestError::BadReply { .. }))),
+            "{error}"
+        );
         let unchanged = answered("200 OK", 17, r#"{"readOnly":true}"#).await;
         assert!(unchanged.set_read_only(false).await.unwrap_err().to_string().contains("did not"));
-        let stalled = answered("200 OK", 9, "{").await.timeout(Duration::from_millis(50));
-        assert!(matches!(stalled.state().await, Err(Error::Rest(RestError::NoReply { .. }))));
+        let stalled = answered("200 OK", 9, "{").await.request_timeout(Duration::from_millis(50));
+        assert!(matches!(
+            stalled.state().await,
+            Err(Error::Admin(AdminError::Rest(RestError::NoReply { .. })))
+        ));
     }
 }

@@ -18,8 +18,8 @@ use hyper::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Admin;
 use super::disk::{FileKind, LogMark};
+use super::{Admin, AdminError};
 pub use crate::error::rest::RestError;
 use crate::model::settings::Settings;
 use crate::{BookieAddress, BookieId, Error, Result};
@@ -31,7 +31,7 @@ const SUSPEND: &str = "/api/v1/bookie/gc/suspend_compaction";
 /// The admin REST API of one bookie, over plain HTTP. Each call makes a connection of its own.
 ///
 /// Get one from [`Admin::rest`], or parse an address such as `http://bookie-3:8080`. Every call can
-/// be cancelled and repeated. Failures are [`Error::Rest`].
+/// be cancelled and repeated. Failures are [`AdminError::Rest`].
 #[derive(Clone, Debug)]
 pub struct RestClient {
     address: BookieAddress,
@@ -105,7 +105,7 @@ impl Admin {
     /// [`RestError::OnlyLocal`].
     pub async fn rest(&self, bookie: &BookieId) -> Result<RestClient> {
         let address = address::announced_by(&self.bookie(bookie).await?)?;
-        Ok(RestClient::new(address).timeout(self.cluster.settings.operation_timeout))
+        Ok(RestClient::new(address).request_timeout(self.cluster.settings.operation_timeout))
     }
 }
 
@@ -117,7 +117,7 @@ impl RestClient {
 
     /// How long a call may take, connecting included. The default is 30 s.
     #[must_use]
-    pub fn timeout(self, timeout: Duration) -> Self {
+    pub fn request_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 
@@ -129,7 +129,9 @@ impl RestClient {
     /// Whether the bookie has started and is not stopping. A read-only one is ready too.
     pub async fn is_ready(&self) -> Result<bool> {
         match self.call(Method::GET, "/api/v1/bookie/is_ready", None).await {
-            Err(Error::Rest(RestError::Refused { status: 503, .. })) => Ok(false),
+            Err(Error::Admin(AdminError::Rest(RestError::Refused { status: 503, .. }))) => {
+                Ok(false)
+            }
             reply => reply.map(|_| true),
         }
     }
@@ -197,7 +199,9 @@ impl RestClient {
 
     /// Changes a setting until the bookie restarts. A bookie reads most settings only as it starts,
     /// and takes any key without complaint.
-    pub async fn set_config(&self, key: &str, value: &str) -> Result<()> {
+    pub async fn set_config(&self, key: impl AsRef<str>, value: impl AsRef<str>) -> Result<()> {
+        let key = key.as_ref();
+        let value = value.as_ref();
         self.call(Method::PUT, CONFIG, Some(json!({ key: value }))).await.map(drop)
     }
 

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::writer::Shared;
 use super::{Catalogue, Limits, Segment};
+use crate::error::log::LogError;
 use crate::ledger::acknowledged::Tally;
 use crate::{Append, EntryId, Error, LedgerMetadata, LedgerWriter, Result};
 
@@ -67,7 +68,8 @@ async fn stall<S: Segment>(shared: &Shared<S>, patience: Duration) -> Error {
                 true => "ZooKeeper, which cannot be reached",
                 false => "a ledger that works",
             };
-            let timeout = Error::LogTimeout { path: shared.path.clone(), waiting_for, after };
+            let timeout =
+                Error::Log(LogError::Timeout { path: shared.path.clone(), waiting_for, after });
             return shared.state.lock().deposed.clone().unwrap_or(timeout);
         }
         sleep(patience - after).await;

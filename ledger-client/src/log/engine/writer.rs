@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::queue::{Outcome, Queue};
 use super::{Batch, Catalogue, Limits, Segment, task};
+use crate::error::log::LogError;
 use crate::ledger::cluster::Cluster;
 use crate::replication::Refusals;
 use crate::{Error, LedgerWriter, Result};
@@ -266,11 +267,11 @@ impl<S: Segment> Writer<S> {
                 return outcome;
             }
             if self.0.lacks_zookeeper() {
-                return Err(Error::LogTimeout {
+                return Err(Error::Log(LogError::Timeout {
                     path: self.0.path.clone(),
                     waiting_for: "ZooKeeper, with all its records written",
                     after: Instant::now() - started,
-                });
+                }));
             }
         }
     }

@@ -53,7 +53,7 @@ impl Sim {
     /// How the last append or force ended, without the mark of doubt.
     pub(super) fn last_call(&self) -> Option<Result<i64, Error>> {
         Some(self.calls.last().unwrap().clone()?.map_err(|error| match error {
-            Error::InDoubt { cause } => *cause,
+            Error::InDoubt { cause, .. } => *cause,
             other => other,
         }))
     }

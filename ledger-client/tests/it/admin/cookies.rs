@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use curator_test::ScratchDir;
-use ledger_client::admin::{Cookie, CookieField, Directory, Doctor, Refusal, Safety};
+use ledger_client::admin::{Cookie, Doctor, Safety};
 
 use super::{codes, doctor_of};
 use crate::support::Wreck;
@@ -65,16 +65,4 @@ async fn each_directory_is_judged_as_its_bookie_would() {
     let node = format!("{}/cookies/b:1", site.root());
     site.client().await.zookeeper().set(node, other.encode().unwrap()).await.unwrap();
     check(doctor_of(&site).ensemble_size(0), &["cookie-differs"]).await;
-}
-
-#[test]
-fn the_order_of_directories_counts_and_indexes_default_to_the_ledgers() {
-    let cookie = Cookie::decode(b"3\nb:1\n/j\n2\t/a\t/b\n").unwrap();
-    let [same, swapped] = [["/a", "/b"], ["/b", "/a"]].map(|dirs| dirs.map(String::from).to_vec());
-    assert_eq!(cookie.difference(&Cookie { index_dirs: same, ..cookie.clone() }), None);
-    let other = Cookie { ledger_dirs: swapped, ..cookie.clone() };
-    assert_eq!(cookie.difference(&other), Some(CookieField::LedgerDirs));
-    let empty = [("/j".into(), Directory::Empty)];
-    assert_eq!(cookie.refusals(None, &empty), []);
-    assert_eq!(cookie.refusals(Some(&cookie), &empty), [Refusal::Emptied("/j".into())]);
 }

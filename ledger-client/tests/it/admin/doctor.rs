@@ -22,13 +22,13 @@ async fn an_ensemble_is_diagnosed_as_it_falls_apart() {
     let zookeeper =
         ZooKeeper::builder().servers(3).property("4lw.commands.whitelist", "srvr").start().await;
     assert!(zookeeper.server(0).command("ruok").await.unwrap().contains("not in the whitelist"));
-    let doctor = Doctor::new().connect_string(zookeeper.connect_string()).timeout(SHORT);
+    let doctor = Doctor::new().connect_string(zookeeper.connect_string()).request_timeout(SHORT);
     expect(&doctor, &[]).await;
 
     let (first, last) = (zookeeper.follower().await, zookeeper.leader().await);
     first.kill();
     expect(&doctor, &["server-unreachable"]).await;
-    let diagnosis = doctor.clone().timeout(PATIENCE).run().await.unwrap();
+    let diagnosis = doctor.clone().request_timeout(PATIENCE).run().await.unwrap();
     assert_eq!((diagnosis.severity(), diagnosis.passed.len()), (Some(Severity::Warning), 2));
     assert!(diagnosis.findings[0].to_string().contains(&first.connect_string()));
 
@@ -41,7 +41,7 @@ async fn an_ensemble_is_diagnosed_as_it_falls_apart() {
     .await;
 
     last.pause();
-    let doctor = doctor.timeout(SHORT / 4);
+    let doctor = doctor.request_timeout(SHORT / 4);
     expect(
         &doctor,
         &["no-server", "server-unreachable", "server-unreachable", "server-unreachable"],
@@ -53,7 +53,7 @@ async fn an_ensemble_is_diagnosed_as_it_falls_apart() {
 async fn a_read_only_server_is_no_quorum() {
     let zookeeper = ZooKeeper::builder().servers(2).read_only_mode().start().await;
     zookeeper.leader().await.kill();
-    let doctor = Doctor::new().connect_string(zookeeper.connect_string()).timeout(SHORT);
+    let doctor = Doctor::new().connect_string(zookeeper.connect_string()).request_timeout(SHORT);
     expect(&doctor, &["no-quorum", "server-read-only", "server-unreachable"]).await;
 }
 
@@ -65,7 +65,8 @@ async fn a_server_at_its_limit_of_connections_is_not_taken_for_a_stopped_one() {
         let session = Curator::builder(zookeeper.connect_string()).session_timeout(PATIENCE);
         hoard.push(session.connection_timeout(PATIENCE).connect().await.unwrap());
     }
-    let doctor = Doctor::new().connect_string(zookeeper.connect_string()).timeout(SHORT / 2);
+    let doctor =
+        Doctor::new().connect_string(zookeeper.connect_string()).request_timeout(SHORT / 2);
     // How soon the hang-up comes varies from one connection to the next.
     let runs = futures::future::join_all((0..8).map(|_| codes(&doctor))).await;
     assert!(!runs.concat().contains(&"server-unreachable"), "{runs:?}");
@@ -78,7 +79,7 @@ async fn a_server_at_its_limit_of_connections_is_not_taken_for_a_stopped_one() {
 #[tokio::test]
 async fn mistakes_in_the_addresses_and_credentials_are_named() {
     let (cluster, servers) = (empty_cluster().await, ZooKeeper::shared().await.connect_string());
-    let doctor = Doctor::new().timeout(PATIENCE).ensemble_size(0);
+    let doctor = Doctor::new().request_timeout(PATIENCE).ensemble_size(0);
     assert_eq!(
         codes(&doctor.clone().connect_string(format!("{servers}/absent"))).await,
         ["chroot-missing"]
@@ -106,8 +107,11 @@ async fn mistakes_in_the_addresses_and_credentials_are_named() {
     bk.zookeeper().set_acl(format!("{}/INSTANCEID", cluster.root()), closed).await.unwrap();
     assert_eq!(codes(&doctor).await, ["check-failed"]);
 
-    for bad in [Doctor::new(), doctor.clone().ledger_uri("ledgers"), doctor.timeout(Duration::ZERO)]
-    {
+    for bad in [
+        Doctor::new(),
+        doctor.clone().ledger_uri("ledgers"),
+        doctor.request_timeout(Duration::ZERO),
+    ] {
         assert!(matches!(bad.run().await, Err(Error::InvalidArgument(_))));
     }
 }

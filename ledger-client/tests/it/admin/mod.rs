@@ -93,7 +93,7 @@ fn last_progress() -> (impl Fn(Progress) + Send + Sync, Arc<Mutex<Option<Progres
 }
 
 fn doctor_of(cluster: &BookKeeper) -> Doctor {
-    Doctor::new().ledger_uri(cluster.uri()).timeout(PATIENCE).ensemble_size(1)
+    Doctor::new().ledger_uri(cluster.uri()).request_timeout(PATIENCE).ensemble_size(1)
 }
 
 /// The sorted codes of the findings, each of which must have advice. Test clusters seldom run an

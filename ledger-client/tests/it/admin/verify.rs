@@ -187,7 +187,7 @@ async fn real_bookies_without_lists_with_corrupt_copies_and_with_no_room() {
     });
     assert!(unlisted.await.contains(&id(&db)));
     assert_eq!(admin.repair(Scope::Ledger(short)).digests().await.unwrap().entries, 3);
-    let doctor = doctor_of(&cluster).timeout(SHORT / 2);
+    let doctor = doctor_of(&cluster).request_timeout(SHORT / 2);
     let is_candid = async || doctor.run().await.unwrap().passed.concat().contains("gave no list");
     eventually("the doctor says what it has not checked", is_candid).await;
 

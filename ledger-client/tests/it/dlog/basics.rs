@@ -32,7 +32,7 @@ async fn a_namespace_is_found_from_below_and_is_never_bound_twice() {
     fill(&below.stream("x").unwrap(), &["ab"]).await;
     namespace.stream("/team").unwrap().create().await.unwrap();
     assert_eq!(namespace.streams().await.unwrap(), ["team", "team/x"]);
-    assert!(namespace.stream("team").unwrap().delete(PATIENCE).await.unwrap());
+    assert!(namespace.stream("team").unwrap().delete().await.unwrap());
     assert_eq!(all(&namespace.stream("team/x").unwrap()).await, "ab");
     for name in ["", ".pool", "a b", "<default>", "a/", "a/../b"] {
         assert!(namespace.stream(name).is_err(), "{name:?}");
@@ -92,8 +92,9 @@ async fn a_reader_fails_only_if_truncation_has_taken_a_record_from_it() {
     assert_eq!(writer.truncate(places[0]).await.unwrap(), places[3]);
     assert_eq!(text(stream.read(places[2].next())).await.unwrap(), "defg");
     for lost in [places[0], places[1].next()] {
-        let expected = DlogError::Truncated { stream: stream.path().to_string(), first: places[3] };
-        assert_eq!(refusal(text(stream.read(lost)).await), expected);
+        let error = refusal(text(stream.read(lost)).await);
+        let DlogError::Truncated { stream: named, first } = error else { panic!("{error}") };
+        assert_eq!((named, first), (stream.path().to_string(), places[3]));
     }
 
     let (mut slow, zk) = (stream.read(Start::Oldest), namespace.ledgers().zookeeper());
@@ -112,9 +113,9 @@ async fn a_reader_fails_only_if_truncation_has_taken_a_record_from_it() {
 #[tokio::test]
 async fn a_subscriber_resumes_and_a_replaced_one_cannot_commit() {
     let (namespace, stream) = new_stream().await;
-    assert!(matches!(stream.subscribe("x", PATIENCE).await, Err(Error::NoSuchLog { .. })));
+    assert!(matches!(stream.subscribe("x").await, Err(Error::NoSuchLog { .. })));
     let places = fill(&stream, &["abc"]).await;
-    let mut old = stream.subscribe("x", PATIENCE).await.unwrap();
+    let mut old = stream.subscribe("x").await.unwrap();
     assert_eq!(next(&mut old.tail()).await.unwrap(), "a");
     assert!(stream.subscribers().await.unwrap().is_empty());
     old.commit(places[1]).await.unwrap();
@@ -123,7 +124,7 @@ async fn a_subscriber_resumes_and_a_replaced_one_cannot_commit() {
 
     let (zk, lock) = (namespace.ledgers().zookeeper(), node(&stream, "subscribers/x/readLock"));
     zk.delete(format!("{lock}/{}", zk.children(&lock).await.unwrap().names[0])).await.unwrap();
-    let new = stream.subscribe("x", PATIENCE).await.unwrap();
+    let new = stream.subscribe("x").await.unwrap();
     assert!(old.commit(places[2]).await.unwrap_err().is_fenced());
     assert_eq!(next(&mut new.tail()).await.unwrap(), "b");
     assert!(stream.delete_subscriber("x").await.unwrap());
@@ -136,10 +137,10 @@ async fn a_delete_waits_for_the_writer_and_ends_the_tails() {
     let (zk, lock) = (namespace.ledgers().zookeeper(), node(&stream, "lock"));
     let writer = stream.writer().await.unwrap();
     writer.append("a").await.unwrap();
-    let _subscriber = stream.subscribe("x", PATIENCE).await.unwrap();
+    let _subscriber = stream.subscribe("x").await.unwrap();
     let mut tail = stream.tail(Start::Oldest);
     next(&mut tail).await.unwrap();
-    assert!(matches!(refusal(stream.delete(Duration::ZERO).await), DlogError::Locked { .. }));
+    assert!(matches!(refusal(stream.delete_until(Duration::ZERO).await), DlogError::Locked { .. }));
 
     let queued = async |count| {
         let is_so = async || zk.children(&lock).await.unwrap().names.len() == count;
@@ -150,9 +151,9 @@ async fn a_delete_waits_for_the_writer_and_ends_the_tails() {
     given_up.abort();
     queued(1).await;
     let doomed = stream.clone();
-    let deleting = tokio::spawn(async move { doomed.delete(PATIENCE).await });
+    let deleting = tokio::spawn(async move { doomed.delete().await });
     queued(2).await;
-    let waiting = tokio::spawn(stream.writer().lock_timeout(PATIENCE).into_future());
+    let waiting = tokio::spawn(stream.writer().deadline(PATIENCE).into_future());
     queued(3).await;
     drop(writer);
     assert!(within("the delete ends", deleting).await.unwrap().unwrap());
@@ -160,7 +161,7 @@ async fn a_delete_waits_for_the_writer_and_ends_the_tails() {
     // The writer that was waiting gets a new stream, which the old tail does not mistake for its own.
     assert_eq!(waiting.await.unwrap().unwrap().append("b").await.unwrap(), Dlsn::new(1, 0, 0));
     assert!(matches!(next(&mut tail).await, Err(Error::NoSuchLog { .. })));
-    assert!(stream.delete(PATIENCE).await.unwrap() && !stream.delete(PATIENCE).await.unwrap());
+    assert!(stream.delete().await.unwrap() && !stream.delete().await.unwrap());
     assert!(zk.children(namespace.path()).await.unwrap().names.is_empty());
 }
 

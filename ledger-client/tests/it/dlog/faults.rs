@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use curator_test::{BookKeeper, Match, Op, PATIENCE, ZooKeeper, within};
+use curator_test::{BookKeeper, Match, Op, ZooKeeper, within};
 use futures::TryStreamExt;
 use ledger_client::dlog::{DlogError, Dlsn, LogStream, Namespace, Start};
 use ledger_client::{LedgerId, Result};
@@ -93,7 +93,7 @@ async fn at_each_write(fault: Fault) {
         let read: BTreeSet<_> = read.try_collect().await.unwrap();
         let kept = told.lock().iter().filter(|(dlsn, _)| *dlsn >= first).cloned().collect();
         assert!(first <= Dlsn::new(2, 0, 0) && read == kept, "{case}: {read:?}, not {kept:?}");
-        stream.delete(PATIENCE).await.unwrap();
+        stream.delete().await.unwrap();
         let left: Vec<LedgerId> = bk.list_ledgers().try_collect().await.unwrap();
         assert_eq!(left, [], "{case}");
         if !has_fired {

@@ -3,7 +3,7 @@
 use curator_test::{Match, PATIENCE, ZooKeeper, eventually, within};
 use futures::future::try_join_all;
 use futures::{FutureExt, StreamExt};
-use ledger_client::log::Position;
+use ledger_client::log::{LogError, Position};
 use ledger_client::{Bytes, Curator, Error};
 
 use super::{Site, append, assert_next, assert_records, collect, fill, payloads};
@@ -85,7 +85,7 @@ async fn with_everything_silent_an_append_ends_in_time_and_says_where_its_record
     eventually("it is stored", async || withheld.iter().any(|rule| rule.has_fired())).await;
     let waiting = writer.append("never sent");
     let error = within("the append ends", sent).await.unwrap_err();
-    assert!(matches!(error, Error::RecordInDoubt { position: Position(1), .. }), "{error}");
+    assert!(matches!(error, Error::InDoubt { position: Some(Position(1)), .. }), "{error}");
     assert!(error.may_have_written() && error.to_string().contains("may be in the log"));
     let error = waiting.await.unwrap_err();
     assert!(!error.may_have_written() && !error.to_string().contains("unknown"), "{error}");
@@ -113,7 +113,10 @@ async fn without_zookeeper_an_idle_log_takes_appends_rolls_later_and_gives_up_it
     assert_next(&mut tail, 1..50).await;
 
     let error = within("the close ends", writer.close()).await.unwrap_err();
-    assert!(matches!(error, Error::LogTimeout { .. }) && !error.may_have_written(), "{error}");
+    assert!(
+        matches!(error, Error::Log(LogError::Timeout { .. })) && !error.may_have_written(),
+        "{error}"
+    );
     proxy.heal();
     within("the close goes on", writer.closed()).await.unwrap();
     assert_records(site.log.read(..), 0..50).await;

@@ -7,7 +7,7 @@ use bytes::BytesMut;
 use curator_test::eventually;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use ledger_client::log::format::Frames;
-use ledger_client::log::{Log, Position};
+use ledger_client::log::{Log, LogError, Position};
 use ledger_client::{Bytes, Error};
 use tokio_util::codec::Decoder;
 
@@ -41,9 +41,9 @@ async fn a_copy_of_a_truncated_log_has_its_positions_times_and_bytes() {
     assert_eq!(import(&copy.log, &file).await.unwrap(), Position(20)..Position(43));
     assert!(contents(&copy.log).await == contents(&site.log).await);
     assert!(export(&copy.log).await == file);
-    assert!(matches!(import(&copy.log, &file).await, Err(Error::LogExists { .. })));
+    assert!(matches!(import(&copy.log, &file).await, Err(Error::Log(LogError::Exists { .. }))));
     let refused = collect(copy.log.read_from(writer.bookmark())).await;
-    assert!(matches!(refused, Err(Error::LogReplaced { .. })));
+    assert!(matches!(refused, Err(Error::Log(LogError::Replaced { .. }))));
     append(&copy.log.writer().await.unwrap(), 43..44).await;
     copy.assert_no_leak().await;
 
@@ -75,7 +75,7 @@ async fn a_cut_or_damaged_file_leaves_no_log() {
         (b"first record\nsecond record\n", "not the export of a log"),
     ] {
         let error = import(&copy.log, bad).await.unwrap_err();
-        assert!(matches!(error, Error::BadExport { .. }), "{error}");
+        assert!(matches!(error, Error::Log(LogError::BadExport { .. })), "{error}");
         assert!(error.to_string().contains(cause), "{error}");
         copy.assert_gone().await;
         assert_eq!(copy.bk.zookeeper().exists(copy.log.path()).await.unwrap(), None);
@@ -113,13 +113,13 @@ async fn an_import_that_is_interrupted_shows_nothing_and_can_be_repeated() {
     for error in
         [collect(log.read(..)).await.err(), log.writer().await.err(), log.create().await.err()]
     {
-        assert!(matches!(error, Some(Error::LogImporting { .. })), "{error:?}");
+        assert!(matches!(error, Some(Error::Log(LogError::Importing { .. }))), "{error:?}");
     }
     // One whose condition fails leaves it alone, as it may be its successor's.
     let lost_lock = copy.bk.zookeeper().transaction().check(format!("{}-lock", log.path()), 0);
     let refused = log.writer().only_if(lost_lock).import(pieces(&file)).await;
     assert!(matches!(refused, Err(Error::ZooKeeper(_))), "{refused:?}");
-    assert!(matches!(log.info().await, Err(Error::LogImporting { .. })));
+    assert!(matches!(log.info().await, Err(Error::Log(LogError::Importing { .. }))));
 
     import(log, &file).await.unwrap();
     assert!(contents(log).await == contents(&site.log).await);

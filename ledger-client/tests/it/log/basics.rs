@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use curator_test::{Match, Op, eventually, within};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use ledger_client::Error;
-use ledger_client::log::{LogLedger, Position};
+use ledger_client::log::{LogError, LogLedger, Position};
 
 use super::{Site, append, assert_next, assert_records, collect, fill};
 use crate::support::client_behind_proxy;
@@ -56,7 +56,7 @@ async fn a_reader_starts_and_stops_at_any_position() {
         if start + 2 <= end {
             assert_records(two, start..start + 2).await;
         } else {
-            assert!(matches!(collect(two).await, Err(Error::LogTooShort { .. })));
+            assert!(matches!(collect(two).await, Err(Error::Log(LogError::PastEnd { .. }))));
         }
     }
     assert_records(site.log.tail(..Position(5)), 0..5).await;
@@ -112,7 +112,7 @@ async fn a_takeover_stops_even_an_idle_writer() {
     let new = site.log.writer().await.unwrap();
     assert_records(site.log.read(..), 0..10).await;
     let heard = within("the old writer hears", old.closed()).await.unwrap_err();
-    assert!(matches!(heard, Error::LogTakenOver { .. }), "{heard}");
+    assert!(matches!(heard, Error::Log(LogError::TakenOver { .. })), "{heard}");
     let refused = old.append("late").await.unwrap_err();
     assert!(matches!(refused, Error::LogWriterStopped { .. }) && refused.is_fenced());
     assert!(old.roll().await.is_err() && old.flush().await.is_err() && old.close().await.is_err());

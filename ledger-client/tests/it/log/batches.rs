@@ -3,7 +3,7 @@
 use curator_test::{Frame, Match, Rule, eventually, within};
 use futures::future::try_join_all;
 use futures::{FutureExt, StreamExt};
-use ledger_client::log::{Log, Position};
+use ledger_client::log::{Log, LogError, Position};
 use ledger_client::{Bytes, Error, LedgerClient};
 
 use super::{Site, append, assert_next, assert_records, collect, payloads};
@@ -130,7 +130,7 @@ async fn a_producers_append_happens_once_through_takeovers_and_truncation() {
     assert_eq!(["a", "b", "c"].map(|name| second.next_sequence(name)), [2, 1, 0]);
     assert_eq!(second.append_once("a", 1, "again").await.unwrap(), None);
     let gap = second.append_once("a", 3, "a3").await;
-    assert!(matches!(gap, Err(Error::OutOfSequence { expected: 2, .. })), "{gap:?}");
+    assert!(matches!(gap, Err(Error::Log(LogError::OutOfSequence { expected: 2, .. }))), "{gap:?}");
     let batch = second.append_batch_once("a", 2, ["a2", "a2 too"]).await.unwrap();
     assert_eq!(batch, Some(Position(4)..Position(6)));
     assert_eq!(payloads(site.log.read(..)).await, ["a0", "b0", "a1", "plain", "a2", "a2 too"]);

@@ -2,7 +2,7 @@
 
 use curator_test::{Match, Op};
 use ledger_client::Error;
-use ledger_client::log::{Bookmark, Log, Position, Retention};
+use ledger_client::log::{Bookmark, Log, LogError, Position, Retention};
 
 use super::{Site, append, assert_next, assert_records, collect, fill};
 use crate::support::client_behind_proxy;
@@ -27,9 +27,12 @@ async fn a_cursor_lasts_has_one_consumer_and_tells_its_lag() {
 
     let mut second = site.log.cursor("billing").await.unwrap();
     let error = first.commit(at(&site.log, 20).await).await.unwrap_err();
-    assert!(matches!(error, Error::CursorLost { .. }) && error.is_fenced(), "{error}");
+    assert!(
+        matches!(error, Error::Log(LogError::CursorLost { .. })) && error.is_fenced(),
+        "{error}"
+    );
     assert_records(second.read(), 12..25).await;
-    assert!(matches!(second.seek(Position(26)).await, Err(Error::LogTooShort { .. })));
+    assert!(matches!(second.seek(Position(26)).await, Err(Error::Log(LogError::PastEnd { .. }))));
     second.seek(Position(3)).await.unwrap();
 
     site.log.cursor("any/text, \"even\" this").await.unwrap();

@@ -5,7 +5,7 @@ use std::ops::RangeBounds;
 
 use futures::{StreamExt, TryStreamExt};
 use ledger_client::admin::{AdminError, Harm, Safety, Scope};
-use ledger_client::log::{Log, Position, Salvaged};
+use ledger_client::log::{Log, LogError, Position, Salvaged};
 use ledger_client::{Error, LedgerClient, LedgerId};
 
 use crate::support::{Wreck, patient};
@@ -17,7 +17,7 @@ async fn salvaged(log: &Log, range: impl RangeBounds<Position>) -> String {
     let describe = |item| match item {
         Ok(Salvaged::Record(record)) => record.position().to_string(),
         Ok(Salvaged::Gap(gap)) => format!("({}..{})", gap.start, gap.end),
-        Err(Error::LogUnreadable { position, .. }) => format!("!{position}"),
+        Err(Error::Log(LogError::Unreadable { position, .. })) => format!("!{position}"),
         Err(error) => panic!("{error}"),
     };
     log.salvage(range).map(describe).collect::<Vec<_>>().await.join(" ")

@@ -6,7 +6,7 @@ use curator_test::{
     Bookie, Frame, Match, Op, PATIENCE, Proxy, Rule, ZooKeeper, eventually, within,
 };
 use futures::FutureExt;
-use ledger_client::log::{Log, LogWriter, Position};
+use ledger_client::log::{Log, LogError, LogWriter, Position};
 use ledger_client::{Curator, Error};
 
 use super::{Site, append, assert_next, assert_records, fill};
@@ -155,7 +155,7 @@ async fn a_writer_that_slept_through_its_fence_does_not_believe_the_bookies() {
     };
     let _forgotten: Vec<_> = rig.bookies().iter().map(forget).collect();
     let error = within("the append ends", old.append("late")).await.unwrap_err();
-    assert!(matches!(error.reason(), Error::LogTakenOver { .. }), "{error}");
+    assert!(matches!(error.reason(), Error::Log(LogError::TakenOver { .. })), "{error}");
     assert_eq!(site.existing().await, []);
 }
 

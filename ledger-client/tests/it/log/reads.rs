@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 use ledger_client::Error;
 use ledger_client::curator_framework::{CreateMode, ErrorKind, Version};
 use ledger_client::log::format::{Frame, Frames};
-use ledger_client::log::{Bookmark, Position};
+use ledger_client::log::{Bookmark, LogError, Position};
 
 use super::{Site, append, assert_next, assert_records, collect, fill};
 use crate::support::{ADD, Rig, client, client_behind_proxy, client_with, patient, v2};
@@ -50,7 +50,9 @@ async fn a_range_with_an_end_is_given_whole_or_fails() {
         assert_next(&mut records, 8..12).await;
         for records in [records, site.log.read_provisional(Position(12)..=Position(12))] {
             let error = collect(records).await.unwrap_err();
-            let Error::LogTooShort { end, wanted, .. } = error else { panic!("{error}") };
+            let Error::Log(LogError::PastEnd { end, wanted, .. }) = error else {
+                panic!("{error}")
+            };
             assert_eq!((end, wanted), (Position(12), Position(13)));
         }
         writer.close().await.unwrap();
@@ -71,7 +73,7 @@ async fn a_reader_is_told_of_records_that_a_dead_writer_never_confirmed_and_can_
     let mut records = site.log.read(..);
     assert_next(&mut records, 0..3).await;
     let error = collect(records).await.unwrap_err();
-    assert!(matches!(error, Error::LogUnconfirmed { end: Position(3), .. }), "{error}");
+    assert!(matches!(error, Error::Log(LogError::Unconfirmed { end: Position(3), .. })), "{error}");
     assert_records(site.log.read(..Position(3)), 0..3).await;
     assert_records(site.log.read_confirmed(..), 0..3).await;
 
@@ -138,10 +140,10 @@ async fn a_bookmark_does_not_fit_a_new_log_at_the_same_path() {
     site.log.delete().await.unwrap();
     let _writer = fill(&site.log, 6).await;
     for records in [site.log.read_from(bookmark), site.log.tail_from(bookmark)] {
-        assert!(matches!(collect(records).await, Err(Error::LogReplaced { .. })));
+        assert!(matches!(collect(records).await, Err(Error::Log(LogError::Replaced { .. }))));
     }
     let refused = site.log.cursor("consumer").await.unwrap().commit(bookmark).await;
-    assert!(matches!(refused, Err(Error::LogReplaced { .. })));
+    assert!(matches!(refused, Err(Error::Log(LogError::Replaced { .. }))));
 }
 
 #[tokio::test]
@@ -153,7 +155,7 @@ async fn truncation_past_the_end_is_refused_and_deletes_nothing() {
     for position in [26, u64::MAX] {
         let refused = site.log.truncate(Position(position)).await;
         assert!(
-            matches!(refused, Err(Error::LogTooShort { end: Position(25), .. })),
+            matches!(refused, Err(Error::Log(LogError::PastEnd { end: Position(25), .. }))),
             "{refused:?}"
         );
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use curator_test::{Match, Op, eventually, within};
 use futures::TryStreamExt;
 use ledger_client::Error;
-use ledger_client::log::{LogLedger, Position, Retention};
+use ledger_client::log::{LogError, LogLedger, Position, Retention};
 
 use super::{Site, append, assert_next, assert_records, collect, fill};
 use crate::support::client_behind_proxy;
@@ -143,8 +143,8 @@ async fn a_ledger_that_was_deleted_by_hand_is_never_skipped() {
     }
     let mut records = site.log.read(..);
     assert_next(&mut records, 0..10).await;
-    assert!(matches!(collect(records).await, Err(Error::LogUnreadable { .. })));
-    assert!(matches!(site.log.writer().await, Err(Error::LogUnreadable { .. })));
+    assert!(matches!(collect(records).await, Err(Error::Log(LogError::Unreadable { .. }))));
+    assert!(matches!(site.log.writer().await, Err(Error::Log(LogError::Unreadable { .. }))));
     assert!(site.log.delete().await.unwrap());
     site.assert_gone().await;
 }

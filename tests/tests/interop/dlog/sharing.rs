@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use curator_test::{BookKeeper, PATIENCE, within};
+use curator_test::{BookKeeper, within};
 use futures::StreamExt;
 use futures::future::try_join_all;
 use ledger_client::Error;
@@ -74,7 +74,7 @@ async fn java_reads_seeks_and_continues_a_namespace_that_we_made() {
     assert_eq!(pair.java.call(&["list"]).await, "other s");
     pair.java.call(&["delete", "other"]).await;
     assert_eq!(pair.namespace.streams().await.unwrap(), ["s"]);
-    assert!(pair.stream.delete(PATIENCE).await.unwrap());
+    assert!(pair.stream.delete().await.unwrap());
     assert_eq!(pair.java.call(&["list"]).await, "");
 }
 
@@ -172,7 +172,7 @@ async fn subscribers_share_their_position_and_their_lock() {
     let all = try_join_all(["a", "b", "c"].map(|it| write(&writer, it))).await.unwrap();
     writer.close().await.unwrap();
 
-    let mut ours = pair.stream.subscribe("billing", PATIENCE).await.unwrap();
+    let mut ours = pair.stream.subscribe("billing").await.unwrap();
     ours.commit(dlsn(&all[0]).next()).await.unwrap();
     pair.java.send(&["subscribe", "billing"]);
     let (zk, lock) =
@@ -182,11 +182,11 @@ async fn subscribers_share_their_position_and_their_lock() {
     curator_test::eventually("Java waits for the lock", is_queued).await;
     ours.close().await;
     assert_eq!(pair.java.answer().await, all[1]);
-    let refusal = pair.stream.subscribe("billing", Duration::ZERO).await.unwrap_err();
+    let refusal = pair.stream.subscribe_until("billing", Duration::ZERO).await.unwrap_err();
     assert!(matches!(refusal, Error::Dlog(DlogError::Locked { .. })), "{refusal}");
 
     pair.java.call(&["commit", "billing", &dlsn(&all[2]).to_string()]).await;
     pair.java.call(&["unsubscribe"]).await;
-    let ours = pair.stream.subscribe("billing", PATIENCE).await.unwrap();
+    let ours = pair.stream.subscribe("billing").await.unwrap();
     assert_eq!(next(&mut ours.tail()).await, all[2]);
 }

@@ -179,14 +179,14 @@ async fn the_lock_keeps_out_the_other_side_and_passes_to_it() {
     let mut pair = Pair::new().await;
     pair.java.call(&["open"]).await;
     let mut all = pair.lines(&["write", "1", "java"]).await;
-    let refusal = pair.stream.writer().lock_timeout(Duration::ZERO).await.unwrap_err();
+    let refusal = pair.stream.writer().deadline(Duration::ZERO).await.unwrap_err();
     let Error::Dlog(DlogError::Locked { holder, .. }) = refusal else { panic!("{refusal}") };
     assert_eq!(holder, "java_peer%2F1");
 
     let (zk, lock) = (pair.namespace.ledgers().zookeeper().clone(), "<default>/lock");
     let lock = format!("{}/{lock}", pair.stream.path());
     let is_queued = async || zk.children(&lock).await.unwrap().names.len() == 2;
-    let waiting = tokio::spawn(pair.stream.writer().lock_timeout(PATIENCE).into_future());
+    let waiting = tokio::spawn(pair.stream.writer().deadline(PATIENCE).into_future());
     eventually("we wait for the lock", is_queued).await;
     all.extend(pair.lines(&["write", "2", "java"]).await);
     pair.java.call(&["close"]).await;

@@ -1,7 +1,7 @@
 //! What reads the log: consumers of its cursor, plain readers, searches by time, and backups.
 
 use futures::stream;
-use ledger_client::log::{Bookmark, Log, Position};
+use ledger_client::log::{Bookmark, Log, LogError, Position};
 use ledger_client::{Bytes, Error, Result};
 
 use super::rules::{Note, expect};
@@ -105,7 +105,9 @@ async fn restore(
 
     // Whatever the import has said, the copy is whole or cannot be read.
     match export(copy).await {
-        Err(Error::NoSuchLog { .. } | Error::LogImporting { .. }) if is_cut => return Ok(()),
+        Err(Error::NoSuchLog { .. } | Error::Log(LogError::Importing { .. })) if is_cut => {
+            return Ok(());
+        }
         again => {
             let is_same = again? == file && !is_cut;
             expect(worker, is_same, || "has a copy that differs from its file".into());

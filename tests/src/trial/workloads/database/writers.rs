@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use futures::future::join_all;
 use ledger_client::Error;
-use ledger_client::log::{Log, LogWriter, Position, Retention};
+use ledger_client::log::{Log, LogError, LogWriter, Position, Retention};
 use tokio::time::Instant;
 
 use super::rules::{Note, expect};
@@ -37,7 +37,7 @@ pub(super) async fn write(worker: &Worker, log: &Log) {
         let takeover = worker.begin(TAKEOVER);
         let Some(writer) = takeover.end(open.only_if(condition.clone()).await) else { continue };
         match producer.produce(&writer).await {
-            Err(error) if matches!(error.reason(), Error::LogTakenOver { .. }) => {
+            Err(error) if matches!(error.reason(), Error::Log(LogError::TakenOver { .. })) => {
                 let is_replaced = condition.commit().await.is_err();
                 expect(worker, is_replaced, || "lost the log to a writer of an older term".into());
             }
@@ -103,7 +103,7 @@ impl<'a> Producer<'a> {
                 record_read(self.worker, &records);
             }
             Err(error) => {
-                let denies = matches!(error, Error::LogTooShort { .. });
+                let denies = matches!(error, Error::Log(LogError::PastEnd { .. }));
                 expect(self.worker, !denies, || format!("wrote {positions:?}, but {error}"));
             }
         }
@@ -116,11 +116,11 @@ impl<'a> Producer<'a> {
     ) {
         match (result, batch.sequence) {
             (Err(error), Some(_)) => {
-                let forgot = matches!(error.reason(), Error::OutOfSequence { .. });
+                let forgot = matches!(error.reason(), Error::Log(LogError::OutOfSequence { .. }));
                 expect(self.worker, !forgot, || error.to_string());
                 return self.unconfirmed.push(batch);
             }
-            (Err(Error::RecordInDoubt { position, .. }), None) => {
+            (Err(Error::InDoubt { position: Some(position), .. }), None) => {
                 let first = batch.records[0].name.clone();
                 self.worker.history.note(&Note::InDoubt(first, position.0));
             }
