@@ -47,6 +47,9 @@ struct Sessions;
 #[doc = include_str!("../../docs/testing.md")]
 struct Testing;
 
+#[doc = include_str!("../../docs/tutorial.md")]
+struct Tutorial;
+
 #[doc = include_str!("../../docs/values.md")]
 struct Values;
 

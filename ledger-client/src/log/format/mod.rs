@@ -1,4 +1,4 @@
-//! What a log stores, for tools and fuzzers. `docs/logs.md` specifies it.
+//! What a log stores, for tools and fuzzers. `docs/log-format.md` specifies it.
 //!
 //! The decoders do no I/O, never panic, and allocate no more than their input's size warrants.
 
