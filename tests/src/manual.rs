@@ -47,6 +47,7 @@ struct Sessions;
 #[doc = include_str!("../../docs/testing.md")]
 struct Testing;
 
+// The block marked `test_harness` is compiled with `--test`, so its `#[tokio::test]`s run.
 #[doc = include_str!("../../docs/tutorial.md")]
 struct Tutorial;
 
