@@ -167,7 +167,7 @@ pub(crate) fn complain(message: impl Display) {
 
 impl From<curator_recipes::Error> for Failure {
     fn from(error: curator_recipes::Error) -> Self {
-        Self::caused_by(Exit::of_zookeeper(&error), &error)
+        Self::new(Exit::of_zookeeper(&error), error.to_string())
     }
 }
 

@@ -48,7 +48,9 @@ impl Identity {
     }
 
     /// Whoever presents [`Auth::digest`] with this user and password.
-    pub fn digest(user: &str, password: &str) -> Self {
+    pub fn digest(user: impl AsRef<str>, password: impl AsRef<str>) -> Self {
+        let user = user.as_ref();
+        let password = password.as_ref();
         let hash = BASE64_STANDARD.encode(Sha1::digest(format!("{user}:{password}")));
         Self::new("digest", format!("{user}:{hash}"))
     }
@@ -107,8 +109,8 @@ impl Auth {
     }
 
     /// A user and a password. They travel in clear unless the connection uses TLS.
-    pub fn digest(user: &str, password: &str) -> Self {
-        Self::new("digest", format!("{user}:{password}"))
+    pub fn digest(user: impl AsRef<str>, password: impl AsRef<str>) -> Self {
+        Self::new("digest", format!("{}:{}", user.as_ref(), password.as_ref()))
     }
 
     /// The scheme.

@@ -3,16 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::driver::{Driver, Settings, WireDriver};
+use futures::future::BoxFuture;
+
+use crate::client_core::ClientCore;
+use crate::link::Driver;
 use crate::retry::{ExponentialBackoff, RetryPolicy};
-use crate::shared::Shared;
+use crate::settings::Settings;
+use crate::wire::WireDriver;
 use crate::{
     Auth, Client, ConnectString, Deadline, EnsembleProvider, Error, ErrorKind, Result, ZPath,
 };
 
 /// A client that has not started yet. Mistakes in its settings are reported when it does.
 #[derive(Clone, Debug)]
-#[must_use = "a builder does nothing until `connect` or `start`"]
+#[must_use = "a builder does nothing until it is awaited or started"]
 pub struct ClientBuilder {
     settings: Result<Settings>,
     retry_policy: Arc<dyn RetryPolicy>,
@@ -21,8 +25,7 @@ pub struct ClientBuilder {
 }
 
 impl ClientBuilder {
-    /// A builder for the servers and chroot of a [`ConnectString`].
-    pub fn new(connect_string: &str) -> Self {
+    pub(crate) fn new(connect_string: &str) -> Self {
         Self::from_ensemble(connect_string.parse().map(|parsed: ConnectString| {
             let chroot = parsed.chroot().clone();
             (Arc::new(parsed) as _, chroot)
@@ -158,7 +161,10 @@ impl ClientBuilder {
             if settings.sasl.is_some() && !driver.supports_sasl() {
                 return Err(Error::not_sent(ErrorKind::Unsupported, "this driver has no SASL"));
             }
-            return Ok(Client::start(Shared::new(settings, self.retry_policy, self.auth), driver));
+            return Ok(Client::start(
+                ClientCore::new(settings, self.retry_policy, self.auth),
+                driver,
+            ));
         };
         Err(Error::not_sent(ErrorKind::InvalidArgument, flaw))
     }
@@ -186,5 +192,15 @@ impl ClientBuilder {
             }
         }
         Ok(client)
+    }
+}
+
+/// Awaiting the builder is the same as awaiting [`connect`](ClientBuilder::connect).
+impl IntoFuture for ClientBuilder {
+    type Output = Result<Client>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.connect())
     }
 }

@@ -6,9 +6,10 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::driver::{Driver, Link, Settings};
+use crate::client_core::ClientCore;
+use crate::link::{Driver, Link};
 use crate::retry::{RetryLoop, RetryPolicy};
-use crate::shared::Shared;
+use crate::settings::Settings;
 use crate::{
     ClientBuilder, ConnectionState, Deadline, Error, ErrorKind, Listener, Outcome, Result, Session,
     SessionEnd, WatchEvent, ZPath, Zxid,
@@ -27,7 +28,7 @@ pub struct Client {
 }
 
 struct Owner {
-    shared: Arc<Shared>,
+    shared: Arc<ClientCore>,
     /// Set when the client's task has ended.
     stopped: CancellationToken,
 }
@@ -44,7 +45,7 @@ impl Client {
         ClientBuilder::new(connect_string.as_ref())
     }
 
-    pub(crate) fn start(mut shared: Shared, driver: Arc<dyn Driver>) -> Self {
+    pub(crate) fn start(mut shared: ClientCore, driver: Arc<dyn Driver>) -> Self {
         shared.has_leases = driver.supports_leases();
         let (shared, stopped) = (Arc::new(shared), CancellationToken::new());
         // The task has an owner of its own, so that the client also closes if the task is

@@ -338,18 +338,36 @@ impl Error {
     }
 }
 
+impl Error {
+    /// The kind, the detail and the causes. It names the path unless that is `known_path`, which the
+    /// message of an enclosing error has named already.
+    fn describe(&self, known_path: Option<&ZPath>) -> String {
+        let mut parts = Vec::new();
+        parts.extend(self.path().filter(|&path| Some(path) != known_path).map(ZPath::to_string));
+        parts.push(self.kind().to_string());
+        parts.extend(self.0.detail.clone());
+        for cause in std::iter::successors(std::error::Error::source(self), |&it| it.source()) {
+            if let Some(ours) = cause.downcast_ref::<Self>() {
+                parts.push(ours.describe(self.path().or(known_path)));
+                break;
+            }
+            // Many errors repeat the message of their source, and a detail may quote it too.
+            let message = cause.to_string();
+            if !parts.last().is_some_and(|last| last.contains(&message)) {
+                parts.push(message);
+            }
+        }
+        parts.join(": ")
+    }
+}
+
+/// The whole message, including the causes that [`source`](std::error::Error::source) returns.
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(index) = self.0.operation {
             write!(f, "operation {index} of the transaction: ")?;
         }
-        if let Some(path) = &self.0.path {
-            write!(f, "{path}: ")?;
-        }
-        write!(f, "{}", self.0.kind)?;
-        if let Some(detail) = &self.0.detail {
-            write!(f, ": {detail}")?;
-        }
+        f.write_str(&self.describe(None))?;
         if self.may_have_written() {
             f.write_str(" (outcome unknown: the write may have been applied)")?;
         }

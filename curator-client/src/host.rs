@@ -87,6 +87,7 @@ pub fn unique_id() -> String {
 
 /// How a simulator takes the machine's place.
 #[cfg(feature = "sim")]
+#[doc(hidden)]
 pub mod simulated {
     use std::cell::RefCell;
     use std::sync::Arc;

@@ -29,6 +29,7 @@
 mod acl;
 mod builder;
 mod client;
+mod client_core;
 mod clock;
 mod connect_string;
 mod deadline;
@@ -37,15 +38,17 @@ mod ensemble;
 mod error;
 pub mod host;
 mod lease;
+mod link;
 mod listener;
 mod node;
 mod path;
+#[doc(hidden)]
 pub mod protocol;
 mod request;
 pub mod retry;
 pub mod security;
 mod session;
-mod shared;
+mod settings;
 mod state;
 mod telemetry;
 mod watch;
@@ -63,10 +66,21 @@ pub use deadline::Deadline;
 pub use ensemble::EnsembleProvider;
 pub use error::{BoxError, Error, ErrorKind, Outcome, Result, unless};
 pub use lease::{Lease, LeaseLoss};
-pub use listener::{Feed, Lagged, Listener};
+pub use listener::{Lagged, Listener};
 pub use node::{Children, CreateMode, Created, NewNode, Node, SessionId, Stat, Version, Zxid};
 pub use path::ZPath;
 pub use request::{Op, OpResult, ReadOp, ReadResult, Reconfig};
 pub use session::{Reply, Session, SessionEnd};
 pub use state::{ConnectionState, Continuity};
 pub use watch::{EventKind, Gap, Notice, PersistentWatch, Watch, WatchEvent, WatchMode};
+
+/// What the other crates of this project need and users do not. It may change in any release, as
+/// may `protocol` and `host::simulated`.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::listener::Feed;
+    #[cfg(feature = "sasl")]
+    pub use crate::security::sasl::Conversation;
+    #[cfg(feature = "sasl")]
+    pub use crate::security::step::{Service, Step};
+}

@@ -5,11 +5,15 @@ use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use crate::{Acl, Error, ErrorKind, Result, ZPath};
 
 /// A position in the ensemble's history. Later changes have higher zxids.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
+#[serde(transparent)]
 pub struct Zxid(pub i64);
 
 impl fmt::Display for Zxid {
@@ -19,7 +23,8 @@ impl fmt::Display for Zxid {
 }
 
 /// The server's name for a session.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
 pub struct SessionId(pub i64);
 
 impl fmt::Display for SessionId {
@@ -48,7 +53,7 @@ impl From<i32> for Version {
 }
 
 /// A node's metadata.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stat {
     /// The change that created the node.
     pub czxid: Zxid,
@@ -168,7 +173,8 @@ impl NewNode {
     ///
     /// # Errors
     /// [`ErrorKind::InvalidPath`], or [`ErrorKind::InvalidArgument`] for a TTL out of range.
-    pub fn new(path: &str, mode: CreateMode) -> Result<Self> {
+    pub fn new(path: impl AsRef<str>, mode: CreateMode) -> Result<Self> {
+        let path = path.as_ref();
         if mode.ttl().is_some_and(|ttl| !(1..=Self::MAX_TTL_MILLIS).contains(&ttl.as_millis())) {
             let detail = "a TTL must be between 1 ms and 34 years";
             return Err(Error::not_sent(ErrorKind::InvalidArgument, detail));

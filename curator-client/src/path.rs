@@ -6,6 +6,8 @@ use std::ops::Deref;
 use std::str::FromStr;
 use std::sync::{Arc, LazyLock};
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 use crate::{Error, ErrorKind, Result};
 
 /// A valid absolute znode path. Cloning is cheap.
@@ -26,7 +28,8 @@ impl ZPath {
     ///
     /// # Errors
     /// [`ErrorKind::InvalidPath`], saying which rule it breaks.
-    pub fn new(path: &str) -> Result<Self> {
+    pub fn new(path: impl AsRef<str>) -> Result<Self> {
+        let path = path.as_ref();
         match path.strip_prefix('/') {
             None => Err(invalid(path, "does not start with a slash")),
             Some("") => Ok(Self::root()),
@@ -41,9 +44,10 @@ impl ZPath {
     ///
     /// # Errors
     /// As [`new`](Self::new).
-    pub fn from_setting(text: &str) -> Result<Self> {
+    pub fn from_setting(text: impl AsRef<str>) -> Result<Self> {
+        let text = text.as_ref();
         let names: Vec<_> = text.trim().split('/').filter(|name| !name.is_empty()).collect();
-        Self::new(&format!("/{}", names.join("/")))
+        Self::new(format!("/{}", names.join("/")))
     }
 
     /// The path `/`.
@@ -80,7 +84,8 @@ impl ZPath {
     ///
     /// # Errors
     /// [`ErrorKind::InvalidPath`] unless `name` is one valid segment.
-    pub fn child(&self, name: &str) -> Result<Self> {
+    pub fn child(&self, name: impl AsRef<str>) -> Result<Self> {
+        let name = name.as_ref();
         match flaw(name) {
             Some(flaw) => Err(invalid(name, flaw)),
             None => Ok(Self([self.as_prefix(), "/", name].concat().into())),
@@ -173,6 +178,19 @@ impl FromStr for ZPath {
 
     fn from_str(path: &str) -> Result<Self> {
         Self::new(path)
+    }
+}
+
+impl Serialize for ZPath {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self)
+    }
+}
+
+/// Reads a string, and refuses one that is not a valid path.
+impl<'de> Deserialize<'de> for ZPath {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::new(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
     }
 }
 

@@ -1,4 +1,11 @@
-//! The state of the connection, as listeners see it.
+//! The state of the connection, as a driver reports it and as listeners see it.
+
+use std::fmt::{self, Debug};
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::SessionId;
 
 /// A change in the client's connection. No state is reported twice in a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,5 +48,30 @@ impl ConnectionState {
             Self::Lost => "lost",
             Self::ReadOnly => "read_only",
         }
+    }
+}
+
+/// The facts of a connection that is ready for work.
+#[derive(Clone)]
+pub struct Established {
+    /// The session's id; 0 if the driver cannot know it.
+    pub id: SessionId,
+    /// The session's password; empty if the driver cannot know it.
+    pub password: Bytes,
+    /// The timeout that the server granted; zero if the driver cannot know it.
+    pub timeout: Duration,
+    /// Whether the server takes no writes.
+    pub read_only: bool,
+    /// Whether the ensemble is behind what the client saw in an earlier session.
+    pub history_went_backwards: bool,
+}
+
+impl Debug for Established {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Established")
+            .field("id", &self.id)
+            .field("timeout", &self.timeout)
+            .field("read_only", &self.read_only)
+            .finish_non_exhaustive()
     }
 }

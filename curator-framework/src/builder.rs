@@ -3,37 +3,28 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
+
+use crate::config::Config;
 use crate::driver::Driver;
 use crate::retry::RetryPolicy;
 use crate::schema::SchemaSet;
 use crate::tracker::{Tracked, Tracker};
 use crate::{
-    Acl, AclProvider, Auth, Bytes, Client, ClientBuilder, Compression, Curator, EnsembleProvider,
-    Gzip, IntoData, Result, ZPath,
+    AclProvider, Auth, Client, ClientBuilder, Compression, Curator, EnsembleProvider, IntoData,
+    Result, ZPath,
 };
 
 /// A client that has not started yet: Curator's *latent* state. Mistakes in its settings are
 /// reported when it starts.
 #[doc(alias = "CuratorFrameworkFactory")]
 #[derive(Clone, Debug)]
-#[must_use = "a builder does nothing until `connect` or `start`"]
+#[must_use = "a builder does nothing until it is awaited or started"]
 pub struct CuratorBuilder {
     client: ClientBuilder,
     namespace: String,
     tracks_ensemble: bool,
     config: Config,
-}
-
-/// The settings that all views of a client share.
-#[derive(Clone, Debug)]
-pub(crate) struct Config {
-    pub(crate) operation_timeout: Duration,
-    pub(crate) default_data: Bytes,
-    pub(crate) acl: Arc<dyn AclProvider>,
-    pub(crate) compression: Arc<dyn Compression>,
-    pub(crate) compress_all: bool,
-    pub(crate) receipt_lifetime: Duration,
-    pub(crate) schemas: SchemaSet,
 }
 
 macro_rules! client_settings {
@@ -48,16 +39,7 @@ macro_rules! client_settings {
 
 impl From<ClientBuilder> for CuratorBuilder {
     fn from(client: ClientBuilder) -> Self {
-        let config = Config {
-            operation_timeout: Duration::from_secs(60),
-            default_data: Bytes::new(),
-            acl: Arc::new(Acl::open()),
-            compression: Arc::new(Gzip::default()),
-            compress_all: false,
-            receipt_lifetime: Duration::from_secs(24 * 3600),
-            schemas: SchemaSet::default(),
-        };
-        Self { client, namespace: String::new(), tracks_ensemble: false, config }
+        Self { client, namespace: String::new(), tracks_ensemble: false, config: Config::default() }
     }
 }
 
@@ -107,7 +89,7 @@ impl CuratorBuilder {
         self
     }
 
-    /// How calls that ask for compression get it; [`Gzip`] by default.
+    /// How calls that ask for compression get it; [`Gzip`](crate::Gzip) by default.
     pub fn compression(mut self, compression: impl Compression) -> Self {
         self.config.compression = Arc::new(compression);
         self
@@ -186,5 +168,15 @@ impl CuratorBuilder {
             tracker.into_iter().for_each(|tracker| tracker.start(&zk));
             Ok(zk)
         }))
+    }
+}
+
+/// Awaiting the builder is the same as awaiting [`connect`](CuratorBuilder::connect).
+impl IntoFuture for CuratorBuilder {
+    type Output = Result<Curator>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.connect())
     }
 }

@@ -115,7 +115,7 @@ macro_rules! once_options {
         }
 
         /// As [`once`](Self::once), with the write's slot where `receipts` says.
-        pub fn receipts(self, receipts: &$crate::cas::Receipts) -> Self {
+        pub fn receipts(self, receipts: &$crate::Receipts) -> Self {
             Self { once: true, receipts: Some(receipts.clone()), ..self }
         }
     };

@@ -7,14 +7,14 @@ use std::time::Duration;
 use tokio_util::sync::DropGuard;
 
 use crate::background::Background;
-use crate::builder::Config;
+use crate::config::Config;
 use crate::once::Pool;
 use crate::ops::Strays;
 use crate::schema::{Access, SchemaSet};
 use crate::temporary::Temporaries;
 use crate::{
-    Acl, Bytes, Client, ClientBuilder, ConnectionState, CuratorBuilder, Deadline, Event, Feed,
-    Listener, Node, Result, Session, ZPath,
+    Acl, Bytes, Client, ConnectionState, CuratorBuilder, Deadline, Event, Feed, Listener, Node,
+    Result, Session, ZPath,
 };
 
 /// A started ZooKeeper client, or one view of it. Cloning is cheap, and all views share one session.
@@ -27,7 +27,7 @@ pub struct Curator(Arc<View>);
 
 #[derive(Clone)]
 struct View {
-    shared: Arc<Shared>,
+    shared: Arc<CuratorCore>,
     client: Client,
     namespace: ZPath,
     pinned: Option<Session>,
@@ -35,7 +35,7 @@ struct View {
     owner: Option<Arc<DropGuard>>,
 }
 
-pub(crate) struct Shared {
+pub(crate) struct CuratorCore {
     pub(crate) config: Config,
     pub(crate) background: Background,
     /// Calls that ended, with the namespace in their paths.
@@ -61,14 +61,14 @@ pub enum Lifecycle {
 impl Curator {
     /// A builder for the servers of a [`ConnectString`](crate::ConnectString).
     pub fn builder(connect_string: impl AsRef<str>) -> CuratorBuilder {
-        ClientBuilder::new(connect_string.as_ref()).into()
+        Client::builder(connect_string).into()
     }
 
     pub(crate) fn start(client: Client, namespace: ZPath, config: Config) -> Self {
         let (background, worker) = Background::new();
         let owner = Some(Arc::new(background.closing.clone().drop_guard()));
         let operations = Feed::default();
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(CuratorCore {
             config,
             background,
             operations,
@@ -95,7 +95,7 @@ impl Curator {
     /// [`ErrorKind::InvalidPath`](crate::ErrorKind::InvalidPath).
     #[doc(alias = "usingNamespace")]
     pub fn with_namespace(&self, namespace: impl AsRef<str>) -> Result<Self> {
-        Ok(self.in_namespace(ZPath::from_setting(namespace.as_ref())?))
+        Ok(self.in_namespace(ZPath::from_setting(namespace)?))
     }
 
     pub(crate) fn in_namespace(&self, namespace: ZPath) -> Self {
@@ -109,6 +109,11 @@ impl Curator {
     /// This view's namespace; `/` if it has none.
     pub fn namespace(&self) -> &ZPath {
         &self.0.namespace
+    }
+
+    /// `path` as the servers know it, with the client's chroot and this view's namespace.
+    pub(crate) fn server_path(&self, path: impl AsRef<str>) -> Result<ZPath> {
+        Ok(self.client().settings().chroot.join(self.namespace()).join(&ZPath::new(path)?))
     }
 
     /// A view whose calls all run in this view's present session. Once that has ended they fail with
@@ -206,7 +211,7 @@ impl Curator {
         background.stopped.cancelled().await;
     }
 
-    pub(crate) fn shared(&self) -> &Shared {
+    pub(crate) fn shared(&self) -> &CuratorCore {
         &self.0.shared
     }
 

@@ -45,9 +45,10 @@ mod breaker;
 mod builder;
 mod call;
 mod callback;
-pub mod cas;
 mod codec;
 mod compression;
+mod config;
+mod conflict;
 mod curator;
 mod data;
 mod events;
@@ -70,17 +71,22 @@ pub use builder::CuratorBuilder;
 pub use callback::Callback;
 pub use codec::{Codec, Json};
 pub use compression::{Compression, Gzip};
+pub use conflict::pause_after_conflict;
 pub use curator::{Curator, Lifecycle};
+#[doc(hidden)]
+pub use curator_client::internal;
 pub use curator_client::{
     Acl, Auth, BoxError, Bytes, Children, Client, ClientBuilder, ConnectString, ConnectionState,
-    Continuity, CreateMode, Created, Deadline, EnsembleProvider, Error, ErrorKind, EventKind, Feed,
-    Gap, Identity, Lagged, Lease, LeaseLoss, Listener, NewNode, Node, Notice, Op, OpResult,
-    Outcome, Permissions, PersistentWatch, ReadOp, ReadResult, Reconfig, Reply, Result,
-    ServerAddress, Session, SessionEnd, SessionId, Stat, Version, Watch, WatchEvent, WatchMode,
-    ZPath, Zxid, async_trait, driver, host, retry, security, unless,
+    Continuity, CreateMode, Created, Deadline, EnsembleProvider, Error, ErrorKind, EventKind, Gap,
+    Identity, Lagged, Lease, LeaseLoss, Listener, NewNode, Node, Notice, Op, OpResult, Outcome,
+    Permissions, PersistentWatch, ReadOp, ReadResult, Reconfig, Reply, Result, ServerAddress,
+    Session, SessionEnd, SessionId, Stat, Version, Watch, WatchEvent, WatchMode, ZPath, Zxid,
+    async_trait, driver, host, retry, security, unless,
 };
 pub use data::IntoData;
 pub use events::{Event, Events};
+use internal::Feed;
+pub use once::Receipts;
 pub use outage::Outage;
 pub use pending::Pending;
 pub use template::Template;

@@ -59,7 +59,7 @@ impl Outage {
     };
 
     /// Gives up at `deadline`. By default there is none.
-    pub fn until(self, deadline: impl Into<Deadline>) -> Self {
+    pub fn deadline(self, deadline: impl Into<Deadline>) -> Self {
         Self { deadline: deadline.into(), ..self }
     }
 

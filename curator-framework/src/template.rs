@@ -25,7 +25,7 @@ impl<T: 'static> TypedNode<T> {
     /// [`ErrorKind::InvalidPath`], also if braces enclose only a part of a name.
     #[doc(alias = "parseWithIds")]
     pub fn template(&self, pattern: impl AsRef<str>) -> Result<Template<T>> {
-        let pattern = ZPath::from_setting(pattern.as_ref())?;
+        let pattern = ZPath::from_setting(pattern)?;
         let is_broken = |name: &&str| parameter(name).unwrap_or(name).contains(['{', '}']);
         if let Some(name) = names(&pattern).find(is_broken) {
             let detail = format!("in a template, braces must enclose a whole name: {name:?}");
@@ -57,9 +57,7 @@ impl<T: 'static> Template<T> {
         let (mut node, mut values) = (self.base.clone(), values.into_iter());
         for name in names(&self.pattern) {
             node = match parameter(name) {
-                Some(_) => {
-                    node.child(&values.next().ok_or_else(|| miscount("few"))?.to_string())?
-                }
+                Some(_) => node.child(values.next().ok_or_else(|| miscount("few"))?.to_string())?,
                 None => node.child(name)?,
             };
         }

@@ -7,11 +7,10 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::cas::{Receipts, back_off, set_at};
 use crate::ops::{Create, Get, Set};
 use crate::{
-    BoxError, Bytes, Codec, Curator, Deadline, Error, ErrorKind, Json, Node, Outcome, Result, Stat,
-    Watch, ZPath, unless,
+    BoxError, Bytes, Codec, Curator, Deadline, Error, ErrorKind, Json, Node, Outcome, Receipts,
+    Result, Stat, Watch, ZPath, pause_after_conflict, unless,
 };
 
 impl Curator {
@@ -35,7 +34,7 @@ impl Curator {
         path: impl AsRef<str>,
         codec: impl Codec<T>,
     ) -> Result<TypedNode<T>> {
-        let path = ZPath::new(path.as_ref())?;
+        let path = ZPath::new(path)?;
         Ok(TypedNode {
             zk: self.clone(),
             receipts: Receipts::near(&path)?,
@@ -120,7 +119,7 @@ impl<T: 'static> TypedNode<T> {
     ///
     /// # Errors
     /// [`ErrorKind::InvalidPath`] unless `name` is one valid segment.
-    pub fn child(&self, name: &str) -> Result<Self> {
+    pub fn child(&self, name: impl AsRef<str>) -> Result<Self> {
         Ok(Self { path: self.path.child(name)?, ..self.clone() })
     }
 
@@ -194,7 +193,7 @@ impl<T: 'static> TypedNode<T> {
             };
             let write = configured!(self, self.zk.transaction(), compressed).deadline(deadline);
             let write = match version {
-                Some(version) => set_at(write, &self.path, data, version),
+                Some(version) => write.compare_and_set(&self.path, data, version),
                 None => write.create(&self.path, data),
             };
             let Err(error) = self.receipts.commit(write).await else { return Ok(value) };
@@ -207,7 +206,7 @@ impl<T: 'static> TypedNode<T> {
                 }
                 (ErrorKind::BadVersion | ErrorKind::NodeExists | ErrorKind::NoNode, _) => {
                     conflicts += 1;
-                    deadline.run(back_off(conflicts)).await;
+                    deadline.run(pause_after_conflict(conflicts)).await;
                 }
                 _ => return Err(error.with_operation(None).into()),
             }
@@ -223,14 +222,14 @@ impl<T: 'static> TypedNode<T> {
     }
 
     fn encoded(&self, data: Result<Bytes, BoxError>) -> Result<Bytes> {
-        data.map_err(|cause| self.invalid(&format!("the value cannot be encoded: {cause}"), cause))
+        data.map_err(|cause| self.invalid("the value cannot be encoded", cause))
     }
 
     fn decode(&self, Node { data, stat }: Node) -> Result<Versioned<T>> {
         match self.codec.decode(&data) {
             Ok(value) => Ok(Versioned { value, stat }),
             Err(cause) if data.is_empty() => Err(self.invalid("the node is empty", cause)),
-            Err(cause) => Err(self.invalid(&format!("the data cannot be decoded: {cause}"), cause)),
+            Err(cause) => Err(self.invalid("the data cannot be decoded", cause)),
         }
     }
 

@@ -19,11 +19,7 @@ impl Curator {
     /// Watches a node, which need not exist, and its list of children, until the watcher is dropped.
     #[doc(alias = "addWatch")]
     pub fn watcher(&self, path: impl AsRef<str>) -> AddWatcher {
-        AddWatcher {
-            options: Options::new(self),
-            path: ZPath::new(path.as_ref()),
-            mode: WatchMode::Node,
-        }
+        AddWatcher { options: Options::new(self), path: ZPath::new(path), mode: WatchMode::Node }
     }
 
     /// When to stop waiting for a watch that is set now, and read again: after the session timeout,

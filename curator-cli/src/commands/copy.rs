@@ -76,7 +76,7 @@ struct Writing {
 
 impl Writing {
     async fn import(&self, zk: &Curator, path: &ZPath) -> Result<tree::Import> {
-        let import = tree::Import::new(zk, path);
+        let import = tree::Import::new(zk, path)?;
         if !self.overwrite {
             return Ok(import);
         }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::encode::{opcode, xid};
 use super::jute::{Decode, Malformed, take};
-use crate::driver::{Request, Response};
+use crate::request::{Request, Response};
 use crate::{
     Children, Created, Error, ErrorKind, EventKind, Op, OpResult, ReadOp, ReadResult, Result, Stat,
     WatchEvent, Zxid,

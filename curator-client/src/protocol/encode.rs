@@ -4,7 +4,7 @@ use bytes::BytesMut;
 
 use super::frame::write_frame;
 use super::jute::{Encode, Sink};
-use crate::driver::Request;
+use crate::request::Request;
 use crate::{CreateMode, NewNode, Op, ReadOp, Reconfig, Version, WatchMode, ZPath, Zxid};
 
 pub(crate) mod opcode {

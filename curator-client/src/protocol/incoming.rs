@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::decode::next_part;
 use super::encode::{SetWatches, opcode};
 use super::jute::{Decode, Malformed, take};
-use crate::driver::Request;
+use crate::request::Request;
 use crate::{Auth, CreateMode, NewNode, Op, ReadOp, Reconfig, WatchMode, ZPath};
 
 /// A message from a client, after its greeting.

@@ -144,7 +144,7 @@ impl Encode for ZPath {
 
 impl Decode for ZPath {
     fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
-        text(input, ZPath::new)?.map_err(|_| Malformed("a path is invalid"))
+        text(input, |path| ZPath::new(path))?.map_err(|_| Malformed("a path is invalid"))
     }
 }
 

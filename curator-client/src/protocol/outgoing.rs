@@ -6,7 +6,7 @@ use super::encode::{end_of_parts, opcode, xid};
 use super::frame::write_frame;
 use super::incoming::{Command, Incoming};
 use super::jute::Sink;
-use crate::driver::{Request, Response};
+use crate::request::{Request, Response};
 use crate::{Error, ErrorKind, EventKind, OpResult, ReadResult, Result, WatchEvent, Zxid};
 
 const OK: i32 = 0;

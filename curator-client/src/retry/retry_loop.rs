@@ -19,7 +19,7 @@ use crate::{Deadline, Error, ErrorKind, Outcome, Result, Session};
 /// # let nodes = [("/config", "")];
 /// # curator_test::run_example(&nodes, async |at| run(Client::builder(at).connect().await?).await);
 /// ```
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[must_use = "a retry loop does nothing until `run`"]
 pub struct RetryLoop {
     session: Session,

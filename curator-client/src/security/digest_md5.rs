@@ -7,7 +7,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use md5::{Digest, Md5};
 use subtle::ConstantTimeEq;
 
-use super::{Step, refusal};
+use super::refusal;
+use super::step::Step;
 use crate::Result;
 
 /// The RFC's limit.

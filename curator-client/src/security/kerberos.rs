@@ -7,7 +7,8 @@ use libgssapi::credential::{Cred, CredUsage};
 use libgssapi::name::Name;
 use libgssapi::oid::{GSS_MECH_KRB5, GSS_NT_HOSTBASED_SERVICE, GSS_NT_KRB5_PRINCIPAL};
 
-use super::{Service, Step, refusal};
+use super::refusal;
+use super::step::{Service, Step};
 use crate::Result;
 
 /// The bit that offers, and chooses, no security layer.

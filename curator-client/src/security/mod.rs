@@ -13,7 +13,9 @@ mod kerberos;
 #[cfg(feature = "tls")]
 mod pem;
 #[cfg(feature = "sasl")]
-mod sasl;
+pub(crate) mod sasl;
+#[cfg(feature = "sasl")]
+pub(crate) mod step;
 #[cfg(feature = "tls")]
 mod tls;
 
@@ -23,10 +25,6 @@ pub use self::kerberos::Kerberos;
 pub use self::pem::Pem;
 #[cfg(feature = "sasl")]
 pub use self::sasl::Sasl;
-// What `ledger-client` needs to speak SASL to bookies.
-#[cfg(feature = "sasl")]
-#[doc(hidden)]
-pub use self::sasl::{Conversation, Service, Step};
 #[cfg(feature = "tls")]
 pub use self::tls::Tls;
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::step::{Service, Step};
 #[cfg(feature = "kerberos")]
 use super::{Kerberos, kerberos};
 use super::{digest_md5, refusal};
@@ -33,16 +34,6 @@ enum Mechanism {
     Kerberos(Kerberos),
 }
 
-/// The kind of server that a [`Conversation`] is with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Service {
-    /// A ZooKeeper server.
-    ZooKeeper,
-    /// A BookKeeper bookie.
-    Bookie,
-}
-
 impl Sasl {
     /// A user and a password from the servers' JAAS file. The password itself is never sent.
     pub fn digest_md5(user: impl Into<String>, password: impl Into<String>) -> Self {
@@ -70,6 +61,7 @@ impl Sasl {
     ///
     /// # Errors
     /// [`Authentication`](crate::ErrorKind::Authentication) if Kerberos gives no ticket.
+    #[doc(hidden)]
     pub async fn start(&self, service: Service, host: &str) -> Result<(Conversation, Vec<u8>)> {
         tracing::trace!(?service, host, "authenticating with SASL");
         let (state, token) = match &self.0 {
@@ -100,17 +92,6 @@ enum State {
     Kerberos(kerberos::Exchange),
 }
 
-/// What follows a token from the server.
-#[derive(PartialEq, Eq)]
-pub enum Step {
-    /// Send this, and pass the answer to [`Conversation::step`].
-    Send(Vec<u8>),
-    /// The server has proven itself. Send this; no token follows, but the server may yet refuse.
-    SendLast(Vec<u8>),
-    /// Both sides have proven themselves.
-    Done,
-}
-
 impl Conversation {
     /// Takes the server's token.
     ///
@@ -139,16 +120,5 @@ impl Conversation {
 impl fmt::Debug for Conversation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Conversation").finish_non_exhaustive()
-    }
-}
-
-/// A password can be guessed from a token, so none is shown.
-impl fmt::Debug for Step {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Send(_) => "Send(..)",
-            Self::SendLast(_) => "SendLast(..)",
-            Self::Done => "Done",
-        })
     }
 }

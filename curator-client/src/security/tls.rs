@@ -83,7 +83,8 @@ impl Tls {
     ///
     /// # Errors
     /// [`ErrorKind::InvalidArgument`] unless it is a host name or an IP address.
-    pub fn with_server_name(self, name: &str) -> Result<Self> {
+    pub fn with_server_name(self, name: impl AsRef<str>) -> Result<Self> {
+        let name = name.as_ref();
         Ok(Self { server_name: Some(server_name(name.trim())?), ..self })
     }
 

@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 
 use super::ephemerals::Admission;
 use super::{Session, record};
-use crate::driver::{Request, Response, WatchSender};
+use crate::request::{Request, Response};
 use crate::watch::Registration;
+use crate::watch::WatchSender;
 use crate::{Deadline, Error, ErrorKind, Outcome, Result, ZPath, protocol};
 
 /// A response, and the watch that came with it.

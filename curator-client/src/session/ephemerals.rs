@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::record;
 use crate::clock::Moment;
-use crate::driver::{Request, Response};
+use crate::request::{Request, Response};
 use crate::{Error, ErrorKind, NewNode, Op, OpResult, Outcome, Result, ZPath};
 
 /// How long a count from the server is good enough to refuse a create.

@@ -19,10 +19,11 @@ pub use outbox::Work;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::driver::{Established, WatchId};
+use crate::client_core::ClientCore;
 use crate::lease::{LeaseClock, heartbeat_interval};
 use crate::retry::RetryLoop;
-use crate::shared::Shared;
+use crate::state::Established;
+use crate::watch::WatchId;
 use crate::{Deadline, Error, ErrorKind, Lease, Outcome, Result, SessionId, ZPath};
 
 /// A handle to one session. Nothing sent through it ever runs in another.
@@ -34,7 +35,7 @@ use crate::{Deadline, Error, ErrorKind, Lease, Outcome, Result, SessionId, ZPath
 /// The handle is cheap to clone, and does not keep its [`Client`](crate::Client) open.
 #[derive(Clone)]
 pub struct Session {
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) shared: Arc<ClientCore>,
     pub(crate) core: Arc<SessionCore>,
     /// The server's path for what this handle calls `/`.
     pub(crate) root: ZPath,

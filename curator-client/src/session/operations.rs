@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::call::{Convert, Paths};
 use super::{Reply, Session};
-use crate::driver::{Request, Response};
+use crate::request::{Request, Response};
 use crate::{
     Acl, Auth, Children, Created, Identity, NewNode, Node, Op, OpResult, PersistentWatch, ReadOp,
     ReadResult, Reconfig, Result, Stat, Version, Watch, WatchMode, ZPath,

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::ephemerals::Admission;
 use super::{Call, SessionEnd};
-use crate::driver::WatchId;
+use crate::watch::WatchId;
 use crate::{Error, ErrorKind, Outcome, ZPath};
 
 /// How many bytes of requests may wait for a connection, or for room on it.

@@ -3,9 +3,10 @@
 //! A server checks the size of a request, but not of the record that it makes of it. If that is over
 //! twice `jute.maxbuffer`, the write commits, and then no server can follow the leader or restart.
 
-use crate::driver::{Request, Settings};
+use crate::client_core::ClientCore;
 use crate::protocol::jute::Sink;
-use crate::shared::Shared;
+use crate::request::Request;
+use crate::settings::Settings;
 use crate::{Acl, Auth, Error, ErrorKind, Identity, NewNode, Op, Result};
 
 /// More than a record's header and digest take.
@@ -50,7 +51,7 @@ pub(super) fn new_nodes(request: &Request) -> impl Iterator<Item = (Option<usize
 ///
 /// No operation is longer in the log than on the wire, but for two things. The server appends
 /// sequence numbers, and it replaces each entry of the `auth` scheme with one for every identity.
-pub(super) fn check(request: &Request, request_bytes: usize, shared: &Shared) -> Result<()> {
+pub(super) fn check(request: &Request, request_bytes: usize, shared: &ClientCore) -> Result<()> {
     let (mut size, mut creators, mut creator_bytes) = (request_bytes, 0, 0usize);
     let mut count = |acl: &[Acl]| {
         for entry in acl.iter().filter(|entry| entry.identity.scheme == Identity::CREATOR.scheme) {
@@ -80,7 +81,7 @@ pub(super) fn check(request: &Request, request_bytes: usize, shared: &Shared) ->
 }
 
 /// The most that the ACL entries for all identities of the client take.
-pub(super) fn identity_bytes(shared: &Shared) -> usize {
+pub(super) fn identity_bytes(shared: &ClientCore) -> usize {
     let entry = |scheme: &str, id_bytes| ENTRY_BYTES + scheme.len() + id_bytes;
     let of_auth = |auth: &Auth| match auth.scheme() {
         "digest" => {

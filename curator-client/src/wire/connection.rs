@@ -14,7 +14,7 @@ use tokio_util::io::{poll_read_buf, poll_write_buf};
 use super::handshake::{Channel, Stream, hung_up};
 use super::pipeline::{Break, Pipeline};
 use crate::clock::Moment;
-use crate::driver::Link;
+use crate::link::Link;
 use crate::protocol::frame::Framer;
 
 /// How much is gathered for one write. What is gathered counts as sent, and cannot be cancelled.
@@ -92,7 +92,7 @@ impl<'a> Connection<'a> {
             Poll::Ready(_) => {}
         }
         let now = Moment::now();
-        self.pipeline.pulse.last_received = now;
+        self.pipeline.heartbeats.last_received = now;
         while let Some(frame) = codec.decode(read_buf)? {
             self.pipeline.receive(frame, now)?;
         }

@@ -6,12 +6,15 @@ use std::time::Duration;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
-use super::handshake::{self, Failure, Ready, Standing};
-use super::{CLOSE_TIMEOUT, port};
-use crate::driver::Link;
+use super::handshake::{self, Failure, GrantedSession, Ready};
+use super::tls_probe;
 use crate::lease::heartbeat_interval;
+use crate::link::Link;
 use crate::retry::{ExponentialBackoff, RetryPolicy};
 use crate::{Deadline, Error, ServerAddress, Zxid};
+
+/// How long closing a session may take.
+pub(super) const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// No attempt gets less time than this, however short the session timeout.
 const MIN_ATTEMPT: Duration = Duration::from_secs(1);
@@ -23,7 +26,7 @@ pub(super) struct Expired;
 /// Finds connections for one session.
 pub(super) struct Dialer<'a> {
     link: &'a Link,
-    pub(super) standing: Option<Standing>,
+    pub(super) session: Option<GrantedSession>,
     /// The rounds since a connection was of any use.
     pub(super) rounds: u32,
     /// Whether failures are the client's business, or only those of an errand on the side.
@@ -34,12 +37,12 @@ pub(super) struct Dialer<'a> {
 
 impl<'a> Dialer<'a> {
     pub(super) fn new(link: &'a Link) -> Self {
-        Self { link, standing: None, rounds: 0, reports: true, rejection: None }
+        Self { link, session: None, rounds: 0, reports: true, rejection: None }
     }
 
     /// A dialer for an errand in a known session.
-    pub(super) fn on_the_side(link: &'a Link, standing: Standing) -> Self {
-        Self { standing: Some(standing), reports: false, ..Self::new(link) }
+    pub(super) fn unreported(link: &'a Link, session: GrantedSession) -> Self {
+        Self { session: Some(session), reports: false, ..Self::new(link) }
     }
 
     /// Tries until there is a connection. Servers with a quorum are preferred.
@@ -62,7 +65,7 @@ impl<'a> Dialer<'a> {
     /// The cap is small beside the session timeout, so that a server which is back in time is found
     /// in time.
     async fn back_off(&mut self) {
-        let timeout = self.standing.as_ref().map_or(Duration::MAX, |standing| standing.timeout);
+        let timeout = self.session.as_ref().map_or(Duration::MAX, |session| session.timeout);
         let base = Duration::from_millis(20);
         let cap = (timeout / 20).clamp(base, Duration::from_secs(1));
         let policy = ExponentialBackoff { base, cap, max_retries: u32::MAX };
@@ -106,7 +109,7 @@ impl<'a> Dialer<'a> {
             let candidates = servers.len().max(addresses.len());
             for address in addresses {
                 // The address that failed us last is tried after all others.
-                if self.standing.as_ref().is_some_and(|standing| standing.address == address) {
+                if self.session.as_ref().is_some_and(|session| session.address == address) {
                     last_resort = Some((server, address, candidates));
                 } else if let Some(ready) =
                     self.attempt(server, address, candidates, allow_read_only).await?
@@ -136,8 +139,8 @@ impl<'a> Dialer<'a> {
         // Even the only address gets several attempts: a server that is starting may accept a
         // connection and never answer it.
         let share = self.link.settings().connection_timeout / candidates.max(3);
-        let urgency = match &self.standing {
-            Some(standing) if self.reports => heartbeat_interval(standing.timeout),
+        let urgency = match &self.session {
+            Some(session) if self.reports => heartbeat_interval(session.timeout),
             _ if self.link.ended().now_or_never().is_some() => CLOSE_TIMEOUT / candidates,
             _ => share,
         };
@@ -163,13 +166,13 @@ impl<'a> Dialer<'a> {
             &server.host,
             address,
             self.link,
-            &mut self.standing,
+            &mut self.session,
             allow_read_only,
         );
         let mut outcome = Deadline::after(limit).run(connect).await;
         if let Some(Err(Failure::Io(failure))) = &outcome
-            && self.doubts_settings()
-            && let Some(mistake) = port::mismatch(failure, address, self.link.settings()).await
+            && self.should_probe_tls()
+            && let Some(mistake) = tls_probe::mismatch(failure, address, self.link.settings()).await
         {
             outcome = Some(Err(Failure::Rejected(mistake)));
         }
@@ -188,8 +191,8 @@ impl<'a> Dialer<'a> {
 
     /// A client that has never had a session looks for the cause after a few rounds, and then ever
     /// more seldom.
-    fn doubts_settings(&self) -> bool {
-        let is_new = self.standing.is_none() && self.link.last_zxid() == Zxid::default();
+    fn should_probe_tls(&self) -> bool {
+        let is_new = self.session.is_none() && self.link.last_zxid() == Zxid::default();
         is_new && self.rounds >= 4 && self.rounds.is_power_of_two()
     }
 

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use crate::clock::Moment;
-use crate::driver::Request;
+use crate::request::Request;
 use crate::{Error, ErrorKind, Outcome};
 
 /// The code for an unknown opcode. It is also that for a TTL node on a server that allows none.

@@ -10,13 +10,15 @@ use tokio::io::AsyncWriteExt;
 use tokio_util::codec::Framed;
 
 use crate::clock::Moment;
-use crate::driver::{Established, Link, Request};
 pub(super) use crate::host::Stream;
+use crate::link::Link;
 use crate::protocol::decode::Header;
 use crate::protocol::encode::{opcode, xid};
 use crate::protocol::frame::{Framer, write_frame};
 use crate::protocol::jute::{Encode, Malformed, Sink, take};
 use crate::protocol::{Hello, Ticket, Welcome};
+use crate::request::Request;
+use crate::state::Established;
 use crate::{Error, ErrorKind, ZPath, Zxid};
 
 /// Why an attempt gave no connection.
@@ -40,7 +42,7 @@ impl From<Malformed> for Failure {
 
 /// What the client knows of a session that a server has granted.
 #[derive(Clone)]
-pub(super) struct Standing {
+pub(super) struct GrantedSession {
     pub(super) ticket: Ticket,
     /// The shortest that any server has granted. A later connection may get a longer one, but a
     /// new leader goes back to the one that the session was created with.
@@ -162,23 +164,23 @@ pub(super) struct Ready {
     pub(super) history: Option<Zxid>,
 }
 
-/// Opens a session at `address`, or resumes the one in `standing`, which it keeps up to date even
+/// Opens a session at `address`, or resumes the one in `session`, which it keeps up to date even
 /// if a later step fails. The server must prove to be `host`, if it proves anything.
 pub(super) async fn connect(
     host: &str,
     address: SocketAddr,
     link: &Link,
-    standing: &mut Option<Standing>,
+    session: &mut Option<GrantedSession>,
     allow_read_only: bool,
 ) -> Result<Ready, Failure> {
-    let mut ready = open(host, address, link, standing, allow_read_only).await?;
-    if let Some(standing) = standing
-        && !standing.is_caught_up
+    let mut ready = open(host, address, link, session, allow_read_only).await?;
+    if let Some(session) = session
+        && !session.is_caught_up
         && !ready.established.read_only
     {
         let history = ready.channel.history(link.last_zxid()).await?;
         ready.established.history_went_backwards = history < link.last_zxid();
-        (ready.history, standing.is_caught_up) = (Some(history), true);
+        (ready.history, session.is_caught_up) = (Some(history), true);
     }
     Ok(ready)
 }
@@ -188,10 +190,10 @@ async fn open(
     host: &str,
     address: SocketAddr,
     link: &Link,
-    standing: &mut Option<Standing>,
+    session: &mut Option<GrantedSession>,
     allow_read_only: bool,
 ) -> Result<Ready, Failure> {
-    let outcome = greet(host, address, link, standing, allow_read_only).await;
+    let outcome = greet(host, address, link, session, allow_read_only).await;
     #[cfg(feature = "tls")]
     if let (Err(Failure::Io(error)), Some(tls)) = (&outcome, &link.settings().tls)
         && let Some(refusal) = tls.explain(error)
@@ -205,13 +207,13 @@ async fn greet(
     host: &str,
     address: SocketAddr,
     link: &Link,
-    standing: &mut Option<Standing>,
+    session: &mut Option<GrantedSession>,
     allow_read_only: bool,
 ) -> Result<Ready, Failure> {
     let mut channel = Channel::open(host, address, link).await?;
-    let is_caught_up = standing.as_ref().is_some_and(|standing| standing.is_caught_up);
+    let is_caught_up = session.as_ref().is_some_and(|session| session.is_caught_up);
     let hello = Hello {
-        resume: standing.as_ref().map(|standing| standing.ticket.clone()),
+        resume: session.as_ref().map(|session| session.ticket.clone()),
         // A wiped ensemble would refuse the old zxid for ever, so a new session checks for itself.
         last_zxid: if is_caught_up { link.last_zxid() } else { Zxid::default() },
         timeout: link.settings().session_timeout,
@@ -226,7 +228,7 @@ async fn greet(
         _ => {}
     }
     let (Ticket { id, password }, last_contact) = (ticket.clone(), Moment::now());
-    let standing = standing.get_or_insert_with(|| Standing {
+    let session = session.get_or_insert_with(|| GrantedSession {
         ticket,
         timeout,
         last_contact,
@@ -234,8 +236,8 @@ async fn greet(
         next_xid: FIRST_XID,
         address,
     });
-    let timeout = standing.timeout.min(timeout);
-    (standing.timeout, standing.last_contact) = (timeout, last_contact);
+    let timeout = session.timeout.min(timeout);
+    (session.timeout, session.last_contact) = (timeout, last_contact);
 
     // SASL comes first, so that other credentials go only to a server that has proven itself.
     #[cfg(feature = "sasl")]

@@ -4,13 +4,13 @@ mod connection;
 mod dialer;
 mod features;
 mod handshake;
+mod heartbeat;
 #[cfg(test)]
 mod model;
 mod pipeline;
-mod port;
-mod pulse;
 #[cfg(feature = "sasl")]
 mod sasl;
+mod tls_probe;
 mod watches;
 mod window;
 
@@ -19,21 +19,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use connection::Connection;
-use dialer::{Dialer, Expired};
+use dialer::{CLOSE_TIMEOUT, Dialer, Expired};
 use features::Lacks;
 use futures::future::join;
-use handshake::{Ready, Standing};
+use handshake::{GrantedSession, Ready};
 use parking_lot::Mutex;
 use pipeline::{Break, Pipeline};
 use tokio::sync::oneshot;
 use watches::Watches;
 
 use crate::clock::Moment;
-use crate::driver::{Driver, Link};
+use crate::link::{Driver, Link};
 use crate::{Deadline, Error, ErrorKind, Outcome, SessionEnd};
-
-/// How long closing a session may take.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The default [`Driver`]. It speaks to ZooKeeper 3.5 and later, and supports all that the server does.
 ///
@@ -41,7 +38,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub struct WireDriver {
     /// The last session that was given up. The servers may still count it as alive.
-    abandoned: Mutex<Option<Standing>>,
+    abandoned: Mutex<Option<GrantedSession>>,
     lacks: Mutex<Lacks>,
 }
 
@@ -80,9 +77,9 @@ impl Driver for WireDriver {
             link.end(end);
             // A session that never had a writable connection has no nodes.
             if end == SessionEnd::Abandoned
-                && let Some(standing) = run.dialer.standing.take_if(|held| held.is_caught_up)
+                && let Some(session) = run.dialer.session.take_if(|held| held.is_caught_up)
             {
-                *self.abandoned.lock() = Some(standing);
+                *self.abandoned.lock() = Some(session);
             }
         };
         // After an outage of the whole ensemble, the servers give every session a full timeout
@@ -90,8 +87,8 @@ impl Driver for WireDriver {
         let close_predecessor = async {
             if has_connected.await.is_ok() || link.ended().await == SessionEnd::Closed {
                 let abandoned = self.abandoned.lock().take();
-                if let Some(standing) = abandoned {
-                    close_session(link, standing).await;
+                if let Some(session) = abandoned {
+                    close_session(link, session).await;
                 }
             }
         };
@@ -108,8 +105,8 @@ impl Driver for WireDriver {
 }
 
 /// Makes one round of attempts to close a session that has no connection.
-async fn close_session(link: &Link, standing: Standing) {
-    if let Ok(Some(mut ready)) = Dialer::on_the_side(link, standing).round(false).await {
+async fn close_session(link: &Link, session: GrantedSession) {
+    if let Ok(Some(mut ready)) = Dialer::unreported(link, session).round(false).await {
         let closed = Deadline::after(CLOSE_TIMEOUT).run(ready.channel.close_session()).await;
         if !matches!(closed, Some(Ok(()))) {
             tracing::debug!(session = %ready.established.id, "could not close the session");
@@ -150,15 +147,15 @@ impl SessionRun<'_> {
     /// Connects, unless the session turns out to be over first.
     async fn find_server(&mut self) -> Result<Ready, SessionEnd> {
         let link = self.link;
-        let time_left = self.dialer.standing.as_ref().map_or(Duration::MAX, |standing| {
-            (standing.last_contact + standing.timeout).since(Moment::now())
+        let time_left = self.dialer.session.as_ref().map_or(Duration::MAX, |session| {
+            (session.last_contact + session.timeout).since(Moment::now())
         });
         let search = self.dialer.connect(link.settings().allow_read_only);
         tokio::select! {
             biased;
             end = link.ended() => {
-                if let Some(standing) = self.dialer.standing.take() {
-                    close_session(link, standing).await;
+                if let Some(session) = self.dialer.session.take() {
+                    close_session(link, session).await;
                 }
                 Err(end)
             }
@@ -175,8 +172,8 @@ impl SessionRun<'_> {
         const STABLE: Duration = Duration::from_secs(1);
         let Ready { channel, address, hello_sent, established, history } = ready;
         let (link, read_only) = (self.link, established.read_only);
-        let standing = self.dialer.standing.as_mut().expect("a connection has a session");
-        standing.address = address;
+        let session = self.dialer.session.as_mut().expect("a connection has a session");
+        session.address = address;
         history.into_iter().for_each(|zxid| link.set_last_zxid(zxid));
         link.lease().connected(hello_sent, established.timeout);
         let pipeline = Pipeline::new(
@@ -185,7 +182,7 @@ impl SessionRun<'_> {
             self.lacks,
             &established,
             hello_sent,
-            standing.next_xid,
+            session.next_xid,
         );
         let mut connection = Connection::new(link, pipeline, channel);
         tracing::info!(server = %address, timeout = ?established.timeout, read_only, "connected");
@@ -193,15 +190,15 @@ impl SessionRun<'_> {
 
         // Only a server with a quorum accepts this dialer. It reports a session that began on a
         // read-only server as expired, which is how that one is replaced.
-        let mut scout = Dialer::on_the_side(link, standing.clone());
+        let mut scout = Dialer::unreported(link, session.clone());
         let outcome = tokio::select! {
             biased;
             broken = poll_fn(|cx| connection.poll(cx)) => Err(broken),
             found = scout.connect(false), if read_only => found.map_err(|Expired| Break::Expired),
         };
         let pipeline = &mut connection.pipeline;
-        standing.last_contact = pipeline.pulse.last_received;
-        standing.next_xid = pipeline.next_xid;
+        session.last_contact = pipeline.heartbeats.last_received;
+        session.next_xid = pipeline.next_xid;
         // A read-only server applies no write, whether or not it gets to say so.
         let unanswered = if read_only { Outcome::Refused } else { Outcome::Unknown };
         let lost = |kind| Error::new(kind, unanswered);

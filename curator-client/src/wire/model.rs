@@ -9,7 +9,7 @@ use std::time::Duration;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::pulse::{Beat, Due, Pulse};
+use super::heartbeat::{Beat, Due, HeartbeatTimer};
 use crate::clock::Moment;
 use crate::lease::{Proof, Reach, Schedule, Stamp};
 
@@ -107,13 +107,13 @@ struct Run {
     beats: Vec<Beat>,
 }
 
-/// Plays a connection whose user sends `requests`. With `has_pulse` it also sends its own.
-fn run(ensemble: &Ensemble, requests: &[Request], has_pulse: bool, held: bool) -> Run {
+/// Plays a connection whose user sends `requests`. With `has_timer` it also sends its own.
+fn run(ensemble: &Ensemble, requests: &[Request], has_timer: bool, held: bool) -> Run {
     let timeout = Duration::from_secs_f64(T);
     let handshake = ensemble.journey(0.0, Reach::Leader);
     let (mut now, mut renewals) = (handshake.answered, vec![(0.0, handshake.at_leader)]);
     let mut proof = Proof::new(moment(0.0), timeout);
-    let mut pulse = Pulse::new(moment(now), timeout, false);
+    let mut heartbeats = HeartbeatTimer::new(moment(now), timeout, false);
     let mut unanswered = VecDeque::<(Stamp, Reach, Journey)>::new();
     let (mut run, mut until) = (Run::default(), None);
     let mut requests = requests.iter().peekable();
@@ -122,7 +122,7 @@ fn run(ensemble: &Ensemble, requests: &[Request], has_pulse: bool, held: bool) -
         // A server answers in order, so a read waits for the writes before it.
         if let Some((request, reach, journey)) = unanswered.pop_front_if(|it| it.2.answered <= now)
         {
-            pulse.answered(request, reach, moment(now));
+            heartbeats.answered(request, reach, moment(now));
             if let Some(renewal) = proof.answered(request, reach, moment(now)) {
                 // Everything that has not reached the leader before this commit may be lost.
                 let arrived = renewals.iter().filter(|(_, renews)| *renews <= journey.at_leader);
@@ -135,7 +135,7 @@ fn run(ensemble: &Ensemble, requests: &[Request], has_pulse: bool, held: bool) -
             continue;
         }
         let schedule = Schedule { now: moment(now), held_until: held.then_some(moment(END)) };
-        let due = if has_pulse { pulse.due(schedule, None) } else { Due::At(moment(END)) };
+        let due = if has_timer { heartbeats.due(schedule, None) } else { Due::At(moment(END)) };
         let request_due = requests.peek().map_or(END, |request| {
             request.pause + if request.awaits_reply { last_answered } else { last_sent }
         });
@@ -147,14 +147,14 @@ fn run(ensemble: &Ensemble, requests: &[Request], has_pulse: bool, held: bool) -
                 now = (seconds(next) + 1e-6).min(reply).min(request_due);
                 continue;
             }
-            (None, Due::GiveUp) => unreachable!("the pulse is told of nothing unanswered"),
+            (None, Due::GiveUp) => unreachable!("the timer is told of nothing unanswered"),
         };
         // Sending takes a moment, so that no two events of a link have the same time.
         now += 1e-6;
         let (request, journey) = (proof.stamp(moment(now)), ensemble.journey(now, reach));
-        pulse.sent(request);
+        heartbeats.sent(request);
         match beat {
-            Some(beat) => pulse.beat_sent(beat, request),
+            Some(beat) => heartbeats.beat_sent(beat, request),
             None => (last_sent, last_answered) = (now, journey.answered),
         }
         run.beats.extend(beat);
@@ -234,9 +234,9 @@ proptest! {
     fn no_lease_outlasts_the_session_at_the_leader_however_the_links_stall(
         ensemble in prop_oneof![ensembles(T / 1e4, 0), ensembles(T / 1e4, 12), ensembles(T / 100.0, 4)],
         requests in requests(60),
-        has_pulse in prop::bool::weighted(0.2),
+        has_timer in prop::bool::weighted(0.2),
         held in any::<bool>(),
     ) {
-        prop_assert!(run(&ensemble, &requests, has_pulse, held).overreach < 1e-6);
+        prop_assert!(run(&ensemble, &requests, has_timer, held).overreach < 1e-6);
     }
 }

@@ -8,16 +8,19 @@ use parking_lot::Mutex;
 
 use super::features::{Lack, Lacks, UNIMPLEMENTED};
 use super::handshake::FIRST_XID;
-use super::pulse::{Beat, Due, Pulse};
+use super::heartbeat::{Beat, Due, HeartbeatTimer};
 use super::watches::{Kind, Plan, Watches};
 use super::window::{self, Window};
 use crate::clock::Moment;
-use crate::driver::{Call, Established, Link, Request, Response, Work};
 use crate::lease::{Proof, Reach, Stamp};
+use crate::link::Link;
 use crate::protocol::decode::{self, Header};
 use crate::protocol::encode::{opcode, xid};
 use crate::protocol::frame::{Frame, write_frame};
 use crate::protocol::jute::{Encode, Malformed, Sink, take};
+use crate::request::{Request, Response};
+use crate::session::{Call, Work};
+use crate::state::Established;
 use crate::telemetry::RequestMeters;
 use crate::{Error, ErrorKind, Gap, Notice, Outcome, Result, WatchMode, ZPath};
 
@@ -81,7 +84,7 @@ pub(super) struct Pipeline<'a> {
     lacks: &'a Mutex<Lacks>,
     /// Encoded requests that the socket has not taken yet.
     pub(super) out: BytesMut,
-    pub(super) pulse: Pulse,
+    pub(super) heartbeats: HeartbeatTimer,
     /// Whether any call has been answered.
     pub(super) was_useful: bool,
     read_only: bool,
@@ -123,7 +126,7 @@ impl<'a> Pipeline<'a> {
             watches,
             lacks,
             out: BytesMut::new(),
-            pulse: Pulse::new(now, timeout, read_only),
+            heartbeats: HeartbeatTimer::new(now, timeout, read_only),
             was_useful: false,
             read_only,
             next_xid,
@@ -133,7 +136,7 @@ impl<'a> Pipeline<'a> {
             meters: RequestMeters::default(),
         };
         // A lease that is running out cannot wait behind many watches.
-        if pipeline.pulse.due(link.lease().schedule(), None) == Due::Send(Beat::Heartbeat) {
+        if pipeline.heartbeats.due(link.lease().schedule(), None) == Due::Send(Beat::Heartbeat) {
             pipeline.send_beat(Beat::Heartbeat, now);
         }
         for (index, batch) in batches.iter().enumerate() {
@@ -181,7 +184,7 @@ impl<'a> Pipeline<'a> {
         loop {
             let schedule = self.link.lease().schedule();
             let oldest = self.lanes.iter().filter_map(|lane| Some(lane.front()?.stamp.at)).min();
-            match self.pulse.due(schedule, oldest) {
+            match self.heartbeats.due(schedule, oldest) {
                 Due::At(next) => return Some(next),
                 Due::GiveUp => return None,
                 Due::Send(beat) => self.send_beat(beat, schedule.now),
@@ -202,7 +205,7 @@ impl<'a> Pipeline<'a> {
             }
             Beat::Heartbeat => self.send(&Request::Barrier, purpose, now),
         };
-        self.pulse.beat_sent(beat, stamp);
+        self.heartbeats.beat_sent(beat, stamp);
     }
 
     fn remove_unwanted(&mut self, now: Moment) {
@@ -233,7 +236,7 @@ impl<'a> Pipeline<'a> {
         let stamp = self.proof.stamp(now);
         // Credentials are checked beside the session, and do not renew it.
         if xid != xid::AUTH {
-            self.pulse.sent(stamp);
+            self.heartbeats.sent(stamp);
         }
         self.window.sent(purpose.kind(), bytes);
         self.lanes[lane(xid)].push_back(InFlight { xid, bytes, stamp, purpose });
@@ -269,7 +272,7 @@ impl<'a> Pipeline<'a> {
     }
 
     fn note_answer(&mut self, request: Stamp, reach: Reach, now: Moment) {
-        self.pulse.answered(request, reach, now);
+        self.heartbeats.answered(request, reach, now);
         if let Some(renewal) = self.proof.answered(request, reach, now) {
             self.link.lease().renew(renewal);
         }

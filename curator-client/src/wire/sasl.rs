@@ -4,7 +4,8 @@ use bytes::Bytes;
 
 use super::handshake::{Channel, Failure};
 use crate::protocol::jute::{Encode, Sink, take};
-use crate::security::{Conversation, Sasl, Service, Step};
+use crate::security::sasl::{Conversation, Sasl};
+use crate::security::step::{Service, Step};
 
 const OPCODE: i32 = 102;
 

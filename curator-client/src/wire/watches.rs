@@ -10,8 +10,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::driver::{Request, Response, WatchId, WatchSender};
 use crate::protocol::encode::SetWatches;
+use crate::request::{Request, Response};
+use crate::watch::{WatchId, WatchSender};
 use crate::{EventKind, Gap, Notice, WatchEvent, WatchMode, ZPath, Zxid};
 
 /// The most that one request restores. It is far below any usual `jute.maxbuffer`.

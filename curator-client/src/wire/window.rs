@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::clock::Moment;
-use crate::driver::Request;
+use crate::request::Request;
 
 /// What a request costs beside its bytes.
 const REQUEST_COST: usize = 8 << 10;

@@ -12,7 +12,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
 
 use super::convert;
-use crate::driver::Link;
+use crate::link::Link;
 use crate::{BoxError, Deadline};
 
 /// How long closing a session may take.

@@ -16,13 +16,16 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use handle::Handle;
 use parking_lot::Mutex;
-use requests::{Requests, unsupported};
+use requests::{Requests, ends_session, unsupported};
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 
-use crate::driver::{Driver, Established, Link, Request, Work};
+use crate::link::{Driver, Link};
+use crate::request::Request;
 use crate::retry::{ExponentialBackoff, RetryPolicy};
-use crate::{BoxError, Bytes, Deadline, Error, ErrorKind, Notice, SessionEnd, SessionId};
+use crate::session::Work;
+use crate::state::Established;
+use crate::{BoxError, Bytes, Deadline, ErrorKind, Notice, SessionEnd, SessionId};
 
 /// How many calls are with the crate at once. The rest wait where they can still be cancelled.
 const MAX_CALLS: usize = 32;
@@ -98,7 +101,7 @@ impl ZooKeeperAsyncDriver {
                 _ = link.ended() => break,
                 () = &mut keep_alive => break,
                 Some((call, result, fired)) = calls.next() => {
-                    let (call, result): (crate::driver::Call, crate::Result<_>) = (call, result);
+                    let (call, result): (crate::session::Call, crate::Result<_>) = (call, result);
                     if result.as_ref().is_err_and(ends_session) {
                         give_up(link);
                     }
@@ -179,11 +182,6 @@ impl Driver for ZooKeeperAsyncDriver {
         // The next session starts only after this, so nothing of this one is sent beside it.
         handle.close().await;
     }
-}
-
-fn ends_session(error: &Error) -> bool {
-    use ErrorKind::{Authentication, ConnectionLoss, SessionLost};
-    matches!(error.kind(), ConnectionLoss | SessionLost | Authentication)
 }
 
 fn watched_path(request: &Request) -> Option<crate::ZPath> {

@@ -8,9 +8,9 @@ use futures::future::{join, join_all};
 use tokio::sync::{Mutex, Semaphore, oneshot};
 
 use super::convert::{self, raw_acl, raw_version};
-use super::ends_session;
 use super::handle::session_timeout;
-use crate::driver::{Link, Request, Response};
+use crate::link::Link;
+use crate::request::{Request, Response};
 use crate::{
     Acl, Children, CreateMode, Created, Deadline, Error, ErrorKind, NewNode, Node, Outcome, ReadOp,
     ReadResult, Result, Stat, ZPath,
@@ -32,6 +32,11 @@ pub(super) struct Requests<'a> {
 
 pub(super) fn unsupported(gap: &str) -> Error {
     Error::not_sent(ErrorKind::Unsupported, format!("the zookeeper-async driver cannot {gap}"))
+}
+
+pub(super) fn ends_session(error: &Error) -> bool {
+    use ErrorKind::{Authentication, ConnectionLoss, SessionLost};
+    matches!(error.kind(), ConnectionLoss | SessionLost | Authentication)
 }
 
 impl<'a> Requests<'a> {

@@ -46,7 +46,7 @@ fn new_node() -> impl Strategy<Value = NewNode> {
             let mode = [&plain[..], &special].concat()[mode];
             let slash =
                 if is_nameless && mode.is_sequential() && !path.is_root() { "/" } else { "" };
-            let mut node = NewNode::new(&format!("{path}{slash}"), mode).unwrap();
+            let mut node = NewNode::new(format!("{path}{slash}"), mode).unwrap();
             (node.data, node.acl) = (data, acl);
             node
         },

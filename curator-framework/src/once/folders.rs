@@ -11,14 +11,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::pool::time_to_keep;
-use super::slot::{Idle, Kind, Slot};
+use super::receipts::{Choice, NAME};
+use super::slot::{Idle, Kind, Slot, time_to_keep};
 use super::{Once, acl, sweep};
 use crate::call::Call;
 use crate::ops::{Parents, make_namespace};
-use crate::{Acl, Bytes, CreateMode, Error, ErrorKind, NewNode, Op, Result, Transaction, ZPath};
-
-const NAME: &str = "_receipts";
+use crate::{Acl, Bytes, CreateMode, Error, ErrorKind, NewNode, Op, Result, ZPath};
 
 /// How many clients with ACLs that exclude each other can have a folder under one node.
 const MAX_NUMBER: u32 = 64;
@@ -27,65 +25,6 @@ const MAX_NUMBER: u32 = 64;
 const REFUSAL_LASTS: Duration = Duration::from_secs(10);
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
-
-/// Where the slots of exactly-once writes may live.
-#[derive(Clone, Debug)]
-pub struct Receipts(Choice);
-
-#[derive(Clone, Debug)]
-enum Choice {
-    /// In a folder below the root or, failing that, below the next node on the way down to this one.
-    DownTo(ZPath),
-    In(ZPath),
-}
-
-impl Receipts {
-    /// The default for a recipe at `path`: at the root of the namespace or, if an ACL closes that,
-    /// further down, but never below `path` itself.
-    pub fn near(path: &ZPath) -> Result<Self> {
-        Ok(Self::above(path))
-    }
-
-    pub(crate) fn above(path: &ZPath) -> Self {
-        Self(Choice::DownTo(path.parent().unwrap_or_else(ZPath::root)))
-    }
-
-    /// Keeps all slots in `folder`, which is made as a container if it is missing.
-    pub fn in_folder(folder: impl AsRef<str>) -> Result<Self> {
-        Ok(Self(Choice::In(ZPath::new(folder.as_ref())?)))
-    }
-
-    fn allow(&self, folder: &ZPath) -> bool {
-        match &self.0 {
-            Choice::DownTo(deepest) => {
-                folder.name().starts_with(NAME)
-                    && folder.parent().is_some_and(|parent| deepest.is_within(&parent))
-            }
-            Choice::In(chosen) => chosen == folder,
-        }
-    }
-
-    /// Whether a slot could lie within `tree`, given that these receipts were chosen for it.
-    pub(crate) fn may_be_within(&self, tree: &ZPath) -> bool {
-        match &self.0 {
-            Choice::DownTo(_) => tree.is_root() || tree.name().starts_with(NAME),
-            Choice::In(folder) => folder.is_within(tree),
-        }
-    }
-
-    /// Applies `transaction` [exactly once](Transaction::commit_once). It returns no results, which
-    /// saves looking them up after a lost reply.
-    pub async fn commit(&self, transaction: Transaction) -> Result<()> {
-        transaction.receipts(self).apply_once().await
-    }
-
-    /// As [`commit`](Self::commit), but if the client can make no slot, it sends nothing and
-    /// returns `false`.
-    pub async fn try_commit(&self, mut transaction: Transaction) -> Result<bool> {
-        transaction.needs_slot = true;
-        Ok(crate::unless(ErrorKind::Unsupported, self.commit(transaction).await)?.is_some())
-    }
-}
 
 /// Where a write's slot comes from, as far as the client knows.
 pub(super) enum Place {
@@ -153,7 +92,7 @@ impl Folders {
                     let number = open(&key)?;
                     let path = match number {
                         1 => first,
-                        _ => parent.child(&format!("{NAME}-{number}")).ok()?,
+                        _ => parent.child(format!("{NAME}-{number}")).ok()?,
                     };
                     Some(Folder { path, key, number: Some(number) })
                 })
@@ -202,7 +141,7 @@ pub(super) async fn make_slot(call: &mut Call, folder: &Folder) -> Result<Option
     let mut makes_folder = false;
     loop {
         // A late copy could make a swept slot again, so each attempt has a name of its own.
-        let path = folder.path.child(&format!("{}{}", sweep::PREFIX, crate::host::unique_id()))?;
+        let path = folder.path.child(format!("{}{}", sweep::PREFIX, crate::host::unique_id()))?;
         let kind = Kind::Own { safe_until: Instant::now() };
         let idle = Idle { namespace: zk.namespace().clone(), path: path.clone(), version: 0, kind };
         let session = call.session()?;

@@ -22,12 +22,14 @@
 mod acl;
 mod folders;
 mod pool;
+mod receipts;
 mod results;
 mod slot;
 mod sweep;
+mod turn;
 
-pub use folders::Receipts;
 pub(crate) use pool::Pool;
+pub use receipts::Receipts;
 use slot::Slot;
 
 use crate::call::Call;

@@ -6,11 +6,11 @@ use std::time::Duration;
 use futures::future::join;
 use parking_lot::Mutex;
 use tokio::sync::oneshot::{self, error::TryRecvError};
-use tokio::time::Instant;
 
 use super::Once;
 use super::folders::{self, Folders, Place};
-use super::slot::{self, Idle, Kind, Slot};
+use super::slot::{self, Idle, Kind, Slot, time_to_keep, time_to_settle};
+use super::turn::Turn;
 use crate::call::Call;
 use crate::{
     Bytes, ConnectionState, Curator, Deadline, Error, ErrorKind, Op, OpResult, Outcome, Reply,
@@ -33,23 +33,6 @@ struct State {
     /// Ends with the last [`Turn`].
     line: Option<oneshot::Receiver<()>>,
     is_closed: bool,
-}
-
-/// A place in the line: that of a write until it is sent, or of a slot until it is deleted. Its
-/// holder must [`wait`](Self::wait) before dropping it, or those behind would overtake those ahead.
-pub(super) struct Turn {
-    previous: Option<oneshot::Receiver<()>>,
-    _end: oneshot::Sender<()>,
-}
-
-impl Turn {
-    /// Waits until all earlier turns have ended.
-    pub(super) async fn wait(&mut self) {
-        if let Some(previous) = &mut self.previous {
-            _ = previous.await;
-            self.previous = None;
-        }
-    }
 }
 
 impl Pool {
@@ -157,20 +140,6 @@ fn send(zk: &Curator, slot: Slot, ops: &[Op]) -> Begun {
     let session = zk.session();
     let reply = session.multi([slot.step(0)].into_iter().chain(ops.iter().cloned()).collect());
     (slot, session, reply)
-}
-
-/// For how long from now `call` may ask about its slot.
-fn time_to_settle(call: &Call) -> Duration {
-    let longest = call.zk.config().receipt_lifetime;
-    match call.deadline {
-        Deadline::At(at) => at.saturating_duration_since(Instant::now()).min(longest),
-        Deadline::Never => longest,
-    }
-}
-
-/// A slot is kept for a session timeout more than one call needs, so that the next can use it as it is.
-pub(super) fn time_to_keep(call: &Call) -> Duration {
-    time_to_settle(call) + call.zk.client().settings().session_timeout
 }
 
 /// Gets a slot that nobody sweeps away before the call's deadline.

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::pool::Turn;
+use super::turn::Turn;
 use super::{results, sweep};
 use crate::call::Call;
 use crate::{
-    Bytes, Curator, Error, ErrorKind, Op, OpResult, Outcome, Result, Stat, Version, ZPath, unless,
+    Bytes, Curator, Deadline, Error, ErrorKind, Op, OpResult, Outcome, Result, Stat, Version,
+    ZPath, unless,
 };
 
 /// What the pool remembers of a slot that no request is about to change.
@@ -167,4 +168,18 @@ pub(super) fn delete(zk: &Curator, Idle { namespace, path, kind, .. }: Idle, tur
         }
         unless(ErrorKind::Closed, unless(ErrorKind::NoAuth, deleted))
     }));
+}
+
+/// For how long from now `call` may ask about its slot.
+pub(super) fn time_to_settle(call: &Call) -> Duration {
+    let longest = call.zk.config().receipt_lifetime;
+    match call.deadline {
+        Deadline::At(at) => at.saturating_duration_since(Instant::now()).min(longest),
+        Deadline::Never => longest,
+    }
+}
+
+/// A slot is kept for a session timeout more than one call needs, so that the next can use it as it is.
+pub(super) fn time_to_keep(call: &Call) -> Duration {
+    time_to_settle(call) + call.zk.client().settings().session_timeout
 }

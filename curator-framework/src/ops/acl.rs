@@ -7,12 +7,12 @@ use crate::{Acl, Curator, ErrorKind, Pending, Result, Session, Stat, Version, ZP
 impl Curator {
     /// Reads a node's ACL and metadata.
     pub fn get_acl(&self, path: impl AsRef<str>) -> GetAcl {
-        GetAcl { options: Options::new(self), path: ZPath::new(path.as_ref()) }
+        GetAcl { options: Options::new(self), path: ZPath::new(path) }
     }
 
     /// Replaces a node's ACL.
     pub fn set_acl(&self, path: impl AsRef<str>, acl: Vec<Acl>) -> SetAcl {
-        let path = ZPath::new(path.as_ref());
+        let path = ZPath::new(path);
         SetAcl { options: Options::new(self), path, acl, version: Version::Any, once: false }
     }
 }

@@ -70,10 +70,7 @@ fn reads(
     paths: impl IntoIterator<Item: AsRef<str>>,
     read: fn(ZPath) -> ReadOp,
 ) -> Result<Vec<ReadOp>> {
-    paths
-        .into_iter()
-        .map(|path| zk.allowed(ZPath::new(path.as_ref()), Access::Read).map(read))
-        .collect()
+    paths.into_iter().map(|path| zk.allowed(ZPath::new(path), Access::Read).map(read)).collect()
 }
 
 /// The builder of [`Curator::get_many`].

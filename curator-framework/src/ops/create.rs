@@ -4,12 +4,11 @@ use super::protection::{MARK, Protection};
 use super::set::set;
 use super::{Lifetime, Parents, make_namespace};
 use crate::call::{Call, Fence, Options, awaitable, once_options};
-use crate::cas::Receipts;
 use crate::once::Once;
 use crate::temporary::{Groundwork, MARKED, is_temporary};
 use crate::{
     Acl, Bytes, CreateMode, Created, Curator, Error, ErrorKind, IntoData, NewNode, Op, Pending,
-    Result, Stat, Version, unless,
+    Receipts, Result, Stat, Version, unless,
 };
 
 impl Curator {

@@ -4,12 +4,11 @@ use futures::future::join_all;
 
 use super::batch::{batch_len, read_many};
 use crate::call::{Call, Fence, Options, awaitable, once_options};
-use crate::cas::Receipts;
 use crate::once::Once;
 use crate::schema::Access;
 use crate::{
-    Curator, Error, ErrorKind, Op, Outcome, Pending, ReadOp, ReadResult, Result, Version, ZPath,
-    unless,
+    Curator, Error, ErrorKind, Op, Outcome, Pending, ReadOp, ReadResult, Receipts, Result, Version,
+    ZPath, unless,
 };
 
 impl Curator {

@@ -11,19 +11,19 @@ impl Curator {
     /// Reads a node's metadata, if it exists.
     #[doc(alias = "checkExists")]
     pub fn exists(&self, path: impl AsRef<str>) -> Exists {
-        Exists { options: Options::new(self), path: ZPath::new(path.as_ref()) }
+        Exists { options: Options::new(self), path: ZPath::new(path) }
     }
 
     /// Reads a node's data and metadata.
     #[doc(alias = "getData")]
     pub fn get(&self, path: impl AsRef<str>) -> Get {
-        Get { options: Options::new(self), path: ZPath::new(path.as_ref()), compressed: None }
+        Get { options: Options::new(self), path: ZPath::new(path), compressed: None }
     }
 
     /// Lists a node's children.
     #[doc(alias = "getChildren")]
     pub fn children(&self, path: impl AsRef<str>) -> GetChildren {
-        GetChildren { options: Options::new(self), path: ZPath::new(path.as_ref()) }
+        GetChildren { options: Options::new(self), path: ZPath::new(path) }
     }
 
     /// Makes this client's later reads show every write that any client has completed.
@@ -31,7 +31,7 @@ impl Curator {
     /// It costs one request that the quorum commits, and changes no node. ZooKeeper's
     /// [own `sync`](Session::sync) is cheaper, but a leader that has been replaced answers that too.
     pub fn sync(&self, path: impl AsRef<str>) -> SyncPath {
-        SyncPath { options: Options::new(self), path: ZPath::new(path.as_ref()) }
+        SyncPath { options: Options::new(self), path: ZPath::new(path) }
     }
 }
 

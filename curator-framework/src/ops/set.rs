@@ -2,11 +2,11 @@
 
 use super::make_namespace;
 use crate::call::{Call, Fence, Options, awaitable, once_options};
-use crate::cas::Receipts;
 use crate::once::Once;
 use crate::schema::Access;
 use crate::{
-    Bytes, Curator, ErrorKind, IntoData, Op, Pending, Result, Session, Stat, Version, ZPath,
+    Bytes, Curator, ErrorKind, IntoData, Op, Pending, Receipts, Result, Session, Stat, Version,
+    ZPath,
 };
 
 impl Curator {
@@ -15,7 +15,7 @@ impl Curator {
     pub fn set(&self, path: impl AsRef<str>, data: impl IntoData) -> Set {
         Set {
             options: Options::new(self),
-            path: ZPath::new(path.as_ref()),
+            path: ZPath::new(path),
             data: data.into_data(),
             version: Version::Any,
             once: false,

@@ -27,7 +27,7 @@ impl Curator {
     /// # curator_test::run_example(&nodes, start);
     /// ```
     pub fn walk(&self, path: impl AsRef<str>) -> Walk {
-        let root = ZPath::new(path.as_ref());
+        let root = ZPath::new(path);
         Walk { zk: self.clone(), root, max_depth: usize::MAX, children_first: false }
     }
 }

@@ -9,7 +9,7 @@ impl Curator {
     /// watch, drop it.
     #[doc(alias = "removeAll")]
     pub fn remove_watches(&self, path: impl AsRef<str>) -> RemoveWatches {
-        RemoveWatches { options: Options::new(self), path: ZPath::new(path.as_ref()) }
+        RemoveWatches { options: Options::new(self), path: ZPath::new(path) }
     }
 }
 

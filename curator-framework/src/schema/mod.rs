@@ -133,7 +133,9 @@ impl Schema {
     ///
     /// # Errors
     /// [`ErrorKind::InvalidPath`].
-    pub fn exact(name: &str, path: &str) -> Result<Self> {
+    pub fn exact(name: impl AsRef<str>, path: impl AsRef<str>) -> Result<Self> {
+        let name = name.as_ref();
+        let path = path.as_ref();
         Ok(Self::new(name, Paths::Exact(ZPath::from_setting(path)?)))
     }
 
@@ -142,7 +144,9 @@ impl Schema {
     ///
     /// # Errors
     /// [`ErrorKind::InvalidArgument`].
-    pub fn regex(name: &str, regex: &str) -> Result<Self> {
+    pub fn regex(name: impl AsRef<str>, regex: impl AsRef<str>) -> Result<Self> {
+        let name = name.as_ref();
+        let regex = regex.as_ref();
         // Compiled alone first, so that a stray bracket cannot pair with the anchors' group.
         let whole = Regex::new(regex).and_then(|_| Regex::new(&format!(r"\A(?:{regex})\z")));
         let whole =

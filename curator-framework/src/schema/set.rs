@@ -49,12 +49,14 @@ impl SchemaSet {
     }
 
     /// The schema of this name.
-    pub fn named(&self, name: &str) -> Option<&Schema> {
+    pub fn named(&self, name: impl AsRef<str>) -> Option<&Schema> {
+        let name = name.as_ref();
         self.schemas.iter().find(|schema| schema.name == name)
     }
 
     /// The schema that applies at `path`.
-    pub fn for_path(&self, path: &str) -> Option<&Schema> {
+    pub fn for_path(&self, path: impl AsRef<str>) -> Option<&Schema> {
+        let path = path.as_ref();
         let is_match = |&&index: &&usize| matches!(&self.schemas[index].paths, Paths::Regex(_, whole) if whole.is_match(path));
         let index = self.exact.get(path).or_else(|| self.regexes.iter().find(is_match))?;
         Some(&self.schemas[*index])

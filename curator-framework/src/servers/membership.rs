@@ -124,7 +124,7 @@ pub async fn reconfigure(
         ));
     }
     let version = expected.unwrap_or(before.version);
-    let (mut outage, mut doubt) = (zk.outage().until(zk.default_deadline()), None::<Error>);
+    let (mut outage, mut doubt) = (zk.outage().deadline(zk.default_deadline()), None::<Error>);
     loop {
         let error = match zk.reconfig(change.clone()).from_version(version).await {
             Ok(config) => return Membership::parse(&config.data),

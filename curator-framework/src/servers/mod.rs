@@ -50,11 +50,6 @@ pub async fn ephemerals(zk: &Curator, path: impl AsRef<str>) -> Result<Ephemeral
     Ok(found)
 }
 
-/// `path` as the servers know it, with the client's chroot and namespace.
-pub(crate) fn path_of(zk: &Curator, path: impl AsRef<str>) -> Result<ZPath> {
-    Ok(zk.client().settings().chroot.join(zk.namespace()).join(&ZPath::new(path.as_ref())?))
-}
-
 /// Repeats `attempt` through outages, for as long as any call may take. It gets a session with the
 /// servers' own paths, as `/zookeeper` lies outside every chroot.
 async fn persist<T, F>(zk: &Curator, mut attempt: impl FnMut(Session, Deadline) -> F) -> Result<T>
@@ -62,7 +57,7 @@ where
     F: Future<Output = Result<T>>,
 {
     let deadline = zk.default_deadline();
-    let mut outage = zk.outage().until(deadline);
+    let mut outage = zk.outage().deadline(deadline);
     loop {
         match attempt(zk.session().without_chroot(), deadline).await {
             Ok(value) => return Ok(value),

@@ -4,7 +4,7 @@
 //! and the servers keep the usage in the other. Each change here is one transaction that names the
 //! versions which it read. After a lost reply it starts over from the reading, so no copy applies twice.
 
-use super::{path_of, persist};
+use super::persist;
 use crate::{
     CreateMode, Curator, Deadline, Error, ErrorKind, NewNode, Node, Op, Outcome, Result, Session,
     Version, ZPath, unless,
@@ -49,7 +49,7 @@ pub struct Quota {
 /// # Errors
 /// Those of any read.
 pub async fn quota_of(zk: &Curator, path: impl AsRef<str>) -> Result<Option<Quota>> {
-    let path = &path_of(zk, path)?;
+    let path = &zk.server_path(path)?;
     persist(zk, |session, deadline| async move { Book { session, deadline }.covering(path).await })
         .await
 }
@@ -59,7 +59,7 @@ pub async fn quota_of(zk: &Curator, path: impl AsRef<str>) -> Result<Option<Quot
 /// # Errors
 /// Those of any read.
 pub async fn quotas(zk: &Curator, path: impl AsRef<str>) -> Result<Vec<Quota>> {
-    let path = &path_of(zk, path)?;
+    let path = &zk.server_path(path)?;
     persist(zk, |session, deadline| async move { Book { session, deadline }.within(path).await })
         .await
 }
@@ -70,7 +70,7 @@ pub async fn quotas(zk: &Curator, path: impl AsRef<str>) -> Result<Vec<Quota>> {
 /// [`ErrorKind::NoNode`] if `path` does not exist. [`ErrorKind::NodeExists`] if an ancestor or a
 /// descendant has a quota, as the servers count each node against one quota only.
 pub async fn set_quota(zk: &Curator, path: impl AsRef<str>, limits: Limits) -> Result<()> {
-    let path = &path_of(zk, path)?;
+    let path = &zk.server_path(path)?;
     let invalid = |why| Err(Error::not_sent(ErrorKind::InvalidArgument, why));
     if path.is_root() || path.is_within(&ZPath::new("/zookeeper")?) {
         return invalid("the root and the servers' own /zookeeper can have no quota");
@@ -93,7 +93,7 @@ pub async fn set_quota(zk: &Curator, path: impl AsRef<str>, limits: Limits) -> R
 /// Those of any write.
 pub async fn remove_quota(zk: &Curator, path: impl AsRef<str>) -> Result<bool> {
     let covering = quota_of(zk, &path).await?;
-    let path = &path_of(zk, path)?;
+    let path = &zk.server_path(path)?;
     if covering.is_none_or(|quota| quota.path != *path) {
         return Ok(false);
     }

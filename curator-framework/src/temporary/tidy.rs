@@ -121,7 +121,7 @@ pub(super) async fn remove(zk: &Curator, path: &ZPath, stat: Stat) -> Result<boo
     if stat.num_children > 0 {
         return Ok(false);
     }
-    let (prefix, expected) = crate::cas::probe(path, &stat)?;
+    let (prefix, expected) = crate::transaction::new_child_probe(path, &stat)?;
     let ops = vec![
         Op::Create(NewNode::new(&prefix, CreateMode::PersistentSequential)?),
         Op::Delete(expected, Version::Any),

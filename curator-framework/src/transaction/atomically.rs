@@ -12,8 +12,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Transaction;
-use crate::cas::back_off;
-use crate::{Bytes, Curator, Deadline, Error, ErrorKind, IntoData, Result, ZPath, unless};
+use crate::{
+    Bytes, Curator, Deadline, Error, ErrorKind, IntoData, Result, ZPath, pause_after_conflict,
+    unless,
+};
 
 impl Transaction {
     /// Runs `change`, which reads and writes any nodes through a [`Draft`], and commits its writes
@@ -93,7 +95,7 @@ impl Transaction {
                 Err(error) => return Err(error.with_operation(None).into()),
             }
             conflicts += 1;
-            deadline.run(back_off(conflicts)).await;
+            deadline.run(pause_after_conflict(conflicts)).await;
         }
     }
 }
@@ -127,7 +129,7 @@ enum Read {
 impl Draft {
     /// A node's data, or `None` if it is missing. Reads that are awaited together share a round trip.
     pub async fn get(&self, path: impl AsRef<str>) -> Result<Option<Bytes>> {
-        let path = ZPath::new(path.as_ref())?;
+        let path = ZPath::new(path)?;
         let written = self.notes.lock().writes.get(&path).cloned();
         match written {
             Some(data) => Ok(data),
@@ -140,13 +142,13 @@ impl Draft {
     /// # Errors
     /// [`ErrorKind::InvalidPath`].
     pub fn set(&self, path: impl AsRef<str>, data: impl IntoData) -> Result<()> {
-        self.notes.lock().writes.insert(ZPath::new(path.as_ref())?, Some(data.into_data()));
+        self.notes.lock().writes.insert(ZPath::new(path)?, Some(data.into_data()));
         Ok(())
     }
 
     /// Deletes a node that has no children, if it exists. That counts as a read of it.
     pub async fn delete(&self, path: impl AsRef<str>) -> Result<()> {
-        let path = ZPath::new(path.as_ref())?;
+        let path = ZPath::new(path)?;
         match self.stored(path.clone()).await? {
             Some(_) => self.notes.lock().writes.insert(path, None),
             None => self.notes.lock().writes.remove(&path),

@@ -1,21 +1,22 @@
 //! Several writes that happen together or not at all.
 
 mod atomically;
+mod conditions;
 mod multi;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use atomically::Draft;
+pub(crate) use conditions::{new_child_probe, next_sequence_number};
 use multi::{Multi, Sent};
 
 use crate::call::{Call, Options, call_options};
-use crate::cas::Receipts;
 use crate::once::Once;
 use crate::schema::Access;
 use crate::{
     Bytes, CreateMode, Curator, Error, ErrorKind, IntoData, NewNode, Op, OpResult, Outcome,
-    Pending, Result, Version, ZPath,
+    Pending, Receipts, Result, Version, ZPath,
 };
 
 impl Curator {
@@ -69,7 +70,7 @@ pub struct Transaction {
     compressed: Option<bool>,
     receipts: Option<Result<Receipts>>,
     spare: Option<(ZPath, Bytes)>,
-    pub(crate) needs_slot: bool,
+    needs_slot: bool,
 }
 
 #[derive(Clone)]
@@ -94,7 +95,7 @@ impl Transaction {
 
     /// Creates a node of any mode, with the provider's ACL.
     pub fn create_as(self, path: impl AsRef<str>, data: impl IntoData, mode: CreateMode) -> Self {
-        let op = NewNode::new(path.as_ref(), mode).map(|mut node| {
+        let op = NewNode::new(path, mode).map(|mut node| {
             node.data = data.into_data();
             node.acl = self.options.zk.default_acl(node.path());
             Op::Create(node)
@@ -123,9 +124,7 @@ impl Transaction {
         data: impl IntoData,
         version: impl Into<Version>,
     ) -> Self {
-        self.push(
-            ZPath::new(path.as_ref()).map(|path| Op::Set(path, data.into_data(), version.into())),
-        )
+        self.push(ZPath::new(path).map(|path| Op::Set(path, data.into_data(), version.into())))
     }
 
     /// Deletes a node.
@@ -135,12 +134,12 @@ impl Transaction {
 
     /// Deletes a node that has this version.
     pub fn delete_if(self, path: impl AsRef<str>, version: impl Into<Version>) -> Self {
-        self.push(ZPath::new(path.as_ref()).map(|path| Op::Delete(path, version.into())))
+        self.push(ZPath::new(path).map(|path| Op::Delete(path, version.into())))
     }
 
     /// Requires a node to exist, with this version.
     pub fn check(self, path: impl AsRef<str>, version: impl Into<Version>) -> Self {
-        self.push(ZPath::new(path.as_ref()).map(|path| Op::Check(path, version.into())))
+        self.push(ZPath::new(path).map(|path| Op::Check(path, version.into())))
     }
 
     /// Adds any operation, such as a create with an ACL of its own.
@@ -244,7 +243,7 @@ impl Transaction {
     }
 
     /// As [`commit_once`](Self::commit_once), without results.
-    pub(crate) fn apply_once(self) -> Pending<()> {
+    fn apply_once(self) -> Pending<()> {
         self.run(true, |_, _, _| async { Ok(()) })
     }
 
@@ -284,6 +283,31 @@ impl Transaction {
             }
         });
         pending.started()
+    }
+}
+
+/// Awaiting a transaction is the same as awaiting [`commit`](Transaction::commit).
+impl IntoFuture for Transaction {
+    type Output = Result<Vec<OpResult>>;
+    type IntoFuture = Pending<Vec<OpResult>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.commit()
+    }
+}
+
+impl Receipts {
+    /// Applies `transaction` [exactly once](Transaction::commit_once). It returns no results, which
+    /// saves looking them up after a lost reply.
+    pub async fn commit(&self, transaction: Transaction) -> Result<()> {
+        transaction.receipts(self).apply_once().await
+    }
+
+    /// As [`commit`](Self::commit), but if the client can make no slot, it sends nothing and
+    /// returns `false`.
+    pub async fn try_commit(&self, mut transaction: Transaction) -> Result<bool> {
+        transaction.needs_slot = true;
+        Ok(crate::unless(ErrorKind::Unsupported, self.commit(transaction).await)?.is_some())
     }
 }
 

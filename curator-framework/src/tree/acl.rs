@@ -24,7 +24,8 @@ pub fn format_acl(entry: &Acl) -> String {
 }
 
 /// Undoes [`format_acl`]. The letters may be in any order and case.
-pub fn parse_acl(text: &str) -> Option<Acl> {
+pub fn parse_acl(text: impl AsRef<str>) -> Option<Acl> {
+    let text = text.as_ref();
     let (scheme, rest) = text.trim().split_once(':')?;
     let (id, letters) = rest.rsplit_once(':')?;
     let flag = |letter: char| LETTERS.iter().find(|(known, _)| letter.eq_ignore_ascii_case(known));
@@ -42,7 +43,7 @@ pub fn set_acl(
     path: impl AsRef<str>,
     acl: Vec<Acl>,
 ) -> BoxStream<'static, Result<Visit>> {
-    let top = match ZPath::new(path.as_ref()) {
+    let top = match ZPath::new(path) {
         Ok(top) => top,
         Err(error) => return stream::iter([Err(error)]).boxed(),
     };

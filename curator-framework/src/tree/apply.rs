@@ -3,12 +3,11 @@
 use futures::future::try_join_all;
 
 use super::BATCH_NODES;
-use super::contents::Entry;
-use super::import::{Action, Step, Work};
-use crate::cas::Receipts;
+use super::format::Entry;
+use super::work::{Action, Step, Work};
 use crate::{
-    Acl, CreateMode, Curator, ErrorKind, Identity, NewNode, Op, Permissions, Result, Transaction,
-    Version, ZPath, host,
+    Acl, CreateMode, Curator, ErrorKind, Identity, NewNode, Op, Permissions, Receipts, Result,
+    Transaction, Version, ZPath, host,
 };
 
 /// The server handles nothing else during a transaction, and logs it in one piece.

@@ -6,7 +6,7 @@ use std::io::BufRead;
 use futures::future::{join_all, ready};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
-use super::format::Reader;
+use super::format::{Entry, Reader};
 use super::{BATCH_BYTES, BATCH_NODES, flatten, is_bookkeeping};
 use crate::{Acl, Bytes, Curator, Error, ErrorKind, Node, Result, Stat, ZPath, unless};
 
@@ -16,22 +16,14 @@ use crate::{Acl, Bytes, Curator, Error, ErrorKind, Node, Result, Stat, ZPath, un
 /// A node that may not be read is an error.
 pub struct Contents(pub(super) BoxStream<'static, Result<Entry>>);
 
-/// One node. Entries come in the order of a walk, and the parent of each has come before it.
-pub(super) struct Entry {
-    /// The path below the top of the tree, which itself is `/`.
-    pub(super) path: ZPath,
-    pub(super) data: Bytes,
-    pub(super) acl: Vec<Acl>,
-}
-
 impl Contents {
     /// The tree at `path`.
     pub fn of(zk: &Curator, path: impl AsRef<str>) -> Self {
-        let entries = ZPath::new(path.as_ref()).map(|top| entries(zk.clone(), top));
+        let entries = ZPath::new(path).map(|top| entries(zk.clone(), top));
         Self(stream::iter([entries]).try_flatten().boxed())
     }
 
-    /// The tree in a file that [`export`](super::export) wrote.
+    /// The tree in a file that [`export`](super::export()) wrote.
     pub fn of_export(file: impl BufRead + Send + 'static) -> Self {
         Self(stream::iter(Reader::new(file)).boxed())
     }

@@ -3,8 +3,7 @@
 use futures::stream::{self, BoxStream, StreamExt};
 
 use super::in_batches;
-use crate::cas::Receipts;
-use crate::{Curator, Error, ErrorKind, Result, ZPath, servers};
+use crate::{Curator, Error, ErrorKind, Receipts, Result, ZPath};
 
 /// Deletes the tree at `path` from the leaves up, and yields each node once it is gone.
 ///
@@ -15,14 +14,13 @@ use crate::{Curator, Error, ErrorKind, Result, ZPath, servers};
 /// [`ErrorKind::InvalidArgument`] for a tree that holds the servers' own `/zookeeper`, which has all
 /// quotas, and those of any delete.
 pub fn delete(zk: &Curator, path: impl AsRef<str>) -> BoxStream<'static, Result<ZPath>> {
-    let top =
-        ZPath::new(path.as_ref()).and_then(|top| match servers::path_of(zk, &top)?.as_str() {
-            "/" | "/zookeeper" => {
-                let why = "the servers' own /zookeeper cannot be deleted";
-                Err(Error::not_sent(ErrorKind::InvalidArgument, why))
-            }
-            _ => Ok(top),
-        });
+    let top = ZPath::new(path).and_then(|top| match zk.server_path(&top)?.as_str() {
+        "/" | "/zookeeper" => {
+            let why = "the servers' own /zookeeper cannot be deleted";
+            Err(Error::not_sent(ErrorKind::InvalidArgument, why))
+        }
+        _ => Ok(top),
+    });
     let top = match top {
         Ok(top) => top,
         Err(error) => return stream::iter([Err(error)]).boxed(),

@@ -5,7 +5,8 @@ use std::cmp::Ordering;
 use futures::future::try_join;
 use futures::stream::{self, BoxStream, Fuse, StreamExt, TryStreamExt};
 
-use super::contents::{Contents, Entry};
+use super::contents::Contents;
+use super::format::Entry;
 use super::{acl, walk_order};
 use crate::{Result, ZPath};
 

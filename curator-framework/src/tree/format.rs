@@ -4,13 +4,11 @@ use std::fmt::{Display, Write};
 use std::io::{BufRead, Read};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
 use super::acl::{format_acl, hides_hash, parse_acl};
-use super::contents::{Contents, Entry};
 use super::walk_order;
-use crate::{Curator, Error, ErrorKind, Result, ZPath};
+use crate::{Acl, Bytes, Error, ErrorKind, Result, ZPath};
 
 const VERSION: u32 = 1;
 
@@ -43,42 +41,26 @@ struct Trailer {
     nodes: u64,
 }
 
-/// The [`Contents`] of the tree at `path` as lines of text, without their line breaks.
-///
-/// ```text
-/// {"curator_tree":1}
-/// {"path":"/","acl":["world:anyone:cdrwa"],"data":""}
-/// {"path":"/key","acl":["sasl:bob:r"],"data":{"base64":"AP8="}}
-/// {"nodes":2}
-/// ```
-///
-/// Paths are relative to `path`. The text is ASCII, so no editor's encoding can change it. The last
-/// line comes only if nothing failed, and an [`Import`](super::Import) demands it.
-///
-/// # Errors
-/// [`ErrorKind::NoAuth`] for a node that may not be read, or whose `digest` hashes the server hides.
-pub fn export(zk: &Curator, path: impl AsRef<str>) -> BoxStream<'static, Result<String>> {
-    let (entries, top) = (Contents::of(zk, &path).0, ZPath::new(path.as_ref()));
-    let lines = stream::try_unfold(Some((entries, top, 0)), |state| async {
-        let Some((mut entries, top, nodes)) = state else { return Ok(None) };
-        let Some(entry) = entries.try_next().await? else {
-            return Ok(Some((vec![line(&Trailer { nodes })], None)));
-        };
-        if hides_hash(&entry.acl) {
-            let detail = "the server hides the password hashes in its ACL, so a copy would lock its \
-                          users out; log in as a user with the permission `a`, or as the super user";
-            return Err(
-                Error::not_sent(ErrorKind::NoAuth, detail).with_path(top?.join(&entry.path))
-            );
-        }
-        let header = (nodes == 0).then(|| line(&Header { curator_tree: VERSION }));
-        let lines = header.into_iter().chain([encode(&entry)]).collect();
-        Ok(Some((lines, Some((entries, top, nodes + 1)))))
-    });
-    super::flatten(lines).fuse().boxed()
+/// One node. Entries come in the order of a walk, and the parent of each has come before it.
+pub(super) struct Entry {
+    /// The path below the top of the tree, which itself is `/`.
+    pub(super) path: ZPath,
+    pub(super) data: Bytes,
+    pub(super) acl: Vec<Acl>,
 }
 
-fn encode(Entry { path, data, acl }: &Entry) -> String {
+/// The first line of an export.
+pub(super) fn header() -> String {
+    line(&Header { curator_tree: VERSION })
+}
+
+/// The last line of an export.
+pub(super) fn trailer(nodes: u64) -> String {
+    line(&Trailer { nodes })
+}
+
+/// The line of one node.
+pub(super) fn encode(Entry { path, data, acl }: &Entry) -> String {
     let data = match str::from_utf8(data) {
         Ok(text) if !text.contains('\0') => Data::Text(text.into()),
         _ => Data::Binary { base64: BASE64_STANDARD.encode(data) },
@@ -157,10 +139,8 @@ impl<R: BufRead> Reader<R> {
                 Err(self
                     .flaw(format_args!("format {version} needs a newer release of this program")))
             }
-            Err(_) => Err(self.flaw(format_args!(
-                "this is no export, which starts with the line {}",
-                line(&Header { curator_tree: VERSION })
-            ))),
+            Err(_) => Err(self
+                .flaw(format_args!("this is no export, which starts with the line {}", header()))),
         }
     }
 
@@ -177,7 +157,7 @@ impl<R: BufRead> Reader<R> {
                 "{path} is out of place; each node comes once, after its parent, and siblings go by name"
             )));
         }
-        let acl: Option<Vec<_>> = node.acl.iter().map(|entry| parse_acl(entry)).collect();
+        let acl: Option<Vec<_>> = node.acl.iter().map(parse_acl).collect();
         let acl = acl
             .filter(|acl| !acl.is_empty())
             .ok_or_else(|| self.flaw("the ACL needs entries of the form SCHEME:ID:PERMISSIONS"))?;

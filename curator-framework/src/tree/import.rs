@@ -6,17 +6,18 @@ use std::io::{BufReader, BufWriter, Read, Seek, Write};
 use futures::TryStreamExt;
 
 use super::acl::{granted, is_same, opens_up};
-use super::contents::{Entry, Stored, fetch};
-use super::format::{Reader, export, unreadable};
+use super::contents::{Stored, fetch};
+use super::export::export;
+use super::format::{Entry, Reader, unreadable};
+use super::work::{Action, Step, Work};
 use super::{BATCH_BYTES, BATCH_NODES, apply};
-use crate::{
-    Acl, Curator, Error, ErrorKind, Identity, Permissions, Result, ZPath, servers, unless,
-};
+use crate::transaction::next_sequence_number;
+use crate::{Acl, Curator, Error, ErrorKind, Identity, Permissions, Result, ZPath, unless};
 
 /// How far one import raises sequence counters in all. Each step costs a create and a delete.
 const MAX_COUNTER_STEPS: u32 = 100_000;
 
-/// Recreates an [export](export) at a path, in two stages.
+/// Recreates an [export](export()) at a path, in two stages.
 ///
 /// [`plan`](Self::plan) reads the whole file and compares it with the nodes that exist. It writes
 /// nothing, so it is also a dry run. [`Plan::apply`] then reads the file again and writes in batches.
@@ -33,24 +34,8 @@ const MAX_COUNTER_STEPS: u32 = 100_000;
 #[must_use = "an import does nothing until it is planned and applied"]
 pub struct Import {
     zk: Curator,
-    top: Result<ZPath>,
+    top: ZPath,
     overwrite: bool,
-}
-
-/// What an import does about one node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
-    /// The node is missing, and is created.
-    Create,
-    /// The node is as the file has it.
-    Keep,
-    /// The node's data or ACL is replaced.
-    Overwrite,
-    /// The node exists but may not be read, so it is left as it is. Without
-    /// [`overwrite`](Import::overwrite) that is a conflict.
-    Skip,
-    /// The node differs and may not be replaced, so the whole import is refused.
-    Conflict,
 }
 
 /// The changes that an [`Import`] would make. It holds a few bytes for each node.
@@ -60,38 +45,13 @@ pub struct Plan<F> {
     pub(super) work: Work,
 }
 
-pub(super) struct Work {
-    pub(super) zk: Curator,
-    pub(super) top: ZPath,
-    /// One for each entry of the file.
-    pub(super) steps: Vec<Step>,
-    /// Parents, and by how much to raise their sequence counters.
-    pub(super) counters: Vec<(ZPath, u32)>,
-    pub(super) counters_left_behind: Vec<ZPath>,
-    /// The first reason why the plan cannot be applied.
-    refusal: Option<Error>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Step {
-    pub(super) action: Action,
-    /// The versions of an existing node's data and ACL, for each that is to be replaced.
-    pub(super) data_version: Option<i32>,
-    pub(super) acl_version: Option<i32>,
-    /// Whether the ACL needs an entry for the importer until the import ends.
-    pub(super) admits_importer: bool,
-}
-
-impl Step {
-    fn new(action: Action) -> Self {
-        Self { action, data_version: None, acl_version: None, admits_importer: false }
-    }
-}
-
 impl Import {
     /// An import whose top node goes to `path`. The parent of `path` must exist.
-    pub fn new(zk: &Curator, path: impl AsRef<str>) -> Self {
-        Self { zk: zk.clone(), top: ZPath::new(path.as_ref()), overwrite: false }
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidPath`].
+    pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
+        Ok(Self { zk: zk.clone(), top: ZPath::new(path)?, overwrite: false })
     }
 
     /// Replaces the data and ACLs of nodes that differ, unless that would widen an ACL.
@@ -127,7 +87,7 @@ impl Import {
     /// changes nothing, and a tree can be copied into itself.
     ///
     /// # Errors
-    /// Those of [`export`] and of [`plan`](Self::plan).
+    /// Those of [`export()`] and of [`plan`](Self::plan).
     pub async fn plan_copy<F: Read + Write + Seek>(
         self,
         source: &Curator,
@@ -224,7 +184,6 @@ struct Level {
 
 impl Planner {
     async fn start(Import { zk, top, overwrite }: Import) -> Result<Self> {
-        let top = top?;
         if let Some(parent) = top.parent().filter(|parent| !parent.is_root())
             && let Some(None) = unless(ErrorKind::NoAuth, zk.exists(&parent).await)?
         {
@@ -279,10 +238,7 @@ impl Planner {
             step: self.work.steps.len(),
             public: granted(&entry.acl, &Identity::ANYONE),
             needed: step.data_version.map_or(Permissions::empty(), |_| Permissions::WRITE),
-            // `cversion` counts creates and deletes. The children are the creates less the deletes.
-            counter: stored.map_or(0, |Stored { stat, .. }| {
-                stat.cversion.cast_unsigned().wrapping_add(stat.num_children) / 2
-            }),
+            counter: stored.map_or(0, |stored| next_sequence_number(&stored.stat)),
             least_counter: 0,
             path: entry.path,
         });
@@ -364,9 +320,12 @@ impl Planner {
         while let Some(level) = self.branch.pop() {
             self.leave(level);
         }
+        let zk = &self.work.zk;
+        let retry = zk.client().retry().deadline(zk.default_deadline());
+        let who_am_i = retry.run(|session| session.who_am_i());
         if let Some(path) = self.first_protected.take()
             // A server before 3.7 cannot tell. It refuses the ACL later if there is no login.
-            && let Some(ids) = unless(ErrorKind::Unsupported, servers::who_am_i(&self.work.zk).await)?
+            && let Some(ids) = unless(ErrorKind::Unsupported, who_am_i.await)?
             && ids.iter().all(|identity| identity.scheme == "ip")
         {
             let why = "its ACL would shut out a client with no login before the import is done; log \

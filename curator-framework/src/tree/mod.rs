@@ -7,7 +7,7 @@
 //!
 //! # async fn run(zk: Curator) -> curator_framework::Result<()> {
 //! let spool = std::io::Cursor::new(Vec::new());
-//! let plan = Import::new(&zk, "/copy").plan_copy(&zk, "/config", spool).await?;
+//! let plan = Import::new(&zk, "/copy")?.plan_copy(&zk, "/config", spool).await?;
 //! plan.apply(|_nodes_done| {}).await?;
 //!
 //! let mut differences = tree::diff(Contents::of(&zk, "/config"), Contents::of(&zk, "/copy"));
@@ -28,9 +28,11 @@ mod apply;
 mod contents;
 mod delete;
 mod diff;
+mod export;
 mod format;
 mod import;
 mod survey;
+mod work;
 
 use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 
@@ -38,9 +40,10 @@ pub use self::acl::{format_acl, parse_acl, set_acl};
 pub use self::contents::Contents;
 pub use self::delete::delete;
 pub use self::diff::{Difference, diff};
-pub use self::format::export;
-pub use self::import::{Action, Import, Plan};
+pub use self::export::export;
+pub use self::import::{Import, Plan};
 pub use self::survey::{Found, Usage, find, usage};
+pub use self::work::Action;
 use crate::{Curator, Result, ZPath};
 
 /// How many nodes are asked about at once.

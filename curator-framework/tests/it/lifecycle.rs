@@ -153,3 +153,28 @@ fn handles_and_futures_can_move_between_threads() {
         sent((node.get(), node.update(|value| *value += 1)));
     };
 }
+
+#[test]
+fn builders_can_be_cloned_and_awaited_and_text_may_be_owned() {
+    fn builder(_: impl Clone + IntoFuture<IntoFuture: Send>) {}
+    _ = |zk: Curator, node: TypedNode<u8>| {
+        let text = String::new;
+        builder(Curator::builder(text()).namespace(text()));
+        builder(zk.transaction().compare_and_set(text(), text(), 0));
+        builder(zk.create(text()));
+        builder(zk.delete(text()));
+        builder(zk.set(text(), text()));
+        builder(zk.get(text()).watched());
+        builder(zk.get_many([text()]));
+        builder(zk.set_acl(text(), Acl::open()));
+        builder(zk.watcher(text()));
+        _ = (node.child(text()), schema::Schema::exact(text(), text()), tree::parse_acl(text()));
+    };
+}
+
+#[tokio::test]
+async fn an_import_checks_its_path_at_once() {
+    let site = Site::new().await;
+    let zk = site.builder().await.unwrap();
+    not_sent(tree::Import::new(&zk, "no-slash"), ErrorKind::InvalidPath);
+}

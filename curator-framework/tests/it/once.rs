@@ -147,7 +147,7 @@ async fn a_lost_slot_is_not_the_callers_write() {
 async fn a_write_costs_one_request_and_a_lost_one_three_more() {
     let site = Site::new().await;
     let zk = ready(&site).await;
-    let receipts = cas::Receipts::near(&path("/q")).unwrap();
+    let receipts = Receipts::near(&path("/q")).unwrap();
     let put = || {
         receipts.commit(zk.transaction().create_as("/q/n-", "", CreateMode::PersistentSequential))
     };

@@ -68,7 +68,7 @@ async fn the_pauses_grow_to_a_cap_and_vary() {
 async fn a_wait_ends_with_the_doubt_of_earlier_rounds() {
     let (zk, _port) = stranded();
     let refusal = || Error::new(ErrorKind::NoAuth, Outcome::Refused);
-    let mut outage = zk.outage().until(Duration::from_secs(1));
+    let mut outage = zk.outage().deadline(Duration::from_secs(1));
     refused(outage.wait(refusal()).await, ErrorKind::NoAuth);
     outage.wait(lost().in_doubt()).await.unwrap();
     unknown(outage.wait(refusal()).await);

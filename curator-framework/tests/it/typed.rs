@@ -36,7 +36,8 @@ async fn values_are_stored_as_json(site: Site) {
     assert!(error.source().unwrap().to_string().contains("missing field `rate`"));
     assert!(error.to_string().contains("missing field `rate`"));
     let parent = zk.typed::<Limits>("/limits").unwrap().get().await;
-    assert_eq!(parent.unwrap_err().to_string(), "/limits: invalid data: the node is empty");
+    let message = parent.unwrap_err().to_string();
+    assert!(message.starts_with("/limits: invalid data: the node is empty: "), "{message}");
     not_sent(node.operation_timeout(Duration::ZERO).get().await, ErrorKind::Timeout);
 }
 

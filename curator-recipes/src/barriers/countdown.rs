@@ -1,10 +1,9 @@
 //! A gate that opens once it has been counted down often enough.
 
-use crate::cas::Receipts;
 use crate::guard::next_event;
 use crate::locks::escape_key;
 use crate::outage::until;
-use crate::{CreateMode, Curator, Deadline, Error, ErrorKind, EventKind, Result, ZPath};
+use crate::{CreateMode, Curator, Deadline, Error, ErrorKind, EventKind, Receipts, Result, ZPath};
 
 /// What goes before the sequence number of a count.
 const PREFIX: &str = "count-";
@@ -115,7 +114,7 @@ impl CountDownLatch {
     /// As [`wait`](Self::wait), but fails with [`ErrorKind::Timeout`] at `deadline`.
     pub async fn wait_until(&self, deadline: impl Into<Deadline>) -> Result<()> {
         let Some(number) = self.count.checked_sub(1) else { return Ok(()) };
-        let last = self.counts.child(&format!("{PREFIX}{number:010}"))?;
+        let last = self.counts.child(format!("{PREFIX}{number:010}"))?;
         until(deadline.into(), &self.path, async {
             let mut outage = self.zk.outage();
             while let Err(error) = self.creation(&last).await {

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use crate::cas::{Receipts, set_at};
 use crate::guard::next_event;
 use crate::ops::is_temporary;
 use crate::outage::until;
 use crate::{
-    CreateMode, Curator, Deadline, Error, ErrorKind, EventKind, Outcome, Result, ZPath, Zxid,
-    unless,
+    CreateMode, Curator, Deadline, Error, ErrorKind, EventKind, Outcome, Receipts, Result, ZPath,
+    Zxid, unless,
 };
 
 /// The flag that Java's waiters watch. Every other child is a member.
@@ -252,7 +251,7 @@ async fn clear_finished_round(zk: &Curator, path: &ZPath) -> Result<()> {
             (zk.transaction().uncompressed().delete(&ready), folder.stat.version);
         let clear = match is_temporary(&folder.stat) {
             true => clear.delete_if(path, version),
-            false => set_at(clear, path, folder.data, version),
+            false => clear.compare_and_set(path, folder.data, version),
         };
         let Err(error) = clear.commit().await else { return Ok(()) };
         match error.kind() {

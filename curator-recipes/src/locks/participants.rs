@@ -6,10 +6,9 @@ use futures::{StreamExt, stream};
 
 use super::names::{NodeKind, Place, group_size};
 use super::semaphore::{GATE, PERMITS};
-use crate::cas::Receipts;
 use crate::guard::REVOKE_MESSAGE;
 use crate::ops::Get;
-use crate::{Bytes, Curator, Deadline, ErrorKind, Result, Stat, ZPath, unless};
+use crate::{Bytes, Curator, Deadline, ErrorKind, Receipts, Result, Stat, ZPath, unless};
 
 /// A holder of a lock, a permit or a leadership, or a waiter for one, as the servers saw it.
 ///

@@ -9,10 +9,9 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::NodeState;
-use crate::cas::Receipts;
 use crate::{
-    Acl, Bytes, CreateMode, Created, Curator, Deadline, Error, ErrorKind, NewNode, Pending, Result,
-    Session, SessionId, Stat, ZPath, unless,
+    Acl, Bytes, CreateMode, Created, Curator, Deadline, Error, ErrorKind, NewNode, Pending,
+    Receipts, Result, Session, SessionId, Stat, ZPath, unless,
 };
 
 pub(super) struct Spec {

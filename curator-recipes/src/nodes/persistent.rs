@@ -10,11 +10,10 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::keeper::{Keeper, Spec, Update, Wishes};
-use crate::cas::Receipts;
 use crate::outage::until;
 use crate::{
     Acl, Bytes, CreateMode, Curator, Deadline, Error, ErrorKind, IntoData, NewNode, Outcome,
-    Result, SessionId, ZPath,
+    Receipts, Result, SessionId, ZPath,
 };
 
 /// A node that is made again whenever it is deleted or its session ends. Dropping the handle, or

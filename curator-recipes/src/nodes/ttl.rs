@@ -7,8 +7,7 @@ use futures::future::BoxFuture;
 use tokio::sync::watch;
 
 use super::{NodeState, PersistentNode, PersistentNodeBuilder};
-use crate::cas::Receipts;
-use crate::{Bytes, CreateMode, Curator, Deadline, ErrorKind, IntoData, Result, ZPath};
+use crate::{Bytes, CreateMode, Curator, Deadline, ErrorKind, IntoData, Receipts, Result, ZPath};
 
 /// A node that stays while its owner can reach the ensemble, in any session, and that the server
 /// deletes when the owner has been silent for the time to live. Servers need `extendedTypesEnabled`.

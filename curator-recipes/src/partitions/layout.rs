@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cas::Receipts;
 use crate::locks::{escape_key, unescape_key};
-use crate::{Bytes, Error, ErrorKind, Result, ZPath};
+use crate::{Bytes, Error, ErrorKind, Receipts, Result, ZPath};
 
 pub(super) const LIVE: &str = "live-";
 pub(super) const KEPT: &str = "kept-";

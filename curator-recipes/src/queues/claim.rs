@@ -10,10 +10,9 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::envelope;
 use super::store::{PIN, Store, is_name_taken};
-use crate::cas::{back_off, check_no_new_child, set_at};
 use crate::{
     Bytes, CreateMode, Deadline, Error, ErrorKind, Node, Outcome, Result, Stat, Transaction,
-    Version, Watch, ZPath, unless,
+    Version, Watch, ZPath, pause_after_conflict, unless,
 };
 
 /// How many nodes an envelope of several items is split into at a time.
@@ -148,7 +147,7 @@ impl Claim {
         let tx = more(self.store.transaction(self.store.zk.default_deadline()));
         let tx = self.nodes.iter().fold(tx, Transaction::delete);
         let tx = match self.remainder.clone() {
-            Some(rest) => set_at(tx, &self.item, rest, self.stat.version),
+            Some(rest) => tx.compare_and_set(&self.item, rest, self.stat.version),
             None => tx.delete(&self.item),
         };
         self.store.receipts.commit(tx).await.map_err(|error| self.explain(error))?;
@@ -301,8 +300,10 @@ async fn delete_without_slot(store: &Store, node: &ZPath, token: &Bytes) -> Resu
         && is_ours(store, node, token).await?
     {
         let tx = store.transaction(store.zk.brief_deadline());
-        match check_no_new_child(tx.clone(), &parent, &stat)?.delete(node).commit().await {
-            Err(error) if error.kind() == ErrorKind::NoNode => back_off(conflicts).await,
+        match tx.clone().check_no_new_child(&parent, &stat).delete(node).commit().await {
+            Err(error) if error.kind() == ErrorKind::NoNode => {
+                pause_after_conflict(conflicts).await
+            }
             // The check needs room for a node, and a held item would keep the quota full.
             Err(error) if error.kind() == ErrorKind::QuotaExceeded => {
                 return tx.delete(node).commit().await.map(drop);

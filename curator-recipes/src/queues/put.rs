@@ -9,9 +9,11 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::Mutex;
 
 use super::store::{Store, explain_numbering};
-use crate::cas::{back_off, set_at};
 use crate::outage::until;
-use crate::{Bytes, CreateMode, Deadline, Error, ErrorKind, EventKind, Notice, Result, Watcher};
+use crate::{
+    Bytes, CreateMode, Deadline, Error, ErrorKind, EventKind, Notice, Result, Watcher,
+    pause_after_conflict,
+};
 
 /// A limit on a queue's length.
 #[derive(Clone, Debug)]
@@ -82,7 +84,7 @@ impl Put {
         let (Store { zk, path, .. }, deadline) =
             (&self.store, self.deadline.unwrap_or(Deadline::Never));
         let _turn = until(deadline, path, async { Ok(bound.turn.lock().await) }).await?;
-        let (mut watcher, mut outage) = (None, zk.outage().until(deadline));
+        let (mut watcher, mut outage) = (None, zk.outage().deadline(deadline));
         while !self.add(deadline).await? {
             if let Err(error) = until(deadline, path, self.removal(&mut watcher)).await {
                 outage.wait(error).await?;
@@ -119,13 +121,13 @@ impl Put {
     /// Adds the items unless the queue is full.
     async fn add(&self, deadline: Deadline) -> Result<bool> {
         let Store { zk, path, .. } = &self.store;
-        let (mut conflicts, mut outage) = (0, zk.outage().until(deadline));
+        let (mut conflicts, mut outage) = (0, zk.outage().deadline(deadline));
         loop {
             match self.attempt(deadline).await {
                 Ok(Attempt::Added) => return Ok(true),
                 Ok(Attempt::Full) => return Ok(false),
                 Ok(Attempt::Overtaken) => {
-                    deadline.run(back_off(conflicts)).await;
+                    deadline.run(pause_after_conflict(conflicts)).await;
                     conflicts += 1;
                 }
                 Err(error) if error.may_have_written() => return Err(error),
@@ -161,7 +163,7 @@ impl Put {
             }
             // No transaction can check a number of children. Stepping the version lets just one of
             // the producers that saw this number add to it.
-            tx = set_at(tx, path, queue.data, queue.stat.version);
+            tx = tx.compare_and_set(path, queue.data, queue.stat.version);
         }
         match receipts.commit(tx).await {
             Err(error) if error.kind() == ErrorKind::BadVersion && !error.may_have_written() => {

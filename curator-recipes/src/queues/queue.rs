@@ -10,8 +10,9 @@ use super::layout::{Layout, delay_stem, id_stem, priority_stem};
 use super::put::{Bound, Turn};
 use super::store::Store;
 use super::{Consumer, Put};
-use crate::cas::Receipts;
-use crate::{Bytes, CreateMode, Curator, Error, ErrorKind, IntoData, Result, ZPath, unless};
+use crate::{
+    Bytes, CreateMode, Curator, Error, ErrorKind, IntoData, Receipts, Result, ZPath, unless,
+};
 
 /// First in, first out.
 ///

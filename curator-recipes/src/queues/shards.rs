@@ -13,7 +13,6 @@ use tokio_util::task::AbortOnDropHandle;
 use super::put::Turn;
 use super::store::Store;
 use super::{Queue, ShardedConsumer};
-use crate::cas::set_at;
 use crate::{Deadline, Error, ErrorKind, Result, Watch, ZPath, unless};
 
 /// Java's sharder names its shards so.
@@ -252,8 +251,9 @@ impl Keeper {
     async fn add_shard(&self, version: i32, deadline: Deadline) -> Result<()> {
         let Store { zk, path, receipts, .. } = &self.store;
         let data = zk.get(path).uncompressed().deadline(deadline).await?.data;
-        let shard = path.child(&format!("{PREFIX}{}", crate::host::unique_id()))?;
-        let tx = set_at(self.store.transaction(deadline).uncompressed(), path, data, version);
+        let shard = path.child(format!("{PREFIX}{}", crate::host::unique_id()))?;
+        let tx =
+            self.store.transaction(deadline).uncompressed().compare_and_set(path, data, version);
         unless(ErrorKind::BadVersion, receipts.commit(tx.create(shard, [])).await).map(drop)
     }
 }

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 use super::layout::{Layout, Place};
-use crate::cas::Receipts;
-use crate::{Curator, Deadline, Error, ErrorKind, Result, Transaction, ZPath, unless};
+use crate::{Curator, Deadline, Error, ErrorKind, Receipts, Result, Transaction, ZPath, unless};
 
 /// The name of the ephemeral child that keeps everybody else from deleting an item.
 pub(super) const PIN: &str = "claim";

@@ -7,10 +7,11 @@ use std::time::Duration;
 use super::cell::Cell;
 use super::sums::{self, Line};
 use super::{Integer, Value};
-use crate::cas::{Receipts, back_off};
 use crate::locks::Mutex;
 use crate::outage::until;
-use crate::{Bytes, Curator, Deadline, ErrorKind, Node, Result, Stat, unless};
+use crate::{
+    Bytes, Curator, Deadline, ErrorKind, Node, Receipts, Result, Stat, pause_after_conflict, unless,
+};
 
 /// How many races an update loses before it takes the promotion lock.
 const OPTIMISTIC_TRIES: u32 = 3;
@@ -197,7 +198,7 @@ impl<T: Value + Default> Atomic<T> {
                 }
                 // Whoever holds the lock is next, and keeps the others waiting.
                 _ if lock.is_some() => {}
-                _ => _ = deadline.run(back_off(conflicts)).await,
+                _ => _ = deadline.run(pause_after_conflict(conflicts)).await,
             }
         }
     }

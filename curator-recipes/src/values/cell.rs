@@ -1,8 +1,9 @@
 //! The node that holds a value.
 
 use super::Value;
-use crate::cas::{Receipts, set_at};
-use crate::{Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Result, Stat, ZPath, unless};
+use crate::{
+    Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Receipts, Result, Stat, ZPath, unless,
+};
 
 #[derive(Clone, Debug)]
 pub(super) struct Cell {
@@ -50,7 +51,7 @@ impl Cell {
         let version = seen.map(|stat| stat.version);
         let tx = self.zk.transaction().deadline(deadline);
         let tx = match version {
-            Some(version) => set_at(tx, &self.path, data, version),
+            Some(version) => tx.compare_and_set(&self.path, data, version),
             None => tx.create(&self.path, data),
         };
         loop {

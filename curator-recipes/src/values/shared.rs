@@ -9,8 +9,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Value;
 use super::cell::Cell;
-use crate::cas::Receipts;
-use crate::{Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Result, Stat, Versioned, unless};
+use crate::{
+    Bytes, Curator, Deadline, Error, ErrorKind, Outcome, Receipts, Result, Stat, Versioned, unless,
+};
 
 /// Shared bytes.
 pub type SharedValue = Shared<Bytes>;

@@ -87,7 +87,7 @@ impl Membership {
         server: &BookieServer,
     ) -> Result<std::result::Result<(), String>> {
         let Self { metadata: Metadata { root, .. }, id, .. } = self;
-        let instance = session.get(&ZPath::new(&format!("{root}/INSTANCEID"))?).await?.data;
+        let instance = session.get(&ZPath::new(format!("{root}/INSTANCEID"))?).await?.data;
         let expected = format!(
             "5\nbookieHost: \"{id}\"\njournalDir: \"/memory/journal\"\n\
              ledgerDirs: \"1\\t/memory/ledgers\"\ninstanceId: \"{}\"\n",
@@ -103,7 +103,7 @@ impl Membership {
             (_, Some(_)) => return Ok(Ok(())),
             (_, None) => {
                 *server.cookie() = Some(expected.clone());
-                let folder = NewNode::new(&format!("{root}/cookies"), CreateMode::Persistent)?;
+                let folder = NewNode::new(format!("{root}/cookies"), CreateMode::Persistent)?;
                 unless(ErrorKind::NodeExists, session.create(folder).await)?;
                 let mut cookie = NewNode::new(&path, CreateMode::Persistent)?;
                 cookie.data = expected.into();

@@ -266,7 +266,7 @@ impl Tree {
         let above = new.parent().unwrap_or_else(ZPath::root);
         let mut parent = self.open(caller, &above, Permissions::CREATE)?.clone();
         let path = match new.mode().is_sequential() {
-            true => above.child(&format!("{}{:010}", new.name(), parent.births))?,
+            true => above.child(format!("{}{:010}", new.name(), parent.births))?,
             false => new.path().clone(),
         };
         require(!self.nodes.contains_key(&path), ErrorKind::NodeExists)?;

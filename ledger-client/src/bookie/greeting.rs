@@ -5,6 +5,8 @@
 
 use std::io;
 
+#[cfg(feature = "sasl")]
+use curator_framework::internal::{Service, Step};
 use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -13,7 +15,7 @@ use super::dial::{Security, Stream};
 use super::v3::Header;
 use crate::BookieError;
 #[cfg(feature = "sasl")]
-use crate::security::{Sasl, Service, Step};
+use crate::security::Sasl;
 
 #[cfg(feature = "sasl")]
 const AUTH: i32 = 5;

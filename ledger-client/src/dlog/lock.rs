@@ -43,7 +43,7 @@ impl Lock {
         path: &str,
         deadline: Deadline,
     ) -> Result<Option<Self>> {
-        let mut outage = zk.outage().until(deadline.max(zk.default_deadline()));
+        let mut outage = zk.outage().deadline(deadline.max(zk.default_deadline()));
         loop {
             match Self::queue(zk.pinned(), path, deadline).await {
                 Ok(Some(lock)) => return Ok(Some(lock)),

@@ -57,7 +57,7 @@ impl LogStream {
                  and has no space, < or >"
             )));
         }
-        let path = ZPath::new(&format!("{}/{name}", namespace.path()))?;
+        let path = ZPath::new(format!("{}/{name}", namespace.path()))?;
         Ok(Self { namespace, path })
     }
 

@@ -284,7 +284,7 @@ impl Index {
 /// server refuses all copies but one. The refusal of a later copy is in doubt.
 pub(crate) async fn commit(zk: &Curator, change: Transaction) -> curator_framework::Result<()> {
     let deadline = zk.default_deadline();
-    let mut outage = zk.outage().until(deadline);
+    let mut outage = zk.outage().deadline(deadline);
     while let Err(error) = change.clone().deadline(deadline).commit().await {
         outage.wait(error).await?;
     }

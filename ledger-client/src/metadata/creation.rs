@@ -85,7 +85,7 @@ impl ZooKeeperStore {
             Some(token) => found.metadata.creator_token == Some(token),
             None => found.metadata.encode() == record.encode(),
         };
-        let (mut outage, mut is_in_doubt) = (self.zk.outage().until(deadline), false);
+        let (mut outage, mut is_in_doubt) = (self.zk.outage().deadline(deadline), false);
         let refusal = loop {
             // The reply to a transaction lacks the new node's version, so a read follows it.
             let (commit, read) = (transaction.clone().commit(), self.read_watched(ledger));

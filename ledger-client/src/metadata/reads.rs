@@ -37,7 +37,7 @@ where
     match try_join(sync, read().map(Ok)).await {
         Ok(((), found)) => found,
         Err(error) => {
-            zk.outage().until(deadline).wait(error).await?;
+            zk.outage().deadline(deadline).wait(error).await?;
             zk.sync("/").deadline(deadline).await?;
             read().await
         }

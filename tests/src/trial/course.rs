@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use curator_recipes::cas::Receipts;
+use curator_recipes::Receipts;
 use curator_test::PATIENCE;
 use tokio::time::{Instant, sleep};
 

@@ -29,7 +29,7 @@ pub(super) enum Action {
 
 pub(super) fn paths() -> Vec<ZPath> {
     let below = ["", "/a", "/ab", "/a/x", "/a/x/y"];
-    below.iter().map(|below| ZPath::new(&format!("{ROOT}{below}")).unwrap()).collect()
+    below.iter().map(|below| ZPath::new(format!("{ROOT}{below}")).unwrap()).collect()
 }
 
 fn path() -> impl Strategy<Value = ZPath> {
@@ -90,7 +90,7 @@ fn new_node() -> impl Strategy<Value = NewNode> {
         let slash = if slash && mode.is_sequential() { "/" } else { "" };
         // Containers on two branches would be removed in no particular order.
         let mode = if mode == Container && path.name() == "ab" { Persistent } else { mode };
-        let mut node = NewNode::new(&format!("{path}{slash}"), mode).unwrap();
+        let mut node = NewNode::new(format!("{path}{slash}"), mode).unwrap();
         (node.data, node.acl) = (data, acl);
         node
     })
@@ -151,7 +151,7 @@ fn auth() -> impl Strategy<Value = Auth> {
 /// Reaches what chance seldom does: a child of an ephemeral node, and a hidden password hash.
 pub(super) fn rarities() -> Vec<(usize, Action)> {
     let create = |below: &str, mode, acl| {
-        let mut node = NewNode::new(&format!("{ROOT}{below}"), mode).unwrap();
+        let mut node = NewNode::new(format!("{ROOT}{below}"), mode).unwrap();
         node.acl = acl;
         (0, Action::Ask(Request::Create(node)))
     };

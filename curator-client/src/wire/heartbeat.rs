@@ -16,7 +16,7 @@ use crate::lease::{Reach, Schedule, Stamp, heartbeat_interval, ping_period};
 /// next two steps for the reports that this earlier round left. Rounds are thus about `T/8` apart,
 /// and a lease swings between `0.4 T` and `0.275 T`, less seven round trips.
 #[derive(Debug)]
-pub(super) struct Pulse {
+pub(super) struct HeartbeatTimer {
     timeout: Duration,
     interval: Duration,
     read_only: bool,
@@ -75,7 +75,7 @@ pub(super) enum Due {
     At(Moment),
 }
 
-impl Pulse {
+impl HeartbeatTimer {
     pub(super) fn new(now: Moment, timeout: Duration, read_only: bool) -> Self {
         let interval = heartbeat_interval(timeout).max(Duration::from_millis(1));
         Self {
@@ -209,13 +209,14 @@ mod tests {
         reach: impl Fn(Beat) -> Reach,
         millis: u64,
     ) -> Vec<(u64, Beat)> {
-        let (mut pulse, mut beats) = (Pulse::new(at(0), TIMEOUT, read_only), Vec::new());
+        let (mut heartbeats, mut beats) =
+            (HeartbeatTimer::new(at(0), TIMEOUT, read_only), Vec::new());
         for now in 0..=millis {
-            while let Due::Send(beat) = pulse.due(schedule(now), None) {
+            while let Due::Send(beat) = heartbeats.due(schedule(now), None) {
                 let request = Stamp { at: at(now), serial: beats.len() as u64 };
-                pulse.sent(request);
-                pulse.beat_sent(beat, request);
-                pulse.answered(request, reach(beat), at(now));
+                heartbeats.sent(request);
+                heartbeats.beat_sent(beat, request);
+                heartbeats.answered(request, reach(beat), at(now));
                 beats.push((now, beat));
             }
         }
@@ -247,8 +248,8 @@ mod tests {
 
     /// When a server that leaves a request of 1000 ms unanswered is given up.
     fn given_up(schedule: fn(u64) -> Schedule) -> Option<u64> {
-        let pulse = Pulse::new(at(0), TIMEOUT, false);
-        (1000..8000).find(|&now| pulse.due(schedule(now), Some(at(1000))) == Due::GiveUp)
+        let heartbeats = HeartbeatTimer::new(at(0), TIMEOUT, false);
+        (1000..8000).find(|&now| heartbeats.due(schedule(now), Some(at(1000))) == Due::GiveUp)
     }
 
     #[test]
@@ -259,10 +260,10 @@ mod tests {
 
     #[test]
     fn a_pause_of_our_own_is_not_held_against_the_server() {
-        let mut pulse = Pulse::new(at(0), TIMEOUT, false);
-        assert_eq!(pulse.due(unheld(7000), None), Due::Send(Beat::Ping));
-        assert_ne!(pulse.due(unheld(7000), Some(at(7000))), Due::GiveUp);
-        pulse.last_received = at(7001);
-        assert_ne!(pulse.due(unheld(7010), Some(at(1))), Due::GiveUp);
+        let mut heartbeats = HeartbeatTimer::new(at(0), TIMEOUT, false);
+        assert_eq!(heartbeats.due(unheld(7000), None), Due::Send(Beat::Ping));
+        assert_ne!(heartbeats.due(unheld(7000), Some(at(7000))), Due::GiveUp);
+        heartbeats.last_received = at(7001);
+        assert_ne!(heartbeats.due(unheld(7010), Some(at(1))), Due::GiveUp);
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::driver::Settings;
+use crate::settings::Settings;
 use crate::{Deadline, Error, ErrorKind};
 
 const PATIENCE: Duration = Duration::from_secs(2);

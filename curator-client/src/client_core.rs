@@ -8,11 +8,13 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::driver::{Established, Settings};
+use crate::listener::Feed;
 use crate::retry::RetryPolicy;
 use crate::session::SessionCore;
+use crate::settings::Settings;
+use crate::state::Established;
 use crate::{
-    Auth, ConnectionState, Continuity, Error, ErrorKind, Feed, Listener, Outcome, Result, Session,
+    Auth, ConnectionState, Continuity, Error, ErrorKind, Listener, Outcome, Result, Session,
     SessionEnd, SessionId, WatchEvent, ZPath, Zxid, telemetry,
 };
 
@@ -20,7 +22,7 @@ use crate::{
 const MAX_FAILURES: usize = 32;
 
 #[derive(Debug)]
-pub(crate) struct Shared {
+pub(crate) struct ClientCore {
     pub(crate) settings: Settings,
     pub(crate) retry_policy: Arc<dyn RetryPolicy>,
     /// The credentials to present on each connection.
@@ -51,7 +53,7 @@ struct Status {
     rejection: Option<Error>,
 }
 
-impl Shared {
+impl ClientCore {
     pub(crate) fn new(settings: Settings, retry: Arc<dyn RetryPolicy>, auth: Vec<Auth>) -> Self {
         Self {
             settings,
