@@ -39,7 +39,8 @@ impl Identity {
     /// Everyone.
     pub const ANYONE: Self = Self { scheme: Cow::Borrowed("world"), id: Cow::Borrowed("anyone") };
 
-    /// Every identity that the session which sets the ACL has proven.
+    /// Stands for the client that sets the ACL. The server replaces it with every identity that
+    /// this client has authenticated as.
     pub const CREATOR: Self = Self { scheme: Cow::Borrowed("auth"), id: Cow::Borrowed("") };
 
     /// An id in any scheme.
@@ -71,7 +72,7 @@ impl fmt::Debug for Identity {
 pub struct Acl {
     /// What is allowed.
     pub permissions: Permissions,
-    /// To whom.
+    /// Who is allowed to do it.
     pub identity: Identity,
 }
 
@@ -108,7 +109,7 @@ impl Auth {
         Self { scheme: scheme.into(), secret: secret.into() }
     }
 
-    /// A user and a password. They travel in clear unless the connection uses TLS.
+    /// A user and a password. They are sent unencrypted unless the connection uses TLS.
     pub fn digest(user: impl AsRef<str>, password: impl AsRef<str>) -> Self {
         Self::new("digest", format!("{}:{}", user.as_ref(), password.as_ref()))
     }

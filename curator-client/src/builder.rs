@@ -14,7 +14,8 @@ use crate::{
     Auth, Client, ConnectString, Deadline, EnsembleProvider, Error, ErrorKind, Result, ZPath,
 };
 
-/// A client that has not started yet. Mistakes in its settings are reported when it does.
+/// The settings of a [`Client`] that has not started yet. Await the builder to connect. Mistakes in
+/// the settings are reported when the client starts.
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until it is awaited or started"]
 pub struct ClientBuilder {
@@ -60,12 +61,12 @@ impl ClientBuilder {
         self
     }
 
-    /// Puts every path below `chroot`, in place of the connect string's.
+    /// Puts every path below `chroot`. This replaces any chroot in the connect string.
     pub fn chroot(self, chroot: ZPath) -> Self {
         self.change(|settings| settings.chroot = chroot)
     }
 
-    /// Replaces the ensemble provider with what `wrap` makes of it.
+    /// Wraps the ensemble provider in another. The framework uses this for `track_ensemble`.
     #[doc(hidden)]
     pub fn map_ensemble(
         self,
@@ -74,27 +75,31 @@ impl ClientBuilder {
         self.change(|settings| settings.ensemble = wrap(settings.ensemble.clone()))
     }
 
-    /// The session timeout to ask for; 60 s by default. Servers keep it within their own limits,
-    /// which are 2 and 20 ticks unless configured.
+    /// The session timeout to ask for; 60 s by default. A server raises or lowers it to fit its own
+    /// limits, which by default are 2 and 20 times its `tickTime`.
     pub fn session_timeout(self, timeout: Duration) -> Self {
         self.change(|settings| settings.session_timeout = timeout)
     }
 
-    /// How long [`connect`](Self::connect) waits, and one round of attempts over all servers may
-    /// take; 15 s by default.
+    /// How long [`connect`](Self::connect) waits for the first connection; 15 s by default. It is
+    /// also the time that one round of attempts shares out among the servers.
     pub fn connection_timeout(self, timeout: Duration) -> Self {
         self.change(|settings| settings.connection_timeout = timeout)
     }
 
-    /// Accepts a server without a quorum, for reads, while no better one can be reached.
+    /// Lets the client connect to a server that has lost contact with the majority, if no other can
+    /// be reached. Such a server answers reads only.
     #[doc(alias = "canBeReadOnly")]
     pub fn allow_read_only(self) -> Self {
         self.change(|settings| settings.allow_read_only = true)
     }
 
-    /// The largest request to send. The default, 1,048,575, is that of the servers' `jute.maxbuffer`.
+    /// The largest request to send, in bytes. Keep it equal to the servers' `jute.maxbuffer`, whose
+    /// default is also the default here: 1,048,575.
     ///
-    /// Twice this also bounds what a write, or the end of the session, puts into the servers' logs.
+    /// A server cannot read back a record of its transaction log that is over twice that size. So
+    /// the client also refuses a write that could make such a record, and an ephemeral node that
+    /// could make the record of the session's end that large.
     pub fn max_request_bytes(self, limit: usize) -> Self {
         self.change(|settings| settings.max_request_bytes = limit)
     }
@@ -121,7 +126,8 @@ impl ClientBuilder {
         self.change(|settings| settings.tls = Some(tls))
     }
 
-    /// Authenticates with SASL on every connection, and uses no server that does not.
+    /// Authenticates with SASL on every connection. A server that does not complete SASL is not
+    /// used.
     #[cfg(feature = "sasl")]
     pub fn sasl(self, sasl: crate::security::Sasl) -> Self {
         self.change(|settings| settings.sasl = Some(sasl))
@@ -186,7 +192,7 @@ impl ClientBuilder {
                     let error = Error::not_sent(ErrorKind::ChrootMissing, "create it first");
                     return Err(error.with_path(chroot.clone()));
                 }
-                // Only a node that exists can forbid reading.
+                // `NoAuth` comes from the node's own ACL, so it shows that the chroot exists.
                 Err(error) if error.kind() != ErrorKind::NoAuth => return Err(error),
                 Ok(Some(_)) | Err(_) => {}
             }

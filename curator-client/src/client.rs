@@ -15,10 +15,38 @@ use crate::{
     SessionEnd, WatchEvent, ZPath, Zxid,
 };
 
-/// A connection to an ensemble that fails over between servers and replaces expired sessions.
+/// A connection to a ZooKeeper cluster. It moves to another server when one fails, and opens a new
+/// session when the old one ends.
 ///
-/// Clones share the session. Dropping the last one closes it in the background;
-/// [`close`](Self::close) also waits for that.
+/// Clones share the session. Dropping the last clone closes the session in the background;
+/// [`close`](Self::close) closes it and waits.
+///
+/// # How it works
+///
+/// The client always has one current [`Session`], even before it has reached a server. A request is
+/// put in that session's queue. One background task runs the [`Driver`], which connects to a
+/// server, sends the queued requests and delivers the replies. When the session ends, the client
+/// puts a new session in its place, and runs the driver again.
+///
+/// # States
+///
+/// [`connection_states`](Self::connection_states) reports each of these changes:
+///
+/// | Event | New [`ConnectionState`] |
+/// |---|---|
+/// | The first connection that takes writes | `Connected` |
+/// | The connection breaks | `Suspended` |
+/// | The session expires, or no server is reached for a whole session timeout | `Lost` |
+/// | Any later connection that takes writes | `Reconnected` |
+/// | A connection to a server without a quorum, if that is allowed | `ReadOnly` |
+///
+/// # Invariants
+///
+/// - A request belongs to one session. It is never sent in another, and never sent twice.
+/// - The next session is in place before anybody is told that the previous one has ended.
+/// - A session's leases are lost before its calls fail, and before the client asks a server to
+///   close it. So the holder of a lock is told before its ephemeral node is deleted.
+/// - A slow listener never delays the session. It loses events instead, and is told so.
 #[doc(alias = "CuratorZookeeperClient")]
 #[derive(Clone)]
 pub struct Client {
@@ -27,6 +55,7 @@ pub struct Client {
     root: ZPath,
 }
 
+/// Closes the client when it is dropped. All handles share one `Owner`, and the task has another.
 struct Owner {
     shared: Arc<ClientCore>,
     /// Set when the client's task has ended.
@@ -48,8 +77,8 @@ impl Client {
     pub(crate) fn start(mut shared: ClientCore, driver: Arc<dyn Driver>) -> Self {
         shared.has_leases = driver.supports_leases();
         let (shared, stopped) = (Arc::new(shared), CancellationToken::new());
-        // The task has an owner of its own, so that the client also closes if the task is
-        // dropped with its runtime, or if a driver panics.
+        // The task gets a separate `Owner`. The client then also closes if the task ends early,
+        // because its runtime shuts down or the driver panics.
         let task_owner = Owner { shared: shared.clone(), stopped: stopped.clone() };
         let on_stop = stopped.clone().drop_guard();
         tokio::spawn(async move {
@@ -64,7 +93,8 @@ impl Client {
         self.owner.shared.session(self.root.clone())
     }
 
-    /// A handle to the same client whose paths are below `namespace`, itself below the chroot.
+    /// A handle to the same client that puts every path below `namespace`. The namespace is
+    /// relative to the chroot, and replaces any namespace of this handle.
     pub fn with_namespace(&self, namespace: &ZPath) -> Self {
         Self { owner: self.owner.clone(), root: self.settings().chroot.join(namespace) }
     }
@@ -79,12 +109,13 @@ impl Client {
         &self.owner.shared.retry_policy
     }
 
-    /// A retry loop that gives each attempt the session that is current then.
+    /// A retry loop that goes on across sessions: each attempt gets the client's current session.
     pub fn retry(&self) -> RetryLoop {
         RetryLoop::following(self.session())
     }
 
-    /// The newest zxid that any reply has shown. It covers every write of ours that has returned.
+    /// The newest [`Zxid`] that any reply has carried. It is at least as new as every write of this
+    /// client that has returned.
     pub fn last_zxid(&self) -> Zxid {
         self.owner.shared.last_zxid()
     }
@@ -109,9 +140,11 @@ impl Client {
     /// Waits until the client has a connection.
     ///
     /// # Errors
-    /// [`ErrorKind::Timeout`], saying why each server failed; [`ErrorKind::Authentication`] once a
-    /// server has refused the client, or the client a server, and no other would do;
-    /// [`ErrorKind::Unsupported`] for ZooKeeper 3.4; [`ErrorKind::Closed`].
+    /// - [`ErrorKind::Timeout`], with the reason why each server failed.
+    /// - [`ErrorKind::Authentication`] if a server refused the client's credentials, or the client
+    ///   refused a server's, and no other server could be used.
+    /// - [`ErrorKind::Unsupported`] if the server runs ZooKeeper 3.4 or older.
+    /// - [`ErrorKind::Closed`].
     #[doc(alias = "blockUntilConnected")]
     pub async fn wait_until_connected(&self, deadline: impl Into<Deadline>) -> Result<()> {
         let shared = &self.owner.shared;

@@ -1,4 +1,4 @@
-//! What outlives a session: settings, credentials, the connection state, and which session is current.
+//! The state of a client that outlives any one session.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,20 +21,28 @@ use crate::{
 /// How many servers' failures are remembered for error messages.
 const MAX_FAILURES: usize = 32;
 
+/// What a client's handles, its sessions and its driver all share: the settings, the credentials,
+/// the connection state and the current session.
+///
+/// The driver reports each change through its `Link`, which calls `connected`, `suspended` or
+/// `replace` here. These take the `status` lock and ignore a session that has ended. So listeners
+/// see states in the order in which they happened, and never a late report about an old session.
 #[derive(Debug)]
 pub(crate) struct ClientCore {
     pub(crate) settings: Settings,
     pub(crate) retry_policy: Arc<dyn RetryPolicy>,
     /// The credentials to present on each connection.
     pub(crate) auth: Mutex<Vec<Auth>>,
-    /// These, and the credentials that a server has yet to accept.
+    /// Everything in `auth`, plus credentials that have been queued for a server but not yet
+    /// accepted.
     pub(crate) offered_auth: Mutex<Vec<Auth>>,
     pub(crate) watch_events: Feed<WatchEvent>,
     pub(crate) closed: CancellationToken,
     pub(crate) has_leases: bool,
     last_zxid: AtomicI64,
     current: RwLock<Arc<SessionCore>>,
-    /// Also orders the ends of sessions, and the publishing of states.
+    /// This lock is also held while a session is ended or a state is published, to keep those in
+    /// order.
     status: Mutex<Status>,
     status_changed: Notify,
     states: Feed<ConnectionState>,
@@ -43,7 +51,7 @@ pub(crate) struct ClientCore {
 #[derive(Debug, Default)]
 struct Status {
     state: Option<ConnectionState>,
-    /// `None` once the client is closed.
+    /// Counts this client in the metric of its state. `None` once the client is closed.
     gauge: Option<telemetry::StateGauge>,
     /// The session of the last connection that took writes.
     last_writable: Option<SessionId>,
@@ -95,7 +103,7 @@ impl ClientCore {
         self.states.subscribe(status.state, |state| Some(*state))
     }
 
-    /// Waits for a connection, or for the news that waiting is pointless.
+    /// Waits for a connection. Fails if the client is closed, or the servers have rejected it.
     pub(crate) async fn connection(&self) -> Result<()> {
         loop {
             let changed = self.status_changed.notified();
@@ -115,7 +123,7 @@ impl ClientCore {
         }
     }
 
-    /// Adds to `error` why there is no connection.
+    /// Adds to `error` the reason why each server could not be reached.
     pub(crate) fn explain(&self, error: Error) -> Error {
         let status = self.status.lock();
         status.failures.iter().fold(error, |error, (server, failure)| {
@@ -131,6 +139,8 @@ impl ClientCore {
         }
     }
 
+    /// Records "no answer" for `server` in advance, so that a timeout during the attempt can name
+    /// it.
     pub(crate) fn attempt_started(&self, server: &str) {
         if !self.status.lock().failures.contains_key(server) {
             self.attempt_failed(server.to_owned(), "no answer".to_owned());
@@ -172,10 +182,12 @@ impl ClientCore {
         }
     }
 
-    /// Ends the current session, if that is `core`, and puts a new one in its place.
+    /// Ends the session `core` and makes a new session current. Does nothing if `core` has ended
+    /// already.
     pub(crate) fn replace(&self, core: &SessionCore, end: SessionEnd) {
         let Some(mut status) = self.status_while_alive(core) else { return };
-        // Whoever learns of the end must find the successor in place.
+        // The new session is installed first, so that a caller who retries at once gets the new
+        // one.
         *self.current.write() = Arc::default();
         core.end(end);
         if core.established.lock().is_some() {
@@ -193,7 +205,8 @@ impl ClientCore {
         self.status_changed.notify_waiters();
     }
 
-    /// News from a session that has ended is stale, and must not change the state (CURATOR-525).
+    /// Locks the status, unless the session `core` has ended. A late report from an ended session
+    /// must not change the state (CURATOR-525).
     fn status_while_alive(
         &self,
         core: &SessionCore,

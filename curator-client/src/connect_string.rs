@@ -80,7 +80,8 @@ impl FromStr for ConnectString {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        // Any part of such a text may be a password, so none is repeated.
+        // A text with `@` may hold a password. The usual errors quote their input, so they are
+        // replaced.
         Self::parse(text).map_err(|error| if text.contains('@') { no_credentials() } else { error })
     }
 }

@@ -13,10 +13,14 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A failed call. [`kind`](Self::kind) says why, [`outcome`](Self::outcome) whether it took effect.
 ///
-/// An error is *in doubt* if its call [may have written](Self::may_have_written) all the same. The
-/// doubt passes on to every error that is made from it, by [`recast`](Self::recast),
-/// [`with_source`](Self::with_source) or [`after`](Self::after). Only [`settled`](Self::settled)
-/// removes it.
+/// An error is *in doubt* if the call failed, but its write [may have been
+/// applied](Self::may_have_written) all the same. For example, the connection broke before the
+/// reply came.
+///
+/// An error that is made from an error in doubt is in doubt too, whether by
+/// [`recast`](Self::recast), [`with_source`](Self::with_source) or [`after`](Self::after). So
+/// wrapping an error cannot hide a possible write. Only [`settled`](Self::settled) removes the
+/// doubt.
 #[derive(Clone, Debug)]
 pub struct Error(Box<Parts>);
 
@@ -36,9 +40,10 @@ struct Parts {
 pub enum Outcome {
     /// The server said no. Nothing changed.
     Refused,
-    /// The request never left, or is known not to have arrived. Nothing changed, and nothing will.
+    /// The request was never sent, or is known not to have been applied. Nothing changed, and
+    /// nothing will.
     NotSent,
-    /// The request left and no answer came. A write may have been applied, or may still be.
+    /// The request was sent and no answer came. A write may have been applied, or may still be.
     Unknown,
 }
 
@@ -175,7 +180,8 @@ impl ErrorKind {
         }
     }
 
-    /// Whether an outage can be the cause, so that work with no deadline should wait and go on.
+    /// Whether an outage may have caused the error. Work that has no deadline should then wait, and
+    /// try again.
     pub fn is_outage(self) -> bool {
         self.is_transient() || matches!(self, Self::Timeout | Self::ReadOnly)
     }
@@ -238,7 +244,8 @@ impl Error {
             -13 => refused(Kind::NewConfigNoQuorum),
             -14 => refused(Kind::ReconfigInProgress),
             -4 | -7 | -122 => Self::new(Kind::ConnectionLoss, Outcome::Unknown),
-            // A server reports its internal faults even after it has applied the request.
+            // A server may report an internal fault after it has applied the request, so the
+            // outcome is unknown.
             _ => Self::new(Kind::Server(code), Outcome::Unknown),
         }
     }
@@ -253,7 +260,7 @@ impl Error {
         self.0.outcome
     }
 
-    /// The path concerned, as the caller knows it.
+    /// The path concerned, without the chroot or the namespace.
     pub fn path(&self) -> Option<&ZPath> {
         self.0.path.as_ref()
     }
@@ -268,8 +275,8 @@ impl Error {
         self.0.may_have_written
     }
 
-    /// The same failure as an error of another kind. It keeps the path, the outcome and any doubt,
-    /// and has this error as its source.
+    /// Wraps this error in an error of another `kind`. The new error has the same path, outcome and
+    /// doubt.
     #[must_use]
     pub fn recast(self, kind: ErrorKind) -> Self {
         let mut error = Self::new(kind, self.outcome());
@@ -295,7 +302,8 @@ impl Error {
         self
     }
 
-    /// Names the cause. If the cause is an [`Error`] in doubt, or has such a cause, so is this error.
+    /// Sets the cause, which becomes part of the message. If the first [`Error`] in the chain of
+    /// causes is in doubt, this error is in doubt too.
     #[must_use]
     pub fn with_source(mut self, source: impl Into<BoxError>) -> Self {
         let source = source.into();
@@ -308,27 +316,29 @@ impl Error {
         self
     }
 
-    /// Names the position of the operation that failed a transaction, or none.
+    /// Sets or clears the position of the operation that failed a transaction.
     #[must_use]
     pub fn with_operation(mut self, index: Option<usize>) -> Self {
         self.0.operation = index;
         self
     }
 
-    /// Says that the call's write may have been applied, or may still be.
+    /// Marks the error as in doubt: the call's write may have been applied, or may still be.
     #[must_use]
     pub fn in_doubt(mut self) -> Self {
         (self.0.outcome, self.0.may_have_written) = (Outcome::Unknown, true);
         self
     }
 
-    /// Keeps the doubt of an `earlier` attempt of the same call, if it had any.
+    /// Marks this error as in doubt if `earlier`, the error of a previous attempt of the same call,
+    /// was in doubt.
     #[must_use]
     pub fn after<'a>(self, earlier: impl Into<Option<&'a Self>>) -> Self {
         if earlier.into().is_some_and(Self::may_have_written) { self.in_doubt() } else { self }
     }
 
-    /// Says that the call's write is now known not to have been applied, and never will be.
+    /// Removes the doubt. Call this once it is proven that the write was not applied, and never
+    /// will be.
     #[must_use]
     pub fn settled(mut self) -> Self {
         if self.0.outcome == Outcome::Unknown {

@@ -1,8 +1,8 @@
 //! What these crates take from the machine: sockets, names, the time of day and unique ids.
 //!
-//! They take these things from here and nowhere else, so that the simulation of `curator-test` can
-//! stand in for the machine. A recipe of your own that does the same can be simulated too. Timers
-//! come from `tokio::time`, and jitter from `fastrand`; the simulation controls both directly.
+//! Our crates get these things only through this module, so that the simulation of `curator-test`
+//! can replace them. A recipe of your own that does the same can be simulated too. Timers come from
+//! `tokio::time` and random pauses from `fastrand`, which the simulation controls directly.
 //!
 //! Without the feature `sim`, each function here is a plain call to the system. With it, a thread
 //! still uses the system unless it is running a simulated process.
@@ -49,7 +49,7 @@ pub async fn connect(address: SocketAddr) -> io::Result<Box<dyn Stream>> {
 /// Connects to the first address of `host` that accepts.
 ///
 /// # Errors
-/// That of [`resolve`], or that of [`connect`] for the last address.
+/// The error of [`resolve`], or the error of [`connect`] for the last address.
 pub async fn connect_by_name(host: &str, port: u16) -> io::Result<Box<dyn Stream>> {
     let mut failure = io::Error::new(io::ErrorKind::NotFound, "the name has no address");
     for address in resolve(host, port).await? {
@@ -114,13 +114,15 @@ pub mod simulated {
         static CURRENT: RefCell<Option<Arc<dyn Machine>>> = const { RefCell::new(None) };
     }
 
-    /// Makes this thread use `machine`, or the system for `None`. Gives what it used before.
+    /// Makes this thread use `machine`, or the real system for `None`. Returns the previous
+    /// machine.
     pub fn replace(machine: Option<Arc<dyn Machine>>) -> Option<Arc<dyn Machine>> {
         CURRENT.replace(machine)
     }
 
     pub(crate) fn current() -> Option<Arc<dyn Machine>> {
-        // A session may be dropped while its thread's variables are being destroyed.
+        // `try_with`, because a session may be dropped while the thread's local variables are being
+        // destroyed.
         CURRENT.try_with(|current| current.borrow().clone()).ok().flatten()
     }
 }

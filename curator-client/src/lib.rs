@@ -2,8 +2,9 @@
 //!
 //! Most programs want `curator-framework` or `curator-recipes`, which are built on this crate.
 //!
-//! A [`Client`] always has one current [`Session`], and replaces it when it ends. A request is
-//! queued when its method is called, leaves in that order, and belongs to that session alone.
+//! A [`Client`] always has one current [`Session`], and opens another when that one ends. A request
+//! is queued as soon as its method is called. Requests are sent in that order, and only in the
+//! session that they were made in.
 //!
 //! ```
 //! use curator_client::{Client, CreateMode, NewNode};

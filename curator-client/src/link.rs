@@ -19,19 +19,22 @@ use crate::{Auth, Error, Session, SessionEnd, WatchEvent, Zxid, telemetry};
 pub trait Driver: Debug + Send + Sync + 'static {
     /// Opens a session and serves `link` until the session is over.
     ///
-    /// The driver keeps trying to connect, reports each change to the link, and takes work from it
-    /// only while connected. When the link has ended because the client was closed, it closes the
-    /// session on the server, within a short time. After it returns it is called again, with a new
-    /// link, unless the client is closed.
+    /// The driver keeps trying to connect, and reports each change to the link. It takes work from
+    /// the link only while it is connected. If the link ends because the client was closed, the
+    /// driver closes the session on the server, and gives up on that after a short time.
+    ///
+    /// When this method returns, it is called again with the link of a new session, unless the
+    /// client is closed.
     async fn run(&self, link: &Link);
 
-    /// Whether the driver honours the TLS of the [`Settings`] on every connection. Unless it says
-    /// so, a client with TLS refuses to start, and the driver is never run.
+    /// Whether the driver uses the TLS of the [`Settings`] on every connection. If this is `false`,
+    /// a client with TLS refuses to start, so that nothing is sent unencrypted.
     fn supports_tls(&self) -> bool {
         false
     }
 
-    /// Likewise for SASL.
+    /// Whether the driver uses the SASL of the [`Settings`] on every connection. If this is
+    /// `false`, a client with SASL refuses to start.
     fn supports_sasl(&self) -> bool {
         false
     }
@@ -42,7 +45,8 @@ pub trait Driver: Debug + Send + Sync + 'static {
     }
 }
 
-/// A driver's side of one session.
+/// A driver's side of one session. The driver takes requests from it, and reports connections,
+/// watch events and the session's end to it.
 #[derive(Debug)]
 pub struct Link(pub(crate) Session);
 
@@ -57,7 +61,8 @@ impl Link {
         self.0.shared.auth.lock().clone()
     }
 
-    /// Adds credentials that a server has accepted to those of later connections.
+    /// Remembers credentials that a server has accepted, so that later connections present them
+    /// too.
     pub fn keep_credentials(&self, auth: &Auth) {
         let mut kept = self.0.shared.auth.lock();
         if !kept.contains(auth) {
@@ -70,7 +75,8 @@ impl Link {
         self.0.core.outbox.poll_work(cx)
     }
 
-    /// Reports that `server` could not be reached. Timeouts will say so.
+    /// Reports that `server` could not be reached. The reason appears in the client's timeout
+    /// errors.
     pub fn attempt_failed(&self, server: impl Display, failure: impl Display) {
         tracing::debug!(%server, %failure, "could not connect");
         telemetry::attempt_failed();
@@ -85,7 +91,8 @@ impl Link {
 
     /// Reports a connection that is ready for work.
     pub fn connected(&self, established: Established) {
-        // A log formatter appends each value that is recorded, so it would grow with every reconnect.
+        // The id is recorded only when it changes. Log formatters append each recorded value, so
+        // the span would otherwise grow with every reconnect.
         if self.0.id() != Some(established.id) && established.id.0 != 0 {
             tracing::Span::current().record("session", tracing::field::display(established.id));
         }
@@ -97,13 +104,16 @@ impl Link {
         self.0.shared.suspended(&self.0.core);
     }
 
-    /// Reports an event to the client's listeners. Its watches are told through their senders.
+    /// Reports an event to [`Client::watch_events`](crate::Client::watch_events). The driver must
+    /// also send it to each matching watch, through its
+    /// [`WatchSender`](crate::driver::WatchSender).
     pub fn watch_fired(&self, event: &WatchEvent) {
         telemetry::watch_fired();
         self.0.shared.watch_events.publish(|| event.clone());
     }
 
-    /// Reports that the session is over. Do so before dropping its watches.
+    /// Reports that the session is over. Call this before dropping the session's watches, so that
+    /// their owners can see why they ended.
     pub fn end(&self, end: SessionEnd) {
         self.0.shared.replace(&self.0.core, end);
     }

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 
 /// A stream of events in the order in which they happened. It ends when their source does.
 ///
-/// A listener that falls too far behind loses the oldest events and gets [`Lagged`] in their
-/// place. It delays nobody else.
+/// If a listener falls too far behind, its oldest events are dropped, and it gets one [`Lagged`] in
+/// their place. A slow listener never delays the client or other listeners.
 #[must_use = "a listener does nothing unless it is polled"]
 pub struct Listener<T>(Arc<Mutex<Queue<T>>>);
 
@@ -21,17 +21,18 @@ pub struct Listener<T>(Arc<Mutex<Queue<T>>>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the listener lagged and missed {missed} events")]
 pub struct Lagged {
-    /// How many.
+    /// How many events were lost.
     pub missed: u64,
 }
 
 struct Queue<T> {
+    /// Each event with its weight, which is its share of `capacity`: 1, or its size in bytes.
     events: VecDeque<(T, usize)>,
     weight: usize,
     capacity: usize,
     missed: u64,
     waker: Option<Waker>,
-    /// One of the two ends is gone.
+    /// Whether the sender or the listener has closed the queue.
     closed: bool,
 }
 
@@ -82,7 +83,7 @@ impl<T> Drop for Sender<T> {
 }
 
 impl<T> Listener<T> {
-    /// Stops the events, and says whether any more could have come.
+    /// Stops further events. Returns `true` if the queue was still open.
     pub(crate) fn close(&mut self) -> bool {
         !std::mem::replace(&mut self.0.lock().closed, true)
     }
@@ -128,7 +129,8 @@ pub struct Feed<T> {
     has_subscribers: AtomicBool,
 }
 
-/// Delivers an event, if there is one, and says whether the listener is still there.
+/// Delivers an event to one listener, and returns whether that listener still exists. With `None`
+/// it only checks that.
 type Subscriber<T> = Box<dyn Fn(Option<&T>) -> bool + Send>;
 
 impl<T> Feed<T> {
@@ -137,7 +139,8 @@ impl<T> Feed<T> {
         Self { capacity, subscribers: Mutex::new(Some(Vec::new())), has_subscribers: false.into() }
     }
 
-    /// A listener that gets `first`, if given, and then what `select` makes of each later event.
+    /// Adds a listener. It gets `first`, if given. Then `select` is called with each published
+    /// event, and the listener gets every `Some` that it returns.
     ///
     /// `select` runs on the publisher's task, so it must be quick and must not use the feed.
     pub fn subscribe<U: Send + 'static>(
@@ -160,7 +163,7 @@ impl<T> Feed<T> {
         listener
     }
 
-    /// Gives an event to every listener. `event` is not called if there is none.
+    /// Gives an event to every listener. If there are no listeners, `event` is not called.
     pub fn publish(&self, event: impl FnOnce() -> T) {
         if self.has_subscribers.load(Ordering::Acquire)
             && let Some(subscribers) = self.subscribers.lock().as_mut()

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Acl, Error, ErrorKind, Result, ZPath};
 
-/// A position in the ensemble's history. Later changes have higher zxids.
+/// The number that ZooKeeper gives each committed write. Later writes have higher zxids.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
 )]
@@ -22,7 +22,7 @@ impl fmt::Display for Zxid {
     }
 }
 
-/// The server's name for a session.
+/// The number by which the servers know a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct SessionId(pub i64);
@@ -41,8 +41,9 @@ pub enum Version {
     Any,
     /// The write is refused unless the node has this version.
     ///
-    /// The wire spells "any" as -1, which a version counter reaches when it wraps. `Exactly(-1)`
-    /// is therefore an [`ErrorKind::InvalidArgument`], not an unconditional write.
+    /// In the protocol, -1 means "any version". A node's version can also reach -1 by wrapping
+    /// around. So that such a write does not silently become unconditional, `Exactly(-1)` fails
+    /// with [`ErrorKind::InvalidArgument`].
     Exactly(i32),
 }
 
@@ -71,7 +72,7 @@ pub struct Stat {
     pub cversion: i32,
     /// How often its ACL has changed.
     pub aversion: i32,
-    /// The session that it ends with, if it is ephemeral.
+    /// The session that owns the node, if the node is ephemeral.
     pub ephemeral_owner: Option<SessionId>,
     /// The size of its data as stored.
     pub data_length: u32,
@@ -114,11 +115,11 @@ pub enum CreateMode {
     Persistent,
     /// Persistent, with a ten-digit number appended to its name.
     PersistentSequential,
-    /// It ends with its session.
+    /// The server deletes it when the session that created it ends.
     Ephemeral,
     /// Ephemeral, with a ten-digit number appended to its name.
     EphemeralSequential,
-    /// The server deletes it some time after its last child.
+    /// The server deletes it some time after its last child has been deleted.
     Container,
     /// The server deletes it once it has no children and has not changed for this long.
     /// Servers need `extendedTypesEnabled`.
@@ -156,7 +157,8 @@ impl CreateMode {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NewNode {
     path: ZPath,
-    /// The sequence number is the whole name, and `path` is the parent.
+    /// Whether the path was given with a trailing slash. The sequence number is then the node's
+    /// whole name, and `path` is its parent.
     nameless: bool,
     mode: CreateMode,
     /// Its data; empty at first.
@@ -166,7 +168,7 @@ pub struct NewNode {
 }
 
 impl NewNode {
-    /// The server keeps a time to live in 40 bits of milliseconds.
+    /// The server stores a time to live as milliseconds in 40 bits.
     const MAX_TTL_MILLIS: u128 = (1 << 40) - 1;
 
     /// An empty node that is open to everyone. A sequential node's path may end in a slash.
@@ -193,7 +195,7 @@ impl NewNode {
         }
     }
 
-    /// The path as it was given, less a trailing slash.
+    /// The path as it was given, without any trailing slash.
     pub fn path(&self) -> &ZPath {
         &self.path
     }

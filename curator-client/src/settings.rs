@@ -17,7 +17,7 @@ pub struct Settings {
     pub session_timeout: Duration,
     /// How long one round of attempts over all servers may take.
     pub connection_timeout: Duration,
-    /// Whether a server without a quorum will do.
+    /// Whether the driver may use a server that has no quorum, and so answers reads only.
     pub allow_read_only: bool,
     /// The largest request that a driver is given.
     pub max_request_bytes: usize,

@@ -22,15 +22,16 @@ pub enum ConnectionState {
     ReadOnly,
 }
 
-/// How a new connection relates to the previous one.
+/// What has survived from the previous connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Continuity {
     /// The session, its watches and its ephemeral nodes have survived.
     SameSession,
     /// The session is a new one.
     NewSession,
-    /// The session is a new one, and the ensemble is *behind* what this client has already seen:
-    /// it was wiped or restored from a backup. Zxids, and fencing tokens with them, will repeat.
+    /// The session is a new one, and the servers are *behind* what this client has already seen:
+    /// their data was wiped or restored from a backup. Zxids will repeat, and so will the fencing
+    /// tokens that are made from them.
     HistoryWentBackwards,
 }
 
@@ -51,7 +52,7 @@ impl ConnectionState {
     }
 }
 
-/// The facts of a connection that is ready for work.
+/// What a driver reports about a connection that is ready for work.
 #[derive(Clone)]
 pub struct Established {
     /// The session's id; 0 if the driver cannot know it.
@@ -62,7 +63,8 @@ pub struct Established {
     pub timeout: Duration,
     /// Whether the server takes no writes.
     pub read_only: bool,
-    /// Whether the ensemble is behind what the client saw in an earlier session.
+    /// Whether the servers' newest zxid is older than one that the client saw in an earlier
+    /// session.
     pub history_went_backwards: bool,
 }
 

@@ -15,7 +15,7 @@ pub(crate) fn state_changed(state: ConnectionState) {
     counter!("curator_connection_states_total", "state" => state.name()).increment(1);
 }
 
-/// Counts one client under its state, until this is dropped.
+/// Adds one to the `curator_clients` gauge of a state, and takes it off again when dropped.
 #[derive(Debug)]
 pub(crate) struct StateGauge(Gauge);
 
@@ -51,7 +51,8 @@ pub(crate) fn retried() {
     counter!("curator_retries_total").increment(1);
 }
 
-/// The meters of one connection, looked up once for each kind of request.
+/// The request metrics of one connection. Looking up a metric is slow, so each is cached by
+/// operation.
 #[derive(Debug, Default)]
 pub(crate) struct RequestMeters(Vec<Meters>);
 
@@ -64,7 +65,7 @@ struct Meters {
 }
 
 impl RequestMeters {
-    /// Counts a request that was sent and has ended, one way or another.
+    /// Counts a request that was sent and has now succeeded or failed.
     pub(crate) fn record(
         &mut self,
         operation: &'static str,

@@ -1,4 +1,4 @@
-//! Watches as their owners hold them. Dropping one removes it.
+//! The watches that users hold, and their events. Dropping a watch removes it.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -8,7 +8,7 @@ use futures::{Stream, StreamExt};
 use crate::listener::{self, Sender};
 use crate::{Error, ErrorKind, Listener, Outcome, Result, Session, ZPath, Zxid};
 
-/// How many bytes of events a persistent watch may be behind.
+/// How many bytes of unread events a persistent watch keeps before it drops the oldest.
 const BACKLOG_BYTES: usize = 16 << 20;
 
 /// What happened to a node.
@@ -32,12 +32,13 @@ pub struct WatchEvent {
     pub kind: EventKind,
     /// To which node.
     pub path: ZPath,
-    /// The change itself. Servers before 3.9 do not say, nor does any for a change during an outage.
+    /// The zxid of the change. It is `None` from servers before 3.9, and for a change that happened
+    /// while the client was disconnected.
     pub zxid: Option<Zxid>,
 }
 
 impl WatchEvent {
-    /// The event as seen from below `root`; `None` if it happened elsewhere.
+    /// The event with its path made relative to `root`; `None` if the path is not within `root`.
     pub(crate) fn relative_to(&self, root: &ZPath) -> Option<Self> {
         Some(Self { path: self.path.relative_to(root)?, ..*self })
     }
@@ -58,8 +59,8 @@ pub enum WatchMode {
 pub enum Notice {
     /// A change.
     Event(WatchEvent),
-    /// Changes may have gone unreported. The watch is in place again, so whatever is read from
-    /// now on is followed by its changes.
+    /// Changes may have gone unreported, so read the nodes again. The watch is already back in
+    /// place, and reports every change after that read.
     Missed(Gap),
 }
 
@@ -91,7 +92,8 @@ impl WatchSender {
         self.id
     }
 
-    /// Passes on a notice, with the server's path. It never waits.
+    /// Passes a notice to the watch's owner, without waiting. Its path must be the server's, with
+    /// any chroot and namespace.
     pub fn send(&self, notice: Notice) {
         let path_bytes = if let Notice::Event(event) = &notice { event.path.len() } else { 0 };
         self.sender.send(notice, size_of::<Notice>() + path_bytes);
@@ -109,7 +111,8 @@ impl std::fmt::Debug for WatchSender {
     }
 }
 
-/// The owner's end of a watch of either kind.
+/// The receiving end inside a [`Watch`] or a [`PersistentWatch`]. Dropping it tells the driver to
+/// remove the watch.
 #[derive(Debug)]
 pub(crate) struct Registration {
     id: WatchId,
@@ -149,14 +152,15 @@ impl Drop for Registration {
     }
 }
 
-/// A watch that fires once: a future of the next change to what was read.
+/// A watch that fires once. It is a future that resolves at the next change to what was read.
 ///
 /// It survives reconnects, and fires for a change made during the outage. It fails with
 /// [`ErrorKind::SessionLost`] or [`ErrorKind::Closed`] when its session ends.
 ///
 /// # Cancel safety
-/// Dropping it removes it from the server, ahead of any later request, unless the session has
-/// other watches on the same path; then it goes with the last of them. Await `&mut watch` to keep it.
+/// Dropping the watch removes it from the server before any later request is sent. If the session
+/// has other watches on the same path, the server keeps them all until the last is dropped. To wait
+/// for a while without dropping the watch, await `&mut watch`.
 #[derive(Debug)]
 #[must_use = "dropping a watch removes it"]
 pub struct Watch(pub(crate) Registration);

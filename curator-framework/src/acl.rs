@@ -1,10 +1,10 @@
-//! The ACL of nodes for which the caller names none.
+//! The ACL that a new node gets if the caller gives none.
 
 use std::fmt::Debug;
 
 use crate::{Acl, ZPath};
 
-/// Chooses the ACL of each new node whose builder names none, parents included.
+/// Chooses the ACL of each node that is created without an explicit ACL, including missing parents.
 ///
 /// A `Vec<Acl>` gives every node that list. The default is [`Acl::open`].
 #[doc(alias = "ACLProvider")]

@@ -29,8 +29,9 @@ use crate::{
 
 /// A [`Curator`](crate::Curator) whose calls block. A thread of its own keeps the session alive.
 ///
-/// Clones share the session. Dropping the last one, counting those in blocking recipes and guards,
-/// closes the client and waits for that, so a program that returns from `main` leaves no lock behind.
+/// Clones share the session, and blocking recipes and guards hold clones too. Dropping the last
+/// clone closes the client and waits until it is closed. So a program that returns from `main`
+/// leaves no lock behind.
 ///
 /// # Panics
 /// Its calls panic inside an async runtime, which they would stall.
@@ -50,7 +51,8 @@ struct Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         self.stop.cancel();
-        // A callback on the worker's own thread may hold the last handle.
+        // A callback on the worker's own thread may drop the last handle, and a thread cannot join
+        // itself.
         if let Some(thread) = self.thread.take()
             && thread.thread().id() != thread::current().id()
             && thread.join().is_err()
@@ -102,8 +104,10 @@ impl Curator {
         &self.zk
     }
 
-    /// Blocks until `call` has ended. Wrap a method that starts its work at once, such as `send` or
-    /// `commit`, in an `async` block, so that it runs with the client's timers.
+    /// Blocks until `call` has ended.
+    ///
+    /// Methods such as `send` and `commit` start their work as soon as they are called, and need
+    /// the client's runtime for that. Call them inside an `async` block, and pass the block.
     pub fn wait<F: IntoFuture>(&self, call: F) -> F::Output {
         self.worker.runtime.block_on(async { call.await })
     }

@@ -9,18 +9,22 @@ use crate::retry::RetryPolicy;
 use crate::{ConnectionState, Continuity, Curator, Deadline};
 
 impl Curator {
-    /// The [`connection_states`](Self::connection_states), calmed for a listener that does costly
-    /// work at each change while the connection flaps.
+    /// The [`connection_states`](Self::connection_states), with rapid changes left out. This suits
+    /// a listener that does costly work at each change.
     ///
-    /// It reports the first bad state and one `Lost` at once. It hides the rest for `policy`'s first
-    /// pause, and for each further one that ends without a connection, and then reports the latest
-    /// state. A reconnect never says `SameSession` if a change of session was hidden.
+    /// When the connection breaks, that is reported at once. The stream then stays quiet for
+    /// `policy`'s first pause, except that it reports `Lost` once. If there is still no connection,
+    /// it stays quiet for the next pause, and so on. When there is a connection or the policy gives
+    /// up, it reports the latest state.
+    ///
+    /// If the session was replaced during the quiet time, the next `Reconnected` never says
+    /// `SameSession`.
     #[doc(alias = "CircuitBreakingConnectionStateListener")]
     pub fn damped_connection_states<P: RetryPolicy>(
         &self,
         policy: P,
     ) -> impl Stream<Item = ConnectionState> + Send + Unpin + use<P> {
-        // Whatever a lag has dropped may have been a lost session.
+        // If we lagged, one of the dropped states may have been `Lost`, so we assume that it was.
         damp(self.connection_states().map(|state| state.unwrap_or(ConnectionState::Lost)), policy)
     }
 }
@@ -30,8 +34,9 @@ struct Breaker<S, P> {
     policy: P,
     reported: Option<ConnectionState>,
     latest: Option<ConnectionState>,
-    /// The worst break that has not been reported yet.
+    /// The worst loss of continuity since `Reconnected` was last reported.
     continuity: Continuity,
+    /// `Some` while states are being hidden. A circuit breaker is then called *open*.
     open: Option<Open>,
 }
 
@@ -78,7 +83,7 @@ impl<S: Stream<Item = ConnectionState> + Unpin, P: RetryPolicy> Breaker<S, P> {
         }
     }
 
-    /// Takes in a state, and says whether it passes.
+    /// Records a new state, and returns whether to report it now.
     fn note(&mut self, state: ConnectionState) -> bool {
         self.latest = Some(state);
         self.continuity = match (self.continuity, state) {

@@ -15,8 +15,8 @@ use crate::{
     Result, ZPath,
 };
 
-/// A client that has not started yet: Curator's *latent* state. Mistakes in its settings are
-/// reported when it starts.
+/// The settings of a [`Curator`] that has not started yet (Java Curator's *latent* state). Await
+/// the builder to connect. Mistakes in the settings are reported when the client starts.
 #[doc(alias = "CuratorFrameworkFactory")]
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until it is awaited or started"]
@@ -65,8 +65,9 @@ impl CuratorBuilder {
         driver(driver: impl Driver);
     }
 
-    /// Puts every path below `namespace`, such as `billing` or `/apps/billing`. Its nodes are made,
-    /// as persistent ones, whenever a call needs them. What is stored at its root stays.
+    /// Puts every path below `namespace`, such as `billing` or `/apps/billing`. If the namespace's
+    /// own nodes are missing when a call needs them, they are created. They are persistent, so data
+    /// stored at the namespace's root is never removed automatically.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
         Self { namespace: namespace.into(), ..self }
     }
@@ -89,23 +90,27 @@ impl CuratorBuilder {
         self
     }
 
-    /// How calls that ask for compression get it; [`Gzip`](crate::Gzip) by default.
+    /// The compression that calls use when they ask for it; [`Gzip`](crate::Gzip) by default.
     pub fn compression(mut self, compression: impl Compression) -> Self {
         self.config.compression = Arc::new(compression);
         self
     }
 
-    /// Compresses and decompresses in every call that does not opt out. That covers the payloads of
-    /// recipes too, so all peers must agree.
+    /// Compresses and decompresses in every call that does not opt out. This includes the data that
+    /// recipes store, so every client that shares those nodes needs the same setting.
     #[doc(alias = "enableCompression")]
     pub fn compress_all(mut self) -> Self {
         self.config.compress_all = true;
         self
     }
 
-    /// The longest time for which an [exactly-once write](crate#writes-and-lost-replies) keeps other
-    /// clients from sweeping its slot away; one day by default. It matters only to calls whose deadline
-    /// is further off than that.
+    /// The longest time for which the slot of an [exactly-once
+    /// write](crate#writes-and-lost-replies) is protected from being deleted by other clients; one
+    /// day by default.
+    ///
+    /// A slot is normally protected until the call's deadline, so this matters only to calls with a
+    /// later deadline or none. If the slot is gone when a lost reply must be checked, the outcome
+    /// is unknown.
     pub fn receipt_lifetime(mut self, lifetime: Duration) -> Self {
         self.config.receipt_lifetime = lifetime;
         self
@@ -118,8 +123,8 @@ impl CuratorBuilder {
         self
     }
 
-    /// Follows the membership that the servers publish, and reconnects to its members. The servers
-    /// that the client started with are tried too once a round over the members has failed.
+    /// Follows the list of members that the servers publish, and reconnects to those members. If
+    /// none of them can be reached, the servers that the client started with are tried too.
     ///
     /// Host names and the chroot are kept. Servers publish their plain client ports, so together with
     /// TLS this is [`Unsupported`](crate::ErrorKind::Unsupported).
@@ -149,7 +154,8 @@ impl CuratorBuilder {
         client.connect().await.and_then(finish)
     }
 
-    /// The builder of the layer below, and what to do once that has started.
+    /// Returns the builder of the [`Client`], and a function that makes the [`Curator`] from that
+    /// client.
     fn prepare(self) -> Result<(ClientBuilder, impl FnOnce(Client) -> Result<Curator>)> {
         let Self { mut client, namespace, tracks_ensemble, config } = self;
         let namespace = ZPath::from_setting(&namespace)?;

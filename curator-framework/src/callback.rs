@@ -21,8 +21,8 @@ use crate::{ConnectionState, Curator, Error, Event, Lagged, Pending, Result};
 /// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
-/// Calls are made one at a time, in order, and must not block the thread. One that panics is logged,
-/// and the next item is delivered all the same.
+/// Calls are made one at a time, in order, and must not block the thread. If a call panics, the
+/// panic is logged and the next item is still delivered.
 #[doc(alias = "Listenable")]
 #[derive(Debug)]
 #[must_use = "dropping a callback stops it; `detach` keeps it"]
@@ -41,14 +41,15 @@ impl Callback {
             if catch_unwind(AssertUnwindSafe(|| callback(item))).is_err() {
                 tracing::error!("a callback panicked");
             }
-            // Without this, a stream that is always ready would keep the thread and never be stopped.
+            // Yield after each item. Otherwise a stream that is always ready would block the
+            // thread, and the task could never be aborted.
             tokio::task::yield_now()
         });
         Self(AbortOnDropHandle::new(tokio::spawn(calls)))
     }
 
-    /// Lets the calls go on until the stream ends. A function that holds a [`Curator`] then keeps
-    /// the client open until it is closed.
+    /// Lets the calls go on until the stream ends. If the function holds a [`Curator`], the client
+    /// then stays open until [`Curator::close`] is called.
     pub fn detach(self) {
         self.0.detach();
     }

@@ -32,11 +32,11 @@ pub trait Codec<T>: Send + Sync + 'static {
     /// The value that `data` stands for. Anybody may have written it, and it may be empty.
     fn decode(&self, data: &[u8]) -> Result<T, BoxError>;
 
-    /// The data that takes the place of `stored` when an [update](crate::TypedNode::update) has
-    /// changed its value to `value`.
+    /// The data to write when an [update](crate::TypedNode::update) has changed the value to
+    /// `value`. `stored` is the data that the old value was decoded from.
     ///
-    /// A codec whose data can hold more than a `T` does should keep that here. By default this is
-    /// [`encode`](Self::encode).
+    /// If `stored` can hold information that a `T` does not, such as unknown fields, carry it over
+    /// here. By default this calls [`encode`](Self::encode).
     fn encode_update(&self, value: &T, stored: &[u8]) -> Result<Bytes, BoxError> {
         _ = stored;
         self.encode(value)
@@ -45,9 +45,13 @@ pub trait Codec<T>: Send + Sync + 'static {
 
 /// Compact JSON in UTF-8, through serde. This is the default.
 ///
-/// An update keeps the fields that `T` lacks, at any depth, so that an old program does not erase
-/// what a newer one wrote. They go only with the object that holds them. In a list, an object is
-/// recognised by being unchanged, else by a field whose value no other has, else by its position.
+/// An update keeps the stored fields that `T` does not know, at any depth. So an old program does
+/// not erase what a newer one wrote. Such a field is removed only when the object that holds it is
+/// removed.
+///
+/// To do that in a list, each new item must be matched with a stored one. An unchanged item matches
+/// itself. A changed item is matched by a field whose value no other item has, or else by its
+/// position.
 #[doc(alias = "JacksonModelSerializer")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Json;
@@ -68,7 +72,7 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
     }
 }
 
-/// JSON less the byte order mark that editors on Windows put before it.
+/// `json` without the byte order mark that editors on Windows put before it.
 pub(crate) fn without_bom(json: &[u8]) -> &[u8] {
     json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)
 }

@@ -9,8 +9,8 @@ use crate::{Bytes, Error, ErrorKind, Outcome, Result, ZPath};
 
 /// Compresses the data of calls that ask for it. Nothing in a node says that it is compressed.
 ///
-/// Paths include the namespace but not the chroot. Empty data, which parents have, is read as empty
-/// without asking.
+/// Paths include the namespace but not the chroot. [`decompress`](Self::decompress) is not called
+/// for an empty node, such as a parent that was created automatically.
 #[doc(alias = "CompressionProvider")]
 pub trait Compression: Debug + Send + Sync + 'static {
     /// The bytes to store for `data`.
@@ -24,8 +24,9 @@ pub trait Compression: Debug + Send + Sync + 'static {
 #[doc(alias = "GzipCompressionProvider")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Gzip {
-    /// The most data that a node may hold, so that a small node cannot expand to fill the memory.
-    /// It is 64 MiB by default, and also limits writes, which could not be read back otherwise.
+    /// The largest uncompressed size of a node; 64 MiB by default. It stops a small node from
+    /// expanding to fill the memory. Larger writes are refused too, since they could not be read
+    /// back.
     pub max_bytes: usize,
 }
 
@@ -67,7 +68,8 @@ fn read_all(mut reader: impl Read) -> Result<Bytes> {
             .with_detail("not gzip")
             .with_source(cause)
     })?;
-    // A cache counts the length of what it keeps, and the buffer may have grown to twice that.
+    // A cache counts only the length of the data against its limit, but the buffer's capacity may
+    // be twice that.
     bytes.shrink_to_fit();
     Ok(bytes.into())
 }

@@ -19,8 +19,30 @@ use crate::{
 
 /// A started ZooKeeper client, or one view of it. Cloning is cheap, and all views share one session.
 ///
-/// The client closes in the background once its last handle is dropped, counting those in pending
-/// calls, watchers and recipes. [`close`](Self::close) does so at once, and waits.
+/// The client closes in the background when its last handle is dropped. Pending calls, watchers and
+/// recipes hold handles too. [`close`](Self::close) closes it at once, and waits.
+///
+/// # How it works
+///
+/// Methods such as [`get`](Self::get) and [`create`](Self::create) return a builder. Awaiting the
+/// builder runs a *call*. A call checks its path, and sends requests through the current
+/// [`Session`]. After a broken connection it tries again if that is safe, until its deadline. The
+/// [crate's introduction](crate#what-every-call-promises) lists what every call promises.
+///
+/// A *view* is a handle to the same client that differs in one of two ways:
+///
+/// - [`with_namespace`](Self::with_namespace) puts every path below a prefix.
+/// - [`pinned`](Self::pinned) ties every call to one session. On other views, a call moves on to
+///   the next session when one ends.
+///
+/// One background task per client finishes the clean-up that dropped guards and calls leave behind;
+/// see [`in_background`](Self::in_background).
+///
+/// # States
+///
+/// The [`Lifecycle`] goes from `Started` to `Stopping` to `Stopped`, and never back. While it is
+/// `Stopping`, new calls fail and clean-up goes on. The [`ConnectionState`] is separate: a started
+/// client takes calls while it has no connection, and they wait for one.
 #[doc(alias = "CuratorFramework")]
 #[derive(Clone)]
 pub struct Curator(Arc<View>);
@@ -31,14 +53,16 @@ struct View {
     client: Client,
     namespace: ZPath,
     pinned: Option<Session>,
-    /// Starts closing the client when the last one is dropped. Clean-up has none.
+    /// When the last clone of this is dropped, the client starts to close. It is `None` in views
+    /// for background work, which must not keep the client open.
     owner: Option<Arc<DropGuard>>,
 }
 
+/// What all views of one client share.
 pub(crate) struct CuratorCore {
     pub(crate) config: Config,
     pub(crate) background: Background,
-    /// Calls that ended, with the namespace in their paths.
+    /// Announces each call that ends. The paths in these events include the namespace.
     pub(crate) operations: Feed<Event>,
     pub(crate) read_budget: crate::ops::ReadBudget,
     pub(crate) slots: Pool,
@@ -116,10 +140,11 @@ impl Curator {
         Ok(self.client().settings().chroot.join(self.namespace()).join(&ZPath::new(path)?))
     }
 
-    /// A view whose calls all run in this view's present session. Once that has ended they fail with
-    /// [`SessionLost`](crate::ErrorKind::SessionLost).
+    /// A view whose calls all run in the session that this view uses now. Once that session has
+    /// ended, they fail with [`SessionLost`](crate::ErrorKind::SessionLost).
     ///
-    /// Anything that relies on an ephemeral node or a watch belongs on such a view.
+    /// Use it for work that relies on an ephemeral node or a watch, since those end with the
+    /// session.
     pub fn pinned(&self) -> Self {
         self.view(|view| view.pinned = Some(self.session()))
     }
@@ -143,12 +168,12 @@ impl Curator {
         self.0.pinned.clone().unwrap_or_else(|| self.0.client.session())
     }
 
-    /// The layer below, with this view's namespace.
+    /// The underlying [`Client`], with this view's namespace.
     pub fn client(&self) -> &Client {
         &self.0.client
     }
 
-    /// The deadline of a call that starts now and is given none.
+    /// The deadline that a call gets if it starts now and sets no deadline of its own.
     pub fn default_deadline(&self) -> Deadline {
         match self.is_background() {
             true => Deadline::Never,
@@ -156,8 +181,8 @@ impl Curator {
         }
     }
 
-    /// The deadline of a close, a release or a `try_` call that starts now: 5 s away, or the
-    /// operation timeout if that is shorter. Such calls promise not to wait out an outage.
+    /// A deadline for calls that should not wait for an outage to end, such as a close, a release
+    /// or a `try_` call. It is 5 s from now, or the operation timeout if that is shorter.
     pub fn brief_deadline(&self) -> Deadline {
         Deadline::after(self.config().operation_timeout.min(Duration::from_secs(5)))
     }
@@ -219,7 +244,8 @@ impl Curator {
         &self.0.shared.config
     }
 
-    /// A view for clean-up, which never gives up and does not keep the client open.
+    /// A view for clean-up. Its calls have no deadline and retry without limit, and it does not
+    /// keep the client open.
     pub(crate) fn for_background(&self) -> Self {
         self.view(|view| view.owner = None)
     }

@@ -13,7 +13,7 @@ use crate::{Curator, ErrorKind, Lagged, Listener, Outcome, WatchEvent, ZPath};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
-    /// A call ended. One that was dropped is not reported.
+    /// A call ended. A call that was dropped before its end is not reported.
     Operation {
         /// Its name, such as `create`.
         operation: &'static str,
@@ -28,7 +28,8 @@ pub enum Event {
 
 type FromWatch = fn(Result<WatchEvent, Lagged>) -> Result<Event, Lagged>;
 
-/// A stream of [`Event`]s. Operations are in order among themselves, and so are watch events.
+/// A stream of [`Event`]s. Operations come in order, and so do watch events, but the two kinds may
+/// be interleaved in any way.
 #[derive(Debug)]
 #[must_use = "a listener does nothing unless it is polled"]
 pub struct Events(Select<Listener<Event>, Map<Listener<WatchEvent>, FromWatch>>);

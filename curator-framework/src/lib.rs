@@ -21,21 +21,25 @@
 //!
 //! - **No write happens twice.** See [below](#writes-and-lost-replies).
 //! - **It ends by its deadline**, which covers all its steps and retries.
-//! - **Dropping it leaves no watch and no protected node.** A request that has not left is never sent.
-//!   Any other write may still be applied.
+//! - **Dropping it leaves no watch and no protected node.** A request that has not been sent yet is
+//!   never sent. A write that has been sent may still be applied.
 //! - **Calls start in order.** `send()` queues a call's first request at once, to be awaited later.
-//!   A call that must retry can be overtaken, and so can an exactly-once write that waits for a slot,
-//!   though not by another such write.
+//!   Later calls can overtake a call that has to retry. They can also overtake an exactly-once
+//!   write that waits for a slot, but exactly-once writes keep their order among themselves.
 //!
 //! # Writes and lost replies
 //!
-//! A write is sent again only if the server is sure to refuse all but one copy. So when the reply to a
-//! plain write is lost, the call fails with [`Outcome::Unknown`].
+//! When the reply to a write is lost, the client cannot tell whether the write was applied. Sending
+//! it again could apply it twice. So a plain write then fails with [`Outcome::Unknown`].
 //!
-//! With `once()`, or [`commit_once`](Transaction::commit_once), the write also steps the version of a
-//! *slot*, a node that the client keeps in `/_receipts`. After a lost reply the slot shows whether the
-//! write was applied, and stops any copy that is still on its way. That costs no extra commit. Where
-//! ACLs, a quota or the driver allow no slot, the write is sent as a plain one.
+//! With `once()`, or [`commit_once`](Transaction::commit_once), the client finds out. The write
+//! goes into one transaction with a change to a *write slot*: a small node in `/_receipts` that
+//! only this client writes to. After a lost reply, the slot's version shows whether the write was
+//! applied. If it was not, the client changes the version so that the lost copy can never be
+//! applied, and sends the write again. When no reply is lost, this costs no extra commit.
+//!
+//! If ACLs, a quota or the driver prevent the client from making a slot, the write is sent as a
+//! plain one. [`Receipts`] says where slots are kept.
 
 mod acl;
 mod background;

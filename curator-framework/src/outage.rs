@@ -8,14 +8,15 @@ use crate::retry::{ExponentialBackoff, RetryPolicy};
 use crate::{Curator, Deadline, Error, ErrorKind, Outcome, Result};
 
 impl Curator {
-    /// The pauses of one loop that goes on through outages.
+    /// An [`Outage`] to pace one loop that keeps trying until the servers are back.
     pub fn outage(&self) -> Outage {
         let zk = self.for_background();
         Outage { zk, deadline: Deadline::Never, rounds: 0, resumed: None, last: None }
     }
 }
 
-/// Paces a loop that tries again after each outage, as every recipe does.
+/// Pauses between the attempts of a loop that keeps trying until the servers are back. The recipes
+/// use it for their own loops.
 ///
 /// ```
 /// # use curator_framework::{Curator, Node, Result};
@@ -35,8 +36,8 @@ impl Curator {
 /// clients of a server that comes back do not all ask at once. They start again from 20 ms once the
 /// loop has run for 10 s without a pause.
 ///
-/// It decides only *when* to try again. Whether the next round may repeat a write is for the loop to
-/// know. It does not keep its client open.
+/// It decides only *when* to try again. The loop itself must decide whether a write is safe to
+/// repeat. An `Outage` does not keep its client open.
 #[derive(Debug)]
 #[must_use = "it does nothing until `wait` or `pause`"]
 pub struct Outage {
@@ -46,12 +47,12 @@ pub struct Outage {
     rounds: u32,
     /// When the last pause ended.
     resumed: Option<Instant>,
-    /// The error of the last round, which carries the doubt of all earlier rounds.
+    /// The error of the last round. It is marked as in doubt if any earlier round may have written.
     last: Option<Error>,
 }
 
 impl Outage {
-    /// The pauses, for code that sets its own timers.
+    /// The policy behind the pauses, for code that sets its own timers.
     pub const BACKOFF: ExponentialBackoff = ExponentialBackoff {
         base: Duration::from_millis(20),
         cap: Duration::from_secs(2),
@@ -66,9 +67,10 @@ impl Outage {
     /// Pauses before the next round, if `error` [comes from an outage](ErrorKind::is_outage).
     ///
     /// # Errors
-    /// `error`, if waiting cannot help. That includes the end of the session to which the view is
-    /// pinned. [`ErrorKind::Timeout`] at the deadline, or [`ErrorKind::Closed`]. If the error of any
-    /// round since the last [`reset`](Self::reset) was in doubt, so is this one.
+    /// `error`, if waiting cannot help, as when the view is pinned to a session that has ended.
+    /// [`ErrorKind::Timeout`] at the deadline, or [`ErrorKind::Closed`]. If any round since the
+    /// last [`reset`](Self::reset) [may have written](Error::may_have_written), the returned error
+    /// says so too.
     pub async fn wait(&mut self, error: Error) -> Result<()> {
         let error = error.after(&self.last);
         let is_stranded = error.kind() == ErrorKind::SessionLost && self.zk.is_pinned();
@@ -89,7 +91,8 @@ impl Outage {
     /// [`ErrorKind::Timeout`] at the deadline, or [`ErrorKind::Closed`].
     pub async fn pause(&mut self) -> Result<()> {
         const CALM: Duration = Duration::from_secs(10);
-        // The first poll of clean-up may come from a `Drop` outside any runtime, which has no timer.
+        // Yield before setting a timer. Clean-up may first be polled by a `Drop` outside any
+        // runtime, where setting a timer would panic.
         tokio::task::yield_now().await;
         if self.resumed.is_some_and(|resumed| resumed.elapsed() > CALM) {
             self.rounds = 0;
@@ -108,7 +111,8 @@ impl Outage {
         Err(Error::new(end, Outcome::NotSent).after(&self.last))
     }
 
-    /// Notes that the loop has made progress: the next pause is short, and earlier doubt is over.
+    /// Notes that the loop has made progress. The next pause is short again, and later errors no
+    /// longer say that an earlier round may have written.
     pub fn reset(&mut self) {
         (self.rounds, self.last) = (0, None);
     }

@@ -9,8 +9,8 @@ use futures::future::{BoxFuture, ready};
 
 use crate::Result;
 
-/// A call that is under way. Its first request is queued if it came from `send()`; any further
-/// steps and retries run only while it is polled.
+/// The future of a call. If it came from `send()`, the call's first request is already queued. Any
+/// further steps and retries run only while the future is polled.
 #[must_use = "dropping a call cancels it"]
 pub struct Pending<T>(BoxFuture<'static, Result<T>>);
 

@@ -5,8 +5,9 @@ use std::fmt;
 use crate::{Error, ErrorKind, Result, TypedNode, ZPath};
 
 impl<T: 'static> TypedNode<T> {
-    /// The nodes below this one whose paths fit `pattern`, in which a name in braces stands for any
-    /// one name. They have this handle's type and settings.
+    /// Describes the nodes below this one whose paths fit `pattern`. In the pattern, a name in
+    /// braces is a parameter that stands for any one name. The nodes have this handle's type and
+    /// settings.
     ///
     /// ```
     /// # use curator_framework::Curator;
@@ -46,8 +47,9 @@ impl<T: 'static> Template<T> {
     /// The node whose path has `values` in place of the parameters, in their order.
     ///
     /// # Errors
-    /// [`ErrorKind::InvalidArgument`] for too few or too many values. [`ErrorKind::InvalidPath`] for
-    /// a value that is not one valid name, so that none can lead out of its place in the tree.
+    /// [`ErrorKind::InvalidArgument`] for too few or too many values. [`ErrorKind::InvalidPath`]
+    /// for a value that is not one valid name, so a value such as `../other` cannot reach a
+    /// different node.
     #[doc(alias = "resolved")]
     pub fn at(&self, values: impl IntoIterator<Item: fmt::Display>) -> Result<TypedNode<T>> {
         let miscount = |amount: &str| {
@@ -64,7 +66,8 @@ impl<T: 'static> Template<T> {
         values.next().map_or(Ok(node), |_| Err(miscount("many")))
     }
 
-    /// Undoes [`at`](Self::at), as for the path of a cache's event; `None` if `path` does not fit.
+    /// The values of the parameters in `path`, such as the path of a cache's event. `None` if
+    /// `path` does not fit the pattern.
     pub fn values_in<'a>(&self, path: &'a ZPath) -> Option<Vec<&'a str>> {
         let base = self.base.path();
         let mut rest = path.is_within(base).then(|| names(&path[base.len()..]))?;

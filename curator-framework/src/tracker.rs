@@ -1,4 +1,5 @@
-//! Follows the ensemble's membership, so that the client finds servers that joined after it started.
+//! Follows the cluster's list of members, so that the client finds servers that joined after it
+//! started.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -16,11 +17,12 @@ pub(crate) struct Tracker(Mutex<Members>);
 #[derive(Debug, Default)]
 struct Members {
     servers: Vec<ServerAddress>,
-    /// Whether a round of attempts has had them since they were read.
+    /// Whether a round of connection attempts has used this list since it was read.
     were_tried: bool,
 }
 
-/// The client's own provider, with the tracked members in its place.
+/// An ensemble provider that gives the tracked members. `seeds` is the provider that the client was
+/// built with.
 #[derive(Debug)]
 pub(crate) struct Tracked {
     pub(crate) tracker: Arc<Tracker>,
@@ -29,8 +31,8 @@ pub(crate) struct Tracked {
 
 #[async_trait]
 impl EnsembleProvider for Tracked {
-    /// Published addresses may be out of our reach, as behind a proxy, or all be replaced during an
-    /// outage. So from the second round on the seeds are tried too.
+    /// The first round gets only the members. Later rounds get the seeds too, since the published
+    /// addresses may be unreachable from here, or may all have been replaced during an outage.
     async fn servers(&self) -> Result<Vec<ServerAddress>, BoxError> {
         let (mut servers, were_tried) = {
             let mut members = self.tracker.0.lock();
@@ -74,7 +76,8 @@ impl Tracker {
             let servers = client_addresses(&String::from_utf8_lossy(&config.data));
             tracing::debug!(?servers, "read the ensemble's membership");
             *self.0.lock() = Members { servers, were_tried: false };
-            // The node's zxids are not kept up, so a change during an outage may fire no watch.
+            // The servers do not update this node's zxids, so a change during an outage may fire no
+            // watch. We therefore also read it again at each change of connection state.
             tokio::select! {
                 biased;
                 _ = changed => {}
@@ -84,7 +87,8 @@ impl Tracker {
     }
 }
 
-/// Where the members take clients. Host names stay names (CURATOR-638).
+/// The client addresses of the members in `config`. Host names are not resolved here, so that a
+/// later change of address is noticed (CURATOR-638).
 ///
 /// A line is `server.<id>=<host>:<port>:<port>[|<more>][:<role>][;[<host>:]<client port>]`.
 pub(crate) fn client_addresses(config: &str) -> Vec<ServerAddress> {

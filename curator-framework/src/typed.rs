@@ -81,7 +81,8 @@ pub struct TypedNode<T> {
     receipts: Receipts,
 }
 
-/// Gives a builder the node's deadline and, by its method `$compress`, the node's compression.
+/// Applies the node's deadline to a builder. If the node is compressed, it also calls the builder's
+/// method `$compress`.
 macro_rules! configured {
     ($node:expr, $builder:expr, $compress:ident) => {{
         let builder = $builder.deadline($node.deadline());
@@ -102,7 +103,8 @@ impl<T: 'static> TypedNode<T> {
         Self { timeout: Some(timeout), ..self }
     }
 
-    /// Where updates put their [receipts](crate::Transaction::receipts_in).
+    /// Keeps the [write slots](crate#writes-and-lost-replies) of updates in `folder` instead of
+    /// `/_receipts`.
     ///
     /// # Errors
     /// [`ErrorKind::InvalidPath`].
@@ -151,18 +153,19 @@ impl<T: 'static> TypedNode<T> {
 
     /// Changes the value by compare-and-set, exactly once, and returns the new value.
     ///
-    /// JSON fields that `T` lacks [are kept](Json), whereas [`set`](Self::set) replaces them too.
+    /// JSON fields that `T` does not know [are kept](Json). [`set`](Self::set) would erase them.
     ///
-    /// `change` runs again, on a fresh value, whenever another writer came first. The write is a
-    /// [`commit_once`](crate::Transaction::commit_once), so a lost reply never applies it twice.
-    /// ZooKeeper compares versions only: it does not notice that the node was deleted and made
-    /// again in between, if the version is the same.
+    /// If another writer changes the node first, `change` runs again on the new value. The write is
+    /// a [`commit_once`](crate::Transaction::commit_once), so a lost reply never applies it twice.
+    ///
+    /// ZooKeeper compares only versions. If the node is deleted and created again in between, and
+    /// reaches the same version, the update does not notice.
     ///
     /// # Errors
     /// [`ErrorKind::NoNode`] if there is no value to change.
     ///
     /// # Cancel safety
-    /// A write that has left may still commit.
+    /// A write that has been sent may still be applied.
     pub async fn update(&self, mut change: impl FnMut(&mut T)) -> Result<T> {
         self.try_update(|value| {
             let no_node =

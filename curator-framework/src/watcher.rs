@@ -22,12 +22,13 @@ impl Curator {
         AddWatcher { options: Options::new(self), path: ZPath::new(path), mode: WatchMode::Node }
     }
 
-    /// When to stop waiting for a watch that is set now, and read again: after the session timeout,
-    /// or 30 s if that is shorter.
+    /// How long to wait for a watch that is set now before reading the node again: the session
+    /// timeout, or 30 s if that is shorter.
     ///
-    /// From 3.8.4 and 3.9.2 a server sends no event for a change to a node that the client may not
-    /// read at that moment, and a one-shot watch is used up all the same. Without this deadline, an
-    /// ACL that was closed for a moment would leave its watcher waiting for ever.
+    /// A watch can be lost silently. Since 3.8.4 and 3.9.2, a server sends no event if the client
+    /// may not read the node at the moment of the change, but it still removes a one-shot watch.
+    /// Without this deadline, an ACL that denied reading for a moment would leave the watcher
+    /// waiting for ever.
     ///
     /// ```no_run
     /// # async fn run(zk: curator_framework::Curator) -> curator_framework::Result<()> {
@@ -94,8 +95,9 @@ async fn arm(call: &mut Call, path: &ZPath, mode: WatchMode) -> Result<State> {
 /// # }
 /// ```
 ///
-/// When its session ends it sets the watch in the next one, as it is polled. It ends when the client
-/// closes or, on a pinned view, with the session. Dropping it removes the watch.
+/// When its session ends, the next poll sets the watch in the new session, and the stream then
+/// yields [`Notice::Missed`]. The stream ends when the client closes or, on a pinned view, when the
+/// session ends. Dropping it removes the watch.
 #[doc(alias = "PersistentWatcher")]
 #[must_use = "dropping a watcher removes it"]
 pub struct Watcher {

@@ -1,7 +1,8 @@
-//! When to try again, and loops that do.
+//! Retry policies, and loops that follow them.
 //!
-//! A [`RetryPolicy`] decides how often and how soon. Whether trying again is *safe* is never its
-//! business: a write whose outcome is unknown is repeated only if the caller says it is harmless.
+//! A [`RetryPolicy`] decides only how often and how soon to try again. It does not decide whether
+//! that is *safe*. A write whose outcome is unknown is repeated only if the caller has said that a
+//! second copy is harmless.
 
 mod policy;
 mod retries;

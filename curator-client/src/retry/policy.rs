@@ -1,4 +1,5 @@
-//! The policies. Their arithmetic saturates (CURATOR-262).
+//! The retry policies. Their arithmetic saturates, so that a long run of retries cannot overflow a
+//! pause (CURATOR-262).
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -17,7 +18,8 @@ impl RetryPolicy for Arc<dyn RetryPolicy> {
     }
 }
 
-/// Doubles the pause up to a cap, and waits a random half to all of it.
+/// Doubles the pause after each retry, up to a cap. Each pause is then shortened at random by up to
+/// a half, so that clients do not all retry at once.
 ///
 /// The default starts at 50 ms, is capped at 5 s and makes 10 retries.
 #[doc(alias = "ExponentialBackoffRetry", alias = "BoundedExponentialBackoffRetry")]

@@ -1,4 +1,4 @@
-//! The budget of one call.
+//! Counts the retries of one call, and pauses between them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -9,7 +9,7 @@ use super::RetryPolicy;
 use crate::{Deadline, Error, ErrorKind, Outcome, Result, Session, telemetry};
 
 tokio::task_local! {
-    /// The budget of the retry loop that the current code runs in.
+    /// The retries spent so far by the `RetryLoop` that the current code runs in, if there is one.
     static ENCLOSING: Arc<Spent>;
 }
 
@@ -21,8 +21,8 @@ struct Spent {
 
 /// Counts the retries of one call, for code that writes its own loop.
 ///
-/// Inside a [`RetryLoop`](super::RetryLoop) it draws on that loop's budget, so that nested loops
-/// do not multiply their attempts (CURATOR-559).
+/// Inside a [`RetryLoop`](super::RetryLoop), it shares that loop's count of retries. Otherwise two
+/// nested loops of 10 retries would make 100 (CURATOR-559).
 #[derive(Debug)]
 pub struct Retries {
     policy: Arc<dyn RetryPolicy>,
@@ -33,7 +33,7 @@ pub struct Retries {
 }
 
 impl Retries {
-    /// A budget that starts now.
+    /// Starts counting. Inside a retry loop, it goes on from that loop's count and start time.
     pub fn new(policy: Arc<dyn RetryPolicy>, deadline: Deadline) -> Self {
         let enclosing = ENCLOSING.try_with(Arc::clone).ok();
         let (since, made) = match &enclosing {
@@ -43,9 +43,10 @@ impl Retries {
         Self { policy, deadline, since, made, enclosing }
     }
 
-    /// Waits until the next attempt is due, after one in `session` failed with `error`.
+    /// Waits until the next attempt is due. `error` is the failure of the last attempt, made in
+    /// `session`.
     ///
-    /// Whether the attempt is safe to repeat is for the caller to know.
+    /// This does not check that the attempt is safe to repeat. The caller must.
     ///
     /// # Errors
     /// `error`, if it is not transient or the policy gives up. [`ErrorKind::Timeout`] or
@@ -59,13 +60,14 @@ impl Retries {
         };
         self.made = self.made.saturating_add(1);
         if let Some(spent) = &self.enclosing {
-            // Calls that run side by side and fail together spend one retry, not one each.
+            // A maximum, not a sum: concurrent calls that fail together then cost the loop one
+            // retry.
             spent.retries.fetch_max(self.made, Ordering::Relaxed);
         }
         tracing::debug!(%error, ?delay, retry = self.made, "retrying");
         telemetry::retried();
-        // This lets other tasks run even if the delay is zero, and it keeps the first poll of a
-        // call, which may come from a `Drop` outside any runtime, away from the timer.
+        // Yielding has two purposes. Other tasks get to run even if the delay is zero. And a call's
+        // first poll may come from a `Drop` outside any runtime, where setting a timer would panic.
         tokio::task::yield_now().await;
         let wake = Deadline::after(delay).min(self.deadline);
         match wake.run(session.shared.closed.cancelled()).await {
@@ -75,7 +77,7 @@ impl Retries {
         }
     }
 
-    /// Runs `attempt` so that the loops within it draw on this budget.
+    /// Runs `attempt`. Any retry loop inside it shares this count of retries.
     pub(super) async fn enclose<F: Future>(&mut self, attempt: impl FnOnce() -> F) -> F::Output {
         let own = || Arc::new(Spent { since: self.since, retries: self.made.into() });
         let spent = self.enclosing.get_or_insert_with(own).clone();
@@ -85,11 +87,13 @@ impl Retries {
     }
 }
 
-/// An error of `kind` that keeps what `last` says about the request.
+/// The error for a call that timed out or was closed during a pause. `last` is the failure of the
+/// attempt before the pause.
 fn interrupted(kind: ErrorKind, last: Error) -> Error {
     match last.outcome() {
         Outcome::Unknown | Outcome::NotSent => last.recast(kind),
-        // The refusal was a passing one, so it is not the answer to the call.
+        // The server refused only for the moment, as when it is overloaded. `Refused` would wrongly
+        // tell the caller that the server's answer is final.
         Outcome::Refused => {
             let error = Error::new(kind, Outcome::NotSent);
             last.path().cloned().into_iter().fold(error, Error::with_path).with_source(last)

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::{Retries, RetryPolicy};
 use crate::{Deadline, Error, ErrorKind, Outcome, Result, Session};
 
-/// Runs a block of calls from its start until it succeeds, fails for good or is out of retries.
+/// Runs a block of calls again from its start until it succeeds, fails with an error that is not
+/// transient, or runs out of retries.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -55,7 +56,8 @@ impl RetryLoop {
         Self { deadline: deadline.into(), ..self }
     }
 
-    /// Also retries after a write whose outcome is unknown: the block is harmless to run twice.
+    /// Declares that the block is harmless to run twice. The loop then also retries after a write
+    /// whose outcome is unknown.
     pub fn idempotent(self) -> Self {
         Self { idempotent: true, ..self }
     }
@@ -63,8 +65,8 @@ impl RetryLoop {
     /// Runs the loop. Writes that succeeded in an attempt are not undone when a later call fails.
     ///
     /// # Errors
-    /// The last attempt's, [`ErrorKind::Closed`] or [`ErrorKind::Timeout`]. If an attempt was cut
-    /// short, or a write of an earlier one was in doubt, the outcome is unknown.
+    /// The error of the last attempt, [`ErrorKind::Closed`] or [`ErrorKind::Timeout`]. The outcome
+    /// is unknown if the deadline interrupted an attempt, or if any attempt may have written.
     pub async fn run<T, F>(self, mut attempt: impl FnMut(Session) -> F) -> Result<T>
     where
         F: IntoFuture<Output = Result<T>>,

@@ -29,7 +29,8 @@ pub(super) struct Exchange {
     login: Arc<Login>,
     uri: &'static str,
     own_nonce: String,
-    /// What the server must answer, once the client has responded to its challenge.
+    /// The digest with which the server must prove that it knows the password. `None` until we have
+    /// answered its challenge.
     proof: Option<String>,
 }
 

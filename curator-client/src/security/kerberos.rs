@@ -11,19 +11,21 @@ use super::refusal;
 use super::step::{Service, Step};
 use crate::Result;
 
-/// The bit that offers, and chooses, no security layer.
+/// The flag for "no security layer", in the server's offer and in our choice.
 const NO_LAYER: u8 = 1;
 
 /// Who the client and the servers are in Kerberos, for [`Sasl::kerberos`](super::Sasl::kerberos).
 ///
-/// Tickets come from the system's GSSAPI library, anew for each connection: from the cache that
-/// `kinit` fills, or with the keytab that `KRB5_CLIENT_KTNAME` names, which needs no renewing.
+/// The system's GSSAPI library is asked for a ticket for each connection. It uses the cache that
+/// `kinit` fills, or the keytab that `KRB5_CLIENT_KTNAME` names. With a keytab, tickets are renewed
+/// automatically.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Kerberos {
     principal: Option<String>,
     service: Option<String>,
-    /// Held while the KDC is asked, so that one that hangs ties up one thread only.
+    /// Held while we ask the key distribution centre (KDC) for a ticket. If the KDC hangs, only one
+    /// thread is blocked.
     asking: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -33,9 +35,9 @@ impl Kerberos {
         Self { principal: Some(principal.into()), ..self }
     }
 
-    /// The first part of the servers' principals, which the host that is dialled completes; by
-    /// default `zookeeper` or `bookkeeper`. A name with `/` or `@` is the whole principal of all
-    /// servers.
+    /// The service name in the servers' principals; by default `zookeeper` or `bookkeeper`. The
+    /// host name of each server is added to it. A name that contains `/` or `@` is instead taken as
+    /// the complete principal of every server.
     pub fn service(self, service: impl Into<String>) -> Self {
         Self { service: Some(service.into()), ..self }
     }
@@ -50,7 +52,8 @@ impl Kerberos {
             false => (format!("{server}@{host}"), GSS_NT_HOSTBASED_SERVICE),
         };
         let (principal, asking) = (self.principal.clone(), self.asking.clone().lock_owned().await);
-        // The library keeps an error's text in the thread that met it, so it is worded there.
+        // The library keeps the text of an error in the thread where it happened, so errors are
+        // formatted inside this closure.
         let ask = move || {
             let _asking = asking;
             let own = credentials(principal.as_deref()).map_err(|error| {
@@ -87,7 +90,8 @@ impl Exchange {
         let unproven =
             |error| refusal(format!("the server did not prove that it is {server:?}: {error}"));
         if !context.is_complete() {
-            // Kerberos needs this one reply, and answers it with nothing.
+            // This token completes the Kerberos context. The protocol expects an empty token in
+            // answer.
             context.step(Some(token), None).map_err(unproven)?;
             if !context.flags().map_err(unproven)?.contains(CtxFlags::GSS_C_MUTUAL_FLAG)
                 || !context.is_complete()

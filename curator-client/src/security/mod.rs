@@ -28,7 +28,7 @@ pub use self::sasl::Sasl;
 #[cfg(feature = "tls")]
 pub use self::tls::Tls;
 
-/// One side does not accept the other.
+/// The error for a server that rejects the client's credentials, or whose own the client rejects.
 #[cfg(any(feature = "tls", feature = "sasl"))]
 pub(crate) fn refusal(cause: impl Into<String>) -> crate::Error {
     crate::Error::not_sent(crate::ErrorKind::Authentication, cause)

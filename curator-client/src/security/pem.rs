@@ -12,7 +12,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::{Error, ErrorKind, Result};
 
-/// Many times a bundle of all public authorities.
+/// The largest input that is read. A bundle of all public authorities is many times smaller.
 const MAX_BYTES: usize = 4 << 20;
 
 const BEGIN: &str = "-----BEGIN ";
@@ -99,8 +99,9 @@ impl Pem {
     }
 
     fn blocks(&self, content: &[u8]) -> Result<Vec<pem::Pem>> {
-        // PEM is ASCII, so a byte order mark and the zeros of UTF-16 carry nothing. Secret stores
-        // and environment variables often spell a line break as `\n`.
+        // PEM is ASCII, so dropping all other bytes removes a byte order mark and turns UTF-16 into
+        // ASCII. Secret stores and environment variables often write a line break as a literal
+        // `\n`.
         let ascii = content.iter().filter(|byte| (1..0x80).contains(*byte));
         let text = ascii.map(|&byte| char::from(byte)).collect::<String>();
         let text = text.replace("\\n", "\n").replace("\\r", "\n");
@@ -128,7 +129,7 @@ impl Pem {
                 _ => "is not PEM: it has no `-----BEGIN` line",
             }));
         }
-        // The parser stops quietly at a block that has no end.
+        // The parser ignores a block that has no end line, so we check that it found every block.
         let blocks = pem::parse_many(&text).ok().filter(|blocks| blocks.len() == begun);
         blocks.ok_or_else(|| self.flaw("has a PEM block that is damaged or cut short"))
     }

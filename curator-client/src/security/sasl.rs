@@ -1,4 +1,4 @@
-//! The SASL mechanisms, apart from the protocols that carry their tokens.
+//! SASL authentication, independent of the protocol that carries its tokens.
 
 use std::fmt;
 use std::sync::Arc;
@@ -47,7 +47,8 @@ impl Sasl {
         Self(Mechanism::Kerberos(kerberos))
     }
 
-    /// The name by which servers know the client, unless that is theirs to choose.
+    /// The user name, if we know it. With Kerberos, the servers derive it from the principal by
+    /// their own rules.
     pub(crate) fn user(&self) -> Option<&str> {
         match &self.0 {
             Mechanism::DigestMd5(login) => Some(&login.user),
@@ -56,8 +57,7 @@ impl Sasl {
         }
     }
 
-    /// Begins to authenticate at `host`, and gives the first token to send. This is for drivers
-    /// and other protocols.
+    /// Begins to authenticate to `host`, and returns the first token to send.
     ///
     /// # Errors
     /// [`Authentication`](crate::ErrorKind::Authentication) if Kerberos gives no ticket.

@@ -17,7 +17,8 @@ pub enum Service {
 pub enum Step {
     /// Send this, and pass the answer to `Conversation::step`.
     Send(Vec<u8>),
-    /// The server has proven itself. Send this; no token follows, but the server may yet refuse.
+    /// The server has proven itself. Send this last token. The server answers with no token, but
+    /// may still refuse us.
     SendLast(Vec<u8>),
     /// Both sides have proven themselves.
     Done,

@@ -1,4 +1,5 @@
-//! Whom the client trusts, what it shows, and why a handshake failed.
+//! TLS: the certificates that the client trusts and presents, and the reasons why a handshake
+//! fails.
 
 use std::sync::Arc;
 use std::{fmt, io};
@@ -23,8 +24,9 @@ use crate::{Error, ErrorKind, Result};
 /// A server's certificate must come from one of the given authorities, and name the host as the
 /// connect string or the bookie's registration spells it. This cannot be turned off.
 ///
-/// Files are read again for each new connection, so renewed certificates need no restart. While
-/// they are unusable, as halfway through a renewal, the last good ones stay in use.
+/// Files are read again for each new connection, so renewed certificates need no restart. If the
+/// files cannot be used, as may happen halfway through a renewal, the last good certificates stay
+/// in use.
 ///
 /// Cryptography comes from `ring`, which has no post-quantum key exchange, unless the program has
 /// installed another default provider for rustls.
@@ -42,8 +44,8 @@ use crate::{Error, ErrorKind, Result};
 #[derive(Clone)]
 pub struct Tls {
     current: Arc<Mutex<Arc<Material>>>,
-    /// Held while the files are read, so that a disk that hangs ties up one thread only. It holds
-    /// the last flaw that was logged.
+    /// Held while the files are read, so that a hanging disk blocks only one thread. The value is
+    /// the last problem that was logged, so that it is not logged again for each connection.
     reading: Arc<tokio::sync::Mutex<Option<String>>>,
     server_name: Option<ServerName<'static>>,
 }
@@ -103,11 +105,12 @@ impl Tls {
         self.current.lock().clone()
     }
 
-    /// Shakes hands with `host` over `stream`. This is for drivers and other protocols.
+    /// Does the TLS handshake with `host` over `stream`. Only the author of a driver needs this.
     ///
     /// # Errors
-    /// Give them to [`explain`](Self::explain), and those of the first read too: in TLS 1.3 a
-    /// server judges the client's certificate after the client has finished its handshake.
+    /// Pass an error to [`explain`](Self::explain) to learn its cause. Do the same with an error of
+    /// the first read: in TLS 1.3, a server rejects the client's certificate only after the client
+    /// has finished its handshake.
     pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         host: &str,
@@ -135,7 +138,7 @@ impl Tls {
         if sources.iter().zip(&old.sources).any(|(new, old)| new.1 != old.1) {
             let new = Arc::new(Material::new(sources)?);
             let mut current = self.current.lock();
-            // A `replace` in the meantime wins.
+            // If `replace` was called while we read the files, its certificates are kept.
             if Arc::ptr_eq(&current, &old) {
                 *current = new;
                 tracing::info!("the TLS certificates were renewed");
@@ -206,11 +209,13 @@ fn server_name(host: &str) -> Result<ServerName<'static>> {
 fn describe(flaw: &CertificateError) -> String {
     let text = flaw.to_string();
     let text = if text.starts_with("certificate") { text } else { format!("certificate: {text}") };
-    // The names in a certificate are anyone's text.
+    // The text quotes names from the certificate, which could hold control characters for a
+    // terminal.
     text.replace(char::is_control, " ")
 }
 
-/// What was read at one time, and what was made of it.
+/// The contents of the PEM sources as they were last read, and the rustls configuration built from
+/// them.
 struct Material {
     /// The authorities, and for mutual TLS the chain and the key.
     sources: Vec<(Pem, Bytes)>,
@@ -247,7 +252,8 @@ impl Material {
         Ok(Self { sources, config: Arc::new(config), roots, identity })
     }
 
-    /// Java's alerts do not say what is wrong with a certificate, so the client looks for itself.
+    /// The likely reason why the server refused our certificate. A Java server's alert gives no
+    /// reason, so we verify the certificate ourselves.
     fn why_refused(&self) -> String {
         use CertificateError as Flaw;
         let Some(identity) = &self.identity else {
@@ -281,8 +287,9 @@ fn identity(
             "holds a key that is damaged, or not RSA (2048 to 4096 bits), P-256, P-384 or Ed25519",
         )
     })?;
-    // The key's own certificate goes first. It is found by its bytes, because rustls cannot parse
-    // the version 1 certificates that `openssl x509 -req` makes and Java accepts.
+    // TLS needs the key's own certificate first in the chain. We find it by searching for the bytes
+    // of the public key, because rustls cannot parse the version 1 certificates that
+    // `openssl x509 -req` makes and Java accepts.
     let public = signer.public_key().ok_or_else(|| key.flaw("holds a key with no public half"))?;
     let is_own = |der: &CertificateDer<'_>| der.windows(public.len()).any(|part| *part == *public);
     let own = certificates.iter().position(is_own);

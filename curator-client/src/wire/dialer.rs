@@ -23,15 +23,21 @@ const MIN_ATTEMPT: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub(super) struct Expired;
 
-/// Finds connections for one session.
+/// Opens connections for one session.
+///
+/// It works in *rounds*. A round asks the ensemble provider for the servers, resolves their names,
+/// and tries each address once, in random order. The address of the previous connection comes last.
+/// Between rounds there is a growing pause.
 pub(super) struct Dialer<'a> {
     link: &'a Link,
+    /// The session to resume; `None` until a server has granted one.
     pub(super) session: Option<GrantedSession>,
-    /// The rounds since a connection was of any use.
+    /// How many rounds have started since the last connection that did work or stayed up.
     pub(super) rounds: u32,
-    /// Whether failures are the client's business, or only those of an errand on the side.
+    /// Whether failed attempts are reported to the link. It is `false` for [`Self::unreported`].
     reports: bool,
-    /// A refusal in this round. It counts only if no other server accepts the client.
+    /// A server's refusal of the client in this round. It is reported only if no other server
+    /// accepts the client.
     rejection: Option<Error>,
 }
 
@@ -40,7 +46,8 @@ impl<'a> Dialer<'a> {
         Self { link, session: None, rounds: 0, reports: true, rejection: None }
     }
 
-    /// A dialer for an errand in a known session.
+    /// A dialer whose failures do not affect the client's errors or metrics. It serves to close an
+    /// old session, or to look for a writable server while a read-only one is in use.
     pub(super) fn unreported(link: &'a Link, session: GrantedSession) -> Self {
         Self { session: Some(session), reports: false, ..Self::new(link) }
     }
@@ -62,8 +69,9 @@ impl<'a> Dialer<'a> {
         }
     }
 
-    /// The cap is small beside the session timeout, so that a server which is back in time is found
-    /// in time.
+    /// Pauses before every round but the first. The longest pause is a twentieth of the session
+    /// timeout (from 20 ms to 1 s), so that a server that comes back is found before the session
+    /// expires.
     async fn back_off(&mut self) {
         let timeout = self.session.as_ref().map_or(Duration::MAX, |session| session.timeout);
         let base = Duration::from_millis(20);
@@ -75,7 +83,8 @@ impl<'a> Dialer<'a> {
         self.rounds = self.rounds.saturating_add(1);
     }
 
-    /// Tries every address of every server once, as the names resolve.
+    /// Tries every address of every server once. A server is tried as soon as its name has
+    /// resolved.
     pub(super) async fn round(&mut self, allow_read_only: bool) -> Result<Option<Ready>, Expired> {
         let settings = self.link.settings();
         let patience = || Deadline::after(settings.connection_timeout);
@@ -108,7 +117,8 @@ impl<'a> Dialer<'a> {
             fastrand::shuffle(&mut addresses);
             let candidates = servers.len().max(addresses.len());
             for address in addresses {
-                // The address that failed us last is tried after all others.
+                // The previous connection was to this address and broke, so it is tried after all
+                // others.
                 if self.session.as_ref().is_some_and(|session| session.address == address) {
                     last_resort = Some((server, address, candidates));
                 } else if let Some(ready) =
@@ -116,8 +126,8 @@ impl<'a> Dialer<'a> {
                 {
                     return Ok(Some(ready));
                 }
-                // With an address to come back to, the round no longer waits long for slow names.
-                // Their time starts now, as they make no progress during an attempt.
+                // At least one name has resolved, so the round now waits only briefly for the
+                // others. The wait restarts here because look-ups are not polled during an attempt.
                 wait = Deadline::after(self.attempt_limit(candidates));
             }
         }
@@ -132,8 +142,9 @@ impl<'a> Dialer<'a> {
         Ok(None)
     }
 
-    /// A silent server may use up neither the connection timeout, nor the lease of a live session,
-    /// nor the time for closing.
+    /// How long one attempt may take. A server that accepts the connection and never answers must
+    /// leave time to try the others. So an attempt gets only a share of the connection timeout. It
+    /// gets less if a lease could lapse meanwhile, or if the client is closing.
     fn attempt_limit(&self, candidates: usize) -> Duration {
         let candidates = u32::try_from(candidates).unwrap_or(u32::MAX);
         // Even the only address gets several attempts: a server that is starting may accept a
@@ -189,8 +200,8 @@ impl<'a> Dialer<'a> {
         Ok(None)
     }
 
-    /// A client that has never had a session looks for the cause after a few rounds, and then ever
-    /// more seldom.
+    /// Whether to probe for a TLS mismatch after a failed attempt. Only a client that has never had
+    /// a session does so, in rounds 4, 8, 16 and so on, since each probe opens further connections.
     fn should_probe_tls(&self) -> bool {
         let is_new = self.session.is_none() && self.link.last_zxid() == Zxid::default();
         is_new && self.rounds >= 4 && self.rounds.is_power_of_two()

@@ -1,7 +1,8 @@
 //! Learns which requests the servers cannot answer, so that each is tried only once.
 //!
-//! The protocol has no version. A server answers an opcode that it does not know with an error,
-//! ahead of any earlier replies, and hangs up.
+//! The protocol does not tell us a server's version, so we learn it from refusals. A server that
+//! gets an unknown opcode sends an error at once, even before the replies to earlier requests, and
+//! closes the connection. Remembering the refusal saves us from losing a connection each time.
 
 use std::time::Duration;
 
@@ -9,14 +10,14 @@ use crate::clock::Moment;
 use crate::request::Request;
 use crate::{Error, ErrorKind, Outcome};
 
-/// The code for an unknown opcode. It is also that for a TTL node on a server that allows none.
+/// The error code for an unknown opcode. A server that allows no TTL nodes uses it for those too.
 pub(super) const UNIMPLEMENTED: i32 = -6;
 
 /// The code for any exception that a server did not expect.
 const MARSHALLING_ERROR: i32 = -5;
 
-/// A server that is upgraded drops its connections. A new connection tries again what was refused
-/// this long ago.
+/// How long a refusal is remembered, as the servers may be upgraded. An upgrade breaks the
+/// connection, so old refusals are forgotten only when a new connection opens.
 const MEMORY: Duration = Duration::from_secs(600);
 
 /// Something that a server does not have.
@@ -57,7 +58,7 @@ impl Lack {
         }
     }
 
-    /// Whether the server closes the connection when it shows this.
+    /// Whether a server closes the connection after refusing a request for this reason.
     pub(super) fn ends_connection(self) -> bool {
         self != Self::PersistentWatches
     }
@@ -78,7 +79,8 @@ impl Lack {
     }
 }
 
-/// What one client has seen its servers lack, and when. One server's answer counts for all.
+/// The features that this client has found missing, and when. If one server lacks a feature, all
+/// are assumed to.
 #[derive(Debug, Default)]
 pub(super) struct Lacks(Vec<(Lack, Moment)>);
 

@@ -27,7 +27,7 @@ pub(super) enum Failure {
     /// Another attempt may work.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// The server does not accept who we are, or we do not accept who or what it is.
+    /// The server refused our credentials, we refused the server's, or the server is too old.
     #[error(transparent)]
     Rejected(Error),
     #[error("the session has expired")]
@@ -40,28 +40,32 @@ impl From<Malformed> for Failure {
     }
 }
 
-/// What the client knows of a session that a server has granted.
+/// A session that a server has granted, with all that is needed to resume it on a new connection.
 #[derive(Clone)]
 pub(super) struct GrantedSession {
     pub(super) ticket: Ticket,
-    /// The shortest that any server has granted. A later connection may get a longer one, but a
-    /// new leader goes back to the one that the session was created with.
+    /// The shortest timeout that any server has granted. A later connection may be granted a longer
+    /// one, but we cannot rely on that: a new leader uses the timeout that the session was created
+    /// with.
     pub(super) timeout: Duration,
+    /// When a server last sent us anything in this session.
     pub(super) last_contact: Moment,
-    /// Whether the session has been seen to hold everything that earlier sessions saw. Until then
-    /// it asks no server for a minimum of history.
+    /// Whether this session has compared the servers' newest zxid with the newest that the client
+    /// saw before. From then on each connect request carries our newest zxid, so that a server
+    /// which is behind refuses us. Until then it carries zero.
     pub(super) is_caught_up: bool,
-    /// It counts on across connections. A follower matches a commit to a waiting write by session
-    /// and xid alone, and would give it the result of one that was sent through another server.
+    /// The xid (request number) of the next request. It must not restart on a new connection. A
+    /// follower matches a commit to a waiting write by session and xid alone. With a repeated xid,
+    /// it could give a new write the result of an old one that went through another server.
     pub(super) next_xid: i32,
-    /// That of the last connection that took requests.
+    /// The address of the last connection that took requests.
     pub(super) address: SocketAddr,
 }
 
-/// The xids below this are those of a [`Channel`].
+/// The first xid for ordinary requests. Lower ones are reserved for a [`Channel`].
 pub(super) const FIRST_XID: i32 = 3;
 
-/// A connection on which one exchange at a time takes place.
+/// A connection during its handshake, when we wait for each reply before going on.
 pub(super) struct Channel(pub(super) Framed<Box<dyn Stream>, Framer>);
 
 impl Channel {
@@ -78,7 +82,7 @@ impl Channel {
         Ok(channel(socket))
     }
 
-    /// Holds a message back, to leave with the next one that is sent.
+    /// Buffers a message. It is written together with the next one that is sent.
     fn queue(&mut self, message: impl FnOnce(&mut BytesMut)) {
         write_frame(self.0.write_buffer_mut(), message);
     }
@@ -87,8 +91,9 @@ impl Channel {
         self.queue(message);
         let out = self.0.write_buffer_mut().split();
         let stream = self.0.get_mut();
-        // A write fails only on a dead connection. The read then ends too, and tells more: the
-        // server may have sent a TLS alert before it hung up.
+        // A write error is ignored. It means that the connection is dead, so the next read fails
+        // too. That read gives a better error, as the server may have sent a TLS alert before it
+        // hung up.
         _ = stream.write_all(&out).await.and(stream.flush().await);
     }
 
@@ -101,7 +106,8 @@ impl Channel {
         Ok(self.0.next().await.ok_or_else(hung_up)??.body)
     }
 
-    /// Gives the header and the body of a reply that reports success.
+    /// Sends `request` and returns the header and body of its reply. An error in the reply is a
+    /// `Failure`.
     pub(super) async fn ask(
         &mut self,
         xid: i32,
@@ -122,7 +128,7 @@ impl Channel {
         }
         let error = Error::from_code(header.code);
         Err(match error.kind() {
-            // That is the usual answer to the check for watches in `history`.
+            // `history` asks about a watch that we have not set, so this answer is expected.
             ErrorKind::NoWatch => return Ok((header, reply)),
             ErrorKind::Unsupported => {
                 let detail = "the server runs ZooKeeper 3.4 or older, and the client needs 3.5";
@@ -134,10 +140,14 @@ impl Channel {
         })
     }
 
-    /// Where the ensemble's history stands. Only the quorum is believed that it is behind `seen`:
-    /// with local sessions, a leader that is cut off still opens sessions and answers `sync`.
+    /// The servers' newest zxid. `seen` is the newest that this client has seen before.
+    ///
+    /// A `sync` is enough if it shows `seen` or more. If it shows less, we confirm with a write
+    /// that the quorum must commit. With local sessions, a leader that is cut off from the others
+    /// still opens sessions and answers `sync`, and its old zxid would make the data look wiped.
     async fn history(&mut self, seen: Zxid) -> Result<Zxid, Failure> {
-        // The same round trip tries an opcode of ZooKeeper 3.5, without which nothing would work.
+        // `CheckWatches` is new in ZooKeeper 3.5. Sending it here detects an older server, which we
+        // cannot use, at no extra round trip.
         self.queue(|out| _ = out.put(&2).put(&Request::CheckWatches { path: ZPath::root() }));
         self.send(|out| _ = out.put(&1).put(&Request::Sync { path: ZPath::root() })).await;
         self.success(2).await?;
@@ -160,12 +170,14 @@ pub(super) struct Ready {
     pub(super) address: SocketAddr,
     pub(super) hello_sent: Moment,
     pub(super) established: Established,
-    /// Where the ensemble's history stands, if this is the session's first writable connection.
+    /// The servers' newest zxid, if this is the session's first writable connection.
     pub(super) history: Option<Zxid>,
 }
 
-/// Opens a session at `address`, or resumes the one in `session`, which it keeps up to date even
-/// if a later step fails. The server must prove to be `host`, if it proves anything.
+/// Connects to `address`, and resumes `session` or, if that is `None`, opens a new one.
+///
+/// `session` is updated as soon as the server grants it, so the next attempt resumes it even if a
+/// later step fails here. With TLS or Kerberos, the server must prove that it is `host`.
 pub(super) async fn connect(
     host: &str,
     address: SocketAddr,
@@ -185,7 +197,7 @@ pub(super) async fn connect(
     Ok(ready)
 }
 
-/// As [`connect`], without asking where the ensemble's history stands.
+/// The part of [`connect`] before the check of the servers' newest zxid.
 async fn open(
     host: &str,
     address: SocketAddr,
@@ -214,7 +226,9 @@ async fn greet(
     let is_caught_up = session.as_ref().is_some_and(|session| session.is_caught_up);
     let hello = Hello {
         resume: session.as_ref().map(|session| session.ticket.clone()),
-        // A wiped ensemble would refuse the old zxid for ever, so a new session checks for itself.
+        // A server refuses a client that has seen a newer zxid than its own. After the servers'
+        // data was wiped, they would refuse us for ever. So a new session sends zero, and compares
+        // the zxids itself in `connect`.
         last_zxid: if is_caught_up { link.last_zxid() } else { Zxid::default() },
         timeout: link.settings().session_timeout,
         allow_read_only,

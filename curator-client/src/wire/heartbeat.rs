@@ -5,16 +5,32 @@ use std::time::Duration;
 use crate::clock::Moment;
 use crate::lease::{Reach, Schedule, Stamp, heartbeat_interval, ping_period};
 
-/// The timing of one connection. It does no I/O, and safety does not depend on it.
+/// Decides when a connection sends a request of its own, and when it gives up on a silent server.
 ///
-/// It keeps the lease's [`Proof`](crate::lease::Proof) moving, whether or not a lease is held, so
-/// that the first lease after idleness needs just one commit. That takes *rounds* of two round
-/// trips to the leader, one after the other: a sync, and then a heartbeat if a lease is held or
-/// another sync if not.
+/// It does no I/O. The pipeline tells it what was sent and answered, and asks [`due`](Self::due)
+/// what to do next. Safety does not depend on it: a request at the wrong time can make a lease end
+/// early, but never late. `T` below is the session timeout.
 ///
-/// A round starts one ping period after the end of the round before the last, and so takes the
-/// next two steps for the reports that this earlier round left. Rounds are thus about `T/8` apart,
-/// and a lease swings between `0.4 T` and `0.275 T`, less seven round trips.
+/// # What it sends
+///
+/// - A *ping* is answered by our own server, and keeps the session alive.
+/// - A *sync* goes to the leader and back.
+/// - A *heartbeat* is an empty write that the quorum commits. Only a commit extends a lease.
+///   Commits cost the servers a disk write, so heartbeats are sent only while a lease is held.
+///
+/// # Rounds
+///
+/// The lease's [`Proof`](crate::lease::Proof) shows that the leader has heard of a request. To
+/// follow the request one server further up, it needs a wait of one ping period (`T/4`), and then
+/// two round trips to the leader, one after the other. A *round* supplies those two trips: a sync,
+/// and then a heartbeat if a lease is held or another sync if not. [`Round`] holds its states.
+///
+/// Rounds go on while no lease is held. The proof then stays up to date, and the first lease after
+/// an idle time needs just one commit.
+///
+/// Two series of rounds are interleaved. Each round starts one ping period after the end of the
+/// previous round of its own series, so rounds are about `T/8` apart. The time left on a held lease
+/// then stays between `0.4 T` and `0.275 T`, less seven round trips.
 #[derive(Debug)]
 pub(super) struct HeartbeatTimer {
     timeout: Duration,
@@ -25,14 +41,17 @@ pub(super) struct HeartbeatTimer {
     round: Round,
     /// The earliest starts of the next two rounds.
     starts: [Moment; 2],
-    /// No report can take a step in a connection's first rounds. A ping does for each.
+    /// How many of the connection's first rounds are still to come. They start before a ping period
+    /// has passed, when syncs cannot advance the proof yet. So each is a single ping or heartbeat.
     early_rounds: u8,
-    /// The serial from which a commit would extend the lease, if none has been answered yet.
+    /// `Some(serial)` while a commit would extend the lease, provided that its request has this
+    /// serial number or a later one. Cleared when such a commit is answered.
     wants_commit: Option<u64>,
     heartbeat: Heartbeat,
 }
 
-/// The numbers are the serials of the requests that are awaited.
+/// The state of the current round. `First` and `Second` wait for the reply to the request with that
+/// serial number. In `Between`, the first reply has come and the second request is due.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Round {
     Resting,
@@ -56,7 +75,7 @@ pub(super) enum Beat {
 }
 
 impl Beat {
-    /// How far it has travelled if it succeeds.
+    /// How far the request is known to have travelled once it has succeeded.
     pub(super) fn reach(self) -> Reach {
         match self {
             Self::Ping => Reach::Server,
@@ -71,7 +90,8 @@ pub(super) enum Due {
     Send(Beat),
     /// The server has been silent for too long.
     GiveUp,
-    /// Nothing before this moment, unless something is sent or received, or a lease is taken.
+    /// Nothing is due before this moment. Ask again sooner if something is sent or received, or a
+    /// lease is taken.
     At(Moment),
 }
 
@@ -114,7 +134,7 @@ impl HeartbeatTimer {
         }
     }
 
-    /// Notes any reply, also a refusal.
+    /// Notes the reply to `request`, whether it is a success or a refusal.
     pub(super) fn answered(&mut self, request: Stamp, reach: Reach, now: Moment) {
         if reach == Reach::Quorum {
             self.wants_commit.take_if(|from| request.serial >= *from);
@@ -136,8 +156,10 @@ impl HeartbeatTimer {
 
     /// What to do now, given when the oldest unanswered request was sent.
     pub(super) fn due(&self, lease: Schedule, oldest_unanswered: Option<Moment>) -> Due {
-        // Silence counts only while an answer is owed, so a pause of our own is not held against
-        // the server. It gets `T/3`, or less if the lease would leave no time to move.
+        // The server counts as silent only while a request waits for its reply. So if our own
+        // process was paused, that time is not blamed on the server. We give up after `T/3` of
+        // silence, or sooner if a held lease would otherwise end before we could reach another
+        // server.
         let give_up = oldest_unanswered.map(|sent| {
             let silent_since = sent.max(self.last_received);
             let spare = lease.held_until.map_or(Duration::MAX, |until| {

@@ -1,4 +1,9 @@
 //! The default driver: ZooKeeper's client protocol on tokio.
+//!
+//! `dialer` picks a server and `handshake` opens the session on it. `connection` then moves bytes
+//! between the socket and `pipeline`, which matches replies to requests. `window` limits the
+//! requests in flight, `watches` tracks the session's watches, `heartbeat` times the pings, and
+//! `features` remembers what old servers lack.
 
 mod connection;
 mod dialer;
@@ -34,7 +39,28 @@ use crate::{Deadline, Error, ErrorKind, Outcome, SessionEnd};
 
 /// The default [`Driver`]. It speaks to ZooKeeper 3.5 and later, and supports all that the server does.
 ///
-/// Each value serves one client; a clone is a driver with the same settings for another.
+/// A value serves one client. A clone shares no state with the original, and can serve another
+/// client.
+///
+/// # How it works
+///
+/// The driver runs one session at a time, in a loop of two states.
+///
+/// - **Looking for a server.** It tries the servers in random order until one opens or resumes the
+///   session. Requests wait in the session's queue meanwhile.
+/// - **Connected.** It sets the session's watches again, sends the queued requests without waiting
+///   for earlier replies, and pings. If the connection breaks, the requests in flight fail with an
+///   unknown outcome, and it looks for a server again.
+///
+/// The session ends when a server says that it has expired, when the client is closed, or when no
+/// server has been heard from for a whole session timeout. In the last case the servers may still
+/// count the session as alive, so the driver closes it as soon as the next session connects.
+///
+/// # Invariants
+///
+/// - No request is sent twice.
+/// - Within a session, no server is used that is behind what the client has already seen.
+/// - On each connection, TLS, SASL and credentials come before any of the user's requests.
 #[derive(Default)]
 pub struct WireDriver {
     /// The last session that was given up. The servers may still count it as alive.
@@ -75,15 +101,17 @@ impl Driver for WireDriver {
         let serve = async {
             let end = run.serve(connected).await;
             link.end(end);
-            // A session that never had a writable connection has no nodes.
+            // Remember an abandoned session, to close it later. If it never had a writable
+            // connection, it has no ephemeral nodes and need not be closed.
             if end == SessionEnd::Abandoned
                 && let Some(session) = run.dialer.session.take_if(|held| held.is_caught_up)
             {
                 *self.abandoned.lock() = Some(session);
             }
         };
-        // After an outage of the whole ensemble, the servers give every session a full timeout
-        // again. Closing the one that we gave up frees its locks now. Its leases ended long ago.
+        // After an outage of all servers, they give every session a full timeout again, including
+        // the one that we gave up. Closing that session frees its locks at once. That is safe,
+        // because its leases ended when we gave it up.
         let close_predecessor = async {
             if has_connected.await.is_ok() || link.ended().await == SessionEnd::Closed {
                 let abandoned = self.abandoned.lock().take();
@@ -166,9 +194,11 @@ impl SessionRun<'_> {
         }
     }
 
-    /// Serves the link until the connection breaks, or a writable one replaces a read-only one.
+    /// Serves the link on one connection. Returns `None` if the connection broke, or a writable
+    /// connection that is to replace this read-only one.
     async fn use_connection(&mut self, ready: Ready) -> Result<Option<Ready>, SessionEnd> {
-        /// A connection that does no work must last this long for the next attempt to be immediate.
+        /// If a connection breaks sooner than this and did no work, the pauses between attempts
+        /// keep growing. That stops a busy loop against a server that accepts and hangs up.
         const STABLE: Duration = Duration::from_secs(1);
         let Ready { channel, address, hello_sent, established, history } = ready;
         let (link, read_only) = (self.link, established.read_only);
@@ -188,8 +218,9 @@ impl SessionRun<'_> {
         tracing::info!(server = %address, timeout = ?established.timeout, read_only, "connected");
         link.connected(established);
 
-        // Only a server with a quorum accepts this dialer. It reports a session that began on a
-        // read-only server as expired, which is how that one is replaced.
+        // While we are on a read-only server, this dialer looks for a server with a quorum. If the
+        // session was opened on the read-only server, the other server does not know it and reports
+        // it as expired. The client then opens a new session.
         let mut scout = Dialer::unreported(link, session.clone());
         let outcome = tokio::select! {
             biased;
@@ -199,7 +230,8 @@ impl SessionRun<'_> {
         let pipeline = &mut connection.pipeline;
         session.last_contact = pipeline.heartbeats.last_received;
         session.next_xid = pipeline.next_xid;
-        // A read-only server applies no write, whether or not it gets to say so.
+        // A read-only server never applies a write, so there even an unanswered write is known to
+        // have failed.
         let unanswered = if read_only { Outcome::Refused } else { Outcome::Unknown };
         let lost = |kind| Error::new(kind, unanswered);
         let (error, result) = match outcome {

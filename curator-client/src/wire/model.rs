@@ -1,4 +1,5 @@
-//! Runs the lease's proof and the connection's pulse against a model of the servers and their links.
+//! Tests the lease's `Proof` and the `HeartbeatTimer` against a model of the servers and the
+//! network links between them.
 //!
 //! Times are seconds since the handshake was sent. Every link keeps its order in each direction,
 //! and may stall in either.
@@ -30,12 +31,13 @@ fn seconds(moment: Moment) -> f64 {
 #[derive(Clone, Debug)]
 struct Way {
     latency: f64,
-    /// As (start, length).
+    /// The times at which nothing gets through, as (start, length).
     stalls: Vec<(f64, f64)>,
 }
 
 impl Way {
-    /// What was held back arrives in a burst, but still in order.
+    /// When a message that is sent at `sent` arrives. After a stall, messages arrive in a burst,
+    /// but in order.
     fn arrival(&self, sent: f64) -> f64 {
         let begun = self.stalls.iter().filter(|(start, _)| *start <= sent);
         let releases = begun.map(|(start, length)| start + length + (sent - start) / 1000.0);
@@ -43,7 +45,8 @@ impl Way {
     }
 }
 
-/// A link, and the timer on which its upper end pings the lower.
+/// A link between two machines. Its *upper* end is the one nearer to the leader, and pings the
+/// lower end at regular times.
 #[derive(Clone, Debug)]
 struct Link {
     up: Way,
@@ -53,7 +56,8 @@ struct Link {
 }
 
 impl Link {
-    /// When the upper end learns of a client that the lower end noted at `noted`.
+    /// When the upper end learns that the client is active, if the lower end heard from the client
+    /// at `noted`. The lower end reports that only in its answer to the next ping.
     fn reported(&self, noted: f64) -> f64 {
         let queued = (0..).map(|count| (self.first_ping + f64::from(count)) * self.ping_period);
         let ping = queued.map(|at| self.down.arrival(at)).find(|&arrived| arrived > noted);
@@ -61,7 +65,8 @@ impl Link {
     }
 }
 
-/// The client's link, and then none to the leader, one to a follower or two to an observer.
+/// The path from the client to the leader. `servers` has no link if the client's server is the
+/// leader, one if it is a follower, and two if it is an observer behind a follower.
 #[derive(Clone, Debug)]
 struct Ensemble {
     client: Link,
@@ -98,16 +103,18 @@ struct Request {
 
 #[derive(Default)]
 struct Run {
-    /// The most by which a lease outlasted 0.9 `T` after the last request that the leader heard of.
+    /// The most by which any lease lasted too long. A lease must end within 0.9 `T` of the sending
+    /// of the last request that the leader had heard of.
     overreach: f64,
-    /// What was left just before each commit but the first.
+    /// The time left on the lease just before each commit but the first.
     left_before: Vec<f64>,
-    /// What was left just after each commit; nothing if no lease would have been granted.
+    /// The time left on the lease just after each commit; zero if no lease would have been granted.
     left_after: Vec<f64>,
     beats: Vec<Beat>,
 }
 
-/// Plays a connection whose user sends `requests`. With `has_timer` it also sends its own.
+/// Simulates a connection whose user sends `requests`. With `has_timer`, the connection also sends
+/// its own pings, syncs and heartbeats. `held` says whether a lease is held.
 fn run(ensemble: &Ensemble, requests: &[Request], has_timer: bool, held: bool) -> Run {
     let timeout = Duration::from_secs_f64(T);
     let handshake = ensemble.journey(0.0, Reach::Leader);
@@ -164,7 +171,8 @@ fn run(ensemble: &Ensemble, requests: &[Request], has_timer: bool, held: bool) -
     run
 }
 
-/// Ensembles whose ways each take up to `latency`, and stall up to `stalls` times.
+/// Clusters in which each direction of each link takes up to `latency`, and stalls up to `stalls`
+/// times.
 fn ensembles(latency: f64, stalls: usize) -> impl Strategy<Value = Ensemble> {
     let stall = (0.0..END, prop_oneof![10 => 0.0..T / 4.0, 1 => 0.0..2.5 * T]);
     let way = (1e-5..latency, vec(stall, 0..=stalls))
@@ -185,7 +193,8 @@ fn ensembles(latency: f64, stalls: usize) -> impl Strategy<Value = Ensemble> {
         .prop_map(|(client, servers)| Ensemble { client, servers })
 }
 
-/// Most come at once, or about a ping period after the last, which is where a proof can go wrong.
+/// Up to `most` requests. Most follow the previous one at once or after about one ping period,
+/// since those are the timings at which a proof is most likely to be wrong.
 fn requests(most: usize) -> impl Strategy<Value = Vec<Request>> {
     let reach = prop::sample::select(&[Reach::Server, Reach::Leader, Reach::Quorum, Reach::Quorum]);
     let pause = prop_oneof![6 => Just(0.0), 3 => 0.2 * T..0.27 * T, 1 => 0.0..T / 2.0];
@@ -194,7 +203,7 @@ fn requests(most: usize) -> impl Strategy<Value = Vec<Request>> {
     vec(request, 0..most)
 }
 
-/// Six ways of this latency make a round trip of `T/100`.
+/// The latency of a healthy link. Three links there and back then make a round trip of `T/100`.
 const SOUND: f64 = T / 600.0;
 
 proptest! {

@@ -26,7 +26,8 @@ pub(super) async fn authenticate(
         sasl.start(Service::ZooKeeper, host).await.map_err(Failure::Rejected)?;
     loop {
         let answer = send(channel, &mut conversation, token).await?;
-        // A server without SASL, or with `allowSaslFailedClients`, reports success and no token.
+        // An empty answer means that we are not authenticated. A server sends it in place of an
+        // error if it has no SASL, or has `allowSaslFailedClients`.
         if answer.is_empty() {
             return Err(Failure::Rejected(conversation.refused()));
         }

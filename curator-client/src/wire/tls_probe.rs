@@ -1,7 +1,8 @@
 //! Finds out whether a server hangs up because only one side uses TLS.
 //!
-//! ZooKeeper then closes the connection without a word, just as it does while it has no quorum.
-//! So the client asks in both ways, with fixed bytes that say nothing about it.
+//! In that case ZooKeeper closes the connection with no error, just as it does while it has no
+//! quorum. To tell the two apart, the client probes the port once in plain text and once with TLS.
+//! Both probes are fixed bytes, so they reveal no credentials.
 
 use std::io;
 use std::net::SocketAddr;
@@ -17,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// The type of the TLS record that holds an alert.
 const ALERT: u8 = 21;
 
-/// The mistake in the settings that explains `failure`, if there is proof of one.
+/// An error that names the mismatch, if the probes prove that one caused `failure`.
 #[cfg_attr(not(feature = "tls"), expect(unused_variables, reason = "TLS cannot be set"))]
 pub(super) async fn mismatch(
     failure: &io::Error,
@@ -52,7 +53,8 @@ fn hopeless_hello() -> Vec<u8> {
     [&record[..], &handshake, &version, &random, &session, &suites, &compression].concat()
 }
 
-/// `Some(None)` if the server hangs up, and `None` if it cannot be asked.
+/// Sends `question` on a new connection, and returns the first byte of the answer. `Some(None)`
+/// means that the server hung up, and `None` that it could not be reached or stayed silent.
 async fn first_byte(address: SocketAddr, question: &[u8]) -> Option<Option<u8>> {
     let ask = async {
         let mut socket = crate::host::connect(address).await.ok()?;

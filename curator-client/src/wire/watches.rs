@@ -1,12 +1,15 @@
 //! A session's watches, and what the server has been told about them.
 //!
-//! Servers before 3.9 keep one mode for each path and connection, so that setting or removing one
-//! kind of watch destroys another (ZOOKEEPER-4466). These rules make up for that.
+//! Servers before 3.9 remember only one watch mode for each path and connection. Setting or
+//! removing one kind of watch there destroys the others (ZOOKEEPER-4466). Four rules work around
+//! that.
 //!
-//! - A path's watches are removed together, once nobody here wants any.
-//! - A one-shot watch is not sent at all where a persistent one already brings its events.
-//! - A recursive watch is the last persistent one to be set on its path.
-//! - That hides changes to the list of children, so they are derived from the children's events.
+//! - We remove a path's watches from the server all together, once none of them has an owner.
+//! - If a persistent watch on the path already brings the events, a one-shot watch is kept only
+//!   here.
+//! - If a path has both kinds of persistent watch, we set the recursive one last, so that it stays.
+//! - A recursive watch reports no `ChildrenChanged`, so we derive that event from the `Created` and
+//!   `Deleted` events of the children.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -15,7 +18,8 @@ use crate::request::{Request, Response};
 use crate::watch::{WatchId, WatchSender};
 use crate::{EventKind, Gap, Notice, WatchEvent, WatchMode, ZPath, Zxid};
 
-/// The most that one request restores. It is far below any usual `jute.maxbuffer`.
+/// How many bytes of paths one `SetWatches` request carries. It is far below any usual
+/// `jute.maxbuffer`.
 const RESTORE_BATCH_BYTES: usize = 64 << 10;
 
 /// A kind of watch, numbered as the lists of [`SetWatches`] are.
@@ -46,6 +50,8 @@ impl Kind {
         }
     }
 
+    /// The kind of watch that the server has set, now that its `response` shows whether the node
+    /// exists.
     pub(super) fn given(self, response: &Response) -> Self {
         if matches!(response, Response::Exists(None)) { Self::Absent } else { self }
     }
@@ -65,9 +71,11 @@ impl Kind {
 
 #[derive(Debug, Default)]
 struct PathWatches {
-    /// In the order of their ids, which are given out as the replies come in.
+    /// The watches that have an owner. They are sorted by id, since ids are given out in the order
+    /// of replies.
     watchers: VecDeque<(Kind, WatchSender)>,
-    /// Requests for a watch that are on their way. A removal sent now would undo them.
+    /// How many requests for a watch on this path await their reply. While there are any, we must
+    /// not send a removal, which would remove their watches too.
     requested: usize,
     /// The kinds that the server may hold on this connection.
     armed: [bool; 5],
@@ -87,20 +95,30 @@ impl PathWatches {
 #[derive(Debug)]
 pub(super) enum Plan {
     AsItIs,
-    /// As this read without a watch, since a persistent one covers it.
+    /// Send this read instead. It sets no watch, since a persistent watch already brings the
+    /// events.
     Unwatched(Request),
-    /// Followed by the path's recursive watch, which an old server forgets over it.
+    /// Send the request, and then set the recursive watch on this path again. On an old server the
+    /// request replaces the recursive watch.
     ThenRecursive(ZPath),
 }
 
+/// Every watch of one session, by path. It outlives connections, and does no I/O.
+///
+/// For each path it knows two things: which watches have an owner here, and which kinds the server
+/// holds (is *armed* with) on the current connection. The pipeline calls `request` when it sends a
+/// request, `answered` at the reply, `dispatch` for each event, and `restore` on each new
+/// connection.
 #[derive(Debug, Default)]
 pub(super) struct Watches {
     paths: BTreeMap<ZPath, PathWatches>,
     /// Paths whose watches the server holds and nobody wants. They must be removed before any
     /// further request is sent.
     pub(super) unwanted: Vec<ZPath>,
-    /// Every change up to here has been reported. It is set while a restore is unfinished: the
-    /// replies to its first batches say nothing about the watches of the later ones.
+    /// `Some(zxid)` while watches are being restored: every change up to `zxid` has been reported.
+    /// If the connection breaks halfway, the next restore must start from this zxid again. The
+    /// replies to the first batches advance the client's zxid, although the later batches' watches
+    /// were not set yet.
     restoring_since: Option<Zxid>,
 }
 
@@ -132,7 +150,8 @@ impl Watches {
         }
     }
 
-    /// Notes the reply to a request for a watch: whether the server set the watch, and who wants it.
+    /// Notes the reply to a request for a watch. `set` is the kind of watch that the server has
+    /// set, if any. `owner` is `None` if nobody wants the watch any more.
     pub(super) fn answered(&mut self, path: &ZPath, set: Option<Kind>, owner: Option<WatchSender>) {
         let Some(entry) = self.paths.get_mut(path) else { return };
         entry.requested -= 1;
@@ -167,7 +186,8 @@ impl Watches {
         }
     }
 
-    /// Ends the watches that were set before a user's request to remove all on `path`.
+    /// Ends every watch on `path`, because the server has answered a user's request to remove them
+    /// all.
     pub(super) fn removed_all(&mut self, path: &ZPath) {
         if let Some(entry) = self.paths.get_mut(path) {
             entry.watchers.clear();
@@ -175,6 +195,8 @@ impl Watches {
         }
     }
 
+    /// Forgets `path` if no watch on it has an owner, and queues the removal of those that the
+    /// server holds.
     fn tidy(&mut self, path: &ZPath) {
         if self.paths.get(path).is_some_and(PathWatches::is_unwanted)
             && self.paths.remove(path).is_some_and(|entry| entry.armed.contains(&true))
@@ -201,7 +223,8 @@ impl Watches {
                 self.recursive_at(&event.path[..slash.max(1)]).for_each(tell);
             }
         }
-        // Events have a zxid since the same release that keeps the modes apart.
+        // An event without a zxid comes from a server before 3.9, where the recursive watch has
+        // replaced the others. So we derive the parent's `ChildrenChanged` ourselves.
         if event.zxid.is_none()
             && matches!(event.kind, EventKind::Created | EventKind::Deleted)
             && let Some(path) = event.path.parent()
@@ -216,7 +239,8 @@ impl Watches {
         watchers.filter(|(kind, _)| *kind == Kind::Recursive).map(|(_, owner)| owner)
     }
 
-    /// Starts over on a new connection, and returns the requests that must go first on it.
+    /// Returns the requests that set all watches again on a new connection. They must be sent
+    /// before the user's requests.
     pub(super) fn restore(&mut self, last_zxid: Zxid, request_limit: usize) -> Vec<SetWatches> {
         let since = *self.restoring_since.get_or_insert(last_zxid);
         let batch_limit = RESTORE_BATCH_BYTES.min(request_limit / 2);

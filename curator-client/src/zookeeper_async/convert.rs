@@ -1,4 +1,4 @@
-//! Between the crate's types and ours.
+//! Conversions between the types of `zookeeper-async` ("the crate") and ours.
 
 use ::zookeeper_async as raw;
 

@@ -1,4 +1,4 @@
-//! One handle of the crate, on a runtime of its own.
+//! One client of `zookeeper-async` ("the crate"), on a tokio runtime of its own.
 //!
 //! The crate spawns tasks that reconnect for ever and that nothing can abort. Shutting down their
 //! runtime is the only way to end them.
@@ -78,7 +78,8 @@ impl Handle {
             let zk =
                 ZooKeeper::connect_with_retry_time(&servers, timeout, watcher, RECONNECT_PAUSE)
                     .await?;
-            // The runtime has one thread, so the crate's tasks have not run yet.
+            // The listener cannot miss a state: the runtime has one thread, so the crate's tasks
+            // have not run yet.
             zk.add_listener(move |state| changes.send_modify(|phase| *phase = phase.after(state)));
             Ok::<_, BoxError>(Arc::new(zk))
         };

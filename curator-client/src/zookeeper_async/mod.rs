@@ -27,7 +27,8 @@ use crate::session::Work;
 use crate::state::Established;
 use crate::{BoxError, Bytes, Deadline, ErrorKind, Notice, SessionEnd, SessionId};
 
-/// How many calls are with the crate at once. The rest wait where they can still be cancelled.
+/// How many calls are handed to the crate at once. The rest stay in the session's queue, where they
+/// can still be cancelled.
 const MAX_CALLS: usize = 32;
 
 /// A [`Driver`] for programs that already use the `zookeeper-async` crate.
@@ -49,7 +50,20 @@ const MAX_CALLS: usize = 32;
 ///
 /// Leases, transactions, persistent watches, containers, watch removal, reconfiguration and
 /// read-only servers are [`Unsupported`](ErrorKind::Unsupported). A session knows its id only once
-/// it has created an ephemeral node, and never its password or the timeout that was granted.
+/// it has created an ephemeral node. It never knows its password or the timeout that was granted,
+/// so ask for a timeout that the servers allow.
+///
+/// # What the driver works around
+///
+/// | `zookeeper-async` 5.0 | The driver |
+/// |---|---|
+/// | Never gives up connecting, and spins while it tries | Limits each attempt, pauses between rounds, and resolves names again |
+/// | Keeps its session and tasks after the last handle is dropped | Runs each session on its own thread, closes the session and stops the thread |
+/// | Notices a silent server only after two session timeouts | Probes six times per timeout, and waits half a timeout for a reply |
+/// | Sends a request that was cancelled during an outage | Hands it requests only while it is connected, 32 calls at most |
+/// | Matches replies by their order, which a reply to credentials breaks | Sends credentials only when nothing else is in flight |
+/// | Panics on text that is not UTF-8 | Ends the session |
+/// | Has no `sync` | Has the quorum refuse a create of `/`, which makes the server catch up |
 #[derive(Clone)]
 pub struct ZooKeeperAsyncDriver {
     current: Arc<Mutex<Option<Arc<raw::ZooKeeper>>>>,
@@ -69,8 +83,8 @@ impl std::fmt::Debug for ZooKeeperAsyncDriver {
 }
 
 impl ZooKeeperAsyncDriver {
-    /// How many watches of a session may be unfired; 100,000 by default. The crate cannot remove a
-    /// watch, so one that was dropped counts until its node changes.
+    /// How many watches that have not fired a session may have; 100,000 by default. The crate
+    /// cannot remove a watch, so a dropped watch still counts until its node changes.
     #[must_use]
     pub fn max_watches(self, max_watches: usize) -> Self {
         Self { max_watches, ..self }
@@ -96,7 +110,8 @@ impl ZooKeeperAsyncDriver {
         loop {
             tokio::select! {
                 biased;
-                // This comes first, since a reply after a reconnect may be another session's.
+                // This is checked first. After a reconnect the crate may be in another session, so
+                // its replies must not be delivered.
                 () = handle.broken() => break,
                 _ = link.ended() => break,
                 () = &mut keep_alive => break,
@@ -113,7 +128,8 @@ impl ZooKeeperAsyncDriver {
                         }
                         (result, _) => call.finish(result),
                     }
-                    // The crate keeps the watcher of a read that failed, too.
+                    // The crate keeps the watcher even if the read failed, so it counts towards
+                    // `max_watches`.
                     if let Some(fired) = fired {
                         unfired.push(FutureExt::map(fired, move |event| (id, event)));
                     }
@@ -137,7 +153,8 @@ impl ZooKeeperAsyncDriver {
                         }
                         let (watcher, fired) = is_watched.then(oneshot::channel).unzip();
                         let requests = &requests;
-                        // If tokio made one call yield, the next could overtake it.
+                        // `unconstrained` stops tokio from making this call yield before its
+                        // request is queued. The next call could otherwise overtake it.
                         calls.push(tokio::task::unconstrained(async move {
                             let result = requests.answer(call.request(), watcher).await;
                             (call, result, fired)
@@ -146,7 +163,8 @@ impl ZooKeeperAsyncDriver {
                 },
             }
         }
-        // Callers and watchers learn of it when theirs are dropped, and must find the next session.
+        // End the session before `calls` and `owners` are dropped. That drop wakes the callers, and
+        // a caller that retries must find the next session in place.
         self.current.lock().take();
         give_up(link);
     }
@@ -179,7 +197,8 @@ impl Driver for ZooKeeperAsyncDriver {
             history_went_backwards: false,
         });
         self.serve(link, &handle).await;
-        // The next session starts only after this, so nothing of this one is sent beside it.
+        // The next session starts only after this returns, so the two never send requests at the
+        // same time.
         handle.close().await;
     }
 }
@@ -221,7 +240,8 @@ async fn connect(link: &Link) -> Handle {
     }
 }
 
-/// The crate would resolve names only once, blocking its thread, and fail if any is unknown.
+/// Resolves the servers' names. Left to itself, the crate would resolve them only once, block its
+/// thread meanwhile, and fail if any one name is unknown.
 async fn resolve(link: &Link) -> Vec<SocketAddr> {
     let ensemble = &link.settings().ensemble;
     let servers = ensemble.servers().await.unwrap_or_else(|failure| {
@@ -238,13 +258,15 @@ async fn resolve(link: &Link) -> Vec<SocketAddr> {
     addresses
 }
 
-/// Opens a session on the first address. Through the others it can be closed if that server dies.
+/// Opens a session on the first address. The crate gets the other addresses too, so that it can
+/// still close the session if the first server dies.
 async fn attempt(link: &Link, addresses: &[SocketAddr]) -> Result<Handle, BoxError> {
-    // The crate would not say why it cannot connect.
+    // The crate does not say why it cannot connect, so we try the address ourselves first.
     TcpStream::connect(addresses[0]).await?;
     let handle = Handle::open(link, addresses).await?;
     let requests = Requests::new(link, &handle.zk);
-    // The crate accepts a server that is behind what we have seen. The barrier lets it catch up.
+    // The crate accepts a server that is behind what we have seen. `Request::Barrier` makes the
+    // server catch up before any read.
     for request in link.credentials().into_iter().map(Request::AddAuth).chain([Request::Barrier]) {
         if let Err(error) = requests.answer(&request, None).await {
             if error.kind() == ErrorKind::Authentication {

@@ -1,4 +1,4 @@
-//! Carries out requests with the calls that the crate has.
+//! Carries out our requests with the methods of `zookeeper-async` ("the crate").
 
 use std::panic::AssertUnwindSafe;
 
@@ -16,7 +16,8 @@ use crate::{
     ReadResult, Result, Stat, ZPath,
 };
 
-/// How many requests the crate has at once. It deadlocks if a ping finds its queue of 64 full.
+/// How many requests may be inside the crate at once. It deadlocks if its queue of 64 is full when
+/// it wants to ping.
 const SLOTS: u32 = 32;
 
 type Watcher = Option<oneshot::Sender<raw::WatchedEvent>>;
@@ -25,8 +26,9 @@ pub(super) struct Requests<'a> {
     link: &'a Link,
     zk: &'a raw::ZooKeeper,
     slots: Semaphore,
-    /// Held while waiting for slots. Those are given out in order, but a newcomer that finds one
-    /// free would leave before a request that has been given one and has not run since.
+    /// Keeps requests in order while they wait for `slots`. The semaphore alone is not enough: a
+    /// new request that finds a free slot could be sent before an earlier one that has been granted
+    /// a slot but has not been polled since.
     turn: Mutex<()>,
 }
 
@@ -44,7 +46,8 @@ impl<'a> Requests<'a> {
         Self { link, zk, slots: Semaphore::new(SLOTS as usize), turn: Mutex::new(()) }
     }
 
-    /// Returns once the server is silent. The crate would say "connected" for two timeouts.
+    /// Probes the server regularly, and returns when it no longer answers. The crate itself would
+    /// notice that only after two session timeouts.
     pub(super) async fn keep_alive(&self) {
         loop {
             tokio::time::sleep(session_timeout(self.link) / 6).await;
@@ -92,7 +95,8 @@ impl<'a> Requests<'a> {
                 Response::MultiRead(results)
             }
             Request::AddAuth(auth) => {
-                // The server answers this out of turn, and the crate matches replies by turn alone.
+                // The server may answer this before earlier requests, and the crate matches replies
+                // by their order. So we take all slots, and nothing else is in flight.
                 self.send_in(SLOTS, zk.add_auth(auth.scheme(), auth.secret().to_vec())).await?;
                 self.link.keep_credentials(auth);
                 Response::Done
@@ -120,7 +124,8 @@ impl<'a> Requests<'a> {
     ) -> Result<T> {
         let turn = self.turn.lock().await;
         let _slots = self.slots.acquire_many(slots).await;
-        // All requests run on one task, and this one is with the crate before it next yields.
+        // The order is safe from here on: all requests run on one task, and this one is handed to
+        // the crate before the task next yields.
         drop(turn);
         let lost =
             |why| Err(Error::new(ErrorKind::ConnectionLoss, Outcome::Unknown).with_detail(why));
@@ -133,14 +138,16 @@ impl<'a> Requests<'a> {
         }
     }
 
-    /// The crate hides the zxids of replies, so those of nodes stand in for them.
+    /// Converts `stat`, and notes its zxids as seen. They are the best we have, as the crate hides
+    /// the zxid of each reply.
     fn stat(&self, stat: &raw::Stat) -> Stat {
         let stat = convert::stat(stat);
         self.link.set_last_zxid(self.link.last_zxid().max(stat.mzxid).max(stat.pzxid));
         stat
     }
 
-    /// The crate has read the whole reply by now. This only keeps it from the caller.
+    /// Enforces `max_reply_bytes`. This saves no memory, as the crate has already read the whole
+    /// reply.
     fn check_size(&self, size: usize) -> Result<()> {
         let limit = self.link.settings().max_reply_bytes;
         if size > limit {
@@ -150,7 +157,8 @@ impl<'a> Requests<'a> {
         Ok(())
     }
 
-    /// The root always exists, and the quorum commits the refusal of a write as it does a write.
+    /// Makes our server catch up with the quorum by trying to create `/`. That always fails, so it
+    /// changes nothing, but the quorum commits the refusal like any write.
     async fn barrier(&self) -> Result<Response> {
         let create =
             self.zk.create("/", Vec::new(), raw_acl(&Acl::open()), raw::CreateMode::Persistent);
@@ -224,8 +232,9 @@ impl<'a> Requests<'a> {
         Ok(names)
     }
 
-    /// The crate's list comes without metadata. That is read just before it, so whoever compares
-    /// zxids later may list again in vain but misses no change.
+    /// The crate returns children without the parent's `Stat`, so we read that separately, just
+    /// before the list. The `Stat` may then be older than the list, but never newer. A caller who
+    /// compares zxids later may list again needlessly, but misses no change.
     async fn children(&self, path: &str, watcher: Watcher) -> Result<Children> {
         let (stat, names) = join(self.exists(path, None), self.names(path, watcher)).await;
         let names = names?;

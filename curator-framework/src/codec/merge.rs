@@ -1,11 +1,13 @@
 //! Writes a changed value over stored JSON without losing the fields that its type lacks.
 //!
-//! Three documents take part: what is *stored*, the value *before* the change as its type writes it,
-//! and the value *after*. A field of the first that neither of the others has is unknown to the type,
-//! and is kept. A field that only the last lacks was removed by the change, and goes.
+//! Three documents are compared: the *stored* JSON, the value *before* the change as its type
+//! encodes it, and the value *after* the change. A field that is only in *stored* is unknown to the
+//! type, and is kept. A field that is in *before* but not in *after* was removed by the change, and
+//! is dropped.
 //!
-//! A stored field can also be a known one under another name, as with `#[serde(alias)]`. Keeping
-//! that one would undo the change, so the result is read back, and such names are dropped.
+//! A field that looks unknown may be a known field under another name, as with `#[serde(alias)]`.
+//! Keeping it could undo the change. So we decode the merged JSON, and drop any field that makes it
+//! differ from the intended value.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -38,7 +40,8 @@ pub(super) fn keep_unknown(
     if meaning(&whole.text()) == intended {
         return Ok(whole.text());
     }
-    // Finds the harmless names by halving each group that changes the value.
+    // Some unknown field changes the decoded value. Find the harmless fields by bisection: keep a
+    // group if the value stays as intended, and otherwise split it in two.
     let (unknown, mut kept) = (Vec::from_iter(unknown), BTreeSet::new());
     let (mut groups, mut best) = (vec![&unknown[..]], after.to_owned());
     while let Some(group) = groups.pop() {
@@ -90,7 +93,8 @@ impl<'a> Doc<'a> {
         self.write(|_| {})
     }
 
-    /// A text that is the same whatever the order of fields and items, as hash sets have none.
+    /// A text for comparing documents. It ignores the order of fields and items, because a hash set
+    /// or map is encoded in a different order each time.
     fn fingerprint(&self) -> String {
         self.write(<[String]>::sort_unstable)
     }
@@ -159,14 +163,15 @@ fn merge<'a>(
             };
             Doc::List(after.iter().zip(origins(before, after)).map(item).collect())
         }
-        // The type may hold less than was stored: fewer digits, or a catch-all for a new variant.
+        // The value is unchanged, so keep the stored text. It may say more than the type can hold:
+        // more digits, or a variant that the type decodes as a catch-all.
         (Doc::Leaf(_), Doc::Leaf(old), Doc::Leaf(new)) if old == new => stored.clone(),
         _ => after.clone(),
     }
 }
 
-/// For each item of `decoded`, the position of the stored item that it was decoded from. That is
-/// its own position, unless the type is a set.
+/// For each item of `decoded`, the position of the stored item that it was decoded from. The two
+/// positions are the same, unless the type is a set, which reorders its items.
 fn sources(stored: &[Doc], decoded: &[Doc]) -> Vec<Option<usize>> {
     let agree = |(stored, decoded): (&Doc, &Doc)| match (stored, decoded) {
         (Doc::Leaf(stored), Doc::Leaf(decoded)) => stored == decoded,
@@ -181,7 +186,8 @@ fn sources(stored: &[Doc], decoded: &[Doc]) -> Vec<Option<usize>> {
     }
 }
 
-/// For each item of `new`, the position of the item of `old` that it is a later state of, if any.
+/// For each item of `new`, the position of the same item in `old`, where it may have had other
+/// values. `None` for an item that was added.
 fn origins(old: &[Doc], new: &[Doc]) -> Vec<Option<usize>> {
     let mut alike = BTreeMap::<_, VecDeque<_>>::new();
     for (index, item) in old.iter().enumerate() {
@@ -191,13 +197,14 @@ fn origins(old: &[Doc], new: &[Doc]) -> Vec<Option<usize>> {
         new.iter().map(|item| alike.get_mut(&item.fingerprint())?.pop_front()).collect();
     let mut unmatched: BTreeSet<_> = alike.into_values().flatten().collect();
 
-    // An item that was edited is known by a field that sets it apart in both lists, such as a name.
+    // An edited item is matched by a field whose value is unique in both lists, such as a name.
     let (in_old, in_new) = (sole_holders(old), sole_holders(new));
     for (item, origin) in new.iter().zip(&mut origins).filter(|(_, origin)| origin.is_none()) {
         let distinct = item.plain_fields().filter(|field| in_new[field].is_some());
         *origin = distinct.filter_map(|field| *in_old.get(&field)?).find(|it| unmatched.remove(it));
     }
-    // Positions mean nothing once items have been removed.
+    // The remaining items are matched by position, unless the list shrank and positions have
+    // shifted.
     if new.len() >= old.len() {
         for (index, origin) in origins.iter_mut().enumerate() {
             *origin = origin.or_else(|| unmatched.take(&index));

@@ -1,9 +1,10 @@
 //! Where slots live, and how a new one is made.
 //!
-//! Slots go into `/_receipts` in the namespace, out of the way of peers that list or cache nodes. The
-//! folder gets the ACL of whoever makes it, so a client that is shut out of it takes `_receipts-2`,
-//! and so on. A client that may make no folder there tries one level further down the path that it
-//! writes to. The folders are containers, so the server removes them once they are empty.
+//! Slots go into `/_receipts` in the namespace, where they do not disturb clients that list or
+//! cache a recipe's nodes. The folder's ACL is chosen by the client that creates it. A client that
+//! this ACL shuts out uses `_receipts-2`, and so on. A client that may not create a folder there
+//! tries one level further down the path that it writes to. The folders are containers, so the
+//! server removes them once they are empty.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -21,7 +22,7 @@ use crate::{Acl, Bytes, CreateMode, Error, ErrorKind, NewNode, Op, Result, ZPath
 /// How many clients with ACLs that exclude each other can have a folder under one node.
 const MAX_NUMBER: u32 = 64;
 
-/// How long a place that has refused a slot is left alone.
+/// After a slot was refused in some place, how long we wait before trying there again.
 const REFUSAL_LASTS: Duration = Duration::from_secs(10);
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
@@ -29,21 +30,23 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 /// Where a write's slot comes from, as far as the client knows.
 pub(super) enum Place {
     Folder(Folder),
+    /// No folder accepts a slot, so the caller's own node, which has this data, serves as one.
     Spare(ZPath, Bytes),
     Nowhere,
 }
 
 pub(super) struct Folder {
     path: ZPath,
-    /// What we know of the place is kept under this path, which includes the namespace.
+    /// The key in [`Folders`]: the folder's path with the namespace, and without any `-2` or the
+    /// like.
     key: ZPath,
-    /// Which of the folders under its parent this is; `None` if the user has named it.
+    /// 1 for `_receipts`, 2 for `_receipts-2`, and so on; `None` if the user has named the folder.
     number: Option<u32>,
 }
 
 impl Place {
-    /// Whether `once` may use `slot`. A folder that takes no new slots, as under a full quota, may
-    /// still hold some of ours.
+    /// Whether the write `once` may use the idle `slot`. Our own slot may be in any folder that the
+    /// write allows, even a folder that accepts no new slots, as under a full quota.
     pub(super) fn serves(&self, namespace: &ZPath, once: &Once, slot: &Idle) -> bool {
         let is_here = match (self, &slot.kind) {
             (_, Kind::Own { .. }) => {
@@ -62,7 +65,7 @@ pub(super) struct Folders(Mutex<BTreeMap<ZPath, Known>>);
 
 #[derive(Clone, Default)]
 struct Known {
-    /// How many numbered folders have shut us out.
+    /// How many of `_receipts`, `_receipts-2` and so on have an ACL that shuts us out.
     closed: u32,
     refused: Option<Instant>,
     swept: Option<Instant>,
@@ -106,7 +109,8 @@ impl Folders {
     }
 
     fn learn<T>(&self, folder: &Folder, change: impl FnOnce(&mut Known) -> T) -> T {
-        /// All of it can be learnt again.
+        /// The map is cleared at this size. It is only a cache, so that costs a few round trips at
+        /// most.
         const MAX_KNOWN: usize = 4096;
         let mut known = self.0.lock();
         if known.len() >= MAX_KNOWN {
@@ -122,7 +126,8 @@ impl Folders {
     }
 }
 
-/// Makes a slot in `folder`. `None` means that the place has refused, and the next should be tried.
+/// Creates a slot in `folder`. `None` means that the server refused, and the next place should be
+/// tried.
 pub(super) async fn make_slot(call: &mut Call, folder: &Folder) -> Result<Option<Slot>> {
     let zk = call.zk.clone();
     let folders = &zk.shared().slots.folders;
@@ -140,14 +145,16 @@ pub(super) async fn make_slot(call: &mut Call, folder: &Folder) -> Result<Option
     };
     let mut makes_folder = false;
     loop {
-        // A late copy could make a swept slot again, so each attempt has a name of its own.
+        // Each attempt uses a new name. Otherwise a delayed copy of an earlier attempt could create
+        // a slot again after it had been deleted, with its version back at the start.
         let path = folder.path.child(format!("{}{}", sweep::PREFIX, crate::host::unique_id()))?;
         let kind = Kind::Own { safe_until: Instant::now() };
         let idle = Idle { namespace: zk.namespace().clone(), path: path.clone(), version: 0, kind };
         let session = call.session()?;
         let mut slot = Slot::new(&zk, idle, time_to_keep(call));
-        // A container that never had a child is never removed, so the folder is made with its first.
-        // The step shows that we may write to the slot, and its result tells the servers' time.
+        // The server never removes a container that has had no child, so the folder is created
+        // together with its first slot. The final set proves that we may write to the slot, and its
+        // result gives us the servers' time for the sweep.
         let ops = makes_folder.then(|| create(&folder.path, CreateMode::Container));
         let ops = ops.into_iter().chain([create(&path, CreateMode::Persistent), slot.step(0)]);
         let error = match session.multi(ops.collect()).until(call.deadline).await {
@@ -194,7 +201,7 @@ async fn make_parent(call: &Call, folder: &Folder, missing: Error) -> Result<()>
     }
 }
 
-/// Whether `error` says that a slot cannot be had there, rather than that the call cannot go on.
+/// Whether `error` only rules out this place for a slot. Other errors concern the whole call.
 fn is_refusal(error: &Error) -> bool {
     use ErrorKind::{
         InvalidAcl, NoAuth, NoChildrenForEphemerals, NoNode, QuotaExceeded, TooLarge, Unsupported,
@@ -211,6 +218,8 @@ fn is_refusal(error: &Error) -> bool {
     )
 }
 
+/// Remembers that `folder` refused a slot, so that [`Folders::place`] moves on. `exists` says
+/// whether the folder is there. Fails only if the user named this folder and may not write to it.
 fn refuse(folders: &Folders, folder: &Folder, error: Error, exists: bool) -> Result<Option<Slot>> {
     tracing::debug!(folder = %folder.path, %error, "no slot for an exactly-once write");
     match (error.kind(), folder.number) {

@@ -1,23 +1,33 @@
 //! Writes that happen exactly once, even if replies are lost.
 //!
-//! A write is sent again only if the server is sure to refuse all but one copy. Nothing in the tree
-//! can show that a lost request is dead: it may wait in a paused observer, or behind a virtual
-//! address, and arrive at any time. So each write is tied to a *slot*, a node that this client alone
-//! writes to, and whose version it knows.
+//! After a lost reply, we may send a write again only if the server is sure to refuse all copies
+//! but one. Reading the tree cannot show that the first copy is gone: it may be waiting in a paused
+//! observer or a load balancer, and arrive at any time. So each write is tied to a *write slot*.
+//! That is a node which only this client writes to, so the client knows its version `v`.
 //!
-//! 1. The write is `multi[set(slot, version v), operations…]`, which is one commit.
-//! 2. If its reply is lost, we *void* the slot with `multi[set(slot, v), set(slot, v + 1)]`. Once
-//!    that succeeds, no copy of the write can apply, and we send the write again.
-//! 3. If the void is refused, the slot's version says why: `v + 1` means that the write was
-//!    applied, and `v + 2` that an earlier void was.
-//! 4. If the slot is gone or says anything else, the outcome is unknown, and nothing is sent again.
+//! 1. The write is sent as `multi[set(slot, version v), operations…]`. That is still one commit.
+//! 2. If the reply is lost, we *void* the slot with `multi[set(slot, v), set(slot, v + 1)]`. If
+//!    that succeeds, the write was not applied, and no copy of it can be any more, since they all
+//!    name `v`. We then send the write again with the new version.
+//! 3. If the void is refused, we read the slot's version. `v + 1` means that the write was applied.
+//!    `v + 2` means that an earlier void, whose reply was lost too, was applied.
+//! 4. If the slot is gone or has any other version, the outcome is unknown, and nothing is sent
+//!    again.
 //!
-//! A slot is never made twice under one name, so deleting it also stops every copy. Clocks decide
-//! only when a slot may be swept away, which can make an outcome unknown but never wrong.
+//! # Invariants
 //!
-//! `slot` has those steps, `pool` keeps the slots between writes, `folders` decides where they live,
-//! `acl` who may touch them, `sweep` removes those of dead clients, and `results` rebuilds a reply
-//! that was lost.
+//! - A slot serves one write at a time. It is used again only when no request in flight can change
+//!   it.
+//! - A slot's name is never used twice. So deleting a slot also stops every copy of its write.
+//! - Clocks decide only when another client may delete an old slot. A wrong clock can make an
+//!   outcome unknown, but never wrong.
+//!
+//! # Files
+//!
+//! `slot` has the steps above, and `pool` keeps slots between writes. `turn` keeps waiting writes
+//! in order. `receipts` and `folders` decide where slots live, and `acl` who may change them.
+//! `sweep` deletes the slots of dead clients. `results` rebuilds the results of a reply that was
+//! lost.
 
 mod acl;
 mod folders;
@@ -39,14 +49,16 @@ use crate::{Bytes, ErrorKind, Op, OpResult, Result, Session, Stat, ZPath};
 #[derive(Clone, Debug)]
 pub(crate) struct Once {
     pub(crate) receipts: Receipts,
-    /// A node of the caller, with its data, that serves as the slot if no folder takes one.
+    /// A fallback: one of the caller's own nodes, with its data. It serves as the slot if no slot
+    /// can be created in any folder.
     pub(crate) spare: Option<(ZPath, Bytes)>,
-    /// Whether the write fails with `Unsupported` if there is no slot, or is sent as a plain one.
+    /// What happens if there is no slot: `true` fails with `Unsupported`, and `false` sends a plain
+    /// write.
     pub(crate) needs_slot: bool,
 }
 
 impl Once {
-    /// The slots for a write to `path`, unless the caller has chosen others.
+    /// Uses the `chosen` place for slots or, if there is none, the default for a write to `path`.
     pub(crate) fn new(chosen: Option<Receipts>, path: &ZPath) -> Self {
         Self {
             receipts: chosen.unwrap_or_else(|| Receipts::above(path)),
@@ -55,8 +67,8 @@ impl Once {
         }
     }
 
-    /// The node below which the slot of `op` must not go. Peers take every child in a folder of
-    /// numbered nodes for one of them.
+    /// The node below which the slot of `op` must not be kept. For a sequential create this is the
+    /// parent, since other clients take every child there for a queue item or a lock's contender.
     pub(crate) fn anchor(op: &Op) -> ZPath {
         match op {
             Op::Create(node) if node.mode().is_sequential() => node.parent(),
@@ -70,7 +82,7 @@ impl Once {
 pub(crate) struct Commit {
     /// The session that the applied copy was sent in.
     pub(crate) session: Session,
-    /// The slot as the write left it. Its `mzxid` and `mtime` are those of the write.
+    /// The slot's `Stat` after the write. Its `mzxid` and `mtime` are those of the write.
     stamp: Stat,
     /// The server's results; `None` if the reply was lost.
     results: Option<Vec<OpResult>>,
@@ -80,7 +92,8 @@ impl Call {
     /// Applies `ops` exactly once. `None` means that no slot can be had, and nothing was sent.
     pub(crate) async fn once(&mut self, ops: &[Op], once: &Once) -> Result<Option<Commit>> {
         loop {
-            // Whatever became of the requests that make a slot, they were not the caller's write.
+            // A request that creates a slot may fail with an unknown outcome. The caller's write
+            // was not sent then, so `settled` removes that doubt from the error.
             let begun = pool::begin(self, ops, once).await;
             let Some((slot, session, reply)) = begun.map_err(|it| self.qualify(it.settled()))?
             else {
@@ -100,7 +113,7 @@ impl Call {
         }
     }
 
-    /// As [`once`](Self::once), for a builder of one operation. `None` also if `once` is.
+    /// As [`once`](Self::once), for a single operation. Also returns `None` if `once` is `None`.
     pub(crate) async fn once_if(&mut self, op: &Op, once: Option<&Once>) -> Result<Option<Commit>> {
         let Some(once) = once else { return Ok(None) };
         let commit = self.once(std::slice::from_ref(op), once).await;
@@ -125,7 +138,8 @@ impl Call {
                 }
                 Err(cause) => return Err(error.with_source(cause)),
             },
-            // Somebody has swept or changed the slot. Dropping it makes way for another.
+            // Operation 0 is the slot's, so somebody has deleted or changed the slot. Drop it, and
+            // try again with another.
             Err(error) if error.operation() == Some(0) && !error.kind().is_outage() => {
                 return Ok(Attempt::SlotRefused);
             }

@@ -1,4 +1,4 @@
-//! A client's slots between writes, and the line in which writes wait for one.
+//! Keeps a client's idle write slots, and hands one to each exactly-once write.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -17,9 +17,14 @@ use crate::{
     Result, Session, Version, ZPath, unless,
 };
 
-/// A client has a slot for each write in flight, and keeps this many for later.
+/// The most idle slots to keep for later writes. Slots in use do not count.
 const MAX_IDLE: usize = 1024;
 
+/// The idle slots of one client, and the line of writes that wait for a slot.
+///
+/// If an idle slot fits and nobody is waiting, [`begin`] sends the write at once. Otherwise the
+/// write takes a [`Turn`] at the end of the line. It gets a slot in the background, and is sent
+/// when all earlier turns have ended. That keeps exactly-once writes in the order of their calls.
 #[derive(Default)]
 pub(crate) struct Pool {
     state: Mutex<State>,
@@ -30,7 +35,7 @@ pub(crate) struct Pool {
 struct State {
     /// The most recently used slot is last.
     idle: VecDeque<Idle>,
-    /// Ends with the last [`Turn`].
+    /// Resolves when the newest [`Turn`] is dropped, which means that the line is empty.
     line: Option<oneshot::Receiver<()>>,
     is_closed: bool,
 }
@@ -41,7 +46,8 @@ impl Pool {
         Turn { previous: self.state.lock().line.replace(ended), _end: end }
     }
 
-    /// Keeps `slot` for later, and returns a slot that there is no more room for.
+    /// Keeps `slot` for later. If the pool is full or closed, returns its oldest slot for the
+    /// caller to delete.
     pub(super) fn put(&self, slot: Idle) -> Option<Idle> {
         let mut state = self.state.lock();
         state.idle.push_back(slot);
@@ -67,7 +73,8 @@ impl Pool {
             state.is_closed = true;
             std::mem::take(&mut state.idle)
         };
-        // Closing does not wait out an outage for this. The next client sweeps them away.
+        // Without a connection the slots are left, so that closing stays quick. Another client
+        // sweeps them.
         if zk.connection_state().is_some_and(ConnectionState::is_connected) {
             idle.into_iter().for_each(|idle| slot::delete(zk, idle, None));
             let session = zk.client().session().with_namespace(&ZPath::root());
@@ -81,7 +88,7 @@ impl Pool {
 /// A write that has been queued with its slot.
 pub(super) type Begun = (Slot, Session, Reply<Vec<OpResult>>);
 
-/// Queues `ops` behind a step of a slot. `None` means that no slot can be had.
+/// Queues one transaction: a set of a slot, and then `ops`. `None` means that no slot can be had.
 pub(super) async fn begin(call: &Call, ops: &[Op], once: &Once) -> Result<Option<Begun>> {
     call.session()?;
     let (zk, pool) = (&call.zk, &call.zk.shared().slots);
@@ -97,8 +104,8 @@ pub(super) async fn begin(call: &Call, ops: &[Op], once: &Once) -> Result<Option
         }
     }
 
-    // Getting a slot takes a round trip. The client's own task then sends the writes in the order
-    // of their calls, whichever caller is polled first.
+    // Getting a slot takes a round trip. The rest runs on the client's background task, so that
+    // writes are sent in the order of their calls, whichever caller is polled first.
     let mut turn = pool.join_line();
     let (done, begun) = oneshot::channel();
     let (ops, once) = (ops.to_vec(), once.clone());
@@ -113,8 +120,10 @@ pub(super) async fn begin(call: &Call, ops: &[Op], once: &Once) -> Result<Option
     begun.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Closed, Outcome::NotSent)))
 }
 
-/// This keeps the deadline in the caller's place. If the caller gave up by itself, it could report
-/// that nothing was sent just as this sends.
+/// Gets a slot, waits for `turn`, and queues the write.
+///
+/// The deadline is enforced here and not by the caller. If the caller timed out on its own, it
+/// could report "not sent" at the very moment when this function sends the write.
 async fn send_in_turn(
     mut call: Call,
     ops: &[Op],
@@ -142,7 +151,7 @@ fn send(zk: &Curator, slot: Slot, ops: &[Op]) -> Begun {
     (slot, session, reply)
 }
 
-/// Gets a slot that nobody sweeps away before the call's deadline.
+/// Gets a slot that no other client will delete before the call's deadline.
 async fn obtain(call: &mut Call, once: &Once) -> Result<Option<Slot>> {
     let zk = call.zk.clone();
     let pool = &zk.shared().slots;
@@ -167,7 +176,8 @@ async fn obtain(call: &mut Call, once: &Once) -> Result<Option<Slot>> {
     }
 }
 
-/// Voids a slot, which also restarts its time. `None` means that it is no longer as we left it.
+/// Voids a slot. As that writes to it, the time for which it is protected starts again. `None`
+/// means that somebody else has changed or deleted the slot.
 async fn renew(call: &mut Call, mut slot: Slot) -> Result<Option<Slot>> {
     match call.repeat(|session| session.multi(slot.void())).await {
         Ok(_) => slot.advance(2),
@@ -177,14 +187,15 @@ async fn renew(call: &mut Call, mut slot: Slot) -> Result<Option<Slot>> {
     Ok(Some(slot))
 }
 
-/// Makes a slot of the caller's `node`. An earlier write that names the node may still be on its
-/// way, so the node is voided first.
+/// Uses the caller's own `node` as a slot. An earlier write that used the node may still be in
+/// flight, so the node is voided first.
 async fn borrow(call: &mut Call, node: ZPath, data: Bytes) -> Result<Option<Slot>> {
     let mut refused = None;
     loop {
         let read = call.repeat(|session| session.get(&node)).await;
         let found = unless(ErrorKind::NoAuth, unless(ErrorKind::NoNode, read))?.flatten();
-        // If the version has not moved since a refusal, the cause was not a race with another write.
+        // If the void was refused and the version is still the same, we did not lose a race with
+        // another write. Trying again would fail in the same way, so we give up.
         let Some(found) = found.filter(|it| it.data == data && Some(it.stat.version) != refused)
         else {
             return Ok(None);

@@ -48,7 +48,8 @@ impl Commit {
         }
         for (node, indexes) in series.into_values() {
             let made = numbered_at(call, node, zxid).await.unwrap_or_default();
-            // With one of them gone, nothing says which operation made which of the others.
+            // If one of the nodes has been deleted, we cannot tell which operation created which of
+            // the rest.
             if made.len() == indexes.len() {
                 for (index, path) in indexes.into_iter().zip(made) {
                     results[index] = Some(OpResult::Created(path));
@@ -60,9 +61,10 @@ impl Commit {
 
     /// As [`results`](Self::results), for callers that need every one.
     ///
-    /// A set whose node has changed since gets the write's own zxid and time. Its version is exact
-    /// if the set named one, and otherwise older than the node's, so that nobody can use it to
-    /// overwrite a change that they have not seen.
+    /// If the reply was lost and a set's node has changed again, its `Stat` is made up from what we
+    /// know. The zxid and the time are those of the write. The version is exact if the set named
+    /// one. Otherwise it is lower than the node's current version, so that a conditional write with
+    /// it cannot overwrite a change that the caller has not seen.
     pub(crate) async fn all_results(&mut self, call: &Call, ops: &[Op]) -> Result<Vec<OpResult>> {
         let mut all = Vec::with_capacity(ops.len());
         for (op, result) in ops.iter().zip(self.results(call, ops).await) {
@@ -95,7 +97,8 @@ impl Commit {
         let Some(OpResult::Created(path)) = self.all_results(call, &ops).await?.pop() else {
             return Err(misfit());
         };
-        // A create within a transaction returns no stat, but all of a new node's stat is known.
+        // A create within a transaction returns no `Stat`. But a new node's `Stat` follows from the
+        // zxid and the time of the write, which the slot shows.
         let Stat { mzxid, mtime, .. } = self.stamp;
         let stat = Stat {
             czxid: mzxid,
@@ -119,6 +122,7 @@ impl Commit {
     }
 }
 
+/// The error for a reply whose results are not of the kinds that the operations should give.
 pub(super) fn misfit() -> Error {
     Error::not_sent(ErrorKind::InvalidData, "the reply does not fit the request").in_doubt()
 }
@@ -131,8 +135,9 @@ async fn stat(call: &Call, path: &ZPath) -> Result<Option<Stat>> {
     call.fork(call.zk.unpinned()).repeat(|session| session.exists(path)).await
 }
 
-/// The numbered nodes like `node` that were created at `zxid`, in order. Numbers rise with zxids, so
-/// the search goes from the newest down to the first older one.
+/// The sequential nodes with `node`'s parent and prefix that were created at `zxid`, in order.
+/// Later nodes have higher numbers, so the search starts at the highest number and stops at the
+/// first node that is older than `zxid`.
 async fn numbered_at(call: &Call, node: &NewNode, zxid: Zxid) -> Result<Vec<ZPath>> {
     let Some(parent) = node.parent() else { return Ok(Vec::new()) };
     let number =

@@ -12,7 +12,7 @@ use crate::{
     ZPath, unless,
 };
 
-/// What the pool remembers of a slot that no request is about to change.
+/// A slot whose version we know, and that no request in flight can change.
 #[derive(Clone, Debug)]
 pub(super) struct Idle {
     pub(super) namespace: ZPath,
@@ -23,7 +23,7 @@ pub(super) struct Idle {
 }
 
 impl Idle {
-    /// Whether no other client sweeps the slot away within `time`.
+    /// Whether the slot is protected from other clients' sweeps for at least `time` from now.
     pub(super) fn lasts(&self, time: Duration) -> bool {
         !matches!(self.kind, Kind::Own { safe_until } if safe_until < Instant::now() + time)
     }
@@ -31,30 +31,34 @@ impl Idle {
 
 #[derive(Clone, Debug)]
 pub(super) enum Kind {
-    /// A node of our own making, which no other client sweeps away before this moment.
+    /// A node that we created as a slot. No other client deletes it before `safe_until`.
     Own { safe_until: Instant },
-    /// A node of the caller, which must keep this data.
+    /// One of the caller's own nodes. Each set of the slot must write this same data back.
     Spare(Bytes),
 }
 
-/// A slot in use. Unless it is [given back](Self::give_back), dropping it deletes the node, which
-/// stops any request that names it and is still on its way. Later writes wait for that, or such a
-/// request could land on top of them.
+/// A slot that one write is using.
+///
+/// If the write's outcome is known, the slot is [given back](Self::give_back). If it is dropped
+/// instead, as when the call is cancelled, its node is deleted, so that any copy of the write still
+/// in flight fails. Later exactly-once writes wait for that delete. Otherwise the old copy could be
+/// applied after them, and overwrite them.
 pub(super) struct Slot {
     zk: Curator,
     /// `None` once there is nothing to delete.
     state: Option<Idle>,
-    /// How long after its next write the slot must stay.
+    /// For how long after its next write the slot must be protected from sweeps.
     keep: Duration,
-    /// A moment before that write.
+    /// When the slot was taken into use. We count `keep` from here, which errs on the safe side.
     since: Instant,
 }
 
 impl Slot {
-    /// Takes `idle` into use, for a call that needs it to stay for `keep`.
+    /// Takes `idle` into use, for a call that needs it to be protected for `keep`.
     pub(super) fn new(zk: &Curator, idle: Idle, keep: Duration) -> Self {
         let since = Instant::now();
-        // Calls with long and short deadlines can take turns at a slot only if its time never shrinks.
+        // Never shorten the protection. If a call with a short deadline did, the next call with a
+        // long deadline would have to renew the slot first.
         let keep = match idle.kind {
             Kind::Own { safe_until } => keep.max(safe_until.saturating_duration_since(since)),
             Kind::Spare(_) => keep,
@@ -78,18 +82,20 @@ impl Slot {
         }
     }
 
-    /// The operation that moves the slot on from `steps` past its present version.
+    /// A set of the slot that requires it to be `steps` versions past the one that we know.
     pub(super) fn step(&self, steps: i32) -> Op {
         let Idle { path, version, .. } = self.state();
         Op::Set(path.clone(), self.data(), Version::Exactly(version.wrapping_add(steps)))
     }
 
-    /// The request after which no earlier write that names the slot can apply.
+    /// The transaction that raises the version by two. Once it succeeds, no earlier write that uses
+    /// the slot can be applied.
     pub(super) fn void(&self) -> Vec<Op> {
         vec![self.step(0), self.step(1)]
     }
 
-    /// Notes the slot's new version, given results that start with those of its own operations.
+    /// Notes that one set of the slot succeeded, and returns the slot's `Stat`. The first set among
+    /// `results` must be the slot's.
     pub(super) fn note_written(&mut self, results: &[OpResult]) -> Result<Stat> {
         let stat = results.iter().find_map(|result| match result {
             OpResult::Set(stat) => Some(*stat),
@@ -109,8 +115,9 @@ impl Slot {
         }
     }
 
-    /// Finds out what became of a write whose reply was lost: the slot's stat if the write was
-    /// applied, and `None` if it never will be. Any session can ask, even for a pinned view.
+    /// Finds out what became of a write whose reply was lost. Returns the slot's `Stat` if the
+    /// write was applied, and `None` if it was not and never will be. It asks in whichever session
+    /// is current, even if the write was made on a pinned view.
     pub(super) async fn settle(&mut self, call: &Call) -> Result<Option<Stat>> {
         let mut call = call.fork(call.zk.unpinned()).through_read_only();
         let voided = call.repeat(|session| session.multi(self.void())).await;
@@ -118,7 +125,8 @@ impl Slot {
             self.advance(2);
             return Ok(None);
         }
-        // The quorum commits a refusal in its turn like any write, so this read is not stale.
+        // The quorum commits a refused write in order, like any other. So our server is up to date
+        // as of the refusal, and this read is not stale.
         let found = call.repeat(|session| session.get(&self.state().path)).await?;
         let steps = found.stat.version.wrapping_sub(self.state().version);
         if !(1..=2).contains(&steps) || found.data != self.data() {
@@ -126,15 +134,18 @@ impl Slot {
             return Err(error.with_path(self.state().path.clone()));
         }
         self.advance(steps);
-        // Another write may have voided a spare node to use it. Were both to go on from this version,
-        // each could take the other's step for its own.
+        // The void that we see on a spare node may be that of another write, which is about to use
+        // the node. If both went on from this version, each could mistake the other's set for its
+        // own. So we stop using the node.
         self.state.take_if(|idle| steps == 2 && matches!(idle.kind, Kind::Spare(_)));
         Ok((steps == 1).then_some(found.stat))
     }
 
-    /// Lets another write use the slot. No request that could still change it may be on its way.
+    /// Returns the slot to the pool. Call this only when no request in flight can still change the
+    /// slot.
     pub(super) fn give_back(mut self) {
-        // Version -1 means "any" on the wire, so a slot retires long before its version wraps.
+        // In a request, version -1 means "any". So a slot is deleted long before its version can
+        // wrap around.
         if let Some(idle) = self.state.take_if(|idle| (0..1 << 30).contains(&idle.version))
             && let Some(surplus) = self.zk.shared().slots.put(idle)
         {
@@ -156,7 +167,8 @@ impl Drop for Slot {
     }
 }
 
-/// Deletes a slot of our own in the background. One that we may not delete is left to a sweep.
+/// Deletes a slot in the background, unless it is a node of the caller. `turn` is held until that
+/// is done. If an ACL forbids the delete, the slot is left for another client to sweep.
 pub(super) fn delete(zk: &Curator, Idle { namespace, path, kind, .. }: Idle, turn: Option<Turn>) {
     drop(zk.unpinned().in_namespace(namespace).in_background(|zk| async move {
         let deleted = match kind {
@@ -170,7 +182,7 @@ pub(super) fn delete(zk: &Curator, Idle { namespace, path, kind, .. }: Idle, tur
     }));
 }
 
-/// For how long from now `call` may ask about its slot.
+/// For how long from now `call` may still need its slot to find out about a lost reply.
 pub(super) fn time_to_settle(call: &Call) -> Duration {
     let longest = call.zk.config().receipt_lifetime;
     match call.deadline {
@@ -179,7 +191,8 @@ pub(super) fn time_to_settle(call: &Call) -> Duration {
     }
 }
 
-/// A slot is kept for a session timeout more than one call needs, so that the next can use it as it is.
+/// For how long to protect a slot that `call` uses. It is a session timeout longer than this call
+/// needs, so that a similar call soon afterwards need not renew the slot.
 pub(super) fn time_to_keep(call: &Call) -> Duration {
     time_to_settle(call) + call.zk.client().settings().session_timeout
 }

@@ -1,7 +1,8 @@
 //! Removes the slots that dead clients have left.
 //!
-//! A slot's data says for how many seconds after its last write it must stay. Both the time of that
-//! write and the present time come from the servers, so the clients' clocks play no part.
+//! A slot's data is the number of seconds after its last write for which it must not be deleted.
+//! The time of that write and the present time both come from the servers, so the clients' clocks
+//! play no part.
 
 use std::time::Duration;
 
@@ -16,8 +17,8 @@ pub(super) const PREFIX: &str = "slot-";
 /// How many slots one sweep looks at.
 const MOST: usize = 1000;
 
-/// The data of a slot that must stay for `time`. It always has the same length, since a full quota
-/// refuses only a write that changes the length.
+/// The data of a slot that must be kept for `time`. It always has ten digits, because a full quota
+/// still allows a write that keeps the length.
 pub(super) fn keep_for(time: Duration) -> Bytes {
     format!("{:010}", time.as_secs().saturating_add(1).min(9_999_999_999)).into()
 }
@@ -30,8 +31,9 @@ fn end_of(slot: &Node) -> Option<i64> {
 
 /// Deletes the slots in `folder` whose time was over by `now`.
 ///
-/// A client does this before its first write, since a short program ends right after that. It ignores
-/// failures: the slots of others may be closed to us, and their owners' next run sweeps them.
+/// A client sweeps before its first exactly-once write, and not in the background, because a short
+/// program may exit right after that write. Failures are ignored: an ACL may protect other users'
+/// slots, and those users sweep them on their next run.
 pub(super) async fn sweep(call: &Call, folder: &ZPath, now: i64) {
     let swept: Result<()> = async {
         let mut names = call.zk.session().children(folder).until(call.deadline).await?.names;
@@ -44,7 +46,7 @@ pub(super) async fn sweep(call: &Call, folder: &ZPath, now: i64) {
         let reads = reads.collect::<Result<Vec<_>>>()?;
         let (slots, session) = (read_many(call, &reads).await?, call.zk.session());
         let deletes = reads.iter().zip(slots).filter_map(|(read, slot)| match slot {
-            // The version spares a slot whose owner has just used it again.
+            // Naming the version makes the delete fail if the owner has just used the slot again.
             Ok(ReadResult::Node(slot)) if end_of(&slot)? < now => {
                 Some(session.delete(read.path(), Version::Exactly(slot.stat.version)))
             }

@@ -2,8 +2,11 @@
 
 use tokio::sync::oneshot;
 
-/// A place in the line: that of a write until it is sent, or of a slot until it is deleted. Its
-/// holder must [`wait`](Self::wait) before dropping it, or those behind would overtake those ahead.
+/// A place in the pool's line. A write holds one until it is sent, and an abandoned slot holds one
+/// until it is deleted.
+///
+/// Each turn waits only for the one before it. So the holder must [`wait`](Self::wait) before
+/// dropping its turn, or the turns behind it could overtake those ahead of it.
 pub(super) struct Turn {
     pub(super) previous: Option<oneshot::Receiver<()>>,
     pub(super) _end: oneshot::Sender<()>,

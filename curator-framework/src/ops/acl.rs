@@ -27,8 +27,9 @@ pub struct GetAcl {
 
 /// The builder of [`Curator::set_acl`].
 ///
-/// After a lost reply its outcome is unknown, unless it is applied [`once`](Self::once). A change
-/// that names a [`version`](Self::version) is sent again, and so succeeds if the first was never applied.
+/// If the reply is lost, the outcome is unknown, unless the change is applied [`once`](Self::once).
+/// A change that names a [`version`](Self::version) is sent again. It then succeeds if the first
+/// copy was not applied, and otherwise its outcome stays unknown.
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until it is awaited"]
 pub struct SetAcl {
@@ -56,9 +57,10 @@ impl SetAcl {
 
     /// Applies the change exactly once, even if its reply is lost.
     ///
-    /// No transaction can change an ACL, so this uses no slot. It reads the ACL's version, unless one
-    /// is given, and names that. After a lost reply it succeeds if the next version of the ACL is the
-    /// one asked for. The outcome stays unknown if the ACL has changed again or cannot be read.
+    /// A transaction cannot change an ACL, so no write slot can be used. Instead the request names
+    /// the ACL's version, which is read first unless you give one. After a lost reply, the call
+    /// succeeds if the version has risen by exactly one and the ACL is the one asked for. The
+    /// outcome stays unknown if the ACL has changed again, or cannot be read.
     pub fn once(self) -> Self {
         Self { once: true, ..self }
     }
@@ -99,8 +101,8 @@ async fn set_once(call: &mut Call, path: &ZPath, acl: &[Acl], version: Version) 
     }
 }
 
-/// Whether the server stores `asked` as `found`. It drops repeated entries, and puts each of the
-/// client's identities in the place of the `auth` scheme.
+/// Whether `found` is what the server would store for `asked`. The server drops repeated entries,
+/// and replaces an entry of the `auth` scheme with one for each identity of the client.
 fn is_stored_as(asked: &[Acl], found: &[Acl]) -> bool {
     let fits = |asked: &Acl, found: &Acl| {
         let is_login = !matches!(&*found.identity.scheme, "world" | "ip");

@@ -1,8 +1,9 @@
 //! Reads of many nodes, in few round trips.
 //!
-//! A server builds the reply to a multi-read whole, in its heap, and keeps it until it has been
-//! sent. Nothing tells the size of a node before it is read, and small nodes say nothing about the
-//! next ones. So every read is charged as the largest node that a server accepts.
+//! A server builds the whole reply to a multi-read in its heap, and keeps it there until it has
+//! been sent. Too many large replies at once would crash it. We cannot know a node's size before
+//! reading it, and a run of small nodes does not show that the next ones are small. So we limit the
+//! reads in flight as if every node had the largest size that a server accepts.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -23,8 +24,8 @@ const MIB: usize = 1 << 20;
 /// The size of the largest reply that one batch can get, in MiB.
 const WORST_REPLY: usize = 32;
 
-/// How many batches one call has on their way. A client may have as many of the worst size, which
-/// is a tenth of a server's stock heap.
+/// How many batches one call has in flight. All calls of a client together may have this many
+/// batches of the worst size, which is about a tenth of a server's default heap.
 const WINDOW: usize = 3;
 
 /// The size of reply to aim for once nodes have turned out to be large.
@@ -32,7 +33,7 @@ const TARGET_REPLY_BYTES: usize = MIB;
 
 /// What all the batched reads of one client share.
 pub(crate) struct ReadBudget {
-    /// One permit for each MiB that the replies on their way can take.
+    /// One permit for each MiB that the replies in flight could take at worst.
     replies: Semaphore,
     /// How many reads would make a reply of the target size, going by the latest reply.
     fitting_reads: AtomicUsize,
@@ -47,10 +48,10 @@ impl Default for ReadBudget {
 impl Curator {
     /// Reads the data and metadata of many nodes, with one result for each path, in their order.
     ///
-    /// The reads are split into several requests, so they are no snapshot. Any node may be large,
-    /// so a request has at most 32 reads, and a client at most 96 on their way. Both numbers shrink
-    /// in proportion if `max_request_bytes` allows nodes of more than 1 MiB. On ZooKeeper 3.5 each
-    /// read is a request of its own.
+    /// The reads are split into several requests, so they are not a snapshot. To protect the
+    /// servers' memory, a request has at most 32 reads, and a client has at most 96 reads in
+    /// flight. Both numbers shrink in proportion if `max_request_bytes` allows nodes of more than 1
+    /// MiB. On ZooKeeper 3.5 each read is a separate request.
     pub fn get_many(&self, paths: impl IntoIterator<Item: AsRef<str>>) -> GetMany {
         GetMany {
             options: Options::new(self),
@@ -131,7 +132,7 @@ impl ChildrenMany {
     }
 }
 
-/// How many of `paths`, one at least and `most` at most, fit one request.
+/// How many of the first `paths` fit in one request. The result is at least 1 and at most `most`.
 pub(super) fn batch_len<'a>(
     zk: &Curator,
     paths: impl Iterator<Item = &'a ZPath>,
@@ -151,8 +152,8 @@ pub(super) fn batch_len<'a>(
 
 /// One result for each read, in their order.
 pub(crate) async fn read_many(call: &Call, reads: &[ReadOp]) -> Result<Vec<Result<ReadResult>>> {
-    // The work has a task of its own. Otherwise a call that was sent and is not yet awaited would
-    // keep its part of the budget, and the client's other reads would wait for it.
+    // The reads run on their own task. Otherwise a call that was started with `send()` and is not
+    // yet awaited would hold its permits, and block the client's other batched reads.
     let work = Pending::new(read_batches(call.fork(call.zk.clone()), reads.to_vec())).started();
     let ended = AbortOnDropHandle::new(tokio::spawn(work.in_current_span())).await;
     ended.unwrap_or_else(|end| match end.try_into_panic() {
@@ -197,7 +198,8 @@ fn reply_bytes(result: &Result<ReadResult>) -> usize {
         }
 }
 
-/// Reads one batch, halving any part whose reply is too large.
+/// Reads one batch. If a reply is over `max_reply_bytes`, its reads are split in two and sent
+/// again.
 async fn read_batch(mut call: Call, batch: &[ReadOp]) -> Result<Vec<Result<ReadResult>>> {
     let mut results = Vec::with_capacity(batch.len());
     let mut parts = VecDeque::from([batch]);

@@ -1,4 +1,4 @@
-//! Reading and changing the ensemble's membership.
+//! Reading and changing which servers are members of the ZooKeeper cluster.
 
 use crate::call::{Fence, Options, awaitable};
 use crate::{Curator, Error, ErrorKind, Node, Pending, Reconfig, Result, Session, Watch, ZPath};
@@ -35,8 +35,8 @@ pub struct WatchConfig {
 
 /// The builder of [`Curator::reconfig`].
 ///
-/// A change can close the very connection that asked for it. Its outcome is then unknown, unless it is
-/// applied [`once`](Self::once).
+/// A change of members often closes the connection that asked for it. The outcome is then unknown,
+/// unless the change is applied [`once`](Self::once).
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until it is awaited"]
 pub struct Reconfigure {
@@ -79,8 +79,9 @@ impl Reconfigure {
 
     /// Applies the change exactly once, even if its reply is lost.
     ///
-    /// It reads the membership's version, unless one is given, and names that in every attempt. If a
-    /// repeat finds a later version, the call succeeds provided that the members are as asked for.
+    /// Every attempt names the membership's version, which is read first unless you give one. So at
+    /// most one attempt can be applied. If a later attempt is refused because the version has
+    /// changed, the call succeeds provided that the members are now as asked for.
     pub fn once(self) -> Self {
         Self { once: true, ..self }
     }

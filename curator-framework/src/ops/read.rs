@@ -28,8 +28,9 @@ impl Curator {
 
     /// Makes this client's later reads show every write that any client has completed.
     ///
-    /// It costs one request that the quorum commits, and changes no node. ZooKeeper's
-    /// [own `sync`](Session::sync) is cheaper, but a leader that has been replaced answers that too.
+    /// It costs one empty write that the quorum commits. ZooKeeper's [own `sync`](Session::sync) is
+    /// cheaper but weaker: a leader that has been replaced without knowing it still answers a
+    /// `sync`.
     pub fn sync(&self, path: impl AsRef<str>) -> SyncPath {
         SyncPath { options: Options::new(self), path: ZPath::new(path) }
     }
@@ -167,7 +168,7 @@ impl SyncPath {
 type Read<T> = fn(&Session, &ZPath) -> Reply<T>;
 
 impl Options {
-    /// The call that is one read.
+    /// Runs a call that consists of the single request `read`.
     pub(super) fn read<T: Send + 'static>(
         self,
         operation: &'static str,
@@ -179,7 +180,8 @@ impl Options {
 }
 
 impl Call {
-    /// Reads a node. A view's root is always there, so its namespace is made if need be.
+    /// Reads a node. To the caller, a view's root always exists. So if a read of `/` finds no node,
+    /// this creates the namespace and reads again.
     async fn read<T>(&mut self, path: &ZPath, read: Read<T>) -> Result<T> {
         loop {
             match self.repeat(|session| read(session, path)).await {

@@ -27,8 +27,9 @@ impl Curator {
 
 /// The builder of [`Curator::set`].
 ///
-/// After a lost reply its outcome is unknown, unless it is applied [`once`](Self::once). A set that
-/// names a [`version`](Self::version) is sent again, and so succeeds if the first was never applied.
+/// If the reply is lost, the outcome is unknown, unless the set is applied [`once`](Self::once). A
+/// set that names a [`version`](Self::version) is sent again. It then succeeds if the first copy
+/// was not applied, and otherwise its outcome stays unknown.
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until it is awaited"]
 pub struct Set {
@@ -51,7 +52,7 @@ impl Set {
         Self { version: version.into(), ..self }
     }
 
-    /// Curator's name for [`once`](Self::once).
+    /// Java Curator's name for [`once`](Self::once).
     pub fn idempotent(self) -> Self {
         self.once()
     }

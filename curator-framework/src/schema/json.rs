@@ -9,7 +9,8 @@ use super::{Allowance, Schema, SchemaSet, Validator, invalid};
 use crate::Result;
 use crate::codec::without_bom;
 
-/// Java reads any scalar as text and `"true"` as true, so those fields are taken as they come.
+/// One schema as it is written in JSON. Java accepts any scalar for a text, and `"true"` for true.
+/// To accept the same files, those fields are read as `Value` and converted later.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "a schema")]
 struct Entry {

@@ -32,7 +32,8 @@ pub use set::SchemaSet;
 
 use crate::{Acl, BoxError, CreateMode, Error, ErrorKind, Result, ZPath};
 
-/// The rules for one path, or for those that match a regular expression. At first it allows all.
+/// The rules for one path, or for all paths that match a regular expression. A new schema allows
+/// everything.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Schema {
@@ -53,7 +54,7 @@ pub struct Schema {
 #[derive(Clone, Debug)]
 enum Paths {
     Exact(ZPath),
-    /// The expression as it was given, and anchored at both ends.
+    /// The expression as it was given, and its compiled form, which is anchored at both ends.
     Regex(String, Regex),
 }
 
@@ -147,7 +148,8 @@ impl Schema {
     pub fn regex(name: impl AsRef<str>, regex: impl AsRef<str>) -> Result<Self> {
         let name = name.as_ref();
         let regex = regex.as_ref();
-        // Compiled alone first, so that a stray bracket cannot pair with the anchors' group.
+        // The expression is first compiled alone. Otherwise a stray `)` in it could close the group
+        // that we put around it.
         let whole = Regex::new(regex).and_then(|_| Regex::new(&format!(r"\A(?:{regex})\z")));
         let whole =
             whole.map_err(|cause| invalid(format!("schema {name:?}: {regex:?}: {cause}")))?;

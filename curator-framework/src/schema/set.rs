@@ -6,8 +6,8 @@ use std::fmt;
 use super::{Access, Paths, Schema, invalid, violation};
 use crate::{Result, ZPath};
 
-/// A client's schemas. A path has the one that names it exactly, or else the first whose regular
-/// expression matches. The default has none and allows everything.
+/// A client's schemas. The schema of a path is the one that names that exact path, or else the
+/// first whose regular expression matches. The default set is empty, and allows everything.
 #[derive(Clone, Debug, Default)]
 pub struct SchemaSet {
     schemas: Vec<Schema>,
@@ -66,7 +66,8 @@ impl SchemaSet {
         self.check_as(path, path, access)
     }
 
-    /// Checks `access` by the schema of `text`, which for a sequential create may end in a slash.
+    /// Checks `access` to `path` against the schema for `text`. The two differ only in a sequential
+    /// create, whose text may end in a slash.
     pub(crate) fn check_as(&self, text: &str, path: &ZPath, access: Access<'_>) -> Result<()> {
         match self.for_path(text) {
             Some(schema) => schema.check(path, access),

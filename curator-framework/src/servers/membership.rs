@@ -9,7 +9,8 @@ use crate::{Curator, Error, ErrorKind, Reconfig, Result, ServerAddress};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Membership {
-    /// The zxid of the change that made it; 0 if it is the configuration file's.
+    /// The zxid of the change that led to this membership; 0 if it comes from the configuration
+    /// file.
     pub version: i64,
     /// The servers, by rising id.
     pub members: Vec<Member>,
@@ -23,7 +24,7 @@ pub struct Member {
     pub id: u64,
     /// Its line of the configuration.
     pub line: String,
-    /// Whether it only learns, and does not vote.
+    /// Whether it is an observer, which follows the others' writes but does not vote.
     pub is_observer: bool,
     /// Where it takes clients, if the line says so.
     pub client_address: Option<ServerAddress>,
@@ -72,7 +73,8 @@ impl Membership {
         self.members.iter().any(|member| member.id == id)
     }
 
-    /// Whether this is what `change` asks for. The servers spell out what a line leaves implied.
+    /// Whether this membership is what `change` asks for. Lines are compared by meaning, since the
+    /// servers add defaults to their text.
     fn reflects(&self, change: &Reconfig) -> bool {
         let facts = |member: Member| {
             (member.id, member.peer_address, member.is_observer, member.client_address)
@@ -101,8 +103,9 @@ pub async fn membership(zk: &Curator) -> Result<Membership> {
 
 /// Changes the membership, if it has the version `expected`, and gives the new one.
 ///
-/// A change often closes the connection that asked for it. Unlike [`Curator::reconfig`], this then
-/// finds out what happened. Every request names the version that it changes, so it applies once.
+/// A change often closes the connection that asked for it. This function then reads the membership
+/// to find out what happened, and tries again if nothing did. Every request names the version that
+/// it changes, so the change is applied at most once.
 ///
 /// # Errors
 /// [`ErrorKind::BadVersion`] if somebody else has changed the membership,

@@ -1,6 +1,8 @@
-//! The ensemble as its operator sees it: each server's state, the membership, quotas and sessions.
+//! The ZooKeeper cluster as its operator sees it: each server's state, the membership, quotas and
+//! sessions.
 //!
-//! All of it works on servers with stock settings, which answer no four-letter word but `srvr`.
+//! All of it works with the servers' default settings. Of ZooKeeper's four-letter commands it uses
+//! only `srvr`, the one that is enabled by default.
 
 mod membership;
 mod quota;
@@ -35,7 +37,8 @@ pub struct Ephemerals {
 
 /// Finds the ephemeral nodes at and below `path`, whichever client made them.
 ///
-/// A server lists only the asking session's own, so this reads the metadata of the whole tree.
+/// A server can list only the ephemeral nodes of the session that asks. So this reads the metadata
+/// of every node in the tree.
 ///
 /// # Errors
 /// Those of a [walk](Curator::walk).

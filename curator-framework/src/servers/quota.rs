@@ -1,8 +1,11 @@
 //! Quotas, in the nodes that the servers and ZooKeeper's own shell use.
 //!
-//! The quota of `/a/b` is the node `/zookeeper/quota/a/b` with two children: one holds the limits,
-//! and the servers keep the usage in the other. Each change here is one transaction that names the
-//! versions which it read. After a lost reply it starts over from the reading, so no copy applies twice.
+//! The quota of `/a/b` is the node `/zookeeper/quota/a/b` with two children. One holds the limits,
+//! and the servers keep the usage in the other.
+//!
+//! Each change here reads those nodes, and then writes in one transaction that names the versions
+//! which it read. After a lost reply it starts again from the reading, so no change is applied
+//! twice.
 
 use super::persist;
 use crate::{
@@ -102,7 +105,7 @@ pub async fn remove_quota(zk: &Curator, path: impl AsRef<str>) -> Result<bool> {
     Ok(true)
 }
 
-/// One attempt's access to the quotas.
+/// Reads and writes the quota nodes, within one session.
 struct Book {
     session: Session,
     deadline: Deadline,
@@ -231,7 +234,8 @@ fn create(path: &ZPath, data: String) -> Result<Op> {
     Ok(Op::Create(node))
 }
 
-/// The stray `=` makes servers before 3.7 stop reading before the hard limits.
+/// The text of a limits node. The extra `=` is deliberate: it lets servers before 3.7 read the soft
+/// limits and ignore the hard ones, which they do not know.
 fn encode(limits: Limits) -> String {
     let number = |limit: Option<u64>| limit.map_or("-1".into(), |limit| limit.to_string());
     let [nodes, bytes, hard_nodes, hard_bytes] =

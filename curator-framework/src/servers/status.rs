@@ -17,7 +17,7 @@ const MAX_ANSWER_BYTES: u64 = 16 << 10;
 pub struct ServerStatus {
     /// The server that was asked.
     pub address: ServerAddress,
-    /// What it said, or why it serves no clients as far as this client can tell.
+    /// Its figures, or the reason why it seems not to be serving clients.
     pub health: Result<Health, String>,
 }
 
@@ -31,8 +31,8 @@ pub struct Health {
     pub version: Option<String>,
     /// The last change that it has applied.
     pub zxid: Option<Zxid>,
-    /// How many changes it is behind, if the leader was among the servers that answered. They are
-    /// not asked at the same instant, so a small lag on a busy ensemble means nothing.
+    /// How many changes it is behind the leader; `None` if no leader answered. The servers are not
+    /// asked at exactly the same instant, so a small lag on a busy cluster means nothing.
     pub lag: Option<u64>,
     /// Its client connections, counting the one that asked.
     pub connections: Option<u64>,
@@ -55,10 +55,11 @@ pub struct Latency {
     pub max: f64,
 }
 
-/// Asks `servers` at once, each for as long as the connection timeout of `zk`, and with its TLS.
+/// Asks all `servers` at once for their status, with the connection timeout and the TLS settings of
+/// `zk`.
 ///
-/// It needs no session, so it works while there is no quorum: use a client that was only
-/// [started](crate::CuratorBuilder::start).
+/// This needs no session, so it also works while there is no quorum. For that case, pass a client
+/// made with [`start`](crate::CuratorBuilder::start), which does not wait for a connection.
 pub async fn status(zk: &Curator, servers: &[ServerAddress]) -> Vec<ServerStatus> {
     let settings = zk.client().settings();
     let mut statuses = join_all(servers.iter().map(|address| async move {
@@ -72,7 +73,8 @@ pub async fn status(zk: &Curator, servers: &[ServerAddress]) -> Vec<ServerStatus
     }))
     .await;
     let mut healths: Vec<_> = statuses.iter_mut().flat_map(|status| &mut status.health).collect();
-    // A leader that has been replaced may not know it yet.
+    // Two servers may both say that they lead, if one has been replaced without knowing it. The
+    // newer zxid is that of the real leader.
     let leaders = healths.iter().filter(|health| health.role == "leader");
     let newest = leaders.filter_map(|health| health.zxid).max();
     for health in &mut healths {

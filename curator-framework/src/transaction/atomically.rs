@@ -37,20 +37,23 @@ impl Transaction {
     /// # curator_test::run_example(&[("/waiting/17", "job")], start);
     /// ```
     ///
-    /// The transaction's guards, deadline and earlier operations apply, though the draft does not show
-    /// those operations. A run of `change` that is thrown away may have seen a state that never
-    /// existed, so it should have no other effects. A value or an error is returned only if all that
-    /// it rests on was true at one moment. As in any ZooKeeper transaction, a node that was deleted
-    /// and made again with the same version passes.
+    /// The transaction's guards and deadline apply. Operations that were added before are committed
+    /// too, but the draft's reads do not show their effects.
+    ///
+    /// The draft reads nodes one by one, so a run of `change` can see a mix of older and newer
+    /// data. Such a run is thrown away, so `change` should have no effects outside the draft. Its
+    /// value or error is returned only if everything that it read was true at one moment. As in any
+    /// ZooKeeper transaction, a node that was deleted and created again with the same version
+    /// counts as unchanged.
     ///
     /// To check that a node is still missing, the commit creates and deletes it. That needs both
     /// permissions on its parent, and wakes its watchers.
     ///
     /// # Errors
-    /// That of `change`, in which case nothing is written, or that of the commit.
+    /// The error of `change`, in which case nothing is written, or the error of the commit.
     ///
     /// # Cancel safety
-    /// A commit that has left may still be applied.
+    /// A commit that has been sent may still be applied.
     #[doc(alias = "STM")]
     pub async fn atomically<T, E, F>(self, mut change: impl FnMut(Draft) -> F) -> Result<T, E>
     where
@@ -75,7 +78,8 @@ impl Transaction {
             if outcome.is_err() {
                 notes.writes.clear();
             }
-            // The checks go first, or an earlier operation would count as a conflict in every run.
+            // The checks go first. If they came after an earlier operation that changes a node
+            // which was read, they would fail in every run.
             let mut commit = notes.add_checks(commit);
             let checks = 0..commit.ops()?.len();
             if outcome.is_ok() {
@@ -90,7 +94,8 @@ impl Transaction {
             match notes.add_writes(commit).apply_once().await {
                 Ok(()) => return outcome,
                 Err(error) if is_conflict(&error) => {}
-                // The checks wrote nothing, and the caller's own error says more than theirs.
+                // This commit held only checks, so it wrote nothing. The closure's own error is the
+                // more useful one.
                 Err(_) if outcome.is_err() => return outcome,
                 Err(error) => return Err(error.with_operation(None).into()),
             }
@@ -100,8 +105,8 @@ impl Transaction {
     }
 }
 
-/// One run's view of the nodes in [`Transaction::atomically`]. It shows its own writes, and the same
-/// data each time that a node is read.
+/// What one run of [`Transaction::atomically`] reads and writes through. A read returns the draft's
+/// own earlier write, if there is one. Otherwise each read of a node returns the same data.
 #[derive(Clone)]
 pub struct Draft {
     zk: Curator,
@@ -122,7 +127,8 @@ enum Read {
         data: Bytes,
         version: i32,
     },
-    /// The node is missing, and this is the highest of it and its ancestors that is.
+    /// The node is missing. The path is that of its highest missing ancestor, or its own if its
+    /// parent exists.
     Missing(ZPath),
 }
 
@@ -207,7 +213,8 @@ impl Notes {
         commit
     }
 
-    /// Sets go from parents to children, and deletes the other way.
+    /// Adds the sets with parents before children, and then the deletes with children before
+    /// parents.
     fn add_writes(&self, commit: Transaction) -> Transaction {
         let sets = self.writes.iter().filter_map(|(path, data)| Some((path, data.clone()?)));
         let commit = sets.fold(commit, |commit, (path, data)| commit.create_or_set(path, data));

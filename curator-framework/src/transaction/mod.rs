@@ -173,10 +173,12 @@ impl Transaction {
         Self { compressed: Some(false), ..self }
     }
 
-    /// Commits only while `node` exists, and starts only if `is_held` says so. Otherwise the error is
-    /// [`ErrorKind::GuardLost`], as it is when the session of a pinned view ends.
+    /// Makes the transaction depend on a lock. It is sent only if `is_held` returns `true`, and the
+    /// server applies it only if `node` exists. Otherwise the error is [`ErrorKind::GuardLost`].
+    /// That is also the error if the session of a pinned view ends.
     ///
-    /// This is how a lock guards writes. The check has no result and no position of its own.
+    /// The check of `node` adds no result, and does not shift the positions of the other
+    /// operations.
     pub fn guarded_by(
         mut self,
         node: ZPath,
@@ -197,22 +199,23 @@ impl Transaction {
         Self { receipts: Some(Ok(receipts.clone())), ..self }
     }
 
-    /// Offers the caller's own `node` as the slot, in case the client may make none. That is how a
-    /// guard settles a lost reply with no permission beyond its own paths.
+    /// Offers the caller's own `node` as the write slot, in case the client may not create one. A
+    /// lock's guard uses this to find out about a lost reply even if it has permissions only on the
+    /// lock's path.
     ///
-    /// The node is then set to `data` again at each commit, which wakes its watchers. Its name must
-    /// never be used twice, and it serves only while it has that data.
+    /// If the node is used, each commit sets it to `data` again, which wakes its watchers. It is
+    /// used only while it has that data. No other node may ever be created under the same name.
     pub fn spare_slot(self, node: ZPath, data: Bytes) -> Self {
         Self { spare: Some((node, data)), ..self }
     }
 
     /// Queues the transaction now.
     ///
-    /// If the reply is lost, its outcome is unknown; [`commit_once`](Self::commit_once) avoids that. A
-    /// [guarded](Self::guarded_by) transaction is always applied exactly once.
+    /// If the reply is lost, the outcome is unknown; [`commit_once`](Self::commit_once) avoids
+    /// that. A [guarded](Self::guarded_by) transaction is always committed as by `commit_once`.
     ///
     /// # Cancel safety
-    /// A transaction that has left may still commit.
+    /// A transaction that has been sent may still be applied.
     pub fn commit(self) -> Pending<Vec<OpResult>> {
         let is_once = !self.guards.is_empty();
         self.run(is_once, |call, multi, sent| async move {
@@ -231,8 +234,8 @@ impl Transaction {
     /// A result is `None` only if the reply was lost and its node has changed again since.
     ///
     /// # Cancel safety
-    /// A transaction that has left may still commit, until the client has deleted its slot in the
-    /// background.
+    /// A transaction that has been sent may still be applied, until the client has deleted its slot
+    /// in the background.
     pub fn commit_once(self) -> Pending<Vec<Option<OpResult>>> {
         self.run(true, |call, multi, sent| async move {
             Ok(multi.for_caller(match sent {
@@ -247,7 +250,7 @@ impl Transaction {
         self.run(true, |_, _, _| async { Ok(()) })
     }
 
-    /// Applies the transaction, and has `present` say what the caller gets.
+    /// Applies the transaction. `present` then turns what was sent into the caller's result.
     fn run<T, F>(
         self,
         is_once: bool,
@@ -271,7 +274,8 @@ impl Transaction {
                 );
             }
             let once = is_once.then(|| {
-                // A folder beside a guard's node would count as a contender for its lock.
+                // The slot must stay out of the lock's folder, where any child counts as a
+                // contender.
                 let lock = guards.first().and_then(|guard| guard.node.parent());
                 let written = lock.or_else(|| ops.first().map(Once::anchor));
                 Once { spare, needs_slot, ..Once::new(receipts, &written.unwrap_or(root)) }

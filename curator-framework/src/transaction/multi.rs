@@ -1,4 +1,8 @@
-//! A transaction as it is sent, and the way from the server's answer back to the caller's terms.
+//! Turns a transaction into the `multi` request that is sent, and maps the results and errors back.
+//!
+//! The two differ in two ways. Each guard adds a check at the front. And an *upsert*
+//! (`create_or_set`) is first sent as a set; if its node turns out to be missing, it is replaced by
+//! creates of the node and its missing parents.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +14,8 @@ use crate::ops::make_namespace;
 use crate::{CreateMode, Error, ErrorKind, NewNode, Op, OpResult, Result, Version, ZPath, unless};
 
 pub(super) struct Multi {
-    /// The guards' checks, and then the caller's operations.
+    /// The guards' checks, and then the caller's operations. Empty if there are no upserts, as
+    /// `ops` then never changes.
     asked: Vec<Op>,
     guards: usize,
     /// The positions in `asked` of the sets that create their node if it is missing.
@@ -40,8 +45,9 @@ impl Multi {
         Self { asked, guards: count, upserts, origins: (0..ops.len()).collect(), ops }
     }
 
-    /// Applies the transaction. Each further round means that the tree has changed under an upsert,
-    /// so the deadline is the only bound.
+    /// Applies the transaction. If an upsert's node was missing, or has appeared, it adjusts `ops`
+    /// and sends again. Further repeats mean that another client changed those nodes, so only the
+    /// deadline limits them.
     pub(super) async fn commit(&mut self, call: &mut Call, once: Option<&Once>) -> Result<Sent> {
         let mut has_made_namespace = false;
         loop {
@@ -91,12 +97,13 @@ impl Multi {
         let paths: BTreeSet<_> =
             self.upserts.iter().flat_map(|&index| lineage(self.asked[index].path())).collect();
         let read = |path: ZPath| async move {
-            // A missing namespace may lack ancestors, which the transaction cannot name.
+            // Treat the root as present. A missing namespace is created separately, since it may
+            // need ancestors that paths within the namespace cannot name.
             if path.is_root() {
                 return Ok((path, true));
             }
             let found = call.fork(call.zk.clone()).repeat(|session| session.exists(&path)).await;
-            // Only a node that exists can forbid reading.
+            // `NoAuth` comes from the node's own ACL, so it shows that the node exists.
             Ok::<_, Error>((path, unless(ErrorKind::NoAuth, found)? != Some(None)))
         };
         let mut exists: BTreeMap<_, _> =
@@ -144,7 +151,8 @@ impl Multi {
         own.skip(self.guards).map(|(_, result)| result).collect()
     }
 
-    /// Puts an error into the caller's terms.
+    /// Gives `error` the position that its operation had for the caller. A guard's failed check
+    /// becomes `GuardLost`.
     pub(super) fn explain(&self, error: Error) -> Error {
         let index = self.origin(&error);
         let lost_guard = match error.kind() {

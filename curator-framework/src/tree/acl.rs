@@ -15,8 +15,8 @@ const LETTERS: [(char, Permissions); 5] = [
     ('a', Permissions::ADMIN),
 ];
 
-/// An entry as ZooKeeper's shell takes it, such as `world:anyone:cdrwa`. That of a `digest` identity
-/// holds the hash of a password.
+/// An entry as ZooKeeper's shell takes it, such as `world:anyone:cdrwa`. For a `digest` identity
+/// the text includes the password's hash.
 pub fn format_acl(entry: &Acl) -> String {
     let granted = LETTERS.iter().filter(|(_, flag)| entry.permissions.contains(*flag));
     let letters: String = granted.map(|(letter, _)| letter).collect();
@@ -35,9 +35,10 @@ pub fn parse_acl(text: impl AsRef<str>) -> Option<Acl> {
 
 /// Gives a node and everything below it the same ACL, and yields each node once it is done.
 ///
-/// Children go first, so an ACL that shuts the caller out does not stop the work halfway. A node that
-/// may not be changed or listed has a [`refusal`](Visit::refusal), and the work goes on. The
-/// servers' own `/zookeeper` and the write slots in `_receipts` are left alone.
+/// Children are changed before their parent, so an ACL that shuts the caller out does not stop the
+/// work halfway. A node that may not be changed or listed is yielded with a
+/// [`refusal`](Visit::refusal), and the work goes on. The servers' own `/zookeeper` and the write
+/// slots in `_receipts` are left alone.
 pub fn set_acl(
     zk: &Curator,
     path: impl AsRef<str>,
@@ -79,7 +80,8 @@ pub(super) fn hides_hash(acl: &[Acl]) -> bool {
     acl.iter().any(|entry| entry.identity.scheme == "digest" && entry.identity.id.ends_with(":x"))
 }
 
-/// Whether two lists have the same entries in any order. `None` if hidden hashes leave that open.
+/// Whether two lists have the same entries, in any order. `None` if they look the same, but the
+/// server has hidden password hashes that may differ.
 pub(super) fn is_same(left: &[Acl], right: &[Acl]) -> Option<bool> {
     let is_hidden = hides_hash(left) || hides_hash(right);
     let entries = |acl: &[Acl]| {
@@ -97,7 +99,7 @@ pub(super) fn is_same(left: &[Acl], right: &[Acl]) -> Option<bool> {
     (!is_same || !is_hidden).then_some(is_same)
 }
 
-/// What `acl` lets `identity` do, by name or as one of everybody.
+/// What `acl` lets `identity` do, through its own entries or those for `world:anyone`.
 pub(super) fn granted(acl: &[Acl], identity: &Identity) -> Permissions {
     let applies = |entry: &&Acl| entry.identity == *identity || entry.identity == Identity::ANYONE;
     acl.iter().filter(applies).map(|entry| entry.permissions).collect()

@@ -10,7 +10,8 @@ use crate::{
     Transaction, Version, ZPath, host,
 };
 
-/// The server handles nothing else during a transaction, and logs it in one piece.
+/// The largest transaction of an import. While the server applies a transaction, all other clients
+/// wait.
 const TRANSACTION_BYTES: usize = 256 << 10;
 
 /// The size of the request that creates `entry`.
@@ -94,13 +95,15 @@ impl Batch {
         Ok(())
     }
 
-    /// A new ACL is never wider than the old one, so it goes first and protects the new data.
+    /// Sets the ACLs before the data. A new ACL never allows more than the old one, so the new data
+    /// is never readable under a wider ACL than the file gives it.
     async fn write(self, work: &Work) -> Result<()> {
         let zk = &work.zk;
         set_acls(zk, &self.acls).await?;
         match (commit(work, &self.ops).await, &self.ops[..]) {
-            // A node can be so near the limit that no transaction has room for it. Its name or
-            // its version then fences the write, and a lost reply may leave the outcome unknown.
+            // A node can be so near the size limit that it fits in no transaction, so it is sent as
+            // a plain write. A second copy would be refused, because the node exists or its version
+            // has changed. But a lost reply may leave the outcome unknown.
             (Err(error), [only]) if matches!(error.kind(), ErrorKind::TooLarge { .. }) => {
                 match only {
                     Op::Create(node) => {
@@ -133,7 +136,8 @@ async fn set_acls(zk: &Curator, changes: &[AclChange]) -> Result<()> {
     try_join_all(changes.iter().map(set)).await.map(drop)
 }
 
-/// Nothing but a create raises the counter. Each is undone in the same transaction, so nobody sees it.
+/// Raises the counter from which `parent` numbers its sequential children by `steps`. Only creating
+/// a child does that. Each child is deleted in the same transaction, so no reader sees it.
 async fn raise_counter(work: &Work, parent: &ZPath, steps: u32, most_bytes: usize) -> Result<()> {
     let path = parent.child(&host::unique_id()[..8])?;
     let create = Op::Create(NewNode::new(&path, CreateMode::Persistent)?);

@@ -47,7 +47,8 @@ fn entries(zk: Curator, top: ZPath) -> BoxStream<'static, Result<Entry>> {
         }
     });
     let batches = paths.try_chunks(BATCH_NODES).map_err(|error| error.1);
-    // A node may be deleted and made again while we read. Its new children must not come without it.
+    // If a node is left out, so are its descendants. It may have been deleted and created again
+    // while we read, and its new children must not appear without their parent.
     let mut left_out: Option<ZPath> = None;
     let mut keep = move |(path, stored): (ZPath, Result<Stored>)| {
         if left_out.as_ref().is_some_and(|ancestor| path.is_within(ancestor)) {
@@ -81,7 +82,9 @@ pub(super) struct Stored {
 /// A path with the ACL and metadata of its node.
 type Described = (ZPath, Result<(Vec<Acl>, Stat)>);
 
-/// Reads the nodes at `paths`, in order. ACLs go first, as their replies tell how large the data is.
+/// Reads the nodes at `paths`, in order. All their ACLs are requested at once, and first. Those
+/// replies give the size of each node's data, so the data can then be read in groups of bounded
+/// size.
 pub(super) fn fetch(
     zk: &Curator,
     paths: Vec<ZPath>,
@@ -131,8 +134,9 @@ async fn add_data(zk: Curator, group: Vec<Described>) -> Result<Vec<(ZPath, Resu
     Ok(stored)
 }
 
-/// Joins data to its ACL. If the ACL changed between the two reads, both are read again: a secret
-/// that was written after its node had been protected must not travel with the earlier, open ACL.
+/// Pairs a node's data with its ACL. If the ACL changed between the two reads, both are read again.
+/// Otherwise a secret that was written just after its node was protected could be exported with the
+/// earlier, open ACL.
 async fn pair(
     zk: &Curator,
     path: &ZPath,

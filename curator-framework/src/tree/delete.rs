@@ -7,12 +7,13 @@ use crate::{Curator, Error, ErrorKind, Receipts, Result, ZPath};
 
 /// Deletes the tree at `path` from the leaves up, and yields each node once it is gone.
 ///
-/// Unlike a [recursive delete](crate::ops::Delete::recursive) it has no deadline as a whole, so it
-/// suits a tree of any size. Nodes that appear meanwhile are deleted too, but are not yielded.
+/// A [recursive delete](crate::ops::Delete::recursive) must finish within one deadline. Here only
+/// each step has a deadline, so the tree can be of any size. Nodes that appear meanwhile are
+/// deleted too, but are not yielded.
 ///
 /// # Errors
-/// [`ErrorKind::InvalidArgument`] for a tree that holds the servers' own `/zookeeper`, which has all
-/// quotas, and those of any delete.
+/// [`ErrorKind::InvalidArgument`] if the tree includes the servers' own `/zookeeper`, where the
+/// quotas are stored. Otherwise the errors of a delete.
 pub fn delete(zk: &Curator, path: impl AsRef<str>) -> BoxStream<'static, Result<ZPath>> {
     let top = ZPath::new(path).and_then(|top| match zk.server_path(&top)?.as_str() {
         "/" | "/zookeeper" => {
@@ -33,7 +34,8 @@ pub fn delete(zk: &Curator, path: impl AsRef<str>) -> BoxStream<'static, Result<
     })
 }
 
-/// A node that has changed since it was listed spoils its transaction, which is then halved.
+/// Deletes `paths` in one transaction. That fails if a node has gone or gained a child since it was
+/// listed. The paths are then split in two and tried again, down to single nodes.
 async fn delete_all(zk: Curator, receipts: Receipts, paths: Vec<ZPath>) -> Result<Vec<ZPath>> {
     let mut parts = vec![&paths[..]];
     while let Some(part) = parts.pop() {

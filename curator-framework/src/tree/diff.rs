@@ -27,7 +27,7 @@ pub enum Difference {
 
 /// The differences between two trees in the order of a walk, with paths relative to their tops.
 ///
-/// A node whose data and ACL both differ comes twice. Versions and times are not compared.
+/// A node whose data and ACL both differ is yielded twice. Versions and times are not compared.
 pub fn diff(first: Contents, second: Contents) -> BoxStream<'static, Result<(ZPath, Difference)>> {
     let side = |contents: Contents| Side { entries: contents.0.fuse(), next: None };
     let steps = stream::try_unfold((side(first), side(second)), |(mut first, mut second)| async {

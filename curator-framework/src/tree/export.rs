@@ -16,8 +16,9 @@ use crate::{Curator, Error, ErrorKind, Result, ZPath};
 /// {"nodes":2}
 /// ```
 ///
-/// Paths are relative to `path`. The text is ASCII, so no editor's encoding can change it. The last
-/// line comes only if nothing failed, and an [`Import`](super::Import) demands it.
+/// Paths are relative to `path`. The text is ASCII, so an editor that changes the encoding does not
+/// damage it. The last line is written only if nothing failed. An [`Import`](super::Import) refuses
+/// a file without that line, so a partial export cannot be imported by mistake.
 ///
 /// # Errors
 /// [`ErrorKind::NoAuth`] for a node that may not be read, or whose `digest` hashes the server hides.

@@ -81,9 +81,9 @@ fn line(value: &impl Serialize) -> String {
     ascii
 }
 
-/// Reads an export's entries. It ends without an error only if the whole file is sound.
+/// Reads an export's entries. The iterator ends without an error only if the whole file is valid.
 ///
-/// No message quotes the file, as it holds secrets.
+/// No error message quotes a node's data or ACL, since they may be secrets.
 pub(super) struct Reader<R> {
     file: R,
     line: u64,

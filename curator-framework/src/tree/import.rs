@@ -25,11 +25,14 @@ const MAX_COUNTER_STEPS: u32 = 100_000;
 /// - A node that exists with the same data and ACL is kept, so an import can be repeated. Nodes that
 ///   are not in the file are never deleted.
 /// - Data is never stored under a wider ACL than the file gives it, and no existing ACL is widened.
-///   There is one exception: where an ACL might keep the importer from writing the node or its
-///   children, it has an extra entry for the importer's own login until the import ends.
-/// - Every node is made persistent, as the servers do not tell containers and TTL nodes apart.
-/// - The server numbers sequential nodes by counting a parent's creates. That counter is raised past
-///   the imported names, or else the parent is listed in [`Plan::counters_left_behind`].
+///   There is one exception. If a node's ACL might stop the import from writing the node or its
+///   children, the importer's own login is added to that ACL until the import ends.
+/// - Every node is created as persistent, since the servers do not show which nodes are containers
+///   or have a TTL.
+/// - The server numbers a sequential node by counting the children ever created under its parent.
+///   The import raises that count past the highest imported number, so that new nodes sort after
+///   the imported ones. If that would take too long, the parent is listed in
+///   [`Plan::counters_left_behind`].
 #[derive(Clone, Debug)]
 #[must_use = "an import does nothing until it is planned and applied"]
 pub struct Import {
@@ -83,8 +86,8 @@ impl Import {
 
     /// Plans a copy of the tree at `path` on `source`, which may be another ensemble's client.
     ///
-    /// The tree is first exported to `spool`, an empty file. So a source that cannot be read in full
-    /// changes nothing, and a tree can be copied into itself.
+    /// The tree is first exported to `spool`, an empty file. So nothing is written unless the whole
+    /// source could be read, and a tree can be copied to a path within itself.
     ///
     /// # Errors
     /// Those of [`export()`] and of [`plan`](Self::plan).
@@ -118,8 +121,9 @@ impl<F: Read + Seek> Plan<F> {
         Ok(steps.map(|(entry, step)| Ok((top.join(&entry?.path), step.action))))
     }
 
-    /// Parents whose imported children have sequence numbers too high to catch up with: one import
-    /// raises counters by 100,000 in all. New sequential children would sort before the imported ones.
+    /// The parents whose sequence counter will not be raised past their imported children, because
+    /// one import raises counters by at most 100,000 in all. Under these parents, new sequential
+    /// children will sort before the imported ones.
     pub fn counters_left_behind(&self) -> &[ZPath] {
         &self.work.counters_left_behind
     }
@@ -127,8 +131,9 @@ impl<F: Read + Seek> Plan<F> {
     /// Whether the plan can be applied. The servers may still refuse a write, as for a quota.
     ///
     /// # Errors
-    /// [`ErrorKind::NodeExists`] for the first [`Action::Conflict`], [`ErrorKind::TooLarge`], or
-    /// [`ErrorKind::NoAuth`] if the client would shut itself out and has no login to be admitted by.
+    /// [`ErrorKind::NodeExists`] for the first [`Action::Conflict`], or [`ErrorKind::TooLarge`] for
+    /// a node that fits in no request. [`ErrorKind::NoAuth`] if an imported ACL would shut this
+    /// client out before it is done, and the client has no login that could be added to that ACL.
     pub fn check(&self) -> Result<()> {
         self.work.refusal.clone().map_or(Ok(()), Err)
     }
@@ -140,8 +145,9 @@ impl<F: Read + Seek> Plan<F> {
     /// that somebody has created or changed since the plan is not overwritten.
     ///
     /// # Cancel safety
-    /// An import that fails or is dropped leaves the batches that it has written. A new one with
-    /// [`overwrite`](Import::overwrite) finishes it, and removes the importer from the ACLs.
+    /// An import that fails or is dropped leaves the batches that it has written. Run it again with
+    /// [`overwrite`](Import::overwrite) to finish it, and to remove the importer's login from the
+    /// ACLs.
     pub async fn apply(mut self, progress: impl FnMut(usize)) -> Result<()> {
         self.check()?;
         apply::run(&self.work, entries(&mut self.file)?, progress).await
@@ -163,7 +169,9 @@ fn entries<F: Read + Seek>(file: &mut F) -> Result<Reader<BufReader<&mut F>>> {
 struct Planner {
     work: Work,
     overwrite: bool,
-    /// The nodes from the top down to the latest. What each needs is known once it is left.
+    /// The latest node and its ancestors, from the top down. The permissions that the import needs
+    /// on a node are known only when all its children have been seen, so they are worked out in
+    /// `leave`.
     branch: Vec<Level>,
     counter_steps_left: u32,
     /// The first node whose ACL has to admit the importer.
@@ -177,8 +185,10 @@ struct Level {
     public: Permissions,
     /// What the import must be allowed to do once the node has that ACL.
     needed: Permissions,
-    /// The number that the next sequential child would get, and the least that it should get.
+    /// The number that the node's next sequential child would get after the import.
     counter: u32,
+    /// One more than the highest number among the imported children. `counter` must be raised to
+    /// this.
     least_counter: u32,
 }
 
@@ -274,8 +284,8 @@ impl Planner {
         step
     }
 
-    /// An interrupted import may have made nodes that its own user cannot read. They must not keep a
-    /// second run from finishing.
+    /// The step for a node that we may not read. With overwriting on, it is skipped. An interrupted
+    /// import may have created it, and it must not stop the second run from finishing.
     fn skip(&mut self, entry: &Entry) -> Step {
         if self.overwrite {
             return Step::new(Action::Skip);
@@ -307,7 +317,8 @@ impl Planner {
             }
             _ => self.work.counters_left_behind.push(level.path.clone()),
         }
-        // Whether an entry matches this client is up to the server, so only `world` is relied on.
+        // Only the server knows which entries match this client, so we rely only on what
+        // `world:anyone` may do.
         let step = &mut self.work.steps[level.step];
         let gets_acl = step.action == Action::Create || step.acl_version.is_some();
         if gets_acl && !level.public.contains(level.needed) {
@@ -324,7 +335,8 @@ impl Planner {
         let retry = zk.client().retry().deadline(zk.default_deadline());
         let who_am_i = retry.run(|session| session.who_am_i());
         if let Some(path) = self.first_protected.take()
-            // A server before 3.7 cannot tell. It refuses the ACL later if there is no login.
+            // A server before 3.7 cannot list our identities. If we have no login, it refuses the
+            // ACL later, during the import.
             && let Some(ids) = unless(ErrorKind::Unsupported, who_am_i.await)?
             && ids.iter().all(|identity| identity.scheme == "ip")
         {
@@ -342,8 +354,8 @@ impl Planner {
     }
 }
 
-/// The ten digits that end a sequential node's name. Without a leading zero they are more likely to
-/// be a time in seconds.
+/// The number in the ten digits that end a sequential node's name. Ten digits without a leading
+/// zero are ignored, as they are more likely to be a Unix time.
 fn sequence_number(name: &str) -> Option<u32> {
     let digits = name.get(name.len().checked_sub(10)?..)?;
     let is_number = digits.starts_with('0') && digits.bytes().all(|byte| byte.is_ascii_digit());

@@ -19,9 +19,9 @@
 //! # curator_test::run_example(&nodes, start);
 //! ```
 //!
-//! Everything here reads in batches, so the data of a tree is never in memory all at once. Nothing
-//! here is a snapshot: a node that changes meanwhile is seen either before or after the change.
-//! Files are read and written with blocking calls.
+//! Everything here reads in batches, so the data of a tree is never in memory all at once. The
+//! result is not a snapshot: a node that changes meanwhile is seen either before or after the
+//! change. Files are read and written with blocking calls.
 
 mod acl;
 mod apply;
@@ -52,8 +52,8 @@ const BATCH_NODES: usize = 512;
 /// How much data is read at once, unless a single node has more.
 const BATCH_BYTES: usize = 4 << 20;
 
-/// Runs `work` on batches of `items`. No request is under way between batches, so a consumer may
-/// pause for longer than a call's deadline.
+/// Runs `work` on batches of `items`. No request is in flight while the results of a batch are
+/// being consumed. So a slow consumer cannot make a call miss its deadline.
 fn in_batches<T: Send + 'static, U: Send + 'static, F>(
     items: impl Stream<Item = Result<T>> + Send + 'static,
     work: impl FnMut(Vec<T>) -> F + Send + 'static,
@@ -70,8 +70,9 @@ fn flatten<U: Send + 'static>(
     batches.map_ok(|batch| stream::iter(batch).map(Ok)).try_flatten().boxed()
 }
 
-/// Whether `path`, in a tree that starts at `top`, belongs to the servers or to the clients' write
-/// slots. Such nodes mean nothing anywhere else, and their ACLs are not the user's to choose.
+/// Whether `path`, in a tree that starts at `top`, is in the servers' `/zookeeper` or in a folder
+/// of write slots. Such nodes are not the user's data, so they are not copied and their ACLs are
+/// not changed.
 fn is_bookkeeping(zk: &Curator, top: &ZPath, path: &ZPath) -> bool {
     let sees_servers_root =
         top.is_root() && zk.namespace().is_root() && zk.client().settings().chroot.is_root();
@@ -80,7 +81,7 @@ fn is_bookkeeping(zk: &Curator, top: &ZPath, path: &ZPath) -> bool {
     sees_servers_root && names.peek() == Some(&"zookeeper") || names.any(is_slot_folder)
 }
 
-/// A client that is shut out of `_receipts` takes `_receipts-2`, and so on.
+/// Whether `name` is that of a folder for write slots: `_receipts`, `_receipts-2`, and so on.
 fn is_slot_folder(name: &str) -> bool {
     let is_number = |rest: &str| rest.strip_prefix('-').is_some_and(|n| n.parse::<u8>().is_ok());
     name.strip_prefix("_receipts").is_some_and(|rest| rest.is_empty() || is_number(rest))

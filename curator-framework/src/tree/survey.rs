@@ -1,4 +1,4 @@
-//! What a tree's metadata says. No data is read.
+//! Searching and measuring a tree by its metadata. No data is read.
 
 use futures::future::{ready, try_join_all};
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
@@ -32,7 +32,8 @@ pub fn find(
     found.try_filter(|found| ready(found.stat.is_some() || found.refusal.is_some())).boxed()
 }
 
-/// A node that was deleted meanwhile has neither metadata nor a refusal.
+/// Reads the metadata of each node of `walk`. A node that was deleted meanwhile has neither a
+/// `stat` nor a `refusal`.
 fn with_stats(zk: &Curator, walk: Walk) -> BoxStream<'static, Result<Found>> {
     let zk = zk.clone();
     in_batches(walk.into_stream(), move |visits| {
@@ -65,7 +66,7 @@ pub struct Usage {
 
 /// The usage of each node in the tree at `path`. Children come first, so the last is the whole tree's.
 pub fn usage(zk: &Curator, path: impl AsRef<str>) -> BoxStream<'static, Result<Usage>> {
-    // For each depth, the sum of the nodes whose parent has not come yet.
+    // For each depth, the nodes and bytes seen so far whose parent has not been visited yet.
     let mut sums = Vec::<(u64, u64)>::new();
     let mut add = move |node: Found| {
         sums.resize(node.depth + 2, (0, 0));
