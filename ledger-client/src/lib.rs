@@ -5,6 +5,12 @@
 //! sees the same entries. The formats are those of the Java client, so the two share clusters and
 //! ledgers.
 //!
+//! - [`LedgerClient`] creates and opens ledgers.
+//! - [`log`] chains ledgers into an endless log, which is what most programs want.
+//! - [`dlog`] shares streams with Java's DistributedLog.
+//! - [`admin`] formats, checks and repairs a cluster.
+//! - [`ErrorKind`] says what to do when a call fails.
+//!
 //! ```no_run
 //! use futures::TryStreamExt;
 //! use ledger_client::LedgerClient;

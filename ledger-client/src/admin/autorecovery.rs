@@ -32,7 +32,7 @@ struct LastRun {
 }
 
 impl Admin {
-    /// Whether autorecovery may work. That does not mean that it is running.
+    /// Whether autorecovery is enabled. The service may be enabled and yet not be running.
     #[doc(alias = "autorecovery")]
     pub async fn is_autorecovery_enabled(&self) -> Result<bool> {
         Ok(get_fresh(&self.cluster.zk, &self.path(DISABLE)).await?.is_none())
@@ -63,7 +63,8 @@ impl Admin {
                 return Ok(Some(auditor));
             }
         }
-        // Under Pulsar's driver nobody votes: the auditor holds one node, with its id in JSON.
+        // Pulsar's metadata driver has no election nodes. Its auditor holds a single node, with its
+        // id in JSON.
         let path = self.path(PULSAR_AUDITOR);
         let Some(node) = get_or_none(&self.cluster.zk, &path).await? else { return Ok(None) };
         match serde_json::from_slice::<String>(&node.data).ok().and_then(|id| id.parse().ok()) {
@@ -84,8 +85,8 @@ impl Admin {
         }
     }
 
-    /// Sets that delay, in whole seconds. The auditor takes zero, or the present value, as a
-    /// request to audit now.
+    /// Sets the [delay](Self::lost_bookie_delay), in whole seconds. Setting it to zero, or to its
+    /// current value, also makes the auditor audit at once.
     pub async fn set_lost_bookie_delay(&self, delay: Duration) -> Result<()> {
         let seconds = i32::try_from(delay.as_secs()).ok().filter(|_| delay.subsec_nanos() == 0);
         let seconds = seconds.ok_or_else(|| {
@@ -108,7 +109,8 @@ impl Admin {
         }
         self.auditor().await?.ok_or(AdminError::NoAuditor)?;
         let (zk, path) = (&self.cluster.zk, self.path(DELAY));
-        // An auditor that has not written the node yet is still starting, and audits when it has.
+        // Rewriting the delay with its current value triggers an audit. If the node is missing, the
+        // auditor is still starting and will audit anyway.
         while let Some(node) = get_fresh(zk, &path).await? {
             let set = zk.set(&path, node.data).uncompressed().version(node.stat.version);
             match set.idempotent().await {
@@ -119,7 +121,8 @@ impl Admin {
         Ok(())
     }
 
-    /// Dates the last run of `check` 21 days back, so that the next auditor to start runs it.
+    /// Makes the next auditor that starts run `check`, by recording that its last run was 21 days
+    /// ago.
     #[doc(alias = "forceauditchecks")]
     pub async fn force_audit_check(&self, check: AuditCheck) -> Result<()> {
         let node = match check {

@@ -16,12 +16,12 @@ use crate::{Bookie, BookieError, BookieId, Layout, LedgerId, Result};
 pub struct KnownBookie {
     /// Its name in ledger metadata.
     pub id: BookieId,
-    /// What it says about itself, while it runs.
+    /// Its registration in ZooKeeper, or `None` if it is stopped.
     pub registration: Option<Bookie>,
 }
 
 impl KnownBookie {
-    /// What its registration means.
+    /// Whether it is writable, read-only or stopped.
     pub fn state(&self) -> BookieState {
         match &self.registration {
             None => BookieState::Stopped,
@@ -66,7 +66,7 @@ pub struct ClusterInfo {
     pub read_only: usize,
     /// The bookies that have a cookie and are not registered.
     pub stopped: usize,
-    /// Whether autorecovery may work.
+    /// Whether autorecovery is enabled.
     pub is_autorecovery_enabled: bool,
     /// The elected auditor.
     pub auditor: Option<BookieId>,
@@ -139,7 +139,8 @@ impl Admin {
         }
     }
 
-    /// Keeps a mistyped name from passing for a bookie on which nothing is left to do.
+    /// Checks that the cluster knows this bookie. Otherwise a mistyped id would look like a bookie
+    /// that holds no ledgers.
     ///
     /// # Errors
     ///

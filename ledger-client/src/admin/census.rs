@@ -1,4 +1,8 @@
 //! Counting the copies of one ledger's entries.
+//!
+//! Each bookie is asked for a list of the entries that it has, or its entries are read one by one.
+//! The answers are compared with the ledger's metadata, and give two kinds of result. A [`Hole`] is
+//! a run of entries that one bookie lacks. A [`Void`] is a run of entries that no bookie gave.
 
 use std::collections::btree_map::Entry as Slot;
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,25 +22,27 @@ use crate::model::entry::Seal;
 use crate::model::ids::MAX_ENTRY_ID;
 use crate::{BookieError, BookieId, EntryId, Error, LedgerId, LedgerMetadata, Result};
 
-/// So many entries are judged at a time.
+/// How many entries are checked at a time.
 const CHUNK: i64 = 4096;
-/// The bookies' budgets bound the bytes of these reads.
+/// How many reads are in flight. Their bytes are limited by each bookie's budget.
 const READS_AT_ONCE: usize = 128;
-/// How long a bookie that gave no answer is not asked again. Each ledger would wait for it anew.
+/// After a timeout, a bookie is skipped for this long. Otherwise every ledger would wait for it
+/// again.
 const SILENCE_MEMORY: Duration = Duration::from_secs(30);
 
-/// How a copy is shown to exist.
+/// How thoroughly copies are checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Depth {
-    /// By its bookie's list. Without one, only the first and last entry of each place are read.
+    /// Trust the bookie's list of entries. If it gives none, read only the first and last entry of
+    /// each place.
     Glance,
-    /// By its bookie's list, or without one by reading it.
+    /// Trust the bookie's list of entries. If it gives none, read every entry.
     Lists,
-    /// By reading it.
+    /// Read every entry, and check its digest.
     Digests,
 }
 
-/// Counts copies, and remembers from one ledger to the next what bookies cannot do.
+/// Counts copies. It remembers across ledgers which bookies do not answer, and which give no lists.
 pub(super) struct Census {
     admin: Admin,
     depth: Depth,
@@ -46,14 +52,14 @@ pub(super) struct Census {
 #[derive(Default)]
 struct Memory {
     silent: BTreeMap<BookieId, (Instant, BookieError)>,
-    /// Whether each bookie has ever sent a list. One that is not here has not been asked.
+    /// Whether each bookie can send lists. A bookie is missing here until that is known.
     lists: BTreeMap<BookieId, bool>,
     /// The bookies that gave no list for some ledger.
     unlisted: BTreeSet<BookieId>,
 }
 
 /// What one ledger lacks.
-pub(super) struct Count {
+pub(super) struct Shortfall {
     pub(super) ledger: Versioned,
     /// The last entry that was counted: the ledger's end, or its last confirmed entry.
     pub(super) last: i64,
@@ -62,20 +68,21 @@ pub(super) struct Count {
     pub(super) voids: Vec<Void>,
 }
 
-/// Entries that follow each other in one place, and that its bookie lacks for the same cause.
+/// Consecutive entries of one place that its bookie lacks, all for the same cause.
 pub(super) struct Hole {
     pub(super) place: Place,
     pub(super) bookie: BookieId,
     pub(super) cause: BookieError,
-    /// The first and the last. `None` for a place without entries, if its bookie is gone, or is
-    /// silent while the place can still grow.
+    /// The first and the last entry. It is `None` for a place that has no entries but is a problem
+    /// anyway: its bookie has left the cluster, or does not answer while the ledger is open.
     pub(super) entries: Option<RangeInclusive<i64>>,
     pub(super) count: u64,
 }
 
+/// Consecutive entries of which no bookie gave a copy.
 pub(super) struct Void {
     pub(super) entries: RangeInclusive<i64>,
-    /// Otherwise a bookie that did not answer may have them.
+    /// Whether the entries are lost for good. If not, a bookie that did not answer may have them.
     pub(super) is_lost: bool,
 }
 
@@ -86,8 +93,9 @@ enum Source {
     Failed(BookieError),
 }
 
-impl Count {
-    /// What a recovery would be told, if too few bookies of an open ledger answer to find its end.
+impl Shortfall {
+    /// The error that a recovery would get, if too few bookies of an open ledger answer to find its
+    /// end.
     pub(super) fn hidden_end(&self) -> Option<Error> {
         let ledger = &self.ledger.metadata;
         let without = |is_out: fn(&BookieError) -> bool| {
@@ -117,10 +125,12 @@ impl Census {
         self.memory.lock().unlisted.iter().cloned().collect()
     }
 
-    /// What the ledger lacks, or `None` if nothing, and how many entries it has.
+    /// Returns the ledger's missing copies, or `None` if it has them all, and its number of
+    /// entries.
     ///
-    /// A shortfall is believed only if it is found under metadata that has not changed meanwhile.
-    pub(super) async fn take(&self, seen: &LedgerMetadata) -> Result<(Option<Count>, u64)> {
+    /// A writer or a repair may change the ledger's bookies during the count. So if copies are
+    /// missing, the metadata is read again, and the count is repeated if it has changed.
+    pub(super) async fn take(&self, seen: &LedgerMetadata) -> Result<(Option<Shortfall>, u64)> {
         let cluster = &self.admin.cluster;
         let last = self.last_entry(seen).await;
         let (mut holes, mut voids) = self.count(seen, last).await;
@@ -137,7 +147,7 @@ impl Census {
                 // The copies beyond the ack quorum may still be on their way.
                 sleep(cluster.settings.patience().min(Duration::from_secs(1))).await;
             } else if *ledger.metadata == counted {
-                return Ok((Some(Count { ledger, last, holes, voids }), entries));
+                return Ok((Some(Shortfall { ledger, last, holes, voids }), entries));
             }
             counted = LedgerMetadata::clone(&ledger.metadata);
             (holes, voids) = self.count(&counted, last).await;
@@ -192,7 +202,8 @@ impl Census {
         (tally.holes, tally.voids)
     }
 
-    /// Reads the copies that no list speaks for, and gives the failures by entry and position.
+    /// Reads the copies on bookies that gave no list. Returns the failures, by entry and by
+    /// position in the ensemble.
     async fn read(
         &self,
         ledger: &LedgerMetadata,
@@ -240,7 +251,8 @@ impl Census {
         if self.depth == Depth::Glance { Source::Edges } else { Source::Read }
     }
 
-    /// `None` if the bookie works, and gives no list.
+    /// Asks the bookie for its list of entries. `None` means that it gave none, but answers other
+    /// requests.
     async fn list(&self, bookie: &BookieId, ledger: LedgerId) -> Option<Source> {
         let answer = self.admin.cluster.ask(bookie, ledger, Request::List).await;
         match answer.and_then(|answer| Listing::decode(&answer.into_entry()?)) {
@@ -265,7 +277,8 @@ impl Census {
         }
     }
 
-    /// Why the bookie is not worth asking.
+    /// The error to assume without asking, if the bookie is gone, stopped, or has timed out
+    /// recently.
     fn obstacle(&self, bookie: &BookieId) -> Option<BookieError> {
         let cluster = &self.admin.cluster;
         if cluster.registry.is_gone(bookie) {
@@ -315,7 +328,7 @@ impl Member<'_> {
 struct Tally {
     holes: Vec<Hole>,
     voids: Vec<Void>,
-    /// By position, the hole that the next entry may extend.
+    /// For each position in the ensemble, the hole that the next entry may extend.
     growing: BTreeMap<usize, Hole>,
 }
 

@@ -66,11 +66,11 @@ impl Admin {
     pub async fn delete_cookie(&self, bookie: &BookieId, safety: Safety) -> Result<()> {
         let path = self.cookie_path(bookie);
         get_fresh(&self.cluster.zk, &path).await?.ok_or_else(|| no_cookie(bookie))?;
-        self.forget(bookie, safety).await
+        self.remove_cookie(bookie, safety).await
     }
 
     /// Deletes the cookie, if there is one.
-    pub(super) async fn forget(&self, bookie: &BookieId, safety: Safety) -> Result<()> {
+    pub(super) async fn remove_cookie(&self, bookie: &BookieId, safety: Safety) -> Result<()> {
         if safety == Safety::Checked {
             self.require_unused(bookie).await?;
         }
@@ -78,8 +78,9 @@ impl Admin {
     }
 
     async fn require_unused(&self, bookie: &BookieId) -> Result<()> {
-        // Looking through the ledgers can take long. A bookie that is writable meanwhile, however
-        // briefly, can join a ledger that has been passed.
+        // Checking all ledgers can take long. If the bookie becomes writable in that time, however
+        // briefly, it can join a ledger that has already been checked. So watch its registration
+        // throughout.
         let registration = self.path(format_args!("available/{bookie}"));
         let (_, registered) = self.cluster.zk.exists(registration).watched().await?;
         let check = async {

@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::census::Count;
+use super::census::Shortfall;
 use super::inspect::READS_IN_FLIGHT;
 use super::ledgers::LEDGERS_AT_ONCE;
 use super::place::Place;
@@ -34,7 +34,7 @@ pub(super) struct Copier {
 struct Tally {
     entries: u64,
     bytes: u64,
-    /// When the rate allows the next entry.
+    /// The earliest time at which the rate limit allows the next entry.
     next_turn: Instant,
 }
 
@@ -50,17 +50,18 @@ impl Copier {
         Report { entries, bytes, ..report }.into_result()
     }
 
-    /// Gives `place` to a bookie that has stored its entries, and returns the ledger's new record.
+    /// Copies the entries of `place` to another bookie, and puts that bookie into the ledger's
+    /// metadata. Returns the new metadata.
     ///
-    /// None of the `leaving` bookies is chosen, and those that fail join `failed`. The entries of
-    /// which `without` has found no copy are left out.
+    /// The new bookie is none of `leaving` or `failed`. If it fails, it is added to `failed` and
+    /// another is tried. Entries of which `without` found no copy are skipped.
     pub(super) async fn replace(
         &self,
         (store, ledger): (&ZooKeeperStore, &Versioned),
         place: Place,
         leaving: &[BookieId],
         failed: &mut Vec<(BookieId, BookieError)>,
-        without: Option<&Count>,
+        without: Option<&Shortfall>,
     ) -> Result<Versioned> {
         let cluster = &self.admin.cluster;
         let members = &ledger.metadata.fragments[place.fragment].ensemble;
@@ -89,14 +90,14 @@ impl Copier {
         }
     }
 
-    /// Stores the entries of `place`, which must have an end up to which they are confirmed, on the
-    /// bookie `to`. Those of which `without` has found no copy are left out.
+    /// Copies the entries of `place` to the bookie `to`. The place must have an end, and its
+    /// entries must be confirmed up to there. Entries of which `without` found no copy are skipped.
     pub(super) async fn copy(
         &self,
         ledger: &Versioned,
         place: Place,
         to: &BookieId,
-        without: Option<&Count>,
+        without: Option<&Shortfall>,
     ) -> Result<()> {
         let (admin, metadata) = (&self.admin, &ledger.metadata);
         let Some((first, last)) = place.entries().next().zip(place.entries().next_back()) else {
@@ -117,8 +118,8 @@ impl Copier {
         let (mut pending, mut pending_bytes) = (VecDeque::new(), 0);
         loop {
             let next = match entries.try_next().await {
-                // Reading the whole fragment is quickest, but what other places have lost must
-                // not cost this one its new copy.
+                // Reading the whole fragment is quickest, but it has failed on an entry that this
+                // place does not need. Read the needed entries one by one instead.
                 Err(Error::Unreadable { entry, .. }) if !is_wanted(&entry.wire()) => {
                     entries = one_by_one(entry.wire());
                     continue;
@@ -140,8 +141,8 @@ impl Copier {
             if place.holds(entry.number()) {
                 let size = entry.payload().len();
                 self.pace(size).await;
-                // The bookie may have been fenced for this ledger, in another fragment. A plain
-                // add does not pass that (BookKeeper #4163).
+                // The ledger may be fenced on this bookie, if the bookie is in another of its
+                // fragments. It would then refuse an ordinary add (BookKeeper #4163).
                 let add = Request::Add { key, entry: entry.into_sealed(), kind: AddKind::Repair };
                 pending.push_back((admin.cluster.ask(to, metadata.id, add), size));
                 pending_bytes += size;
@@ -173,8 +174,9 @@ impl Copier {
     }
 }
 
-/// Gives `place` to `newcomer`, and keeps what the writer has changed meanwhile (BOOKKEEPER-667).
-/// If the fragment itself has changed, the fresh record is returned as it is.
+/// Puts `newcomer` into `place` in the metadata, keeping any other change that the writer has made
+/// meanwhile (BOOKKEEPER-667). If the place's own fragment has changed, nothing is written and the
+/// current metadata is returned.
 async fn swap(
     store: &ZooKeeperStore,
     mut ledger: Versioned,

@@ -12,8 +12,8 @@ use crate::{BookieId, Error, LedgerId, LedgerMetadata, Result};
 
 /// A decommissioning to be run. Awaiting it gives its [`Report`].
 ///
-/// The bookie's entries are [re-replicated](Rereplicate). Its cookie is deleted only when a further
-/// look at every ledger finds none that names it. Keep its disks until then.
+/// The bookie's entries are [re-replicated](Rereplicate). Then all ledgers are checked again, and
+/// the bookie's cookie is deleted only if none names it. Keep its disks until then.
 ///
 /// # Errors
 ///
@@ -21,7 +21,7 @@ use crate::{BookieId, Error, LedgerId, LedgerMetadata, Result};
 ///
 /// # Cancel safety
 ///
-/// What is repaired stays so, and the next run does the rest.
+/// Ledgers that were repaired stay repaired, and the next run does the rest.
 #[derive(Clone, Debug)]
 #[must_use = "builders do nothing unless awaited"]
 pub struct Decommission {
@@ -68,14 +68,15 @@ impl Decommission {
                 meter.advance(1, 0);
             }
         }
-        // Autorecovery may leave the bookie in places that hold no entry.
+        // Re-replicate even after autorecovery, which may leave the bookie in fragments where it
+        // holds no entry.
         let report = match copy.await {
             Err(Error::Admin(AdminError::UnknownBookie { .. })) if patience.is_some() => {
                 Report::default()
             }
             report => report?,
         };
-        admin.forget(&bookie, Safety::Checked).await?;
+        admin.remove_cookie(&bookie, Safety::Checked).await?;
         Ok(report)
     }
 }

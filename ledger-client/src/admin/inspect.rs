@@ -7,11 +7,11 @@ use super::Admin;
 use crate::model::ids::MAX_ENTRY_ID;
 use crate::{BookieError, BookieId, Entry, EntryRange, Error, LedgerId, OpenLedger, Result};
 
-/// For entries that are read one by one, whatever their size.
+/// How many single-entry reads are in flight. It is low because the entries may be large.
 pub(super) const READS_IN_FLIGHT: usize = 8;
 
 impl Admin {
-    /// Opens a ledger with the password on record.
+    /// Opens a ledger with the password that is stored in its metadata.
     #[doc(alias = "readledger")]
     pub async fn open_ledger(&self, id: impl Into<LedgerId>) -> Result<OpenLedger> {
         let metadata = self.client().ledger_metadata(id.into()).await?;
@@ -40,8 +40,9 @@ impl Admin {
             else {
                 return Ok(stream::empty().boxed());
             };
-            // The newest need not be the highest, so the reads cover the bookie's places too, and
-            // go on until a whole stripe is absent.
+            // The entry that the bookie stored last need not have the highest id. So read at least
+            // to the end of the bookie's last fragment, and stop only after more entries in a row
+            // are absent than the ensemble has bookies.
             let places = metadata.places_of(std::slice::from_ref(&bookie));
             let ends = places.iter().map(|place| place.end.unwrap_or(place.start));
             let highest = ends.fold(newest.number().max(range.first), i64::max);

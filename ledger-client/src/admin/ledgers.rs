@@ -11,25 +11,25 @@ use super::progress::Meter;
 use super::{Admin, Report};
 use crate::{BookieId, Error, LedgerId, LedgerMetadata, Result};
 
-/// So many records are read with one request.
+/// How many ledgers' metadata is read with one request.
 const BATCH: usize = 256;
-/// So many ledgers are changed at a time.
+/// How many ledgers are changed at a time.
 pub(super) const LEDGERS_AT_ONCE: usize = 4;
 
-/// A ledger and its record, which is `None` if it has been deleted since it was listed.
+/// A ledger and its metadata. The metadata is `None` if the ledger was deleted after it was listed.
 pub(super) type Scanned = (LedgerId, Result<Option<LedgerMetadata>>);
 
 /// What became of one ledger.
 pub(super) enum Outcome {
     Changed,
     Skipped,
-    /// It needed nothing, or somebody else was quicker.
+    /// The ledger needed no change, or another client made the change first.
     Unchanged,
 }
 
 impl Admin {
-    /// The metadata of all ledgers, by rising id. A record that cannot be read is an error item,
-    /// after which the stream goes on.
+    /// The metadata of all ledgers, by rising id. If one ledger's metadata cannot be read, the
+    /// stream gives an error for it and continues.
     #[doc(alias = "listledgers")]
     pub fn ledgers(&self) -> impl Stream<Item = Result<LedgerMetadata>> + Send + Unpin + use<> {
         let admin = self.clone();
@@ -51,7 +51,8 @@ impl Admin {
         self.ledgers().try_filter(move |ledger| ready(ledger.names_any(&bookies)))
     }
 
-    /// A record that cannot be read might name the bookie, so it is an error if no other does.
+    /// The first ledger that names the bookie. If none does but some metadata cannot be read, that
+    /// is an error, because the unreadable ledger might name it.
     pub(super) async fn first_ledger_on(&self, bookie: &BookieId) -> Result<Option<LedgerId>> {
         let (mut ledgers, mut unreadable) = (self.ledgers_on(std::slice::from_ref(bookie)), None);
         while let Some(ledger) = ledgers.next().await {
@@ -64,7 +65,8 @@ impl Admin {
         unreadable.map_or(Ok(None), Err)
     }
 
-    /// Begins a stage that goes through all ledgers. They are counted only if somebody watches.
+    /// Starts the progress meter for a pass over all ledgers. The ledgers are counted beforehand
+    /// only if there is an observer.
     pub(super) async fn begin(&self, stage: &'static str) -> Result<Meter> {
         let mut total = 0;
         if self.observer.is_present() {
@@ -73,7 +75,8 @@ impl Admin {
         Ok(self.observer.begin(stage, total))
     }
 
-    /// Runs `change` on the ledgers that are due. One that fails stops no other.
+    /// Runs `change` on each ledger that `is_due`. A failure goes into the report, and does not
+    /// stop the other ledgers.
     pub(super) async fn change_ledgers<F>(
         &self,
         ledgers: BoxStream<'static, Result<Scanned>>,
@@ -88,7 +91,8 @@ impl Admin {
         let visit = move |(id, metadata): Scanned| async move {
             let outcome = match metadata {
                 Ok(Some(ledger)) if is_due(&ledger) => match change(ledger).await {
-                    // Bookies erase a deleted ledger, and refuse adds to it if it was fenced.
+                    // A ledger that is deleted meanwhile can fail in several ways: bookies erase
+                    // its entries, or refuse adds to it. None of that is a failure.
                     Err(_) if self.is_deleted(id).await => Ok(Outcome::Unchanged),
                     outcome => outcome,
                 },

@@ -14,7 +14,8 @@ use crate::{Error, LedgerId, LedgerMetadata, Result};
 
 type Spans = Arc<BTreeMap<LedgerId, Span>>;
 
-/// Finds ledgers in their logs, and reads each log's list only once while it has them.
+/// Finds the log that a ledger belongs to. It caches each log's list, and reads it again only for a
+/// ledger that is not in it.
 #[derive(Default)]
 pub(super) struct Owners(Mutex<BTreeMap<ZPath, Vec<(Log, Spans)>>>);
 
@@ -45,8 +46,9 @@ impl Owners {
 impl Admin {
     /// Deletes a ledger, unless it is part of a log.
     ///
-    /// If checked, the ledger must exist, and its writer is fenced first: bookies would go on
-    /// acknowledging the writer of a ledger that is only deleted. Forced, this asks no bookie.
+    /// With [`Safety::Checked`] the ledger must exist, and its writer is fenced first. Otherwise
+    /// bookies would go on acknowledging appends to the deleted ledger. With [`Safety::Forced`] no
+    /// bookie is contacted.
     ///
     /// # Errors
     ///
@@ -74,7 +76,7 @@ impl Admin {
         self.cluster.store.delete(ledger).await
     }
 
-    /// The logs that ledgers name as their own.
+    /// The logs that the metadata of any ledger refers to.
     pub(super) async fn named_logs(&self) -> Result<Vec<Log>> {
         let (mut names, mut ledgers) = (BTreeSet::new(), self.scan());
         while let Some((_, record)) = ledgers.try_next().await? {
@@ -83,7 +85,8 @@ impl Admin {
         self.logs_named(names).await
     }
 
-    /// The logs that have these names in their ledgers, as far as this session may read them.
+    /// The logs that these paths from ledger metadata refer to. Logs that this session may not read
+    /// are left out.
     pub(super) async fn logs_named(&self, names: BTreeSet<ZPath>) -> Result<Vec<Log>> {
         let mut logs = Vec::new();
         for name in names {

@@ -1,4 +1,4 @@
-//! Saving a ledger's record, and restoring it only to the ledger that it came from.
+//! Exporting a ledger's metadata, and restoring it only to the ledger that it came from.
 
 use bytes::Bytes;
 use futures::TryStreamExt;
@@ -8,13 +8,14 @@ use super::{Admin, AdminError, Safety};
 use crate::metadata::get_fresh;
 use crate::{BookieError, Entry, Error, LedgerId, LedgerMetadata, Result};
 
-/// Starts the last line of an export, as the record does not hold its ledger's id. Java stops reading
-/// before that line in the binary format, and takes it for a comment in the text format.
+/// The start of an export's last line, which names the ledger, because the metadata itself does not
+/// hold the ledger's id. Java accepts the line in both formats: in the binary format it stops
+/// reading before it, and in the text format it is a comment.
 const LABEL: &str = "\n# exported from ";
 
 impl Admin {
-    /// A ledger's record as it is stored, **with its password**, and a last line that names the
-    /// ledger and its cluster. Java's shell restores it too.
+    /// A ledger's metadata as it is stored, **including its password**, and a last line that names
+    /// the ledger and its cluster. Java's shell can restore it too.
     #[doc(alias = "dumptofile")]
     pub async fn export_metadata(&self, ledger: LedgerId) -> Result<Bytes> {
         let node = get_fresh(&self.cluster.zk, &self.ledger_path(ledger)?).await?;
@@ -23,16 +24,16 @@ impl Admin {
         Ok([&record, label.as_bytes()].concat().into())
     }
 
-    /// Stores an exported record under the id that it was exported from.
+    /// Stores exported metadata under the id that it was exported from.
     ///
     /// # Errors
     ///
-    /// [`AdminError::WrongRecord`] for the export of another ledger, even if forced. A file of
-    /// Java's shell does not name its ledger. It is refused if the ledger's present record, another
-    /// ledger's record or the bookies show that it is another's.
+    /// [`AdminError::WrongRecord`] for the export of another ledger, even if forced. An export by
+    /// Java's shell does not name its ledger, so it is compared with the stored metadata and with
+    /// the bookies' entries instead.
     ///
-    /// If checked, [`Error::LedgerExists`]: an old record can reopen a closed ledger, or point to
-    /// copies that are gone.
+    /// If checked, [`Error::LedgerExists`] if the ledger exists. Old metadata could reopen a closed
+    /// ledger, or name bookies that no longer have its entries.
     #[doc(alias = "restorefromfile")]
     pub async fn restore_metadata(
         &self,
@@ -67,16 +68,17 @@ impl Admin {
         Ok(format!("ledger {ledger} of the cluster {}", cluster.escape_debug()))
     }
 
-    /// What shows that a record without a label does not belong under its id.
+    /// Looks for evidence that unlabelled metadata belongs to another ledger, and describes it.
     async fn contradiction(&self, record: &LedgerMetadata) -> Result<Option<String>> {
         match self.cluster.store.load(record.id).await {
-            Ok(present) if !has_same_birth(&present.metadata, record) => {
+            Ok(present) if !has_same_fixed_fields(&present.metadata, record) => {
                 return Ok(Some("that ledger was created with other properties".into()));
             }
             Ok(_) | Err(Error::NoSuchLedger { .. } | Error::BadMetadata { .. }) => {}
             Err(error) => return Err(error),
         }
-        // The token is a random number. Java writes 0 where it has none.
+        // The creator token is random, so another ledger with the same token is the export's real
+        // source. Java writes 0 for no token.
         if record.creator_token.is_some_and(|token| token != 0) {
             let mut ledgers = self.scan();
             while let Some((id, other)) = ledgers.try_next().await? {
@@ -104,8 +106,8 @@ impl Admin {
     }
 }
 
-/// Whether the records agree in all that never changes in a ledger's life.
-fn has_same_birth(one: &LedgerMetadata, other: &LedgerMetadata) -> bool {
+/// Whether two versions of metadata agree in the fields that never change.
+fn has_same_fixed_fields(one: &LedgerMetadata, other: &LedgerMetadata) -> bool {
     // Not every client keeps the time and the token when it changes a record.
     let differ =
         |pair| matches!(pair, (Some(one), Some(other)) if one != other && one != 0 && other != 0);

@@ -1,7 +1,7 @@
 //! Running a cluster: the network commands of `bookkeeper shell`, and a diagnosis.
 //!
-//! [`Root`] makes and removes a cluster, [`Admin`] looks after one that exists, and [`Doctor`]
-//! says what is wrong even when nothing can be reached.
+//! [`Root`] creates and removes a cluster, [`Admin`] looks after an existing one, and [`Doctor`]
+//! says what is wrong even when no server can be reached.
 //!
 //! ```no_run
 //! # async fn example(bk: ledger_client::LedgerClient) -> ledger_client::Result<()> {
@@ -11,7 +11,6 @@
 //! # Ok(()) }
 //! ```
 
-mod access;
 mod autorecovery;
 mod bookies;
 mod census;
@@ -23,14 +22,15 @@ pub mod disk;
 mod doctor;
 mod inspect;
 mod ledgers;
-mod lock;
 mod logs;
 mod metadata_backup;
+mod open_nodes;
 mod owner;
 mod place;
 mod progress;
 mod rename;
 mod repair;
+mod replication_lock;
 mod rereplicate;
 #[cfg(feature = "rest")]
 pub mod rest;
@@ -47,12 +47,12 @@ use std::sync::Arc;
 use curator_framework::ops::Create;
 use curator_framework::{Bytes, Curator};
 
-pub use self::access::OpenNode;
 pub use self::autorecovery::AuditCheck;
 pub use self::bookies::{BookieState, ClusterInfo, KnownBookie};
 pub use self::cookie::Cookie;
 pub use self::decommission::Decommission;
 pub use self::doctor::{Diagnosis, Doctor, Finding, Severity};
+pub use self::open_nodes::OpenNode;
 pub use self::owner::LedgerOwner;
 use self::progress::Observer;
 pub use self::progress::Progress;
@@ -79,13 +79,14 @@ pub struct Admin {
     observer: Observer,
 }
 
-/// Whether a call first makes sure that it can lose no data. Each call says what it checks.
+/// Whether a call first checks that it cannot lose data. Each call's documentation says what it
+/// checks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Safety {
-    /// It refuses if it cannot be sure.
+    /// The call fails unless its checks pass.
     #[default]
     Checked,
-    /// The caller knows better.
+    /// The call skips its checks, and can lose data.
     Forced,
 }
 
@@ -117,15 +118,16 @@ impl Admin {
         format!("{}/{below}", self.cluster.root)
     }
 
-    /// The creation of a node under the root, through a view of the client's session. The folders
-    /// above the node have been made, and it inherits its ACL from them.
+    /// Creates the missing parents of `path`, and returns the request that creates `path` itself
+    /// with the ACL of its parent. `zk` is the client's session, possibly pinned.
     async fn create_on(&self, zk: &Curator, path: &str, data: impl Into<Bytes>) -> Result<Create> {
         let folder = Folder::above(zk, &self.cluster.root, path).await?;
         folder.make().await?;
         folder.create(path, data)
     }
 
-    /// The ledgers' records through another view of the client's session.
+    /// The store of ledger metadata, using `zk` instead of the client's own handle. With a pinned
+    /// `zk`, its writes fail once that session has ended.
     fn store_on(&self, zk: Curator) -> ZooKeeperStore {
         ZooKeeperStore::new(zk, self.cluster.root.clone(), self.cluster.layout)
     }

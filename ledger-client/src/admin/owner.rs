@@ -8,10 +8,10 @@ use crate::Result;
 /// How many nodes are listed at once.
 const BATCH: usize = 512;
 
-/// Something in ZooKeeper that owns ledgers. Deleting its znodes loses or leaks them, and a copy of
-/// its znodes shares them with the original.
+/// A tree of znodes that owns ledgers. Deleting the znodes directly would lose or leak those
+/// ledgers. Copying them would give the same ledgers two owners.
 ///
-/// Each path is the servers' own, with any chroot and namespace.
+/// Each path is the full path on the servers, including any chroot and namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LedgerOwner {
@@ -26,8 +26,8 @@ pub enum LedgerOwner {
 impl LedgerOwner {
     /// The owner that the node at `path` is a part of. It may lie above the client's chroot.
     ///
-    /// Other people's nodes in a cluster's root or below a log's path are no part of it. A node that
-    /// may not be read is passed over.
+    /// Unrelated nodes under a cluster's root or a log's path do not count as part of it. Nodes
+    /// that this client may not read are skipped.
     pub async fn around(zk: &Curator, path: &ZPath) -> Result<Option<Self>> {
         let mut part = base(zk).join(path);
         while let Some(parent) = part.parent() {
@@ -42,12 +42,13 @@ impl LedgerOwner {
         Ok(None)
     }
 
-    /// As [`around`](Self::around), or else an owner anywhere in the tree at `path`.
+    /// Like [`around`](Self::around), but it also finds an owner at `path` or anywhere below it.
     pub async fn touching(zk: &Curator, path: &ZPath) -> Result<Option<Self>> {
         if let Some(owner) = Self::around(zk, path).await? {
             return Ok(Some(owner));
         }
-        // Each node is judged by its children's names, so a cluster's ledgers are never listed.
+        // An owner is recognised by the names of its children, so the search stops before it lists
+        // a cluster's ledgers.
         let mut unlisted = vec![path.clone()];
         while !unlisted.is_empty() {
             let paths = unlisted.split_off(unlisted.len().saturating_sub(BATCH));

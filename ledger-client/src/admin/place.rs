@@ -5,14 +5,16 @@ use std::ops::RangeInclusive;
 use crate::model::ids::MAX_ENTRY_ID;
 use crate::{BookieId, LedgerMetadata, Quorum};
 
-/// One position in the ensemble of one fragment.
+/// One position in the ensemble of one fragment. The bookie at that position should have the
+/// place's [entries](Self::entries).
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Place {
     pub(super) fragment: usize,
     pub(super) position: usize,
     /// Where the fragment starts.
     pub(super) start: i64,
-    /// Where it ends, unless it can still grow. That is before the start if it is empty.
+    /// The fragment's last entry, or `None` while it can still grow. For an empty fragment this is
+    /// below `start`.
     pub(super) end: Option<i64>,
     quorum: Quorum,
 }

@@ -1,4 +1,4 @@
-//! What long calls say while they run, and when they end.
+//! The progress of long calls, and their final reports.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Following a bookie that has kept its disks and changed its id.
+//! Updating ledgers after a bookie has kept its disks but changed its id.
 
 use futures::future::join_all;
 
@@ -11,10 +11,10 @@ use crate::{BookieId, EntryId, Error, LedgerId, LedgerMetadata, Result};
 impl Admin {
     /// Puts `to` in the place of `from` in all ledgers. No entry is moved, and no cookie changed.
     ///
-    /// If checked, `from` must be stopped and `to` running. A ledger is then changed under its
-    /// replication lock, and only if `to` serves the first and the last entry of each place. In a
-    /// fragment that can still grow, the last is the last that its bookies know to be confirmed.
-    /// The first must exist, so recover idle ledgers beforehand.
+    /// If checked, `from` must be stopped and `to` must be running. Each ledger is then changed
+    /// under its replication lock, and only if `to` serves the first and the last entry that it
+    /// should have in each fragment. In the last fragment of an open ledger, that is the last
+    /// confirmed entry. The first entry must exist, so recover idle open ledgers beforehand.
     ///
     /// Do not delay: a running bookie erases the closed ledgers that do not name it, by default a
     /// day after its start.
@@ -90,8 +90,9 @@ impl Admin {
         let ensemble = &metadata.fragments[place.fragment].ensemble;
         let end = match place.end {
             Some(end) => end,
-            // The first entry alone proves little: a bookie that a writer has replaced often has
-            // the entries that were on their way then, with which its successor's place starts.
+            // The first entry alone proves little. When a writer replaces a bookie, the entries in
+            // flight begin the new fragment, and the replaced bookie has often stored them too. So
+            // find the last confirmed entry as well.
             None => {
                 let reads =
                     ensemble.iter().map(|bookie| self.cluster.read_copy(bookie, ledger, &seal, -1));

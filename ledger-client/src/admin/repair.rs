@@ -1,11 +1,11 @@
-//! Filling the gaps that a verification finds.
+//! Restoring the missing copies that a verification finds.
 
 use std::num::NonZeroU64;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::census::{Census, Count, Depth, Hole, Void};
+use super::census::{Census, Depth, Hole, Shortfall, Void};
 use super::copier::Copier;
 use super::ledgers::Outcome;
 use super::{Admin, AdminError, Report, Scope};
@@ -16,20 +16,20 @@ const DEFAULT_RATE: NonZeroU64 = NonZeroU64::new(32 << 20).expect("it is not zer
 
 /// A repair to be run. Awaiting it gives its [`Report`].
 ///
-/// It finds what a [verification](Admin::verify) finds, and copies each missing entry to the bookie
-/// that should have it, so it needs no spare. Only if that bookie is read-only or no longer exists
-/// does another take its place. A bookie that is stopped or silent is left alone, as it may return.
-/// No writer is fenced.
+/// It checks the ledgers as a [verification](Admin::verify) does, and copies each missing entry to
+/// the bookie that should have it. So it usually needs no spare bookie. A bookie is replaced only
+/// if it is read-only or no longer exists. A bookie that is stopped or does not answer is left
+/// alone, because it may come back. No writer is fenced.
 ///
 /// # Errors
 ///
-/// [`Incomplete`](AdminError::Incomplete) if some ledgers still lack copies. Everything that could
-/// be mended is, in those ledgers too.
+/// [`Incomplete`](AdminError::Incomplete) if some ledgers still lack copies. Even in those ledgers,
+/// everything that could be repaired has been.
 ///
 /// # Cancel safety
 ///
-/// What is copied in place stays, and the next run copies only the rest. A move to another bookie
-/// starts again with its fragment.
+/// Entries that were copied to their own bookie stay, and the next run copies only the rest. The
+/// replacement of a bookie starts again at the beginning of its fragment.
 #[derive(Clone, Debug)]
 #[must_use = "builders do nothing unless awaited"]
 pub struct Repair {
@@ -54,14 +54,14 @@ impl Repair {
         Self { depth: Depth::Digests, ..self }
     }
 
-    /// Copies so many bytes a second at most. The default is 32 MiB.
+    /// Limits the copying to this many bytes a second. The default is 32 MiB.
     pub fn rate(self, bytes_per_second: NonZeroU64) -> Self {
         Self { rate: bytes_per_second, ..self }
     }
 
-    /// Takes [lost](Error::is_lost) entries as given up, and not as a failure. A bookie that no
-    /// longer exists is then replaced even where it had the only copy. Should it return with its
-    /// disks, it would erase that copy.
+    /// Accepts that [lost](Error::is_lost) entries are gone, instead of failing on them. A bookie
+    /// that no longer exists is then replaced even where it had the only copy. If it ever returns
+    /// with its disks, it will erase that copy.
     pub fn accept_loss(self) -> Self {
         Self { accepts_loss: true, ..self }
     }
@@ -111,10 +111,11 @@ impl Job<'_> {
         self.options.admin.locked(seen.id, mend).await
     }
 
-    async fn mend(&self, store: &ZooKeeperStore, count: Count) -> Result<Outcome> {
+    async fn mend(&self, store: &ZooKeeperStore, count: Shortfall) -> Result<Outcome> {
         let (admin, id) = (&self.options.admin, count.ledger.metadata.id);
         let is_final = |void: &&Void| !(void.is_lost && self.options.accepts_loss);
-        // Lost entries decide how the call ends, so they come before other failures.
+        // Report lost entries in preference to other failures, because they decide the kind of the
+        // call's error.
         let worst = count.voids.iter().filter(is_final).min_by_key(|void| !void.is_lost);
         let mut first_error = worst.map(|void| unreadable(&count, *void.entries.start()));
         first_error = first_error.or_else(|| count.hidden_end());
@@ -154,8 +155,8 @@ impl Job<'_> {
         Ok(if has_changed { Outcome::Changed } else { Outcome::Unchanged })
     }
 
-    /// Gives the bookie of a hole the entries that others have.
-    async fn fill(&self, count: &Count, hole: &Hole) -> Result<Filling> {
+    /// Copies a hole's entries from other bookies to the bookie that lacks them.
+    async fn fill(&self, count: &Shortfall, hole: &Hole) -> Result<Filling> {
         let (admin, ledger, bookie) = (&self.options.admin, &count.ledger.metadata, &hole.bookie);
         let entries = match (&hole.cause, &hole.entries) {
             (BookieError::Gone, _) => return Ok(Filling::NeedsAnotherBookie),
@@ -176,7 +177,8 @@ impl Job<'_> {
             }
             copied => copied?,
         }
-        // `SortedLedgerStorage` serves a bad copy from its disk until it has flushed the new one.
+        // `SortedLedgerStorage` keeps serving a corrupt copy from its disk until it has flushed the
+        // new one. So read one entry back, and replace the bookie if it is still bad.
         let is_served = hole.cause == BookieError::Absent
             || admin.cluster.read_copy(bookie, ledger.id, &ledger.seal(), first).await.is_ok();
         Ok(if is_served { Filling::Done } else { Filling::NeedsAnotherBookie })
@@ -190,8 +192,8 @@ enum Filling {
     NeedsAnotherBookie,
 }
 
-/// What a reader would be told about an entry of which no copy was found.
-fn unreadable(count: &Count, entry: i64) -> Error {
+/// The error that a reader would get for an entry of which no copy was found.
+fn unreadable(count: &Shortfall, entry: i64) -> Error {
     let lacks = |hole: &&Hole| {
         hole.place.holds(entry) && hole.entries.as_ref().is_some_and(|it| it.contains(&entry))
     };

@@ -1,4 +1,4 @@
-//! Giving a lost bookie's places in all ledgers to other bookies, with the entries.
+//! Replacing a lost bookie in all ledgers, and copying its entries to the replacements.
 
 use std::num::NonZeroU64;
 
@@ -15,12 +15,14 @@ use crate::{BookieId, LedgerId, LedgerMetadata, Result};
 
 /// A re-replication to be run. Awaiting it gives its [`Report`].
 ///
-/// Each place of a lost bookie goes to a writable one. The metadata changes only once the newcomer
-/// has stored every entry of that place, so the last copy of an entry is never given up. The lost
-/// bookie may still run, and is then read from like any other.
+/// Wherever a ledger's ensemble has a lost bookie, a writable bookie replaces it. The metadata
+/// changes only after the replacement has stored every entry that it needs, so the last copy of an
+/// entry is never given up. The "lost" bookie may still be running, and entries are then read from
+/// it too.
 ///
-/// A ledger that is still being written to the lost bookie is **fenced and closed** first, since
-/// its end must be known (BOOKKEEPER-112). A writer that has moved on to others is not disturbed.
+/// If a writer still uses the lost bookie, its ledger is **fenced and closed** first, because the
+/// entries to copy must be known (BOOKKEEPER-112). A writer that has already switched to other
+/// bookies is not disturbed.
 ///
 /// # Errors
 ///
@@ -29,7 +31,7 @@ use crate::{BookieId, LedgerId, LedgerMetadata, Result};
 ///
 /// # Cancel safety
 ///
-/// What is repaired stays so, and the next run does the rest.
+/// Ledgers that were repaired stay repaired, and the next run does the rest.
 #[derive(Clone, Debug)]
 #[must_use = "builders do nothing unless awaited"]
 pub struct Rereplicate {
@@ -60,7 +62,7 @@ impl Rereplicate {
         Self { skip_open: true, ..self }
     }
 
-    /// Copies so many bytes a second at most.
+    /// Limits the copying to this many bytes a second.
     pub fn rate(self, bytes_per_second: NonZeroU64) -> Self {
         Self { rate: Some(bytes_per_second), ..self }
     }
@@ -92,7 +94,7 @@ impl Rereplicate {
         };
         let mut ledger = store.load(id).await?;
         let (mut has_changed, mut failed) = (false, Vec::new());
-        // A place that cannot be repaired must not cost the others their new copies.
+        // If one place cannot be repaired, still repair the ledger's other places.
         let (mut hopeless, mut first_error) = (Vec::new(), None);
         loop {
             if !skip_open && first_error.is_none() && is_written_to_lost(&ledger.metadata) {

@@ -18,7 +18,8 @@ const DELETES_IN_FLIGHT: usize = 256;
 /// What BookKeeper keeps under the root, beside the ledgers.
 const SERVICE_NODES: [&str; 6] =
     ["available", "cookies", "underreplication", "idgen", "idgen-long", "disableHealthCheck"];
-/// They are removed last, so that a removal which was cut short can be repeated.
+/// The nodes that identify a cluster. They are removed last, so that an interrupted removal can be
+/// repeated.
 pub(super) const IDENTITY_NODES: [&str; 2] = ["INSTANCEID", "LAYOUT"];
 
 /// The znode that a cluster lives under, whether or not there is one yet.
@@ -29,7 +30,8 @@ pub struct Root {
     pub(super) observer: Observer,
 }
 
-/// A node below the root. A level comes after all that it holds.
+/// A node below the root. A *level* is a parent of ledger znodes, and is yielded after everything
+/// in it.
 enum Found {
     Ledger(String),
     Level(String),
@@ -96,10 +98,12 @@ impl Root {
     /// Deletes all ledgers, cookies and marks of under-replication, and gives the new instance id.
     /// Bookies then start only on empty disks.
     ///
-    /// `instance_id` must be the present one. The layout stays unless another is given. So do nodes
-    /// that are not BookKeeper's, and the id counters: whatever still refers to an old ledger will
-    /// never meet a new one under its id, unless the layout changes to or from the flat one, which
-    /// has a counter of its own.
+    /// `instance_id` must be the cluster's current id. The layout stays unless another is given,
+    /// and nodes that are not BookKeeper's stay too.
+    ///
+    /// The counters of ledger ids are kept, so an old reference to a ledger never finds a new
+    /// ledger under the same id. That does not hold if the layout changes to or from the flat one,
+    /// which has a counter of its own.
     ///
     /// # Errors
     ///
@@ -118,10 +122,11 @@ impl Root {
     ) -> Result<String> {
         let old_layout = self.check_removal(instance_id).await?;
         let (ledgers, _) = self.survey(old_layout).await?;
-        // A cookie that comes after the new id belongs to the new cluster.
+        // List the cookies before the id changes. A cookie that is created later belongs to the new
+        // cluster, and must stay.
         let cookies = children_or_none(&self.zk, &self.below("cookies")).await?;
-        // The id changes first. A bookie that restarted midway would otherwise join, and erase
-        // the ledgers whose metadata is gone.
+        // Change the id before deleting anything. Otherwise a bookie that restarts midway would
+        // join the cluster, and erase the ledgers whose metadata is already gone.
         let id = self.renew_id(instance_id).await?;
         self.delete_ledgers(old_layout, ledgers).await?;
         for cookie in cookies {
@@ -154,9 +159,10 @@ impl Root {
         if let Some(path) = foreign {
             return Err(AdminError::ForeignNode { path }.into());
         }
-        // The survey can take long.
+        // The survey can take long, so check again that no bookie has started.
         self.check_removal(instance_id).await?;
-        // These fail if a bookie has registered since the check, and none can register afterwards.
+        // These deletes fail if a bookie has registered since the check. Once they succeed, no
+        // bookie can register.
         self.zk.delete(self.below("available/readonly")).quiet().await?;
         self.zk.delete(self.below("available")).quiet().await?;
         self.delete_ledgers(layout, ledgers).await?;
@@ -243,8 +249,9 @@ impl Root {
         let marks = under_replication::nodes(self.zk.clone(), &self.path)
             .map_ok(|(path, _)| Found::Level(path));
         let zk = self.zk.clone();
-        // Requests leave in order, so a level's comes after those of its ledgers. A late copy finds
-        // no ledger under an old id, and can remove only a level that is empty.
+        // Requests are sent in order, so a level is deleted after its ledgers. A delayed copy of a
+        // delete is harmless: ledger ids are not reused, and a level can only be deleted while it
+        // is empty.
         let delete = move |found| {
             let (count, delete) = match found {
                 Found::Ledger(path) => (1, Some(zk.delete(path).unique().send())),
@@ -268,20 +275,22 @@ impl Root {
         Ok(())
     }
 
-    /// All below the root but the service and identity nodes.
+    /// All nodes below the root, except the service and identity nodes.
     fn nodes(&self, layout: Layout) -> BoxStream<'static, Result<Found>> {
         let is_kept = |name: &str| is_service_node(name) || IDENTITY_NODES.contains(&name);
         walk(self.zk.clone(), self.path.clone(), layout.shapes().to_vec(), is_kept)
     }
 }
 
-/// The flat layout draws its ids from nodes named `ID-` and something that ends in a digit.
+/// Whether BookKeeper uses this child of the root for something other than ledgers. That includes
+/// the nodes `ID-…` from which the flat layout takes its ledger ids.
 pub(super) fn is_service_node(name: &str) -> bool {
     SERVICE_NODES.contains(&name)
         || name.starts_with("ID-") && name.ends_with(|last: char| last.is_ascii_digit())
 }
 
-/// Sorts the nodes below `path` by whether they fit one of the `shapes` of a ledger's path.
+/// Walks the nodes below `path`. A node that fits one of the `shapes` of a ledger's path is a
+/// ledger or a level, and any other is foreign.
 fn walk(
     zk: Curator,
     path: String,

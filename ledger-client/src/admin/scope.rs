@@ -25,7 +25,8 @@ pub enum Scope {
 }
 
 impl Admin {
-    /// The records of the ledgers in `scope`, and a meter for the caller to advance by one for each.
+    /// The metadata of the ledgers in `scope`, and a progress meter that the caller advances by one
+    /// for each ledger.
     pub(super) async fn scan_scope(
         &self,
         scope: &Scope,
@@ -36,7 +37,8 @@ impl Admin {
             Scope::Ledger(id) => (self.scan_one(*id).await?, self.observer.begin(stage, 1)),
             Scope::Bookie(bookie) => {
                 self.require_known(bookie).await?;
-                // The others pass as deleted, so that they are counted and no more.
+                // Report the other ledgers as deleted, so that the caller counts them as progress
+                // and skips them.
                 let bookies = [bookie.clone()];
                 let hide = move |(id, record): Scanned| {
                     ready(Ok((id, record.map(|it| it.filter(|it| it.names_any(&bookies))))))

@@ -48,12 +48,13 @@ impl Admin {
         self.run_test(writer.id(), entries, appends.boxed(), reads.boxed()).await
     }
 
-    /// Like [`simple_test`](Self::simple_test), on one bookie for which no other may stand in.
+    /// Like [`simple_test`](Self::simple_test), but on exactly this bookie. If it fails, it is not
+    /// replaced.
     #[doc(alias = "bookiesanity")]
     pub async fn sanity_test(&self, bookie: &BookieId, entries: u64) -> Result<TestReport> {
         require_entries(entries)?;
         self.bookie(bookie).await?;
-        // Bookies erase entries that have no metadata.
+        // Create metadata, because a bookie erases the entries of a ledger that has none.
         let template =
             LedgerMetadata::new(LedgerId(0), Quorum::new(1, 1, 1)?, vec![bookie.clone()]);
         let created = self.cluster.store.create(&template, None).await?;
@@ -125,7 +126,7 @@ fn require_entries(entries: u64) -> Result<()> {
     Ok(())
 }
 
-/// Deletes the ledger of a test that is dropped, or has failed to.
+/// Deletes the test's ledger in the background, if the test is dropped or its own delete fails.
 struct Scratch<'a> {
     admin: &'a Admin,
     ledger: Option<LedgerId>,

@@ -1,8 +1,9 @@
 //! The rules by which a bookie judges its cookies when it starts.
 //!
-//! It builds the cookie that its configuration and the cluster's instance id call for, and compares
-//! that with the one in ZooKeeper and the one in each directory. These are the rules of a bookie
-//! without `allowStorageExpansion` and `dataIntegrityChecking`, which are off by default.
+//! A starting bookie builds the cookie that it expects, from its configuration and the cluster's
+//! instance id. It compares that with the cookie in ZooKeeper, and with the cookie in each of its
+//! directories. The rules here are for a bookie without `allowStorageExpansion` and
+//! `dataIntegrityChecking`, which are off by default.
 
 use std::fmt;
 use std::io::{self, ErrorKind};
@@ -101,7 +102,8 @@ pub(crate) enum Refusal {
     Differs {
         /// Where that cookie is.
         place: CookieSource,
-        /// The first part that differs. Another cluster's or bookie's cookie shows as that.
+        /// The first field that differs. The instance id and the bookie id are compared first,
+        /// because they show that the cookie is another cluster's or another bookie's.
         field: CookieField,
         /// The cookie.
         found: Cookie,
@@ -117,11 +119,11 @@ pub(crate) enum Refusal {
 }
 
 impl Cookie {
-    /// Why a bookie that expects this cookie would refuse to start, given the cookie that ZooKeeper
-    /// has under its id and what its directories hold. None means that it starts.
+    /// The reasons for which a bookie that expects this cookie would refuse to start. `registered`
+    /// is its cookie in ZooKeeper. An empty result means that the bookie starts.
     ///
-    /// That is not always safe. If ZooKeeper has no cookie, a bookie starts with empty directories,
-    /// and then denies the entries that ledgers expect it to have.
+    /// Starting is not always safe. If ZooKeeper has no cookie, a bookie starts even with empty
+    /// directories. It then reports that entries which it once stored do not exist.
     pub(crate) fn refusals(
         &self,
         registered: Option<&Self>,
@@ -148,14 +150,15 @@ impl Cookie {
         refusals
     }
 
-    /// The first part in which a bookie that expects this cookie finds `other` to differ.
+    /// The first field in which `other` differs from this cookie.
     pub(crate) fn difference(&self, other: &Self) -> Option<CookieField> {
         use CookieField::*;
         let fields = [InstanceId, Bookie, JournalDirs, LedgerDirs, IndexDirs];
         fields.into_iter().find(|field| self.field(*field) != other.field(*field))
     }
 
-    /// One part as text. The order of directories counts, and so does their spelling.
+    /// One field as text. Bookies compare directories as text and in order, so neither is
+    /// normalised.
     pub(crate) fn field(&self, field: CookieField) -> Vec<&str> {
         let parts = match field {
             CookieField::Bookie => return vec![self.bookie.as_str()],

@@ -1,4 +1,8 @@
-//! The marks by which Java's auditor tells its workers which ledgers lack copies.
+//! Under-replicated ledgers.
+//!
+//! Java's auditor creates a znode, called a *mark* here, for each ledger that lacks copies. The
+//! mark names the bookies whose copies are missing, and tells the replication workers to repair the
+//! ledger.
 
 use std::time::{Duration, SystemTime};
 
@@ -12,7 +16,7 @@ use crate::metadata::text::{Message, Printer};
 use crate::{BookieId, Error, LedgerId, Result};
 
 const MARKS: &str = "underreplication/ledgers";
-/// A mark lies below the four 16-bit parts of its ledger's id.
+/// A mark has four parent znodes, one for each 16 bits of its ledger's id.
 const LEVELS: usize = 4;
 const READS_IN_FLIGHT: usize = 64;
 
@@ -66,7 +70,7 @@ impl Admin {
             millis.and_then(|ms| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(ms)));
         let lock = self.lock_path(ledger);
         let worker = self.read_text(lock, |lock, _| lock.optional("bookieId")).await?;
-        // A bookie that locks a ledger to collect its garbage may leave no name.
+        // A bookie also takes this lock to collect garbage, and may then leave its name out.
         Ok(Some(UnderReplicated {
             ledger,
             missing,
@@ -75,7 +79,8 @@ impl Admin {
         }))
     }
 
-    /// Takes `repaired` off the ledger's mark, and removes a mark that names nobody else.
+    /// Removes the `repaired` bookies from the ledger's mark. If no bookie is left, it deletes the
+    /// mark.
     pub(super) async fn unmark(&self, ledger: LedgerId, repaired: &[BookieId]) -> Result<()> {
         let Some(mut mark) = self.mark(ledger).await? else { return Ok(()) };
         if mark.missing.extract_if(.., |bookie| repaired.contains(bookie)).count() == 0 {
@@ -101,7 +106,7 @@ impl Admin {
                 .await
                 .map(drop)
         };
-        // A mark that the auditor has just changed is left to its workers.
+        // If the auditor has just changed the mark, leave it for the replication workers.
         let harmless = [ErrorKind::BadVersion, ErrorKind::NoNode, ErrorKind::NotEmpty];
         outcome.or_else(
             |error| if harmless.contains(&error.kind()) { Ok(()) } else { Err(error.into()) },
@@ -120,7 +125,8 @@ impl Admin {
         .await
     }
 
-    /// Interprets a node in protobuf's text format, given with its version, if it exists.
+    /// Reads a znode in protobuf's text format, and passes it and its version to `read`. `None` if
+    /// the znode does not exist.
     pub(super) async fn read_text<T>(
         &self,
         path: String,
@@ -135,7 +141,8 @@ impl Admin {
     }
 }
 
-/// The path of each mark with its ledger, and of each level after all that it holds.
+/// Walks the tree of marks, children before parents. A mark comes with its ledger, and a parent
+/// znode with `None`.
 pub(super) fn nodes(
     zk: Curator,
     root: &str,
@@ -151,7 +158,7 @@ fn below(
     let start = async move {
         let mut names = children_or_none(&zk, &path).await?;
         names.sort_unstable();
-        // Each mark has a level of its own, so those are listed several at a time.
+        // The lowest parents hold one mark each, so list several of them at a time.
         let in_flight = if levels == 1 { READS_IN_FLIGHT } else { 1 };
         let open = move |name: String| {
             let (zk, child) = (zk.clone(), format!("{path}/{name}"));

@@ -1,4 +1,5 @@
-//! Finding the ledgers, entries, logs and positions that are short of copies or lost.
+//! Verification: finding the entries that lack copies or are lost, and the log positions that they
+//! hold.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -8,7 +9,7 @@ use curator_framework::ZPath;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use super::census::{Census, Count, Depth, ids};
+use super::census::{Census, Depth, Shortfall, ids};
 use super::ledgers::Scanned;
 use super::logs::Owners;
 use super::{Admin, Scope};
@@ -17,11 +18,12 @@ use crate::{BookieError, BookieId, EntryId, Error, LedgerId, LedgerReader, Resul
 
 const LEDGERS_AT_ONCE: usize = 16;
 
-/// A verification to be [run](Self::run). It changes nothing and fences nobody.
+/// A verification to be run. It changes nothing and fences no writer. Await it for a summary, or
+/// call [`run`](Self::run) to see each [`Damage`] too.
 ///
-/// It asks each bookie for the list of a ledger's entries. A bookie on `DbLedgerStorage` has no such
-/// list and does not answer, so after one request timeout its copies are read instead. An open
-/// ledger is checked up to its last confirmed entry.
+/// It asks each bookie for a list of the entries that it has of each ledger. A bookie on
+/// `DbLedgerStorage` does not answer that request, so after one request timeout its entries are
+/// read one by one instead. An open ledger is checked up to its last confirmed entry.
 ///
 /// ```no_run
 /// # async fn example(bk: ledger_client::LedgerClient) -> ledger_client::Result<()> {
@@ -59,7 +61,7 @@ pub struct Verification {
     pub unlisted: Vec<BookieId>,
 }
 
-/// One thing that a ledger or a log lacks. It displays as a sentence.
+/// One problem with a ledger or a log. It displays as a sentence.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Damage {
@@ -67,16 +69,17 @@ pub struct Damage {
     pub harm: Harm,
     /// The ledger, unless this is about a log whose list cannot be read.
     pub ledger: Option<LedgerId>,
-    /// The first and the last entry, if this is about entries that are known. The end of an open
-    /// ledger can be lost or unavailable too.
+    /// The first and the last affected entry. It is `None` if the problem is not about known
+    /// entries, as when the end of an open ledger cannot be found.
     pub entries: Option<RangeInclusive<EntryId>>,
-    /// How many entries. A bookie holds only some of a range if the ledger is striped.
+    /// How many entries are affected. In a striped ledger that can be fewer than the range has,
+    /// because each bookie holds only some of them.
     pub count: u64,
     /// The log that the ledger is part of.
     pub log: Option<ZPath>,
     /// The first position of that log that is affected.
     pub from: Option<Position>,
-    /// The position after the last, unless the damage reaches an end that is not known.
+    /// The position after the last affected one, or `None` if that is not known.
     pub to: Option<Position>,
 }
 
@@ -88,10 +91,11 @@ pub enum Harm {
     Short {
         /// The bookie.
         bookie: BookieId,
-        /// Why not. Unless that [is a loss](BookieError::is_loss), it may have them all the same.
+        /// Why it does not give them. Unless this [is a loss](BookieError::is_loss), the bookie may
+        /// still have them.
         cause: BookieError,
     },
-    /// No copy can be had now, but a bookie that does not answer may have one.
+    /// No copy can be read now, but a bookie that does not answer may have one.
     Unavailable,
     /// No bookie has a sound copy.
     Lost,
@@ -118,7 +122,8 @@ impl Verify {
     ///
     /// # Errors
     ///
-    /// Damage is no error. The scope must exist, and ZooKeeper must answer.
+    /// Finding damage is not an error. The call fails if the scope does not exist, or if ZooKeeper
+    /// does not answer.
     pub async fn run(self, mut report: impl FnMut(Damage)) -> Result<Verification> {
         let admin = &self.admin;
         let (ledgers, meter) = admin.scan_scope(&self.scope, "verifying ledgers").await?;
@@ -138,7 +143,8 @@ impl Verify {
             Scope::All if self.depth == Depth::Glance => {
                 stream::iter(admin.logs_named(log_names).await?).map(Ok).boxed()
             }
-            // A log whose ledgers have all been deleted is named by none.
+            // Search ZooKeeper for logs. A log whose ledgers have all been deleted cannot be found
+            // through ledger metadata.
             Scope::All => admin.client().logs("/").boxed(),
             Scope::Log(path) => stream::iter([admin.client().log(path)]).boxed(),
             Scope::Ledger(_) | Scope::Bookie(_) => stream::empty().boxed(),
@@ -184,7 +190,7 @@ impl Verify {
         }
     }
 
-    async fn describe(&self, count: Count, owners: &Owners) -> Vec<Damage> {
+    async fn describe(&self, count: Shortfall, owners: &Owners) -> Vec<Damage> {
         let metadata = &count.ledger.metadata;
         let new = |harm, entries: Option<&RangeInclusive<i64>>, count| Damage {
             entries: entries.map(ids),
@@ -204,7 +210,8 @@ impl Verify {
         if let Some(error) = count.hidden_end() {
             damage.push(new(if error.is_lost() { Harm::Lost } else { Harm::Unavailable }, None, 0));
         }
-        // A log whose list cannot be read is reported by itself, and must not hide this damage.
+        // If the log's list cannot be read, report the damage without positions. The unreadable
+        // list is reported separately.
         let Ok(Some((log, span))) = owners.of(&self.admin, metadata).await else { return damage };
         let reader =
             LedgerReader::new(self.admin.cluster.clone(), count.ledger.clone(), count.last);
@@ -237,7 +244,8 @@ impl Verify {
         if missing.is_empty() {
             return Ok(Vec::new());
         }
-        // A truncation takes a ledger off the list before it deletes it.
+        // A truncation removes a ledger from the list before it deletes the ledger. So a missing
+        // ledger is damage only if a fresh list still has it.
         let spans = log.spans().await?;
         let describe =
             |id| Some(Damage::new(Harm::Deleted, Some(id)).in_log(log, Some(*spans.get(&id)?)));

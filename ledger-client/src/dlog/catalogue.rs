@@ -1,7 +1,9 @@
-//! A writer's hold on its stream: recovering, beginning and completing segments.
+//! A writer's work in ZooKeeper: recovering, beginning and completing segments.
 //!
-//! Each change is one transaction that checks the lock's node and names the versions that were read.
-//! So it is applied at most once, and Java or Rust can carry on from the state after any of them.
+//! Each change is one transaction that checks the lock's node, and names the versions that were
+//! read. So it is applied at most once. If a writer dies after any step, a Java or Rust writer can
+//! continue from there. The znode `allocation` names a ledger that is not listed, so that the next
+//! writer can delete it.
 //!
 //! | To | Steps |
 //! |---|---|
@@ -27,7 +29,7 @@ use crate::{
     DigestType, Error, LedgerId, LedgerMetadata, LedgerWriter, Quorum, Result, WriteHandle,
 };
 
-/// What a writer's new ledgers are like.
+/// The settings of a writer's new ledgers.
 #[derive(Clone)]
 pub(super) struct LedgerSettings {
     pub(super) quorum: Quorum,
@@ -35,17 +37,18 @@ pub(super) struct LedgerSettings {
 }
 
 /// The metadata of a stream, as the holder of its lock changes it.
-pub(super) struct Hold {
+pub(super) struct LockedStream {
     pub(super) list: Segments,
     pub(super) counters: Counters,
     pub(super) node: LockNode,
     /// `None` once it is released.
     lock: Option<Lock>,
-    /// The number from which segments can only be this writer's, once it has recovered the others.
+    /// Segments from this number on must be this writer's. Any other segment there means a
+    /// takeover. It is set once the earlier writers' segments are recovered.
     own_from: u64,
-    /// The ledger that this writer has last tried to list.
+    /// The last ledger that this writer tried to list.
     own: Option<LedgerId>,
-    /// The ledger that this writer has last closed, and where its records end.
+    /// The last ledger that this writer closed, and where its records end.
     written: Option<(LedgerId, Option<End>)>,
 }
 
@@ -93,8 +96,9 @@ impl Counters {
     }
 }
 
-impl Hold {
-    /// Reads the stream only now that the lock is held. What was read before could be stale.
+impl LockedStream {
+    /// Reads the stream's metadata. This must happen after the lock is taken, because the previous
+    /// holder may have changed it until then.
     pub(super) async fn new(stream: &LogStream, lock: Lock) -> Result<Self> {
         let node = lock.node.clone();
         let (counters, list) =
@@ -103,20 +107,23 @@ impl Hold {
         Ok(Self { list, counters, node, lock, own_from, own: None, written: None })
     }
 
-    /// The counters come first. If a segment is listed or completed after they were read, their
-    /// versions are stale, and no change is accepted.
+    /// Reads the counters, and then the list. In that order, a segment that is begun or completed
+    /// in between leaves the counters' versions out of date. Our next change then fails, instead of
+    /// acting on an inconsistent view.
     async fn reload(&mut self) -> Result<()> {
         self.counters = Counters::load(&self.list.stream, &self.node).await?;
         self.list.reload().await?;
-        // Java can be told to write without the lock.
+        // Java can be configured to write without the lock, so holding the lock does not rule out a
+        // takeover.
         match self.list.starting_at(self.own_from).iter().all(|it| Some(it.ledger) == self.own) {
             true => Ok(()),
             false => Err(self.list.stream.taken_over()),
         }
     }
 
-    /// Returns whether the change is known to be applied. If not, the stream has moved on, maybe
-    /// through an earlier copy of this change, and has been reloaded.
+    /// Commits `change`, and returns whether it is known to be applied. False means that the
+    /// metadata has changed and has been reloaded. The cause may be an earlier copy of this same
+    /// change.
     async fn propose(&mut self, change: Transaction) -> Result<bool> {
         use ErrorKind::{BadVersion, NoNode, NodeExists};
         let Err(refusal) = commit(&self.list.stream.namespace.zk, change).await else {
@@ -132,7 +139,7 @@ impl Hold {
         Err(refusal.into())
     }
 
-    /// Adds to `change` that `allocation` names this ledger, or none.
+    /// Adds a write to `change` that sets `allocation` to `ledger`, or clears it.
     fn allocate_in(&self, change: Transaction, ledger: Option<LedgerId>) -> Transaction {
         let data = ledger.map(|ledger| ledger.to_string()).unwrap_or_default();
         change.set_if(self.list.stream.node("allocation"), data, self.counters.allocation.1)
@@ -150,7 +157,8 @@ impl Hold {
     /// Deletes the ledger that `allocation` names, if any.
     pub(super) async fn clear_allocation(&mut self) -> Result<()> {
         while let Some(ledger) = self.counters.allocation.0 {
-            // The new version stops any transaction that is on its way to list the ledger.
+            // Rewrite `allocation` to raise its version first. A transaction that would list the
+            // ledger may still be in flight, and it now fails.
             if self.allocate(Some(ledger)).await? {
                 if self.list.all.iter().all(|segment| segment.ledger != ledger) {
                     self.list.stream.namespace.client.delete_ledger(ledger).await?;
@@ -161,7 +169,7 @@ impl Hold {
         Ok(())
     }
 
-    /// Leaves no segment in progress, and no ledger that is not listed.
+    /// Completes or drops every segment in progress, and deletes any ledger that is not listed.
     pub(super) async fn settle(&mut self) -> Result<()> {
         loop {
             self.clear_allocation().await?;
@@ -183,7 +191,8 @@ impl Hold {
         }
     }
 
-    /// The change that completes `open`, whose ledger is closed, or drops it.
+    /// Builds the transaction that completes the segment `open`, whose ledger is closed. If the
+    /// segment is empty and the newest, the transaction drops it instead.
     async fn completion(&self, open: &Segment, end: Option<End>) -> Result<Transaction> {
         let (stream, Counters { highest_segment, highest_txid, .. }) =
             (&self.list.stream, self.counters);
@@ -197,7 +206,8 @@ impl Hold {
             None if open.number + 1 == self.list.next_number() => {
                 return Ok(self.allocate_in(change, Some(open.ledger)));
             }
-            // Java begins a segment before it completes the last. Dropping this one would leave a gap.
+            // Java begins the next segment before it completes the previous one. So this empty
+            // segment has a successor, and dropping it would leave a gap in the numbers.
             None => End { last: None, txid: open.first_txid, count: 0 },
         };
         let Ok(txid) = u64::try_from(end.txid) else {
@@ -215,7 +225,8 @@ impl Hold {
         ))
     }
 
-    /// Fails if segments are missing at the end of the list. A new one would hide that.
+    /// Fails if the newest segments are missing from the list. Beginning a new segment would hide
+    /// that damage.
     pub(super) fn check_numbers(&self) -> Result<()> {
         let (highest, next) = (self.counters.highest_segment.0, self.list.next_number());
         if highest == next || highest + 1 == next || (highest == 0 && self.list.all.is_empty()) {
@@ -225,7 +236,8 @@ impl Hold {
         Err(self.list.stream.damaged(&highest.to_string(), reason))
     }
 
-    /// One attempt to list a new segment. After `None` the stream has to be settled again.
+    /// One attempt to list a new segment. After `None`, the caller must [`settle`](Self::settle)
+    /// the stream before it tries again.
     async fn try_begin(
         &mut self,
         settings: &LedgerSettings,
@@ -235,7 +247,8 @@ impl Hold {
         let stream = self.list.stream.clone();
         let (client, quorum, id) = (&stream.namespace.client, settings.quorum, draft.id());
         let cluster = &client.cluster;
-        // A ledger that somebody made under a chosen id must never get into `allocation`.
+        // Somebody may have created a ledger with this id by choosing it. That ledger must not get
+        // into `allocation`, or the next writer would delete it.
         match cluster.store.load(id).await {
             Err(Error::NoSuchLedger { .. }) => {}
             taken => return taken.map(|_| None),
@@ -257,8 +270,9 @@ impl Hold {
             return self.allocate(None).await.map(|_| None);
         };
         let mut segment = Segment::begun(self.list.next_number(), id, first_txid.cast_signed());
-        // An empty segment with this number has been dropped. Java drops one by its name, with no
-        // check of a version or of its lock, so a Java writer that was paused may yet do that.
+        // An empty segment with this number was dropped earlier. A paused Java writer may still be
+        // about to drop it too, by name and without checking a version or its lock. So give the new
+        // segment a different name.
         if self.counters.highest_segment.0 == segment.number {
             segment.name = format!("{}_{id}", segment.name);
         }
@@ -275,8 +289,9 @@ impl Hold {
             Ok(false) if self.list.all.last() == Some(&segment) => {}
             Ok(false) => return Ok(None),
             Err(error) => {
-                // A successor may have tried to delete the ledger before it existed. With the lock
-                // lost it cannot be listed any more, so a fresh list tells whether it ever was.
+                // A new writer may have tried to delete this ledger before it existed, which would
+                // leak it. Without the lock we can no longer list the ledger, so a fresh list shows
+                // for certain whether it is safe to delete.
                 if matches!(error, Error::Dlog(DlogError::LockLost { .. }))
                     && self.list.reload().await.is_ok()
                     && self.list.all.iter().all(|segment| segment.ledger != id)
@@ -298,22 +313,23 @@ impl Hold {
     }
 }
 
-/// A [`Hold`] as the engine drives it.
+/// Adapts a [`LockedStream`] to the engine's [`Catalogue`] trait.
 pub(super) struct SegmentList {
-    pub(super) hold: Hold,
+    pub(super) hold: LockedStream,
     pub(super) settings: LedgerSettings,
-    /// The next ledger's id, if that has been drawn ahead.
+    /// The id of the next ledger, if it has been reserved in advance.
     pub(super) draft: Option<Draft>,
 }
 
 impl Catalogue for SegmentList {
     type Segment = Encoder;
 
-    /// A segment's znode names the transaction id of its first record.
+    /// A segment's znode holds the transaction id of its first record, so it cannot be written
+    /// before that record is known.
     const BEGINS_AHEAD: bool = false;
 
     async fn prepare(&mut self) {
-        // What fails here is tried again by `begin`, which reports it.
+        // Errors can be ignored here: `begin` repeats the request, and reports them.
         self.draft = self.hold.list.stream.namespace.client.cluster.store.draft(None).await.ok();
     }
 
@@ -345,7 +361,7 @@ impl Catalogue for SegmentList {
         self.hold.release().await;
     }
 
-    async fn explain(&mut self, error: Error) -> Error {
+    async fn explain_failure(&mut self, error: Error) -> Error {
         if !matches!(error.reason(), Error::NoSuchLedger { .. } | Error::Fenced { .. }) {
             return error;
         }

@@ -26,7 +26,8 @@ impl LogStream {
         engine::recovered(cluster, cluster.store.load_to_change(segment.ledger).await?).await
     }
 
-    /// Where the entries end that `ledger` knows to be confirmed, or `None` if they hold no record.
+    /// The last record among the entries that `ledger` knows to be confirmed, or `None` if they
+    /// hold no record.
     pub(super) async fn end_of(
         &self,
         segment: &Segment,
@@ -41,8 +42,9 @@ impl LogStream {
         Ok(None)
     }
 
-    /// An entry that is not after the first with a transaction id of `txid` or more, and is that
-    /// one if it is confirmed. It takes a logarithmic number of reads.
+    /// Finds the entry from which to read for `txid`, by binary search. That is the first entry
+    /// with a transaction id of `txid` or more. If no confirmed entry has such an id, it is the
+    /// last confirmed entry.
     pub(super) async fn entry_for(
         &self,
         segment: &Segment,
@@ -50,7 +52,8 @@ impl LogStream {
         txid: i64,
     ) -> Result<EntryId> {
         engine::last_stored(&self.namespace.client.cluster, ledger).await?;
-        // Several entries can have the same id, so none ends the search early.
+        // Several entries can have the same id, and the first of them is wanted. So an equal id
+        // must not end the search.
         let compare = |entry: &Entry| match self.decode(segment, entry.clone())?.last() {
             Some(last) if last.txid < txid => Ok(Ordering::Less),
             _ => Ok(Ordering::Greater),
@@ -58,8 +61,8 @@ impl LogStream {
         Ok(engine::bisect(ledger, compare).await?.map_or(EntryId(0), |entry| entry.id()))
     }
 
-    /// `stored`, less the unconfirmed control entries that end there. An idle Java writer never
-    /// confirms its last one.
+    /// Lowers `stored` past any unconfirmed entries at the end that hold only control records. An
+    /// idle Java writer never confirms its last control record, so a reader must not wait for it.
     pub(super) async fn without_control(
         &self,
         segment: &Segment,

@@ -10,13 +10,14 @@ use crate::{Error, Result};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StreamInfo {
-    /// The first place that is not truncated.
+    /// The first position that is not truncated.
     pub first: Dlsn,
-    /// A place after the last record and before any later one. A tail from here gives only news.
+    /// A position after the last record, and before any later record. A tail from here gives only
+    /// new records.
     pub end: Dlsn,
     /// The transaction id of the last record, unless there is none or the stream has ended.
     pub last_txid: Option<u64>,
-    /// The records of the segments that are not wholly truncated.
+    /// How many records are in the segments that are not wholly truncated.
     pub records: u64,
     /// How many segments there are, truncated ones included.
     pub segments: usize,

@@ -1,10 +1,10 @@
 //! DistributedLog's lock: a queue of ephemeral nodes named `member_<client>_s<session>_<number>`.
 //!
-//! Java orders the nodes by what follows their last `_`, and puts those with no number there last.
-//! So a Curator mutex on the same path would exclude nobody.
+//! Java orders the nodes by the number after their last `_`, and puts nodes without one last. A
+//! Curator mutex names its nodes differently, so it would not exclude Java's writers.
 //!
-//! The lock needs no lease. Every change that a holder makes in ZooKeeper checks its node in the same
-//! transaction, and a successor fences its ledger.
+//! Safety does not depend on the holder noticing a lost lock in time. Each of its changes in
+//! ZooKeeper checks the lock's node in the same transaction, and the next holder fences its ledger.
 
 use std::time::Duration;
 
@@ -18,7 +18,8 @@ use crate::{Error, Result};
 /// How long Java waits for a lock by default.
 pub(super) const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 
-/// Follows a UUID in this client's id. It must have no `_`.
+/// The end of this client's id in the lock, after a UUID. It must not contain `_`, which separates
+/// the parts of a node's name.
 const CLIENT: &str = "rust";
 
 /// A place in a lock's queue. Dropping it deletes its node.
@@ -28,7 +29,7 @@ pub(super) struct Lock {
     is_released: bool,
 }
 
-/// Names a holder's node, without keeping it alive.
+/// The path and session of a holder's node. Dropping this does not release the lock.
 #[derive(Clone, Debug)]
 pub(super) struct LockNode {
     /// Pinned to the session that owns the node.
@@ -51,7 +52,8 @@ impl Lock {
                 Err(Error::ZooKeeper(error)) if error.kind() == ErrorKind::NoNode => {
                     return Ok(None);
                 }
-                // A node whose create is in doubt is deleted in the background.
+                // If the create may have been applied, its node is deleted in the background. So
+                // there is no doubt to report.
                 Err(Error::ZooKeeper(error)) => outage.wait(error.settled()).await?,
                 Err(error) => return Err(error),
             }

@@ -1,10 +1,11 @@
 //! The streams of Apache DistributedLog, in its own formats, so that Java and Rust share them.
 //!
-//! A [`Namespace`] holds named streams. A stream is a series of *segments*, each of them one ledger.
-//! It has one writer at a time, which holds a lock, and any number of readers. A record has a
-//! [`Dlsn`], which is its place, and a *transaction id*, a number from its writer that never falls.
+//! A [`Namespace`] holds named streams. A stream is a series of *segments*, and each segment is one
+//! ledger. A stream has one writer at a time, which holds a lock, and any number of readers. Each
+//! record has a [`Dlsn`], which is its position in the stream. It also has a *transaction id*: a
+//! number that its writer chooses, and that never falls along the stream.
 //!
-//! Unless Java has to read or write it, prefer a [`log`](crate::log).
+//! Use a [`log`](crate::log) instead, unless Java programs have to read or write the data.
 //!
 //! ```no_run
 //! use futures::TryStreamExt;

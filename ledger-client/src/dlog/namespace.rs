@@ -38,8 +38,8 @@ impl Namespace {
     /// Like [`connect`](Self::connect), with settings for the bookies, and with ZooKeeper sessions
     /// that `session` makes, such as ones with credentials.
     ///
-    /// It is called with a connect string: first that of `uri`, and then any other that the binding
-    /// names for the streams or the ledgers.
+    /// `session` is called with a connect string, once for each ZooKeeper ensemble that is needed.
+    /// The first is that of `uri`. The binding may name others for the streams and for the ledgers.
     pub async fn connect_with<E: From<Error>, F: Future<Output = Result<Curator, E>>>(
         uri: &NamespaceUri,
         bookies: LedgerClientBuilder,
@@ -180,7 +180,8 @@ async fn resolve(zk: &Curator, path: &ZPath) -> Result<Binding> {
     Err(DlogError::NoNamespace { path: path.to_string() }.into())
 }
 
-/// Stores `binding`, unless the znode has one for the same servers. Returns the one that it has then.
+/// Stores `binding`, unless the znode already has a binding for the same servers. Returns the
+/// binding that the znode has afterwards.
 async fn bind(zk: &Curator, uri: &NamespaceUri, binding: &Binding) -> Result<Binding> {
     let (path, parent) = (&uri.path, uri.path.parent().expect("a namespace is not the root"));
     let in_use = |reason: String| DlogError::PathInUse { path: path.to_string(), reason };
@@ -203,7 +204,8 @@ async fn bind(zk: &Curator, uri: &NamespaceUri, binding: &Binding) -> Result<Bin
                 ))
                 .into());
             }
-            // They may be streams under a binding further up, whose ledgers are in another cluster.
+            // The children may be streams that use a binding further up. A new binding here would
+            // point them at the wrong cluster.
             Some(Node { stat, .. }) if stat.num_children > 0 => {
                 return Err(in_use("it has children".into()).into());
             }

@@ -8,7 +8,7 @@ use curator_framework::Deadline;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::catalogue::{Hold, LedgerSettings, SegmentList};
+use super::catalogue::{LedgerSettings, LockedStream, SegmentList};
 use super::lock::{DEFAULT_WAIT, Lock};
 use super::{LogStream, StreamWriter};
 use crate::log::engine::Limits;
@@ -17,13 +17,13 @@ use crate::{Error, Quorum, Result};
 /// A writer to be opened. Awaiting it makes the stream if there is none, waits for its lock, and
 /// recovers the segments that an earlier writer has left in progress.
 ///
-/// Once that has succeeded, the stream holds every record that an earlier writer has acknowledged or
-/// ever will, and readers see them all.
+/// Once the open has succeeded, earlier writers can get no further record into the stream. Every
+/// record that they acknowledge is already in it, and readers see them all.
 ///
 /// # Errors
 ///
-/// [`DlogError::Locked`](super::DlogError::Locked) if another writer stays. After a failed recovery
-/// nothing is lost, and the open can be tried again.
+/// [`DlogError::Locked`](super::DlogError::Locked) if another writer still holds the lock at the
+/// [deadline](Self::deadline). If a recovery fails, nothing is lost and the open can be repeated.
 ///
 /// # Cancel safety
 ///
@@ -90,7 +90,7 @@ impl OpenStreamWriter {
                 break lock;
             }
         };
-        let mut hold = Hold::new(&stream, lock).await?;
+        let mut hold = LockedStream::new(&stream, lock).await?;
         if let Some(newest) = hold.list.all.last() {
             let ledger = namespace.client.open_ledger(newest.ledger).password(&password).await;
             if let Err(error) = ledger

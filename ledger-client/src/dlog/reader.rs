@@ -1,7 +1,8 @@
-//! One reader's way through the segments of a stream.
+//! One reader's position in a stream, which tells the engine which segment to read next.
 //!
-//! A place below a truncation mark need not mean that a record was missed: DLSNs have gaps, and
-//! control records fill some. So the reader goes there, and fails only when it meets a user's record.
+//! A reader may start below a truncation mark without having missed a record, because DLSNs have
+//! gaps and some belong to control records. So the reader starts there anyway, and fails only if it
+//! meets a user's record below the mark.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,28 +16,34 @@ use super::{DlogError, Dlsn, Start};
 use crate::log::engine::{self, Reach, Source};
 use crate::{Entry, EntryId, Error, LedgerId, LedgerReader, Result};
 
-/// The users' records of one entry. Members of a set that lie before `from` are not wanted.
+/// The user records of one entry. If the first is a record set, its members before `from` are not
+/// wanted.
 pub(super) struct Run {
     pub(super) segment: Arc<str>,
     pub(super) from: Dlsn,
     pub(super) records: Vec<Stored>,
 }
 
-pub(super) struct Route {
+pub(super) struct StreamSource {
     list: Segments,
     reach: Reach,
-    /// `None` stands for the oldest record, whichever that is by the time an entry is read.
+    /// The next position to read. `None` means the oldest record, which a truncation can still
+    /// change until a first entry is read.
     next: Option<Dlsn>,
     /// Records are passed over until one has this transaction id, or a higher one.
     sought: Option<i64>,
-    /// Whether the sought id must be met exactly, since it may have been in a purged segment. When
-    /// Java rolls, it gives the new segment the last id of the old one as its first.
+    /// Whether the first record found must have exactly the sought id.
+    ///
+    /// When Java rolls, it gives the new segment the old segment's last id as its first id. So if
+    /// the sought id is the first id of the oldest segment left, its record may have been purged
+    /// with the previous segment. Finding a higher id first shows that it was.
     must_match: bool,
     /// The segment that is being read, or was last.
     scan: Option<Scan>,
-    /// A ledger that was closed empty. The next writer drops its segment, and uses the number again.
+    /// A ledger that was closed with no entries. The next writer drops its segment and reuses the
+    /// segment's number, so the reader must not move past that number.
     empty: Option<LedgerId>,
-    /// Set once a tail has had to wait for the list.
+    /// The watch on the list. It is set when a tail first has to wait for a new segment.
     changes: Option<Watcher>,
     met_end: Arc<AtomicBool>,
 }
@@ -50,7 +57,7 @@ struct Scan {
     position: Option<u32>,
 }
 
-impl Route {
+impl StreamSource {
     pub(super) fn new(
         list: Segments,
         start: Start,
@@ -58,28 +65,28 @@ impl Route {
         met_end: Arc<AtomicBool>,
     ) -> Result<Self> {
         let (next, sought, scan, empty, changes) = (None, None, None, None, None);
-        let mut route =
+        let mut source =
             Self { list, reach, next, sought, must_match: false, scan, empty, changes, met_end };
-        let list = &route.list;
+        let list = &source.list;
         let origin = list.stream.namespace.first_segment.min(list.first_number());
         match start {
             Start::Oldest => {}
             Start::At(dlsn) if dlsn > Dlsn::new(list.next_number(), 0, 0) => {
-                return Err(route.past_end(dlsn));
+                return Err(source.past_end(dlsn));
             }
-            Start::At(dlsn) => route.next = Some(dlsn.max(Dlsn::new(origin, 0, 0))),
+            Start::At(dlsn) => source.next = Some(dlsn.max(Dlsn::new(origin, 0, 0))),
             Start::Txid(txid) => {
                 let txid = txid.min(END_TXID).cast_signed();
                 let after_purge = list.all.first().filter(|oldest| oldest.number > origin);
                 if after_purge.is_some_and(|oldest| txid < oldest.first_txid) {
-                    return Err(route.truncated());
+                    return Err(source.truncated());
                 }
-                route.must_match = after_purge.is_some_and(|oldest| txid == oldest.first_txid);
-                route.next = Some(Dlsn::new(list.first_number(), 0, 0));
-                route.sought = Some(txid);
+                source.must_match = after_purge.is_some_and(|oldest| txid == oldest.first_txid);
+                source.next = Some(Dlsn::new(list.first_number(), 0, 0));
+                source.sought = Some(txid);
             }
         }
-        Ok(route)
+        Ok(source)
     }
 
     fn wanted(&self) -> Dlsn {
@@ -106,7 +113,8 @@ impl Route {
             return Err(self.truncated());
         }
         let is_passed = |segment: &Segment| match segment.end {
-            // A truncated segment may have lost its ledger, so its znode has to decide.
+            // The ledger of a truncated segment may be deleted already, so decide from the
+            // segment's znode alone.
             Some(end) if segment.truncation == Truncation::All && end.last < Some(wanted) => true,
             Some(end) => self.sought.is_some_and(|sought| end.txid < sought),
             None => self.empty == Some(segment.ledger),
@@ -119,7 +127,8 @@ impl Route {
         let mut ledger =
             engine::open_ledger(&stream.namespace.client.cluster, segment.ledger).await?;
         if segment.end.is_some() && !ledger.metadata().is_closed() {
-            // Its writer has moved on, and nobody else is going to close it.
+            // The segment is completed but its ledger is open. No writer will close that ledger any
+            // more, so the reader does.
             ledger = stream.recover(segment).await?;
         }
         let wanted = self.wanted().max(segment.start());
@@ -157,21 +166,21 @@ impl Route {
                 self.changes = Some(changes);
                 return Ok(());
             }
-            // A watcher ends when the client closes, which the next request then reports.
+            // The watcher ends only when the client closes. The next request reports that.
             if changes.next().await.is_none() {
                 return Ok(());
             }
         }
     }
 
-    /// The segment of the scan as the list now has it.
+    /// The segment that is being read, as the latest list shows it.
     fn listed(&self) -> Option<&Segment> {
         let Segment { number, ledger, .. } = self.scan().segment;
         self.list.get(number).filter(|segment| segment.ledger == ledger)
     }
 }
 
-impl Source for Route {
+impl Source for StreamSource {
     type Output = Run;
 
     fn is_done(&self) -> bool {
@@ -190,10 +199,10 @@ impl Source for Route {
                 Some(Scan { name: segment.name.as_str().into(), segment, ledger, position });
             match entered {
                 Ok(entered) => return Ok(Some(entered)),
-                Err(error) => self.excuse(error).await?,
+                Err(error) => self.handle_failure(error).await?,
             }
         }
-        // A later purge of what has been passed over is no loss to this reader.
+        // Move past the completed segments, so that purging them later does not fail this reader.
         if let Some(last) = self.list.all.iter().rfind(|segment| segment.end.is_some()) {
             self.next = self.next.map(|next| next.max(Dlsn::new(last.number + 1, 0, 0)));
         }
@@ -215,7 +224,8 @@ impl Source for Route {
         let (mut records, mut met_end) = (Vec::new(), false);
         for record in stream.decode(&scan.segment, entry)? {
             if record.kind != Kind::Data {
-                // The control record after the end repeats its transaction id.
+                // The control record after the end-of-stream record has the same transaction id, so
+                // it shows the end too.
                 met_end |=
                     record.kind == Kind::EndOfStream || record.txid == END_TXID.cast_signed();
                 continue;
@@ -253,16 +263,17 @@ impl Source for Route {
     }
 
     async fn wait(&mut self) -> Result<()> {
-        self.until(|route| route.list.has_ended() || !matches!(route.upcoming(), Ok(None))).await
+        self.until(|source| source.list.has_ended() || !matches!(source.upcoming(), Ok(None))).await
     }
 
-    /// The next search tells whether this reader has missed anything in a segment that was dropped.
-    async fn excuse(&mut self, error: Error) -> Result<()> {
+    /// If the segment has been removed, this is not an error yet. `locate` finds out whether the
+    /// reader still needed any of its records.
+    async fn handle_failure(&mut self, error: Error) -> Result<()> {
         if matches!(error.reason(), Error::Dlog(_)) {
             return Err(error);
         }
         let is_gone =
-            |route: &Self| route.listed().is_none_or(|it| it.truncation == Truncation::All);
+            |source: &Self| source.listed().is_none_or(|it| it.truncation == Truncation::All);
         self.list.reload().await?;
         if matches!(error, Error::NoSuchLedger { .. }) && !is_gone(self) {
             // Java deletes a segment's ledger a moment before its znode.

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
-use super::reader::{Route, Run};
+use super::reader::{Run, StreamSource};
 use super::segments::Segments;
 use super::{Dlsn, LogStream};
 use crate::log::engine::{self, Reach};
@@ -21,7 +21,7 @@ use crate::{Error, Result};
 pub enum Start {
     /// At the oldest record that is not truncated.
     Oldest,
-    /// At the first record at or after this place.
+    /// At the first record at or after this position.
     At(Dlsn),
     /// At the first record with this transaction id or a higher one.
     Txid(u64),
@@ -33,7 +33,8 @@ impl From<Dlsn> for Start {
     }
 }
 
-/// One record of a stream. The members of one of Java's record sets come one by one.
+/// One record of a stream. Java can pack several records into a *record set*, and each of those
+/// comes as its own `Record`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[doc(alias = "LogRecordWithDLSN")]
 pub struct Record {
@@ -43,12 +44,13 @@ pub struct Record {
 }
 
 impl Record {
-    /// Its place. To go on after this record, start at the [`next`](Dlsn::next) one.
+    /// The record's position. To resume after this record, start at the [`next`](Dlsn::next)
+    /// position.
     pub fn dlsn(&self) -> Dlsn {
         self.dlsn
     }
 
-    /// The transaction id that its writer gave it. Neighbours can have the same.
+    /// The transaction id that its writer gave it. Consecutive records can have the same id.
     pub fn txid(&self) -> u64 {
         self.txid
     }
@@ -84,8 +86,8 @@ impl Records {
         let met_end = Arc::<AtomicBool>::default();
         let flag = met_end.clone();
         let open = async move {
-            let route = Route::new(Segments::load(&stream).await?, start, reach, flag)?;
-            let runs = engine::read(stream.namespace.client.cluster.clone(), route, reach);
+            let source = StreamSource::new(Segments::load(&stream).await?, start, reach, flag)?;
+            let runs = engine::read(stream.namespace.client.cluster.clone(), source, reach);
             let stream = Arc::new(stream);
             Ok::<_, Error>(runs.map_ok(move |run| unpack(stream.clone(), run)).try_flatten())
         };

@@ -4,7 +4,7 @@ use curator_framework::{Deadline, ErrorKind, Transaction, unless};
 use futures::TryStreamExt;
 use futures::future::{ready, try_join_all};
 
-use super::catalogue::Hold;
+use super::catalogue::LockedStream;
 use super::format::{Segment, Truncation};
 use super::lock::{DEFAULT_WAIT, Lock, LockNode};
 use super::segments::Segments;
@@ -23,8 +23,9 @@ pub(super) async fn mark(list: &mut Segments, lock: &LockNode, dlsn: Dlsn) -> Re
     let (zk, version) = (&stream.namespace.zk, stream.node("version"));
     let folder = Folder::at(zk, &stream.node("ledgers")).await?;
     loop {
-        // Java's readers expect a marked znode to be made anew, so its own version never moves. That
-        // of `version` stands in for it, or a late transaction could move a mark back.
+        // Java's readers notice a mark only if the segment's znode is deleted and created again,
+        // which resets its version. So these transactions check and raise the version of the znode
+        // `version` instead. Otherwise a delayed transaction could move a mark back.
         let seen = get_fresh(zk, &version).await?.ok_or_else(|| stream.missing())?.stat.version;
         list.reload().await?;
         let completed = list.all.iter().take_while(|segment| segment.end.is_some());
@@ -46,7 +47,8 @@ pub(super) async fn mark(list: &mut Segments, lock: &LockNode, dlsn: Dlsn) -> Re
     }
 }
 
-/// Deletes the wholly truncated segments but for the newest completed one, and returns how many.
+/// Deletes the wholly truncated segments, except the newest completed segment. Returns how many it
+/// deleted.
 pub(super) async fn purge(list: &Segments, lock: &LockNode) -> Result<usize> {
     lock.check().await?;
     let completed = list.all.iter().take_while(|segment| segment.end.is_some()).count();
@@ -55,15 +57,16 @@ pub(super) async fn purge(list: &Segments, lock: &LockNode) -> Result<usize> {
     remove(&list.stream, lock, &older[..count]).await.map(|()| count)
 }
 
-/// Deletes the oldest segments of a stream. A ledger goes before the znode that names it, so an
-/// interruption leaks none.
+/// Deletes the oldest segments of a stream. Each ledger is deleted before the znode that names it,
+/// so an interruption leaks no ledger.
 async fn remove(stream: &LogStream, lock: &LockNode, segments: &[Segment]) -> Result<()> {
     let client = &stream.namespace.client;
     let delete = |change: Transaction, it: &Segment| change.delete(stream.segment_node(&it.name));
     for chunk in segments.chunks(CHUNK) {
         try_join_all(chunk.iter().map(|segment| client.delete_ledger(segment.ledger))).await?;
         if !apply(stream, lock, chunk.iter().fold(lock.transaction(), delete)).await? {
-            // Some are gone already, through an earlier copy or another purge.
+            // Some znodes are gone already, through a resent transaction or another purge. Delete
+            // the rest one by one.
             for segment in chunk {
                 apply(stream, lock, delete(lock.transaction(), segment)).await?;
             }
@@ -85,8 +88,8 @@ async fn apply(stream: &LogStream, lock: &LockNode, change: Transaction) -> Resu
 }
 
 impl LogStream {
-    /// Deletes the stream with all its ledgers and subscribers, and returns whether there was one.
-    /// Streams whose names go on from this one's with a `/` stay.
+    /// Deletes the stream with all its ledgers and subscribers, and returns whether it existed.
+    /// Nested streams stay: deleting `a` does not delete `a/b`.
     ///
     /// # Errors
     ///
@@ -94,7 +97,8 @@ impl LogStream {
     ///
     /// # Cancel safety
     ///
-    /// An interrupted delete leaves a stream without its oldest records. Another finishes it.
+    /// An interrupted delete may leave the stream without its oldest records. Call it again to
+    /// finish.
     #[doc(alias = "deleteLog")]
     pub async fn delete(&self) -> Result<bool> {
         self.delete_until(DEFAULT_WAIT).await
@@ -107,15 +111,16 @@ impl LogStream {
             if get_fresh(zk, &self.home()).await?.is_none() {
                 return Ok(false);
             }
-            // Java's recursive delete may have been interrupted after it removed the lock.
+            // An interrupted delete by Java may have removed the lock's znode, so create whatever
+            // is missing.
             self.create().await?;
             if let Some(lock) = Lock::acquire(zk, &self.node("lock"), deadline).await? {
                 break lock;
             }
         };
-        let mut hold = Hold::new(self, lock).await?;
+        let mut hold = LockedStream::new(self, lock).await?;
         hold.clear_allocation().await?;
-        // Deleting a ledger does not stop its writer.
+        // Deleting a ledger does not stop its writer, so fence it first.
         for open in hold.list.all.iter().filter(|segment| segment.end.is_none()) {
             match self.recover(open).await {
                 Ok(_) | Err(Error::NoSuchLedger { .. }) => {}
@@ -132,8 +137,9 @@ impl LogStream {
         }
     }
 
-    /// The lock goes in one step with the rest, or a waiting writer could start on half a stream.
-    async fn remove_znodes(&self, hold: &Hold) -> Result<()> {
+    /// Deletes the stream's remaining znodes. One transaction deletes the lock together with the
+    /// rest, so that a waiting writer cannot start on a half-deleted stream.
+    async fn remove_znodes(&self, hold: &LockedStream) -> Result<()> {
         let (zk, segments) = (&self.namespace.zk, self.segment_node(""));
         loop {
             let listed = get_fresh(zk, &self.node("ledgers")).await?;

@@ -9,17 +9,18 @@ use super::{Dlsn, LogStream};
 use crate::Result;
 use crate::metadata::fresh;
 
-/// The list as it was last read. It stays with one stream, even if another takes over the name.
+/// A copy of a stream's list of segments. If the stream is deleted and another is created under its
+/// name, a reload fails with `NoSuchLog`.
 pub(super) struct Segments {
     pub(super) stream: LogStream,
     /// Oldest first, with consecutive numbers.
     pub(super) all: Vec<Segment>,
-    /// Of the znode `ledgers`, when it had these children.
+    /// The stat of the znode `ledgers` when the list was read.
     pub(super) stat: Stat,
 }
 
 impl Segments {
-    /// The list as it is after every change that ended before this call.
+    /// Loads the list. It reflects every change that finished before this call.
     pub(super) async fn load(stream: &LogStream) -> Result<Self> {
         loop {
             let (names, stat) = list(stream).await?;
@@ -32,7 +33,8 @@ impl Segments {
     /// Reads only the znodes that can have changed, so that following a long stream stays cheap.
     ///
     /// A completed segment changes only by a truncation, which keeps its name. Every truncation
-    /// changes the oldest segment that was not wholly truncated, so that one stands for all.
+    /// changes the oldest segment that is not wholly truncated. So if that segment is unchanged,
+    /// the other completed segments need not be read again.
     pub(super) async fn reload(&mut self) -> Result<()> {
         let stream = &self.stream;
         let oldest =
@@ -84,7 +86,7 @@ impl Segments {
         self.all.last().map_or(self.stream.namespace.first_segment, |last| last.number + 1)
     }
 
-    /// The first place that is not truncated.
+    /// The first position that is not truncated.
     pub(super) fn first(&self) -> Dlsn {
         let oldest = self.all.iter().find(|segment| segment.truncation != Truncation::All);
         oldest.map_or(Dlsn::new(self.next_number(), 0, 0), Segment::mark)
@@ -104,7 +106,8 @@ async fn list(stream: &LogStream) -> Result<(BTreeSet<String>, Stat)> {
     Ok((listing.names.into_iter().collect(), listing.stat))
 }
 
-/// `None` means that one of them has gone, so that the listing is out of date.
+/// Reads the segments with these names. `None` means that one has been deleted, so the listing is
+/// out of date.
 async fn read(stream: &LogStream, names: Vec<&String>) -> Result<Option<Vec<Segment>>> {
     let paths: Vec<_> = names.iter().map(|name| stream.segment_node(name)).collect();
     let nodes = stream.namespace.zk.get_many(paths).uncompressed().await?;

@@ -38,7 +38,7 @@ pub(super) fn is_reserved(name: &str) -> bool {
     name.starts_with(['.', '<'])
 }
 
-/// The name of a stream. It holds nothing on any server and needs no closing.
+/// A handle to the stream with one name. It holds nothing on any server and needs no closing.
 ///
 /// Calls that do not make the stream fail with [`Error::NoSuchLog`] if there is none.
 #[derive(Clone, Debug)]
@@ -126,12 +126,13 @@ impl LogStream {
 
     /// Reads from `start`, which is a [`Start`] or a [`Dlsn`](super::Dlsn), to the present end.
     ///
-    /// It gives every record that was acknowledged before the read began, or an error. For that it
-    /// waits up to 2 s for a writer in another client to confirm the last ones.
+    /// The stream gives every record that was acknowledged before the read began, or else an error.
+    /// If the writer is in another client, the read waits up to 2 s for it to confirm its last
+    /// records.
     ///
     /// # Errors
     ///
-    /// Each comes after the records that could be read.
+    /// An error comes after the records that could be read.
     ///
     /// - [`DlogError::Truncated`] if a wanted record is truncated. Java would skip it.
     /// - [`DlogError::Unconfirmed`] if the bookies have further records that the writer has not
@@ -142,8 +143,8 @@ impl LogStream {
         Records::new(self.clone(), start.into(), Reach::Acknowledged)
     }
 
-    /// Like [`read`](Self::read), but it ends at once with the last confirmed record, as Java's
-    /// readers do, even if the writer has had later ones acknowledged.
+    /// Like [`read`](Self::read), but it stops at the last confirmed record without waiting, as
+    /// Java's readers do. It can therefore miss the most recently acknowledged records.
     pub fn read_confirmed(&self, start: impl Into<Start>) -> Records {
         Records::new(self.clone(), start.into(), Reach::Confirmed)
     }

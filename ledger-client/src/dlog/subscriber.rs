@@ -10,7 +10,7 @@ use crate::log::commit;
 use crate::metadata::{Folder, children_or_none, get_fresh};
 use crate::{Error, Result};
 
-/// One consumer's durable place in a stream, with the lock that keeps a second consumer out.
+/// One consumer's stored position in a stream, with the lock that keeps a second consumer out.
 ///
 /// ```no_run
 /// # use futures::TryStreamExt;
@@ -38,7 +38,7 @@ pub struct Subscriber {
 }
 
 impl LogStream {
-    /// Becomes the one consumer with this `id`, which is made if it is new.
+    /// Becomes the only consumer with this `id`. A new id starts with no position.
     ///
     /// # Errors
     ///
@@ -60,7 +60,8 @@ impl LogStream {
             self.require().await?;
             let folder = Folder::at(zk, &queue).await?;
             if !folder.exists() {
-                // The check keeps a stream that is deleted just now from coming back in part.
+                // If the stream is deleted at this moment, the check keeps us from recreating a
+                // part of it.
                 let change =
                     zk.transaction().uncompressed().check(self.node("ledgers"), Version::Any);
                 match commit(zk, folder.make_in(change)?).await {
@@ -114,7 +115,7 @@ impl LogStream {
 }
 
 impl Subscriber {
-    /// Where the consumer goes on, unless it has never committed.
+    /// Where the consumer should resume, or `None` if it has never committed.
     pub fn position(&self) -> Option<Dlsn> {
         self.position
     }
@@ -124,8 +125,8 @@ impl Subscriber {
         self.stream.tail(self.position.map_or(Start::Oldest, Start::At))
     }
 
-    /// Stores where the consumer is to go on: the [`next`](Dlsn::next) place after the last record
-    /// that it has dealt with. A position never moves back.
+    /// Stores where the consumer should resume: the [`next`](Dlsn::next) position after the last
+    /// record that it has processed. The stored position never moves back.
     ///
     /// # Errors
     ///

@@ -21,8 +21,9 @@ use crate::{Error, Result};
 
 /// Appends to a stream, until it is closed or loses the stream's lock.
 ///
-/// Appends are written in the order of the calls, unless the writer stops. So the stream never holds
-/// a record without all earlier ones that were not refused.
+/// Records are written in the order of the calls. If a record is in the stream, so are all earlier
+/// ones that were not refused. The writer runs on the same engine as a
+/// [`LogWriter`](crate::log::LogWriter), and has the same states.
 ///
 /// The lock ends with the ZooKeeper session, and the writer then stops with
 /// [`DlogError::LockLost`]. Dropping the writer closes it in the background, after the pending appends.
@@ -30,7 +31,8 @@ use crate::{Error, Result};
 pub struct StreamWriter {
     stream: LogStream,
     lock: LockNode,
-    /// It is held while an append is queued, so that transaction ids and the queue have one order.
+    /// This lock is held while an append is queued, so that the order of transaction ids is the
+    /// order of the queue.
     last_txid: Mutex<u64>,
     engine: engine::Writer<Encoder>,
 }
@@ -44,17 +46,18 @@ impl StreamWriter {
         Self { stream, lock, last_txid, engine }
     }
 
-    /// Sends a record now, and returns a future of its place. Its transaction id is one more than
-    /// the [last](Self::last_txid).
+    /// Sends a record now, and returns a future of its position. Its transaction id is one more
+    /// than the [last](Self::last_txid).
     ///
     /// # Errors
     ///
-    /// If the error [`may_have_written`](Error::may_have_written), the record may be in the stream:
-    /// the next writer's `last_txid` tells. After any other error it is not.
+    /// If the error says [`may_have_written`](Error::may_have_written), the record may be in the
+    /// stream. To find out, open a new writer and compare its `last_txid`. After any other error
+    /// the record is not in the stream.
     ///
-    /// [`Error::RecordTooLarge`] and [`DlogError::Ended`] are refusals, and come at once. The writer
-    /// goes on after a refusal only if its caller has seen the error before the next append, flush
-    /// or close. Every other error means that the writer has stopped.
+    /// [`Error::RecordTooLarge`] and [`DlogError::Ended`] are *refusals*: they come at once, and
+    /// the writer can continue. Await the error before the next append, flush or close, or the
+    /// writer stops. Every other error means that the writer has stopped.
     ///
     /// # Cancel safety
     ///
@@ -65,11 +68,13 @@ impl StreamWriter {
         self.submit(|last| self.item(last + 1, last, record))
     }
 
-    /// Like [`append`](Self::append), with a transaction id of the caller's. It may equal the last.
+    /// Like [`append`](Self::append), with a transaction id that the caller chooses. It may equal
+    /// the last id.
     ///
     /// # Errors
     ///
-    /// Further refusals are [`DlogError::TxidTooLow`], and [`Error::InvalidArgument`] from 2⁶³ - 1 up.
+    /// Further refusals are [`DlogError::TxidTooLow`], and [`Error::InvalidArgument`] for an id of
+    /// 2⁶³ - 1 or more.
     #[doc(alias = "write")]
     pub fn append_as(&self, txid: u64, record: impl Into<Bytes>) -> AppendRecord {
         let record = record.into();
@@ -88,7 +93,7 @@ impl StreamWriter {
         }
     }
 
-    /// Gives the refusal that [`append_as`](Self::append_as) would give for `txid` now, if any.
+    /// Checks whether [`append_as`](Self::append_as) would accept `txid` now, without appending.
     pub fn check_txid(&self, txid: u64) -> Result<()> {
         self.check_order(txid, self.last_txid())
     }
@@ -121,7 +126,7 @@ impl StreamWriter {
         self.check_order(txid, last).map(|()| Item::record(txid, record))
     }
 
-    /// `item` is given the last transaction id.
+    /// Queues the item that `item` builds from the last transaction id.
     fn submit(&self, item: impl FnOnce(u64) -> Result<Item>) -> AppendRecord {
         let mut last = self.last_txid.lock();
         let item = item(*last);
@@ -161,8 +166,8 @@ impl StreamWriter {
     ///
     /// # Errors
     ///
-    /// [`DlogError::PastEnd`] if `dlsn` lies past the place after the last acknowledged record.
-    /// Nothing is marked then.
+    /// [`DlogError::PastEnd`] if `dlsn` is beyond the position that follows the last acknowledged
+    /// record. Nothing is marked then.
     pub async fn truncate(&self, dlsn: Dlsn) -> Result<Dlsn> {
         let mut list = Segments::load(&self.stream).await?;
         let end = match list.all.last() {
@@ -184,8 +189,9 @@ impl StreamWriter {
         purge(&Segments::load(&self.stream).await?, &self.lock).await
     }
 
-    /// Truncates the segments that were completed at least `age` ago, by the clock of the writer
-    /// that completed them, and then [purges](Self::purge). Subscribers do not hold it back.
+    /// Truncates the segments that were completed at least `age` ago, and then
+    /// [purges](Self::purge). The age is by the clock of the writer that completed each segment.
+    /// Records that a subscriber has not read are deleted too.
     #[doc(alias = "retention")]
     pub async fn purge_older_than(&self, age: Duration) -> Result<usize> {
         let mut list = Segments::load(&self.stream).await?;
@@ -234,7 +240,7 @@ impl fmt::Debug for StreamWriter {
     }
 }
 
-/// An append that is under way. It resolves to the record's place once the record is durable.
+/// An append that is under way. It resolves to the record's position once the record is durable.
 #[must_use = "only the future tells whether the append was refused"]
 pub struct AppendRecord {
     append: engine::Append<Encoder>,

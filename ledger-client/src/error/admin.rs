@@ -17,7 +17,8 @@ pub enum AdminError {
     #[error("{path} does not belong to a BookKeeper cluster; nothing was changed")]
     ForeignNode { path: String },
 
-    /// The caller meant another cluster, or this one before it was formatted.
+    /// The given instance id is not the cluster's. It belongs to another cluster, or to this one
+    /// before it was formatted.
     #[error(
         "the instance id of {root} is {}, not {}; nothing was changed",
         found.as_deref().unwrap_or("absent"),
@@ -36,7 +37,7 @@ pub enum AdminError {
     #[error("bookie {bookie} is not running")]
     NotRunning { bookie: BookieId },
 
-    /// Nothing in the cluster knows this name.
+    /// No registration, cookie or ledger has this bookie id.
     #[error("the cluster has no bookie {bookie}: no registration, cookie or ledger names it")]
     UnknownBookie { bookie: BookieId },
 
@@ -44,15 +45,16 @@ pub enum AdminError {
     #[error("bookie {bookie} has no cookie in ZooKeeper")]
     NoCookie { bookie: BookieId },
 
-    /// ZooKeeper has another cookie for the bookie.
+    /// ZooKeeper already has a cookie for the bookie.
     #[error("bookie {bookie} already has a cookie in ZooKeeper")]
     CookieExists { bookie: BookieId },
 
-    /// The bytes or the file are no cookie.
+    /// The bytes or the file cannot be read as a cookie.
     #[error("{origin} is not a readable cookie: {reason}")]
     BadCookie { origin: String, reason: String },
 
-    /// Without its cookie the bookie could come back empty, and deny entries that it should have.
+    /// A ledger still names the bookie. Without its cookie, the bookie could restart with empty
+    /// disks and then report that the ledger's entries do not exist.
     #[error("ledger {ledger} still names bookie {bookie}; decommission the bookie instead")]
     BookieInUse { bookie: BookieId, ledger: LedgerId },
 
@@ -63,7 +65,7 @@ pub enum AdminError {
     )]
     CopyMissing { bookie: BookieId, ledger: LedgerId, entry: EntryId, cause: BookieError },
 
-    /// A rename would put one bookie in two places of an ensemble.
+    /// A rename would put the same bookie into an ensemble twice.
     #[error("bookie {bookie} is already in the same ensemble of ledger {ledger}")]
     AlreadyMember { bookie: BookieId, ledger: LedgerId },
 
@@ -78,7 +80,8 @@ pub enum AdminError {
     #[error("this is not the metadata of ledger {ledger}: {reason}; nothing was changed")]
     WrongRecord { ledger: LedgerId, reason: String },
 
-    /// A repair fences no writer, and cannot replace a bookie that a writer may still use.
+    /// A repair would have to replace a bookie that the ledger's writer may still use. That needs a
+    /// fence, and a repair never fences.
     #[error(
         "ledger {ledger} is still open on bookie {bookie}, which cannot take its copies; \
          `curatorctl bookie recover` fences the writer and replaces the bookie"
@@ -89,11 +92,11 @@ pub enum AdminError {
     #[error("ledger {ledger} is being repaired by someone else; try again later")]
     LedgerBusy { ledger: LedgerId },
 
-    /// The call needs autorecovery.
+    /// The call needs autorecovery, which is disabled.
     #[error("autorecovery is disabled")]
     AutoRecoveryDisabled,
 
-    /// The call needs an auditor.
+    /// The call needs an auditor, and none is elected.
     #[error("no auditor is elected; start BookKeeper's autorecovery service")]
     NoAuditor,
 
@@ -105,7 +108,7 @@ pub enum AdminError {
     #[error("entry {entry} of the test ledger {ledger} did not read back as it was written")]
     TestFailed { ledger: LedgerId, entry: EntryId },
 
-    /// Some ledgers failed, and the others are done. The call can be repeated.
+    /// The call failed for some ledgers, and finished the others. It can be repeated.
     #[error(
         "{} ledgers failed and {} were changed{}",
         .0.failed,
@@ -130,11 +133,11 @@ pub enum AdminError {
 pub struct Report {
     /// Ledgers that no longer name the bookie, or have all their copies again.
     pub changed: u64,
-    /// Ledgers that still name it because they are open, and were to be left so.
+    /// Open ledgers that still name the bookie, because the caller chose to skip those.
     pub skipped: u64,
     /// Ledgers that failed.
     pub failed: u64,
-    /// Those of them that failed because entries are [lost](Error::is_lost).
+    /// How many of the failures were due to [lost](Error::is_lost) entries.
     pub lost: u64,
     /// The first hundred that failed, each with its cause.
     pub failures: Vec<(LedgerId, Error)>,

@@ -27,7 +27,8 @@ pub enum BookieError {
     /// The bookie does not understand the request.
     #[error("the bookie does not support the request")]
     Unsupported,
-    /// The bookie's storage failed, or may have lost the ledger. This never means "absent".
+    /// The bookie's storage failed, or may have lost the ledger. This does not prove that the entry
+    /// is absent.
     #[error("the bookie failed with status {0}")]
     Failed(i32),
     /// The reply's digest, ledger id or entry id is wrong.
@@ -42,7 +43,7 @@ pub enum BookieError {
     /// The bookie has left the cluster: ZooKeeper has neither its cookie nor its registration.
     #[error("the bookie no longer exists")]
     Gone,
-    /// In TLS or SASL the bookie refused the client, or the client the bookie.
+    /// The TLS or SASL handshake failed, because one side rejected the other.
     #[error("{0}")]
     Handshake(Arc<str>),
     /// The connection broke before the reply came.
@@ -51,7 +52,7 @@ pub enum BookieError {
 }
 
 impl BookieError {
-    /// Whether the bookie will never give a sound copy of the entry that it was asked for.
+    /// Whether the bookie will never return a valid copy of the requested entry.
     pub fn is_loss(&self) -> bool {
         matches!(self, Self::Absent | Self::Corrupt | Self::Gone)
     }

@@ -11,7 +11,7 @@ use crate::BookieId;
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the fields are explained by the messages that show them")]
 pub enum DiskError {
-    /// The system refused, or the path does not exist.
+    /// The operating system reported an error, such as a path that does not exist.
     #[error("{}: {reason}", path.display())]
     Io { path: PathBuf, kind: io::ErrorKind, reason: String },
 

@@ -3,7 +3,8 @@
 use crate::Error;
 use crate::model::dlsn::Dlsn;
 
-/// Why a call on a DistributedLog namespace or stream failed. A `stream` is given by its znode.
+/// Why a call on a DistributedLog namespace or stream failed. A `stream` field holds the path of
+/// the stream's znode.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the fields are explained by the messages that show them")]
@@ -12,11 +13,11 @@ pub enum DlogError {
     #[error("there is no DistributedLog namespace at {path}; check the path, or create one there")]
     NoNamespace { path: String },
 
-    /// The znode is a namespace of another cluster, or serves something else.
+    /// The znode is already a namespace with other servers, or is used for something else.
     #[error("cannot create a namespace at {path}: {reason}")]
     PathInUse { path: String, reason: String },
 
-    /// Another client has held the lock for as long as this one was to wait.
+    /// Another client still held the lock when the time limit passed.
     #[error("the lock {path} is held by {holder:?}")]
     Locked { path: String, holder: String },
 
@@ -41,7 +42,8 @@ pub enum DlogError {
     #[error("the stream {stream} has been truncated past the wanted record; it starts at {first}")]
     Truncated { stream: String, first: Dlsn },
 
-    /// The stream has not reached this place. It may have been deleted and made again.
+    /// The DLSN lies past the end of the stream. The stream may have been deleted and created
+    /// again.
     #[error("{dlsn} lies past the end of the stream {stream}")]
     PastEnd { stream: String, dlsn: Dlsn },
 
@@ -56,7 +58,8 @@ pub enum DlogError {
     #[error("the stream {stream} has been ended, and takes no more records")]
     Ended { stream: String },
 
-    /// Seeking relies on transaction ids that never fall.
+    /// The transaction id is below the previous one. Ids must never fall, because seeking searches
+    /// by them.
     #[error("the transaction id {txid} is below {last}, the last one of the stream {stream}")]
     TxidTooLow { stream: String, txid: u64, last: u64 },
 }

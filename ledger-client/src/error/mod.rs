@@ -65,7 +65,7 @@ pub enum Error {
     #[error("{0}")]
     InvalidArgument(String),
 
-    /// The three sizes do not describe a ledger.
+    /// The ensemble size, write quorum and ack quorum are not a valid combination.
     #[error(
         "impossible quorum: ensemble {ensemble}, write quorum {write}, ack quorum {ack}; \
          they must satisfy ensemble >= write >= ack >= 1, with write at most 64"
@@ -83,7 +83,7 @@ pub enum Error {
     #[error("cannot use {path}: {reason}")]
     BadMetadata { path: String, reason: String },
 
-    /// An ensemble could not be formed or repaired.
+    /// There are too few usable bookies for a new ledger, or to replace a failed bookie.
     #[error("not enough bookies: {0}")]
     NotEnoughBookies(Arc<Shortage>),
 
@@ -99,7 +99,7 @@ pub enum Error {
     #[error("wrong password for ledger {ledger}")]
     WrongPassword { ledger: LedgerId },
 
-    /// A bookie does not accept this client, or knows the ledger by another password.
+    /// A bookie wants authentication, or has a different password for the ledger.
     #[error(
         "bookie {bookie} denied access to ledger {ledger}: it wants authentication, \
          or it knows the ledger by another password"
@@ -110,22 +110,23 @@ pub enum Error {
     #[error("ledger {ledger} was fenced by another client")]
     Fenced { ledger: LedgerId },
 
-    /// The payload does not fit a bookie's frame. The writer carries on.
+    /// The entry is too large for a bookie's frame, and was not written. The writer can continue.
     #[error(
         "an entry of {size} bytes is too large for ledger {ledger}: the limit is {limit}; raise \
          `max_frame_size` only together with the bookies' `nettyMaxFrameSizeBytes`"
     )]
     EntryTooLarge { ledger: LedgerId, size: usize, limit: usize },
 
-    /// The chosen entry id was used before. The writer carries on.
+    /// The chosen entry id was used before, so this entry was not written. The writer can continue.
     #[error("entry {entry} was already appended to ledger {ledger}")]
     DuplicateEntry { ledger: LedgerId, entry: EntryId },
 
-    /// The append waited in vain for an earlier entry id. The writer carries on.
+    /// The append waited for an earlier entry id that was never appended. The writer can continue.
     #[error("entry {entry} of ledger {ledger} was never appended, so no later entry can be")]
     MissingEntry { ledger: LedgerId, entry: EntryId },
 
-    /// Appends were called, and their futures dropped, faster than the bookies took them.
+    /// The program appended faster than the bookies could write, and dropped the futures instead of
+    /// awaiting them.
     #[error(
         "more than {limit} bytes of appends are waiting whose futures were dropped; \
          await them, or call `ready` before each"
@@ -152,7 +153,8 @@ pub enum Error {
     #[error("entry {entry} of ledger {ledger} is not confirmed yet")]
     Unconfirmed { ledger: LedgerId, entry: EntryId },
 
-    /// No replica gave a sound copy. Recovery also ends so when too few said that there is none.
+    /// No bookie returned a valid copy of the entry. A recovery also fails with this if it can
+    /// neither read the entry nor prove that the entry does not exist.
     #[error("cannot read entry {entry} of ledger {ledger}: {}", List(failures))]
     Unreadable { ledger: LedgerId, entry: EntryId, failures: Vec<(BookieId, BookieError)> },
 
@@ -160,7 +162,7 @@ pub enum Error {
     #[error("too few bookies of ledger {ledger} answered: {}", List(failures))]
     TooFewAnswers { ledger: LedgerId, failures: Vec<(BookieId, BookieError)> },
 
-    /// A bookie failed where no other can stand in, as under deferred sync.
+    /// A bookie failed that cannot be replaced, for example in a ledger with deferred sync.
     #[error("bookie {bookie} failed for ledger {ledger}: {source}")]
     Bookie { ledger: LedgerId, bookie: BookieId, source: BookieError },
 
@@ -168,7 +170,7 @@ pub enum Error {
     #[error("ledger {ledger}: gave up on {waiting_for} after {after:?}")]
     Timeout { ledger: LedgerId, waiting_for: &'static str, after: Duration },
 
-    /// A new node is to inherit an ACL that this session may not see in full.
+    /// A new znode should inherit its parent's ACL, but this session may not read that ACL in full.
     #[error(
         "new nodes get the ACL of {path}, but ZooKeeper hides its entry for the digest user \
          {user:?} from this session; grant the session the admin permission there, or give it an \

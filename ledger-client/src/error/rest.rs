@@ -12,13 +12,14 @@ pub enum RestError {
     #[error("bookie {bookie} announces no HTTP server; it needs httpServerEnabled=true")]
     NotAnnounced { bookie: BookieId },
 
-    /// From another host, the announced address would reach that host's own bookie.
+    /// The bookie announces a loopback address. From another host, that address would reach the
+    /// wrong bookie.
     #[error(
         "bookie {bookie} serves HTTP only on its own host; there, give the address http://{address}"
     )]
     OnlyLocal { bookie: BookieId, address: String },
 
-    /// No whole reply came. Every call can be repeated.
+    /// No complete reply came. It is safe to repeat the call.
     #[error("no reply from http://{address}: {reason}")]
     NoReply { address: String, reason: String },
 

@@ -30,7 +30,7 @@ impl Log {
     ///
     /// # Errors
     ///
-    /// Those of `read`. The file then has no end, so that an import refuses it.
+    /// Those of `read`. The file then lacks its end marker, so an import refuses it.
     #[doc(alias = "backup")]
     pub fn export(&self) -> impl Stream<Item = Result<Bytes>> + Send + Unpin + use<> {
         let log = self.clone();
@@ -62,8 +62,8 @@ impl OpenLogWriter {
     /// positions of its records. They keep their positions, times and bytes. The ledgers are written
     /// with this writer's settings.
     ///
-    /// The log can be used only once the whole file has been checked and written. It has an identity
-    /// of its own, so bookmarks of the original do not fit it.
+    /// The log can be used only once the whole file has been checked and written. It has its own
+    /// identity, so it rejects bookmarks of the original log.
     ///
     /// # Errors
     ///
@@ -72,8 +72,8 @@ impl OpenLogWriter {
     ///
     /// # Cancel safety
     ///
-    /// An import that is dropped leaves a log that gives [`LogError::Importing`] to every call but
-    /// [`delete`](Log::delete) and another import, which both remove it.
+    /// A dropped import leaves an unfinished log. [`delete`](Log::delete) and another import both
+    /// remove it, and every other call fails with [`LogError::Importing`].
     #[doc(alias = "restore")]
     pub async fn import<E: Display>(
         self,

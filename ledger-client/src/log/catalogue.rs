@@ -1,4 +1,5 @@
-//! A writer's hold on its log: adding ledgers to the list, hearing of a successor, and retention.
+//! A writer's work in ZooKeeper: adding ledgers to the list, watching for a takeover, and applying
+//! the retention.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -25,16 +26,17 @@ use crate::{
 pub(super) struct LedgerList {
     pub(super) index: Index,
     pub(super) claim: Claim,
-    /// The next ledger's id, if that has been drawn ahead.
+    /// The id of the next ledger, if it has been reserved in advance.
     pub(super) draft: Option<Draft>,
     known: Known,
     quorum: Quorum,
     retention: Retention,
-    /// Tells the retention that a ledger may have been closed.
+    /// Wakes the retention after a ledger may have been closed.
     rolled: Arc<Notify>,
 }
 
-/// The record of a log's next ledger but for its id, and a time by which its bookies were connected.
+/// Chooses bookies for the log's next ledger and connects to them. Returns the ledger's metadata,
+/// which has no id yet, and a time by which the connections were open.
 pub(super) async fn template(log: &Log, quorum: Quorum) -> Result<(LedgerMetadata, Instant)> {
     let template = (log.client.create_ledger())
         .quorum(quorum.ensemble_size(), quorum.write_quorum(), quorum.ack_quorum())
@@ -84,9 +86,9 @@ impl LedgerList {
         ))
     }
 
-    /// Applies the retention until the writer no longer has the log, and says why that is. An idle
-    /// writer would not notice otherwise.
-    pub(super) fn until_deposed(&self) -> impl Future<Output = Error> + Send + use<> {
+    /// Watches for the loss of the log, and returns the reason. Without this, an idle writer would
+    /// not notice a takeover. Meanwhile it applies the retention.
+    pub(super) fn until_ownership_lost(&self) -> impl Future<Output = Error> + Send + use<> {
         let (watched, trimmed, claim) =
             (self.index.clone(), self.index.clone(), self.claim.clone());
         let (retention, rolled) = (self.retention, self.rolled.clone());
@@ -94,7 +96,7 @@ impl LedgerList {
             tokio::select! {
                 biased;
                 cause = listen(watched, &claim) => cause,
-                never = keep_tidy(trimmed, &claim, retention, &rolled) => match never {},
+                never = run_retention(trimmed, &claim, retention, &rolled) => match never {},
             }
         }
     }
@@ -123,14 +125,15 @@ impl Catalogue for LedgerList {
     const BEGINS_AHEAD: bool = true;
 
     async fn prepare(&mut self) {
-        // What fails here is tried again by `begin`, which reports it.
+        // Errors can be ignored here: `begin` repeats the requests, and reports them.
         let store = self.index.log.client.cluster.store.clone();
         self.draft = join(store.draft(None), self.index.reload()).await.0.ok();
     }
 
     fn ended(&mut self, encoder: Encoder, ledger: &LedgerMetadata) {
         let (Reached { position, time }, length) = (encoder.reached, ledger.length().unwrap_or(0));
-        // If a successor has recorded this ledger, the mark is wrong, and is never used.
+        // If another writer has already stored this ledger's end, this sum is wrong. It is never
+        // used then, because the ledger is no longer the open one.
         let end = self.index.head.end().advanced(position, length, time);
         self.known = Known::Written(ledger.id, end, encoder.producers);
     }
@@ -139,7 +142,8 @@ impl Catalogue for LedgerList {
         let max_entry = self.index.log.client.cluster.settings.max_entry_size();
         let has_ended = matches!(self.known, Known::Written(..));
         let begun = self.add_ledger(next.is_some_and(|batch| !batch.is_plain(max_entry))).await;
-        // Even after an error, the old ledger may be among the closed ones.
+        // Wake the retention even after an error, because the old ledger's end may have been
+        // stored.
         if has_ended {
             self.rolled.notify_one();
         }
@@ -152,10 +156,12 @@ impl Catalogue for LedgerList {
 
     async fn close(&mut self) {
         let deadline = self.index.log.zk().brief_deadline();
-        deadline.run(tidy(&mut self.index, List::Complete, &self.claim, self.retention)).await;
+        deadline
+            .run(apply_retention(&mut self.index, List::Complete, &self.claim, self.retention))
+            .await;
     }
 
-    async fn explain(&mut self, error: Error) -> Error {
+    async fn explain_failure(&mut self, error: Error) -> Error {
         if !matches!(error.reason(), Error::NoSuchLedger { .. } | Error::Fenced { .. }) {
             return error;
         }
@@ -193,15 +199,15 @@ async fn watch_claim(index: &mut Index, claim: &Claim) -> Result<()> {
     }
 }
 
-/// Whether an index has every ledger that the writer has closed. It may lack others' truncations: a
-/// change to an older list fails and reloads it.
+/// Whether an index lists every ledger that the writer has closed. It need not show other clients'
+/// truncations, because a change that is based on an old list fails and reloads the list.
 #[derive(Clone, Copy)]
 enum List {
     Complete,
     Outdated,
 }
 
-async fn keep_tidy(
+async fn run_retention(
     mut index: Index,
     claim: &Claim,
     retention: Retention,
@@ -209,7 +215,7 @@ async fn keep_tidy(
 ) -> Infallible {
     let (mut list, mut outage) = (List::Complete, index.log.zk().outage());
     loop {
-        list = if tidy(&mut index, list, claim, retention).await {
+        list = if apply_retention(&mut index, list, claim, retention).await {
             let has_rolled = timeout(retention.period(), rolled.notified()).await.is_ok();
             if has_rolled { List::Outdated } else { List::Complete }
         } else if outage.pause().await.is_ok() {
@@ -221,9 +227,14 @@ async fn keep_tidy(
     }
 }
 
-/// Applies the retention, and deletes what an interrupted truncation has left. Returns whether
-/// there is nothing more to do.
-async fn tidy(index: &mut Index, list: List, claim: &Claim, retention: Retention) -> bool {
+/// Applies the retention, and deletes the ledgers that an interrupted truncation has left. Returns
+/// false if it failed and should be retried.
+async fn apply_retention(
+    index: &mut Index,
+    list: List,
+    claim: &Claim,
+    retention: Retention,
+) -> bool {
     let apply = async {
         if let List::Outdated = list {
             index.reload().await?;

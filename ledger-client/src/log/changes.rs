@@ -1,6 +1,7 @@
 //! The changes to a log's list: takeover, rolling, truncation and deletion.
 //!
-//! Each is a series of atomic steps, and anyone can carry on from the state after any of them.
+//! Each change is a series of atomic steps. If a client dies after any step, another client can
+//! finish the change.
 
 use curator_framework::{ErrorKind, Transaction};
 use futures::future::{OptionFuture, join};
@@ -17,25 +18,29 @@ use crate::{Error, LedgerId, Result};
 /// How many ledgers are being deleted at a time.
 const DELETE_WINDOW: usize = 32;
 
-/// The right to add ledgers to a log, until somebody else claims it.
+/// The right to add ledgers to a log: a random token that is stored in the log's head. It ends when
+/// another writer stores its own token.
 #[derive(Clone)]
 pub(super) struct Claim(pub(super) String);
 
-/// What is known of the log's open ledger without asking again.
+/// What is already known about the log's open ledger, which saves reading it again.
 pub(super) enum Known {
     Nothing,
-    /// Its record, as read a moment ago.
+    /// The ledger's metadata, as read a moment ago.
     Record(Versioned),
-    /// This writer has closed it, with this end and these producers.
+    /// This writer has closed the ledger, with this end and these producers.
     Written(LedgerId, Mark, Producers),
 }
 
 impl Index {
-    /// Stops the previous writer from rolling. This must come before its ledger is fenced, or it
-    /// would take the fence for a failure and carry on in a new ledger.
+    /// Takes the log from its previous writer, which can then add no more ledgers. This must happen
+    /// before that writer's ledger is fenced. Otherwise it would treat the fence as an ordinary
+    /// failure, and continue in a new ledger.
     ///
-    /// ZooKeeper confirms `condition` after the head was read and before it is replaced at that
-    /// version. So a writer that has claimed the log since the condition failed is never stopped.
+    /// The steps are: read the head, check `condition`, and replace the head if its version is
+    /// unchanged. If the condition stops holding after the check and another writer claims the log,
+    /// the version has changed. The loop then checks the condition again, and fails. So that other
+    /// writer is never fenced.
     pub(super) async fn claim(
         &mut self,
         condition: Option<&Transaction>,
@@ -49,12 +54,13 @@ impl Index {
             let claimed = self.propose(Head { writer: writer.clone(), ..self.head.clone() });
             let (claimed, record) = join(claimed, OptionFuture::from(record)).await;
             claimed?;
-            // A record that could not be read is read again by the recovery, which reports that.
+            // An error can be ignored here: the recovery reads the metadata again, and reports it.
             known = record.and_then(Result::ok).map_or(Known::Nothing, Known::Record);
         }
         Ok((Claim(writer), known))
     }
 
+    /// Fails unless `claim` still owns the log, according to the head that was last read.
     pub(super) fn check(&self, claim: &Claim) -> Result<()> {
         if self.head.deleting {
             Err(self.log.missing())
@@ -78,8 +84,9 @@ impl Index {
         }
     }
 
-    /// The head with its open ledger among the closed ones, after recovering that if need be.
-    /// `None` means that somebody else was faster, and that the list has been reloaded.
+    /// Returns the head with its open ledger moved to the closed ones. That ledger is recovered
+    /// first if necessary. `None` means that another client changed the list first, and that it has
+    /// been reloaded.
     pub(super) async fn with_end_recorded(&mut self, known: &Known) -> Result<Option<Head>> {
         let (mut head, cluster) = (self.head.clone(), &self.log.client.cluster);
         let Some(ledger) = head.open.take().map(LedgerId) else { return Ok(Some(head)) };
@@ -106,10 +113,11 @@ impl Index {
         Ok(Some(Head { producers, ..head }))
     }
 
-    /// Drops the closed ledgers before the first whose end passes `keep`, and deletes them.
+    /// Removes the oldest closed ledgers from the log and deletes them. The first ledger whose end
+    /// satisfies `keep` stays, and so do all later ones.
     ///
-    /// A ledger that a cursor has not passed is kept too, unless `unread_bytes` of closed ledgers
-    /// follow it. With a claim, nothing is dropped once that is lost.
+    /// A ledger that a cursor has not passed also stays, unless the closed ledgers after it hold
+    /// `unread_bytes` or more. If `claim` is given, nothing is removed once the claim is lost.
     pub(super) async fn trim(
         &mut self,
         claim: Option<&Claim>,
@@ -120,7 +128,8 @@ impl Index {
             let mut kept = self.find(&keep).await?;
             let drops_any = kept.map_or(self.head.closed(), |kept| kept.number) > self.head.first;
             if drops_any && unread_bytes > 0 && !self.head.cursors.is_empty() {
-                // A new cursor changes the head, so one that is missed here stops the proposal.
+                // Creating a cursor changes the head's version. So if a new cursor is missed here,
+                // the proposal below fails and the loop runs again.
                 let (version, total) = (self.version, self.head.end().bytes);
                 let Some(cursors) = self.cursor_positions().await? else { continue };
                 let slowest = cursors.into_iter().min().unwrap_or(u64::MAX);
@@ -142,7 +151,8 @@ impl Index {
         }
     }
 
-    /// Deletes the ledgers that have been dropped. Their ids stay on record until they are gone.
+    /// Deletes the ledgers that were removed from the log. The list keeps their ids until they are
+    /// deleted, so that an interruption leaks none.
     async fn sweep(&mut self) -> Result<()> {
         while self.head.deleted < self.head.first {
             let Some(mut doomed) = self.closed(self.head.deleted).await? else { continue };
@@ -164,7 +174,7 @@ impl Index {
     pub(super) async fn destroy(mut self) -> Result<()> {
         use ErrorKind::{BadVersion, NoAuth, NotEmpty};
         loop {
-            match self.dismantle().await {
+            match self.next_deletion_step().await {
                 Ok(()) => {}
                 Err(Error::NoSuchLog { .. }) => break,
                 Err(error) => return Err(error),
@@ -176,7 +186,8 @@ impl Index {
         let Some(stat) = zk.exists(path).await?.filter(|stat| stat.data_length == 0) else {
             return Ok(());
         };
-        // The next log at this path would be open to whoever that ACL keeps out.
+        // Keep a znode that has its own ACL. Otherwise the next log at this path would be open to
+        // users whom that ACL keeps out.
         if Folder::has_own_acl(zk, path).await? {
             return Ok(());
         }
@@ -198,15 +209,17 @@ impl Index {
     }
 
     /// Takes the next step of a deletion.
-    async fn dismantle(&mut self) -> Result<()> {
+    async fn next_deletion_step(&mut self) -> Result<()> {
         let mut head = self.head.clone();
         if !head.deleting {
             head.deleting = true;
         } else if let Some(ledger) = head.open.take() {
-            // Deleting a ledger does not stop its writer. Where it ends matters to nobody now.
+            // Deleting a ledger does not stop its writer, so fence it first. Its exact end no
+            // longer matters.
             match self.log.client.open_ledger(ledger).recover().await {
                 Ok(_) | Err(Error::NoSuchLedger { .. }) => {}
-                // Its writer gets nothing past entries that no bookie is left to acknowledge.
+                // The bookies that were needed are gone, so the writer cannot get further appends
+                // acknowledged either.
                 Err(error) if error.is_lost() => {}
                 Err(error) => return Err(error),
             }
@@ -226,6 +239,7 @@ impl Index {
 /// Has ZooKeeper check a writer's condition.
 pub(super) async fn confirm(condition: Option<&Transaction>) -> Result<()> {
     let Some(condition) = condition else { return Ok(()) };
-    // Only checks are in doubt, and the log has not been touched.
+    // The condition only checks, and the log is unchanged. So even without a reply, nothing was
+    // written.
     condition.clone().commit_once().await.map(drop).map_err(|error| error.settled().into())
 }

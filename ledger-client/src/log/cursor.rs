@@ -1,4 +1,4 @@
-//! Named places in a log, which ZooKeeper keeps for consumers.
+//! Cursors: named positions in a log, which ZooKeeper stores for consumers.
 
 use curator_framework::{ErrorKind, Node};
 use futures::future::try_join;
@@ -11,7 +11,8 @@ use crate::error::log::LogError;
 use crate::metadata::{Folder, fresh, get_fresh, get_or_none};
 use crate::{Error, Result};
 
-/// One consumer's durable place in a log. [Retention](super::Retention) keeps what it has not passed.
+/// One consumer's stored position in a log. [Retention](super::Retention) keeps the records that
+/// the cursor has not passed.
 ///
 /// ```no_run
 /// # use futures::TryStreamExt;
@@ -25,9 +26,9 @@ use crate::{Error, Result};
 /// # Ok(()) }
 /// ```
 ///
-/// A cursor has one consumer at a time. Its znode holds the position, and the version of a second
-/// znode below it counts the consumers. Opening the cursor raises that version, and every commit
-/// checks it. So an earlier consumer can still read, but can no longer move the cursor.
+/// A cursor has one consumer at a time. Opening it fences the previous consumer, which can still
+/// read but can no longer commit. For that, the cursor's znode has a child named `owner`. Each open
+/// raises that child's version, and each commit checks it.
 ///
 /// Records that were read and not committed are read again by the next consumer.
 #[derive(Debug)]
@@ -51,7 +52,8 @@ pub struct CursorInfo {
     pub name: String,
     /// The next record that its consumer needs.
     pub position: Position,
-    /// How many confirmed records there are, or have been, from there on.
+    /// How far `position` is behind the log's confirmed end, in records. Truncated records count
+    /// too.
     pub lag: u64,
 }
 
@@ -148,8 +150,8 @@ impl Cursor {
         Ok(end.0.saturating_sub(self.position().0))
     }
 
-    /// Moves the cursor forward to a record's [bookmark](super::Record::bookmark), with one write to
-    /// ZooKeeper. It never moves it back, nor over a provisional record.
+    /// Moves the cursor forward to a record's [bookmark](super::Record::bookmark), with one write
+    /// to ZooKeeper. The cursor never moves back, and never past a provisional record.
     ///
     /// # Errors
     ///
@@ -158,7 +160,7 @@ impl Cursor {
     ///
     /// # Cancel safety
     ///
-    /// A commit that is dropped may take effect, but not after a later one.
+    /// A commit that is dropped may still take effect, but it never overwrites a later commit.
     pub async fn commit(&mut self, bookmark: Bookmark) -> Result<()> {
         if bookmark.log != self.bookmark.log {
             return Err(Error::Log(LogError::Replaced { path: self.log.path().to_string() }));
@@ -166,8 +168,8 @@ impl Cursor {
         self.store(|stored| stored.max(bookmark.position)).await
     }
 
-    /// Moves the cursor to any position from the log's oldest record to its end. That is also the
-    /// way on for a cursor whose next record has been truncated.
+    /// Moves the cursor to any position from the log's oldest record to its end. Use this also to
+    /// resume when the cursor's next record has been truncated.
     ///
     /// # Errors
     ///
@@ -178,8 +180,10 @@ impl Cursor {
         index.require_kept(position)?;
         index.require_reached(position, Reach::Acknowledged).await?;
         self.store(|_| position).await?;
-        // A retention that has read an earlier place of this cursor may be about to drop records from
-        // `position` on. Any change to the head, ours or a rival's, makes it read the cursors again.
+        // A retention may have read this cursor's old position, and be about to delete records from
+        // `position` on. So raise the head's version: the retention's change then fails, and it
+        // reads the cursors again. If another client changes the head first, that has the same
+        // effect.
         index.reload().await?;
         index.propose(index.head.clone()).await?;
         index.require_kept(position)
@@ -190,7 +194,7 @@ impl Cursor {
         if index.head.identity() == self.bookmark.log { Ok(index) } else { Err(self.lost()) }
     }
 
-    /// Stores the position that `choose` gives for the stored one.
+    /// Stores a new position. `choose` computes it from the position that is stored now.
     async fn store(&mut self, choose: impl Fn(Position) -> Position) -> Result<()> {
         let zk = self.log.zk();
         loop {
@@ -217,7 +221,8 @@ impl Cursor {
             if refusal.path().is_none_or(|path| path.as_str() != self.path) {
                 return Err(with_doubt(self.lost()));
             }
-            // The cursor is still ours, so an earlier write of ours has been applied unnoticed.
+            // The owner check passed, so the cursor is still ours. Its version can then only have
+            // changed through an earlier write of ours whose reply was lost.
             let node = get_fresh(zk, &self.path).await.map_err(with_doubt)?;
             let node = node.ok_or_else(|| with_doubt(self.lost()))?;
             (self.bookmark.position, self.version) =

@@ -1,4 +1,4 @@
-//! Living with lost records: saying which they are, reading around them, and going on after them.
+//! Lost records: locating them, reading around them, and continuing the log after them.
 
 use std::collections::BTreeMap;
 use std::ops::{Bound, Range, RangeBounds, RangeInclusive};
@@ -17,8 +17,8 @@ use crate::error::log::LogError;
 use crate::ledger::cluster::Cluster;
 use crate::{Entry, EntryId, Error, LedgerId, LedgerMetadata, LedgerReader, LedgerState, Result};
 
-/// The positions that are set aside for a ledger whose end is lost. Each record takes a byte or
-/// more, so no ledger below 4 GiB can have used them all.
+/// How many positions are skipped for a ledger whose end is lost. Each record takes at least a
+/// byte, so a ledger of under 4 GiB cannot have used more.
 const LOST_LEDGER_POSITIONS: u64 = 1 << 32;
 
 /// What [`Log::salvage`] finds.
@@ -43,7 +43,7 @@ impl Log {
     ///
     /// # Errors
     ///
-    /// Those of `read`. If the end of the log is lost, nobody knows where the last gap ends, so the
+    /// Those of `read`. If the end of the log is lost, the size of the last gap is unknown, so the
     /// stream ends with [`LogError::Unreadable`].
     pub fn salvage(
         &self,
@@ -61,13 +61,14 @@ impl Log {
         stream::once(start).try_flatten().boxed()
     }
 
-    /// Like [`recover`](Self::recover), but if the end of the log is [lost](Error::is_lost) it gives
-    /// those records up, so that a writer can go on. It gives up nothing that is only out of reach.
+    /// Like [`recover`](Self::recover), but if the end of the log is [lost](Error::is_lost), it
+    /// gives those records up so that a new writer can be opened. It never gives up records whose
+    /// bookies are only out of reach.
     ///
-    /// Nobody knows then how many positions the last writer has used. The log goes on 2³² positions
-    /// after the start of the damaged ledger, so that no position ever means two records. What has
-    /// survived of that ledger can still be read. Producers go back to the sequence numbers that
-    /// they had at its start.
+    /// It is then unknown how many positions the last writer used. So the log continues 2³²
+    /// positions after the start of the damaged ledger, and no position is ever reused. The
+    /// surviving records of that ledger can still be read. Producers' sequence numbers go back to
+    /// what they were at the start of that ledger.
     pub async fn recover_accepting_loss(&self) -> Result<Position> {
         let mut index = Index::open(self).await?;
         let (claim, _) = index.claim(None).await?;
@@ -84,7 +85,8 @@ impl Log {
         Index::open(self).await.map(drop)
     }
 
-    /// The ledgers that the log needs. This asks no bookie, and a log that is gone needs none.
+    /// The log's ledgers, each with its positions. This asks no bookie. The result is empty if the
+    /// log does not exist or is being deleted.
     pub(crate) async fn spans(&self) -> Result<BTreeMap<LedgerId, Span>> {
         let Found::Log(mut index) = Index::load(self).await? else { return Ok(BTreeMap::new()) };
         let (mut spans, mut next) = (BTreeMap::new(), 0);
@@ -123,10 +125,12 @@ impl Log {
 }
 
 impl Span {
-    /// The positions of the records that have a part in `entries` of this span's ledger.
+    /// Narrows this span to the records that are stored, wholly or partly, in `entries` of its
+    /// ledger.
     ///
-    /// Each edge is taken from its own entry, or else from its neighbour. If neither `is_readable`,
-    /// the edge is that of the span.
+    /// The start comes from the header of the first entry, or else from the entry before it. The
+    /// end comes from the last entry, or else from the entry after it. Where neither entry
+    /// `is_readable`, the span keeps its own bound.
     pub(crate) async fn narrow(
         self,
         reader: &LedgerReader,
@@ -184,8 +188,11 @@ impl Index {
     }
 }
 
-/// Closes a ledger that recovery has fenced as far as it could. Its last entry becomes the one after
-/// the highest that is left, so that readers meet a lost entry where unknown ones may have been.
+/// Closes a ledger whose recovery failed on lost entries, after fencing the bookies that are left.
+///
+/// The ledger's last entry is set to one past the highest surviving entry. That entry does not
+/// exist, so readers report a loss there instead of taking the surviving entries for the whole
+/// ledger.
 async fn close_with_loss(cluster: &Cluster, ledger: LedgerId) -> Result<()> {
     cluster.registry.refresh().await?;
     loop {
@@ -210,7 +217,8 @@ async fn close_with_loss(cluster: &Cluster, ledger: LedgerId) -> Result<()> {
                 }
             }
         }
-        // A bookie's newest entry need not be its highest.
+        // Entry -1 is the entry that a bookie stored last, which need not have the highest id. So
+        // look further.
         let stripe = metadata.quorum.ensemble_size() as i64;
         while let Some(entry) =
             cluster.first_survivor(metadata, (highest + 1, highest + stripe)).await?
@@ -223,7 +231,8 @@ async fn close_with_loss(cluster: &Cluster, ledger: LedgerId) -> Result<()> {
     }
 }
 
-/// Puts a gap wherever the positions jump, from `next` up to the end of the closed ledgers or beyond.
+/// Adds a [`Salvaged::Gap`] wherever the positions of `records` jump, starting at `next`. A last
+/// gap covers lost records just before `end`, or before `closed_end` if the range has no end.
 fn with_gaps(
     records: Records,
     mut next: Position,

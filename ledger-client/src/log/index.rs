@@ -9,10 +9,22 @@ use crate::error::log::LogError;
 use crate::metadata::{Draft, Folder, Versioned, fresh, get_or_none};
 use crate::{Error, LedgerMetadata, Result};
 
-/// The list as it was last read. It stays with one log, even if another takes over the path.
+/// A copy of a log's list of ledgers, as it was last read.
 ///
-/// Only the head ever changes, by a transaction that names the version that was read. So of all
-/// changes that start from one version, and of all their copies, at most one is applied.
+/// The list is stored in a *head* znode and in *pages*. The head holds the newest ledgers, the
+/// writer's token, and where the log starts. When the newest ledgers fill a page, that page moves
+/// to a znode of its own, which never changes. So a change rewrites only the head, however long the
+/// log is.
+///
+/// # Invariants
+///
+/// - Every change is a transaction that names the version of the head that was read. Of all changes
+///   that start from one version, at most one is applied. That includes copies of a change that is
+///   resent after a lost reply.
+/// - A ledger is created in the same transaction that lists it, and stays listed until it has been
+///   deleted. So no crash leaks a ledger.
+/// - An `Index` stays with one log. If that log is deleted and another is created at its path, a
+///   reload fails with `NoSuchLog`.
 #[derive(Clone)]
 pub(super) struct Index {
     pub(super) log: Log,
@@ -25,7 +37,7 @@ pub(super) struct Index {
 /// What is at a log's path.
 pub(super) enum Found {
     Log(Index),
-    /// With the head that a new log there would start with.
+    /// There is no log. This is the head that a new log there would start with.
     Nothing(Head),
 }
 
@@ -36,7 +48,7 @@ impl Index {
         index.check_alive().map(|()| index)
     }
 
-    /// The list as it is after every change that ended before this call.
+    /// Loads the list. It reflects every change that finished before this call.
     pub(super) async fn load(log: &Log) -> Result<Found> {
         let (zk, path) = (log.zk(), log.head_path());
         let instance = format!("{}/INSTANCEID", log.client.root());
@@ -45,7 +57,8 @@ impl Index {
         let cluster = String::from_utf8_lossy(instance.as_ref().map_or(&[], |node| &node.data));
         let Some(node) = node else { return Ok(Found::Nothing(Head::new(cluster.into()))) };
         let head = Head::decode(&node.data).map_err(|error| error.at(path))?;
-        // In another cluster the same ids name other people's ledgers, which we would delete.
+        // In another cluster the same ledger ids belong to other people's ledgers, and a truncation
+        // would delete those.
         if head.cluster != cluster {
             let reason = format!(
                 "the log's ledgers are in the BookKeeper cluster with the instance id {:?}, but \
@@ -75,8 +88,9 @@ impl Index {
         }
     }
 
-    /// Makes a log in `home` together with its first ledger. `None` means that nothing has changed,
-    /// and that the caller should look at the path again.
+    /// Creates a log under the znode `home`, together with its first ledger. `None` means that
+    /// another client interfered and nothing was created, so the caller should look at the path
+    /// again.
     pub(super) async fn create_with_ledger(
         log: &Log,
         home: &Folder,
@@ -102,8 +116,8 @@ impl Index {
         }
     }
 
-    /// Reloads after something that the list names was not found. Unless the list has changed,
-    /// that is damage, and `error` is returned.
+    /// Reloads the list after something that it names was not found. If the list has changed, the
+    /// caller should try again. If it has not, the log is damaged and `error` is returned.
     pub(super) async fn reload_or(&mut self, error: Error) -> Result<()> {
         let known = self.version;
         self.reload().await?;
@@ -125,8 +139,8 @@ impl Index {
         }
     }
 
-    /// A page by its number, the recent one included. `None` means that a truncation has removed
-    /// it, and that the list has been reloaded.
+    /// A page by its number, which may be the unfinished page in the head. `None` means that a
+    /// truncation has removed the page, and that the list has been reloaded.
     async fn page(&mut self, number: u64) -> Result<Option<&Page>> {
         if number == self.head.pages {
             return Ok(Some(&self.head.recent));
@@ -147,22 +161,24 @@ impl Index {
         Ok(self.page.as_ref().map(|(_, page)| page))
     }
 
-    /// The closed ledgers from the number `first` to the end of its page, or `None` as for a page.
+    /// The closed ledgers from number `first` to the end of its page. `None` means that a
+    /// truncation has removed the page, and that the list has been reloaded.
     pub(super) async fn closed(&mut self, first: u64) -> Result<Option<Vec<Closed>>> {
         let skipped = first % self.head.page_size;
         let page = self.page(first / self.head.page_size).await?;
         Ok(page.map(|page| page.closed(first - skipped).skip(skipped as usize).collect()))
     }
 
-    /// The log's first closed ledger whose end passes `test`, which all later marks must pass too.
-    /// The list may be reloaded on the way.
+    /// Finds the first closed ledger whose end satisfies `test`. This is a binary search, so `test`
+    /// must also hold for all later ledgers. The list may be reloaded on the way.
     pub(super) async fn find(&mut self, test: impl Fn(Mark) -> bool) -> Result<Option<Closed>> {
         'search: loop {
             let (mut low, mut high) = (self.head.first / self.head.page_size, self.head.pages);
             if !test(self.head.recent.start) {
                 low = high;
             }
-            // Readers go on in the page that they are in, and retention looks at the oldest.
+            // Try the likeliest page first. A reader usually needs the cached page again, and
+            // retention needs the oldest.
             let mut guess = Some(self.page.as_ref().map_or(low, |(cached, _)| *cached));
             while low < high {
                 let guess = guess.take().filter(|guess| (low..high).contains(guess));
@@ -183,8 +199,8 @@ impl Index {
 
     /// Tries to replace the head that was last read.
     ///
-    /// Success only means that `self.head` is current again. It may be the new head, or show a
-    /// rival's change, so callers repeat until they see what they wanted.
+    /// `Ok` only means that `self.head` is up to date again. It may be the proposed head, or it may
+    /// show another client's change. So callers repeat until they see the state that they want.
     pub(super) async fn propose(&mut self, head: Head) -> Result<()> {
         self.propose_with(head, self.log.zk().transaction()).await
     }
@@ -194,15 +210,15 @@ impl Index {
         let change = self.change(&mut head, more).await?;
         match commit(self.log.zk(), change).await {
             Ok(()) => self.advance(head),
-            Err(error) => self.reconsider(error).await?,
+            Err(error) => self.reload_after_conflict(error).await?,
         }
         Ok(())
     }
 
     /// As [`propose`](Self::propose), with a new open ledger. `None` means that it was not made.
     ///
-    /// The ledger comes into being with its place in the list. So neither a crash, nor a writer that
-    /// wakes up after it was replaced, can leave one that the list does not know.
+    /// One transaction creates the ledger and lists it. So neither a crash nor a replaced writer
+    /// that wakes up late can leave a ledger that is not in the list.
     pub(super) async fn propose_ledger(
         &mut self,
         head: Head,
@@ -215,20 +231,20 @@ impl Index {
                 self.advance(head);
                 Ok(Some(ledger))
             }
-            Err(Error::ZooKeeper(error)) => self.reconsider(error).await.map(|()| None),
+            Err(Error::ZooKeeper(error)) => self.reload_after_conflict(error).await.map(|()| None),
             other => other,
         }
     }
 
-    /// Tries to remove the znodes of a log that has no ledgers left. As with
-    /// [`propose`](Self::propose), callers repeat it: until the log is missing.
+    /// Tries to remove the znodes of a log that has no ledgers left. Callers repeat this until it
+    /// fails with `NoSuchLog`, which means that the log is gone.
     pub(super) async fn propose_removal(&mut self) -> Result<()> {
         let zk = self.log.zk();
         let removal =
             zk.transaction().delete(self.folder()).delete_if(self.log.head_path(), self.version);
         match commit(zk, removal).await {
             Ok(()) => Err(self.log.missing()),
-            Err(error) => self.reconsider(error).await,
+            Err(error) => self.reload_after_conflict(error).await,
         }
     }
 
@@ -236,7 +252,8 @@ impl Index {
     /// removes one whose ledgers are all deleted.
     async fn change(&self, head: &mut Head, change: Transaction) -> Result<Transaction> {
         let full = head.turn_page();
-        // Versions start again in a new znode. The folder's name ties the change to this log.
+        // A new log at the same path could have a head with the same version. The folder's name
+        // holds this log's id, so checking the folder keeps the change from applying to such a log.
         let mut change = (change.uncompressed()).check(self.folder(), Version::Any).set_if(
             self.log.head_path(),
             head.encode(),
@@ -257,9 +274,9 @@ impl Index {
         (self.head, self.version) = (head, self.version.wrapping_add(1));
     }
 
-    /// Reloads after a change was refused because the head had moved on, be it through a rival or
-    /// through an earlier copy of that change.
-    async fn reconsider(&mut self, refusal: curator_framework::Error) -> Result<()> {
+    /// Reloads the list if a change was refused because the head is newer. Either another client
+    /// changed the head, or an earlier copy of this same change was applied.
+    async fn reload_after_conflict(&mut self, refusal: curator_framework::Error) -> Result<()> {
         use ErrorKind::{BadVersion, NoNode, NodeExists};
         if !matches!(refusal.kind(), BadVersion | NoNode | NodeExists) {
             return Err(refusal.into());
@@ -280,8 +297,11 @@ impl Index {
     }
 }
 
-/// Sends a transaction until it is answered. It must change a node at a named version, so that the
-/// server refuses all copies but one. The refusal of a later copy is in doubt.
+/// Sends a transaction, and resends it after a lost connection until it is answered or the deadline
+/// passes.
+///
+/// The transaction must change a node at a given version, so that the server applies at most one
+/// copy. If a resent copy is refused, an earlier copy may have been applied, and the error says so.
 pub(crate) async fn commit(zk: &Curator, change: Transaction) -> curator_framework::Result<()> {
     let deadline = zk.default_deadline();
     let mut outage = zk.outage().deadline(deadline);
@@ -298,8 +318,8 @@ fn creation(log: &Log, home: &Folder, head: &Head) -> Result<Transaction> {
     Ok((home.make_in(log.zk().transaction().uncompressed())?)
         .op(home.op(&path, head.encode())?)
         .op(home.op(&folder, "")?)
-        // Under an ACL that lets this client create and not write, the log would take records, and
-        // could then be neither rolled nor recovered. This has it refused now.
+        // This write tests the ACL. If the client may create but not write, the log would accept
+        // records and could then never be rolled or recovered. It is better to fail now.
         .set(&folder, ""))
 }
 

@@ -20,17 +20,17 @@ pub struct LogInfo {
     pub first: Position,
     /// The position after the last confirmed record.
     pub end: Position,
-    /// Whether the bookies have entries past `end`. Their writer is about to confirm them, or has
-    /// died, and may have had them acknowledged.
+    /// Whether the bookies have entries past `end`. Either their writer is about to confirm them,
+    /// or it has died. Their appends may have succeeded.
     pub has_unconfirmed: bool,
-    /// Whether the open ledger's end is [lost](Error::is_lost). `end` is then where that ledger
-    /// starts, and no writer can go on before [`Log::recover_accepting_loss`].
+    /// Whether the open ledger's end is [lost](Error::is_lost). If so, `end` is the start of that
+    /// ledger, and no writer can be opened before [`Log::recover_accepting_loss`] is called.
     pub is_end_lost: bool,
     /// The length of the ledgers: the records, and a few bytes for each record and entry.
     pub bytes: u64,
     /// How many ledgers there are, the open one included.
     pub ledgers: u64,
-    /// The ledger of a writer that is at work, or has ended without closing.
+    /// The ledger that is still open, because its writer is active or has died without closing it.
     pub open_ledger: Option<LedgerId>,
     /// When the newest record was written, even if it has been truncated since.
     pub last_write: Option<SystemTime>,
@@ -107,7 +107,8 @@ pub(super) fn ledgers(log: Log) -> impl Stream<Item = Result<LogLedger>> + Send 
     stream::once(start).try_flatten().boxed()
 }
 
-/// Some ledgers from the number `next` on, and the number after them.
+/// The next few ledgers, starting with the log's ledger number `next`, and the number to continue
+/// from.
 async fn next_ledgers(index: &mut Index, next: u64) -> Result<Option<(Vec<LogLedger>, u64)>> {
     loop {
         index.check_alive()?;
@@ -134,7 +135,8 @@ struct End {
     is_lost: bool,
 }
 
-/// `None` means that the open ledger has been dropped, and that the list has been reloaded.
+/// Finds the end of the log. `None` means that the list was out of date and has been reloaded, so
+/// the caller should try again.
 async fn end_of_log(index: &mut Index) -> Result<Option<End>> {
     index.check_alive()?;
     let start = End { mark: index.head.end(), has_unconfirmed: false, is_lost: false };

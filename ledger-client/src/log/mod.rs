@@ -1,8 +1,12 @@
 //! Named logs: endless sequences of records, kept in one ledger after another.
 //!
-//! A log has one writer at a time, and opening a writer fences the one before. Records have
-//! consecutive [positions](Position) that never change. Any number of readers start at any
-//! position and follow the log through rolls and takeovers.
+//! A log has one writer at a time. Opening a writer *fences* the previous one, which can then
+//! append no more. Records have consecutive [positions](Position) that never change. Any number of
+//! readers can start at any position. They follow the log when the writer *rolls* to a new ledger,
+//! and when another writer takes over.
+//!
+//! A record is *acknowledged* once its append has succeeded. It is *confirmed* a moment later, when
+//! the writer has told the bookies so and other clients can read it.
 //!
 //! ```no_run
 //! use futures::TryStreamExt;
@@ -24,12 +28,12 @@ mod catalogue;
 mod changes;
 mod cursor;
 mod damage;
+mod discovery;
 pub(crate) mod engine;
 #[doc(hidden)]
 pub mod format;
 mod index;
 mod info;
-mod list;
 mod open;
 mod reader;
 mod record;
@@ -62,7 +66,8 @@ use crate::{Error, LedgerClient, Result};
 /// The child of a log's znode that holds its list of ledgers.
 pub(crate) const HEAD: &str = "_log";
 
-/// A log has at most so many producers, and as many cursors. Their names are in its head.
+/// The most producers, and the most cursors, that a log can have. Their names are stored in the
+/// log's head znode, which must stay small.
 const MAX_NAMES: usize = 1000;
 const MAX_NAME_BYTES: usize = 128;
 
@@ -79,8 +84,8 @@ fn check_name(kind: &str, name: &str) -> Result<()> {
 impl LedgerClient {
     /// The log at a znode path, which need not exist yet. Nothing is sent.
     ///
-    /// The path is relative to the namespace of this client's [ZooKeeper](Self::zookeeper), if that
-    /// has one, and not to the cluster's root.
+    /// The path is an ordinary ZooKeeper path, and is not under the cluster's root. If this
+    /// client's [ZooKeeper session](Self::zookeeper) has a namespace, the path is relative to that.
     ///
     /// # Errors
     ///
@@ -94,11 +99,11 @@ impl LedgerClient {
     }
 }
 
-/// The name of a log. It holds nothing on any server and needs no closing.
+/// A handle to the log at one path. It holds nothing on any server and needs no closing.
 ///
-/// Every call fails with [`Error::NewerLogFormat`], and changes nothing, if the log was written in
-/// a format that this client does not know. Those that do not make the log fail with
-/// [`Error::NoSuchLog`] if there is none.
+/// If the log is in a format that this client does not know, every call fails with
+/// [`Error::NewerLogFormat`] and changes nothing. If there is no log, calls that do not create it
+/// fail with [`Error::NoSuchLog`].
 #[derive(Clone, Debug)]
 #[doc(alias = "DistributedLog", alias = "DistributedLogManager")]
 pub struct Log {
@@ -125,40 +130,43 @@ impl Log {
     /// Reads the records in `range`, such as `..` or `position..`. A range without a start begins
     /// with the oldest record that is still there, and one without an end stops at the log's end.
     ///
-    /// It gives every record that was acknowledged before the read began, or an error. For that it
-    /// waits up to 2 s for a writer in another client to confirm the last ones.
+    /// The stream gives every record that was acknowledged before the read began, or else an error.
+    /// If the writer is in another client, the read waits up to 2 s for it to confirm its last
+    /// records.
     ///
     /// # Errors
     ///
-    /// Each comes after the records that could be read.
+    /// An error comes after the records that could be read.
     ///
-    /// - [`LogError::Unconfirmed`] if the bookies have further records that the writer has not
-    ///   confirmed, as after its death. They appear with the next writer, or with
-    ///   [`recover`](Self::recover). See also [`read_provisional`](Self::read_provisional).
+    /// - [`LogError::Unconfirmed`] if the bookies hold further records that the writer has not
+    ///   confirmed, for example because it died. Opening a writer or calling
+    ///   [`recover`](Self::recover) settles them. See also
+    ///   [`read_provisional`](Self::read_provisional).
     /// - [`LogError::PastEnd`] if the log ends before the range does.
     /// - [`Error::LogTruncated`] if the next record has been deleted, before the read or during it.
-    /// - [`LogError::Unreadable`] if no bookie gives it. See also [`salvage`](Self::salvage).
+    /// - [`LogError::Unreadable`] if no bookie can serve the next record. See also
+    ///   [`salvage`](Self::salvage).
     pub fn read(&self, range: impl RangeBounds<Position>) -> Records {
         Records::new(self.clone(), None, range, Reach::Acknowledged)
     }
 
-    /// Like [`read`](Self::read), but it ends at once with the last confirmed record, even if the
-    /// writer has had later ones acknowledged.
+    /// Like [`read`](Self::read), but it stops at the last confirmed record without waiting. It can
+    /// therefore miss the most recently acknowledged records.
     pub fn read_confirmed(&self, range: impl RangeBounds<Position>) -> Records {
         Records::new(self.clone(), None, range, Reach::Confirmed)
     }
 
-    /// Like [`read`](Self::read), but it goes on with the records that are on the bookies and not
-    /// confirmed. It fences nobody. Those records are [marked](Record::is_provisional), since
-    /// recovery may drop them and give their positions to others.
+    /// Like [`read`](Self::read), but it also gives the records that are on the bookies and not yet
+    /// confirmed. It does not fence the writer. Such records are [marked](Record::is_provisional),
+    /// because a recovery may drop them and reuse their positions.
     pub fn read_provisional(&self, range: impl RangeBounds<Position>) -> Records {
         Records::new(self.clone(), None, range, Reach::Stored)
     }
 
     /// Like [`read`](Self::read), but at the end of the log it waits for more, until `range` ends.
     ///
-    /// It follows rolls and takeovers, and once it has started it waits through outages of
-    /// ZooKeeper and of the bookies. They tell it of news; it does not ask at intervals.
+    /// It follows rolls and takeovers. Once it has started, it waits through outages of ZooKeeper
+    /// and of the bookies. The servers notify it of new records, so it does not poll at intervals.
     pub fn tail(&self, range: impl RangeBounds<Position>) -> Records {
         Records::new(self.clone(), None, range, Reach::Tail)
     }
@@ -167,7 +175,8 @@ impl Log {
     ///
     /// # Errors
     ///
-    /// Also [`LogError::Replaced`], if the bookmark is of another log than the one now at the path.
+    /// Those of `read`, and [`LogError::Replaced`] if the bookmark comes from a different log than
+    /// the one now at this path.
     pub fn read_from(&self, bookmark: Bookmark) -> Records {
         Records::new(self.clone(), Some(bookmark.log), bookmark.position().., Reach::Acknowledged)
     }
@@ -185,7 +194,8 @@ impl Log {
         Index::open(self).await?.position_at(format::millis(time)).await.map(Position)
     }
 
-    /// Where the log starts and ends, and how large it is. The cost does not depend on that size.
+    /// Where the log starts and ends, and how large it is. A long log costs no more requests than a
+    /// short one.
     pub async fn info(&self) -> Result<LogInfo> {
         info::info(&mut Index::open(self).await?).await
     }
@@ -195,8 +205,8 @@ impl Log {
         info::ledgers(self.clone())
     }
 
-    /// **Fences the writer, even one that is alive and well,** and closes its ledger. That is what
-    /// opening a writer does, without starting another. Returns the position after the last record.
+    /// **Fences the writer, even a healthy one,** and closes its ledger. Opening a writer does the
+    /// same, but this starts no new writer. Returns the position after the last record.
     ///
     /// # Errors
     ///
@@ -209,9 +219,9 @@ impl Log {
         Ok(Position(index.head.end().position))
     }
 
-    /// Deletes the closed ledgers whose records all lie before `position`, and returns the position
-    /// that the log then starts at. The writer is not disturbed, and its open ledger stays. Cursors
-    /// do not hold it back.
+    /// Deletes the closed ledgers whose records all lie before `position`, and returns the log's
+    /// new first position. The writer is not disturbed, and its open ledger stays. Unlike
+    /// retention, this also deletes records that a cursor has not passed.
     ///
     /// # Errors
     ///
@@ -219,8 +229,8 @@ impl Log {
     ///
     /// # Cancel safety
     ///
-    /// The ledgers leave the log in one step. If the call is interrupted after that, the next
-    /// truncation or writer deletes them.
+    /// The ledgers are removed from the log's list in one step, and deleted afterwards. If the call
+    /// is interrupted in between, the next truncation or writer deletes them.
     pub async fn truncate(&self, position: Position) -> Result<Position> {
         let mut index = Index::open(self).await?;
         index.require_reached(position, Reach::Stored).await?;
@@ -239,8 +249,9 @@ impl Log {
     ///
     /// # Cancel safety
     ///
-    /// The log ends in one step. If the call is interrupted after that, the next `delete`,
-    /// [`create`](Self::create) or [`writer`](Self::writer) at this path deletes what is left.
+    /// The log is marked as deleted in one step. If the call is interrupted after that, the next
+    /// `delete`, [`create`](Self::create) or [`writer`](Self::writer) at this path deletes what is
+    /// left.
     pub async fn delete(&self) -> Result<bool> {
         let Found::Log(index) = Index::load(self).await? else { return Ok(false) };
         index.destroy().await.map(|()| true)

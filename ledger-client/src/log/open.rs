@@ -19,14 +19,15 @@ use crate::{Error, Quorum, Result};
 /// A writer to be opened. Awaiting it makes the log if there is none, fences the previous writer,
 /// recovers its ledger, and starts a new one.
 ///
-/// Once that has succeeded, the log holds every record that an earlier writer has acknowledged or
-/// ever will, and readers see them all.
+/// Once the open has succeeded, earlier writers can get no further record into the log. Every
+/// record that they acknowledge is already in it, and readers see them all.
 ///
 /// # Errors
 ///
-/// Unusable settings, too few registered bookies and [`Error::NewerLogFormat`] are found before
-/// anything is changed. [`LogError::TakenOver`] means that yet another writer came meanwhile.
-/// After a failed recovery nothing is lost, and the open can be tried again.
+/// Bad settings, too few registered bookies and [`Error::NewerLogFormat`] are reported before
+/// anything is changed. [`LogError::TakenOver`] means that another writer was opened during this
+/// call. If the recovery of the previous ledger fails, nothing is lost and the open can be
+/// repeated.
 ///
 /// # Cancel safety
 ///
@@ -44,9 +45,10 @@ pub struct OpenLogWriter {
 /// Which log a writer wants.
 #[derive(Clone, Copy)]
 pub(super) enum Wanted {
-    /// The one at its path, or else a new one.
+    /// The log at the path, which is created if it is missing.
     Any,
-    /// A new one that starts at this position, and that nobody else can use yet.
+    /// A new log that starts at this position. Nobody else can use it until the import has
+    /// finished.
     Import(u64),
 }
 
@@ -60,9 +62,12 @@ impl OpenLogWriter {
     /// Opens the writer only if ZooKeeper accepts `condition`, a transaction of checks such as a
     /// lock's `guard.transaction()`. Otherwise the open fails with that transaction's error.
     ///
-    /// A process that has lost its lock without noticing then cannot fence its successor: no writer
-    /// is stopped that was opened after the condition had ceased to hold. The transaction may belong
-    /// to any client and namespace. It can be committed more than once, so it should only check.
+    /// This keeps a process that has lost its lock, and has not noticed, from fencing its
+    /// successor. A writer that was opened after the condition stopped holding is never fenced by
+    /// this open.
+    ///
+    /// The transaction may belong to any client and namespace. It can be committed more than once,
+    /// so it should contain only checks.
     pub fn only_if(self, condition: Transaction) -> Self {
         Self { condition: Some(condition), ..self }
     }
@@ -86,7 +91,7 @@ impl OpenLogWriter {
         self
     }
 
-    /// Deletes old ledgers in the background for as long as this writer has the log. The default
+    /// Deletes old ledgers in the background for as long as this writer owns the log. The default
     /// is to keep everything.
     pub fn retention(mut self, retention: Retention) -> Self {
         self.retention = retention;
@@ -97,8 +102,8 @@ impl OpenLogWriter {
     /// wait, before it stops. The default is the client's
     /// [`operation_timeout`](crate::LedgerClientBuilder::operation_timeout).
     ///
-    /// Whatever hangs, the writer stops once somebody has waited for the sum of the two with no
-    /// entry acknowledged.
+    /// If a request hangs instead of failing, the writer stops once a caller has waited for
+    /// `retry_for` plus `operation_timeout` without any entry being acknowledged.
     pub fn retry_for(mut self, time: Duration) -> Self {
         self.limits.retry_for = time;
         self
@@ -111,11 +116,13 @@ impl OpenLogWriter {
         self
     }
 
-    /// Gives the writer, and its list and claim as they were at its start.
+    /// Opens the writer. Also returns its claim, and the list of ledgers as it was when the writer
+    /// started.
     pub(super) async fn open(self, wanted: Wanted) -> Result<(LogWriter, Index, Claim)> {
         let Self { log, quorum, limits, retention, condition } = self;
         let (quorum, limits, cluster) = (quorum?, limits.checked()?, &log.client.cluster);
-        // A writer that cannot start must not stop one that works.
+        // Check for enough bookies first, so that a writer that cannot start does not fence one
+        // that works.
         cluster.new_ensemble(quorum).await?;
         let (list, first) = loop {
             let (found, draft, home) = join3(
@@ -140,7 +147,7 @@ impl OpenLogWriter {
                     list.draft = Some(draft);
                     match list.begin(None).await {
                         Ok(first) => break (list, first),
-                        Err(error) => return Err(list.explain(error).await),
+                        Err(error) => return Err(list.explain_failure(error).await),
                     }
                 }
                 (Found::Nothing(head), _) => {

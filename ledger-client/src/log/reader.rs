@@ -19,8 +19,24 @@ use crate::{Entry, EntryId, Error, LedgerId, LedgerReader, Result};
 
 /// Records in order and without gaps. The stream ends after its first error.
 ///
-/// It reads ahead within the client's limit while it is polled, and has no task of its own. It also
-/// holds the whole of an atomic batch, or of a large record, before it gives any of it.
+/// # How it works
+///
+/// On its first poll the stream loads the log's list of ledgers from ZooKeeper, and finds the
+/// ledger and the entry that hold the first wanted record. It then reads ledger after ledger from
+/// the bookies. At the end of the log a read ends, and a tail waits for new entries and for changes
+/// to the list.
+///
+/// It has no task of its own. It reads ahead only while it is polled, within the client's limit.
+/// Beyond that, it holds a whole atomic batch or large record in memory before it gives any of it.
+///
+/// # Guarantees
+///
+/// - Each record's position is one more than the previous record's. If the next record is
+///   truncated, lost or out of place, the stream fails instead of skipping it.
+/// - No record is given twice, even when the reader retries or the writer changes.
+/// - No record of an atomic batch is given unless the log holds the whole batch.
+/// - The stream stays with one log. If that log is deleted, it never continues in a new log at the
+///   same path.
 ///
 /// # Cancel safety
 ///
@@ -62,14 +78,14 @@ impl Records {
         Self::start(index, limits(&range), reach, false)
     }
 
-    /// The positions of these records jump wherever some are lost.
+    /// A reader that skips lost records, so that its positions can have gaps.
     pub(super) fn skipping_lost(index: Index, range: impl RangeBounds<Position>) -> Self {
         Self::start(index, limits(&range), Reach::Acknowledged, true)
     }
 
     fn start(index: Index, (next, end): Limits, reach: Reach, skips_lost: bool) -> Self {
         let cluster = index.log.client.cluster.clone();
-        let route = Route {
+        let source = LogSource {
             identity: index.head.identity(),
             index,
             reach,
@@ -83,11 +99,11 @@ impl Records {
             skips_lost,
             detour: None,
         };
-        Self { runs: engine::read(cluster, route, reach).fuse().boxed(), run: None }
+        Self { runs: engine::read(cluster, source, reach).fuse().boxed(), run: None }
     }
 }
 
-/// The first position of a range and the one after its last, where it has them.
+/// The first position of a range, and the position after its last. `None` for an open end.
 type Limits = (Option<u64>, Option<u64>);
 
 pub(super) fn limits(range: &impl RangeBounds<Position>) -> Limits {
@@ -121,7 +137,7 @@ impl Stream for Records {
                     bookmark,
                 })));
             }
-            // A large batch is let go of before the next is read.
+            // Free the finished batch before reading the next, as both may be large.
             self.run = None;
             self.run = ready!(self.runs.poll_next_unpin(cx)?);
             if self.run.is_none() {
@@ -161,25 +177,26 @@ impl Index {
     }
 }
 
-/// One reader's way through the log.
-struct Route {
+/// One reader's position in the log, which tells the engine which ledger to read next.
+struct LogSource {
     index: Index,
     identity: u128,
     reach: Reach,
-    /// `None` stands for the oldest record, whichever that is by the time one is delivered.
+    /// The next position to deliver. `None` means the oldest record, which a truncation can still
+    /// change until a first record is delivered.
     next: Option<u64>,
     end: Option<u64>,
     /// The ledger that is being read, or was last.
     scan: Option<Scan>,
-    /// Everything has been read that the list showed when it had this many closed ledgers, and
-    /// this open one.
+    /// Set when the reader has read everything in the list, to the list's count of closed ledgers
+    /// and its open ledger. There is more to read once either changes.
     exhausted: Option<(u64, Option<u64>)>,
     provisional_from: u64,
     lookahead: Lookahead,
-    /// Set once a tail has had to wait for the list.
+    /// The watch on the list. It is set when a tail first has to wait for a new ledger.
     changes: Option<Watcher>,
     skips_lost: bool,
-    /// Where the scan goes on behind lost entries.
+    /// The first surviving entry after lost ones, where the scan resumes.
     detour: Option<(LedgerReader, EntryId)>,
 }
 
@@ -218,7 +235,7 @@ impl Scan {
     }
 }
 
-impl Route {
+impl LogSource {
     fn wanted(&self) -> u64 {
         self.next.unwrap_or(self.index.head.start.position)
     }
@@ -227,8 +244,9 @@ impl Route {
         self.exhausted == Some((self.index.head.closed(), self.index.head.open))
     }
 
-    /// Opens the ledger of `scan` at the batch that holds the wanted record. `ahead` has the closed
-    /// ledgers that the reader will need, starting with this one.
+    /// Opens the ledger of `scan` at the batch that holds the wanted record. `ahead` lists the
+    /// closed ledgers that the reader will need, starting with this one. It is empty for the open
+    /// ledger.
     async fn enter(
         &mut self,
         scan: &mut Scan,
@@ -278,7 +296,7 @@ impl Route {
     }
 }
 
-impl Source for Route {
+impl Source for LogSource {
     type Output = Run;
 
     fn is_done(&self) -> bool {
@@ -321,7 +339,7 @@ impl Source for Route {
             self.scan = Some(scan);
             match entered {
                 Ok(entered) => return Ok(Some(entered)),
-                Err(error) => self.excuse(error).await?,
+                Err(error) => self.handle_failure(error).await?,
             }
         }
         Ok(None)
@@ -345,7 +363,8 @@ impl Source for Route {
 
     fn leave(&mut self) -> Result<()> {
         let scan = self.scan.as_mut().expect("a ledger has been located");
-        // The ledger may end with the first parts of a batch, which are no part of the log.
+        // The ledger may end with the first parts of a batch. An incomplete batch is not part of
+        // the log.
         scan.assembler = Assembler::default();
         match scan.end {
             None => self.exhausted = Some((scan.number, Some(scan.ledger.0))),
@@ -371,19 +390,21 @@ impl Source for Route {
                 self.changes = Some(changes);
                 return Ok(());
             }
-            // A watcher ends when the client closes, which the next request then reports.
+            // The watcher ends only when the client closes. The next request reports that.
             if changes.next().await.is_none() {
                 return Ok(());
             }
         }
     }
 
-    /// The next search tells whether this reader has missed anything in a ledger that was dropped.
-    async fn excuse(&mut self, error: Error) -> Result<()> {
+    /// If a truncation has removed the ledger, this is not an error yet. `locate` finds out whether
+    /// the reader still needed any of its records.
+    async fn handle_failure(&mut self, error: Error) -> Result<()> {
         self.index.reload().await?;
         self.index.check_alive()?;
         let is_dropped = self.scan.as_ref().is_some_and(|scan| scan.number < self.index.head.first);
-        // What was provisional may have been replaced since, so the reader cannot go on behind it.
+        // A reader that has given provisional records cannot continue, because a recovery may have
+        // replaced those records.
         if is_dropped && self.provisional_from == u64::MAX {
             return Ok(());
         }

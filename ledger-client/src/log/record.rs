@@ -25,21 +25,24 @@ impl Record {
         self.position
     }
 
-    /// Where a consumer goes on once it has dealt with this record.
+    /// Where a consumer should resume after it has processed this record.
     ///
-    /// It never moves over a provisional record: for those it is the place of the first of them.
+    /// For a [provisional](Self::is_provisional) record, this is the position of the first
+    /// provisional record. A consumer that resumes there reads them again, in case a recovery has
+    /// replaced them.
     pub fn bookmark(&self) -> Bookmark {
         self.bookmark
     }
 
-    /// Whether the record is not confirmed, so that recovery may drop it and give its position to
-    /// another. Only [`read_provisional`](super::Log::read_provisional) gives such records.
+    /// Whether the record is not confirmed yet, so that a recovery may drop it and reuse its
+    /// position. Only [`read_provisional`](super::Log::read_provisional) gives such records.
     pub fn is_provisional(&self) -> bool {
         self.bookmark.position <= self.position
     }
 
-    /// When the record was sent, by the writer's clock and in whole milliseconds. If that clock is
-    /// behind an earlier record's time, this is that time.
+    /// When the record was sent, by the writer's clock and in whole milliseconds. Times never fall
+    /// along a log: if the clock is behind an earlier record's time, the record gets that earlier
+    /// record's time.
     pub fn time(&self) -> SystemTime {
         super::format::to_time(self.time)
     }
@@ -49,15 +52,17 @@ impl Record {
         &self.payload
     }
 
-    /// What was appended, without a copy. It shares the memory of the whole reply that it came in.
+    /// What was appended, without a copy. Keeping it keeps the bookie's whole reply in memory.
     pub fn into_payload(self) -> Bytes {
         self.payload
     }
 }
 
-/// What a consumer stores to go on later: a position, and the identity of its log.
+/// What a consumer stores in order to resume later: a position, and the identity of its log.
 ///
-/// A bare [`Position`] would also fit a new log at the same path, and skip that log's first records.
+/// A bare [`Position`] is not enough if the log is deleted and created again. It would be valid in
+/// the new log, and the consumer would skip that log's first records.
+///
 /// As text, and for serde, a bookmark is 32 hexadecimal digits, a colon and the position.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]

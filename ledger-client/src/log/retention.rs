@@ -7,11 +7,12 @@ use super::format::{self, Mark};
 use super::index::Index;
 use crate::Result;
 
-/// Which old records a log may forget. The default is none.
+/// Which old records a log deletes. By default it deletes none.
 ///
-/// Only whole closed ledgers are deleted, so more is kept than the limits say. With both `age` and
-/// `bytes`, a ledger goes as soon as either lets it. It stays all the same while a
-/// [cursor](super::Cursor) has not passed it, within [`unread_bytes`](Self::unread_bytes).
+/// Only whole closed ledgers are deleted, so the log keeps somewhat more than the limits say. With
+/// both `age` and `bytes`, a ledger is deleted as soon as either limit allows it. A ledger that a
+/// [cursor](super::Cursor) has not passed is kept anyway, up to
+/// [`unread_bytes`](Self::unread_bytes).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Retention {

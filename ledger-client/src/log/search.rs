@@ -39,8 +39,9 @@ impl Index {
     }
 }
 
-/// The first entry of the batch that holds `wanted`, and that batch's first position. If no
-/// confirmed batch holds it, those of the last batch, or `None` in a ledger with no entries.
+/// Finds the batch that holds position `wanted`, and returns its first entry and its first
+/// position. If no confirmed batch holds `wanted`, it returns those of the last batch. `None` means
+/// that the ledger has no entries.
 pub(super) async fn batch_at(reader: &LedgerReader, wanted: u64) -> Result<Option<(EntryId, u64)>> {
     let order = |at: Header| match wanted {
         _ if at.end <= wanted => Ordering::Less,
@@ -48,7 +49,8 @@ pub(super) async fn batch_at(reader: &LedgerReader, wanted: u64) -> Result<Optio
         _ => Ordering::Greater,
     };
     let found = search(reader, order).await?;
-    // If the part number is too high, the reader finds the parts out of order.
+    // A damaged part number can point before entry 0. The reader then reports that the parts are
+    // out of order.
     Ok(found.map(|(entry, at)| (EntryId(entry.0.saturating_sub(at.part.into())), at.start)))
 }
 
@@ -60,8 +62,8 @@ async fn search(
     found.map(|entry| Ok((entry.id(), header(reader.id(), &entry)?))).transpose()
 }
 
-/// How far the reader knows a ledger to be confirmed, given where that starts, and the header of
-/// the last such entry.
+/// Where the confirmed entries of a ledger end, given the ledger's `start`. Also returns the header
+/// of the last confirmed entry.
 pub(super) async fn confirmed_end(
     reader: &LedgerReader,
     start: Mark,
@@ -75,7 +77,8 @@ pub(super) async fn confirmed_end(
     Ok((start.advanced(last.reached(), entry.ledger_length(), last.time), Some(last)))
 }
 
-/// The producers at the end of a closed ledger, given its last header and those at its start.
+/// The producers' sequence numbers at the end of a closed ledger. `last` is the header of its last
+/// entry, and `producers` holds the numbers at its start.
 pub(super) async fn producers_after(
     reader: &LedgerReader,
     last: Option<Header>,

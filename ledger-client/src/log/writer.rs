@@ -22,8 +22,29 @@ const MAX_RECORDS: usize = 1 << 20;
 
 /// Appends to a log, until it is closed or another writer is opened.
 ///
-/// Every append gets its positions at the call, and is then written in that order unless the writer
-/// stops. So the log never holds an append without all earlier ones that were not refused.
+/// # How it works
+///
+/// An append gets its positions and joins a queue during the call itself. A background task sends
+/// the queued records to the current ledger, many in one entry when the writer is busy. When that
+/// ledger is full, too old or has failed, the task closes it and continues in a new one. Callers
+/// notice only a delay.
+///
+/// # States
+///
+/// - *Open*: it takes appends.
+/// - *Closed*, after [`close`](Self::close): earlier appends are still written, and later ones fail
+///   with [`Error::LogWriterClosed`].
+/// - *Stopped*: another writer took over, no ledger worked within
+///   [`retry_for`](super::OpenLogWriter::retry_for), or a caller ignored a refused append or built
+///   up too large a backlog. Appends fail with [`Error::LogWriterStopped`], and
+///   [`closed`](Self::closed) gives the cause. A stopped writer never resumes, so open a new one.
+///
+/// # Guarantees
+///
+/// - A record whose append has succeeded is in the log exactly once, at the returned position.
+/// - Records are written in the order of the calls. If a record is in the log, so are all earlier
+///   ones that were not refused.
+/// - A record whose append has failed is not in the log, unless the error is [`Error::InDoubt`].
 ///
 /// Dropping the writer closes it in the background, after the pending appends.
 pub struct LogWriter {
@@ -31,12 +52,13 @@ pub struct LogWriter {
     identity: u128,
     /// The position of this writer's first record.
     start: u64,
-    /// It is held while an append is queued, so that positions and the queue have one order.
+    /// This lock is held while an append is queued, so that the order of positions is the order of
+    /// the queue.
     called: Mutex<Called>,
     engine: engine::Writer<Encoder>,
 }
 
-/// Where the log will stand once every append so far is written.
+/// The log's next position and its producers, counting every append so far as written.
 struct Called {
     next: u64,
     producers: Producers,
@@ -48,8 +70,9 @@ impl LogWriter {
         let (identity, start) = (head.identity(), head.end().position);
         let called = Mutex::new(Called { next: start, producers: head.producers.clone() });
         let (cluster, path) = (log.client.cluster.clone(), log.path().to_string());
-        let deposed = list.until_deposed();
-        let engine = engine::Writer::start(cluster, path, limits, list, Some(first), deposed);
+        let ownership_lost = list.until_ownership_lost();
+        let engine =
+            engine::Writer::start(cluster, path, limits, list, Some(first), ownership_lost);
         Self { log, identity, start, called, engine }
     }
 
@@ -61,28 +84,31 @@ impl LogWriter {
     ///
     /// # Errors
     ///
-    /// After [`Error::InDoubt`] the record may be in the log, at the position that the error
-    /// gives. After any other error it is not.
+    /// After [`Error::InDoubt`] the record may be in the log, at the position that the error gives.
+    /// After any other error it is not in the log.
     ///
-    /// [`Error::RecordTooLarge`] is a refusal, and comes at once. The writer goes on after a refusal
-    /// only if its caller has seen the error before the next append, flush or close: those may
-    /// depend on the record. Every other error means that the writer has stopped.
+    /// [`Error::RecordTooLarge`] is a *refusal*: it comes at once, and the writer can continue.
+    /// Await the error before the next append, flush or close. Otherwise the writer stops, because
+    /// later records may depend on the refused one. Every other error means that the writer has
+    /// stopped.
     ///
     /// # Cancel safety
     ///
-    /// The record is written all the same if the future is dropped, unless the writer stops. That
-    /// it does with [`Error::Backlog`] once records that wait for room, and whose futures are gone,
-    /// pass the client's [`max_backlog_bytes`](crate::LedgerClientBuilder::max_backlog_bytes).
+    /// Dropping the future does not cancel the append. But records that wait for room after their
+    /// futures were dropped count towards the client's
+    /// [`max_backlog_bytes`](crate::LedgerClientBuilder::max_backlog_bytes). Past that limit, the
+    /// writer stops with [`Error::Backlog`].
     pub fn append(&self, record: impl Into<Bytes>) -> AppendRecord {
         let item = self.item(Some(record.into()), Vec::new());
         self.submit(&mut self.called.lock(), item, |positions| positions.start)
     }
 
-    /// Like [`append`](Self::append) for several records, of which the log holds all or none,
-    /// whatever fails. No reader sees one of them before all are there.
+    /// Appends several records atomically: whatever fails, the log holds all of them or none. No
+    /// reader sees one of them before all are stored. Otherwise it is like
+    /// [`append`](Self::append).
     ///
-    /// They get consecutive positions. There can be 2²⁰ of them, with
-    /// [`max_record_size`](Self::max_record_size) bytes together.
+    /// The records get consecutive positions. A batch can have up to 2²⁰ records, with up to
+    /// [`max_record_size`](Self::max_record_size) bytes in total.
     #[doc(alias = "transaction", alias = "LogRecordSet")]
     pub fn append_batch(
         &self,
@@ -92,12 +118,14 @@ impl LogWriter {
         self.submit(&mut self.called.lock(), item, |positions| positions)
     }
 
-    /// Like [`append`](Self::append), unless the log has had this `sequence` number from `producer`
-    /// before. The result is then `None`, and comes once that earlier append is safe.
+    /// Like [`append`](Self::append), but it skips a duplicate. If the log has already had this
+    /// `sequence` number from `producer`, nothing is written. The result is then `None`, and it
+    /// comes once the earlier append is durable.
     ///
-    /// So after any failure a producer can send a record again, to this writer or to a later one.
-    /// Its numbers count from 0 without gaps. The log remembers the next one of each producer
-    /// through takeovers and truncations, for up to 1,000 producers with names of up to 128 bytes.
+    /// So after any failure a producer can safely send a record again, to this writer or to a later
+    /// one. Each producer numbers its records from 0, without gaps. The log remembers each
+    /// producer's next number across takeovers and truncations. It takes up to 1,000 producers,
+    /// with names of up to 128 bytes.
     ///
     /// # Errors
     ///
@@ -133,8 +161,8 @@ impl LogWriter {
         self.called.lock().producers.get(producer).copied().unwrap_or(0)
     }
 
-    /// Makes room for another producer. This one must be gone for good: it starts again at 0, so
-    /// that a record which it sent again would be appended again.
+    /// Forgets a producer, which makes room for another. Do this only if the producer is gone for
+    /// good. Its numbers start again at 0, so a record that it resent could be appended twice.
     pub fn forget_producer(&self, producer: impl AsRef<str>) -> AppendRecord<()> {
         let producer = producer.as_ref();
         let mut called = self.called.lock();
@@ -179,7 +207,8 @@ impl LogWriter {
         let mut called = self.called.lock();
         let expected = called.producers.get(producer).copied().unwrap_or(0);
         if sequence < expected {
-            // It waits in the queue, with nothing to write, behind the append that it repeats.
+            // Queue an empty item, so that the duplicate succeeds only after the original append
+            // has.
             return self.submit(&mut called, self.item(None, Vec::new()), |_| None);
         }
         let item = check_name("producer", producer).and(item).and_then(|item| {
@@ -222,8 +251,8 @@ impl LogWriter {
 
     /// Waits until an append would be sent at once.
     ///
-    /// A producer that does not await its appends calls this before each. It may then drop the
-    /// futures, and [`flush`](Self::flush) to learn that all is written.
+    /// A caller that does not await each append should call this before each. It may then drop the
+    /// futures, and call [`flush`](Self::flush) to learn that everything is written.
     ///
     /// # Errors
     ///
@@ -233,7 +262,7 @@ impl LogWriter {
     }
 
     /// Waits until every record appended so far is acknowledged, and returns the position after
-    /// them. Nothing is held back for it: records leave as soon as they can.
+    /// them. Records are sent as soon as possible anyway, so this does not speed them up.
     ///
     /// # Errors
     ///
@@ -244,7 +273,8 @@ impl LogWriter {
     }
 
     /// Closes the ledger that holds the records appended so far, so that they can be
-    /// [truncated](Log::truncate), and returns the position after them. An empty ledger stays.
+    /// [truncated](Log::truncate). Returns the position after them. If the ledger is empty, it
+    /// stays open.
     ///
     /// # Errors
     ///
@@ -273,8 +303,8 @@ impl LogWriter {
         self.engine.close().await
     }
 
-    /// Waits until the writer has ended, without ending it. A writer that is idle also hears that
-    /// it has been replaced, if it can reach ZooKeeper.
+    /// Waits until the writer has ended, without ending it. This also reports a takeover while the
+    /// writer is idle, as long as ZooKeeper can be reached.
     ///
     /// # Errors
     ///
@@ -283,12 +313,13 @@ impl LogWriter {
         self.engine.closed().await
     }
 
-    /// The position after the last acknowledged record, be that of this writer or an earlier one.
+    /// The position after the last acknowledged record, whether this writer or an earlier one wrote
+    /// it.
     pub fn end(&self) -> Position {
         Position(self.engine.last_receipt().map_or(self.start, |reached| reached.position))
     }
 
-    /// The [`end`](Self::end) in the form to store, as with a snapshot.
+    /// The [`end`](Self::end) as a bookmark, for example to store with a snapshot.
     pub fn bookmark(&self) -> Bookmark {
         Bookmark { log: self.identity, position: self.end() }
     }
@@ -310,8 +341,8 @@ impl fmt::Debug for LogWriter {
     }
 }
 
-/// An append that is under way. It resolves, to the record's position unless `T` says otherwise,
-/// once the append is durable.
+/// An append that is under way. It resolves once the append is durable. `T` is what the call
+/// returns, which for [`LogWriter::append`] is the record's position.
 #[must_use = "only the future tells whether the append was refused"]
 pub struct AppendRecord<T = Position> {
     append: engine::Append<Encoder>,

@@ -14,7 +14,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 /// A bookie as its `bk_server.conf`, or Pulsar's `bookkeeper.conf`, describes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BookieConfig {
-    /// The cookie that the bookie expects, but for the instance id.
+    /// The cookie that the bookie expects, without the instance id.
     pub(super) cookie: Cookie,
     cluster: Option<MetadataUri>,
     /// Where the bookie takes connections on its own host.
@@ -26,8 +26,9 @@ pub struct BookieConfig {
 impl BookieConfig {
     /// Reads the file. This blocks.
     ///
-    /// `bookie` is needed if the file has neither `bookieId` nor `advertisedAddress`, as the bookie
-    /// then takes its id from the network. Relative directories start at the current one.
+    /// `bookie` is needed if the file has neither `bookieId` nor `advertisedAddress`, because the
+    /// bookie then derives its id from its network address. Relative directories are resolved from
+    /// the current directory.
     ///
     /// # Errors
     ///
@@ -101,7 +102,8 @@ impl BookieConfig {
     }
 }
 
-/// A properties file as bookies read it. Unlike in Java's own, a repeated key keeps all its values.
+/// A properties file as bookies read it. Unlike with `java.util.Properties`, a repeated key keeps
+/// all its values.
 struct Settings(BTreeMap<String, Vec<String>>);
 
 impl Settings {

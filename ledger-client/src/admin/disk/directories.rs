@@ -1,4 +1,4 @@
-//! Looking into, erasing and stamping a bookie's directories. All of this blocks.
+//! Inspecting and erasing a bookie's directories, and writing their cookies. All of this blocks.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -21,7 +21,7 @@ pub(super) fn survey(config: &BookieConfig) -> Result<Vec<(PathBuf, Directory)>>
 /// Erases what the bookie has stored. Whatever else lies in its directories stays.
 pub(super) fn erase(config: &BookieConfig) -> Result<()> {
     let folders: Vec<_> = config.directories().map(|path| path.join("current")).collect();
-    // The cookies go first, so that the bookie cannot start on what an interrupted run leaves.
+    // Delete the cookies first, so that the bookie refuses to start if the erasing is interrupted.
     for cookie in folders.iter().map(|folder| folder.join("VERSION")) {
         unless_absent(fs::remove_file(&cookie)).map_err(DiskError::at(&cookie))?;
     }
@@ -30,7 +30,8 @@ pub(super) fn erase(config: &BookieConfig) -> Result<()> {
     folders.try_for_each(|folder| empty(folder).map_err(DiskError::at(folder)))
 }
 
-/// The folder itself stays, as it may be a link or a mount point.
+/// Deletes everything in `folder`. The folder itself stays, because it may be a link or a mount
+/// point.
 fn empty(folder: &Path) -> io::Result<()> {
     for file in unless_absent(folder.read_dir())?.into_iter().flatten() {
         let file = file?;
@@ -50,11 +51,12 @@ fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// Replaces a directory's cookie, wholly or not at all.
-pub(super) fn stamp(directory: &Path, cookie: &str) -> Result<()> {
+pub(super) fn write_cookie(directory: &Path, cookie: &str) -> Result<()> {
     let folder = directory.join("current");
     let write = || {
         fs::create_dir_all(&folder)?;
-        // Inside `current`, a draft that a crash has left would pass for data.
+        // Write the draft outside `current`. If a crash left it in there, the bookie would take it
+        // for data.
         let draft = directory.join("VERSION.new");
         let mut file = File::create(&draft)?;
         file.write_all(cookie.as_bytes())?;

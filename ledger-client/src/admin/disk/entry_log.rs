@@ -1,5 +1,5 @@
-//! The framing of an entry log: a header, entries that each follow their length, and, once the log
-//! is full, a map of how many bytes each ledger has in it.
+//! The layout of an entry log: a header, and then entries, each preceded by its length. A full log
+//! ends with a map of how many bytes each ledger has in it.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -14,7 +14,8 @@ const HEADER_LEN: u64 = 1024;
 /// With direct I/O a bookie fills the rest of a block with this byte.
 const PADDING: u8 = 0xf0;
 const BLOCK: u64 = 4096;
-/// The ledger id of records that are no entries, and the entry id of those that hold the map.
+/// Records that are not entries have this ledger id. Those that hold the map also have the entry id
+/// `MAP_ENTRY`.
 const NO_LEDGER: i64 = -1;
 const MAP_ENTRY: i64 = -2;
 
@@ -105,7 +106,7 @@ fn next_record(source: &mut Source) -> Result<Option<(u64, Bytes)>> {
 #[non_exhaustive]
 #[doc(alias = "readlogmetadata")]
 pub struct Usage {
-    /// The bytes of each ledger's entries, with the four before each that give its length.
+    /// The size of each ledger's entries, including the four-byte length before each.
     pub ledgers: BTreeMap<LedgerId, u64>,
     /// Whether the figures are from the map at the end of a full log. If not, they were counted.
     pub is_from_map: bool,

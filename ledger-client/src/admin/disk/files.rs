@@ -12,7 +12,7 @@ use super::{DiskError, Result};
 #[derive(Debug)]
 #[doc(alias = "listfilesondisc")]
 pub struct Files {
-    /// What is yet to be looked at, last first, each with its depth below `current`.
+    /// A stack of the paths that are still to be visited, each with its depth below `current`.
     pending: Vec<(PathBuf, usize)>,
 }
 
@@ -33,7 +33,7 @@ pub struct DiskFile {
 pub enum FileKind {
     /// Every write, in the order of arrival.
     Journal,
-    /// Entries, for good.
+    /// The long-term store of entries.
     EntryLog,
     /// Where one ledger's entries lie.
     Index,
@@ -43,7 +43,8 @@ pub enum FileKind {
     Cookie,
 }
 
-/// Where a bookie's files lie, given the directory of its configuration or that folder itself.
+/// The folder with a bookie's files. `directory` may be a directory from its configuration, or that
+/// directory's `current`.
 pub(super) fn current(directory: &Path) -> PathBuf {
     Some(directory.join("current")).filter(|current| current.is_dir()).unwrap_or(directory.into())
 }
@@ -104,8 +105,8 @@ impl Iterator for Files {
     }
 }
 
-/// The place in a journal before which all is in the entry logs. A bookie that starts replays what
-/// follows it.
+/// The journal position up to which everything has been flushed to the entry logs. A starting
+/// bookie replays the journal from here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[doc(alias = "lastmark")]
 pub struct LogMark {

@@ -1,4 +1,5 @@
-//! The framing of a journal: a header, then records that each follow their length, then zeros.
+//! The layout of a journal: a header, then records that are each preceded by their length, then
+//! zeros.
 
 use bytes::Bytes;
 
@@ -7,7 +8,7 @@ use super::source::Source;
 
 /// From version 5 on, the header and each write are padded to a multiple of this.
 const SECTOR: u64 = 512;
-/// In the place of a length, this says that the length of some padding follows.
+/// This value in the length field marks padding. The padding's length follows.
 const PADDING: i32 = -0x100;
 
 #[derive(Debug)]

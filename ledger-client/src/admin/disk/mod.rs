@@ -1,8 +1,8 @@
 //! A bookie's own disks: reading its files, and preparing its directories.
 //!
-//! The readers need no server and change nothing. They block, hold one record at a time, and see a
-//! file as long as it was when they opened it. What a crash has cut short ends with
-//! [`DiskError::Torn`], after all that came before it.
+//! The readers need no server and change nothing. They block, and hold one record in memory at a
+//! time. They read a file only up to the length that it had when it was opened. If a crash has cut
+//! a file short, they give every complete record and then [`DiskError::Torn`].
 //!
 //! ```no_run
 //! use ledger_client::admin::disk::{DiskError, Records};

@@ -16,8 +16,9 @@ type Survey = Vec<(PathBuf, Directory)>;
 pub enum Formatted {
     /// It has no cookie anywhere, and starts as a new bookie.
     New,
-    /// Ledgers may still name it. Its cookie in ZooKeeper keeps it from starting, and so from
-    /// denying their entries, until it is [decommissioned](Admin::decommission).
+    /// Ledgers may still name it, so its cookie stays in ZooKeeper. That keeps it from starting
+    /// empty and reporting that their entries do not exist. [Decommission](Admin::decommission) it
+    /// to remove the cookie.
     StillNamed,
 }
 
@@ -32,7 +33,8 @@ impl Admin {
     ///
     /// # Cancel safety
     ///
-    /// A bookie does not start on what is left. Repeat the call.
+    /// If the call is interrupted, the bookie refuses to start on half-erased directories. Repeat
+    /// the call.
     #[doc(alias = "bookieformat")]
     pub async fn format_bookie(&self, config: &BookieConfig, safety: Safety) -> Result<Formatted> {
         let (wanted, found) = self.survey_stopped(config).await?;
@@ -45,7 +47,7 @@ impl Admin {
             let reason = format!("{} is from {owner}, and may still be needed", path.display());
             return Err(refused(config, reason));
         }
-        let formatted = match self.forget(&wanted.bookie, Safety::Checked).await {
+        let formatted = match self.remove_cookie(&wanted.bookie, Safety::Checked).await {
             Ok(()) => Formatted::New,
             Err(Error::Admin(AdminError::BookieInUse { .. }) | Error::BadMetadata { .. })
                 if safety == Safety::Forced =>
@@ -91,10 +93,12 @@ impl Admin {
     ///
     /// # Errors
     ///
-    /// Before anything is changed: [`AdminError::BookiesRunning`], or [`DiskError::Refused`] for any
-    /// other difference, such as a directory that was dropped or emptied. If checked, also for a
-    /// new id while ledgers name the old one. Force the call then, start the bookie, and
-    /// [rename it in the ledgers](Self::rename_bookie) before it erases them as not its own.
+    /// Before anything is changed: [`AdminError::BookiesRunning`], or [`DiskError::Refused`] for
+    /// any other difference, such as a directory that was removed or emptied.
+    ///
+    /// If checked, a new id is also refused while ledgers name the old id. To change it anyway,
+    /// force the call and start the bookie. Then [rename it in the ledgers](Self::rename_bookie)
+    /// promptly, because a bookie erases ledgers that do not name it.
     ///
     /// # Cancel safety
     ///
@@ -135,14 +139,18 @@ impl Admin {
             Some(_) => self.update_cookie(&wanted, Safety::Checked).await?,
             None => self.create_cookie(&wanted, Safety::Checked).await?,
         }
-        // New directories come first. As long as any is left to do, an old cookie then shows that.
+        // Write the new directories first. Then an interrupted run always leaves an old cookie,
+        // which tells the next run that there is work left.
         let mut order = found;
         order.sort_by_key(|(_, directory)| directory.cookie().is_some());
-        blocking(move || order.iter().try_for_each(|(path, _)| directories::stamp(path, &text)))
-            .await?;
-        // A bookie looks for cookies under both its address and its host name, and each must fit.
+        blocking(move || {
+            order.iter().try_for_each(|(path, _)| directories::write_cookie(path, &text))
+        })
+        .await?;
+        // Remove the old id's cookie. A bookie looks for cookies under both its address and its
+        // host name, and refuses to start if either differs.
         if old.bookie != wanted.bookie {
-            self.forget(&old.bookie, Safety::Forced).await?;
+            self.remove_cookie(&old.bookie, Safety::Forced).await?;
         }
         Ok(Some(old))
     }
@@ -174,8 +182,8 @@ impl Admin {
         Err(refused(config, format!("ledger {ledger} names {}, and {harm}", old.bookie)))
     }
 
-    /// The cookie that the bookie expects, and what its directories hold, unless it or any other
-    /// bookie that has used them is running.
+    /// The cookie that the bookie expects, and what its directories hold. Fails if that bookie is
+    /// running, or any bookie whose cookie is in those directories.
     async fn survey_stopped(&self, config: &BookieConfig) -> Result<(Cookie, Survey)> {
         let owned = config.clone();
         let found = blocking(move || directories::survey(&owned)).await?;
@@ -188,13 +196,15 @@ impl Admin {
         Ok((Cookie { instance_id, ..config.cookie.clone() }, found))
     }
 
-    /// A bookie that has lost its ZooKeeper session still runs, and still uses its disks.
+    /// Fails if something listens on the bookie's port. A missing registration is not enough,
+    /// because a bookie that has lost its ZooKeeper session still uses its disks.
     async fn require_port_free(&self, config: &BookieConfig) -> Result<()> {
         let address = &config.address;
         let connect = host::connect_by_name(address.host.as_str(), address.port);
         match tokio::time::timeout(self.cluster.settings.request_timeout, connect).await {
             Ok(Err(_)) => Ok(()),
-            // A bookie that is frozen stops taking connections once its backlog is full.
+            // A timeout counts as running too: a frozen bookie stops accepting connections once its
+            // backlog is full.
             _ => Err(refused(config, format!("it may still be running, as {address} is in use"))),
         }
     }

@@ -13,7 +13,7 @@ use super::source::Source;
 use crate::model::entry::Seal;
 use crate::{DigestType, EntryId, LedgerId};
 
-/// The entry ids under which a journal holds what is no entry.
+/// Special entry ids, which mark the journal records that are not entries.
 const KEY: i64 = -0x1000;
 const FENCE: i64 = -0x2000;
 const EXPLICIT_LAC: i64 = -0x8000;
@@ -22,9 +22,9 @@ const EXPLICIT_LAC: i64 = -0x8000;
 pub struct Records {
     source: Source,
     framing: Framing,
-    /// The digest that an earlier entry of each ledger has matched.
+    /// For each ledger, the digest type that an earlier entry has matched.
     seals: BTreeMap<LedgerId, (DigestType, Seal)>,
-    /// The offset of the first entry that did not match it.
+    /// The offset of the first entry that did not match its ledger's digest type.
     first_mismatch: Option<u64>,
     is_over: bool,
 }
@@ -78,8 +78,8 @@ pub enum Check {
     Passed(DigestType),
     /// It does not match the kind that an earlier entry of its ledger did.
     Failed,
-    /// No kind has matched yet: the ledger has no digest or an HMAC with a password, or this is
-    /// its first entry in the file and is damaged.
+    /// No digest type has matched so far. Either the ledger has no digest, or it has an HMAC with a
+    /// password, or this is its first entry in the file and is damaged.
     Unknown,
 }
 
@@ -119,7 +119,8 @@ impl Records {
         };
         let decoded = self.decode(&stored);
         if matches!(decoded, None | Some((_, Content::Entry { check: Check::Failed, .. }))) {
-            // A file is filled with zeros ahead of its writer, so a crash does not shorten it.
+            // Bookies fill a file with zeros before they write to it. So a write that a crash has
+            // cut short ends in zeros, and not at the end of the file.
             let is_journal = matches!(self.framing, Framing::Journal(_));
             let may_be_torn = stored.ends_with(&[0]) && (is_journal || self.source.left() > 0);
             if may_be_torn && self.source.next_data()?.is_none() {

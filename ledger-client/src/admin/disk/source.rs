@@ -61,7 +61,8 @@ impl Source {
         Ok(u32::from_be_bytes(self.array(0)?))
     }
 
-    /// The next bytes, which are part of what began at `start`.
+    /// Reads the next bytes. `start` is the offset of the record that they belong to, for the error
+    /// if the file ends early.
     pub(super) fn array<const N: usize>(&mut self, start: u64) -> Result<[u8; N]> {
         let mut bytes = [0; N];
         self.require(N as u64, start)?;
@@ -83,7 +84,7 @@ impl Source {
         Ok(bytes.into())
     }
 
-    /// Moves to `offset`, either way, within what began at `start`.
+    /// Moves forwards or backwards to `offset`. `start` is as for [`array`](Self::array).
     pub(super) fn seek(&mut self, offset: u64, start: u64) -> Result<()> {
         self.require(offset.saturating_sub(self.at), start)?;
         let step = offset.cast_signed() - self.at.cast_signed();
@@ -92,7 +93,7 @@ impl Source {
         Ok(())
     }
 
-    /// Where the next byte that is not zero lies. The position stays.
+    /// The offset of the next byte that is not zero. The read position does not move.
     pub(super) fn next_data(&mut self) -> Result<Option<u64>> {
         let (start, mut found) = (self.at, None);
         while found.is_none() && self.left() > 0 {
@@ -110,8 +111,8 @@ impl Source {
         Ok(found)
     }
 
-    /// Reads the length that comes before each record, or gives `None` where only space is left that
-    /// the bookie has set aside.
+    /// Reads the length that precedes each record. `None` means that only preallocated zeros are
+    /// left.
     pub(super) fn record_length(&mut self) -> Result<Option<i32>> {
         let start = self.at;
         match self.next_data()? {

@@ -1,8 +1,9 @@
 //! What to do about each finding.
 //!
 //! Advice must be safe to follow to the letter, even if the finding comes from a typing mistake. So
-//! it never says to erase a directory that a ledger may need, to put a cookie on a disk, to create a
-//! root or a chroot, or to force a command. Each command that it names checks for itself.
+//! it never says to erase a directory that a ledger may need, to put a cookie on a disk, to create
+//! a root or a chroot, or to force a command. Each command that it names makes its own safety
+//! checks.
 
 use std::fmt::Display;
 
@@ -208,7 +209,8 @@ impl Finding {
     }
 }
 
-/// The one safe way to give a bookie up. It fails, and keeps the cookie, if any entry would be lost.
+/// The advice for giving up a bookie. Decommissioning is safe, because it fails and keeps the
+/// cookie if any entry would be lost.
 fn retire(bookie: &BookieId) -> String {
     format!("run `curatorctl bookie decommission {}` to replace its copies.", quoted(bookie))
 }

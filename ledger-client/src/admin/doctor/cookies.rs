@@ -9,8 +9,8 @@ use crate::admin::{Cookie, CookieField, CookieSource, Directory, Refusal};
 
 /// What a cluster knows of its bookies.
 #[derive(Default)]
-pub(super) struct Roll {
-    /// A very old cluster has none.
+pub(super) struct Roster {
+    /// The cluster's instance id. A very old cluster has none.
     pub(super) instance_id: Option<String>,
     pub(super) cookies: BTreeMap<BookieId, Cookie>,
     pub(super) running: BTreeSet<BookieId>,
@@ -20,7 +20,8 @@ pub(super) struct Roll {
 struct Given {
     path: PathBuf,
     holds: Directory,
-    /// Otherwise it is a copy of a cookie, outside any bookie's directories.
+    /// Whether the path is one of a bookie's directories. If not, it is a cookie file that lies
+    /// elsewhere.
     is_directory: bool,
 }
 
@@ -42,7 +43,8 @@ impl Given {
         Self { path: directory.unwrap_or(path).into(), holds, is_directory: directory.is_some() }
     }
 
-    /// A relative name starts from the bookie's working directory, which is not known.
+    /// Whether this is the directory that a cookie calls `named`. A relative name starts from the
+    /// bookie's working directory, which is unknown, so only the end of the path is compared.
     fn is(&self, named: &Path) -> bool {
         let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path));
         let own = real(&self.path).unwrap_or_default();
@@ -57,17 +59,19 @@ impl Given {
     }
 
     /// The bookie that would use this path, as far as the cookies tell.
-    fn owner(&self, all: &[Self], roll: Option<&Roll>) -> Option<BookieId> {
+    fn owner(&self, all: &[Self], roster: Option<&Roster>) -> Option<BookieId> {
         let own = self.holds.cookie();
         let beside = all.iter().filter_map(|given| given.holds.cookie());
         if let Some(cookie) = own.into_iter().chain(beside).find(|it| self.is_named_by(it)) {
             return Some(cookie.bookie.clone());
         }
-        let registered = roll.into_iter().flat_map(|roll| &roll.cookies);
+        let registered = roster.into_iter().flat_map(|roster| &roster.cookies);
         let mut users = Vec::from_iter(registered.filter(|(_, it)| self.is_named_by(it)));
         // Bookies on different hosts often have the same paths.
         if users.len() > 1 {
-            users.retain(|(bookie, _)| roll.is_some_and(|roll| !roll.running.contains(bookie)));
+            users.retain(|(bookie, _)| {
+                roster.is_some_and(|roster| !roster.running.contains(bookie))
+            });
         }
         match users[..] {
             [(bookie, _)] => Some(bookie.clone()),
@@ -78,8 +82,8 @@ impl Given {
 
 impl Diagnosis {
     /// Judges the cookie that ZooKeeper has under the name `bookie`.
-    pub(super) fn judge_registered(&mut self, bookie: &BookieId, cookie: &Cookie, roll: &Roll) {
-        let instance_id = roll.instance_id.clone();
+    pub(super) fn judge_registered(&mut self, bookie: &BookieId, cookie: &Cookie, roster: &Roster) {
+        let instance_id = roster.instance_id.clone();
         let expected = Cookie { bookie: bookie.clone(), instance_id, ..cookie.clone() };
         match expected.refusals(Some(cookie), &[]).pop() {
             Some(refusal) => self.add(explain(refusal, &expected, Path::new(""))),
@@ -94,31 +98,32 @@ impl Diagnosis {
         &mut self,
         paths: &[PathBuf],
         bookie: Option<&BookieId>,
-        roll: Option<&Roll>,
+        roster: Option<&Roster>,
     ) {
         let all = Vec::from_iter(paths.iter().map(|path| Given::read(path)));
         let mut by_owner = BTreeMap::<_, Vec<_>>::new();
         for given in &all {
-            match bookie.cloned().or_else(|| given.owner(&all, roll)) {
+            match bookie.cloned().or_else(|| given.owner(&all, roster)) {
                 Some(owner) => by_owner.entry(owner).or_default().push(given),
                 None => self.add(unreadable(given)),
             }
         }
         for (owner, given) in by_owner {
-            self.judge_bookie(owner, &given, roll);
+            self.judge_bookie(owner, &given, roster);
         }
     }
 
-    fn judge_bookie(&mut self, bookie: BookieId, given: &[&Given], roll: Option<&Roll>) {
-        let registered = roll.and_then(|roll| roll.cookies.get(&bookie));
+    fn judge_bookie(&mut self, bookie: BookieId, given: &[&Given], roster: Option<&Roster>) {
+        let registered = roster.and_then(|roster| roster.cookies.get(&bookie));
         let Some(model) = registered.or(given.iter().find_map(|given| given.holds.cookie())) else {
             return given.iter().for_each(|given| self.add(unreadable(given)));
         };
-        let instance_id = roll.map_or(&model.instance_id, |roll| &roll.instance_id).clone();
+        let instance_id = roster.map_or(&model.instance_id, |roster| &roster.instance_id).clone();
         let expected = Cookie { bookie: bookie.clone(), instance_id, ..model.clone() };
         let mut directories =
             Vec::from_iter(given.iter().map(|it| (it.path.clone(), it.holds.clone())));
-        // Where one directory lies at its own name, this is the bookie's host, and has the others.
+        // If a given directory is at the very path that the cookie names, we are on the bookie's
+        // host. Its other directories can then be examined too.
         let named = BTreeSet::from_iter(expected.directories().filter(|path| path.is_absolute()));
         if named.iter().any(|path| given.iter().any(|it| it.is_directory && it.is(path))) {
             let others = named.into_iter().filter(|path| !given.iter().any(|it| it.is(path)));
@@ -126,7 +131,7 @@ impl Diagnosis {
         }
 
         let mut findings = Vec::new();
-        let is_running = roll.is_some_and(|roll| roll.running.contains(&bookie));
+        let is_running = roster.is_some_and(|roster| roster.running.contains(&bookie));
         for (directory, holds) in &directories {
             if matches!(holds, Directory::Marked { has_data: false, .. }) && !is_running {
                 let (bookie, directory) = (bookie.clone(), directory.clone());
@@ -134,14 +139,15 @@ impl Diagnosis {
             }
         }
         // Without a cluster, the disks can only be compared with each other.
-        let twin = if roll.is_some() { registered } else { Some(&expected) };
+        let twin = if roster.is_some() { registered } else { Some(&expected) };
         for refusal in expected.refusals(twin, &directories) {
-            // Registering the cookie would let the bookie start on directories that are in doubt.
+            // The advice for an unregistered cookie is to register it, which lets the bookie start.
+            // Leave that finding out if the directories have other problems.
             if refusal != Refusal::Unregistered || findings.is_empty() {
                 findings.push(explain(refusal, &expected, &given[0].path));
             }
         }
-        if roll.is_none() && expected.instance_id.is_none() {
+        if roster.is_none() && expected.instance_id.is_none() {
             let (bookie, place) = (bookie.clone(), CookieSource::File(given[0].path.clone()));
             findings.push(Finding::InstanceIdMissing { bookie, place, cluster: None });
         }
@@ -151,12 +157,12 @@ impl Diagnosis {
         }
 
         if findings.iter().any(|finding| matches!(finding, Finding::CookieAlone { .. })) {
-            // Its advice is to start the bookie.
+            // Drop `BookieStopped`. Its advice is to start the bookie, which is unsafe here.
             self.findings.retain(|it| *it != Finding::BookieStopped { bookie: bookie.clone() });
         }
         let marked = directories.iter().filter(|(_, holds)| holds.cookie().is_some());
         for (path, _) in marked.filter(|_| findings.is_empty()) {
-            let verdict = match roll {
+            let verdict = match roster {
                 Some(_) => "fits the cluster",
                 None => "is sound, with no cluster to compare it to",
             };
@@ -177,7 +183,7 @@ fn unreadable(given: &Given) -> Finding {
     Finding::CookieUnreadable { place: CookieSource::File(given.path.clone()), cause }
 }
 
-/// `first` is a path at which the bookie's cookie can be found.
+/// Turns a refusal into a finding. `first` is a path at which the bookie's cookie can be found.
 fn explain(refusal: Refusal, expected: &Cookie, first: &Path) -> Finding {
     let (bookie, cluster) = (expected.bookie.clone(), expected.instance_id.clone());
     match refusal {

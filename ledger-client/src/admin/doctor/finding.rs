@@ -11,7 +11,7 @@ use crate::{BookieError, BookieId, Layout};
 /// How much a finding matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
-    /// Programs work, with less in reserve.
+    /// Programs still work, but with less protection against the next failure.
     Warning,
     /// Programs fail, or a bookie will not start.
     Error,

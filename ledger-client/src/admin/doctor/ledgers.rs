@@ -9,7 +9,8 @@ use crate::admin::census::Depth;
 use crate::admin::{Admin, Damage, Harm, OpenNode, Scope};
 use crate::{BookieError, BookieId, LedgerId, Result};
 
-/// The ledgers that have one kind of damage. They come one after the other.
+/// Counts the ledgers that have one kind of damage. All damage of one ledger is reported together,
+/// so comparing with the last ledger is enough to count each once.
 #[derive(Default)]
 struct Affected {
     ledgers: u64,
@@ -90,7 +91,8 @@ impl Diagnosis {
     }
 
     pub(super) async fn check_access(&mut self, admin: &Admin) -> Result<()> {
-        // By whether they can be closed: the first node, and how many follow.
+        // For the nodes that can be closed, and for those that cannot: the first node, and how many
+        // more there are.
         let mut kinds = BTreeMap::<bool, (OpenNode, u64)>::new();
         let mut nodes = admin.open_nodes();
         while let Some(node) = nodes.try_next().await? {

@@ -16,14 +16,14 @@ use curator_framework::{ConnectString, Curator, CuratorBuilder, ServerAddress};
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 
-use self::cookies::Roll;
+use self::cookies::Roster;
 pub use self::finding::{Finding, Severity};
 use super::progress::Observer;
 use super::{Admin, AdminError, BookieState, CookieSource, Progress};
 use crate::{BookieId, Error, LedgerClientBuilder, MetadataUri, Quorum, Result};
 
 /// Examines ZooKeeper servers, a BookKeeper cluster and cookie files, in any combination. It
-/// changes nothing.
+/// changes nothing. Await it, or call [`run`](Self::run) to keep it for another run.
 ///
 /// ```no_run
 /// # async fn example() -> ledger_client::Result<()> {
@@ -58,7 +58,7 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
-    /// That of the gravest finding.
+    /// The severity of the worst finding, or `None` if nothing is wrong.
     pub fn severity(&self) -> Option<Severity> {
         self.findings.iter().map(Finding::severity).max()
     }
@@ -107,8 +107,9 @@ impl Doctor {
         self
     }
 
-    /// The bookie that is to start on those directories. Without it, their cookies say whose they
-    /// are, so a whole set of another bookie's disks at the same paths goes unnoticed.
+    /// The bookie that is meant to start on those directories. Without this, the doctor takes the
+    /// bookie's id from their cookies. It then cannot notice that all the disks belong to another
+    /// bookie with the same paths.
     pub fn bookie(self, bookie: BookieId) -> Self {
         Self { bookie: Some(bookie), ..self }
     }
@@ -128,7 +129,7 @@ impl Doctor {
         Self { ensemble_size, ..self }
     }
 
-    /// How long to wait for each answer. Servers are tried side by side. The default is 5 s.
+    /// How long to wait for each answer. Servers are tried concurrently. The default is 5 s.
     pub fn request_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -192,11 +193,11 @@ impl Doctor {
         {
             diagnosis.check_chroot(zk, own.chroot().as_str()).await;
         }
-        let mut roll = None;
+        let mut roster = None;
         if let Some((uri, hosts)) = cluster
             && let Some(zk) = diagnosis.judge_ensemble(&hosts, &servers)
         {
-            match self.check_cluster(zk, &uri, &mut roll, &mut diagnosis).await {
+            match self.check_cluster(zk, &uri, &mut roster, &mut diagnosis).await {
                 Ok(()) => {}
                 Err(Error::Unformatted { root }) => {
                     let others = roots::find(zk).await.unwrap_or_default();
@@ -209,7 +210,7 @@ impl Doctor {
         join_all(closing).await;
         let (paths, bookie) = (self.cookie_files.clone(), self.bookie.clone());
         let judge = move || {
-            diagnosis.judge_disks(&paths, bookie.as_ref(), roll.as_ref());
+            diagnosis.judge_disks(&paths, bookie.as_ref(), roster.as_ref());
             diagnosis
         };
         tokio::task::spawn_blocking(judge).await.map_err(|_| Error::Shutdown)
@@ -239,7 +240,7 @@ impl Doctor {
         &self,
         zk: &Curator,
         uri: &MetadataUri,
-        roll: &mut Option<Roll>,
+        roster: &mut Option<Roster>,
         diagnosis: &mut Diagnosis,
     ) -> Result<()> {
         let client = self.client.clone().request_timeout(self.timeout).build(zk, &uri.root).await?;
@@ -250,7 +251,7 @@ impl Doctor {
         if let Some(named) = uri.layout.filter(|named| *named != found) {
             diagnosis.findings.push(Finding::LayoutMismatch { named, found });
         }
-        *roll = Some(self.check_bookies(&admin, instance_id, diagnosis).await?);
+        *roster = Some(self.check_bookies(&admin, instance_id, diagnosis).await?);
         let info = admin.info().await?;
         diagnosis.findings.extend(match (info.is_autorecovery_enabled, info.auditor) {
             (false, _) => Some(Finding::AutoRecoveryDisabled),
@@ -270,15 +271,15 @@ impl Doctor {
         admin: &Admin,
         instance_id: Option<String>,
         diagnosis: &mut Diagnosis,
-    ) -> Result<Roll> {
+    ) -> Result<Roster> {
         let (bookies, mut disks) = (admin.bookies().await?, admin.disks().await?);
-        let (mut roll, mut writable) = (Roll { instance_id, ..Roll::default() }, 0);
+        let (mut roster, mut writable) = (Roster { instance_id, ..Roster::default() }, 0);
         for known in bookies {
             let (state, bookie) = (known.state(), known.id);
             match admin.cookie(&bookie).await {
                 Ok(cookie) => {
-                    diagnosis.judge_registered(&bookie, &cookie, &roll);
-                    roll.cookies.insert(bookie.clone(), cookie);
+                    diagnosis.judge_registered(&bookie, &cookie, &roster);
+                    roster.cookies.insert(bookie.clone(), cookie);
                 }
                 Err(Error::Admin(AdminError::NoCookie { .. })) => {
                     diagnosis.add(Finding::CookieDeleted { bookie: bookie.clone() });
@@ -289,7 +290,7 @@ impl Doctor {
                 }
                 Err(error) => return Err(error),
             }
-            roll.running.extend((state != BookieState::Stopped).then(|| bookie.clone()));
+            roster.running.extend((state != BookieState::Stopped).then(|| bookie.clone()));
             diagnosis.findings.push(match (state, disks.remove(&bookie)) {
                 (BookieState::Stopped, _) | (_, None) => Finding::BookieStopped { bookie },
                 (_, Some(Err(cause))) => Finding::BookieUnreachable { bookie, cause },
@@ -307,12 +308,13 @@ impl Doctor {
         } else {
             diagnosis.passed.push(format!("enough bookies are writable and answer: {writable}"));
         }
-        Ok(roll)
+        Ok(roster)
     }
 }
 
 impl Diagnosis {
-    /// A session on one of the listed servers, or else a finding about them all.
+    /// Returns a session on a listed server that works. If none works, it adds a finding about the
+    /// whole ensemble.
     fn judge_ensemble<'a>(
         &mut self,
         list: &ConnectString,
@@ -348,7 +350,7 @@ impl Diagnosis {
     async fn check_chroot(&mut self, zk: &Curator, path: &str) {
         match zk.exists(path).await {
             Ok(None) => self.findings.push(Finding::ChrootMissing { path: path.into() }),
-            // Only a node that exists can forbid reading.
+            // `NoAuth` means that the node exists, which is all that this checks.
             Err(error) if error.kind() != curator_framework::ErrorKind::NoAuth => {
                 self.failed(format!("the chroot {path}"), &error.into());
             }

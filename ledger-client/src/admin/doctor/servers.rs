@@ -1,6 +1,7 @@
 //! Trying each ZooKeeper server by itself.
 //!
-//! The test is a session and a request that the quorum must commit. It needs no four-letter word.
+//! The test opens a session, and sends a request that has to go through the quorum. So it works on
+//! servers that do not allow four-letter commands.
 
 use std::io;
 use std::time::Duration;
@@ -11,13 +12,14 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Finding;
 
-/// A session on a server that takes writes, or what keeps it from that.
+/// Returns a session on the server if it takes writes, and otherwise a finding that says why not.
 pub(super) async fn try_server(
     server: ServerAddress,
     builder: CuratorBuilder,
     timeout: Duration,
 ) -> Result<Curator, Finding> {
-    // A client would keep trying a closed port until its timeout.
+    // Try a plain connection first, because a client would keep retrying a closed port until its
+    // timeout.
     if let Err(error) = within(timeout, connect(&server)).await
         && !is_hang_up(&error)
     {
@@ -32,8 +34,9 @@ pub(super) async fn try_server(
         Err(error) => return Err(Finding::ServerRejects { server, cause: error.to_string() }),
     };
     let is_read_only = zk.connection_state() == Some(ConnectionState::ReadOnly);
-    // A server that was cut off a moment ago still opens local sessions. Even a refusal of this
-    // transaction, which changes nothing, has passed through the quorum.
+    // A session proves little: a server that has just lost its quorum still opens local sessions.
+    // This transaction changes nothing, but any answer to it, even a refusal, has gone through the
+    // quorum.
     let finding = match zk.transaction().check("/", Version::Any).commit().await {
         Err(error) if is_read_only || error.kind() == ErrorKind::ReadOnly => {
             Finding::ServerReadOnly { server }
@@ -48,8 +51,9 @@ pub(super) async fn try_server(
     Err(finding)
 }
 
-/// Tells a server without a quorum from one that hangs, and from another program. ZooKeeper answers
-/// `ruok` with `imok`, or with a refusal that starts with the word; a TLS port hangs up.
+/// Finds out why a server gave no session: it has no quorum, it hangs, or another program has its
+/// port. ZooKeeper answers `ruok` with `imok`, or with a refusal that starts with `ruok`. A TLS
+/// port hangs up.
 async fn explain(server: ServerAddress, timeout: Duration) -> Finding {
     // Only a server at its limit of connections hangs up on a client that has sent nothing yet.
     let listen = async { connect(&server).await?.read_u8().await };
@@ -76,7 +80,8 @@ async fn explain(server: ServerAddress, timeout: Duration) -> Finding {
     Finding::ServerUnreachable { server, cause }
 }
 
-/// A reset can come so soon that the call to connect reports it.
+/// Whether the server closed the connection. It can do that so early that `connect` itself reports
+/// the error.
 fn is_hang_up(error: &io::Error) -> bool {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, NotConnected, UnexpectedEof};
     matches!(error.kind(), BrokenPipe | ConnectionReset | NotConnected | UnexpectedEof)

@@ -8,7 +8,8 @@ use hyper::Uri;
 use super::{RestClient, RestError};
 use crate::{Bookie, BookieAddress, Error};
 
-/// A bookie announces the address that it binds, which is all of its addresses by default.
+/// The address of the bookie's HTTP server. A bookie announces the address that it binds, which is
+/// `0.0.0.0` by default. The host of the bookie's own address is used then.
 pub(super) fn announced_by(bookie: &Bookie) -> Result<BookieAddress, RestError> {
     let http = bookie.endpoints.iter().find(|endpoint| endpoint.protocol == "http");
     let (Some(http), Some(own)) = (http.and_then(|http| http.address.as_ref()), &bookie.address)

@@ -150,8 +150,9 @@ impl RestClient {
         }
     }
 
-    /// Has the bookie drop deleted ledgers now, and returns before it is done. It also runs the given
-    /// compaction, even if suspended, or else those that are not suspended.
+    /// Starts a garbage collection, which drops deleted ledgers, and returns without waiting for
+    /// it. With `Some(compaction)` the bookie also runs that compaction, even if it is suspended.
+    /// With `None` it runs the compactions that are not suspended.
     pub async fn collect_garbage(&self, compaction: Option<Compaction>) -> Result<()> {
         let body = compaction.map(|kind| {
             json!({ "forceMajor": kind == Compaction::Major, "forceMinor": kind == Compaction::Minor })

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 const HEADER: &str = "1\nBKDL\n";
 
-/// Where a namespace keeps its ledgers and its streams. Java can name other servers for readers;
-/// this client uses those for writers throughout.
+/// Where a namespace keeps its ledgers and its streams. Java's binding can name separate servers
+/// for readers. This client ignores those, and always uses the writers' servers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Binding {
     /// The ZooKeeper of the BookKeeper cluster, and the cluster's root there.

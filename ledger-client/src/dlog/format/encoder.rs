@@ -12,7 +12,7 @@ use crate::model::dlsn::Dlsn;
 
 const ENVELOPE: usize = 13;
 const RECORD_HEADER: usize = 20;
-/// What an entry with one record holds beside the payload.
+/// How many bytes an entry with one record needs besides the payload.
 pub(crate) const OVERHEAD: usize = ENVELOPE + RECORD_HEADER;
 /// Java takes no larger record.
 pub(crate) const MAX_PAYLOAD: usize = (1 << 20) - (8 << 10) - RECORD_HEADER;
@@ -125,8 +125,9 @@ impl Segment for Encoder {
         (self.end, self.owes_control) = (Some(End { last: Some(*last), txid, count }), true);
     }
 
-    /// Java's tails learn that an entry is confirmed only from a later entry. A recovery takes the
-    /// segment's last txid and its count from this record, so it repeats both.
+    /// Writes a control record after the last user record, because Java's tails learn that an entry
+    /// is confirmed only from a later entry. A recovery takes the segment's last transaction id and
+    /// its record count from the last record, so the control record repeats both.
     fn filler(&mut self) -> Option<Bytes> {
         let end = self.end.filter(|_| std::mem::take(&mut self.owes_control))?;
         let txid = end.txid.cast_unsigned();

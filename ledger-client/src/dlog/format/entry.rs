@@ -28,22 +28,24 @@ const MAX_LZ4_RATIO: usize = 255;
 pub(crate) enum Kind {
     /// A user's record, or a set of them.
     Data,
-    /// It only carries the last add confirmed to the bookies.
+    /// A record without user data. It is written only to tell the bookies that earlier entries are
+    /// confirmed.
     Control,
     EndOfStream,
 }
 
-/// A record as it lies in its entry. A set stays packed until its members are wanted, so that
-/// only one at a time takes memory.
+/// A record as it is stored in its entry. A record set stays packed until its members are wanted,
+/// so that only one unpacked set is in memory at a time.
 #[derive(Clone, Debug)]
 pub(crate) struct Stored {
     pub(crate) kind: Kind,
     /// The place of the record, or of a set's first member.
     pub(crate) dlsn: Dlsn,
     pub(crate) txid: i64,
-    /// Counts the users' records of the segment from 1. It is 0 if Java was told not to count.
+    /// The record's number among the segment's user records, from 1. It is 0 if Java's writer was
+    /// configured not to count.
     pub(crate) position: u32,
-    /// How many slots it takes. That is never 0.
+    /// How many slots it takes: 1, or the number of members of a set. Never 0.
     pub(crate) count: u32,
     body: Body,
 }
@@ -126,7 +128,7 @@ impl Stored {
         Dlsn { slot: self.dlsn.slot + u64::from(self.count - 1), ..self.dlsn }
     }
 
-    /// The position that goes with [`last`](Self::last).
+    /// The `position` of the record, or of a set's last member.
     pub(crate) fn last_position(&self) -> u32 {
         self.position + (self.count - 1)
     }

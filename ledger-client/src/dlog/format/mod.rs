@@ -1,7 +1,7 @@
 //! What DistributedLog stores, in znodes and in entries. No I/O.
 //!
-//! Java clients read and write all of it, so no layout here may change. A decoder's error is the
-//! reason alone: its caller knows the stream and the segment.
+//! Java clients read and write the same data, so no layout here may change. A decoder's error gives
+//! only the reason, and its caller adds the stream and the segment.
 
 mod binding;
 mod encoder;

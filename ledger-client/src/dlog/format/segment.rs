@@ -18,7 +18,7 @@ const OTHER_BITS: i64 = 0xffff_fc00;
 /// One ledger of a stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Segment {
-    /// The znode's name. Old releases chose other ones, so nothing is read from it.
+    /// The znode's name. Old releases of DistributedLog used other names, so it is never parsed.
     pub(crate) name: String,
     pub(crate) number: u64,
     pub(crate) ledger: LedgerId,
@@ -36,7 +36,7 @@ pub(crate) struct Segment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Truncation {
     None,
-    /// The records before this one.
+    /// The records before this position are truncated.
     Before(Dlsn),
     All,
 }
@@ -85,7 +85,8 @@ impl Segment {
         Dlsn::new(self.number, 0, 0)
     }
 
-    /// The first place that is not truncated. It lies in the next segment if all of this one is.
+    /// The first position that is not truncated. If the whole segment is truncated, that is the
+    /// start of the next segment.
     pub(crate) fn mark(&self) -> Dlsn {
         match self.truncation {
             Truncation::None => self.start(),
@@ -94,7 +95,8 @@ impl Segment {
         }
     }
 
-    /// This segment with its records before `dlsn` truncated, if that moves its mark.
+    /// This segment with its records before `dlsn` marked as truncated, or `None` if that would
+    /// change nothing.
     pub(crate) fn truncated(&self, dlsn: Dlsn) -> Option<Self> {
         let truncation = match self.end?.last {
             _ if dlsn <= self.mark() || self.truncation == Truncation::All => return None,

@@ -13,12 +13,14 @@ use crate::ledger::open::recover;
 use crate::metadata::Versioned;
 use crate::{Entry, LedgerId, LedgerReader, Result};
 
-/// The records of so many ledgers are read at a time.
+/// How many ledgers' metadata is read in one round trip.
 const LOOKAHEAD: usize = 128;
 
-/// A reader that knows every entry that this client has had acknowledged.
+/// Opens a ledger for reading. If this same client is writing the ledger, the reader already knows
+/// which entries have been acknowledged.
 pub(crate) async fn open_ledger(cluster: &Arc<Cluster>, id: LedgerId) -> Result<LedgerReader> {
-    // The count comes first, so that the record lists the bookies of every entry that it covers.
+    // Take the last acknowledged entry before loading the metadata. The metadata is then new enough
+    // to name the bookies of every entry up to that one.
     let acknowledged = cluster.acknowledged.last_entry(id);
     Ok(LedgerReader::new(cluster.clone(), cluster.store.load(id).await?, acknowledged))
 }
@@ -29,8 +31,8 @@ pub(crate) async fn recovered(cluster: &Arc<Cluster>, found: Versioned) -> Resul
     Ok(LedgerReader::new(cluster.clone(), closed, -1))
 }
 
-/// Brings the reader's last add confirmed up to date, and gives the last entry that the ledger's
-/// writer may have had acknowledged by the time that the reader was opened. -1 means none.
+/// Updates the reader's last add confirmed. Returns an upper bound on the entries that had been
+/// acknowledged to the ledger's writer when the reader was opened, or -1 if there can be none.
 pub(crate) async fn last_stored(cluster: &Cluster, reader: &LedgerReader) -> Result<i64> {
     if reader.metadata().is_closed() || cluster.acknowledged.is_writing(reader.id()) {
         return Ok(reader.last_add_confirmed().map_or(-1, |last| last.wire()));
@@ -38,11 +40,12 @@ pub(crate) async fn last_stored(cluster: &Cluster, reader: &LedgerReader) -> Res
     reader.read_last_stored().await
 }
 
-/// Searches the entries that the reader knows to be confirmed, with a logarithmic number of reads.
+/// A binary search over the entries that the reader knows to be confirmed.
 ///
-/// `compare` says whether an entry lies before the wanted place, at it, or after it. The result is
-/// one that is at it, or else the first after it, or else the last of all. `None` means that there
-/// are no entries. Lost entries are an error only if the wanted place may be among them.
+/// `compare` says whether an entry lies before the target, at it, or after it. The result is an
+/// entry at the target. Failing that it is the first entry after the target, and failing that the
+/// last entry. `None` means that the ledger has no entries. Lost entries cause an error only if the
+/// target may be among them.
 pub(crate) async fn bisect(
     reader: &LedgerReader,
     compare: impl Fn(&Entry) -> Result<Ordering>,
@@ -70,17 +73,18 @@ pub(crate) async fn bisect(
     loss.map_or(Ok(after.or(before)), Err)
 }
 
-/// Opens closed ledgers one after another, with one round trip for many of them.
+/// Opens closed ledgers in sequence, and reads the metadata of many of them in one round trip.
 #[derive(Default)]
 pub(crate) struct Lookahead {
     records: VecDeque<(LedgerId, Result<Versioned>)>,
-    /// Fires when the log's list changes. Some of the ledgers may have been deleted then.
+    /// Fires when the log's list of ledgers changes. A truncation may then have deleted some of the
+    /// ledgers in `records`.
     changed: Option<Watch>,
 }
 
 impl Lookahead {
-    /// Opens the first of `ledgers`, which must not be empty. The others are those that the caller
-    /// expects to ask for next. A change to the znode `list` means that their records are read again.
+    /// Opens the first of `ledgers`, which must not be empty. The rest are the ledgers that the
+    /// caller expects to open next, and their metadata is cached until the znode `list` changes.
     pub(crate) async fn open(
         &mut self,
         cluster: &Arc<Cluster>,

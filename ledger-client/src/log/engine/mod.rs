@@ -1,7 +1,9 @@
-//! What every log on ledgers needs, whatever it stores: batching, rolling, recovery and tailing.
+//! The engine under both kinds of log, ours and DistributedLog's: batching, rolling, recovery and
+//! tailing.
 //!
-//! The engine knows a log as a series of *segments*, each of them one ledger. It knows neither how
-//! they are listed in ZooKeeper nor what their entries hold. A log supplies that through four traits:
+//! To the engine, a log is a series of *segments*, and each segment is one ledger. To *roll* is to
+//! close one ledger and start the next. The engine does not know how ZooKeeper lists the segments,
+//! or what their entries hold. Each kind of log supplies that through four traits:
 //!
 //! | Trait | Its job |
 //! |---|---|
@@ -15,25 +17,23 @@
 //! A [`Writer`] queues appends, and a task feeds them to one ledger after another:
 //!
 //! ```text
-//! begin ──> feed ──> settle ──> begin ──> …  ──> complete
+//! begin ──> feed ──> close ──> begin ──> …   ──> complete
 //!           until the ledger is full, old,       once the writer is closed
 //!           asked to roll, or has failed         and everything is written
 //! ```
 //!
-//! - Appends are written in the order of the calls, and none is skipped. If one cannot be written,
-//!   the writer stops and no later one is.
-//! - A batch lies in one ledger. It is acknowledged once all its entries are.
-//! - A ledger is closed before the next gets an entry. Its end decides the fate of each batch that
-//!   was on its way: one that it holds whole is acknowledged, and any other is encoded again for the
-//!   next ledger. So a ledger can end with the first entries of a batch, which readers must ignore.
+//! [`Writer`] has the states and the invariants.
 //!
 //! # Reading
 //!
-//! [`read`] gives the stream of one reader. It has no task of its own.
+//! [`read`] gives the stream of one reader. A reader has no task: it works only while it is polled.
 
+mod feeder;
 mod ledgers;
 mod queue;
 mod reader;
+mod retry;
+mod state;
 mod task;
 mod writer;
 
@@ -42,23 +42,24 @@ use std::time::Duration;
 use bytes::Bytes;
 
 pub(crate) use self::ledgers::{Lookahead, bisect, last_stored, open_ledger, recovered};
+pub(crate) use self::queue::Failure;
 pub(crate) use self::reader::{Reach, Source, read};
-pub(crate) use self::writer::{Append, Failure, Writer};
+pub(crate) use self::writer::{Append, Writer};
 use crate::model::settings::Settings;
 use crate::{EntryId, Error, LedgerMetadata, LedgerWriter, Result};
 
 /// When a writer rolls, waits and gives up.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
-    /// A ledger takes no further batch once it is this long.
+    /// The writer rolls once the ledger holds this many bytes.
     pub(crate) roll_bytes: u64,
-    /// Nor does it this long after its first.
+    /// The writer also rolls this long after the ledger got its first batch.
     pub(crate) roll_age: Duration,
-    /// How long to try for a working ledger after a failure, while somebody waits.
+    /// How long the writer retries after a failure while a caller is waiting.
     pub(crate) retry_for: Duration,
-    /// Further appends wait while this much is unacknowledged.
+    /// Further appends wait while this many bytes are unacknowledged.
     pub(crate) max_pending_bytes: usize,
-    /// A batch takes no append that would make it larger. A larger append gets a batch to itself.
+    /// The size limit of a batch. An append that is larger than this gets a batch to itself.
     pub(crate) batch_bytes: usize,
 }
 
@@ -70,12 +71,13 @@ impl Limits {
             roll_age: Duration::from_secs(2 * 60 * 60),
             retry_for: client.operation_timeout,
             max_pending_bytes: client.max_pending_bytes,
-            // Half an entry leaves room for the header, with any frame size.
+            // A batch of half the largest entry always leaves room for its header.
             batch_bytes: (64 << 10).min(client.max_entry_size() / 2),
         }
     }
 
-    /// Refuses what a user may have set wrong, and keeps a batch within a ledger.
+    /// Rejects limits of zero, and lowers the batch size so that a batch is no larger than a
+    /// ledger.
     pub(crate) fn checked(self) -> Result<Self> {
         if self.roll_bytes == 0 || self.roll_age.is_zero() {
             return Err(Error::InvalidArgument("roll_bytes and roll_age must be above 0".into()));
@@ -89,7 +91,8 @@ impl Limits {
 
 /// Consecutive appends that succeed or fail together.
 ///
-/// It must not depend on the ledger that it will go to, as it may have to go to another.
+/// A batch must hold nothing that is specific to one ledger. If that ledger fails, the batch is
+/// encoded again for the next one.
 pub(crate) trait Batch: Default + Send + Sync + 'static {
     /// What one call appends.
     type Item;
@@ -97,7 +100,8 @@ pub(crate) trait Batch: Default + Send + Sync + 'static {
     /// About how many bytes `item` adds.
     fn cost(item: &Self::Item) -> usize;
 
-    /// Whether `item` may join this batch, which is not empty and has room.
+    /// Whether `item` may join this batch. It is only asked of a batch that is not empty and has
+    /// room.
     fn admits(&self, item: &Self::Item) -> bool;
 
     fn push(&mut self, item: Self::Item);
@@ -106,9 +110,11 @@ pub(crate) trait Batch: Default + Send + Sync + 'static {
 /// The format of one ledger's entries, and what its writer has to remember about them.
 pub(crate) trait Segment: Send + 'static {
     type Batch: Batch;
-    /// Where a batch was written. Each of its appends gets this, with its own index in the batch.
+    /// Where a batch was written. Each append in the batch gets this receipt and its own index in
+    /// the batch.
     type Receipt: Clone + Send + Sync + 'static;
-    /// They are taken only as the ledger has room, so a large batch need not be copied at once.
+    /// The entries of one batch. The engine takes each only when the ledger has room for it, so a
+    /// large batch need not be copied all at once.
     type Entries: Iterator<Item = Bytes> + Send;
 
     /// Whether `batch` may go to this ledger. If not, the writer rolls.
@@ -117,11 +123,12 @@ pub(crate) trait Segment: Send + 'static {
     /// The entries of `batch`, from the id `first` on. There may be none.
     fn encode(&mut self, batch: &Self::Batch, first: EntryId) -> (Self::Entries, Self::Receipt);
 
-    /// Notes that the oldest batch that was encoded is in the ledger for good.
+    /// Reports that `batch` is durable. Batches are reported in the order in which they were
+    /// encoded.
     fn stored(&mut self, batch: &Self::Batch, receipt: &Self::Receipt);
 
-    /// An entry of the format's own, such as DistributedLog's control record. It is asked for
-    /// whenever every entry has been acknowledged and no batch is about to follow.
+    /// An extra entry that holds no append, such as DistributedLog's control record. The engine
+    /// asks for one whenever all entries are acknowledged and no batch is waiting.
     fn filler(&mut self) -> Option<Bytes> {
         None
     }
@@ -129,35 +136,38 @@ pub(crate) trait Segment: Send + 'static {
 
 /// A writer's access to its log's list of ledgers.
 ///
-/// After a failure that may pass, the engine repeats the call. So each must carry on from whatever
-/// an earlier attempt has done, and fail if the log has another writer by now. The engine drops a
-/// call that takes too long, and then stops.
+/// The engine repeats a call after a temporary failure. So each call must continue from whatever an
+/// earlier attempt has done, and must fail if another writer has taken the log meanwhile. If a call
+/// takes too long, the engine drops its future and stops the writer.
 pub(crate) trait Catalogue: Send + 'static {
     type Segment: Segment;
 
-    /// Whether a ledger is begun as soon as the one before has ended. If not, it is begun for a
-    /// batch that waits.
+    /// Whether the next ledger is begun as soon as the previous one is closed. If false, it is
+    /// begun only when a batch is waiting.
     const BEGINS_AHEAD: bool;
 
-    /// Does what it can for the next [`begin`](Self::begin), while the current ledger is closing.
+    /// Does the work of the next [`begin`](Self::begin) that can overlap with closing the current
+    /// ledger.
     fn prepare(&mut self) -> impl Future<Output = ()> + Send;
 
-    /// Notes that the ledger of `segment` is closed. Its end is recorded by the next call below.
+    /// Reports that the ledger of `segment` is closed. The next call to `begin` or `complete`
+    /// stores its end in ZooKeeper.
     fn ended(&mut self, segment: Self::Segment, ledger: &LedgerMetadata);
 
-    /// Records the end of the last ledger, and lists a new one that takes the batch `next`.
+    /// Stores the end of the previous ledger, and lists a new ledger that can take the batch
+    /// `next`.
     fn begin(
         &mut self,
         next: Option<&<Self::Segment as Segment>::Batch>,
     ) -> impl Future<Output = Result<(LedgerWriter, Self::Segment)>> + Send;
 
-    /// Records the end of the last ledger, if that is still to do.
+    /// Stores the end of the previous ledger, unless that has been done.
     fn complete(&mut self) -> impl Future<Output = Result<()>> + Send;
 
-    /// Ends a writer that was closed and has written everything.
+    /// Cleans up after a writer that was closed and has written everything.
     fn close(&mut self) -> impl Future<Output = ()> + Send;
 
-    /// Ends a writer that has failed, and gives the error for its callers: a ledger that is fenced
-    /// or gone often means that the log was taken over.
-    fn explain(&mut self, error: Error) -> impl Future<Output = Error> + Send;
+    /// Turns the error that stopped the writer into the error for its callers. For example, a
+    /// fenced or deleted ledger often means that another writer has taken the log.
+    fn explain_failure(&mut self, error: Error) -> impl Future<Output = Error> + Send;
 }

@@ -7,16 +7,27 @@ use futures::FutureExt;
 use futures::future::Shared;
 use tokio::sync::oneshot;
 
-use super::{Batch, Failure, Limits};
+use super::{Batch, Limits};
+use crate::Error;
 
-/// A batch that is not full leaves only while fewer than this many are unacknowledged. So an idle
-/// writer sends at once, and a busy one gathers what arrives while it has to wait anyway.
+/// A batch that is not full is sent only while fewer than this many batches are in flight. So an
+/// idle writer sends each append at once, and a busy writer gathers appends into larger batches.
 const EAGER_BATCHES: usize = 4;
 
-/// How a batch ends, for all of its appends.
+/// Why an append has failed.
+#[derive(Clone, Debug)]
+pub(crate) enum Failure {
+    /// The append is not in the log. The caller gets this error.
+    Unwritten(Error),
+    /// The append was sent before the writer stopped with this error, so it may be in the log.
+    InDoubt(Error),
+}
+
+/// The result of a batch. All of the batch's appends wait on clones of this future.
 pub(super) type Outcome<R> = Shared<oneshot::Receiver<Result<R, Failure>>>;
 
-/// A batch with what the queue knows about it. `C` is the batch, shared once it is sealed.
+/// A batch and its bookkeeping. `C` is the batch itself while it fills, and an `Arc` of it once it
+/// is sealed.
 pub(super) struct Queued<C, R> {
     pub(super) content: C,
     pub(super) done: oneshot::Sender<Result<R, Failure>>,
@@ -24,7 +35,7 @@ pub(super) struct Queued<C, R> {
     start: u64,
     end: u64,
     bytes: usize,
-    /// Its share of the queue's `abandoned`.
+    /// How much of the queue's `abandoned` is in this batch.
     abandoned: usize,
 }
 
@@ -34,8 +45,12 @@ pub(super) struct Queued<C, R> {
 /// acknowledged │ sent to the current ledger │ sealed, and waiting │ filling
 /// ```
 ///
-/// The queue takes every append, and its writer bounds it. What lies beyond `max_pending_bytes` is
-/// either awaited by callers, whose own futures bound it, or counted as abandoned.
+/// New appends join the *filling* batch. A batch is *sealed* when it is full or about to be sent,
+/// and then takes no more appends.
+///
+/// The queue itself never refuses an append. Beyond `max_pending_bytes`, an append whose caller
+/// still holds the future is bounded by that caller. An append whose future is dropped counts as
+/// *abandoned*, and the writer stops when too many bytes are abandoned.
 pub(super) struct Queue<B, R> {
     limits: Limits,
     /// The number of the next append.
@@ -96,7 +111,7 @@ impl<B: Batch, R: Clone> Queue<B, R> {
         is_due && self.sent_bytes < self.limits.max_pending_bytes
     }
 
-    /// Gives the outcome of the item's batch, and its index in there.
+    /// Queues `item`. Returns the future of its batch, and its index in that batch.
     pub(super) fn push(&mut self, item: B::Item, cost: usize) -> (Outcome<R>, usize) {
         let (limit, start) = (self.limits.batch_bytes, self.next);
         if let Some((batch, _)) = &self.filling
@@ -118,7 +133,8 @@ impl<B: Batch, R: Clone> Queue<B, R> {
         place
     }
 
-    /// Notes that nobody waits for the append `number` any more, and gives the size of all such.
+    /// Records that the future of append `number` was dropped. Returns the total of abandoned
+    /// bytes.
     pub(super) fn abandon(&mut self, number: u64, cost: usize) -> usize {
         let at = self.sealed.partition_point(|batch| batch.end <= number);
         let share = match self.sealed.get_mut(at) {
@@ -153,7 +169,7 @@ impl<B: Batch, R: Clone> Queue<B, R> {
         Some(self.sealed[self.sent].content.clone())
     }
 
-    /// Notes that the batch from [`peek`](Self::peek) is going to the current ledger.
+    /// Marks the batch from [`peek`](Self::peek) as sent to the current ledger.
     pub(super) fn send(&mut self) {
         self.sent_bytes += self.sealed[self.sent].bytes;
         self.sent += 1;
@@ -168,12 +184,12 @@ impl<B: Batch, R: Clone> Queue<B, R> {
         batch
     }
 
-    /// Notes that the ledger has been closed without the batches that are still here.
+    /// Marks all remaining batches as unsent, because the ledger was closed without them.
     pub(super) fn rewind(&mut self) {
         (self.sent, self.sent_bytes) = (0, 0);
     }
 
-    /// Ends every append: with `unknown` those that a ledger may hold, the rest with `unwritten`.
+    /// Fails every append. Those that were sent get `unknown`, and the others get `unwritten`.
     pub(super) fn fail(&mut self, unknown: &Failure, unwritten: &Failure) {
         self.seal();
         for (index, batch) in self.sealed.drain(..).enumerate() {

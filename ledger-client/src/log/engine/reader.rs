@@ -11,21 +11,24 @@ use super::last_stored;
 use crate::ledger::cluster::Cluster;
 use crate::{BookieError, Entries, Entry, EntryId, Error, LedgerReader, Result};
 
-/// How long a read waits for a writer to confirm entries that are on the bookies. One that is alive
-/// takes milliseconds.
+/// How long a read waits for the writer to confirm entries that are already on the bookies. A live
+/// writer does that within milliseconds.
 const CONFIRMATION_WAIT: Duration = Duration::from_secs(2);
 
 /// How far a reader goes in the log's open ledger.
+///
+/// An entry is *acknowledged* when its append has succeeded. It is *confirmed* a little later, when
+/// the writer has told the bookies so. Readers can only see what is confirmed or stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reach {
     /// To the last entry that is confirmed.
     Confirmed,
-    /// To the last entry that is on the bookies, as far as its writer confirms that shortly. This
-    /// takes in all that was acknowledged before the read began.
+    /// To the last entry on the bookies, provided that the writer confirms it soon. This includes
+    /// every entry that was acknowledged before the read began.
     Acknowledged,
     /// To the last entry that is on the bookies, confirmed or not.
     Stored,
-    /// To its end, and on through later ledgers. It waits out outages.
+    /// To the ledger's end, and on through later ledgers. The reader waits through outages.
     Tail,
 }
 
@@ -39,12 +42,13 @@ pub(crate) trait Source: Send + 'static {
 
     /// The ledger and the entry at which to go on, or `None` if the list has nothing more.
     ///
-    /// It is also called in the middle of a ledger, after a failure. Whatever has been decoded but
-    /// not returned must then be forgotten.
+    /// After a failure, this is also called in the middle of a ledger. The source must then discard
+    /// whatever it has decoded but not returned.
     fn locate(&mut self) -> impl Future<Output = Result<Option<(LedgerReader, EntryId)>>> + Send;
 
-    /// The last entry that is worth waiting for in that ledger, which is open and whose bookies have
-    /// those up to `stored`. It is lower if the ledger ends with [fillers](super::Segment::filler).
+    /// The last entry worth waiting for in an open ledger whose bookies hold entries up to
+    /// `stored`. It is lower than `stored` if the ledger ends with
+    /// [fillers](super::Segment::filler).
     fn last_wanted(
         &mut self,
         _ledger: &LedgerReader,
@@ -53,21 +57,22 @@ pub(crate) trait Source: Send + 'static {
         std::future::ready(Ok(stored))
     }
 
-    /// Takes the next entry of that ledger. One that is not confirmed may be dropped by recovery.
+    /// Decodes the ledger's next entry. If the entry is not confirmed, a recovery may still drop
+    /// it.
     fn decode(&mut self, entry: Entry, is_confirmed: bool) -> Result<Option<Self::Output>>;
 
-    /// Notes that the ledger is closed, and has been read to its end.
+    /// Reports that the ledger is closed, and has been read to its end.
     fn leave(&mut self) -> Result<()>;
 
-    /// Waits until the list differs from the one in which `locate` found nothing more.
+    /// Waits for the list of ledgers to change, after `locate` has returned `None`.
     fn wait(&mut self) -> impl Future<Output = Result<()>> + Send;
 
-    /// Judges the failure to read the ledger. `Ok` means that `locate` should be asked again, as
-    /// when the ledger has been dropped from the log.
-    fn excuse(&mut self, error: Error) -> impl Future<Output = Result<()>> + Send;
+    /// Decides what a failure to read the ledger means. `Ok` tells the engine to call `locate`
+    /// again, for example because a truncation has removed the ledger.
+    fn handle_failure(&mut self, error: Error) -> impl Future<Output = Result<()>> + Send;
 
-    /// Ends a reader that has reached the end of the log without being done. `may_hold_more` says
-    /// that the bookies have further entries, which their writer has not confirmed.
+    /// The result of a reader that reaches the end of the log before it is done. `may_hold_more` is
+    /// true if the bookies hold further entries that the writer has not confirmed.
     fn end(&self, may_hold_more: bool) -> Result<()>;
 }
 
@@ -85,6 +90,26 @@ pub(crate) fn read<S: Source>(
     stream::try_unfold(reader, step).boxed()
 }
 
+/// Reads one ledger after another, and passes their entries to a [`Source`].
+///
+/// # States
+///
+/// - `Between`: the reader asks the source for the next ledger. If there is none, a tail waits for
+///   the list to change, and any other reader goes to `Ended`.
+/// - `Reading`: the reader decodes the entries of one ledger. At the end of a closed ledger it goes
+///   back to `Between`. In an open ledger a tail waits for more entries, and any other reader goes
+///   as far as its [`Reach`] says and then to `Ended`.
+/// - `Ended`: the source decides whether stopping here is a success or an error.
+///
+/// A failure in `Reading` leads back to `Between`, unless the source makes it fatal. A tail also
+/// goes back to `Between` after an outage, with a pause.
+///
+/// # Invariants
+///
+/// - Only the source knows the reader's position. So the reader can drop a ledger at any point and
+///   ask the source where to resume, without losing or repeating a record.
+/// - Entries that are not confirmed are read only under [`Reach::Stored`].
+/// - The reader never fences a ledger or changes metadata, though a source may.
 struct Reader<S> {
     cluster: Arc<Cluster>,
     source: S,
@@ -108,7 +133,8 @@ struct Scan {
     is_confirmed: bool,
     /// The id of the next entry.
     next: i64,
-    /// The last entry on the bookies, if the ledger was open and this is no tail.
+    /// The last entry on the bookies. `None` for a closed ledger and for a tail, where `entries`
+    /// runs to the ledger's end.
     stored: Option<i64>,
 }
 
@@ -148,7 +174,7 @@ impl<S: Source> Reader<S> {
             _ if ledger.metadata().is_closed() => (ledger.read(first..), None),
             _ => match self.last_wanted(&ledger).await {
                 Ok(stored) => (read_confirmed(&ledger, first.wire(), stored), Some(stored)),
-                Err(error) => return self.source.excuse(error).await,
+                Err(error) => return self.source.handle_failure(error).await,
             },
         };
         let next = first.wire();
@@ -175,10 +201,11 @@ impl<S: Source> Reader<S> {
             (Ok(None), Some(stored)) => scan.go_on(stored, self.reach, &self.cluster).await,
             (Err(Error::NoSuchEntry { .. }), Some(stored)) if !scan.is_confirmed => {
                 match scan.ledger.metadata().is_closed() {
-                    // Recovery has dropped the last entries. Those that it has kept are still due.
+                    // A recovery has closed the ledger without its last entries. The entries that
+                    // it kept must still be read.
                     true => scan.go_on(stored, self.reach, &self.cluster).await,
-                    // A later entry has reached the bookies and this one has not, so neither was
-                    // acknowledged.
+                    // The bookies have a later entry but not this one. Entries are acknowledged in
+                    // order, so neither was acknowledged.
                     false => Ok(Some(State::Ended { may_hold_more: false })),
                 }
             }
@@ -189,7 +216,7 @@ impl<S: Source> Reader<S> {
             Ok(None) => {}
             Err(error) => {
                 self.state = State::Between;
-                self.source.excuse(error).await?;
+                self.source.handle_failure(error).await?;
             }
         }
         Ok(None)
@@ -197,8 +224,8 @@ impl<S: Source> Reader<S> {
 }
 
 impl Scan {
-    /// Decides what follows once the entries that were known to be confirmed have been read, in an
-    /// open ledger whose bookies have those up to `stored`. `None` means that this scan goes on.
+    /// Decides what to do after the entries known to be confirmed, in an open ledger whose bookies
+    /// hold entries up to `stored`. `None` means that this scan has more entries to read.
     async fn go_on(
         &mut self,
         stored: i64,
@@ -231,7 +258,8 @@ impl Scan {
     }
 }
 
-/// The entries from `first` to `last` that are known to be confirmed. Nobody is asked for more.
+/// The entries from `first` to `last` that are already known to be confirmed. This does not ask the
+/// bookies for a newer last add confirmed.
 fn read_confirmed(ledger: &LedgerReader, first: i64, last: i64) -> Entries {
     let end = ledger.last_add_confirmed().map_or(-1, EntryId::wire).min(last) + 1;
     ledger.read(EntryId::at(first.min(end))..EntryId::at(end))

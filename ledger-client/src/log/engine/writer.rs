@@ -4,201 +4,70 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use curator_framework::ConnectionState;
 use futures::FutureExt;
-use parking_lot::Mutex;
-use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::queue::{Outcome, Queue};
+use super::queue::{Failure, Outcome};
+use super::state::{WriterCore, WriterState};
 use super::{Batch, Catalogue, Limits, Segment, task};
 use crate::error::log::LogError;
 use crate::ledger::cluster::Cluster;
-use crate::replication::Refusals;
 use crate::{Error, LedgerWriter, Result};
 
 /// Appends to a log until it is closed or stops. Dropping it closes it in the background.
-pub(crate) struct Writer<S: Segment>(Arc<Shared<S>>);
-
-/// What the callers and the task tell each other.
-pub(super) struct Shared<S: Segment> {
-    pub(super) cluster: Arc<Cluster>,
-    /// Names the log in errors.
-    pub(super) path: String,
-    pub(super) state: Mutex<State<S>>,
-    /// Tells the task to look at the state.
-    pub(super) work: Notify,
-    /// Tells callers who wait to look at the state.
-    pub(super) changed: Notify,
-}
-
-pub(super) struct State<S: Segment> {
-    pub(super) queue: Queue<S::Batch, S::Receipt>,
-    refusals: Refusals,
-    /// The receipt of the last batch that was acknowledged.
-    pub(super) last: Option<S::Receipt>,
-    /// The appends before this number are in ledgers whose end is on record.
-    pub(super) rolled_at: u64,
-    /// The appends before this number have been asked to be.
-    pub(super) roll_at: u64,
-    /// Set once no further appends are taken. The earlier ones are still written, and the writer
-    /// then ends with this.
-    pub(super) ending: Option<Result<()>>,
-    /// Why this writer no longer has the log, once it has heard.
-    pub(super) deposed: Option<Error>,
-    /// Since when somebody has been waiting without any progress.
-    pub(super) waiting_since: Option<Instant>,
-    /// How the task has ended.
-    outcome: Option<Result<()>>,
-}
-
-/// Why an append has failed.
-#[derive(Clone, Debug)]
-pub(crate) enum Failure {
-    /// It is not in the log. This is the error for its caller.
-    Unwritten(Error),
-    /// It was sent, and the writer then stopped for this cause. It may be in the log.
-    InDoubt(Error),
-}
-
-impl<S: Segment> State<S> {
-    pub(super) fn is_awaited(&self) -> bool {
-        !self.queue.is_empty() || self.ending.is_some() || self.rolled_at < self.roll_at
-    }
-
-    /// Whether the writer takes no more appends and has written all others.
-    pub(super) fn is_finished(&self) -> bool {
-        self.ending.is_some() && self.queue.is_empty()
-    }
-
-    pub(super) fn note_progress(&mut self) {
-        self.waiting_since = self.is_awaited().then(Instant::now);
-    }
-
-    fn note_waiting(&mut self) {
-        self.waiting_since.get_or_insert_with(Instant::now);
-    }
-}
-
-impl<S: Segment> Shared<S> {
-    /// Ends all appends and waits. The first call counts.
-    pub(super) fn end(&self, outcome: Result<()>) {
-        let mut state = self.state.lock();
-        if state.outcome.is_none() {
-            let outcome = outcome.map_err(|error| without_doubt(&error));
-            if let Err(cause) = &outcome {
-                let unwritten = Failure::Unwritten(self.stopped(cause));
-                state.queue.fail(&Failure::InDoubt(cause.clone()), &unwritten);
-            }
-            state.outcome = Some(outcome);
-            self.changed.notify_waiters();
-        }
-    }
-
-    /// Whether ZooKeeper is out of reach just now. A client that is closed is not waited for.
-    pub(super) fn lacks_zookeeper(&self) -> bool {
-        let state = self.cluster.zk.connection_state();
-        state.is_some_and(|state| !state.is_connected() || state == ConnectionState::ReadOnly)
-    }
-
-    fn stopped(&self, cause: &Error) -> Error {
-        Error::LogWriterStopped { path: self.path.clone(), cause: Box::new(cause.clone()) }
-    }
-
-    /// Fails if no more appends are taken.
-    fn check_open(&self, state: &State<S>) -> Result<()> {
-        match (&state.outcome, &state.ending) {
-            (Some(Err(cause)), _) | (_, Some(Err(cause))) => Err(self.stopped(cause)),
-            (_, Some(Ok(()))) => Err(Error::LogWriterClosed { path: self.path.clone() }),
-            _ => Ok(()),
-        }
-    }
-
-    /// Takes no more appends. The first call counts.
-    fn begin_to_end(&self, state: &mut State<S>, ending: Result<()>) {
-        if state.ending.is_none() {
-            state.ending = Some(ending);
-            state.note_waiting();
-            self.work.notify_one();
-            self.changed.notify_waiters();
-        }
-    }
-
-    /// Stops the writer if a caller goes on without having seen that an append was refused.
-    fn check_refusals(&self, state: &mut State<S>) {
-        if let Err(refusal) = state.refusals.check() {
-            self.begin_to_end(state, Err(refusal));
-        }
-    }
-
-    async fn wait_for<T>(&self, look: impl Fn(&State<S>) -> Option<T>) -> T {
-        loop {
-            let changed = self.changed.notified();
-            if let Some(found) = look(&self.state.lock()) {
-                return found;
-            }
-            changed.await;
-        }
-    }
-
-    /// Waits for something that only a running task can bring about, unless the writer fails.
-    async fn wait_until(&self, holds: impl Fn(&State<S>) -> bool) -> Result<()> {
-        let look = |state: &State<S>| match (&state.outcome, &state.ending) {
-            (Some(outcome), _) => Some(outcome.clone()),
-            (None, Some(Err(_))) => None,
-            (None, _) => holds(state).then_some(Ok(())),
-        };
-        self.wait_for(look).await
-    }
-
-    fn close(&self) {
-        let mut state = self.state.lock();
-        self.check_refusals(&mut state);
-        self.begin_to_end(&mut state, Ok(()));
-    }
-}
-
-/// A writer's error is about its log. Whether a change to some znode was applied would be taken
-/// for a statement about the caller's record.
-fn without_doubt(error: &Error) -> Error {
-    match error.reason() {
-        Error::ZooKeeper(error) => Error::ZooKeeper(error.clone().settled()),
-        other => other.clone(),
-    }
-}
+///
+/// # How it works
+///
+/// An append only puts its item into a queue, under a mutex, and returns a future. One task per
+/// writer takes batches from that queue and writes them to the current ledger (`feeder.rs`). When
+/// the ledger is full, too old, or has failed, the task closes it and has the [`Catalogue`] list a
+/// new one (`task.rs`). `retry.rs` decides how long to keep trying after a failure.
+///
+/// # States
+///
+/// - *Open*: appends are accepted.
+/// - *Ending* (`ending` is set): new appends are refused, and the earlier ones are still written. A
+///   close leads here. So do a refusal that the caller has ignored, and too large a backlog.
+/// - *Ended* (`outcome` is set): every append has its result, and the task is gone. The writer
+///   comes here straight from *open* if it loses the log, meets a failure that retrying cannot
+///   cure, or makes no progress in time.
+///
+/// # Invariants
+///
+/// - Appends are written in the order of the calls, and none is skipped. If one cannot be written,
+///   the writer stops and writes no later one.
+/// - A batch lies within one ledger, and is acknowledged once all its entries are.
+/// - A ledger is closed before the next one gets an entry.
+/// - No batch is written twice. After a ledger fails, its final length decides about each batch in
+///   flight: a batch that it holds completely is acknowledged, and any other is sent again to the
+///   next ledger. So a ledger can end with the first entries of a batch, which readers must ignore.
+/// - When the writer stops, appends that were sent fail as [`Failure::InDoubt`], and all others as
+///   [`Failure::Unwritten`].
+pub(crate) struct Writer<S: Segment>(Arc<WriterCore<S>>);
 
 impl<S: Segment> Writer<S> {
-    /// Starts the task of a writer that has the log, with its first ledger if that has been begun.
+    /// Starts a writer that already owns the log. `first` is its first ledger, if that has been
+    /// begun.
     ///
-    /// `deposed` runs beside the task, and ends when the writer no longer has the log. It is the
-    /// place for any other background work, too.
+    /// `ownership_lost` must finish when the writer no longer owns the log. The task polls it all
+    /// the time, so it can also do background work such as retention.
     pub(crate) fn start<C: Catalogue<Segment = S>>(
         cluster: Arc<Cluster>,
         path: String,
         limits: Limits,
         catalogue: C,
         first: Option<(LedgerWriter, S)>,
-        deposed: impl Future<Output = Error> + Send + 'static,
+        ownership_lost: impl Future<Output = Error> + Send + 'static,
     ) -> Self {
-        let state = Mutex::new(State {
-            queue: Queue::new(limits),
-            refusals: Refusals::default(),
-            last: None,
-            rolled_at: 0,
-            roll_at: 0,
-            ending: None,
-            deposed: None,
-            waiting_since: None,
-            outcome: None,
-        });
-        let (work, changed) = (Notify::new(), Notify::new());
-        let shared = Arc::new(Shared { cluster, path, state, work, changed });
-        shared.cluster.runtime.spawn(task::run(shared.clone(), limits, catalogue, first, deposed));
-        Self(shared)
+        let core = Arc::new(WriterCore::new(cluster, path, limits));
+        core.cluster.runtime.spawn(task::run(core.clone(), catalogue, first, ownership_lost));
+        Self(core)
     }
 
-    /// Queues `item`, which is then written unless the writer stops. An error in its place is a
-    /// refusal: the writer goes on only if the caller sees that before it appends again.
+    /// Queues `item`, which is then written unless the writer stops.
+    ///
+    /// If `item` is an error, the append is refused with that error. The writer then continues only
+    /// if the caller polls the returned future before it appends again.
     pub(crate) fn append(&self, item: Result<<S::Batch as Batch>::Item>) -> Append<S> {
         let mut state = self.0.state.lock();
         self.0.check_refusals(&mut state);
@@ -224,7 +93,7 @@ impl<S: Segment> Writer<S> {
 
     /// Waits until an append would not have to wait for room.
     pub(crate) async fn ready(&self) -> Result<()> {
-        let look = |state: &State<S>| match self.0.check_open(state) {
+        let look = |state: &WriterState<S>| match self.0.check_open(state) {
             Ok(()) => state.queue.has_room().then_some(Ok(())),
             refusal => Some(refusal),
         };
@@ -241,8 +110,8 @@ impl<S: Segment> Writer<S> {
         self.0.wait_until(|state| state.queue.acknowledged() >= end).await
     }
 
-    /// Ends the current ledger after the appends so far, unless it has none. The future waits until
-    /// its end is on record.
+    /// Asks for a roll after the appends so far. A ledger without appends is not rolled. The future
+    /// waits until the ledger's end is stored in ZooKeeper.
     pub(crate) fn roll(&self) -> impl Future<Output = Result<()>> + Send {
         let mut state = self.0.state.lock();
         self.0.check_refusals(&mut state);
@@ -256,11 +125,12 @@ impl<S: Segment> Writer<S> {
         self.0.wait_until(move |state| state.rolled_at >= end)
     }
 
-    /// Writes what is pending, and ends the writer. Once everything is acknowledged, it waits only
-    /// briefly for a ZooKeeper that is out of reach. The task goes on after that.
+    /// Writes the pending appends, and ends the writer. If they are all acknowledged but ZooKeeper
+    /// is out of reach, this fails after a brief wait. The task then goes on closing in the
+    /// background.
     pub(crate) async fn close(&self) -> Result<()> {
         self.0.close();
-        self.0.wait_until(State::is_finished).await?;
+        self.0.wait_until(WriterState::is_finished).await?;
         let started = Instant::now();
         loop {
             if let Some(outcome) = self.0.cluster.zk.brief_deadline().run(self.closed()).await {
@@ -293,17 +163,20 @@ impl<S: Segment> Drop for Writer<S> {
     }
 }
 
-/// An append that is under way. It resolves to the receipt of its batch, and its index in there.
+/// An append that is under way. It resolves to the receipt of its batch, and its index in that
+/// batch.
 pub(crate) struct Append<S: Segment>(Progress<S>);
 
 enum Progress<S: Segment> {
-    /// With the writer, until that has been told that the caller has seen the error.
-    Refused(Error, Option<Arc<Shared<S>>>),
+    /// The append was not queued. The `Option` holds the writer until the first poll, which tells
+    /// the writer that the caller has seen the error.
+    Refused(Error, Option<Arc<WriterCore<S>>>),
     Accepted {
         outcome: Outcome<S::Receipt>,
         index: usize,
-        /// The writer, and the append's number and size, if it found no room.
-        waiting: Option<(Arc<Shared<S>>, u64, usize)>,
+        /// Set if the queue was over its limit: the writer, and the append's number and size.
+        /// Dropping the future then counts the append as abandoned.
+        waiting: Option<(Arc<WriterCore<S>>, u64, usize)>,
     },
 }
 
@@ -341,7 +214,7 @@ impl<S: Segment> Drop for Append<S> {
             let (mut state, limit) =
                 (writer.state.lock(), writer.cluster.settings.max_backlog_bytes);
             if state.queue.abandon(*number, *cost) > limit {
-                writer.begin_to_end(&mut state, Err(Error::Backlog { limit }));
+                writer.stop_accepting(&mut state, Err(Error::Backlog { limit }));
             }
         }
     }

@@ -20,8 +20,8 @@ pub(in crate::log) struct Header {
     pub(in crate::log) start: u64,
     pub(in crate::log) end: u64,
     pub(in crate::log) time: u64,
-    /// The entry from which on the ledger's batches give all its changes to the producers. `None`
-    /// if it has made none so far.
+    /// The entry from which a recovery must read in order to learn the producers' sequence numbers.
+    /// `None` if no batch in this ledger has changed them so far.
     pub(in crate::log) producers_from: Option<u64>,
     /// Which of the batch's entries this is, from 0, and how many there are.
     pub(in crate::log) part: u32,
@@ -50,7 +50,8 @@ impl Header {
         Ok(Self { start, end: start + records, time, producers_from, part, parts, is_extended })
     }
 
-    /// Where a ledger ends whose last entry this is. A batch that is not whole does not count.
+    /// The position at which the ledger ends if this is its last entry. An incomplete batch does
+    /// not count.
     pub(in crate::log) fn reached(&self) -> u64 {
         if self.part + 1 == self.parts { self.end } else { self.start }
     }
@@ -92,14 +93,15 @@ pub struct Batch {
     pub(in crate::log) start: u64,
     pub(in crate::log) end: u64,
     pub(in crate::log) time: u64,
-    /// Whether `producers` lists them all, and not only those that this batch has moved on.
+    /// Whether `producers` lists every producer of the log. Otherwise it lists only those that this
+    /// batch changed.
     is_checkpoint: bool,
     producers: Vec<(String, u64)>,
     records: Bytes,
 }
 
 impl Batch {
-    /// Checks the whole payload of an entry that holds a batch by itself.
+    /// Decodes and checks an entry that holds a complete batch.
     pub fn decode(entry: Bytes) -> Result<Self, FormatError> {
         let batch = Assembler::default().push(entry)?;
         batch.ok_or_else(|| FormatError::Malformed("the entry is only a part of a batch".into()))
@@ -124,7 +126,7 @@ impl Batch {
         Ok(Self { start, end, time, is_checkpoint, producers, records: body })
     }
 
-    /// Moves `producers` on by what the batch says.
+    /// Applies the batch's sequence numbers to `producers`.
     pub(in crate::log) fn update(&self, producers: &mut Producers) {
         if self.is_checkpoint {
             producers.clear();

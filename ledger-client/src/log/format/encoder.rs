@@ -15,8 +15,9 @@ const PART_BYTES: usize = 1 << 20;
 /// A record of this size is not copied until it is sent.
 const LARGE_RECORD: usize = 16 << 10;
 
-/// After this many bytes, a ledger that has producers lists them all again. That bounds what the
-/// next writer has to read. Each entry counts for at least `ENTRY_WEIGHT`.
+/// After this many bytes, a ledger that has producers writes a *checkpoint*: a batch that lists all
+/// producers. A recovery reads only from the last checkpoint on. Each entry counts for at least
+/// `ENTRY_WEIGHT` bytes, which also bounds the number of entries to read.
 const CHECKPOINT_BYTES: usize = 4 << 20;
 const ENTRY_WEIGHT: usize = 4 << 10;
 
@@ -24,12 +25,12 @@ const ENTRY_WEIGHT: usize = 4 << 10;
 pub(in crate::log) struct Item {
     /// The position of its first record.
     pub(in crate::log) position: u64,
-    /// The first record apart from the others, so that a single one needs no allocation.
+    /// The first record. It is kept outside `others`, so that a single record needs no `Vec`.
     pub(in crate::log) first: Option<Bytes>,
     pub(in crate::log) others: Vec<Bytes>,
     /// A producer, and its next sequence number after this.
     pub(in crate::log) producer: Option<(String, u64)>,
-    /// The time of its records, if that is not the present.
+    /// The time of its records, for an import. `None` means the time at which they are sent.
     pub(in crate::log) time: Option<u64>,
 }
 
@@ -41,7 +42,8 @@ pub(in crate::log) struct Pending {
     count: u64,
     time: Option<u64>,
     producers: Vec<(String, u64)>,
-    /// The records, each behind its length: all of `chunks`, and then `tail`.
+    /// The records, each preceded by its length. The bytes are those of all `chunks`, followed by
+    /// `tail`.
     chunks: Vec<Bytes>,
     tail: Vec<u8>,
 }
@@ -94,25 +96,27 @@ fn put_length(buffer: &mut Vec<u8>, length: usize) {
     prost::encode_length_delimiter(length, buffer).expect("a vector grows");
 }
 
-/// Where the log stands after a batch.
+/// The log's next position and latest time after a batch.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::log) struct Reached {
     pub(in crate::log) position: u64,
     pub(in crate::log) time: u64,
 }
 
-/// Writes the entries of one ledger, in version 1 wherever that will do.
+/// Encodes the entries of one ledger. It uses format version 1 unless a batch needs version 2.
 pub(in crate::log) struct Encoder {
     max_entry: usize,
     /// Whether the log's head allows entries of version 2.
     is_extended: bool,
-    /// The latest time so far. Times do not fall with the clock, so that they can be searched.
+    /// The latest time so far. Record times never fall, even if the system clock does, so that a
+    /// binary search by time works.
     clock: u64,
     /// The producers after all that has been encoded.
     sent: Producers,
-    /// As in the header, and the weight of the entries from there on.
+    /// The header's `producers_from`, and how many bytes count towards the next checkpoint since
+    /// that entry.
     producers_from: Option<(u64, usize)>,
-    /// Where the log stands, and its producers, after all that has been stored.
+    /// The log's position and producers after the batches that are durable.
     pub(in crate::log) reached: Reached,
     pub(in crate::log) producers: Producers,
 }
@@ -128,13 +132,15 @@ impl Encoder {
         Self { max_entry, is_extended, clock, sent, producers_from: None, reached, producers }
     }
 
-    /// The header of a batch in version 2, but for its last two fields, and the start of its body.
+    /// Adds the fields of version 2 to `header`, except the part number and the count of parts.
+    /// Returns the start of the body, which lists producers.
     fn extend(&mut self, header: &mut Vec<u8>, batch: &Pending, first: EntryId) -> Bytes {
         batch.producers.iter().for_each(|(name, next)| set_producer(&mut self.sent, name, *next));
         if !batch.producers.is_empty() {
             self.producers_from.get_or_insert((first.0, 0));
         }
-        // A checkpoint still points to the one before, as the ledger may end within it.
+        // A checkpoint's own header points to the previous checkpoint, because the ledger may end
+        // before all parts of the new one are written.
         header.put_u64(self.producers_from.map_or(0, |(from, _)| from + 1));
         header.put_u32(batch.count.try_into().expect("a batch has a limited number of records"));
 

@@ -1,7 +1,8 @@
 //! The file that a log is exported to.
 //!
-//! It is a run of frames, each of which ends with the CRC32C of all frames so far, leaving out
-//! their own checksums. So a frame that is missing, repeated or moved is noticed too.
+//! The file is a sequence of frames. Each frame ends with the CRC32C of all frames so far, not
+//! counting their checksums. So the checksum also detects a frame that is missing, repeated or
+//! moved.
 
 use std::io;
 
@@ -11,7 +12,7 @@ use tokio_util::codec::Decoder;
 use super::MAX_NUMBER;
 
 const MAGIC: &[u8] = b"curator-log-export 1\n";
-/// In the place of a record's length, it marks the last frame.
+/// This value in the length field marks the last frame.
 const END: u32 = u32::MAX;
 /// No cluster takes a larger record.
 const MAX_RECORD: usize = 1 << 30;
@@ -58,7 +59,7 @@ impl Frames {
         file.put_u32(self.checksum);
     }
 
-    /// The length of the next frame without its checksum, once `rest` shows it.
+    /// The length of the next frame without its checksum, or `None` if `rest` is too short to tell.
     fn length(&self, mut rest: &[u8]) -> io::Result<Option<usize>> {
         if self.has_ended && !rest.is_empty() {
             return Err(self.fault("has more after its end"));
@@ -114,7 +115,7 @@ impl Decoder for Frames {
             let time = body.get_u64();
             (Frame::Record(time, body), time)
         };
-        // Half the range is left for the records that follow.
+        // Only half of the allowed range is accepted, so that later appends cannot exceed it.
         if rest.get_u32() != self.checksum || number >= MAX_NUMBER / 2 {
             return Err(self.fault("is damaged"));
         }

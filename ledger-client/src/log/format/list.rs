@@ -10,15 +10,17 @@ use crate::LedgerId;
 
 const MAGIC: &str = "curator-log ";
 
-/// Ledgers in a page of a new log. Each roll rewrites up to this many, in about 50 bytes each.
+/// How many ledgers a page of a new log holds. Each roll rewrites up to this many, at about 50
+/// bytes each.
 const PAGE_SIZE: u64 = 128;
 const MAX_PAGE_SIZE: u64 = 4096;
 
-/// A point between two ledgers. No part of it ever falls along the log, so each can be searched.
+/// A boundary between two ledgers. None of its fields ever falls along the log, so a binary search
+/// works on each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "[u64; 3]", into = "[u64; 3]")]
 pub(in crate::log) struct Mark {
-    /// The records before it.
+    /// How many records lie before it.
     pub(in crate::log) position: u64,
     /// The length of the ledgers before it.
     pub(in crate::log) bytes: u64,
@@ -104,7 +106,7 @@ impl Page {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Head {
-    /// Tells the log from others that have had its path.
+    /// A random id that distinguishes this log from earlier logs at the same path.
     pub(in crate::log) id: String,
     /// The instance id of the cluster that the ledger ids belong to.
     pub(in crate::log) cluster: String,
@@ -114,22 +116,22 @@ pub struct Head {
     pub(in crate::log) page_size: u64,
     /// How many pages have ever been filled.
     pub(in crate::log) pages: u64,
-    /// Ledgers with a lower number are gone.
+    /// Ledgers with a lower number have been deleted.
     pub(in crate::log) deleted: u64,
-    /// Ledgers with a lower number are no longer part of the log.
+    /// Ledgers with a lower number have been truncated, though they may not be deleted yet.
     pub(in crate::log) first: u64,
     /// Where the ledger numbered `first` starts.
     pub(in crate::log) start: Mark,
     /// The page that is not full yet.
     pub(in crate::log) recent: Page,
-    /// The last ledger, while its end is not on record.
+    /// The newest ledger, until its end is stored in `recent`.
     pub(in crate::log) open: Option<u64>,
 
-    // Each of the following makes it a head of version 2, unless it has its default.
+    // If any of the following fields differs from its default, the head is written in version 2.
     /// Whether the log's entries may be of version 2.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(in crate::log) extended: bool,
-    /// While this is set, the log exists only for the writer that is filling it from a file.
+    /// Set while an import is filling the log. No other client may use it until then.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(in crate::log) importing: bool,
     /// The producers at the end of the closed ledgers.
@@ -197,8 +199,8 @@ impl Head {
         encode(self.version(), self)
     }
 
-    /// The oldest version that can hold the log, so that older clients can use it for as long as
-    /// nobody needs more.
+    /// The oldest format version that can hold this head. Using it lets older clients work with the
+    /// log until it needs a newer feature.
     fn version(&self) -> u64 {
         let has_names = !self.producers.is_empty() || !self.cursors.is_empty();
         if self.extended || self.importing || has_names { 2 } else { 1 }
@@ -209,7 +211,7 @@ impl Head {
         u128::from_str_radix(&self.id, 16).expect("the id is checked when it is read")
     }
 
-    /// How many ledgers have ever had their end recorded, which is the number of the open one.
+    /// How many ledgers the log has ever closed. This is also the number of the open ledger.
     pub(in crate::log) fn closed(&self) -> u64 {
         self.pages * self.page_size + self.recent.ledgers.len() as u64
     }
@@ -259,7 +261,8 @@ fn encode(version: u64, body: &impl Serialize) -> Vec<u8> {
     data
 }
 
-/// The first line is judged alone: what follows it is for each version to decide.
+/// Checks the version in the first line before parsing the rest, because a later version may not
+/// use JSON.
 fn decode<T: DeserializeOwned>(data: &[u8]) -> Result<(u64, T), FormatError> {
     let mut parts = data.splitn(2, |&byte| byte == b'\n');
     let version = parts

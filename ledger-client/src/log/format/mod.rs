@@ -1,6 +1,7 @@
-//! What a log stores, for tools and fuzzers. `docs/log-format.md` specifies it.
+//! The formats in which a log is stored, as `docs/log-format.md` specifies them. They are public
+//! only for tests and fuzzers.
 //!
-//! The decoders do no I/O, never panic, and allocate no more than their input's size warrants.
+//! The decoders do no I/O and never panic, and their memory use is proportional to their input.
 
 #![warn(clippy::cast_possible_truncation)]
 
@@ -19,7 +20,8 @@ pub(super) use self::list::{Closed, Mark};
 pub use self::list::{Head, Page, Place};
 use crate::Error;
 
-/// The newest version that this crate reads. It writes version 1 wherever that will do.
+/// The newest format version that this crate reads. It writes version 1 unless a feature needs
+/// version 2.
 pub const VERSION: u8 = 2;
 
 /// Stored counts and times are below this, so that sums of them cannot overflow.

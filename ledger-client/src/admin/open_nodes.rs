@@ -1,4 +1,4 @@
-//! Finding the nodes that are more open than the node above them, and closing them.
+//! Finding the znodes whose ACL allows more than their parent's, and tightening those ACLs.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,21 +20,22 @@ const NODES_AT_ONCE: usize = 64;
 pub struct OpenNode {
     /// The node.
     pub path: ZPath,
-    /// The nearest node above it that is not too open itself.
+    /// The nearest ancestor that is not an open node itself.
     pub above: ZPath,
     /// Whether [`Admin::close_nodes`] closes it. Otherwise a person has to decide, because closing
     /// it could lock out a user who needs it.
     pub can_be_closed: bool,
 }
 
-/// A node's ACL, which bounds those below it.
-struct Limit {
+/// A node and its ACL. The nodes below it should allow no more than this ACL does.
+struct NodeAcl {
     path: ZPath,
     acl: Vec<Acl>,
 }
 
-impl Limit {
-    /// `None` if the node does not exist. A node that may not be read is taken to allow nothing.
+impl NodeAcl {
+    /// Reads a node's ACL, and whether it has children. `None` if the node does not exist. A node
+    /// that may not be read is treated as allowing nothing.
     async fn read(zk: &Curator, path: ZPath) -> Result<Option<(Self, bool)>> {
         match zk.get_acl(&path).await {
             Ok((acl, stat)) => Ok(Some((Self { path, acl }, stat.num_children > 0))),
@@ -56,7 +57,8 @@ impl Limit {
         self.allowed(&entry.identity).contains(entry.permissions)
     }
 
-    /// Whether everybody who may create a node here could still use that node under this ACL.
+    /// Whether everyone who may create a child here could still use that child if it had this same
+    /// ACL.
     fn serves_its_creators(&self) -> bool {
         let mut creators = (self.acl.iter().map(|entry| self.allowed(&entry.identity)))
             .filter(|allowed| allowed.contains(Permissions::CREATE))
@@ -74,7 +76,8 @@ impl Limit {
     }
 }
 
-/// The server hides the hash of a digest user from a session without the admin permission.
+/// Whether two identities are the same. Without the admin permission, a session sees a digest
+/// user's hash as `x`, so only the user names are compared then.
 fn is_same(one: &Identity, other: &Identity) -> bool {
     let hides = |hidden: &Identity, full: &Identity| {
         let user = hidden.id.strip_suffix('x').filter(|user| user.ends_with(':'));
@@ -90,7 +93,7 @@ impl Admin {
         let admin = self.clone();
         let start = async move {
             let (zk, root) = (admin.cluster.zk.clone(), ZPath::new(&admin.cluster.root)?);
-            let root = Arc::new(Limit { acl: zk.get_acl(&root).await?.0, path: root });
+            let root = Arc::new(NodeAcl { acl: zk.get_acl(&root).await?.0, path: root });
             let is_secured = root.allowed(&Identity::ANYONE) != Permissions::ALL;
             let mut trees = vec![below(zk.clone(), root.path.clone(), root)];
             let mut seen = BTreeSet::new();
@@ -104,8 +107,9 @@ impl Admin {
 
     /// Closes the [open nodes](Self::open_nodes) that can be closed safely, and counts them.
     ///
-    /// Such a node loses its entry for `world:anyone`, and gains the entries of the node above. Its
-    /// entries for named users stay. So whoever may use the node above can still use this one.
+    /// Such a node loses its ACL entry for `world:anyone`, and gains the entries of its
+    /// [ancestor](OpenNode::above). Its entries for named users stay. So whoever may use the
+    /// ancestor can still use the node.
     ///
     /// # Errors
     ///
@@ -113,7 +117,7 @@ impl Admin {
     ///
     /// # Cancel safety
     ///
-    /// What is closed stays so, and the next call does the rest.
+    /// Nodes that were closed stay closed, and the next call does the rest.
     pub async fn close_nodes(&self) -> Result<u64> {
         let meter = self.observer.begin("closing nodes", 0);
         let closable = self.open_nodes().try_filter(|node| std::future::ready(node.can_be_closed));
@@ -142,7 +146,8 @@ impl Admin {
     }
 }
 
-/// Judges a log's nodes. In a secured cluster it also judges the folders above the log, each once.
+/// Finds the open nodes of a log. If the cluster's root is secured, it also checks the log's
+/// ancestors that are not in `seen`.
 async fn around_log(
     zk: &Curator,
     log: &ZPath,
@@ -150,7 +155,7 @@ async fn around_log(
     seen: &mut BTreeSet<ZPath>,
 ) -> Result<BoxStream<'static, Result<OpenNode>>> {
     let levels = std::iter::successors(Some(log.clone()), ZPath::parent);
-    let levels = try_join_all(levels.map(|level| Limit::read(zk, level))).await?;
+    let levels = try_join_all(levels.map(|level| NodeAcl::read(zk, level))).await?;
     let levels: Vec<_> = levels.into_iter().flatten().map(|(level, _)| Arc::new(level)).collect();
     let mut open = Vec::new();
     // Other programs may rely on a folder's ACL, so a folder is only reported.
@@ -172,7 +177,7 @@ async fn around_log(
     Ok(stream::iter(open).map(Ok).chain(head).boxed())
 }
 
-fn below(zk: Curator, path: ZPath, limit: Arc<Limit>) -> BoxStream<'static, Result<OpenNode>> {
+fn below(zk: Curator, path: ZPath, limit: Arc<NodeAcl>) -> BoxStream<'static, Result<OpenNode>> {
     let list = async move {
         let mut names = match zk.children(&path).await {
             Err(error) if matches!(error.kind(), ErrorKind::NoNode | ErrorKind::NoAuth) => vec![],
@@ -185,18 +190,18 @@ fn below(zk: Curator, path: ZPath, limit: Arc<Limit>) -> BoxStream<'static, Resu
     stream::once(list).try_flatten().boxed()
 }
 
-/// Judges `siblings` and all that lies below them.
+/// Finds the open nodes among `siblings` and their descendants.
 fn among(
     zk: Curator,
     siblings: Vec<ZPath>,
-    limit: Arc<Limit>,
+    limit: Arc<NodeAcl>,
 ) -> BoxStream<'static, Result<OpenNode>> {
     let reader = zk.clone();
     let read = move |path| {
         let zk = reader.clone();
-        async move { Limit::read(&zk, path).await }
+        async move { NodeAcl::read(&zk, path).await }
     };
-    let judge = move |(node, has_children): (Limit, bool)| {
+    let judge = move |(node, has_children): (NodeAcl, bool)| {
         let (open, path) = (limit.judge(&node), node.path.clone());
         let limit = if open.is_some() { limit.clone() } else { Arc::new(node) };
         let inner = has_children.then(|| below(zk.clone(), path, limit));

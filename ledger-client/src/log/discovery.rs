@@ -14,8 +14,10 @@ const BATCH: usize = 256;
 
 impl LedgerClient {
     /// This cluster's logs at `path` or below it, in no fixed order. It asks no bookie, so it finds
-    /// damaged logs too. It lists every node of that tree but for those of the cluster and of the
-    /// logs themselves, and passes over nodes that it may not read.
+    /// damaged logs too.
+    ///
+    /// It lists every znode under `path`, except the ledgers' metadata and the logs' own znodes. It
+    /// skips znodes that this client may not read.
     ///
     /// # Errors
     ///
@@ -45,7 +47,8 @@ impl LedgerClient {
         stream::once(start).try_flatten().boxed()
     }
 
-    /// Lists some of the `unlisted` nodes, adds their children to those, and gives the logs.
+    /// Lists a batch of the `unlisted` nodes, adds their children to `unlisted`, and returns the
+    /// logs among the batch.
     async fn search(&self, cluster: &str, unlisted: &mut Vec<ZPath>) -> Result<Vec<Log>> {
         let (zk, mut logs) = (self.zookeeper(), Vec::new());
         let paths = unlisted.split_off(unlisted.len().saturating_sub(BATCH));
@@ -62,7 +65,8 @@ impl LedgerClient {
                         Err(Error::ZooKeeper(error)) if error.kind() == ErrorKind::NoAuth => {}
                         is_log => logs.extend(is_log?.then(|| self.log(path)).transpose()?),
                     }
-                // The levels of ledgers' records have numbers for names.
+                // Under the cluster's root, nodes with numeric names hold ledger metadata. Skip
+                // them.
                 } else if path.as_str() != self.root() || name.parse::<u32>().is_err() {
                     unlisted.push(path.child(&name)?);
                 }
@@ -71,11 +75,12 @@ impl LedgerClient {
         Ok(logs)
     }
 
-    /// The logs that may be the one which a ledger names as its own. Whether one still lists the
-    /// ledger is not checked.
+    /// The logs that `name`, the log path in a ledger's metadata, could refer to. This does not
+    /// check whether any of them still lists the ledger.
     ///
-    /// The name is relative to the namespace of the log's writer. So is the cluster's root, which
-    /// means that the namespace is one of the nodes above the root.
+    /// `name` is relative to the namespace of the client that wrote the log, which may differ from
+    /// ours. That client reached the cluster's root, so its namespace is an ancestor of the root.
+    /// Each ancestor is tried.
     pub(crate) async fn logs_named(&self, name: &ZPath) -> Result<Vec<Log>> {
         let (cluster, mut logs) = (self.instance_id().await?, Vec::new());
         for namespace in
@@ -96,7 +101,7 @@ impl LedgerClient {
 }
 
 impl LedgerMetadata {
-    /// The path that the log which made this ledger had for its writer.
+    /// The path of the log that this ledger was created for, as that log's writer saw it.
     pub(crate) fn log_name(&self) -> Option<ZPath> {
         self.custom.get("application").filter(|name| *name == "curator-log")?;
         let path = ZPath::new(str::from_utf8(self.custom.get("log")?).ok()?).ok();
@@ -104,7 +109,8 @@ impl LedgerMetadata {
     }
 }
 
-/// A head that cannot be decoded counts, as it may belong to this cluster.
+/// Whether there is a log of `cluster` at `path`. A log whose head cannot be decoded counts,
+/// because it may belong to this cluster.
 async fn has_log(zk: &Curator, path: &ZPath, cluster: &str) -> Result<bool> {
     let Some(node) = get_or_none(zk, &path.child(HEAD)?).await? else { return Ok(false) };
     Ok(match Head::decode(&node.data) {

@@ -1,7 +1,8 @@
 //! The lock that Java's replication workers take on a ledger.
 //!
-//! Bookies honour it too: they erase closed ledgers whose metadata does not name them, unless the
-//! ledger is locked. Without it a new copy could be erased just before the metadata points to it.
+//! Bookies respect the lock too. A bookie erases a closed ledger whose metadata does not name it,
+//! unless the ledger is locked. So without the lock, a bookie could erase a new copy just before
+//! the metadata is changed to name that bookie.
 
 use curator_framework::{CreateMode, Curator, Deadline, ErrorKind, unless};
 use futures::FutureExt;
@@ -16,9 +17,11 @@ use crate::{LedgerId, Result};
 struct ReplicationLock {
     zk: Curator,
     path: String,
-    /// Tells this holder from others in the same session. It is taken by the release.
+    /// The node's data, which distinguishes this holder from others in the same session. `None`
+    /// once there is nothing to release.
     data: Option<String>,
-    /// The create runs in the background to its end, so that the release always comes after it.
+    /// The result of the create. It runs to its end in the background even if the caller is
+    /// dropped, so that the release can wait for it.
     created: Shared<BoxFuture<'static, curator_framework::Result<()>>>,
 }
 
@@ -27,8 +30,8 @@ impl Admin {
         self.path(format_args!("underreplication/locks/{}", under_replication::node_name(ledger)))
     }
 
-    /// Runs `work` under the ledger's lock. The store that it gets writes only in the session that
-    /// holds the lock.
+    /// Runs `work` under the ledger's lock. `work` gets a store that is pinned to the lock's
+    /// session, so its writes fail if that session ends.
     pub(super) async fn locked<T, F: Future<Output = Result<T>>>(
         &self,
         ledger: LedgerId,
@@ -68,7 +71,8 @@ impl Admin {
 }
 
 impl ReplicationLock {
-    /// Waits briefly. The release goes on in the background after that.
+    /// Releases the lock. If ZooKeeper does not answer soon, the release continues in the
+    /// background.
     async fn release(mut self) {
         let deadline = self.zk.brief_deadline();
         if let Some(released) = self.start_release() {
