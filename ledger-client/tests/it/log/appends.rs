@@ -1,6 +1,6 @@
 //! An append that was called is written, or the writer fails and says what became of it.
 
-use curator_test::{Match, PATIENCE, ZooKeeper, eventually, within};
+use curator_test::{Match, PATIENCE, ZooKeeper, eventually, pending_until, within};
 use futures::future::try_join_all;
 use futures::{FutureExt, StreamExt};
 use ledger_client::log::{LogError, Position};
@@ -146,11 +146,17 @@ async fn a_tail_outlasts_an_outage_of_the_bookies_wherever_it_is() {
     // One has started, one has to search a closed ledger, and one the open ledger.
     let mut tails = [0, 15, 25].map(|start| (log.tail(Position(start)..), start.max(1)));
     assert_next(&mut tails[0].0, 0..1).await;
-    rig.bookies().iter().for_each(|bookie| bookie.proxy().sever());
+    let bookies = rig.bookies();
+    let proxies = || bookies.iter().map(|bookie| bookie.proxy());
+    let connections = || proxies().map(|proxy| proxy.accepted()).sum::<usize>();
+    let enough = connections() + 3 * proxies().count();
+    let outage: Vec<_> = proxies().map(|it| it.on(Match::requests()).always().cut()).collect();
+    proxies().for_each(|proxy| proxy.cut());
     let read = tails.iter_mut().map(|(tail, start)| assert_next(tail, *start..30));
     let mut read = Box::pin(futures::future::join_all(read));
-    assert!(tokio::time::timeout(SHORT / 4, &mut read).await.is_err());
-    rig.bookies().iter().for_each(|bookie| bookie.proxy().heal());
+    let retried = eventually("the client reconnects", async || connections() >= enough);
+    pending_until("the reads have failed several times", &mut read, retried).await;
+    drop(outage);
     read.await;
 }
 
@@ -166,7 +172,8 @@ async fn a_tail_asks_less_and_less_of_the_empty_ledger_after_a_roll_until_it_is_
     assert_next(&mut tail, 0..1).await;
     rig.bookies().iter().for_each(|bookie| bookie.proxy().clear_frames());
     let started = std::time::Instant::now();
-    assert!(tokio::time::timeout(SHORT, tail.next()).await.is_err());
+    let polled = eventually("the tail polls", async || rig.count(&Match::requests()) >= 8);
+    pending_until("the tail has polled eight times", tail.next(), polled).await;
     let polls = rig.count(&Match::requests()) as u64;
     assert!(polls <= 7 + started.elapsed().as_secs(), "{polls} polls");
 
