@@ -22,7 +22,8 @@ pub struct Authority {
 
 impl Authority {
     /// Makes an authority with this common name.
-    pub fn new(name: &str) -> Self {
+    pub fn new(name: impl AsRef<str>) -> Self {
+        let name = name.as_ref();
         let mut params = params(name, &[]);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let issuer = CertifiedIssuer::self_signed(params, key()).expect("a new key can sign");
@@ -38,19 +39,22 @@ impl Authority {
 
     /// Issues a certificate with this common name, for these host names and IP addresses. It
     /// returns a PEM file with the certificate and its key.
-    pub fn issue(&self, name: &str, hosts: &[&str]) -> PathBuf {
+    pub fn issue(&self, name: impl AsRef<str>, hosts: &[&str]) -> PathBuf {
+        let name = name.as_ref();
         self.sign(&params(name, hosts))
     }
 
     /// Like [`issue`](Self::issue), but the certificate ran out long ago.
-    pub fn issue_expired(&self, name: &str, hosts: &[&str]) -> PathBuf {
+    pub fn issue_expired(&self, name: impl AsRef<str>, hosts: &[&str]) -> PathBuf {
+        let name = name.as_ref();
         let mut params = params(name, hosts);
         params.not_after = date_time_ymd(2001, 1, 1);
         self.sign(&params)
     }
 
     /// Issues a client certificate with a role that bookies can list in `authorizedRoles`.
-    pub fn issue_role(&self, role: &str) -> PathBuf {
+    pub fn issue_role(&self, role: impl AsRef<str>) -> PathBuf {
+        let role = role.as_ref();
         let mut params = params(role, &[]);
         params.distinguished_name.push(DnType::OrganizationalUnitName, format!("0:{role}"));
         self.sign(&params)

@@ -27,7 +27,8 @@ impl Counts {
     }
 
     /// The count of a metric, whose name is followed by ` label=value` for each of its labels.
-    pub fn get(&self, name: &str) -> Option<u64> {
+    pub fn get(&self, name: impl AsRef<str>) -> Option<u64> {
+        let name = name.as_ref();
         self.0.lock().get(name).map(|count| count.load(Ordering::Relaxed))
     }
 

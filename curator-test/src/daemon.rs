@@ -122,13 +122,13 @@ impl Daemon {
         let mut backoff = Backoff::default();
         while ready().await.is_none() {
             if let Some(dead) = daemons.iter().find(|daemon| !daemon.is_running()) {
-                return Err(Error::process(format!("{} has ended", dead.name), &dead.log()));
+                return Err(Error::process(format!("{} has ended", dead.name), dead.log()));
             }
             if let [first, ..] = daemons
                 && start.elapsed() > START_LIMIT
             {
                 let problem = format!("waited {START_LIMIT:?} for {} or its peers", first.name);
-                return Err(Error::process(problem, &first.log()));
+                return Err(Error::process(problem, first.log()));
             }
             backoff.pause().await;
         }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::daemon::Daemon;
-use crate::host::Host;
+use crate::server_thread::ServerThread;
 
 /// What runs a ZooKeeper server or a bookie.
 #[derive(Debug)]
@@ -12,7 +12,7 @@ pub(crate) enum Engine<T> {
     Embedded(T),
 }
 
-impl<T: AsRef<Host>> Engine<T> {
+impl<T: AsRef<ServerThread>> Engine<T> {
     pub(crate) fn daemon(&self) -> Option<&Daemon> {
         match self {
             Self::Jvm(daemon) => Some(daemon),
@@ -20,7 +20,7 @@ impl<T: AsRef<Host>> Engine<T> {
         }
     }
 
-    pub(crate) fn either<R>(&self, jvm: fn(&Daemon) -> R, embedded: fn(&Host) -> R) -> R {
+    pub(crate) fn either<R>(&self, jvm: fn(&Daemon) -> R, embedded: fn(&ServerThread) -> R) -> R {
         match self {
             Self::Jvm(daemon) => jvm(daemon),
             Self::Embedded(server) => embedded(server.as_ref()),

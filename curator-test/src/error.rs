@@ -1,5 +1,7 @@
 use std::io;
 
+use curator_client::Outcome;
+
 /// The result of setting up or talking to a test server.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -39,11 +41,55 @@ pub enum Error {
     SessionExpired,
 }
 
+/// The variant of an [`Error`] without its details, for comparing and copying.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// See [`Error::Io`].
+    Io,
+    /// See [`Error::Process`].
+    Process,
+    /// See [`Error::Settings`].
+    Settings,
+    /// See [`Error::Refused`].
+    Refused,
+    /// See [`Error::SessionExpired`].
+    SessionExpired,
+}
+
 impl Error {
+    /// Which kind of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Io { .. } => ErrorKind::Io,
+            Self::Process { .. } => ErrorKind::Process,
+            Self::Settings(_) => ErrorKind::Settings,
+            Self::Refused { .. } => ErrorKind::Refused,
+            Self::SessionExpired => ErrorKind::SessionExpired,
+        }
+    }
+
+    /// What became of the request. After an I/O error or a failed program it is always unknown,
+    /// because this crate does not track how far the request or the program had got.
+    pub fn outcome(&self) -> Outcome {
+        match self.kind() {
+            ErrorKind::Io | ErrorKind::Process => Outcome::Unknown,
+            ErrorKind::Settings => Outcome::NotSent,
+            ErrorKind::Refused | ErrorKind::SessionExpired => Outcome::Refused,
+        }
+    }
+
+    /// Whether the failed request may have changed something. This is true whenever the
+    /// [outcome](Self::outcome) is unknown, even for a read.
+    pub fn may_have_written(&self) -> bool {
+        self.outcome() == Outcome::Unknown
+    }
+
     /// An [`Error::Process`] that keeps the last lines of `log`.
-    pub fn process(problem: String, log: &str) -> Self {
+    pub fn process(problem: impl Into<String>, log: impl AsRef<str>) -> Self {
         const LINES: usize = 40;
-        let mut lines: Vec<_> = log.lines().collect();
+        let problem = problem.into();
+        let mut lines: Vec<_> = log.as_ref().lines().collect();
         // Whole stack traces would crowd out the messages, so each keeps only its top frame.
         lines.dedup_by(|line, previous| line.starts_with("\tat ") && previous.starts_with("\tat "));
         Self::Process { problem, log: lines[lines.len().saturating_sub(LINES)..].join("\n") }

@@ -68,7 +68,8 @@ fn setting(variable: &str) -> Option<String> {
 }
 
 /// A program of the JDK, such as `java` or `javac`.
-pub fn tool(name: &str) -> Command {
+pub fn tool(name: impl AsRef<str>) -> Command {
+    let name = name.as_ref();
     match setting("JAVA_HOME") {
         Some(home) => Command::new(Path::new(&home).join("bin").join(name)),
         None => Command::new(name),
@@ -76,7 +77,8 @@ pub fn tool(name: &str) -> Command {
 }
 
 /// `java` on `class_path`, set for a quick start and a small heap. Later flags override these.
-pub fn command(class_path: &str) -> Command {
+pub fn command(class_path: impl AsRef<str>) -> Command {
+    let class_path = class_path.as_ref();
     let mut java = tool("java");
     java.args(FLAGS).env("CLASSPATH", class_path);
     java
@@ -185,7 +187,8 @@ impl CacheEntry {
     /// # Errors
     ///
     /// If the cache cannot be written.
-    pub async fn lock(name: &str, key: impl Hash) -> Result<Self> {
+    pub async fn lock(name: impl AsRef<str>, key: impl Hash) -> Result<Self> {
+        let name = name.as_ref();
         let mut hasher = DefaultHasher::new();
         key.hash(&mut hasher);
         let cache = setting("XDG_CACHE_HOME")

@@ -61,13 +61,15 @@ impl Kdc {
     }
 
     /// The keytab of one of the principals.
-    pub fn keytab(&self, principal: &str) -> PathBuf {
+    pub fn keytab(&self, principal: impl AsRef<str>) -> PathBuf {
+        let principal = principal.as_ref();
         let index = self.principals.iter().position(|known| known == principal);
         self.daemon.dir().join(format!("{}.keytab", index.expect("the KDC has this principal")))
     }
 
     /// A login for a server that is `principal`.
-    pub fn login(&self, principal: &str) -> Login {
+    pub fn login(&self, principal: impl AsRef<str>) -> Login {
+        let principal = principal.as_ref();
         let entry = format!(
             "com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true storeKey=true \
              keyTab={} principal={}",
@@ -84,7 +86,9 @@ impl Kdc {
     /// # Panics
     ///
     /// If the test fails there, or the calling thread is not named after a test.
-    pub async fn rerun_as(&self, principal: &str, argument: &str) {
+    pub async fn rerun_as(&self, principal: impl AsRef<str>, argument: impl AsRef<str>) {
+        let principal = principal.as_ref();
+        let argument = argument.as_ref();
         let mut test = Command::new(env::current_exe().context("find the test").or_panic());
         test.args(["--exact", thread::current().name().unwrap_or_default(), "--nocapture"])
             .env(ARGUMENT, argument)

@@ -46,17 +46,18 @@ mod embedded;
 mod engine;
 mod error;
 mod example;
-mod host;
 pub mod java;
 mod jute;
 mod kdc;
 mod login;
+mod metadata;
 mod port;
 mod probe;
 mod process;
 #[cfg(feature = "proptest")]
 mod property;
 mod proxy;
+mod server_thread;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod wait;
@@ -65,16 +66,18 @@ mod zookeeper;
 // For `ledger-client`'s own simulator; not part of the API.
 #[doc(hidden)]
 pub use bookie::{AddMode, BookieStore, Loss, Refusal};
-pub use bookkeeper::{BookKeeper, BookKeeperBuilder, Bookie, BookieSettings, Layout};
+pub use bookkeeper::{BookKeeper, BookKeeperBuilder, Bookie, BookieSettings};
 #[cfg(feature = "tls")]
 pub use certificates::Authority;
 pub use counts::Counts;
+pub use curator_client::Outcome;
 pub use daemon::Daemon;
 pub use embedded::Tree;
-pub use error::{Error, Result};
+pub use error::{Error, ErrorKind, Result};
 pub use example::{run_example, run_ledger_example};
 pub use kdc::Kdc;
 pub use login::Login;
+pub use metadata::Layout;
 pub use port::Port;
 pub use probe::{Credentials, Probe};
 pub use process::{Output, Process, ScratchDir};

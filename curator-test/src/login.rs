@@ -53,7 +53,8 @@ impl ZooKeeperBuilder {
 impl BookieSettings {
     /// Makes clients authenticate with SASL. Their names must match `allowed`, a regular
     /// expression.
-    pub fn sasl(self, login: &Login, allowed: &str) -> Self {
+    pub fn sasl(self, login: &Login, allowed: impl AsRef<str>) -> Self {
+        let allowed = allowed.as_ref();
         let provider = "org.apache.bookkeeper.sasl.SASLBookieAuthProviderFactory";
         let settings = self
             .property("bookieAuthProviderFactoryClass", provider)

@@ -78,17 +78,20 @@ impl Probe {
     }
 
     /// Creates a persistent node that is open to all.
-    pub async fn create(&mut self, path: &str, data: &[u8]) -> Result<()> {
+    pub async fn create(&mut self, path: impl AsRef<str>, data: &[u8]) -> Result<()> {
+        let path = path.as_ref();
         self.create_with_flags(path, data, 0).await
     }
 
     /// Creates an ephemeral node that is open to all.
-    pub async fn create_ephemeral(&mut self, path: &str, data: &[u8]) -> Result<()> {
+    pub async fn create_ephemeral(&mut self, path: impl AsRef<str>, data: &[u8]) -> Result<()> {
+        let path = path.as_ref();
         self.create_with_flags(path, data, 1).await
     }
 
     /// Creates whichever ancestors of `path` are missing.
-    pub async fn create_parents(&mut self, path: &str) -> Result<()> {
+    pub async fn create_parents(&mut self, path: impl AsRef<str>) -> Result<()> {
+        let path = path.as_ref();
         for (end, _) in path.match_indices('/').skip(1) {
             match self.create(&path[..end], b"").await {
                 Ok(()) | Err(Error::Refused { code: NODE_EXISTS, .. }) => {}
@@ -110,18 +113,21 @@ impl Probe {
     }
 
     /// Deletes a node, and says whether it was there.
-    pub async fn delete(&mut self, path: &str) -> Result<bool> {
+    pub async fn delete(&mut self, path: impl AsRef<str>) -> Result<bool> {
+        let path = path.as_ref();
         let any_version = (-1_i32).to_be_bytes();
         Ok(self.on_node(2, path, &any_version, |_| Some(())).await?.is_some())
     }
 
     /// A node's data, or `None` if there is no such node.
-    pub async fn data(&mut self, path: &str) -> Result<Option<Vec<u8>>> {
+    pub async fn data(&mut self, path: impl AsRef<str>) -> Result<Option<Vec<u8>>> {
+        let path = path.as_ref();
         self.on_node(4, path, &[0], |reply| Some(reply.bytes()?.to_vec())).await
     }
 
     /// The sorted names of a node's children; none if there is no such node.
-    pub async fn children(&mut self, path: &str) -> Result<Vec<String>> {
+    pub async fn children(&mut self, path: impl AsRef<str>) -> Result<Vec<String>> {
+        let path = path.as_ref();
         let names = |reply: &mut Fields| (0..reply.int()?).map(|_| reply.string()).collect();
         let mut names: Vec<_> = self.on_node(8, path, &[0], names).await?.unwrap_or_default();
         names.sort();
@@ -129,7 +135,8 @@ impl Probe {
     }
 
     /// Leaves a one-shot watch on a node, present or not. The probe ignores its event.
-    pub async fn watch(&mut self, path: &str) -> Result<()> {
+    pub async fn watch(&mut self, path: impl AsRef<str>) -> Result<()> {
+        let path = path.as_ref();
         self.on_node(3, path, &[1], |_| Some(())).await.map(drop)
     }
 

@@ -17,7 +17,7 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 /// ```
 #[track_caller]
 pub fn eventually(
-    what: &str,
+    what: impl AsRef<str>,
     mut condition: impl AsyncFnMut() -> bool,
 ) -> impl Future<Output = ()> {
     within(what, async move {
@@ -31,7 +31,7 @@ pub fn eventually(
 /// Waits until `attempt` yields a value. `what` names it in the panic after [`PATIENCE`].
 #[track_caller]
 pub fn eventually_some<T>(
-    what: &str,
+    what: impl AsRef<str>,
     mut attempt: impl AsyncFnMut() -> Option<T>,
 ) -> impl Future<Output = T> {
     within(what, async move {
@@ -47,10 +47,11 @@ pub fn eventually_some<T>(
 
 /// Awaits `future`. `what` names it in the panic after [`PATIENCE`].
 #[track_caller]
-pub fn within<F: IntoFuture>(what: &str, future: F) -> impl Future<Output = F::Output> {
+pub fn within<F: IntoFuture>(what: impl AsRef<str>, future: F) -> impl Future<Output = F::Output> {
     let caller = Location::caller();
     let future = future.into_future();
     async move {
+        let what = what.as_ref();
         let outcome = timeout(PATIENCE, future).await;
         outcome.unwrap_or_else(|_| panic!("{caller}: waited {PATIENCE:?} in vain for this: {what}"))
     }
@@ -85,12 +86,13 @@ pub fn within<F: IntoFuture>(what: &str, future: F) -> impl Future<Output = F::O
 /// If `future` finishes, or `event` does not within [`PATIENCE`]. `what` names the event.
 #[track_caller]
 pub fn pending_until<E: IntoFuture>(
-    what: &str,
+    what: impl AsRef<str>,
     future: impl IntoFuture,
     event: E,
 ) -> impl Future<Output = E::Output> {
     let caller = Location::caller();
-    let (future, event) = (future.into_future(), within(what, event));
+    let what = what.as_ref().to_owned();
+    let (future, event) = (future.into_future(), within(what.clone(), event));
     async move {
         let mut future = pin!(future);
         let mut event = pin!(event);

@@ -151,7 +151,7 @@ impl JavaPeer {
     }
 
     fn fail(&self, problem: &str) -> ! {
-        panic!("{}", curator_test::Error::process(format!("{} {problem}", self.class), &self.log()))
+        panic!("{}", curator_test::Error::process(format!("{} {problem}", self.class), self.log()))
     }
 }
 

@@ -58,7 +58,7 @@ async fn the_codec_reads_what_java_sends_and_writes_what_a_server_would() {
         }
     });
 
-    let mut tour = java::command(&java::zookeeper_class_path().await.unwrap());
+    let mut tour = java::command(java::zookeeper_class_path().await.unwrap());
     tour.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/java/Tour.java"));
     tour.arg(format!("{}{chroot}", proxy.address()));
     let output = Process::run(tour, 3 * PATIENCE).await.unwrap();

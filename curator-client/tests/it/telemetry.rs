@@ -39,7 +39,7 @@ async fn requests_states_events_retries_and_failures_are_counted_and_documented(
     let _stranded = builder(dead.address().to_string()).start().unwrap();
     eventually("an attempt fails", async || counts.get("curator_connect_failures_total") > Some(0))
         .await;
-    let clients = |state| counts.get(&format!("curator_clients state={state}")).map(f64::from_bits);
+    let clients = |state| counts.get(format!("curator_clients state={state}")).map(f64::from_bits);
     assert_eq!(["connecting", "connected", "suspended"].map(clients), [1.0, 1.0, 0.0].map(Some));
     proxy.sever();
     eventually("the outage shows", async || clients("suspended") == Some(1.0)).await;

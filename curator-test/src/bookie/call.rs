@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 
-use super::server::Behaviour;
+use super::behaviour::Behaviour;
 use super::store::{BookieStore, Refusal};
 
 /// The answer of a bookie that needs no login.
@@ -14,7 +14,7 @@ pub(super) trait Call: Send {
     fn route(&self) -> Route;
 
     /// Carries the request out on `bookie`, or reports the refusal, and appends the reply's body.
-    fn answer(self: Box<Self>, bookie: Result<Desk, Refusal>, out: &mut BytesMut);
+    fn answer(self: Box<Self>, bookie: Result<Backend, Refusal>, out: &mut BytesMut);
 }
 
 /// Where a request waits before it is answered.
@@ -32,12 +32,12 @@ pub(super) enum Route {
 }
 
 /// The bookie as a request finds it.
-pub(super) struct Desk<'a> {
+pub(super) struct Backend<'a> {
     pub(super) store: &'a mut BookieStore,
     pub(super) behaviour: &'a Behaviour,
 }
 
-impl Desk<'_> {
+impl Backend<'_> {
     /// Recovery must be able to finish on a read-only bookie, so urgent writes pass.
     pub(super) fn check_writable(&self, is_urgent: bool) -> Result<(), Refusal> {
         if self.behaviour.read_only && !is_urgent { Err(Refusal::ReadOnly) } else { Ok(()) }

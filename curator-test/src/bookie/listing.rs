@@ -3,15 +3,9 @@
 //! A header of 64 bytes holds a version and the number of groups. A group is a series of runs of
 //! ids: the start of the first and of the last run, their length, and the distance between starts.
 
-use std::io;
-
 use bytes::{BufMut, Bytes};
-use prost::Message;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
-use super::store::Refusal;
-use super::v3::{Request, Response};
-use crate::jute::{Fields, put_bytes, read_frame};
+use crate::jute::Fields;
 
 const HEADER: usize = 64;
 
@@ -35,7 +29,7 @@ pub(super) fn encode(entries: impl Iterator<Item = i64>) -> Bytes {
     listing.into()
 }
 
-fn decode(listing: &[u8]) -> Option<Vec<u64>> {
+pub(super) fn decode(listing: &[u8]) -> Option<Vec<u64>> {
     let mut groups = Fields(listing.get(HEADER..)?);
     let mut entries = Vec::new();
     while !groups.0.is_empty() {
@@ -45,30 +39,4 @@ fn decode(listing: &[u8]) -> Option<Vec<u64>> {
         entries.extend(starts.flat_map(|start| start..start + u64::from(length)));
     }
     Some(entries)
-}
-
-/// Sends the request on a new connection, and returns the reply undecoded.
-pub(crate) async fn ask_for_listing(
-    mut stream: impl AsyncRead + AsyncWrite + Unpin,
-    ledger: u64,
-) -> io::Result<Vec<u8>> {
-    let mut frame = Vec::new();
-    put_bytes(&mut frame, &Request::list(ledger.cast_signed()).encode_to_vec());
-    stream.write_all(&frame).await?;
-    read_frame(&mut stream).await
-}
-
-/// Asks the bookie at the other end of a new connection which entries of `ledger` it holds.
-pub(crate) async fn list_entries(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    ledger: u64,
-) -> io::Result<Vec<u64>> {
-    let response = Response::decode(&ask_for_listing(stream, ledger).await?[..])?;
-    match response.list.and_then(|list| decode(&list.first?)) {
-        Some(entries) => Ok(entries),
-        None if response.status == Refusal::NoLedger as i32 => Ok(Vec::new()),
-        None => {
-            Err(io::Error::other(format!("the bookie answered with status {}", response.status)))
-        }
-    }
 }

@@ -6,7 +6,7 @@ use prost::Message;
 use tokio::time::sleep;
 
 use super::BookieServer;
-use crate::bookkeeper::Metadata;
+use crate::metadata::Metadata;
 
 type Result<T> = curator_client::Result<T>;
 
@@ -58,8 +58,8 @@ impl Membership {
             Err(error) => return error.to_string(),
         };
         let joined = async {
-            persist(&client, |session| self.check_cookie(session, server)).await??;
-            persist(&client, |session| self.register(session, server)).await
+            retry_outages(&client, |session| self.check_cookie(session, server)).await??;
+            retry_outages(&client, |session| self.register(session, server)).await
         };
         let mut session = match joined.await {
             Ok(session) => session,
@@ -72,7 +72,7 @@ impl Membership {
                 _ = session.ended() => {}
                 never = self.collect(&session, server) => match never {},
             }
-            match persist(&client, |session| self.register(session, server)).await {
+            match retry_outages(&client, |session| self.register(session, server)).await {
                 Ok(next) => session = next,
                 Err(problem) => return problem,
             }
@@ -158,7 +158,7 @@ impl Membership {
 }
 
 /// Repeats `step` on the client's current session for as long as it fails through an outage.
-async fn persist<T, F: Future<Output = Result<T>>>(
+async fn retry_outages<T, F: Future<Output = Result<T>>>(
     client: &Client,
     step: impl Fn(Session) -> F,
 ) -> std::result::Result<T, String> {

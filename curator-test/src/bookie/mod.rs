@@ -10,15 +10,18 @@
 //!
 //! Nothing here starts a thread or opens a socket, so all of it can run in a simulation.
 
+mod behaviour;
 mod call;
 mod listing;
 mod membership;
+mod probe;
 mod server;
 mod store;
 mod v2;
 mod v3;
 
-pub(crate) use self::listing::{ask_for_listing, list_entries};
+pub(crate) use self::behaviour::{Behaviour, Queue};
 pub(crate) use self::membership::Membership;
-pub(crate) use self::server::{Behaviour, BookieServer, Queue};
+pub(crate) use self::probe::{ask_for_listing, list_entries};
+pub(crate) use self::server::BookieServer;
 pub use self::store::{AddMode, BookieStore, Loss, Refusal};

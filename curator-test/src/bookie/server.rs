@@ -10,7 +10,8 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::codec::{Decoder, LengthDelimitedCodec};
 
-use super::call::{Call, Desk, Route};
+use super::behaviour::Behaviour;
+use super::call::{Backend, Call, Route};
 use super::store::{BookieStore, Loss, Refusal};
 use super::{v2, v3};
 
@@ -22,14 +23,14 @@ const MAX_POLL: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 /// A bookie that serves connections of any kind. Clones are the same bookie.
 ///
 /// It has no task of its own: all work happens in the futures of [`serve`](Self::serve). A request
-/// is answered when it is read, unless it must wait in a [`Queue`] or is a long poll. It then stays
+/// is answered when it is read, unless it must wait in a [`Queue`](super::Queue) or is a long poll. It then stays
 /// with its connection until it is due. So to crash the bookie, drop those futures and call
 /// [`restart`](Self::restart); to pause it, stop polling them.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct BookieServer(Arc<Shared>);
+pub(crate) struct BookieServer(Arc<ObservableState>);
 
 #[derive(Debug, Default)]
-struct Shared {
+struct ObservableState {
     state: Mutex<State>,
     /// Tells the connections with long polls that a ledger may have changed.
     changed: Notify,
@@ -43,32 +44,6 @@ struct State {
     cookie: Option<String>,
     /// When the queue of adds, and that of reads, will be empty.
     busy_until: [Option<Instant>; 2],
-}
-
-/// The settings that change a bookie's answers.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Behaviour {
-    pub(crate) read_only: bool,
-    /// A longer frame, its length included, costs its sender the connection.
-    pub(crate) max_frame: usize,
-    /// Without a queue, adds take no time and are never too many.
-    pub(crate) adds: Option<Queue>,
-    pub(crate) reads: Option<Queue>,
-}
-
-/// One thread's work, which all connections share.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Queue {
-    /// How many requests may wait. The answer to others is "too many requests".
-    pub(crate) capacity: u32,
-    /// How long one request takes.
-    pub(crate) each: Duration,
-}
-
-impl Default for Behaviour {
-    fn default() -> Self {
-        Self { read_only: false, max_frame: 5 << 20, adds: None, reads: None }
-    }
 }
 
 impl BookieServer {
@@ -129,7 +104,7 @@ impl BookieServer {
 }
 
 struct Connection<'a> {
-    bookie: &'a Shared,
+    bookie: &'a ObservableState,
     /// Set for good by the first frame that is not v3.
     speaks_v2: bool,
     received: u64,
@@ -254,8 +229,8 @@ impl Connection<'_> {
         }
         let start = self.unsent.len();
         self.unsent.put_u32(0);
-        let desk = state.map(|State { store, behaviour, .. }| Desk { store, behaviour });
-        call.answer(desk, &mut self.unsent);
+        let backend = state.map(|State { store, behaviour, .. }| Backend { store, behaviour });
+        call.answer(backend, &mut self.unsent);
         let length = (self.unsent.len() - start - 4) as u32;
         self.unsent[start..start + 4].copy_from_slice(&length.to_be_bytes());
     }
@@ -266,6 +241,7 @@ mod tests {
     use tokio::io::{DuplexStream, duplex};
 
     use super::*;
+    use crate::bookie::Queue;
     use crate::jute::{put_bytes, read_frame};
 
     const EACH: Duration = Duration::from_secs(1);

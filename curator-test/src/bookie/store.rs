@@ -8,7 +8,7 @@ pub(super) const LAST: i64 = -1;
 /// What one bookie knows of its ledgers: the model behind the embedded bookie and the simulators.
 ///
 /// A ledger appears with the first add, fence or explicit confirmation that names it, and keeps the
-/// key of that request. It is then open or fenced, until it is [collected](Self::collect).
+/// key of that request. It is then open or fenced, until it is garbage-collected.
 ///
 /// - A fenced ledger takes only recovery adds.
 /// - The first copy of an entry stays. Digests are not checked.
@@ -17,7 +17,7 @@ pub(super) const LAST: i64 = -1;
 pub struct BookieStore {
     ledgers: BTreeMap<i64, Ledger>,
     /// Ledgers that were fenced when they were collected. A bookie keeps these in memory only.
-    buried: BTreeSet<i64>,
+    collected_while_fenced: BTreeSet<i64>,
 }
 
 #[derive(Debug, Default)]
@@ -167,7 +167,7 @@ impl BookieStore {
     }
 
     /// The ids of a ledger's entries, in order.
-    pub fn entries(&self, ledger: i64) -> Result<impl Iterator<Item = i64>, Refusal> {
+    pub(crate) fn entries(&self, ledger: i64) -> Result<impl Iterator<Item = i64>, Refusal> {
         Ok(self.ledger(ledger)?.entries.keys().copied())
     }
 
@@ -179,21 +179,21 @@ impl BookieStore {
     }
 
     /// The ids of all ledgers, in order.
-    pub fn ledgers(&self) -> impl Iterator<Item = i64> {
+    pub(crate) fn ledgers(&self) -> impl Iterator<Item = i64> {
         self.ledgers.keys().copied()
     }
 
     /// Forgets a ledger whose metadata is gone. If it was fenced, it takes no more writes until the
     /// next restart.
-    pub fn collect(&mut self, ledger: i64) {
+    pub(crate) fn collect(&mut self, ledger: i64) {
         if self.ledgers.remove(&ledger).is_some_and(|ledger| ledger.is_fenced) {
-            self.buried.insert(ledger);
+            self.collected_while_fenced.insert(ledger);
         }
     }
 
     /// Keeps only what a bookie finds on its disks when it starts again.
     pub fn restart(&mut self, loss: Loss) {
-        self.buried.clear();
+        self.collected_while_fenced.clear();
         for ledger in self.ledgers.values_mut() {
             ledger.is_fenced &= !loss.fences;
             if loss.unsynced {
@@ -213,9 +213,14 @@ impl BookieStore {
     }
 
     /// Finds or makes a ledger for a request that needs its key.
-    fn unlock(&mut self, id: i64, key: &[u8], if_buried: Refusal) -> Result<&mut Ledger, Refusal> {
-        if self.buried.contains(&id) {
-            return Err(if_buried);
+    fn unlock(
+        &mut self,
+        id: i64,
+        key: &[u8],
+        if_collected: Refusal,
+    ) -> Result<&mut Ledger, Refusal> {
+        if self.collected_while_fenced.contains(&id) {
+            return Err(if_collected);
         }
         let new = || Ledger { key: key.to_vec(), ..Ledger::default() };
         let ledger = self.ledgers.entry(id).or_insert_with(new);

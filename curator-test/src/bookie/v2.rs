@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use prost::Message;
 
-use super::call::{Call, Desk, Route};
+use super::call::{Backend, Call, Route};
 use super::store::{AddMode, Refusal, numbers};
 use super::v3::Auth;
 
@@ -60,24 +60,24 @@ impl Request {
     }
 
     /// The entries of the reply.
-    fn run(&self, desk: Desk) -> Result<Vec<Bytes>, Refusal> {
+    fn run(&self, backend: Backend) -> Result<Vec<Bytes>, Refusal> {
         let has = |flag| self.flags & flag != 0;
         if self.version > VERSION {
             return Err(Refusal::BadVersion);
         }
         if let Kind::Add(entry) = &self.kind {
-            desk.check_writable(has(URGENT))?;
+            backend.check_writable(has(URGENT))?;
             let mode = if has(RECOVERY) { AddMode::Recovery } else { AddMode::Synced };
-            return desk.store.add(&self.key, entry.clone(), mode).map(|()| Vec::new());
+            return backend.store.add(&self.key, entry.clone(), mode).map(|()| Vec::new());
         }
         if has(FENCE) {
-            desk.store.fence(self.ledger, &self.key)?;
+            backend.store.fence(self.ledger, &self.key)?;
         }
         match self.kind {
             Kind::Batch { count, max_bytes, .. } => {
-                desk.store.read_batch(self.ledger, self.entry, count, max_bytes)
+                backend.store.read_batch(self.ledger, self.entry, count, max_bytes)
             }
-            _ => Ok(vec![desk.store.read(self.ledger, self.entry)?]),
+            _ => Ok(vec![backend.store.read(self.ledger, self.entry)?]),
         }
     }
 }
@@ -98,12 +98,12 @@ impl Call for Request {
         }
     }
 
-    fn answer(self: Box<Self>, bookie: Result<Desk, Refusal>, out: &mut BytesMut) {
+    fn answer(self: Box<Self>, bookie: Result<Backend, Refusal>, out: &mut BytesMut) {
         out.put_slice(&[self.version, self.opcode, 0, 0]);
         if let Kind::Auth = self.kind {
             return out.put_slice(&Auth::not_needed().encode_to_vec());
         }
-        let result = bookie.and_then(|desk| self.run(desk));
+        let result = bookie.and_then(|backend| self.run(backend));
         out.put_i32(result.as_ref().map_or_else(|&refusal| status(refusal), |_| 0));
         out.put_i64(self.ledger);
         out.put_i64(self.entry);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use prost::Message;
 
-use super::call::{Call, Desk, NO_AUTH_PLUGIN, Route};
+use super::call::{Backend, Call, NO_AUTH_PLUGIN, Route};
 use super::listing;
 use super::store::{AddMode, BookieStore, LAST, Refusal};
 
@@ -207,7 +207,7 @@ impl Call for Request {
         }
     }
 
-    fn answer(self: Box<Self>, bookie: Result<Desk, Refusal>, out: &mut BytesMut) {
+    fn answer(self: Box<Self>, bookie: Result<Backend, Refusal>, out: &mut BytesMut) {
         let is_urgent = self.is_urgent();
         let Self { header, read, add, write_lac, read_lac, disks, force, list } = *self;
         let bookie = if header.version == VERSION { bookie } else { Err(Refusal::BadVersion) };
@@ -227,41 +227,42 @@ impl Call for Request {
             READ => {
                 let read = read.unwrap_or_default();
                 let mut reply = outcome(Ok(()), read.ledger, Some(read.entry));
-                reply.status = status(bookie.and_then(|desk| read.run(desk.store, &mut reply)));
+                reply.status =
+                    status(bookie.and_then(|backend| read.run(backend.store, &mut reply)));
                 response.read.insert(reply).status
             }
             ADD => {
                 let add = add.unwrap_or_default();
                 let mode = add.mode();
-                let result = bookie.and_then(|desk| {
-                    desk.check_writable(is_urgent)?;
-                    desk.store.add(&add.key, add.body, mode)
+                let result = bookie.and_then(|backend| {
+                    backend.check_writable(is_urgent)?;
+                    backend.store.add(&add.key, add.body, mode)
                 });
                 response.add.insert(outcome(result, add.ledger, Some(add.entry))).status
             }
             WRITE_LAC => {
                 let write = write_lac.unwrap_or_default();
-                let result = bookie.and_then(|desk| {
-                    desk.check_writable(false)?;
-                    desk.store.confirm(&write.key, write.body)
+                let result = bookie.and_then(|backend| {
+                    backend.check_writable(false)?;
+                    backend.store.confirm(&write.key, write.body)
                 });
                 response.write_lac.insert(outcome(result, write.ledger, None)).status
             }
             FORCE => {
                 let ledger = number(force);
-                let result = bookie.map(|desk| desk.store.force(ledger));
+                let result = bookie.map(|backend| backend.store.force(ledger));
                 response.force.insert(outcome(result, ledger, None)).status
             }
             READ_LAC => {
                 let mut reply = Bodies { ledger: number(read_lac), ..Bodies::default() };
                 reply.status =
-                    status(bookie.and_then(|desk| read_confirmation(desk.store, &mut reply)));
+                    status(bookie.and_then(|backend| read_confirmation(backend.store, &mut reply)));
                 response.read_lac.insert(reply).status
             }
             LIST => {
                 let ledger = number(list);
                 let listed =
-                    bookie.and_then(|desk| desk.store.entries(ledger).map(listing::encode));
+                    bookie.and_then(|backend| backend.store.entries(ledger).map(listing::encode));
                 let first = listed.as_ref().ok().cloned();
                 response
                     .list

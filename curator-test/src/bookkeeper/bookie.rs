@@ -8,14 +8,14 @@ use tokio::time::timeout;
 
 use super::BookKeeper;
 use super::embedded::Embedded;
-use super::metadata::Metadata;
 use crate::bookie::{ask_for_listing, list_entries};
 use crate::daemon::{Daemon, Options, properties};
 use crate::engine::Engine;
 use crate::error::{Context, OrPanic, Result};
-use crate::host::Host;
+use crate::metadata::Metadata;
 use crate::port::Port;
 use crate::proxy::{Framing, Match, Op, Proxy, Rule};
+use crate::server_thread::ServerThread;
 use crate::wait::{PATIENCE, within};
 
 const MAIN: [&str; 3] = ["org.apache.bookkeeper.server.Main", "--conf", Daemon::CONFIG];
@@ -29,7 +29,8 @@ pub struct BookieSettings(Options);
 
 impl BookieSettings {
     /// Gives the bookie an id that is not its address.
-    pub fn id(self, id: &str) -> Self {
+    pub fn id(self, id: impl AsRef<str>) -> Self {
+        let id = id.as_ref();
         self.property("bookieId", id)
     }
 
@@ -67,7 +68,7 @@ struct Inner {
     engine: Engine<Embedded>,
     id: String,
     port: Port,
-    front: Option<Front>,
+    proxies: Option<Proxies>,
     metadata: Metadata,
     settings: Mutex<Vec<(String, String)>>,
 }
@@ -75,27 +76,27 @@ struct Inner {
 /// A real bookie always advertises the port that it binds. To send clients to a proxy instead, its own
 /// ZooKeeper traffic passes through proxies too, which change the port in its registration.
 #[derive(Debug)]
-struct Front {
+struct Proxies {
     proxy: Proxy,
-    registrars: Vec<(Proxy, Rule)>,
+    to_zookeeper: Vec<(Proxy, Rule)>,
 }
 
-impl Front {
+impl Proxies {
     fn start(bookie: &Port, cluster: &BookKeeper) -> Result<Self> {
         let proxy = Proxy::try_start(bookie.address(), Framing::LengthPrefixed)?;
         let (real, advertised) = (port_field(bookie.address()), port_field(proxy.address()));
         let servers = if cluster.embedded { &[][..] } else { &cluster.metadata.servers };
-        let registrars = servers.iter().map(|&server| {
-            let registrar = Proxy::try_start(server, Framing::ZooKeeper)?;
+        let to_zookeeper = servers.iter().map(|&server| {
+            let link = Proxy::try_start(server, Framing::ZooKeeper)?;
             let registrations = Match::request(Op::Create).path_contains("/available/");
-            let rule = registrar.on(registrations).always().rewrite(move |request| {
+            let rule = link.on(registrations).always().rewrite(move |request| {
                 if let Some(at) = request.windows(real.len()).rposition(|bytes| bytes == real) {
                     request[at..at + real.len()].copy_from_slice(&advertised);
                 }
             });
-            Ok((registrar, rule))
+            Ok((link, rule))
         });
-        Ok(Self { registrars: registrars.collect::<Result<_>>()?, proxy })
+        Ok(Self { to_zookeeper: to_zookeeper.collect::<Result<_>>()?, proxy })
     }
 }
 
@@ -112,17 +113,18 @@ impl Bookie {
         BookieSettings(own): BookieSettings,
     ) -> Result<Self> {
         let port = Port::reserve()?;
-        let front = cluster.proxied.then(|| Front::start(&port, cluster)).transpose()?;
+        let proxies = cluster.proxied.then(|| Proxies::start(&port, cluster)).transpose()?;
         let metadata = cluster.metadata.clone();
         if cluster.embedded {
-            let advertised = front.as_ref().map_or(port.address(), |front| front.proxy.address());
+            let advertised =
+                proxies.as_ref().map_or(port.address(), |proxies| proxies.proxy.address());
             let bookie = Embedded::new(metadata.clone(), advertised);
             for (key, value) in cluster.options.properties.iter().chain(&own.properties) {
                 bookie.set(key, value)?;
             }
             bookie.start(&port).await?;
             let (id, engine, settings) = (bookie.id(), Engine::Embedded(bookie), Mutex::default());
-            return Ok(Self(Arc::new(Inner { engine, id, port, front, metadata, settings })));
+            return Ok(Self(Arc::new(Inner { engine, id, port, proxies, metadata, settings })));
         }
 
         let mut options = cluster.options.clone();
@@ -136,8 +138,8 @@ impl Bookie {
             ("journalDirectories", &daemon.dir().join(JOURNAL).display()),
             ("ledgerDirectories", &daemon.dir().join(LEDGERS).display()),
         ]));
-        if let Some(Front { proxy, registrars }) = &front {
-            let servers = registrars.iter().map(|(registrar, _)| registrar.address()).collect();
+        if let Some(Proxies { proxy, to_zookeeper }) = &proxies {
+            let servers = to_zookeeper.iter().map(|(link, _)| link.address()).collect();
             let uri = Metadata { servers, ..cluster.metadata.clone() }.uri();
             settings.extend(properties(&[
                 ("bookieId", &proxy.address()),
@@ -152,7 +154,7 @@ impl Bookie {
         daemon.configure(&settings)?;
         daemon.launch()?;
         let (engine, settings) = (Engine::Jvm(daemon), Mutex::new(settings));
-        Ok(Self(Arc::new(Inner { engine, id, port, front, metadata, settings })))
+        Ok(Self(Arc::new(Inner { engine, id, port, proxies, metadata, settings })))
     }
 
     /// The name under which the bookie appears in ZooKeeper and in ledger metadata.
@@ -162,7 +164,7 @@ impl Bookie {
 
     /// The address that clients find in ZooKeeper: the proxy's, if there is one.
     pub fn address(&self) -> SocketAddr {
-        self.0.front.as_ref().map_or(self.0.port.address(), |front| front.proxy.address())
+        self.0.proxies.as_ref().map_or(self.0.port.address(), |proxies| proxies.proxy.address())
     }
 
     /// The proxy that all clients of this bookie pass through. Its frames are
@@ -172,7 +174,7 @@ impl Bookie {
     ///
     /// Without [`proxied`](crate::BookKeeperBuilder::proxied).
     pub fn proxy(&self) -> &Proxy {
-        &self.0.front.as_ref().expect("the builder has no `proxied()`").proxy
+        &self.0.proxies.as_ref().expect("the builder has no `proxied()`").proxy
     }
 
     /// The folder of a real bookie's journal.
@@ -191,7 +193,8 @@ impl Bookie {
     }
 
     /// Changes a line of the bookie's configuration, from its next start on.
-    pub fn set_property(&self, key: &str, value: impl ToString) {
+    pub fn set_property(&self, key: impl AsRef<str>, value: impl ToString) {
+        let key = key.as_ref();
         match &self.0.engine {
             Engine::Jvm(daemon) => {
                 let mut settings = self.0.settings.lock();
@@ -270,27 +273,27 @@ impl Bookie {
 
     /// Crashes the bookie (SIGKILL). Its entries stay, and so does its registration for a while.
     pub fn kill(&self) {
-        self.0.engine.either(Daemon::kill, Host::kill);
+        self.0.engine.either(Daemon::kill, ServerThread::kill);
     }
 
     /// Freezes the bookie (SIGSTOP): its connections stay open and nothing answers.
     pub fn pause(&self) {
-        self.0.engine.either(Daemon::pause, Host::pause);
+        self.0.engine.either(Daemon::pause, ServerThread::pause);
     }
 
     /// Lets a paused bookie go on.
     pub fn resume(&self) {
-        self.0.engine.either(Daemon::resume, Host::resume);
+        self.0.engine.either(Daemon::resume, ServerThread::resume);
     }
 
     /// Whether the bookie is up, paused or not.
     pub fn is_running(&self) -> bool {
-        self.0.engine.either(Daemon::is_running, Host::is_running)
+        self.0.engine.either(Daemon::is_running, ServerThread::is_running)
     }
 
     /// Whether the bookie is frozen by [`pause`](Self::pause).
     pub fn is_paused(&self) -> bool {
-        self.0.engine.either(Daemon::is_paused, Host::is_paused)
+        self.0.engine.either(Daemon::is_paused, ServerThread::is_paused)
     }
 
     /// The JVM's process id, while it is running or paused. An embedded bookie has none.

@@ -2,11 +2,11 @@ use std::path::PathBuf;
 
 use parking_lot::Mutex;
 
-use super::metadata::{Layout, Metadata};
 use super::{BookKeeper, BookieSettings, Jars};
 use crate::daemon::Options;
 use crate::engine::embedded_is_chosen;
 use crate::error::{Error, OrPanic, Result};
+use crate::metadata::{Layout, Metadata};
 use crate::zookeeper::{Server, ZooKeeper};
 
 /// Settings for a [`BookKeeper`] cluster.

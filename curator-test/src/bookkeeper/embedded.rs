@@ -9,11 +9,11 @@ use tokio::net::TcpStream;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::timeout;
 
-use super::Metadata;
 use crate::bookie::{Behaviour, BookieServer, Loss, Membership, Queue};
 use crate::error::{Context, Error, Result};
-use crate::host::{Host, Service};
+use crate::metadata::Metadata;
 use crate::port::{Port, until_free};
+use crate::server_thread::{ServerThread, Service};
 use crate::wait::PATIENCE;
 
 /// How long a request takes in a bounded queue: about as long as on a real bookie.
@@ -21,7 +21,7 @@ const EACH: Duration = Duration::from_micros(20);
 
 #[derive(Debug)]
 pub(super) struct Embedded {
-    host: Host,
+    thread: ServerThread,
     server: BookieServer,
     /// For the next start.
     settings: Mutex<(Behaviour, Membership)>,
@@ -48,7 +48,7 @@ impl Embedded {
         };
         let behaviour = Behaviour::default();
         let settings = Mutex::new((behaviour, membership));
-        Self { host: Host::default(), server: BookieServer::new(behaviour), settings }
+        Self { thread: ServerThread::default(), server: BookieServer::new(behaviour), settings }
     }
 
     pub(super) fn id(&self) -> String {
@@ -89,8 +89,8 @@ impl Embedded {
 
     /// Starts the bookie and waits until it is registered, or resumes one that is up.
     pub(super) async fn start(&self, port: &Port) -> Result<()> {
-        if self.host.is_running() {
-            self.host.resume();
+        if self.thread.is_running() {
+            self.thread.resume();
             return Ok(());
         }
         let (behaviour, membership) = self.settings.lock().clone();
@@ -101,31 +101,31 @@ impl Embedded {
             let (server, membership) = (self.server.clone(), membership.clone());
             Run { server, membership, reports: reports.clone() }
         };
-        until_free(|| self.host.launch("bookie", port, run))
+        until_free(|| self.thread.launch("bookie", port, run))
             .context(format!("listen on {}", port.address()))?;
         let problem = match timeout(PATIENCE, report.recv()).await {
             Ok(Some(Ok(()))) => return Ok(()),
             Ok(Some(Err(problem))) => problem,
             Ok(None) | Err(_) => format!("it could not register within {PATIENCE:?}"),
         };
-        self.host.kill();
+        self.thread.kill();
         Err(Error::Settings(format!("the bookie {} does not start: {problem}", membership.id)))
     }
 
     pub(super) fn wipe(&self) {
-        self.host.kill();
+        self.thread.kill();
         self.server.wipe();
     }
 }
 
-impl AsRef<Host> for Embedded {
-    fn as_ref(&self) -> &Host {
-        &self.host
+impl AsRef<ServerThread> for Embedded {
+    fn as_ref(&self) -> &ServerThread {
+        &self.thread
     }
 }
 
 impl Service for Run {
-    async fn chores(&self) {
+    async fn background_work(&self) {
         let problem = self.membership.run(&self.server, || _ = self.reports.send(Ok(()))).await;
         _ = self.reports.send(Err(problem));
         pending().await

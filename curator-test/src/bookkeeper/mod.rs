@@ -1,18 +1,16 @@
 mod bookie;
 mod builder;
 mod embedded;
-mod metadata;
 
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 pub use self::bookie::{Bookie, BookieSettings};
 pub use self::builder::BookKeeperBuilder;
-pub use self::metadata::Layout;
-pub(crate) use self::metadata::Metadata;
 use crate::daemon::{Daemon, Options, properties};
 use crate::error::{Context, OrPanic, Result};
 use crate::java;
+use crate::metadata::Metadata;
 use crate::process::Output;
 use crate::zookeeper::ZooKeeper;
 
@@ -130,7 +128,8 @@ impl BookKeeper {
     /// # Panics
     ///
     /// If there is no such bookie.
-    pub fn bookie_with_id(&self, id: &str) -> Bookie {
+    pub fn bookie_with_id(&self, id: impl AsRef<str>) -> Bookie {
+        let id = id.as_ref();
         let found = self.bookies().into_iter().find(|bookie| bookie.id() == id);
         found.unwrap_or_else(|| panic!("the cluster has no bookie {id:?}"))
     }

@@ -4,11 +4,13 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use curator_client::{Acl, Auth, ErrorKind, Identity, Permissions, Result, SessionId};
+use curator_client::{
+    Acl, Auth, Error, ErrorKind, Identity, Outcome, Permissions, Result, SessionId,
+};
 use sha1::{Digest, Sha1};
 
-use super::tree::refused;
-use crate::ZooKeeper;
+/// The `digest` credentials that pass every ACL.
+pub(crate) const SUPER_USER: &str = "super:curator-test";
 
 /// Who makes a request.
 #[derive(Clone)]
@@ -31,7 +33,7 @@ impl Caller {
                 let secret = String::from_utf8_lossy(auth.secret());
                 let hash = BASE64_STANDARD.encode(Sha1::digest(&*secret));
                 let identity = Identity::new("digest", format!("{}:{hash}", user(&secret)));
-                self.is_super |= secret == ZooKeeper::SUPER_USER;
+                self.is_super |= secret == SUPER_USER;
                 if !self.digests.contains(&identity) {
                     self.digests.push(identity);
                 }
@@ -91,6 +93,10 @@ pub(super) fn without_hashes(acl: &[Acl]) -> Vec<Acl> {
         entry.identity.id = format!("{}:x", user(&entry.identity.id)).into();
     }
     acl
+}
+
+pub(crate) fn refused(kind: ErrorKind) -> Error {
+    Error::new(kind, Outcome::Refused)
 }
 
 fn user(digest: &str) -> &str {

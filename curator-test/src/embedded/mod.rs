@@ -2,11 +2,11 @@
 
 mod access;
 mod connection;
+mod four_letter_words;
 mod requests;
 mod state;
 mod tree;
 mod watches;
-mod words;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,17 +16,17 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::time::{MissedTickBehavior, interval};
 
+pub(crate) use self::access::SUPER_USER;
 use self::state::State;
 pub use self::tree::Tree;
 #[cfg(feature = "sim")]
 pub(crate) use self::{
-    access::Caller,
+    access::{Caller, refused},
     connection::MAX_REQUEST,
     requests::{Peer, is_write},
-    tree::refused,
 };
-use crate::host::{Host, Service};
 use crate::port::Port;
+use crate::server_thread::{ServerThread, Service};
 
 /// How often sessions, containers and TTL nodes are checked for their end.
 const SWEEP: Duration = Duration::from_millis(200);
@@ -35,20 +35,20 @@ const SWEEP: Duration = Duration::from_millis(200);
 #[derive(Default)]
 pub(crate) struct Embedded {
     state: Arc<Mutex<State>>,
-    pub(crate) host: Host,
+    pub(crate) thread: ServerThread,
 }
 
 impl Embedded {
     /// Listens on `port`, unless the server is running. Clients can connect when this returns.
     pub(crate) fn launch(&self, port: &Port) -> io::Result<()> {
-        self.host.launch("zookeeper", port, || {
+        self.thread.launch("zookeeper", port, || {
             self.state.lock().recover();
             Arc::clone(&self.state)
         })
     }
 
     pub(crate) fn wipe(&self) {
-        self.host.kill();
+        self.thread.kill();
         *self.state.lock() = State::default();
     }
 }
@@ -60,7 +60,7 @@ impl fmt::Debug for Embedded {
 }
 
 impl Service for Arc<Mutex<State>> {
-    async fn chores(&self) {
+    async fn background_work(&self) {
         let mut sweeps = interval(SWEEP);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {

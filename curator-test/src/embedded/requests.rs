@@ -7,8 +7,8 @@ use curator_client::{
     Result, WatchEvent, WatchMode, ZPath,
 };
 
-use super::access::{Caller, without_hashes};
-use super::tree::{Tree, refused};
+use super::access::{Caller, refused, without_hashes};
+use super::tree::Tree;
 use super::watches::Watches;
 
 /// The client of one connection, with the credentials and watches that end with that.

@@ -9,11 +9,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use curator_client::{
-    Acl, CreateMode, Error, ErrorKind, EventKind, Identity, NewNode, Node, Op, OpResult, Outcome,
-    Permissions, Result, SessionId, Stat, Version, WatchEvent, ZPath, Zxid,
+    Acl, CreateMode, ErrorKind, EventKind, Identity, NewNode, Node, Op, OpResult, Permissions,
+    Result, SessionId, Stat, Version, WatchEvent, ZPath, Zxid,
 };
 
-use super::access::Caller;
+use super::access::{Caller, refused};
 
 /// The nodes that a server starts with, and that nobody can delete.
 const BUILT_IN: [&str; 4] = ["/", "/zookeeper", "/zookeeper/quota", CONFIG];
@@ -54,7 +54,7 @@ pub(super) struct Znode {
     data: Bytes,
     mode: CreateMode,
     /// How many children it has ever had, which is the next sequence number.
-    births: i32,
+    children_created: i32,
     pub(super) acl: Arc<[Acl]>,
     pub(super) stat: Stat,
 }
@@ -71,13 +71,13 @@ impl Znode {
 
     fn count_children(&mut self, count: u32) {
         self.stat.num_children = count;
-        self.stat.cversion = self.births.wrapping_mul(2).wrapping_sub_unsigned(count);
+        self.stat.cversion = self.children_created.wrapping_mul(2).wrapping_sub_unsigned(count);
     }
 
-    fn is_spent(&self, now: i64) -> bool {
+    fn is_removable(&self, now: i64) -> bool {
         let age = u128::try_from(now - self.stat.mtime).unwrap_or(0);
         self.stat.num_children == 0
-            && self.mode.ttl().map_or(self.births > 0, |ttl| age > ttl.as_millis())
+            && self.mode.ttl().map_or(self.children_created > 0, |ttl| age > ttl.as_millis())
     }
 }
 
@@ -217,12 +217,12 @@ impl Tree {
 
     /// Removes the containers and TTL nodes whose time has come, each in a transaction of its own.
     pub(super) fn reap(&mut self) {
-        self.spent(now()).iter().for_each(|path| self.reap_if_empty(path));
+        self.removable(now()).iter().for_each(|path| self.reap_if_empty(path));
     }
 
     /// The containers and TTL nodes whose time has come.
-    pub(crate) fn spent(&self, now: i64) -> Vec<ZPath> {
-        self.reapable.iter().filter(|&path| self.nodes[path].is_spent(now)).cloned().collect()
+    pub(crate) fn removable(&self, now: i64) -> Vec<ZPath> {
+        self.reapable.iter().filter(|&path| self.nodes[path].is_removable(now)).cloned().collect()
     }
 
     /// In an ensemble, other writes can come between the choice of a node and its removal.
@@ -266,7 +266,7 @@ impl Tree {
         let above = new.parent().unwrap_or_else(ZPath::root);
         let mut parent = self.open(caller, &above, Permissions::CREATE)?.clone();
         let path = match new.mode().is_sequential() {
-            true => above.child(format!("{}{:010}", new.name(), parent.births))?,
+            true => above.child(format!("{}{:010}", new.name(), parent.children_created))?,
             false => new.path().clone(),
         };
         require(!self.nodes.contains_key(&path), ErrorKind::NodeExists)?;
@@ -276,7 +276,7 @@ impl Tree {
         node.set_data(&new.data);
         node.stat.ephemeral_owner = new.mode().is_ephemeral().then_some(caller.session);
         self.change(EventKind::Created, &path, node);
-        parent.births = parent.births.wrapping_add(1);
+        parent.children_created = parent.children_created.wrapping_add(1);
         parent.count_children(parent.stat.num_children + 1);
         self.change(EventKind::ChildrenChanged, &above, parent);
         Ok(path)
@@ -286,7 +286,7 @@ impl Tree {
         let (zxid, time) = (self.zxid, self.time);
         let stat = Stat { czxid: zxid, mzxid: zxid, pzxid: zxid, ..Stat::default() };
         let stat = Stat { ctime: time, mtime: time, ..stat };
-        Znode { data: Bytes::new(), mode, births: 0, acl, stat }
+        Znode { data: Bytes::new(), mode, children_created: 0, acl, stat }
     }
 
     fn remove(&mut self, path: &ZPath) {
@@ -327,10 +327,6 @@ impl Tree {
         }
         self.nodes.insert(path.clone(), node)
     }
-}
-
-pub(crate) fn refused(kind: ErrorKind) -> Error {
-    Error::new(kind, Outcome::Refused)
 }
 
 fn require(condition: bool, otherwise: ErrorKind) -> Result<()> {

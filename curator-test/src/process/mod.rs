@@ -5,14 +5,14 @@
 //! pipe which the owner holds, and then cleans up.
 
 #[cfg_attr(unix, path = "unix.rs")]
-#[cfg_attr(not(unix), path = "elsewhere.rs")]
+#[cfg_attr(not(unix), path = "unsupported.rs")]
 mod system;
 
 use std::io::{self, Read};
 use std::path::Path;
 use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
-use std::time::Duration;
 
+use curator_client::Deadline;
 use tempfile::TempDir;
 
 use self::system::Watchdog;
@@ -21,7 +21,7 @@ use crate::wait::Backoff;
 
 /// What a signal tells a process.
 #[derive(Clone, Copy)]
-enum Order {
+enum Control {
     Terminate,
     Pause,
     Resume,
@@ -62,8 +62,8 @@ impl Process {
     ///
     /// # Errors
     ///
-    /// If the program cannot be started or takes longer than `limit`.
-    pub async fn run(mut command: Command, limit: Duration) -> Result<Output> {
+    /// If the program cannot be started or is still running at `limit`.
+    pub async fn run(mut command: Command, limit: impl Into<Deadline>) -> Result<Output> {
         let program = command.get_program().display().to_string();
         let (mut reader, writer) = io::pipe().context("open a pipe")?;
         command.stdin(Stdio::null());
@@ -73,12 +73,12 @@ impl Process {
             let mut bytes = Vec::new();
             reader.read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into_owned())
         });
-        let status = tokio::time::timeout(limit, process.wait()).await;
+        let status = limit.into().run(process.wait()).await;
         drop(process);
         let text = reading.await.context("read a pipe")?.context("read a pipe")?;
         match status {
-            Ok(status) => Ok(Output { status, text }),
-            Err(_) => Err(Error::process(format!("{program} ran longer than {limit:?}"), &text)),
+            Some(status) => Ok(Output { status, text }),
+            None => Err(Error::process(format!("{program} did not end in time"), &text)),
         }
     }
 
@@ -110,7 +110,7 @@ impl Process {
 
     /// Asks the process to end, with SIGTERM.
     pub fn terminate(&mut self) {
-        self.signal(Order::Terminate);
+        self.signal(Control::Terminate);
         self.resume();
     }
 
@@ -123,18 +123,18 @@ impl Process {
 
     /// Freezes the process with SIGSTOP, and returns once all its threads stand still.
     pub fn pause(&mut self) {
-        self.signal(Order::Pause);
+        self.signal(Control::Pause);
     }
 
     /// Lets a paused process go on.
     pub fn resume(&mut self) {
-        self.signal(Order::Resume);
+        self.signal(Control::Resume);
     }
 
     /// The id of a reaped child may be another process's by now, so that gets no signal.
-    fn signal(&mut self, order: Order) {
+    fn signal(&mut self, control: Control) {
         if self.status().is_none() {
-            self.watchdog.signal(&self.child, order);
+            self.watchdog.signal(&self.child, control);
         }
     }
 }

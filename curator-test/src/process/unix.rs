@@ -9,7 +9,7 @@ use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid,
 };
 
-use super::Order;
+use super::Control;
 use crate::error::{Context, Result};
 
 #[derive(Debug)]
@@ -45,12 +45,12 @@ impl Watchdog {
     }
 
     /// Signals a child that is not reaped yet. A pause is in force when this returns.
-    pub(super) fn signal(&self, child: &Child, order: Order) {
+    pub(super) fn signal(&self, child: &Child, control: Control) {
         let child = Pid::from_child(child);
-        let signal = match order {
-            Order::Terminate => Signal::TERM,
-            Order::Pause => Signal::STOP,
-            Order::Resume => Signal::CONT,
+        let signal = match control {
+            Control::Terminate => Signal::TERM,
+            Control::Pause => Signal::STOP,
+            Control::Resume => Signal::CONT,
         };
         if kill_process(child, signal).is_ok() && signal == Signal::STOP {
             let changes = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;

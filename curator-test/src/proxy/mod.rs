@@ -43,7 +43,7 @@ pub enum Framing {
 /// use curator_test::{Match, Op, ZooKeeper};
 ///
 /// # async fn test() {
-/// let proxy = ZooKeeper::shared().await.proxy();
+/// let proxy = ZooKeeper::state().await.proxy();
 /// let held = proxy.on(Match::reply(Op::GetChildren).path_contains("/locks")).hold();
 /// // Let a client of `proxy.connect_string()` list the locks.
 /// held.fired().await;
@@ -56,14 +56,14 @@ pub enum Framing {
 /// connections when dropped.
 #[derive(Debug)]
 pub struct Proxy {
-    shared: Arc<Shared>,
+    state: Arc<ProxyState>,
     runtime: Handle,
     stop: CancellationToken,
     thread: Option<JoinHandle<()>>,
     port: Port,
 }
 
-struct Shared {
+struct ProxyState {
     framing: Framing,
     links: Mutex<Links>,
     faults: watch::Sender<Faults>,
@@ -76,7 +76,7 @@ struct Links {
     acceptor: Waker,
     /// Each new connection goes to the next of these. The last has had the latest connection.
     targets: VecDeque<SocketAddr>,
-    connect_patience: Duration,
+    connect_retry_limit: Duration,
     cut: CancellationToken,
     accepted: usize,
     open: usize,
@@ -112,13 +112,13 @@ impl Proxy {
             listener: None,
             acceptor: Waker::noop().clone(),
             targets: [target].into(),
-            connect_patience: Duration::ZERO,
+            connect_retry_limit: Duration::ZERO,
             cut: CancellationToken::new(),
             accepted: 0,
             open: 0,
             session: None,
         };
-        let shared = Arc::new(Shared {
+        let state = Arc::new(ProxyState {
             framing,
             links: Mutex::new(links),
             faults: watch::Sender::default(),
@@ -126,7 +126,7 @@ impl Proxy {
             record: Mutex::default(),
         });
         let stop = CancellationToken::new();
-        let serve = stop.clone().run_until_cancelled_owned(Arc::clone(&shared).serve());
+        let serve = stop.clone().run_until_cancelled_owned(Arc::clone(&state).serve());
         let runtime = runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.context("start a proxy's runtime")?;
         let handle = runtime.handle().clone();
@@ -134,7 +134,7 @@ impl Proxy {
             .name(format!("proxy-{}", port.number()))
             .spawn(move || _ = runtime.block_on(serve))
             .context("start a proxy's thread")?;
-        let proxy = Self { shared, runtime: handle, stop, thread: Some(thread), port };
+        let proxy = Self { state, runtime: handle, stop, thread: Some(thread), port };
         proxy.listen().context("listen on a reserved port")?;
         Ok(proxy)
     }
@@ -162,27 +162,27 @@ impl Proxy {
     pub fn take_turns(&self, targets: impl IntoIterator<Item = SocketAddr>) {
         let targets: VecDeque<_> = targets.into_iter().collect();
         assert!(!targets.is_empty(), "a proxy needs a target");
-        self.shared.links.lock().targets = targets;
+        self.state.links.lock().targets = targets;
     }
 
     /// The target of the latest connection, unless the targets have been changed since.
     pub fn target(&self) -> SocketAddr {
-        self.shared.links.lock().target()
+        self.state.links.lock().target()
     }
 
     /// Keeps trying a target that refuses, on behalf of a client that would do so itself.
-    pub(crate) fn retry_connects_for(&self, patience: Duration) {
-        self.shared.links.lock().connect_patience = patience;
+    pub(crate) fn retry_connects_for(&self, limit: Duration) {
+        self.state.links.lock().connect_retry_limit = limit;
     }
 
     /// Closes every open connection, dropping what was on its way. New ones are still accepted.
     pub fn cut(&self) {
-        mem::take(&mut self.shared.links.lock().cut).cancel();
+        mem::take(&mut self.state.links.lock().cut).cancel();
     }
 
     /// Refuses new connections until [`accept`](Self::accept) or [`heal`](Self::heal).
     pub fn refuse(&self) {
-        self.shared.links.lock().listener = None;
+        self.state.links.lock().listener = None;
     }
 
     /// Cuts the open connections and refuses new ones, like a server that is down.
@@ -198,7 +198,7 @@ impl Proxy {
 
     fn listen(&self) -> io::Result<()> {
         let _runtime = self.runtime.enter();
-        let mut links = self.shared.links.lock();
+        let mut links = self.state.links.lock();
         if links.listener.is_none() {
             links.listener = Some(self.port.bind()?.listen(1024)?);
             links.acceptor.wake_by_ref();
@@ -212,54 +212,54 @@ impl Proxy {
     /// the connection is [cut](Self::cut) first. New connections are accepted and hear nothing;
     /// those that their clients give up never reach the server.
     pub fn silence(&self) {
-        self.shared.faults.send_modify(|faults| faults.silent = [true; 2]);
+        self.state.faults.send_modify(|faults| faults.silent = [true; 2]);
     }
 
     /// Like [`silence`](Self::silence), for one direction.
     pub fn silence_only(&self, direction: Direction) {
-        self.shared.faults.send_modify(|faults| faults.silent[direction as usize] = true);
+        self.state.faults.send_modify(|faults| faults.silent[direction as usize] = true);
     }
 
     /// Ends the silence in one direction. What was held back there arrives.
     pub fn unsilence(&self, direction: Direction) {
-        self.shared.faults.send_modify(|faults| faults.silent[direction as usize] = false);
+        self.state.faults.send_modify(|faults| faults.silent[direction as usize] = false);
     }
 
     /// Makes every frame take `delay` longer in each direction, keeping their order.
     pub fn delay(&self, delay: Duration) {
-        self.shared.faults.send_modify(|faults| faults.delay = delay);
+        self.state.faults.send_modify(|faults| faults.delay = delay);
     }
 
     /// Ends silence, delay and refusal. Rules stay armed.
     pub fn heal(&self) {
-        self.shared.faults.send_replace(Faults::default());
+        self.state.faults.send_replace(Faults::default());
         self.accept();
     }
 
     /// Begins a rule for the next frame that `frames` picks. The oldest rule that fits gets a frame.
     pub fn on(&self, frames: Match) -> RuleBuilder<'_> {
-        RuleBuilder { proxy: &self.shared, frames, skip: 0, always: false }
+        RuleBuilder { proxy: &self.state, frames, skip: 0, always: false }
     }
 
     /// How many connections the proxy has accepted in all.
     pub fn accepted(&self) -> usize {
-        self.shared.links.lock().accepted
+        self.state.links.lock().accepted
     }
 
     /// How many connections are open.
     pub fn open(&self) -> usize {
-        self.shared.links.lock().open
+        self.state.links.lock().open
     }
 
     /// The ZooKeeper session of the latest successful handshake.
     pub fn session(&self) -> Option<Credentials> {
-        self.shared.links.lock().session.clone()
+        self.state.links.lock().session.clone()
     }
 
     /// The frames since [`clear_frames`](Self::clear_frames), in the order in which they reached
     /// the proxy, whatever became of them. The latest 32 MiB are kept: about 200,000 small frames.
     pub fn frames(&self) -> Vec<Frame> {
-        self.shared.record.lock().frames.iter().cloned().collect()
+        self.state.record.lock().frames.iter().cloned().collect()
     }
 
     /// How many of the [`frames`](Self::frames) `frames` picks.
@@ -281,7 +281,7 @@ impl Proxy {
 
     /// Forgets the frames seen so far.
     pub fn clear_frames(&self) {
-        *self.shared.record.lock() = Record::default();
+        *self.state.record.lock() = Record::default();
     }
 }
 
@@ -293,7 +293,7 @@ impl Drop for Proxy {
     }
 }
 
-impl Shared {
+impl ProxyState {
     async fn serve(self: Arc<Self>) {
         loop {
             match std::future::poll_fn(|task| self.poll_accept(task)).await {
@@ -316,12 +316,12 @@ impl Shared {
         accepted.map_ok(|(client, _)| (client, Connection::new(Arc::clone(self), &mut links)))
     }
 
-    async fn audible(&self, direction: Direction) {
+    async fn until_not_silent(&self, direction: Direction) {
         _ = self.faults.subscribe().wait_for(|faults| !faults.silent[direction as usize]).await;
     }
 }
 
-impl fmt::Debug for Shared {
+impl fmt::Debug for ProxyState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,

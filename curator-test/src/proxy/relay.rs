@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::frame::{Direction, Frame, Op};
 use super::rule::{Action, Effect};
-use super::{Framing, Links, Shared};
+use super::{Framing, Links, ProxyState};
 use crate::jute::{put_bytes, read_frame};
 use crate::probe::Credentials;
 use crate::wait::Backoff;
@@ -27,7 +27,7 @@ use crate::wait::Backoff;
 const WINDOW: u32 = 4 << 20;
 
 pub(super) struct Connection {
-    proxy: Arc<Shared>,
+    proxy: Arc<ProxyState>,
     number: usize,
     cut: CancellationToken,
     /// Requests that await a reply. The server answers each, so the client's pipeline bounds this.
@@ -42,7 +42,7 @@ struct Queued<'a> {
 }
 
 impl Connection {
-    pub(super) fn new(proxy: Arc<Shared>, links: &mut Links) -> Self {
+    pub(super) fn new(proxy: Arc<ProxyState>, links: &mut Links) -> Self {
         let (number, cut) = (links.accepted, links.cut.child_token());
         links.accepted += 1;
         links.open += 1;
@@ -65,17 +65,17 @@ impl Connection {
         let mut first_bytes = (&mut client).take(WINDOW.into());
         tokio::select! {
             biased;
-            () = self.proxy.audible(Direction::ToServer) => {}
+            () = self.proxy.until_not_silent(Direction::ToServer) => {}
             gave_up = first_bytes.read_to_end(&mut early) => {
                 gave_up?;
                 if early.len() < WINDOW as usize {
                     return Ok(());
                 }
-                self.proxy.audible(Direction::ToServer).await;
+                self.proxy.until_not_silent(Direction::ToServer).await;
             }
         }
         let Ok(mut server) = self.connect().await else {
-            self.proxy.audible(Direction::ToClient).await;
+            self.proxy.until_not_silent(Direction::ToClient).await;
             return Ok(());
         };
         server.set_nodelay(true)?;
@@ -93,13 +93,13 @@ impl Connection {
         let start = Instant::now();
         let mut backoff = Backoff::default();
         loop {
-            let (target, patience) = {
+            let (target, limit) = {
                 let mut links = self.proxy.links.lock();
                 links.targets.rotate_left(1);
-                (links.target(), links.connect_patience)
+                (links.target(), links.connect_retry_limit)
             };
             match TcpStream::connect(target).await {
-                Err(_) if start.elapsed() < patience => backoff.pause().await,
+                Err(_) if start.elapsed() < limit => backoff.pause().await,
                 outcome => return outcome,
             }
         }
@@ -130,14 +130,14 @@ impl Connection {
                 if !delay.is_zero() {
                     sleep_until(queued.arrived + delay).await;
                 }
-                self.proxy.audible(direction).await;
+                self.proxy.until_not_silent(direction).await;
                 if let Some(bytes) = self.apply(&queued).await {
-                    self.proxy.audible(direction).await;
+                    self.proxy.until_not_silent(direction).await;
                     // If the receiver is gone, the other direction reports it, silence allowing.
                     _ = to.write_all(&bytes).await;
                 }
             }
-            self.proxy.audible(direction).await;
+            self.proxy.until_not_silent(direction).await;
             _ = to.shutdown().await;
         };
         tokio::join!(read, write);

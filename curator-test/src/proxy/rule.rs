@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::Shared;
+use super::ProxyState;
 use super::frame::{Direction, Frame, Op};
 use crate::wait::within;
 
@@ -22,6 +22,7 @@ type Edit = Arc<Mutex<dyn FnMut(&mut Vec<u8>) + Send>>;
 /// let big_replies = Match::replies().when(|frame| frame.body.len() > 1024);
 /// ```
 #[derive(Clone)]
+#[must_use]
 pub struct Match(Condition);
 
 impl Match {
@@ -123,10 +124,10 @@ impl Rules {
 }
 
 /// A rule that lacks its action; made by [`Proxy::on`](crate::Proxy::on).
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[must_use = "a rule is armed by choosing its action"]
 pub struct RuleBuilder<'a> {
-    pub(super) proxy: &'a Shared,
+    pub(super) proxy: &'a ProxyState,
     pub(super) frames: Match,
     pub(super) skip: usize,
     pub(super) always: bool,

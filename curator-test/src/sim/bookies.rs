@@ -10,12 +10,12 @@ use tokio::task::spawn_local;
 
 use super::ensemble::PORT as ZOOKEEPER_PORT;
 use super::net::ip;
-use super::process::Inside;
+use super::process::ProcessContext;
 use super::socket::Socket;
 use super::{Node, Sim, Simulation};
 use crate::Layout;
 use crate::bookie::{Behaviour, BookieServer, Loss, Membership};
-use crate::bookkeeper::Metadata;
+use crate::metadata::Metadata;
 
 const PORT: u16 = 3181;
 
@@ -74,7 +74,7 @@ async fn format(sim: &Sim, metadata: &Metadata) -> curator_client::Result<()> {
 }
 
 async fn run(server: BookieServer, membership: Membership, ready: mpsc::UnboundedSender<()>) {
-    let (inside, serving) = (Inside::current().expect("this is a process"), server.clone());
+    let (inside, serving) = (ProcessContext::current().expect("this is a process"), server.clone());
     spawn_local(async move {
         loop {
             spawn_local(serving.clone().serve(Socket::accept(inside.clone(), PORT).await));

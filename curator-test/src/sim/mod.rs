@@ -42,7 +42,10 @@
 //! turns, and one may be up to 34 ms behind another. To compare finer than that, record [`now`].
 
 mod bookies;
+mod clock;
 mod ensemble;
+mod inbox;
+mod message;
 mod net;
 mod node;
 mod process;
@@ -61,10 +64,11 @@ use std::time::Duration;
 use curator_client::{SessionId, ZPath};
 use parking_lot::{Mutex, MutexGuard};
 
+use self::clock::Clock;
 use self::ensemble::Ensemble;
 use self::net::{Due, Net, NodeId};
-pub use self::node::{Node, Trouble};
-use self::process::{Clock, Inside, Program, Running};
+pub use self::node::{NetworkFault, Node};
+use self::process::{ProcessContext, Program, Running};
 use self::world::{Process, World};
 use crate::bookie::Queue;
 
@@ -91,9 +95,9 @@ pub struct Simulation {
 
 /// A running simulation, as the test sees it.
 #[derive(Clone)]
-pub struct Sim(Rc<Shared>);
+pub struct Sim(Rc<SimState>);
 
-struct Shared {
+struct SimState {
     settings: Simulation,
     world: Arc<Mutex<World>>,
     programs: RefCell<BTreeMap<NodeId, Program>>,
@@ -108,15 +112,15 @@ pub struct Event {
     /// The machine's name.
     pub node: String,
     /// What it was.
-    pub what: Happening,
+    pub kind: EventKind,
 }
 
 /// What an [`Event`] reports.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Happening {
+pub enum EventKind {
     /// The test has used a control of a [`Node`].
-    Harmed(String),
+    Control(String),
     /// A [storm](Sim::storm) has begun a fault.
     Fault {
         /// Such as `server Pause`.
@@ -142,23 +146,24 @@ pub enum Happening {
 /// The true time since the simulation began, whatever the caller's own clock says. `None` outside
 /// a simulation.
 pub fn now() -> Option<Duration> {
-    Inside::current().map(|inside| inside.true_time(&inside.world.lock()))
+    ProcessContext::current().map(|inside| inside.true_time(&inside.world.lock()))
 }
 
 /// When, by [`now`], the leader may expire `session` if it hears no more of it. No lease may reach
 /// past that. `None` if no leader knows the session, and outside a simulation.
 pub fn expiry_of(session: SessionId) -> Option<Duration> {
-    Inside::current()?.world.lock().ensemble.expiry_of(session)
+    ProcessContext::current()?.world.lock().ensemble.expiry_of(session)
 }
 
 /// The name of the calling process's machine. `None` outside a simulation.
 pub fn process_name() -> Option<String> {
-    Inside::current().map(|inside| inside.world.lock().net.machines[inside.node].name.clone())
+    ProcessContext::current()
+        .map(|inside| inside.world.lock().net.machines[inside.node].name.clone())
 }
 
 /// How many sockets the calling process has open. `None` outside a simulation.
 pub fn open_sockets() -> Option<usize> {
-    let inside = Inside::current()?;
+    let inside = ProcessContext::current()?;
     inside.sockets(&mut inside.world.lock()).map(|sockets| sockets.count())
 }
 
@@ -185,7 +190,6 @@ impl Simulation {
 
     /// How many ZooKeeper servers vote.
     pub fn servers(self, servers: usize) -> Self {
-        assert!(servers > 0, "an ensemble needs a server that votes");
         Self { servers, ..self }
     }
 
@@ -206,10 +210,6 @@ impl Simulation {
 
     /// ZooKeeper's `tickTime` and `syncLimit`: 2 s and 5. Sessions get from 2 to 20 ticks.
     pub fn ticks(self, tick: Duration, sync_limit: u32) -> Self {
-        assert!(
-            tick >= Duration::from_millis(50) && sync_limit >= 2,
-            "the least is 2 ticks of 50 ms"
-        );
         Self { tick, sync_limit, ..self }
     }
 
@@ -226,13 +226,11 @@ impl Simulation {
 
     /// How long a packet takes on a sound link: 0.1 to 2 ms.
     pub fn latency(self, latency: Range<Duration>) -> Self {
-        assert!(!latency.start.is_zero() && latency.start <= latency.end, "packets must take time");
         Self { latency, ..self }
     }
 
     /// By how much of the true rate a process's clock may be fast or slow: 0.01.
     pub fn drift(self, drift: f64) -> Self {
-        assert!((0.0..=0.5).contains(&drift), "the drift must be from 0 to 0.5");
         Self { drift, ..self }
     }
 
@@ -253,13 +251,16 @@ impl Simulation {
         self,
         test: impl AsyncFnOnce(Sim) -> T + 'static,
     ) -> (Result<T, String>, Vec<Event>) {
+        if let Err(problem) = self.check() {
+            return (Err(problem.into()), Vec::new());
+        }
         let outside = fastrand::u64(..);
         fastrand::seed(self.seed);
         let mut net = Net::new(self.latency.clone());
         let ensemble = Ensemble::new(&self, &mut net);
         let world = World { net, ensemble, processes: BTreeMap::new(), events: Vec::new() };
         let (world, (programs, bookies)) = (Arc::new(Mutex::new(world)), Default::default());
-        let sim = Sim(Rc::new(Shared { settings: self, world, programs, bookies }));
+        let sim = Sim(Rc::new(SimState { settings: self, world, programs, bookies }));
 
         let outcome = Rc::new(RefCell::new(None));
         let main = RefCell::new(Some((test, sim.clone(), outcome.clone())));
@@ -279,6 +280,20 @@ impl Simulation {
         sim.0.programs.take();
         fastrand::seed(outside);
         (result, sim.events())
+    }
+
+    fn check(&self) -> Result<(), &'static str> {
+        if self.servers == 0 {
+            Err("ZooKeeper needs at least one server that votes")
+        } else if self.tick < Duration::from_millis(50) || self.sync_limit < 2 {
+            Err("a tick must last at least 50 ms, and the sync limit must be at least 2 ticks")
+        } else if self.latency.start.is_zero() || self.latency.start > self.latency.end {
+            Err("the range of latencies must start above zero, and must not end before it starts")
+        } else if !(0.0..=0.5).contains(&self.drift) {
+            Err("the drift must be from 0 to 0.5")
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -328,10 +343,11 @@ impl Sim {
 
     /// Starts a process on a machine called `name`. `main` is called anew for each
     /// [start](Node::start). The process's tasks run on after its future has ended.
-    pub fn spawn<F>(&self, name: &str, main: impl Fn() -> F + 'static) -> Node
+    pub fn spawn<F>(&self, name: impl AsRef<str>, main: impl Fn() -> F + 'static) -> Node
     where
         F: Future<Output = ()> + 'static,
     {
+        let name = name.as_ref();
         self.add(name, self.0.settings.drift, main)
     }
 
@@ -354,7 +370,7 @@ impl Sim {
 
     /// Waits until every ZooKeeper server serves.
     pub async fn ready(&self) {
-        while !self.world().ensemble.is_whole() {
+        while !self.world().ensemble.all_serve() {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     }
@@ -375,7 +391,8 @@ impl Sim {
     }
 
     /// The entries of `ledger` that the bookie with this id holds.
-    pub fn entries(&self, bookie: &str, ledger: u64) -> Vec<u64> {
+    pub fn entries(&self, bookie: impl AsRef<str>, ledger: u64) -> Vec<u64> {
+        let bookie = bookie.as_ref();
         let bookies = self.0.bookies.borrow();
         let found = bookies.iter().find(|it| it.id == bookie);
         let store = found.unwrap_or_else(|| panic!("there is no bookie {bookie}")).server.store();
@@ -423,18 +440,18 @@ impl fmt::Display for Simulation {
 
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:>9.3} s  {} {}", self.at.as_secs_f64(), self.node, self.what)
+        write!(f, "{:>9.3} s  {} {}", self.at.as_secs_f64(), self.node, self.kind)
     }
 }
 
-impl fmt::Display for Happening {
+impl fmt::Display for EventKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Happening::Harmed(what) | Happening::Role(what) => f.write_str(what),
-            Happening::Fault { kind, length } => write!(f, "gets {kind} for {length:.1?}"),
-            Happening::Expired { session, .. } => write!(f, "has expired {session}"),
-            Happening::Evicting(session) => write!(f, "is to evict {session}"),
-            Happening::Evicted(session) => write!(f, "has evicted {session}"),
+            EventKind::Control(what) | EventKind::Role(what) => f.write_str(what),
+            EventKind::Fault { kind, length } => write!(f, "gets {kind} for {length:.1?}"),
+            EventKind::Expired { session, .. } => write!(f, "has expired {session}"),
+            EventKind::Evicting(session) => write!(f, "is to evict {session}"),
+            EventKind::Evicted(session) => write!(f, "has evicted {session}"),
         }
     }
 }

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::ensemble::Message;
+use super::message::Message;
 
 /// A machine's place in [`Net::machines`].
 pub(super) type NodeId = usize;

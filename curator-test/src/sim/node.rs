@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::net::{NodeId, Obstacle};
-use super::{Happening, Sim};
+use super::{EventKind, Sim};
 
 /// A simulated machine: a ZooKeeper server, a bookie, or a process of yours.
 ///
@@ -18,7 +18,7 @@ pub struct Node {
 /// A fault of the network, which lasts until this is dropped.
 #[derive(Debug)]
 #[must_use = "the network heals when this is dropped"]
-pub struct Trouble {
+pub struct NetworkFault {
     sim: Sim,
     obstacles: Vec<u64>,
 }
@@ -60,19 +60,19 @@ impl Node {
     }
 
     /// Holds back all packets to and from it.
-    pub fn isolate(&self) -> Trouble {
+    pub fn isolate(&self) -> NetworkFault {
         self.note("is isolated");
         self.obstruct(&[(Some(self.id), None), (None, Some(self.id))], None)
     }
 
     /// Holds back its packets to `other`. They arrive, in order, once the trouble is over.
-    pub fn stall_to(&self, other: &Self) -> Trouble {
+    pub fn stall_to(&self, other: &Self) -> NetworkFault {
         self.note(format_args!("is stalled towards {other:?}"));
         self.obstruct(&[(Some(self.id), Some(other.id))], None)
     }
 
     /// Makes every packet to and from it take `delay` longer.
-    pub fn slow_down(&self, delay: Duration) -> Trouble {
+    pub fn slow_down(&self, delay: Duration) -> NetworkFault {
         self.note(format_args!("is slowed by {delay:?}"));
         self.obstruct(&[(Some(self.id), None), (None, Some(self.id))], Some(delay))
     }
@@ -94,14 +94,14 @@ impl Node {
         &self,
         ways: &[(Option<NodeId>, Option<NodeId>)],
         delay: Option<Duration>,
-    ) -> Trouble {
+    ) -> NetworkFault {
         let net = &mut self.sim.world().net;
         let obstacles = ways.iter().map(|&(from, to)| net.obstruct(Obstacle { from, to, delay }));
-        Trouble { sim: self.sim.clone(), obstacles: obstacles.collect() }
+        NetworkFault { sim: self.sim.clone(), obstacles: obstacles.collect() }
     }
 
     pub(super) fn note(&self, what: impl fmt::Display) {
-        let what = Happening::Harmed(what.to_string());
+        let what = EventKind::Control(what.to_string());
         self.sim.world().note(self.id, what);
     }
 }
@@ -118,7 +118,7 @@ impl fmt::Debug for Node {
     }
 }
 
-impl Drop for Trouble {
+impl Drop for NetworkFault {
     fn drop(&mut self) {
         let net = &mut self.sim.world().net;
         self.obstacles.iter().for_each(|&obstacle| net.clear(obstacle));

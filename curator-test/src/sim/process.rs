@@ -9,23 +9,22 @@
 //! arrives late, which to the process looks like a slower network.
 
 use std::cell::{Cell, RefCell};
-use std::net::SocketAddr;
+use std::panic;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::{Arc, Once, Weak};
-use std::time::{Duration, SystemTime};
-use std::{io, panic};
+use std::time::Duration;
 
-use curator_client::async_trait;
-use curator_client::host::{Stream, simulated};
+use curator_client::host::simulated;
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::LocalSet;
 use tokio::time::{Instant, advance, sleep_until};
 
-use super::net::{NodeId, ip};
-use super::socket::{Socket, Sockets};
-use super::world::{World, dawn};
+use super::clock::Clock;
+use super::inbox::Sockets;
+use super::net::NodeId;
+use super::world::World;
 
 /// The grain of tokio's timers.
 const GRAIN: Duration = Duration::from_millis(1);
@@ -37,58 +36,21 @@ const BUSY_LAG: Duration = Duration::from_millis(4);
 pub(super) type Program = Rc<dyn Fn() -> Pin<Box<dyn Future<Output = ()>>>>;
 
 thread_local! {
-    static CURRENT: RefCell<Option<Arc<Inside>>> = const { RefCell::new(None) };
+    static CURRENT: RefCell<Option<Arc<ProcessContext>>> = const { RefCell::new(None) };
     /// A runtime swallows the panics of its tasks, so a hook puts them here.
     static PANIC: Cell<Option<String>> = const { Cell::new(None) };
 }
 
-/// Converts between the simulation's true time and what tokio's clock shows in one process.
-#[derive(Clone, Copy)]
-pub(super) struct Clock {
-    born: Duration,
-    max_drift: f64,
-    rate: f64,
-    /// How long the machine has slept, during which tokio's clock stands still.
-    pub(super) slept: Duration,
-    /// The true time up to which the process has run.
-    pub(super) reached: Duration,
-    /// After a pause, all overdue timers fire at once.
-    pub(super) must_jump: bool,
-}
-
-impl Clock {
-    pub(super) fn new(born: Duration, max_drift: f64) -> Self {
-        let rate = 1.0 + max_drift * (2.0 * fastrand::f64() - 1.0);
-        Self { born, max_drift, rate, slept: Duration::ZERO, reached: born, must_jump: false }
-    }
-
-    pub(super) fn anew(self, born: Duration) -> Self {
-        Self::new(born, self.max_drift)
-    }
-
-    /// Rounds up, so that the process never sees a packet before it was sent.
-    fn shown(&self, time: Duration) -> Duration {
-        let micros = time.saturating_sub(self.born + self.slept).as_micros() as f64;
-        Duration::from_millis((micros * self.rate / 1000.0).ceil() as u64)
-    }
-
-    fn true_time(&self, shown: Duration) -> Duration {
-        self.born
-            + self.slept
-            + Duration::from_micros((shown.as_micros() as f64 / self.rate) as u64)
-    }
-}
-
 /// One life of a process, as its own code sees the simulation.
-pub(super) struct Inside {
+pub(super) struct ProcessContext {
     pub(super) world: Arc<Mutex<World>>,
     pub(super) node: NodeId,
     life: u32,
-    started: Instant,
-    me: Weak<Self>,
+    pub(super) started: Instant,
+    pub(super) me: Weak<Self>,
 }
 
-impl Inside {
+impl ProcessContext {
     pub(super) fn current() -> Option<Arc<Self>> {
         CURRENT.with_borrow(Clone::clone)
     }
@@ -108,7 +70,7 @@ impl Inside {
         }
     }
 
-    fn clock(&self) -> Clock {
+    pub(super) fn clock(&self) -> Clock {
         self.world.lock().processes[&self.node].clock
     }
 
@@ -128,33 +90,9 @@ impl Inside {
     }
 }
 
-#[async_trait]
-impl simulated::Machine for Inside {
-    fn resolve(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-        let world = self.world.lock();
-        let named = world.net.named(host).map(ip).or(world.ensemble.resolve(host));
-        let unknown = || io::Error::other(format!("the simulation has no machine called {host}"));
-        Ok(vec![(named.or(host.parse().ok()).ok_or_else(unknown)?, port).into()])
-    }
-
-    async fn connect(&self, address: SocketAddr) -> io::Result<Box<dyn Stream>> {
-        let owner = self.me.upgrade().expect("the caller holds the machine");
-        Ok(Box::new(Socket::connect(owner, address).await?))
-    }
-
-    fn now(&self) -> SystemTime {
-        dawn() + self.uptime()
-    }
-
-    fn uptime(&self) -> Duration {
-        let clock = self.clock();
-        clock.born + clock.slept + self.started.elapsed()
-    }
-}
-
 /// The code of one life of a process.
 pub(super) struct Running {
-    inside: Arc<Inside>,
+    inside: Arc<ProcessContext>,
     /// `None` only while it is dropped.
     runtime: Option<(LocalSet, Runtime)>,
 }
@@ -172,7 +110,7 @@ impl Running {
         let (runtime, tasks) =
             (runtime.expect("a runtime without I/O can be built"), LocalSet::new());
         let started = runtime.block_on(async { Instant::now() });
-        let inside = Arc::new_cyclic(|me| Inside {
+        let inside = Arc::new_cyclic(|me| ProcessContext {
             world: world.clone(),
             node,
             life,

@@ -1,81 +1,34 @@
 //! The sockets of a simulated process.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
-use std::mem;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
+use std::time::{Duration, SystemTime};
 
-use bytes::{Buf, Bytes};
+use bytes::Buf;
+use curator_client::async_trait;
+use curator_client::host::{Stream, simulated};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::net::{End, Packet};
-use super::process::Inside;
-
-/// What the network has brought for one process.
-#[derive(Default)]
-pub(super) struct Sockets {
-    /// The process sees these only once its clock has caught up with their arrival.
-    landed: Vec<(End, Packet)>,
-    open: BTreeMap<End, Inbox>,
-    callers: VecDeque<End>,
-    listener: Option<Waker>,
-    /// Whether the process has sent or received since this was last cleared.
-    pub(super) is_busy: bool,
-}
-
-#[derive(Default)]
-struct Inbox {
-    is_accepted: bool,
-    data: VecDeque<Bytes>,
-    has_ended: bool,
-    reader: Option<Waker>,
-}
-
-impl Sockets {
-    pub(super) fn land(&mut self, end: End, packet: Packet) {
-        self.landed.push((end, packet));
-    }
-
-    pub(super) fn has_landed(&self) -> bool {
-        !self.landed.is_empty()
-    }
-
-    pub(super) fn hand_over(&mut self) {
-        for (end, packet) in mem::take(&mut self.landed) {
-            self.is_busy = true;
-            if let Packet::Dial = packet {
-                self.open.insert(end, Inbox::default());
-                self.callers.push_back(end);
-                self.listener.take().into_iter().for_each(Waker::wake);
-            }
-            let Some(inbox) = self.open.get_mut(&end) else { continue };
-            match packet {
-                Packet::Accepted => inbox.is_accepted = true,
-                Packet::Data(bytes) => inbox.data.push_back(bytes),
-                Packet::Closed => inbox.has_ended = true,
-                Packet::Dial | Packet::Quorum(_) => {}
-            }
-            inbox.reader.take().into_iter().for_each(Waker::wake);
-        }
-    }
-
-    pub(super) fn count(&self) -> usize {
-        self.open.len()
-    }
-}
+use super::clock::start_time;
+use super::inbox::Inbox;
+use super::net::{End, Packet, ip};
+use super::process::ProcessContext;
 
 /// One end of a simulated TCP connection. Its send buffer has no limit.
 pub(super) struct Socket {
-    owner: Arc<Inside>,
+    owner: Arc<ProcessContext>,
     end: End,
 }
 
 impl Socket {
-    pub(super) async fn connect(owner: Arc<Inside>, address: SocketAddr) -> io::Result<Self> {
+    pub(super) async fn connect(
+        owner: Arc<ProcessContext>,
+        address: SocketAddr,
+    ) -> io::Result<Self> {
         let end = {
             let world = &mut *owner.world.lock();
             let target = world.ensemble.behind(address, &world.net).or(world.net.at(address));
@@ -97,7 +50,7 @@ impl Socket {
     }
 
     /// Listens on `port`, and waits for the next connection.
-    pub(super) async fn accept(owner: Arc<Inside>, port: u16) -> Self {
+    pub(super) async fn accept(owner: Arc<ProcessContext>, port: u16) -> Self {
         let caller = poll_fn(|cx| {
             let world = &mut *owner.world.lock();
             let Some(sockets) = owner.sockets(world) else { return Poll::Pending };
@@ -204,5 +157,29 @@ impl Drop for Socket {
             let closed = self.owner.true_time(world);
             world.net.close(self.end, closed);
         }
+    }
+}
+
+#[async_trait]
+impl simulated::Machine for ProcessContext {
+    fn resolve(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+        let world = self.world.lock();
+        let named = world.net.named(host).map(ip).or(world.ensemble.resolve(host));
+        let unknown = || io::Error::other(format!("the simulation has no machine called {host}"));
+        Ok(vec![(named.or(host.parse().ok()).ok_or_else(unknown)?, port).into()])
+    }
+
+    async fn connect(&self, address: SocketAddr) -> io::Result<Box<dyn Stream>> {
+        let owner = self.me.upgrade().expect("the caller holds the machine");
+        Ok(Box::new(Socket::connect(owner, address).await?))
+    }
+
+    fn now(&self) -> SystemTime {
+        start_time() + self.uptime()
+    }
+
+    fn uptime(&self) -> Duration {
+        let clock = self.clock();
+        clock.born + clock.slept + self.started.elapsed()
     }
 }

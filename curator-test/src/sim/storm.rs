@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::net::{NodeId, any_time};
-use super::{Happening, Node, Sim};
+use super::{EventKind, Node, Sim};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -75,15 +75,15 @@ impl Sim {
     /// returns. Sessions expire, but none is [evicted](Node::evict), so the holders of a lock must
     /// never overlap.
     pub async fn storm(&self, processes: &[Node], length: Duration) {
-        self.rage(processes, length, false).await;
+        self.run_storm(processes, length, false).await;
     }
 
     /// As [`storm`](Self::storm), and the processes' sessions may be evicted too.
     pub async fn storm_with_evictions(&self, processes: &[Node], length: Duration) {
-        self.rage(processes, length, true).await;
+        self.run_storm(processes, length, true).await;
     }
 
-    async fn rage(&self, processes: &[Node], length: Duration, evicts: bool) {
+    async fn run_storm(&self, processes: &[Node], length: Duration, evicts: bool) {
         let lane = |side, targets, all: &[Fault]| {
             let mut faults: Vec<_> =
                 all.iter().copied().filter(|&it| evicts || it != Evict).collect();
@@ -135,7 +135,7 @@ impl Lane {
                 _ => limit..limit * 2,
             });
             let kind = format!("{} {fault:?}", self.side);
-            node.sim.world().note(node.id, Happening::Fault { kind, length });
+            node.sim.world().note(node.id, EventKind::Fault { kind, length });
             inflict(fault, node, length).await;
         }
     }
@@ -156,7 +156,7 @@ async fn inflict(fault: Fault, node: &Node, length: Duration) {
             node.sim.world().resume(node.id);
         }
         Isolate | Slow | StallIn | StallOut => {
-            let _trouble = match fault {
+            let _fault = match fault {
                 StallIn => node.obstruct(&[(peer, me)], None),
                 StallOut => node.obstruct(&[(me, peer)], None),
                 _ => node.obstruct(&[(me, None), (None, me)], (fault == Slow).then(moment)),

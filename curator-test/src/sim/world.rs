@@ -1,13 +1,13 @@
 //! All of a simulation but the code that its processes run.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use super::clock::Clock;
 use super::ensemble::Ensemble;
+use super::inbox::Sockets;
 use super::net::{End, Net, NodeId, Packet, any_time};
-use super::process::Clock;
-use super::socket::Sockets;
-use super::{Event, Happening};
+use super::{Event, EventKind};
 
 pub(super) struct World {
     pub(super) net: Net,
@@ -27,17 +27,12 @@ pub(super) struct Process {
     pub(super) pause: Option<(Duration, bool)>,
 }
 
-/// The time of day at which every simulation starts: the first second of 2030.
-pub(super) fn dawn() -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_secs(1_893_456_000)
-}
-
 impl World {
-    pub(super) fn note(&mut self, node: NodeId, what: Happening) {
+    pub(super) fn note(&mut self, node: NodeId, kind: EventKind) {
         self.events.push(Event {
             at: self.net.now,
             node: self.net.machines[node].name.clone(),
-            what,
+            kind,
         });
     }
 
@@ -69,7 +64,7 @@ impl World {
         self.net.wake(node, self.net.now);
         match self.processes.get_mut(&node) {
             Some(process) => {
-                *process = Process::new(process.life + 1, process.clock.anew(self.net.now))
+                *process = Process::new(process.life + 1, process.clock.restarted(self.net.now))
             }
             None => Ensemble::listen(node, &mut self.net),
         }

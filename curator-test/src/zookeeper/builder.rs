@@ -1,9 +1,10 @@
 use std::fs;
 use std::path::PathBuf;
+use std::pin::Pin;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use super::links::{Links, Switch};
+use super::links::{Links, MasterProxy};
 use super::{Member, PeerPorts, Ports, ZooKeeper};
 use crate::daemon::{Daemon, Options, properties};
 use crate::engine::Engine;
@@ -240,7 +241,11 @@ impl ZooKeeperBuilder {
         links: Option<&Links>,
     ) -> Result<Ports> {
         Ok(Ports {
-            switch: if peers[own].uses_masters { Switch::start(own, peers, links)? } else { None },
+            master_proxy: if peers[own].uses_masters {
+                MasterProxy::start(own, peers, links)?
+            } else {
+                None
+            },
             client: Port::reserve()?,
             secure: self.secure_port.then(Port::reserve).transpose()?,
         })
@@ -277,7 +282,7 @@ impl ZooKeeperBuilder {
                 ("secureClientPort", &secure.number()),
             ]));
         }
-        let master_port = ports[own].switch.as_ref().map(Switch::port);
+        let master_port = ports[own].master_proxy.as_ref().map(MasterProxy::port);
         if let Some(port) = master_port.or(peers[own].master.as_ref().map(Port::number)) {
             settings.extend(properties(&[("observerMasterPort", &port)]));
         }
@@ -298,6 +303,16 @@ impl ZooKeeperBuilder {
         }
         settings.extend(self.options.properties.iter().cloned());
         settings
+    }
+}
+
+/// Awaiting the builder is the same as [`start`](ZooKeeperBuilder::start).
+impl IntoFuture for ZooKeeperBuilder {
+    type Output = ZooKeeper;
+    type IntoFuture = Pin<Box<dyn Future<Output = ZooKeeper> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.start())
     }
 }
 

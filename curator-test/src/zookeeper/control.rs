@@ -7,12 +7,12 @@ use crate::daemon::Daemon;
 use crate::embedded::Embedded;
 use crate::engine::Engine;
 use crate::error::{Context, OrPanic};
-use crate::host::Host;
 use crate::port::until_free;
+use crate::server_thread::ServerThread;
 
-impl AsRef<Host> for Embedded {
-    fn as_ref(&self) -> &Host {
-        &self.host
+impl AsRef<ServerThread> for Embedded {
+    fn as_ref(&self) -> &ServerThread {
+        &self.thread
     }
 }
 
@@ -44,13 +44,13 @@ impl<'a> Server<'a> {
     pub async fn stop(self) {
         match self.engine() {
             Engine::Jvm(daemon) => daemon.stop().await,
-            Engine::Embedded(server) => server.host.kill(),
+            Engine::Embedded(server) => server.thread.kill(),
         }
     }
 
     /// Crashes the server (SIGKILL). Its nodes and sessions stay.
     pub fn kill(self) {
-        self.engine().either(Daemon::kill, Host::kill);
+        self.engine().either(Daemon::kill, ServerThread::kill);
     }
 
     /// Kills the server and erases its nodes and sessions.
@@ -63,22 +63,22 @@ impl<'a> Server<'a> {
 
     /// Freezes the server (SIGSTOP): its connections stay open and nothing answers.
     pub fn pause(self) {
-        self.engine().either(Daemon::pause, Host::pause);
+        self.engine().either(Daemon::pause, ServerThread::pause);
     }
 
     /// Lets a paused server go on.
     pub fn resume(self) {
-        self.engine().either(Daemon::resume, Host::resume);
+        self.engine().either(Daemon::resume, ServerThread::resume);
     }
 
     /// Whether the server is up, paused or not.
     pub fn is_running(self) -> bool {
-        self.engine().either(Daemon::is_running, Host::is_running)
+        self.engine().either(Daemon::is_running, ServerThread::is_running)
     }
 
     /// Whether the server is frozen by [`pause`](Self::pause).
     pub fn is_paused(self) -> bool {
-        self.engine().either(Daemon::is_paused, Host::is_paused)
+        self.engine().either(Daemon::is_paused, ServerThread::is_paused)
     }
 
     /// Whether the server was started, and not stopped, killed or paused since.

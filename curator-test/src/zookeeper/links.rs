@@ -61,13 +61,13 @@ impl Links {
 /// An observer tries each voter's host in turn, always on the same port. Here all voters share a
 /// host, so that port is a proxy which takes the turns for it.
 #[derive(Debug)]
-pub(super) struct Switch {
+pub(super) struct MasterProxy {
     proxy: Proxy,
     /// Where the observer reaches each voter, by the voter's index.
     masters: Vec<SocketAddr>,
 }
 
-impl Switch {
+impl MasterProxy {
     /// `None` if the voters do not serve observers.
     pub(super) fn start(
         observer: usize,

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::sync::OnceCell;
 
 pub use self::builder::ZooKeeperBuilder;
-use self::links::{Links, Switch};
+use self::links::{Links, MasterProxy};
 pub use self::server::{Role, Server};
 use crate::daemon::Daemon;
 use crate::embedded::Embedded;
@@ -56,7 +56,7 @@ struct Ports {
     client: Port,
     secure: Option<Port>,
     /// Only for an observer behind a master.
-    switch: Option<Switch>,
+    master_proxy: Option<MasterProxy>,
 }
 
 /// Where a server listens for the other servers.
@@ -73,7 +73,7 @@ struct PeerPorts {
 
 impl ZooKeeper {
     /// The `digest` credentials that pass every ACL on these servers and may `reconfig`.
-    pub const SUPER_USER: &str = "super:curator-test";
+    pub const SUPER_USER: &str = crate::embedded::SUPER_USER;
 
     /// Starts a server inside this process, for tests and for trying things out. It needs no Java.
     ///
@@ -107,7 +107,7 @@ impl ZooKeeper {
         let server = Embedded::default();
         server.launch(&client).context(format!("listen on {}", client.address()))?;
         let (engine, ports) =
-            (Engine::Embedded(server), Ports { client, secure: None, switch: None });
+            (Engine::Embedded(server), Ports { client, secure: None, master_proxy: None });
         let member = Member { engine, ports, isolated: AtomicBool::new(false) };
         Ok(Self { members: vec![member], links: None, peers: Vec::new() })
     }
@@ -291,7 +291,8 @@ impl ZooKeeper {
     }
 
     /// The [watches](Server::watches) of all available servers on `path` and below it.
-    pub async fn watches_under(&self, path: &str) -> Vec<(i64, String)> {
+    pub async fn watches_under(&self, path: impl AsRef<str>) -> Vec<(i64, String)> {
+        let path = path.as_ref();
         let prefix = format!("{}/", path.trim_end_matches('/'));
         self.watches(|_, watched| watched == path || watched.starts_with(&prefix)).await
     }

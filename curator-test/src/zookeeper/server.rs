@@ -113,8 +113,8 @@ impl<'a> Server<'a> {
     /// `None` if it neither follows nor observes.
     pub async fn upstream(self) -> Option<Self> {
         self.role().await.filter(|role| matches!(role, Role::Follower | Role::Observer))?;
-        Some(match &self.member().ports.switch {
-            Some(switch) => self.ensemble.server(switch.master()),
+        Some(match &self.member().ports.master_proxy {
+            Some(master_proxy) => self.ensemble.server(master_proxy.master()),
             None => self.ensemble.leader().await,
         })
     }
@@ -150,7 +150,8 @@ impl<'a> Server<'a> {
     /// # Errors
     ///
     /// If the server does not answer.
-    pub async fn command(self, word: &str) -> Result<String> {
+    pub async fn command(self, word: impl AsRef<str>) -> Result<String> {
+        let word = word.as_ref();
         self.ask(word, PATIENCE).await
     }
 
@@ -177,7 +178,8 @@ impl<'a> Server<'a> {
     /// # Panics
     ///
     /// If the server does not report it.
-    pub async fn metric(self, name: &str) -> i64 {
+    pub async fn metric(self, name: impl AsRef<str>) -> i64 {
+        let name = name.as_ref();
         let report = self.command("mntr").await.or_panic();
         let value = report.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('\t'));
         let number = value.and_then(|value| value.trim().parse().ok());

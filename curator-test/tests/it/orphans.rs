@@ -66,5 +66,5 @@ async fn a_tool_that_hangs_is_ended_with_its_children() {
     command.args(["-c", "sleep 1000 & wait"]);
     // This returns only when nobody holds the output pipe, `sleep` included.
     let error = Process::run(command, Duration::from_millis(200)).await.unwrap_err();
-    assert!(error.to_string().starts_with("sh ran longer than 200ms"), "{error}");
+    assert!(error.to_string().starts_with("sh did not end in time"), "{error}");
 }

@@ -9,7 +9,7 @@ use curator_client::driver::{Request, Response};
 use curator_client::host::{self, Stream};
 use curator_client::protocol::{Hello, Message, Ticket, Welcome, write_request};
 use curator_client::{CreateMode, NewNode, ZPath, Zxid};
-use curator_test::sim::{self, Happening, Node, Sim, Simulation};
+use curator_test::sim::{self, EventKind, Node, Sim, Simulation};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, sleep};
 
@@ -100,7 +100,7 @@ fn a_session_expires_at_the_first_tick_after_its_timeout() {
             let opened = sim::now().unwrap();
             sleep(10 * SECOND).await;
             let expiry = sim.events().pop().unwrap();
-            assert!(matches!(expiry.what, Happening::Expired { .. }), "{expiry}");
+            assert!(matches!(expiry.kind, EventKind::Expired { .. }), "{expiry}");
             (expiry.at - opened).as_millis()
         })
     });

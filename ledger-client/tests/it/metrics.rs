@@ -20,9 +20,9 @@ async fn appends_reads_failures_and_recoveries_are_counted() {
     assert_eq!(counts.get("ledger_append_seconds"), Some(20));
     assert_recovers(&bk, writer.id(), 20).await;
 
-    let count = |name: &str| counts.get(&format!("ledger_{name}_total")).unwrap();
+    let count = |name: &str| counts.get(format!("ledger_{name}_total")).unwrap();
     assert_eq!((count("appended_entries"), count("appended_bytes")), (20, writer.length()));
     assert_eq!((count("read_entries"), count("ensemble_changes"), count("recoveries")), (20, 1, 1));
     assert!(count("bookie_connections") >= 3);
-    assert!(counts.get(&format!("ledger_bookie_failures_total bookie={failing}")) >= Some(1));
+    assert!(counts.get(format!("ledger_bookie_failures_total bookie={failing}")) >= Some(1));
 }

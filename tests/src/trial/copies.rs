@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::audit::Auditor;
 use super::check::{Findings, Index, Rule};
 use super::history::{self, Record};
-use super::{Cast, Result};
+use super::{Deployment, Result};
 
 const COPIES: Rule = Rule("Copies");
 
@@ -34,7 +34,7 @@ pub(super) struct Tally {
     pub(super) missing: usize,
 }
 
-pub(super) async fn count(cast: &impl Cast, auditor: &Auditor<'_>) -> Result<()> {
+pub(super) async fn count(deployment: &impl Deployment, auditor: &Auditor<'_>) -> Result<()> {
     let (bk, mut tally) = (auditor.bk().await?, Tally::default());
     for id @ LedgerId(ledger) in bk.list_ledgers().try_collect::<Vec<_>>().await? {
         let metadata = bk.ledger_metadata(id).await?;
@@ -48,7 +48,8 @@ pub(super) async fn count(cast: &impl Cast, auditor: &Auditor<'_>) -> Result<()>
                 let mut missing: Vec<_> = entries.filter(is_due).collect();
                 let Some((&first, &last)) = missing.first().zip(missing.last()) else { continue };
                 let bookie = bookie.to_string();
-                let held: BTreeSet<_> = cast.entries(&bookie, ledger).await?.into_iter().collect();
+                let held: BTreeSet<_> =
+                    deployment.entries(&bookie, ledger).await?.into_iter().collect();
                 tally.due += missing.len();
                 missing.retain(|entry| !held.contains(entry));
                 tally.missing += missing.len();

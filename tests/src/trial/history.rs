@@ -56,9 +56,9 @@ pub enum Event {
         description: String,
     },
     /// All clients work, and the faults begin.
-    Unleashed,
+    FaultsBegan,
     /// The last fault has ended.
-    Calmed,
+    FaultsEnded,
     /// All servers are up again.
     Healed,
     Fault {
@@ -240,7 +240,7 @@ impl Recorder {
         Ok(Self { name: name.into(), sink: Sink::File(file) })
     }
 
-    /// For the sender that came with [`Parts::in_memory`].
+    /// For the sender that came with [`HistoryReader::in_memory`].
     pub fn in_memory(sender: &Sender<Record>, name: &str) -> Self {
         Self { name: name.into(), sink: Sink::Memory(sender.clone()) }
     }
@@ -265,7 +265,7 @@ impl Recorder {
 
 /// The parts of a history, while they grow.
 #[derive(Debug)]
-pub struct Parts {
+pub struct HistoryReader {
     source: Source,
     /// How far each file has been read.
     read: BTreeMap<PathBuf, u64>,
@@ -278,7 +278,7 @@ enum Source {
     Memory(Receiver<Record>),
 }
 
-impl Parts {
+impl HistoryReader {
     pub fn new(folder: &Path) -> Self {
         Self { source: Source::Folder(folder.into()), read: BTreeMap::new(), records: Vec::new() }
     }
@@ -363,7 +363,7 @@ mod tests {
     fn a_record_torn_by_a_kill_spoils_no_other() -> Result<()> {
         let dir = ScratchDir::new()?;
         let (killed, other) = (Recorder::open(dir.path(), "a")?, Recorder::open(dir.path(), "b")?);
-        let mut parts = Parts::new(dir.path());
+        let mut parts = HistoryReader::new(dir.path());
         killed.record(Event::Seeded(7));
         File::options()
             .append(true)

@@ -1,7 +1,7 @@
 //! What the fault run and the simulation share: the work, its history, and the checker.
 //!
 //! A run follows a [`Plan`]. Each client is a [worker] that does the plan's [workloads] and records
-//! them in a [history]. The conductor injects faults, and then takes the [course] that ends every
+//! them in a [history]. The conductor injects faults, and then takes the [phases] that ends every
 //! run, in which an [auditor](audit) reads what the servers hold. [check] judges the history.
 
 #![allow(missing_docs, reason = "not published; what a name does not say is documented")]
@@ -9,8 +9,8 @@
 pub mod audit;
 pub mod check;
 mod copies;
-pub mod course;
 pub mod history;
+pub mod phases;
 pub mod summary;
 pub mod worker;
 pub mod workloads;
@@ -18,8 +18,8 @@ pub mod workloads;
 use std::error::Error;
 use std::time::Duration;
 
-pub use self::course::{Cast, settle};
 use self::history::SESSION_TIMEOUT;
+pub use self::phases::{Deployment, settle};
 use self::workloads::Workload;
 
 pub type Result<T> = std::result::Result<T, Box<dyn Error>>;

@@ -112,7 +112,7 @@ impl Worker {
         loop {
             match builder.clone().build(&self.zk, &self.plan.ledger_root).await {
                 Ok(bk) => return bk,
-                Err(_) => rest(500).await,
+                Err(_) => sleep_about(500).await,
             }
         }
     }
@@ -197,7 +197,7 @@ pub fn about(mean: u64) -> Duration {
 }
 
 /// Sleeps for [about] `mean` milliseconds.
-pub async fn rest(mean: u64) {
+pub async fn sleep_about(mean: u64) {
     sleep(about(mean)).await;
 }
 

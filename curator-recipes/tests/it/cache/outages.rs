@@ -147,7 +147,7 @@ async fn a_read_only_server_that_is_behind_does_not_take_it_back_in_time() {
 async fn metrics_show_which_caches_are_stale() {
     let counts = curator_test::Counts::default();
     let _recording = counts.record_this_thread();
-    let gauge = |status| counts.get(&format!("curator_caches status={status}")).map(f64::from_bits);
+    let gauge = |status| counts.get(format!("curator_caches status={status}")).map(f64::from_bits);
     let all = || ["loading", "in_sync", "stale"].map(|status| gauge(status).unwrap_or_default());
     let (zk, proxy) = Site::new().await.proxied_client().await;
     let cache = Cache::tree(&zk, "/t").await.unwrap();

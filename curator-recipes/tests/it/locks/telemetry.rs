@@ -19,7 +19,7 @@ async fn holders_waiters_and_the_time_waited_are_counted_and_documented() {
     let zk = site.client().await;
     let held = |kind| gauge(&counts, &format!("curator_guards_held kind={kind}")).unwrap();
     let waiters = || gauge(&counts, "curator_guard_waiters kind=mutex").unwrap();
-    let waits = |how| counts.get(&format!("curator_guard_wait_seconds kind=mutex outcome={how}"));
+    let waits = |how| counts.get(format!("curator_guard_wait_seconds kind=mutex outcome={how}"));
 
     let (first, mutex) = (lock(&zk).await.unwrap(), Mutex::new(&zk, PATH).unwrap());
     assert!(mutex.try_lock().await.unwrap().is_none());

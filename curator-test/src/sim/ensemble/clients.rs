@@ -14,9 +14,10 @@ use curator_client::protocol::{
 use curator_client::{ErrorKind, Result, SessionId};
 use tokio_util::codec::Decoder;
 
-use super::quorum::{Change, Ending, SESSION_MOVED};
-use super::{Outside, Role, Server};
+use super::quorum::SESSION_MOVED;
+use super::{Environment, Role, Server};
 use crate::embedded::{Caller, MAX_REQUEST, Peer, is_write, refused};
+use crate::sim::message::{Change, Ending};
 use crate::sim::net::{End, Packet, ip};
 
 pub(super) struct Client {
@@ -77,14 +78,14 @@ fn password(session: SessionId) -> Bytes {
     session.0.to_be_bytes().repeat(2).into()
 }
 
-fn write(end: End, outside: &mut Outside<'_>, message: impl FnOnce(&mut BytesMut)) {
+fn write(end: End, outside: &mut Environment<'_>, message: impl FnOnce(&mut BytesMut)) {
     let mut bytes = BytesMut::with_capacity(128);
     message(&mut bytes);
     outside.net.send(end, Packet::Data(bytes.freeze()), outside.net.now);
 }
 
 impl Server {
-    pub(super) fn read(&mut self, end: End, bytes: &[u8], outside: &mut Outside<'_>) {
+    pub(super) fn read(&mut self, end: End, bytes: &[u8], outside: &mut Environment<'_>) {
         let new = || Client {
             input: BytesMut::new(),
             framer: Framer::new(MAX_REQUEST),
@@ -117,7 +118,7 @@ impl Server {
     }
 
     /// `ZooKeeperServer.processConnectRequest`.
-    fn greet(&mut self, end: End, hello: &Hello, outside: &mut Outside<'_>) {
+    fn greet(&mut self, end: End, hello: &Hello, outside: &mut Environment<'_>) {
         if matches!(self.role, Role::Looking) || hello.last_zxid > self.tree.zxid() {
             return self.hang_up(end, outside);
         }
@@ -147,7 +148,7 @@ impl Server {
         &mut self,
         session: SessionId,
         is_valid: bool,
-        outside: &mut Outside<'_>,
+        outside: &mut Environment<'_>,
     ) {
         let waits = |it: &Client| {
             matches!(it.stage, Stage::Greeted { is_new: false, .. })
@@ -162,7 +163,7 @@ impl Server {
         }
     }
 
-    fn welcome(&mut self, end: End, outside: &mut Outside<'_>) {
+    fn welcome(&mut self, end: End, outside: &mut Environment<'_>) {
         let Some((client, from)) = self.clients.get_mut(&end).zip(outside.net.peer(end)) else {
             return;
         };
@@ -175,7 +176,7 @@ impl Server {
     }
 
     /// `ZooKeeperServer.submitRequestNow`, and the first processor of a leader or a learner.
-    fn take(&mut self, end: End, request: Incoming, outside: &mut Outside<'_>) {
+    fn take(&mut self, end: End, request: Incoming, outside: &mut Environment<'_>) {
         let Some(Client { stage: Stage::Served { peer, timeout }, .. }) = self.clients.get(&end)
         else {
             return;
@@ -225,7 +226,7 @@ impl Server {
         session: SessionId,
         xid: i32,
         result: Result<Response>,
-        outside: &mut Outside<'_>,
+        outside: &mut Environment<'_>,
     ) {
         let is_it = |it: &mut Waiting| it.request.as_ref().map_or(0, |request| request.xid) == xid;
         let Some(queue) = self.waiting.get_mut(&session) else { return };
@@ -259,7 +260,7 @@ impl Server {
         end: End,
         request: &Incoming,
         result: Option<Result<Response>>,
-        outside: &mut Outside<'_>,
+        outside: &mut Environment<'_>,
     ) {
         let Some(Client { stage: Stage::Served { peer, .. }, .. }) = self.clients.get_mut(&end)
         else {
@@ -288,7 +289,7 @@ impl Server {
         }
     }
 
-    pub(super) fn notify_watchers(&mut self, outside: &mut Outside<'_>) {
+    pub(super) fn notify_watchers(&mut self, outside: &mut Environment<'_>) {
         for (event, acl) in self.tree.take_events() {
             for (&end, client) in &mut self.clients {
                 if let Stage::Served { peer, .. } = &mut client.stage
@@ -301,7 +302,7 @@ impl Server {
     }
 
     /// Closes the connection that this server serves the session on.
-    pub(super) fn disconnect(&mut self, session: SessionId, outside: &mut Outside<'_>) {
+    pub(super) fn disconnect(&mut self, session: SessionId, outside: &mut Environment<'_>) {
         let own = self.clients.iter().filter(|(_, client)| client.session() == Some(session));
         for end in own.map(|(&end, _)| end).collect::<Vec<_>>() {
             self.hang_up(end, outside);

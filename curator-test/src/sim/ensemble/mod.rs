@@ -21,10 +21,10 @@ use std::time::Duration;
 use curator_client::{SessionId, ZPath, Zxid};
 
 use self::clients::{Client, Waiting};
-pub(super) use self::quorum::Message;
-use self::quorum::{Change, Ending, Feed, Leader, Learner, Txn};
+use self::quorum::{Feed, Leader, Learner};
+use super::message::{Change, Ending, Message, Txn};
 use super::net::{End, Net, NodeId, Packet, any_time};
-use super::{Event, Happening, Simulation};
+use super::{Event, EventKind, Simulation};
 use crate::Tree;
 
 pub(super) const PORT: u16 = 2181;
@@ -68,22 +68,22 @@ enum Role {
 }
 
 /// What a server acts on, besides itself.
-struct Outside<'a> {
+struct Environment<'a> {
     net: &'a mut Net,
     events: &'a mut Vec<Event>,
     settings: &'a Simulation,
 }
 
-impl Outside<'_> {
+impl Environment<'_> {
     fn send(&mut self, end: End, message: Message) {
         self.net.send(end, Packet::Quorum(message), self.net.now);
     }
 
-    fn note(&mut self, server: NodeId, what: Happening) {
+    fn note(&mut self, server: NodeId, kind: EventKind) {
         self.events.push(Event {
             at: self.net.now,
             node: self.net.machines[server].name.clone(),
-            what,
+            kind,
         });
     }
 
@@ -128,13 +128,13 @@ impl Ensemble {
         events: &mut Vec<Event>,
     ) {
         let (server, outside) =
-            (&mut self.servers[server], &mut Outside { net, events, settings: &self.settings });
+            (&mut self.servers[server], &mut Environment { net, events, settings: &self.settings });
         match packet {
             Packet::Dial | Packet::Accepted => {}
             Packet::Data(bytes) => server.read(end, &bytes, outside),
             Packet::Quorum(message) => server.hear(end, message, outside),
             Packet::Closed if server.upstream() == Some(end) => {
-                server.look("its link broke", outside)
+                server.stop_serving("its link broke", outside)
             }
             Packet::Closed => server.hang_up(end, outside),
         }
@@ -146,7 +146,7 @@ impl Ensemble {
         }
         if net.now >= self.servers[id].next_beat {
             let settings = self.settings.clone();
-            let outside = &mut Outside { net, events, settings: &settings };
+            let outside = &mut Environment { net, events, settings: &settings };
             match self.servers[id].role {
                 Role::Looking => self.elect(id, outside),
                 _ => self.servers[id].beat(outside),
@@ -159,8 +159,10 @@ impl Ensemble {
     }
 
     pub(super) fn stop(&mut self, server: NodeId, net: &mut Net, events: &mut Vec<Event>) {
-        self.servers[server]
-            .look("it was killed", &mut Outside { net, events, settings: &self.settings });
+        self.servers[server].stop_serving(
+            "it was killed",
+            &mut Environment { net, events, settings: &self.settings },
+        );
     }
 
     /// A read that finds data waiting does not time out, and a paused leader counts no ticks. The
@@ -174,7 +176,7 @@ impl Ensemble {
     }
 
     /// The server joins one that serves, or else takes part in an election.
-    fn elect(&mut self, id: NodeId, outside: &mut Outside<'_>) {
+    fn elect(&mut self, id: NodeId, outside: &mut Environment<'_>) {
         let (voters, net) = (&self.servers[..self.settings.servers], &*outside.net);
         let needs_master = id >= voters.len() && self.settings.observer_masters && voters.len() > 1;
         let own = self.servers[id].tree.zxid();
@@ -205,7 +207,7 @@ impl Ensemble {
     }
 
     /// The learner takes over the state of `upstream`, as with a snapshot.
-    fn join(&mut self, id: NodeId, upstream: NodeId, outside: &mut Outside<'_>) {
+    fn join(&mut self, id: NodeId, upstream: NodeId, outside: &mut Environment<'_>) {
         let (end, now) = (outside.net.join(id, upstream), outside.net.now);
         let [learner, upstream] =
             self.servers.get_disjoint_mut([id, upstream]).expect("two servers");
@@ -218,7 +220,7 @@ impl Ensemble {
             outside.send(end, Message::Ack(txn.zxid));
         }
         let verb = if votes { "follows" } else { "observes" };
-        outside.note(id, Happening::Role(format!("{verb} zk-{}", upstream.id)));
+        outside.note(id, EventKind::Role(format!("{verb} zk-{}", upstream.id)));
     }
 
     pub(super) fn evict(&mut self, process: NodeId, net: &mut Net, events: &mut Vec<Event>) {
@@ -228,14 +230,14 @@ impl Ensemble {
         let mut sessions: Vec<_> = own.filter_map(|(_, client)| client.session()).collect();
         // A session that is still on its way to the leader would be opened after its eviction.
         sessions.retain(|&session| self.expiry_of(session).is_some());
-        let outside = &mut Outside { net, events, settings: &self.settings };
+        let outside = &mut Environment { net, events, settings: &self.settings };
         for session in sessions {
-            outside.note(leader, Happening::Evicting(session));
+            outside.note(leader, EventKind::Evicting(session));
             self.servers[leader].submit(session, 0, Change::Close(Ending::Evicted), None, outside);
         }
     }
 
-    pub(super) fn is_whole(&self) -> bool {
+    pub(super) fn all_serve(&self) -> bool {
         self.servers.iter().all(|server| !matches!(server.role, Role::Looking))
     }
 
@@ -317,9 +319,9 @@ impl Server {
     }
 
     /// Stops serving, which costs every client and every learner its connection.
-    fn look(&mut self, reason: &str, outside: &mut Outside<'_>) {
+    fn stop_serving(&mut self, reason: &str, outside: &mut Environment<'_>) {
         if !matches!(self.role, Role::Looking) {
-            outside.note(self.id, Happening::Role(format!("stops serving: {reason}")));
+            outside.note(self.id, EventKind::Role(format!("stops serving: {reason}")));
         }
         let now = outside.net.now;
         outside.net.ends(self.id).into_iter().for_each(|(end, _)| outside.net.close(end, now));
@@ -328,7 +330,7 @@ impl Server {
         outside.net.wake(self.id, self.next_beat);
     }
 
-    fn hang_up(&mut self, end: End, outside: &mut Outside<'_>) {
+    fn hang_up(&mut self, end: End, outside: &mut Environment<'_>) {
         self.clients.remove(&end);
         self.feeds.remove(&end);
         outside.net.close(end, outside.net.now);

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use curator_client::driver::{Request, Response};
-use curator_client::{ErrorKind, SessionId, ZPath, Zxid};
+use curator_client::{ErrorKind, SessionId, Zxid};
 
-use super::{Outside, Role, Server};
-use crate::embedded::{Caller, refused};
-use crate::sim::Happening;
+use super::{Environment, Role, Server};
+use crate::embedded::refused;
+use crate::sim::EventKind;
+use crate::sim::clock::start_time;
+use crate::sim::message::{Change, Ending, Message, Txn};
 use crate::sim::net::End;
-use crate::sim::world::dawn;
 
 /// The error for a request from a server that its session has left.
 pub(super) const SESSION_MOVED: ErrorKind = ErrorKind::Server(-118);
@@ -20,44 +21,6 @@ pub(super) const SESSION_MOVED: ErrorKind = ErrorKind::Server(-118);
 /// After how many pings `ContainerManager` looks for nodes to remove. A real one waits a minute,
 /// which would make its races with clients rare.
 const REAP_EVERY: u64 = 8;
-
-pub(in crate::sim) enum Message {
-    Ping,
-    /// The answer to a ping: the sessions that were active since the last, with their timeouts.
-    Report(BTreeMap<SessionId, Duration>),
-    Request(SessionId, i32, Change),
-    Propose(Arc<Txn>),
-    Ack(Zxid),
-    Commit(Arc<Txn>),
-    Sync,
-    Synced,
-    Revalidate(SessionId, Duration),
-    Validated(SessionId, bool),
-}
-
-/// A transaction. Every server works out its result alike, since all apply the same ones in order.
-pub(in crate::sim) struct Txn {
-    pub(super) zxid: Zxid,
-    time: i64,
-    session: SessionId,
-    xid: i32,
-    change: Change,
-}
-
-pub(in crate::sim) enum Change {
-    Open(Duration),
-    Close(Ending),
-    Write(Caller, Request),
-    /// A write whose session has ended or moved. It is committed all the same, as an error.
-    Refused(ErrorKind),
-    Reap(ZPath),
-}
-
-pub(in crate::sim) enum Ending {
-    Asked,
-    Expired { due: Duration },
-    Evicted,
-}
 
 pub(super) struct Leader {
     proposed: Zxid,
@@ -129,12 +92,13 @@ impl Leader {
 }
 
 fn unix_millis(now: Duration) -> i64 {
-    (dawn() + now).duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64
+    (start_time() + now).duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis()
+        as i64
 }
 
 impl Server {
     /// A new leader commits all that it has logged, and gives each session a whole timeout.
-    pub(super) fn lead(&mut self, epoch: Zxid, outside: &mut Outside<'_>) {
+    pub(super) fn lead(&mut self, epoch: Zxid, outside: &mut Environment<'_>) {
         while let Some(txn) = self.log.pop_front() {
             self.announce_ending(&txn, outside);
             self.apply(&txn, outside);
@@ -145,7 +109,7 @@ impl Server {
         let sessions = self.sessions.iter().map(track).collect();
         self.role =
             Role::Leading(Leader { proposed: epoch, pings: 0, sessions, syncs: VecDeque::new() });
-        outside.note(self.id, Happening::Role(format!("leads epoch {}", epoch.0 >> 32)));
+        outside.note(self.id, EventKind::Role(format!("leads epoch {}", epoch.0 >> 32)));
     }
 
     /// Notes that a client is active. Says whether its session may be alive.
@@ -163,7 +127,7 @@ impl Server {
     }
 
     /// What a server does every half tick (`Leader.lead`, `ObserverMaster`, `SessionTrackerImpl`).
-    pub(super) fn beat(&mut self, outside: &mut Outside<'_>) {
+    pub(super) fn beat(&mut self, outside: &mut Environment<'_>) {
         let (now, limit) = (outside.net.now, outside.settings.tick * outside.settings.sync_limit);
         let is_late = |feed: &Feed| {
             now - feed.heard > limit || feed.unacked.front().is_some_and(|it| now - it.1 >= limit)
@@ -176,7 +140,7 @@ impl Server {
         let leader = match &mut self.role {
             Role::Leading(leader) => leader,
             Role::Learning(it) if now - it.heard > limit => {
-                return self.look("it hears nothing", outside);
+                return self.stop_serving("it hears nothing", outside);
             }
             Role::Learning(_) | Role::Looking => return,
         };
@@ -185,7 +149,7 @@ impl Server {
             return;
         }
         if !has_quorum {
-            return self.look("it has no quorum", outside);
+            return self.stop_serving("it has no quorum", outside);
         }
         let is_time_to_reap = leader.pings % REAP_EVERY == 0;
         let overdue = leader.sessions.iter().filter(|(_, tracked)| tracked.due < now);
@@ -193,7 +157,7 @@ impl Server {
             self.submit(session, 0, Change::Close(Ending::Expired { due }), None, outside);
         }
         if is_time_to_reap {
-            for path in self.tree.spent(unix_millis(now)) {
+            for path in self.tree.removable(unix_millis(now)) {
                 self.submit(SessionId(0), 0, Change::Reap(path), None, outside);
             }
         }
@@ -207,7 +171,7 @@ impl Server {
         xid: i32,
         mut change: Change,
         origin: Origin,
-        outside: &mut Outside<'_>,
+        outside: &mut Environment<'_>,
     ) {
         let now = outside.net.now;
         let leader = match &mut self.role {
@@ -244,7 +208,7 @@ impl Server {
         self.commit_what_is_acked(outside);
     }
 
-    fn commit_what_is_acked(&mut self, outside: &mut Outside<'_>) {
+    fn commit_what_is_acked(&mut self, outside: &mut Environment<'_>) {
         while let Some(txn) = self.log.front().cloned()
             && outside
                 .is_majority(1 + self.feeds.values().filter(|it| it.acked >= txn.zxid).count())
@@ -258,24 +222,24 @@ impl Server {
         }
     }
 
-    fn announce_ending(&self, txn: &Txn, outside: &mut Outside<'_>) {
+    fn announce_ending(&self, txn: &Txn, outside: &mut Environment<'_>) {
         let session = txn.session;
         match txn.change {
             Change::Close(Ending::Expired { due }) => {
-                outside.note(self.id, Happening::Expired { session, due })
+                outside.note(self.id, EventKind::Expired { session, due })
             }
-            Change::Close(Ending::Evicted) => outside.note(self.id, Happening::Evicted(session)),
+            Change::Close(Ending::Evicted) => outside.note(self.id, EventKind::Evicted(session)),
             _ => {}
         }
     }
 
-    fn commit(&mut self, txn: &Arc<Txn>, outside: &mut Outside<'_>) {
+    fn commit(&mut self, txn: &Arc<Txn>, outside: &mut Environment<'_>) {
         self.log.pop_front_if(|logged| logged.zxid == txn.zxid);
         self.feeds.keys().for_each(|&end| outside.send(end, Message::Commit(txn.clone())));
         self.apply(txn, outside);
     }
 
-    fn apply(&mut self, txn: &Txn, outside: &mut Outside<'_>) {
+    fn apply(&mut self, txn: &Txn, outside: &mut Environment<'_>) {
         let Txn { zxid, time, session, xid, ref change } = *txn;
         self.tree.stamp(zxid, time);
         let mut result = Ok(Response::Done);
@@ -307,7 +271,7 @@ impl Server {
     }
 
     /// Has a client's `sync` answered once the leader has committed all that it has proposed.
-    pub(super) fn sync(&mut self, session: SessionId, xid: i32, outside: &mut Outside<'_>) {
+    pub(super) fn sync(&mut self, session: SessionId, xid: i32, outside: &mut Environment<'_>) {
         if let Role::Learning(learner) = &mut self.role {
             learner.syncs.push_back(Asker::Client(session, xid));
             outside.send(learner.upstream, Message::Sync);
@@ -320,7 +284,7 @@ impl Server {
         session: SessionId,
         timeout: Duration,
         origin: Origin,
-        outside: &mut Outside<'_>,
+        outside: &mut Environment<'_>,
     ) {
         match &mut self.role {
             Role::Leading(leader) => {
@@ -339,7 +303,7 @@ impl Server {
         }
     }
 
-    pub(super) fn hear(&mut self, end: End, message: Message, outside: &mut Outside<'_>) {
+    pub(super) fn hear(&mut self, end: End, message: Message, outside: &mut Environment<'_>) {
         let now = outside.net.now;
         match (self.feeds.get_mut(&end), &mut self.role) {
             (Some(feed), _) => {
@@ -355,7 +319,7 @@ impl Server {
     }
 
     /// `LearnerHandler.run`.
-    fn hear_learner(&mut self, end: End, message: Message, outside: &mut Outside<'_>) {
+    fn hear_learner(&mut self, end: End, message: Message, outside: &mut Environment<'_>) {
         match (message, &mut self.role) {
             (Message::Report(sessions), _) => {
                 sessions
@@ -390,7 +354,7 @@ impl Server {
     }
 
     /// `Follower.processPacket` and `Observer.processPacket`.
-    fn hear_upstream(&mut self, message: Message, outside: &mut Outside<'_>) {
+    fn hear_upstream(&mut self, message: Message, outside: &mut Environment<'_>) {
         let Role::Learning(learner) = &mut self.role else { return };
         match message {
             // This is the only way in which the leader hears of a learner's clients.

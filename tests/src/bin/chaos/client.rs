@@ -9,7 +9,7 @@ use curator_test::{Process, Proxy, Server};
 use tests::JavaPeer;
 
 use crate::Result;
-use crate::faults::Stage;
+use crate::faults::Testbed;
 use tests::trial::history::{self, Event, Recorder, SESSION_TIMEOUT, Work};
 use tests::trial::worker::Order;
 
@@ -43,13 +43,18 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(crate) fn new(stage: &Stage<'_>, language: Language, route: Route, number: usize) -> Self {
-        let servers = stage.zk.servers();
+    pub(crate) fn new(
+        testbed: &Testbed<'_>,
+        language: Language,
+        route: Route,
+        number: usize,
+    ) -> Self {
+        let servers = testbed.zk.servers();
         let links = match route {
             Route::Voters => servers.filter(|it| !it.is_observer()).map(Server::proxy).collect(),
             Route::Observers => servers.filter(|it| it.is_observer()).map(Server::proxy).collect(),
             Route::VirtualAddress => {
-                let address = stage.zk.proxy();
+                let address = testbed.zk.proxy();
                 address.take_turns(servers.map(Server::address));
                 vec![address]
             }
@@ -64,32 +69,32 @@ impl Client {
     /// The link and the server on which `session` is connected.
     pub(crate) fn connection<'a>(
         &self,
-        stage: &Stage<'a>,
+        testbed: &Testbed<'a>,
         session: i64,
     ) -> Option<(&Proxy, Server<'a>)> {
         let carries =
             |link: &&Proxy| link.open() > 0 && link.session().is_some_and(|it| it.id == session);
         let link = self.links.iter().find(carries)?;
-        Some((link, stage.zk.servers().find(|server| server.address() == link.target())?))
+        Some((link, testbed.zk.servers().find(|server| server.address() == link.target())?))
     }
 
-    pub(crate) async fn start(&mut self, stage: &Stage<'_>) -> Result<()> {
+    pub(crate) async fn start(&mut self, testbed: &Testbed<'_>) -> Result<()> {
         self.lives += 1;
-        let (name, root) = (self.name(), stage.bk.root());
+        let (name, root) = (self.name(), testbed.bk.root());
         let servers = self.links.iter().map(Proxy::connect_string).collect::<Vec<_>>().join(",");
         self.life = Some(match self.language {
             Language::Rust => {
                 let mut command = Command::new(env::current_exe()?);
-                let load = format!("{:?}", stage.load).to_lowercase();
-                command.args(["worker", &name, &servers, root, &load]).arg(stage.folder);
+                let load = format!("{:?}", testbed.load).to_lowercase();
+                command.args(["worker", &name, &servers, root, &load]).arg(testbed.folder);
                 command.stdin(Stdio::piped()).stdout(Stdio::piped());
-                command.stderr(File::create(stage.folder.join(format!("{name}.log")))?);
+                command.stderr(File::create(testbed.folder.join(format!("{name}.log")))?);
                 let mut process = Process::spawn(command)?;
                 let (orders, _) = process.take_pipes().expect("both pipes were asked for");
                 Life::Rust(process, orders)
             }
             Language::Java => {
-                let part = Recorder::path(stage.folder, &name).display().to_string();
+                let part = Recorder::path(testbed.folder, &name).display().to_string();
                 let timeout = SESSION_TIMEOUT.as_millis().to_string();
                 let permits = Work::SEMAPHORE.capacity().to_string();
                 let arguments = [name.as_str(), &servers, root, &part, &timeout, &permits];
@@ -112,15 +117,15 @@ impl Client {
         }
     }
 
-    pub(crate) fn kill(&mut self, stage: &Stage<'_>) -> Result<()> {
+    pub(crate) fn kill(&mut self, testbed: &Testbed<'_>) -> Result<()> {
         let name = self.name();
         if let Some(status) = self.process().status() {
-            stage.history.record(Event::Broke(format!("{name} ended by itself: {status}")));
+            testbed.history.record(Event::Broke(format!("{name} ended by itself: {status}")));
         }
         self.process().kill();
-        stage.history.record(Event::Killed(name.clone()));
+        testbed.history.record(Event::Killed(name.clone()));
         if let Some(Life::Java(peer)) = self.life.take() {
-            fs::write(stage.folder.join(format!("{name}.log")), peer.log())?;
+            fs::write(testbed.folder.join(format!("{name}.log")), peer.log())?;
         }
         Ok(())
     }

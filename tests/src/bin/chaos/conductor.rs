@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use curator_test::{BookKeeper, ZooKeeper};
 use futures::future::{Either, try_join_all};
-use tests::trial::history::{self, Event, Parts, Recorder};
+use tests::trial::history::{self, Event, HistoryReader, Recorder};
 use tests::trial::worker::Order;
-use tests::trial::{Cast, Result, course};
+use tests::trial::{Deployment, Result, phases};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-use crate::aim::Targets;
 use crate::client::{Client, Language, Route};
-use crate::faults::{SYNC_LIMIT, Stage};
+use crate::faults::{SYNC_LIMIT, Testbed};
+use crate::holder_faults::Targets;
 use crate::load::Load;
 use crate::schedule::{self, Step};
 
@@ -32,7 +32,7 @@ const TICK: Duration = Duration::from_millis(250);
 const BOOKIE_QUEUE: u32 = 200;
 
 /// Returns the history, also of a run that broke off.
-pub(crate) async fn run(seed: u64, length: Duration, folder: &Path) -> Result<Parts> {
+pub(crate) async fn run(seed: u64, length: Duration, folder: &Path) -> Result<HistoryReader> {
     let history = Recorder::open(folder, "conductor")?;
     history.record(Event::Seeded(seed));
     // One observer learns from the leader, and one from a follower.
@@ -43,12 +43,13 @@ pub(crate) async fn run(seed: u64, length: Duration, folder: &Path) -> Result<Pa
         .property("maxPendingAddRequestsPerThread", BOOKIE_QUEUE)
         .property("maxPendingReadRequestsPerThread", BOOKIE_QUEUE);
     let bk = bk.try_start(&zk).await?;
-    let stage = Stage { zk: &zk, bk: &bk, load: Load::of_run(length), folder, history: &history };
+    let testbed =
+        Testbed { zk: &zk, bk: &bk, load: Load::of_run(length), folder, history: &history };
     let clients = CLIENTS
         .iter()
         .zip(0..)
-        .map(|(&(language, route), number)| Client::new(&stage, language, route, number));
-    let mut run = Run { clients: clients.collect(), parts: Parts::new(folder), stage };
+        .map(|(&(language, route), number)| Client::new(&testbed, language, route, number));
+    let mut run = Run { clients: clients.collect(), parts: HistoryReader::new(folder), testbed };
     if let Err(error) = run.conduct(seed, length).await {
         history.record(Event::Broke(format!("the run broke off: {error}")));
     }
@@ -71,39 +72,39 @@ async fn follow<F>(
 }
 
 struct Run<'a> {
-    stage: Stage<'a>,
+    testbed: Testbed<'a>,
     clients: Vec<Client>,
-    parts: Parts,
+    parts: HistoryReader,
 }
 
 impl Run<'_> {
     async fn conduct(&mut self, seed: u64, length: Duration) -> Result<()> {
         let (plan, servers) =
-            (self.stage.load.plan(self.stage.bk.root()), self.stage.zk.connect_string());
-        let history = self.stage.history;
-        course::prepare(&servers, &plan, history).await?;
+            (self.testbed.load.plan(self.testbed.bk.root()), self.testbed.zk.connect_string());
+        let history = self.testbed.history;
+        phases::prepare(&servers, &plan, history).await?;
         // Java comes first, as its compiler and its start would crawl beside working clients.
         for client in self.clients.iter_mut().rev() {
-            client.start(&self.stage).await?;
+            client.start(&self.testbed).await?;
         }
         // This only warms them up. A client that never gets going is found out after the healing.
-        course::all_progress(self, 0).await?;
-        self.stage.history.record(Event::Unleashed);
+        phases::all_progress(self, 0).await?;
+        self.testbed.history.record(Event::FaultsBegan);
         self.harm(seed, Instant::now() + length).await?;
-        self.stage.history.record(Event::Calmed);
-        self.stage.zk.ready().await;
-        self.stage.revive_bookies().await?;
-        self.stage.history.record(Event::Healed);
-        course::all_progress(self, history::now()).await?;
+        self.testbed.history.record(Event::FaultsEnded);
+        self.testbed.zk.ready().await;
+        self.testbed.revive_bookies().await?;
+        self.testbed.history.record(Event::Healed);
+        phases::all_progress(self, history::now()).await?;
         // What Java leaves behind is not ours to judge, and goes with its sessions.
         for mut java in self.clients.extract_if(.., |client| client.language == Language::Java) {
-            java.kill(&self.stage)?;
+            java.kill(&self.testbed)?;
         }
-        course::wind_down(self, &servers, &plan, history).await
+        phases::wind_down(self, &servers, &plan, history).await
     }
 
     async fn harm(&mut self, seed: u64, end: Instant) -> Result<()> {
-        let stage = &self.stage;
+        let testbed = &self.testbed;
         let clients = self.clients.iter_mut().map(Mutex::new).collect();
         let targets = &Targets { clients, parts: RefCell::new(&mut self.parts) };
         let servers = schedule::lane(seed, 0, schedule::SERVERS);
@@ -114,22 +115,24 @@ impl Run<'_> {
         });
         let clients = targets.clients.iter().zip(3..).map(|(client, number)| {
             let lane = schedule::lane(seed, number, schedule::CLIENTS);
-            follow(lane, end, async move |step| stage.harm_client(*client.lock().await, step).await)
+            follow(lane, end, async move |step| {
+                testbed.harm_client(*client.lock().await, step).await
+            })
         });
         tokio::try_join!(
             follow(in_turn, end, async |step| match step.fault {
-                Either::Left(fault) => stage.harm_holder(targets, step.with(fault)).await,
-                Either::Right(fault) => stage.harm_servers(step.with(fault)).await,
+                Either::Left(fault) => testbed.harm_holder(targets, step.with(fault)).await,
+                Either::Right(fault) => testbed.harm_servers(step.with(fault)).await,
             }),
-            follow(bookies, end, async |step| stage.harm_bookies(step).await),
+            follow(bookies, end, async |step| testbed.harm_bookies(step).await),
             try_join_all(clients),
         )?;
         Ok(())
     }
 }
 
-impl Cast for Run<'_> {
-    fn parts(&mut self) -> &mut Parts {
+impl Deployment for Run<'_> {
+    fn parts(&mut self) -> &mut HistoryReader {
         &mut self.parts
     }
 
@@ -142,23 +145,23 @@ impl Cast for Run<'_> {
     }
 
     async fn entries(&self, bookie: &str, ledger: u64) -> Result<Vec<u64>> {
-        let bookies = self.stage.bk.bookies();
+        let bookies = self.testbed.bk.bookies();
         let found = bookies.iter().find(|it| it.id() == bookie);
         Ok(found.ok_or_else(|| format!("there is no bookie {bookie}"))?.entries(ledger).await)
     }
 
     fn stop_bookies(&self) {
-        self.stage.bk.bookies().iter().for_each(|bookie| bookie.kill());
+        self.testbed.bk.bookies().iter().for_each(|bookie| bookie.kill());
     }
 
     async fn ephemerals(&self) -> Vec<(i64, String)> {
-        self.stage.zk.leader().await.ephemerals().await.into_iter().collect()
+        self.testbed.zk.leader().await.ephemerals().await.into_iter().collect()
     }
 
     async fn watches(&self) -> Vec<String> {
-        self.stage.zk.ready().await;
+        self.testbed.zk.ready().await;
         let mut watches = Vec::new();
-        for server in self.stage.zk.servers() {
+        for server in self.testbed.zk.servers() {
             let count = server.metric("zk_watch_count").await;
             if count > 0 {
                 watches.push(format!("{count} on {server:?}: {:x?}", server.watches().await));

@@ -24,7 +24,7 @@ pub(crate) const SYNC_LIMIT: Duration = Duration::from_secs(8);
 pub(crate) const LONGEST_STALL: Duration = SYNC_LIMIT.saturating_sub(Duration::from_millis(500));
 
 /// The servers of a run, and the conductor's end of its history.
-pub(crate) struct Stage<'a> {
+pub(crate) struct Testbed<'a> {
     pub(crate) zk: &'a ZooKeeper,
     pub(crate) bk: &'a BookKeeper,
     pub(crate) load: Load,
@@ -32,10 +32,10 @@ pub(crate) struct Stage<'a> {
     pub(crate) history: &'a Recorder,
 }
 
-impl Stage<'_> {
+impl Testbed<'_> {
     pub(crate) async fn harm_servers(&self, step: Step<ServerFault>) -> Result<()> {
         use ServerFault::*;
-        let mut rng = Rng::with_seed(step.dice);
+        let mut rng = Rng::with_seed(step.seed);
         let voters: Vec<_> = self.zk.servers().filter(|server| !server.is_observer()).collect();
         let server = match step.fault {
             KillLeader | PauseLeader | IsolateLeader => self.zk.leader().await,
@@ -94,7 +94,7 @@ impl Stage<'_> {
     }
 
     pub(crate) async fn harm_bookies(&self, step: Step<BookieFault>) -> Result<()> {
-        let mut rng = Rng::with_seed(step.dice);
+        let mut rng = Rng::with_seed(step.seed);
         let mut bookies = self.bk.bookies();
         rng.shuffle(&mut bookies);
         let bookie = &bookies[0];
@@ -140,7 +140,7 @@ impl Stage<'_> {
         client: &mut Client,
         step: Step<ClientFault>,
     ) -> Result<()> {
-        let mut rng = Rng::with_seed(step.dice);
+        let mut rng = Rng::with_seed(step.seed);
         self.note("client", step.fault, client.name());
         match step.fault {
             ClientFault::Kill => {

@@ -3,10 +3,10 @@
 //! The [conductor] starts servers and clients and follows a [schedule] of faults. The Rust clients
 //! are this same program, as a [worker]. All write to a [history], which [check] then judges.
 
-mod aim;
 mod client;
 mod conductor;
 mod faults;
+mod holder_faults;
 mod load;
 mod schedule;
 mod worker;

@@ -125,13 +125,13 @@ pub(crate) struct Step<F> {
     pub(crate) fault: F,
     pub(crate) length: Duration,
     /// Seeds the choice of the target and other details.
-    pub(crate) dice: u64,
+    pub(crate) seed: u64,
 }
 
 impl<F> Step<F> {
     /// The same step with another type of fault.
     pub(crate) fn with<G>(&self, fault: G) -> Step<G> {
-        Step { calm: self.calm, fault, length: self.length, dice: self.dice }
+        Step { calm: self.calm, fault, length: self.length, seed: self.seed }
     }
 }
 
@@ -155,7 +155,7 @@ pub(crate) fn lane<F: Copy>(
             calm: Duration::from_millis(rng.u64(1000..9000)),
             fault: deck.pop()?,
             length: Duration::from_millis(length),
-            dice: rng.u64(..),
+            seed: rng.u64(..),
         })
     })
 }

@@ -6,12 +6,12 @@ use std::rc::Rc;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use curator_test::sim::{self, Happening, Node, Sim, Simulation};
+use curator_test::sim::{self, EventKind, Node, Sim, Simulation};
 use fastrand::Rng;
-use tests::trial::history::{self, Event, Parts, Record, Recorder, Time};
+use tests::trial::history::{self, Event, HistoryReader, Record, Recorder, Time};
 use tests::trial::worker::{self, Order};
 use tests::trial::workloads::{self, Workload};
-use tests::trial::{Cast, Plan, Result, course};
+use tests::trial::{Deployment, Plan, Result, phases};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 const fn ms(millis: u64) -> Duration {
@@ -85,19 +85,19 @@ impl Scenario {
 
     /// Returns the history, also of a run that broke off.
     pub(crate) fn run(&self) -> Result<Vec<Record>> {
-        let (parts, sender) = Parts::in_memory();
+        let (parts, sender) = HistoryReader::in_memory();
         let (parts, scenario, records) =
             (Rc::new(Cell::new(Some(parts))), self.clone(), sender.clone());
         let lent = parts.clone();
         let (outcome, events) = self.simulation.clone().try_run(async move |sim| {
             let history = Recorder::in_memory(&records, "conductor");
-            let mut stage = Stage { sim, parts: lent.take(), home: lent, clients: Vec::new() };
+            let mut testbed = Testbed { sim, parts: lent.take(), home: lent, clients: Vec::new() };
             scenario
-                .conduct(&mut stage, &history, &records)
+                .conduct(&mut testbed, &history, &records)
                 .await
                 .map_err(|error| error.to_string())
         });
-        let mut parts = parts.take().expect("the stage has been dropped");
+        let mut parts = parts.take().expect("the testbed has been dropped");
         let mut at = parts.catch_up()?.last().map_or(0, |record| record.at);
         for event in events {
             at = at.max(event.at.as_micros() as Time);
@@ -111,30 +111,30 @@ impl Scenario {
 
     async fn conduct(
         &self,
-        stage: &mut Stage,
+        testbed: &mut Testbed,
         history: &Recorder,
         records: &Sender<Record>,
     ) -> Result<()> {
-        let (Self { plan, .. }, sim) = (self, stage.sim.clone());
+        let (Self { plan, .. }, sim) = (self, testbed.sim.clone());
         let (servers, session_timeout) = (sim.connect_string(), plan.session_timeout);
         history.record(Event::Seeded(self.seed));
         history.record(Event::Planned { session_timeout, description: self.to_string() });
-        course::prepare(&servers, plan, history).await?;
-        stage.clients =
+        phases::prepare(&servers, plan, history).await?;
+        testbed.clients =
             (0..self.clients).map(|number| Client::start(&sim, number, plan, records)).collect();
-        history.record(Event::Unleashed);
-        let nodes: Vec<_> = stage.clients.iter().map(|client| client.node.clone()).collect();
+        history.record(Event::FaultsBegan);
+        let nodes: Vec<_> = testbed.clients.iter().map(|client| client.node.clone()).collect();
         match self.evicts {
             true => sim.storm_with_evictions(&nodes, self.storm).await,
             false => sim.storm(&nodes, self.storm).await,
         }
-        history.record(Event::Calmed);
+        history.record(Event::FaultsEnded);
         // A client that was started last has yet to take its new name.
         tokio::time::sleep(ms(100)).await;
         sim.ready().await;
         history.record(Event::Healed);
-        course::all_progress(stage, history::now()).await?;
-        course::wind_down(stage, &servers, plan, history).await
+        phases::all_progress(testbed, history::now()).await?;
+        phases::wind_down(testbed, &servers, plan, history).await
     }
 }
 
@@ -147,16 +147,16 @@ impl fmt::Display for Scenario {
     }
 }
 
-fn to_record(sim::Event { at, node, what }: sim::Event) -> Record {
-    let event = match what {
-        Happening::Fault { kind, length } => {
+fn to_record(sim::Event { at, node, kind }: sim::Event) -> Record {
+    let event = match kind {
+        EventKind::Fault { kind, length } => {
             Event::Fault { kind, target: format!("{node} for {length:.1?}") }
         }
-        Happening::Expired { session, due } => {
+        EventKind::Expired { session, due } => {
             Event::Expired { session: session.0, due: due.as_micros() as Time }
         }
-        Happening::Evicting(session) => Event::Evicting(session.0),
-        Happening::Evicted(session) => Event::Evicted(session.0),
+        EventKind::Evicting(session) => Event::Evicting(session.0),
+        EventKind::Evicted(session) => Event::Evicted(session.0),
         other => Event::Remarked(other.to_string()),
     };
     Record { at: at.as_micros() as Time, by: node, event }
@@ -178,7 +178,7 @@ impl Client {
         let (life, lives, servers) =
             (Rc::new(RefCell::new(None)), Cell::new(0), sim.connect_string());
         let (current, plan, records) = (life.clone(), plan.clone(), records.clone());
-        let node = sim.spawn(&format!("rust-{number}"), move || {
+        let node = sim.spawn(format!("rust-{number}"), move || {
             lives.set(lives.get() + 1);
             let name = format!("rust-{number}.{}", lives.get());
             let (history, (orders, inbox)) =
@@ -198,23 +198,23 @@ impl Client {
     }
 }
 
-struct Stage {
+struct Testbed {
     sim: Sim,
     clients: Vec<Client>,
     /// They go back `home` however the run ends.
-    parts: Option<Parts>,
-    home: Rc<Cell<Option<Parts>>>,
+    parts: Option<HistoryReader>,
+    home: Rc<Cell<Option<HistoryReader>>>,
 }
 
-impl Drop for Stage {
+impl Drop for Testbed {
     fn drop(&mut self) {
         self.home.set(self.parts.take());
     }
 }
 
-impl Cast for Stage {
-    fn parts(&mut self) -> &mut Parts {
-        self.parts.as_mut().expect("the stage has not been dropped")
+impl Deployment for Testbed {
+    fn parts(&mut self) -> &mut HistoryReader {
+        self.parts.as_mut().expect("the testbed has not been dropped")
     }
 
     fn clients(&self) -> Vec<String> {

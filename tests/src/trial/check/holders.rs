@@ -20,17 +20,18 @@ pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
 
 /// This sees a lease that is too long even if no successor happened to be waiting.
 fn broken_promises(index: &Index<'_>, findings: &mut Findings) {
-    let mut boldest = BTreeMap::<_, &Hold>::new();
+    let mut longest_promise = BTreeMap::<_, &Hold>::new();
     for event in index.events() {
         if let Event::Held(hold @ Hold { session: Some(session), .. }) = event
-            && boldest.get(session).is_none_or(|other| other.promised < hold.promised)
+            && longest_promise.get(session).is_none_or(|other| other.promised < hold.promised)
         {
-            boldest.insert(session, hold);
+            longest_promise.insert(session, hold);
         }
     }
     for event in index.events() {
         if let Event::Expired { session, due } = event
-            && let Some(hold) = boldest.get(session).filter(|hold| hold.promised > Some(*due))
+            && let Some(hold) =
+                longest_promise.get(session).filter(|hold| hold.promised > Some(*due))
         {
             findings.add(Rule::LEASE, format!("at {due} the session could expire under {hold:?}"));
         }

@@ -140,8 +140,8 @@ impl<'a> Index<'a> {
 
     /// The time of the faults.
     pub fn storm(&self) -> Option<Range<Time>> {
-        let start = self.time_of(|event| matches!(event, Event::Unleashed))?;
-        Some(start..self.time_of(|event| matches!(event, Event::Calmed))?)
+        let start = self.time_of(|event| matches!(event, Event::FaultsBegan))?;
+        Some(start..self.time_of(|event| matches!(event, Event::FaultsEnded))?)
     }
 
     /// The clients that were there when all was healed, and their kinds of work.

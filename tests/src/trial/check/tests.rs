@@ -1,7 +1,7 @@
 //! A sound history, and for each rule the ways of doctoring it that must be noticed.
 
 use super::*;
-use crate::trial::history::{Hold, Nodes, Parts, Recorder, Remains};
+use crate::trial::history::{HistoryReader, Hold, Nodes, Recorder, Remains};
 use crate::trial::paths;
 
 const SECOND: Time = 1_000_000;
@@ -17,7 +17,7 @@ impl History {
         let mut history = Self(Vec::new());
         let (writes, queue) = (paths::journal(Work::MUTEX), paths::journal(Work::PUT));
         history.add(0, US, Event::Joined(vec![Work::CACHE_SYNC]));
-        history.add(1, "conductor", Event::Unleashed);
+        history.add(1, "conductor", Event::FaultsBegan);
         history.add(2, "conductor", Event::Fault { kind: "Pause".into(), target: US.into() });
         history.hold(Work::MUTEX, 1, Some(100), 10..12);
         history.hold(Work::MUTEX, 1, Some(200), 20..22);
@@ -48,7 +48,7 @@ impl History {
         history.read(LEDGER, 0, &["e0", "e1", "e2"], true);
         history.compared(Some(1), Some(1), Some(1));
         history.compared(Some(1), None, Some(2));
-        history.add(50, "conductor", Event::Calmed);
+        history.add(50, "conductor", Event::FaultsEnded);
         history.add(60, "conductor", Event::Healed);
         history.operation(61, "s1", Work::CACHE_SYNC, None, Verdict::Confirmed, None);
         history.add(90, "conductor", Event::Served(tree(9)));
@@ -67,7 +67,7 @@ impl History {
     }
 
     pub(in crate::trial) fn note<T: serde::Serialize>(&mut self, second: Time, by: &str, note: &T) {
-        let (mut parts, sender) = Parts::in_memory();
+        let (mut parts, sender) = HistoryReader::in_memory();
         Recorder::in_memory(&sender, by).note(note);
         self.add(second, by, parts.merge().unwrap().remove(0).event);
     }
@@ -269,7 +269,7 @@ fn no_progress_fails() {
     check(&[Rule::PROGRESS], |history| {
         history.remove(|event| matches!(event, Event::Fault { .. }))
     });
-    check(&[Rule::PROGRESS], |history| history.add(2, "conductor", Event::Calmed));
+    check(&[Rule::PROGRESS], |history| history.add(2, "conductor", Event::FaultsEnded));
     // The same faults for ten times as long, with no `CacheSync` among them.
     check(&[Rule::PROGRESS], |history| {
         let calm = history.0.iter_mut().filter(|record| record.at >= 50 * SECOND);

@@ -65,14 +65,14 @@ impl Workload for Barriers {
 
 async fn raise(worker: &Worker) -> Result<()> {
     loop {
-        rest(2000).await;
+        sleep_about(2000).await;
         let operation = worker.begin(RAISE);
         let path = format!("{}/barriers/{}", paths::ROOT, operation.name.replace('/', "-"));
         let barrier = Barrier::new(&worker.zk, &path)?;
         if operation.end(barrier.set().await).is_some() {
             // If this is lost, the others go on with an older barrier.
             _ = worker.zk.set(LATEST, &path).await;
-            rest(1500).await;
+            sleep_about(1500).await;
         }
         worker.history.note(&Passage(Step::Removing, path));
         while barrier.remove().await.is_err() {}
@@ -81,7 +81,7 @@ async fn raise(worker: &Worker) -> Result<()> {
 
 async fn wait(worker: &Worker) -> Result<()> {
     loop {
-        rest(1000).await;
+        sleep_about(1000).await;
         let Ok(latest) = worker.zk.get(LATEST).await else { continue };
         let path = value_of(&latest.data);
         let Ok(barrier) = Barrier::new(&worker.zk, &path) else { continue };
@@ -143,7 +143,7 @@ async fn meet(worker: &Worker) -> Result<()> {
             note(Step::Entering);
             let member = barrier.enter_until(about(4000)).await?;
             note(Step::Entered);
-            rest(1000).await;
+            sleep_about(1000).await;
             note(Step::Leaving);
             member.leave_until(about(8000)).await.map(|()| note(Step::Left))
         };

@@ -22,7 +22,7 @@ impl Workload for Counter {
         let counter = counter.receipts_in(paths::receipts(&worker.history.name))?;
         let counting = async {
             loop {
-                rest(500).await;
+                sleep_about(500).await;
                 // Now and then with no pause at all, which makes the clients collide.
                 for _ in 0..if fastrand::u8(..40) == 0 { 30 } else { 1 } {
                     let operation = worker.begin(Work::INCREMENT);

@@ -41,7 +41,7 @@ impl Workload for Flood {
             let bk = worker.bk().await;
             loop {
                 for work in [LEDGER, LOG] {
-                    rest(6000).await;
+                    sleep_about(6000).await;
                     let (operation, burst) = (worker.begin(work), Burst::any(worker));
                     let read = match work {
                         LEDGER => burst.on_ledger(worker, bk).await,

@@ -106,7 +106,7 @@ impl Workload for Logs {
                     return;
                 }
                 loop {
-                    rest(6000).await;
+                    sleep_about(6000).await;
                     worker.begin(Work::LOG_TRIM).end(worker.trim(&log).await);
                 }
             };
@@ -132,7 +132,7 @@ impl Worker {
 
     async fn write_ledgers(&self, bk: &LedgerClient) {
         loop {
-            rest(500).await;
+            sleep_about(500).await;
             let (ensemble, write, ack) = self.plan.any_quorum();
             let creation = self.begin(Work::LEDGER_CREATE);
             let (create, is_deferred) =
@@ -159,7 +159,7 @@ impl Worker {
 
     async fn write_log(&self, log: &Log) {
         loop {
-            rest(5000).await;
+            sleep_about(5000).await;
             let (ensemble, write, ack) = self.plan.any_quorum();
             let takeover = self.begin(Work::LOG_TAKEOVER);
             let opened = log.writer().quorum(ensemble, write, ack).roll_bytes(8000).await;
@@ -195,14 +195,14 @@ impl Worker {
             if join_all(burst).await.contains(&None) {
                 return;
             }
-            rest(350).await;
+            sleep_about(350).await;
         }
     }
 
     /// Follows the newest ledger, whoever writes it, and then takes it from its writer.
     async fn read_ledgers(&self, bk: &LedgerClient) {
         loop {
-            rest(3000).await;
+            sleep_about(3000).await;
             let Ok(latest) = self.zk.get(paths::LATEST_LEDGER).await else { continue };
             let Ok(id) = value_of(&latest.data).parse::<u64>() else { continue };
             let stream = format!("{}{id}", paths::LEDGER);
@@ -230,7 +230,7 @@ impl Worker {
 
     async fn tail_log(&self, log: &Log) {
         loop {
-            rest(500).await;
+            sleep_about(500).await;
             let tail = self.begin(Work::LOG_TAIL);
             let followed = async {
                 let first = log.info().await?.end.0.saturating_sub(fastrand::u64(..100));

@@ -81,10 +81,10 @@ struct Margin {
 }
 
 /// How often a holder asks its guard.
-const GLANCE: Duration = Duration::from_millis(150);
+const CHECK_INTERVAL: Duration = Duration::from_millis(150);
 
 /// How long before the end of its lease a holder asks for the last time.
-const LAST_GLANCE: Duration = Duration::from_millis(5);
+const LAST_CHECK: Duration = Duration::from_millis(5);
 
 struct Grant {
     guard: Guard,
@@ -108,7 +108,7 @@ impl Worker {
             // The first lock after idleness has the least recent contact to rest its lease on.
             let idle = self.plan.session_timeout.as_millis() as u64 / 2;
             let usual = if lock.key().is_some() { 3000 } else { 600 };
-            rest(if fastrand::u8(..4) == 0 { idle } else { usual }).await;
+            sleep_about(if fastrand::u8(..4) == 0 { idle } else { usual }).await;
             let operation = self.begin(lock);
             // Some contenders are dropped in the middle of a request, and some while they wait.
             let patience = about(if fastrand::u8(..6) == 0 { 10 } else { longest });
@@ -174,9 +174,9 @@ impl Worker {
         let (from, session) = (history::now(), self.zk.session().id().map(|id| id.0));
         let mut least_margin = Time::MAX;
         // Gives the time until the next glance, of which the last comes just before the lease ends.
-        let mut glance = || {
+        let mut check_guard = || {
             let until = history::now();
-            let Ok(left) = guard.time_left() else { return GLANCE };
+            let Ok(left) = guard.time_left() else { return CHECK_INTERVAL };
             let promised = until + left.as_micros() as Time;
             if let Some(due) = session.and_then(|id| sim::expiry_of(SessionId(id))) {
                 let due = due.as_micros() as Time;
@@ -190,22 +190,22 @@ impl Worker {
                 let hold = Hold { op, lock, weight, token, session, from, until, promised };
                 self.history.record(Event::Held(hold));
             }
-            Some(left.saturating_sub(LAST_GLANCE))
+            Some(left.saturating_sub(LAST_CHECK))
                 .filter(|it| !it.is_zero())
-                .unwrap_or(GLANCE)
-                .min(GLANCE)
+                .unwrap_or(CHECK_INTERVAL)
+                .min(CHECK_INTERVAL)
         };
-        let mut business = pin!(async {
-            rest(if fastrand::u8(..30) == 0 { 4000 } else { 250 }).await;
+        let mut work = pin!(async {
+            sleep_about(if fastrand::u8(..30) == 0 { 4000 } else { 250 }).await;
             while !self.act(grant).await && guard.is_held() {
-                sleep(GLANCE).await;
+                sleep(CHECK_INTERVAL).await;
             }
         });
-        while timeout(glance(), &mut business).await.is_err() {}
-        glance();
+        while timeout(check_guard(), &mut work).await.is_err() {}
+        check_guard();
         if !guard.is_held() {
             // Time for a successor to begin.
-            rest(2000).await;
+            sleep_about(2000).await;
             self.act(grant).await;
         }
     }

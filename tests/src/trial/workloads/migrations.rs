@@ -33,7 +33,7 @@ impl Workload for Migrate {
     async fn work(&self, worker: &Worker) -> Result<()> {
         let migrating = async {
             loop {
-                rest(1000).await;
+                sleep_about(1000).await;
                 let operation = worker.begin(MIGRATE);
                 operation.end(migrate(worker).await).inspect(|made| worker.history.note(made));
             }

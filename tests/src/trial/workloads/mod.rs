@@ -114,7 +114,7 @@ mod prelude {
     pub(super) use crate::trial::audit::Auditor;
     pub(super) use crate::trial::check::{Findings, Index, Rule};
     pub(super) use crate::trial::history::{self, Event, Record, Verdict, Work, notes};
-    pub(super) use crate::trial::worker::{Worker, about, rest, value_of};
+    pub(super) use crate::trial::worker::{Worker, about, sleep_about, value_of};
     pub(super) use crate::trial::{Result, paths};
 
     /// How often a client that rests records what it sees.
@@ -122,10 +122,10 @@ mod prelude {
 
     /// A consumer's pause of about `mean` milliseconds. Queues are not fair, and the fastest consumers
     /// could win every item. So in the first fifth of every 20 s, each takes one item at most.
-    pub(super) async fn rest_between_items(mean: u64) {
+    pub(super) async fn sleep_between_items(mean: u64) {
         sleep(Duration::from_micros(4_000_000_u64.saturating_sub(history::now() % 20_000_000)))
             .await;
-        rest(mean).await;
+        sleep_about(mean).await;
     }
 
     /// The clients that have lived to rest.

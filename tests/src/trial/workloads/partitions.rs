@@ -46,7 +46,7 @@ impl Workload for Partitions {
         let mut member = loop {
             match builder.clone().join().await {
                 Ok(member) => break member,
-                Err(_) => rest(500).await,
+                Err(_) => sleep_about(500).await,
             }
         };
         let (mut owned, mut reports) = (FuturesUnordered::new(), tokio::time::interval(REPORT));
@@ -131,7 +131,7 @@ async fn own(worker: &Worker, partition: Partition) {
     let work = async {
         let counting = async {
             while !partition.should_stop() {
-                rest(1000).await;
+                sleep_about(1000).await;
                 // An owner that was too slow writes though it has lost the partition.
                 count(worker, &partition).await;
             }

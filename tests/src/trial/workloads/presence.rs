@@ -61,12 +61,12 @@ impl Workload for Presence {
         let mut node = keep()?;
         let discovery = ServiceDiscovery::new(zk, SERVICES)?;
         let provider = discovery.provider(SERVICE).start()?;
-        let member = insist(async || GroupMember::join(zk, GROUP, name, "").await).await;
+        let member = until_ok(async || GroupMember::join(zk, GROUP, name, "").await).await;
         let instance = || ServiceInstance::new(SERVICE, name, 1);
-        let mut registration = insist(async || discovery.register(instance()).await).await;
+        let mut registration = until_ok(async || discovery.register(instance()).await).await;
         let meddling = async {
             loop {
-                rest(1500).await;
+                sleep_about(1500).await;
                 let operation = worker.begin(UPDATE);
                 operation.end(match fastrand::u8(..5) {
                     0 => std::mem::replace(&mut node, keep()?).close().await,
@@ -110,11 +110,11 @@ impl Workload for Presence {
     }
 }
 
-async fn insist<T>(attempt: impl AsyncFn() -> curator_recipes::Result<T>) -> T {
+async fn until_ok<T>(attempt: impl AsyncFn() -> curator_recipes::Result<T>) -> T {
     loop {
         match attempt().await {
             Ok(value) => return value,
-            Err(_) => rest(500).await,
+            Err(_) => sleep_about(500).await,
         }
     }
 }

@@ -54,7 +54,7 @@ impl Queues {
         let ([putting, consuming], journal) = (self.put_and_consume(), self.journal());
         let produce = worker.until_rest(async {
             loop {
-                rest(1200).await;
+                sleep_about(1200).await;
                 let operation = worker.begin_write(putting, Some(&journal), None);
                 operation.end(put(&queue, &operation.name).await);
             }
@@ -62,11 +62,11 @@ impl Queues {
         let consume = async {
             let (mut consumer, entry) = (queue.consumer(), format!("{journal}/item-"));
             loop {
-                rest_between_items(100).await;
+                sleep_between_items(100).await;
                 let operation = worker.begin(consuming);
                 let consumed = async {
                     let item = consumer.take().await?;
-                    rest(50).await;
+                    sleep_about(50).await;
                     let (value, mode) = (value_of(item.data()), CreateMode::PersistentSequential);
                     match fastrand::u8(..12) {
                         0 => Ok(()),

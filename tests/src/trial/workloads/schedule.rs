@@ -38,7 +38,7 @@ impl Workload for Job {
                 let time = run.slot().duration_since(SystemTime::UNIX_EPOCH)?;
                 let (slot, attempt) = (time.as_secs() / INTERVAL.as_secs(), run.attempt());
                 worker.history.note(&Note::Started { slot, attempt });
-                rest(200).await;
+                sleep_about(200).await;
                 if operation.end(run.finish(Ok::<_, String>(())).await).is_some() {
                     worker.history.note(&Note::Finished { slot, attempt });
                 }

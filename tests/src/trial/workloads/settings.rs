@@ -64,7 +64,7 @@ impl Workload for EditedSettings {
 
 async fn edit(worker: &Worker) -> Result<()> {
     loop {
-        rest(1000).await;
+        sleep_about(1000).await;
         let operation = worker.begin(EDIT);
         let edited = async {
             let version = worker.zk.get(FIELDS[0]).await?.stat.version;
@@ -82,11 +82,11 @@ async fn follow(worker: &Worker) -> Result<()> {
     let settings = loop {
         match Settings::<Edition>::tree(&worker.zk, PATH).await {
             Ok(settings) => break settings,
-            Err(_) => rest(500).await,
+            Err(_) => sleep_about(500).await,
         }
     };
     loop {
-        rest(300).await;
+        sleep_about(300).await;
         worker.history.note(&Shown(*settings.get(), 0));
         let operation = worker.begin(SYNC);
         let synced = async {

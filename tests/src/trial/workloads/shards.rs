@@ -36,7 +36,7 @@ impl Workload for Shards {
                 .await
             {
                 Ok(queue) => break queue,
-                Err(_) => rest(500).await,
+                Err(_) => sleep_about(500).await,
             }
         };
         try_join(worker.until_rest(produce(worker, &queue)), consume(worker, &queue))
@@ -58,7 +58,7 @@ impl Workload for Shards {
 
 async fn produce(worker: &Worker, queue: &ShardedQueue<kind::Fifo>) -> Result<()> {
     loop {
-        rest(1000).await;
+        sleep_about(1000).await;
         let operation = worker.begin_write(PUT, Some(&paths::journal(PUT)), None);
         operation.end(queue.queue().put(&operation.name).await);
     }
@@ -67,7 +67,7 @@ async fn produce(worker: &Worker, queue: &ShardedQueue<kind::Fifo>) -> Result<()
 async fn consume(worker: &Worker, queue: &ShardedQueue<kind::Fifo>) -> Result<()> {
     let (mut consumer, entry) = (queue.consumer(), format!("{}/item-", paths::journal(PUT)));
     loop {
-        rest_between_items(300).await;
+        sleep_between_items(300).await;
         let operation = worker.begin(CONSUME);
         let moved = consumer.take().and_then(|item| {
             let value = value_of(item.data());

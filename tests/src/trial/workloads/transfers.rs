@@ -54,7 +54,7 @@ async fn balance(draft: &Draft, account: u8) -> curator_recipes::Result<i64> {
 async fn transfer(worker: &Worker) -> Result<()> {
     let journal = paths::journal(TRANSFER);
     loop {
-        rest(700).await;
+        sleep_about(700).await;
         let operation = worker.begin_write(TRANSFER, Some(&journal), None);
         let changes = [-1, 1].map(|amount| (fastrand::u8(..ACCOUNTS), amount));
         let entry = format!("{journal}/transfer-");
@@ -71,7 +71,7 @@ async fn transfer(worker: &Worker) -> Result<()> {
 
 async fn audit(worker: &Worker) -> Result<()> {
     loop {
-        rest(1000).await;
+        sleep_about(1000).await;
         let operation = worker.begin(AUDIT);
         let summed = worker.zk.transaction().atomically(|draft| async move {
             let mut sum = 0;

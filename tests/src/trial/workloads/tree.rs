@@ -66,7 +66,7 @@ impl Workload for CachedTree {
 impl Worker {
     async fn change_tree(&self) -> Result<()> {
         loop {
-            rest(600).await;
+            sleep_about(600).await;
             let (operation, path) = (self.begin(Work::TREE_WRITE), any_node());
             operation.end(match fastrand::u8(..4) {
                 0 => self.zk.delete(path).recursive().quiet().await,
@@ -84,7 +84,7 @@ impl Worker {
 
     async fn compare(&self, cache: &Cache) -> Result<()> {
         loop {
-            rest(800).await;
+            sleep_about(800).await;
             let (operation, path) = (self.begin(Work::CACHE_SYNC), any_node());
             let compared = async {
                 let before = self.zk.exists(&path).await?.map(|stat| stat.mzxid.0);

@@ -48,7 +48,7 @@ async fn create(worker: &Worker) -> Result<()> {
     let journal = paths::journal(CREATE);
     let (path, mode) = (format!("{journal}/write-"), CreateMode::PersistentSequential);
     loop {
-        rest(500).await;
+        sleep_about(500).await;
         let write = worker.begin_write(CREATE, Some(&journal), None);
         let create = worker.zk.create(&path).data(&write.name).mode(mode);
         write.end(if fastrand::bool() { create.await } else { create.once().await });
@@ -63,7 +63,7 @@ async fn set(worker: &Worker) -> Result<()> {
         let set = zk.set(&path, &write.name);
         let result = if fastrand::bool() { set.await } else { set.once().await };
         let is_confirmed = write.end(result).is_some();
-        rest(700).await;
+        sleep_about(700).await;
         if is_confirmed && let Ok(node) = zk.get(&path).await {
             worker.history.note(&Reread { set: write.name, found: value_of(&node.data) });
         }

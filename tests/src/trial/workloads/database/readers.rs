@@ -6,11 +6,11 @@ use ledger_client::{Bytes, Error, Result};
 
 use super::rules::{Note, expect};
 use super::{BACKUP, CONSUME, CURSOR, READ, SEEK, record_read};
-use crate::trial::workloads::prelude::{TryStreamExt, Worker, about, history, rest};
+use crate::trial::workloads::prelude::{TryStreamExt, Worker, about, history, sleep_about};
 
 pub(super) async fn consume(worker: &Worker, log: &Log) {
     loop {
-        rest(4000).await;
+        sleep_about(4000).await;
         let began = history::now();
         let Ok(mut cursor) = log.cursor(CURSOR).await else { continue };
         let opened = history::now();
@@ -33,14 +33,14 @@ pub(super) async fn consume(worker: &Worker, log: &Log) {
             if operation.end(step.await).is_none() {
                 break;
             }
-            rest(1000).await;
+            sleep_about(1000).await;
         }
     }
 }
 
 pub(super) async fn look(worker: &Worker, log: &Log) {
     loop {
-        rest(2000).await;
+        sleep_about(2000).await;
         worker.begin(READ).end(read_to_end(worker, log).await);
         worker.begin(SEEK).end(seek(worker, log).await);
     }
@@ -82,7 +82,7 @@ async fn seek(worker: &Worker, log: &Log) -> Result<()> {
 pub(super) async fn back_up(worker: &Worker, log: &Log, copy: &Log) {
     let mut earlier = None;
     loop {
-        rest(8000).await;
+        sleep_about(8000).await;
         let operation = worker.begin(BACKUP);
         operation.end(restore(worker, log, copy, &mut earlier).await);
     }

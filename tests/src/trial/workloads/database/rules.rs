@@ -55,7 +55,8 @@ pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
         _ => None,
     });
     let places: BTreeMap<_, u64> = stored.into_iter().flatten().zip(0..).collect();
-    let (mut acknowledged, mut committed, mut opened) = <(Peak, Peak, Peak)>::default();
+    let (mut acknowledged, mut committed, mut opened) =
+        <(RunningMax, RunningMax, RunningMax)>::default();
     for record in index.records {
         if let Event::Ended { op, verdict: Verdict::Confirmed, .. } = &record.event {
             places.get(op).inspect(|&place| acknowledged.raise(record.at, place + 1));
@@ -111,9 +112,9 @@ pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
 
 /// The highest of some values, as it rose with time.
 #[derive(Default)]
-struct Peak(Vec<(Time, u64)>);
+struct RunningMax(Vec<(Time, u64)>);
 
-impl Peak {
+impl RunningMax {
     fn raise(&mut self, at: Time, value: u64) {
         self.0.push((at, value.max(self.before(Time::MAX))));
     }

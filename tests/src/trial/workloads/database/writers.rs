@@ -27,11 +27,11 @@ struct Producer<'a> {
 pub(super) async fn write(worker: &Worker, log: &Log) {
     let mut producer = Producer { worker, next: 0, unconfirmed: Vec::new() };
     loop {
-        rest(5000).await;
+        sleep_about(5000).await;
         let Ok(term) = worker.zk.set(TERM, "").await else { continue };
         let condition = worker.zk.transaction().check(TERM, term.version);
         // As if the process were paused, so that another may get ahead of it.
-        rest(if fastrand::u8(..3) == 0 { 4000 } else { 50 }).await;
+        sleep_about(if fastrand::u8(..3) == 0 { 4000 } else { 50 }).await;
         let (ensemble, write, ack) = worker.plan.any_quorum();
         let open = log.writer().quorum(ensemble, write, ack).roll_bytes(20_000);
         let takeover = worker.begin(TAKEOVER);
@@ -64,7 +64,7 @@ impl<'a> Producer<'a> {
             if let Some(positions) = written.into_iter().flatten().last() {
                 self.read_back(writer.log(), positions).await;
             }
-            rest(700).await;
+            sleep_about(700).await;
         }
         Ok(())
     }
@@ -135,7 +135,7 @@ impl<'a> Producer<'a> {
 /// Drops all that the cursor allows, and asks for a truncation that must be refused.
 pub(super) async fn retain(worker: &Worker, log: &Log) {
     loop {
-        rest(6000).await;
+        sleep_about(6000).await;
         let operation = worker.begin(RETAIN);
         if let Some(first) = operation.end(log.retain(Retention::default().bytes(0)).await) {
             worker.history.note(&Note::Retained(first.0));

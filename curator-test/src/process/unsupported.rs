@@ -4,7 +4,7 @@ use std::io::{self, PipeWriter};
 use std::path::Path;
 use std::process::{Child, Command};
 
-use super::Order;
+use super::Control;
 use crate::error::{Error, Result};
 
 #[derive(Debug)]
@@ -23,7 +23,7 @@ impl Watchdog {
         match *self {}
     }
 
-    pub(super) fn signal(&self, _: &Child, _: Order) {
+    pub(super) fn signal(&self, _: &Child, _: Control) {
         match *self {}
     }
 

@@ -11,12 +11,12 @@ use std::time::Duration;
 use curator_test::{Direction, Proxy, Server};
 use fastrand::Rng;
 use tests::trial::Result;
-use tests::trial::history::{self, Event, Parts, SESSION_TIMEOUT, Time};
+use tests::trial::history::{self, Event, HistoryReader, SESSION_TIMEOUT, Time};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::sleep;
 
 use crate::client::Client;
-use crate::faults::{LONGEST_STALL, Stage};
+use crate::faults::{LONGEST_STALL, Testbed};
 use crate::schedule::{HolderFault, Step};
 
 /// A holder records its hold more often than this, in microseconds.
@@ -28,7 +28,7 @@ const UNTIL_SUCCESSION: Duration = SESSION_TIMEOUT.saturating_add(Duration::from
 /// The clients, each locked while a fault is on it, and the history that tells who holds what.
 pub(crate) struct Targets<'a> {
     pub(crate) clients: Vec<Mutex<&'a mut Client>>,
-    pub(crate) parts: RefCell<&'a mut Parts>,
+    pub(crate) parts: RefCell<&'a mut HistoryReader>,
 }
 
 impl<'a> Targets<'a> {
@@ -52,7 +52,7 @@ impl<'a> Targets<'a> {
     }
 }
 
-impl Stage<'_> {
+impl Testbed<'_> {
     /// Does nothing if it finds no holder within a session timeout.
     pub(crate) async fn harm_holder(
         &self,
@@ -60,7 +60,7 @@ impl Stage<'_> {
         step: Step<HolderFault>,
     ) -> Result<()> {
         const PAUSE: Duration = Duration::from_millis(50);
-        let mut rng = Rng::with_seed(step.dice);
+        let mut rng = Rng::with_seed(step.seed);
         for _ in 0..SESSION_TIMEOUT.div_duration_f32(PAUSE) as u32 {
             if let Some((client, session)) = targets.holder(&mut rng)?
                 && let Some((link, server)) = client.connection(self, session)

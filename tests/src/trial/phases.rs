@@ -7,14 +7,14 @@ use curator_test::PATIENCE;
 use tokio::time::{Instant, sleep};
 
 use super::audit::Auditor;
-use super::history::{Event, Parts, Record, Recorder, Remains, Time};
+use super::history::{Event, HistoryReader, Record, Recorder, Remains, Time};
 use super::worker::Order;
 use super::{Plan, Result, check, copies, paths};
 
 /// The clients and servers of a run, as its conductor reaches them.
 #[expect(async_fn_in_trait, reason = "a conductor stays on one thread")]
-pub trait Cast {
-    fn parts(&mut self) -> &mut Parts;
+pub trait Deployment {
+    fn parts(&mut self) -> &mut HistoryReader;
 
     /// The names of the clients that are running.
     fn clients(&self) -> Vec<String>;
@@ -36,10 +36,10 @@ pub trait Cast {
 
 /// Counts what is amiss until that is nothing, or has stopped falling. A slow machine thus has all
 /// the time that it needs. What is amiss in the end, the checker reports.
-pub async fn settle(mut amiss: impl AsyncFnMut() -> Result<usize>) -> Result<()> {
+pub async fn settle(mut count_problems: impl AsyncFnMut() -> Result<usize>) -> Result<()> {
     let (mut least, mut since) = (usize::MAX, Instant::now());
     loop {
-        let count = amiss().await?;
+        let count = count_problems().await?;
         if count < least {
             (least, since) = (count, Instant::now());
         }
@@ -61,10 +61,10 @@ pub async fn prepare(servers: &str, plan: &Plan, history: &Recorder) -> Result<(
 }
 
 /// Waits until each client has done each of its kinds of work after `since`.
-pub async fn all_progress(cast: &mut impl Cast, since: Time) -> Result<()> {
-    let names = cast.clients();
+pub async fn all_progress(deployment: &mut impl Deployment, since: Time) -> Result<()> {
+    let names = deployment.clients();
     settle(async || {
-        let history = cast.parts().catch_up()?;
+        let history = deployment.parts().catch_up()?;
         let living = check::living(history, Time::MAX);
         let all_joined = names.iter().all(|name| living.contains_key(name.as_str()));
         Ok(if all_joined { check::stalled(history, &living, since).len() } else { usize::MAX })
@@ -74,28 +74,28 @@ pub async fn all_progress(cast: &mut impl Cast, since: Time) -> Result<()> {
 
 /// Stops the clients step by step, and records what the servers hold after each step.
 pub async fn wind_down(
-    cast: &mut impl Cast,
+    deployment: &mut impl Deployment,
     servers: &str,
     plan: &Plan,
     history: &Recorder,
 ) -> Result<()> {
-    ask(cast, Order::Rest, |event| matches!(event, Event::Resting)).await?;
+    ask(deployment, Order::Rest, |event| matches!(event, Event::Resting)).await?;
     let auditor = Auditor::connect(servers, plan, history).await?;
     for workload in &plan.workloads {
-        settle(async || workload.inspect(&auditor, cast.parts().catch_up()?).await).await?;
+        settle(async || workload.inspect(&auditor, deployment.parts().catch_up()?).await).await?;
     }
     let is_last = |event: &Event| matches!(event, Event::Left(Remains::Sockets, _));
-    ask(cast, Order::DropRecipes, is_last).await?;
+    ask(deployment, Order::DropRecipes, is_last).await?;
     for workload in &plan.workloads {
-        workload.conclude(&auditor, cast.parts().catch_up()?).await?;
+        workload.conclude(&auditor, deployment.parts().catch_up()?).await?;
     }
-    auditor.read_back(cast.parts().catch_up()?).await?;
+    auditor.read_back(deployment.parts().catch_up()?).await?;
     if plan.needs_bookies() {
-        copies::count(cast, &auditor).await?;
+        copies::count(deployment, &auditor).await?;
     }
-    find_remains(cast, auditor).await?;
-    ask(cast, Order::Close, is_last).await?;
-    find_slots(cast, servers, plan, history).await
+    find_remains(deployment, auditor).await?;
+    ask(deployment, Order::Close, is_last).await?;
+    find_slots(deployment, servers, plan, history).await
 }
 
 /// Records the write slots that are left once all clients have closed. Until then they are in use.
@@ -104,7 +104,7 @@ pub async fn wind_down(
 /// asked for them, and then the next client that writes sweeps them away. So does a slot whose
 /// create was given up and landed late, which its client cannot know of.
 async fn find_slots(
-    cast: &impl Cast,
+    deployment: &impl Deployment,
     servers: &str,
     plan: &Plan,
     history: &Recorder,
@@ -113,7 +113,7 @@ async fn find_slots(
     let all_due = Instant::now() + plan.operation_timeout + plan.session_timeout + PAUSE;
     let auditor = Auditor::connect(servers, plan, history).await?;
     let mut left = Vec::new();
-    for client in cast.clients() {
+    for client in deployment.clients() {
         for slot in auditor.children(&paths::receipts(&client)).await? {
             // The request that makes a slot also writes to it once.
             let was_used = auditor.zk.exists(&slot).await?.is_some_and(|stat| stat.version > 1);
@@ -140,13 +140,17 @@ async fn find_slots(
 }
 
 /// Gives all clients an order, and waits for the answer of each.
-async fn ask(cast: &mut impl Cast, order: Order, is_answer: impl Fn(&Event) -> bool) -> Result<()> {
-    let known = cast.parts().catch_up()?.len();
-    cast.tell(order)?;
-    for name in cast.clients() {
+async fn ask(
+    deployment: &mut impl Deployment,
+    order: Order,
+    is_answer: impl Fn(&Event) -> bool,
+) -> Result<()> {
+    let known = deployment.parts().catch_up()?.len();
+    deployment.tell(order)?;
+    for name in deployment.clients() {
         let deadline = Instant::now() + 5 * PATIENCE;
         let is_it = |record: &Record| record.by == name && is_answer(&record.event);
-        while !cast.parts().catch_up()?[known..].iter().any(is_it) {
+        while !deployment.parts().catch_up()?[known..].iter().any(is_it) {
             if Instant::now() > deadline {
                 return Err(format!("{name} does not answer to {order:?}").into());
             }
@@ -157,12 +161,12 @@ async fn ask(cast: &mut impl Cast, order: Order, is_answer: impl Fn(&Event) -> b
 }
 
 /// Records the nodes and watches that outlive the recipes of the clients, whose sessions are open.
-async fn find_remains(cast: &impl Cast, auditor: Auditor<'_>) -> Result<()> {
+async fn find_remains(deployment: &impl Deployment, auditor: Auditor<'_>) -> Result<()> {
     // The servers tell only how many watches on children there are, and not whose.
-    cast.stop_bookies();
+    deployment.stop_bookies();
     let (mut nodes, mut watches) = (Vec::new(), Vec::new());
     settle(async || {
-        let ephemerals = cast.ephemerals().await.into_iter();
+        let ephemerals = deployment.ephemerals().await.into_iter();
         let ours = ephemerals.filter(|(_, path)| !path.starts_with(&auditor.plan.ledger_root));
         nodes = ours.map(|(session, path)| format!("{path} of {session:#x}")).collect();
         Ok(nodes.len())
@@ -170,7 +174,7 @@ async fn find_remains(cast: &impl Cast, auditor: Auditor<'_>) -> Result<()> {
     .await?;
     auditor.zk.close().await;
     settle(async || {
-        watches = cast.watches().await;
+        watches = deployment.watches().await;
         Ok(watches.len())
     })
     .await?;

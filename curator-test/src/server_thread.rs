@@ -14,10 +14,10 @@ use tokio::time::sleep;
 
 use crate::port::Port;
 
-/// What a [`Host`] runs.
+/// What a [`ServerThread`] runs.
 pub(crate) trait Service: Send + 'static {
     /// What the server does apart from serving connections. It must never end.
-    fn chores(&self) -> impl Future<Output = ()>;
+    fn background_work(&self) -> impl Future<Output = ()>;
 
     fn serve(&self, stream: TcpStream) -> impl Future<Output = ()> + Send + 'static;
 
@@ -27,7 +27,7 @@ pub(crate) trait Service: Send + 'static {
 
 /// One thread with a runtime of its own. It is down, running or paused.
 #[derive(Default)]
-pub(crate) struct Host(Mutex<Option<Run>>);
+pub(crate) struct ServerThread(Mutex<Option<Run>>);
 
 /// The thread ends, and closes all its sockets, when both senders are dropped.
 struct Run {
@@ -42,7 +42,7 @@ struct Pause {
     resume: mpsc::Receiver<()>,
 }
 
-impl Host {
+impl ServerThread {
     /// Runs a new service on `port`, or resumes the one that is up. Clients can connect when this
     /// returns.
     pub(crate) fn launch<S: Service>(
@@ -110,20 +110,20 @@ impl Host {
     }
 }
 
-impl Drop for Host {
+impl Drop for ServerThread {
     fn drop(&mut self) {
         self.kill();
     }
 }
 
-impl fmt::Debug for Host {
+impl fmt::Debug for ServerThread {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Host").finish_non_exhaustive()
+        f.debug_struct("ServerThread").finish_non_exhaustive()
     }
 }
 
 async fn serve(listener: TcpListener, service: impl Service, mut pauses: UnboundedReceiver<Pause>) {
-    let mut chores = pin!(service.chores());
+    let mut background_work = pin!(service.background_work());
     loop {
         tokio::select! {
             biased;
@@ -137,7 +137,7 @@ async fn serve(listener: TcpListener, service: impl Service, mut pauses: Unbound
                 }
                 service.resumed();
             }
-            () = &mut chores => unreachable!("chores never end"),
+            () = &mut background_work => unreachable!("the background work never ends"),
             accepted = listener.accept() => match accepted {
                 Ok((stream, _)) => _ = tokio::spawn(service.serve(stream)),
                 // Out of file descriptors, most likely, until some connection ends.

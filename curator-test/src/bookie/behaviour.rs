@@ -1,0 +1,27 @@
+use std::time::Duration;
+
+/// The settings that change a bookie's answers.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Behaviour {
+    pub(crate) read_only: bool,
+    /// A longer frame, its length included, costs its sender the connection.
+    pub(crate) max_frame: usize,
+    /// Without a queue, adds take no time and are never too many.
+    pub(crate) adds: Option<Queue>,
+    pub(crate) reads: Option<Queue>,
+}
+
+/// One thread's work, which all connections share.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Queue {
+    /// How many requests may wait. The answer to others is "too many requests".
+    pub(crate) capacity: u32,
+    /// How long one request takes.
+    pub(crate) each: Duration,
+}
+
+impl Default for Behaviour {
+    fn default() -> Self {
+        Self { read_only: false, max_frame: 5 << 20, adds: None, reads: None }
+    }
+}
