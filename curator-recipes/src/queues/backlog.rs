@@ -7,6 +7,7 @@
 //! nothing to do lists the queue again from time to time.
 
 use std::collections::{BTreeSet, HashSet};
+use std::ops::Bound;
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
@@ -115,6 +116,20 @@ impl Backlog {
         let choices = self.choices();
         let first = self.free.first().filter(|_| choices > 0)?;
         self.free.iter().nth(self.spread.choose(choices, &first.name)).cloned()
+    }
+
+    /// The first item that is free and due, if it comes before `place`.
+    pub(super) fn first_before(&self, place: &Place) -> Option<Place> {
+        self.free.first().filter(|first| *first < place && first.delay().is_none()).cloned()
+    }
+
+    /// The items that may be claimed ahead: those after `taken` that are free and due. There are none
+    /// while the consumer is losing races, because other consumers then want the same items.
+    pub(super) fn prefetchable(&mut self, taken: &Place) -> impl Iterator<Item = &Place> {
+        self.note_waiting();
+        let is_allowed = self.spread.width() == 1 && !self.needs_listing;
+        let later = self.free.range((Bound::Excluded(taken), Bound::Unbounded));
+        later.take_while(move |place| is_allowed && place.delay().is_none())
     }
 
     /// Waits until there is an item to [`choose`](Self::choose) and it is this consumer's turn.

@@ -38,7 +38,8 @@ pub(super) struct Claim {
 }
 
 impl Claim {
-    fn new(store: Store, item: ZPath) -> Self {
+    /// A claim that has not been made yet.
+    pub(super) fn new(store: Store, item: ZPath) -> Self {
         let (token, stat) = (crate::host::unique_id().into(), Stat::default());
         Self { store, item, stat, nodes: vec![], token, watch: None, remainder: None, turn: None }
     }
@@ -53,19 +54,23 @@ impl Claim {
         let taken = store.zk.in_background(|zk| {
             let mut claim = Self::new(store.on(zk), item);
             claim.turn = Some(turn);
-            async move {
-                match claim.make(deadline).await {
-                    Ok(Some(data)) => Ok(Some((claim, data))),
-                    // The item is tried again only once this has ended, so that it keeps its turn.
-                    other => claim.release().await.and(other.map(|_| None)),
-                }
-            }
+            claim.acquire(deadline)
         });
         let mut taken = taken.await?;
         if let Some((claim, _)) = &mut taken {
             (claim.store, claim.turn) = (store.clone(), None);
         }
         Ok(taken)
+    }
+
+    /// Makes the claim and reads the item. `None` if the item is held or gone. This must run in a
+    /// background job, because only its end tells whether there are nodes to delete.
+    pub(super) async fn acquire(mut self, deadline: Deadline) -> Result<Option<(Self, Bytes)>> {
+        match self.make(deadline).await {
+            Ok(Some(data)) => Ok(Some((self, data))),
+            // Waiting for the release lets the consumer try this item again before a later one.
+            other => self.release().await.and(other.map(|_| None)),
+        }
     }
 
     /// Reads the item `name` for a `pop` that a quota keeps from claiming it. The removal then
@@ -134,7 +139,7 @@ impl Claim {
     }
 
     /// Whether the server has reported no change to the item since it was read.
-    fn is_unchanged(&mut self) -> bool {
+    pub(super) fn is_unchanged(&mut self) -> bool {
         self.watch.take_if(|watch| watch.now_or_never().is_some());
         self.watch.is_some()
     }
@@ -145,12 +150,23 @@ impl Claim {
         more: impl FnOnce(Transaction) -> Transaction,
     ) -> Result<()> {
         let tx = more(self.store.transaction(self.store.zk.default_deadline()));
+        let removed = self.store.receipts.commit(self.add_removal(tx)).await;
+        self.note_removal(removed)
+    }
+
+    /// Adds the operations that delete the claim and the item.
+    pub(super) fn add_removal(&self, tx: Transaction) -> Transaction {
         let tx = self.nodes.iter().fold(tx, Transaction::delete);
-        let tx = match self.remainder.clone() {
+        match self.remainder.clone() {
             Some(rest) => tx.compare_and_set(&self.item, rest, self.stat.version),
             None => tx.delete(&self.item),
-        };
-        self.store.receipts.commit(tx).await.map_err(|error| self.explain(error))?;
+        }
+    }
+
+    /// Takes the result of a transaction from [`add_removal`](Self::add_removal), and returns it in
+    /// the terms of this claim.
+    pub(super) fn note_removal(&mut self, removed: Result<()>) -> Result<()> {
+        removed.map_err(|error| self.explain(error))?;
         self.nodes.clear();
         Ok(())
     }

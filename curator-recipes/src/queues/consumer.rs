@@ -7,8 +7,11 @@ use futures::stream::{self, BoxStream, StreamExt};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::Instant;
 
+use super::acks::Acks;
 use super::backlog::Backlog;
 use super::claim::Claim;
+use super::layout::Place;
+use super::prefetch::Prefetch;
 use super::store::Store;
 use super::{Item, envelope};
 use crate::outage::until;
@@ -29,6 +32,19 @@ use crate::{Bytes, Deadline, Error, ErrorKind, Result, ZPath};
 /// If there are fewer free items than that, it leaves them to others for a moment, a second at most.
 /// It passes over the first item no more than 8 times.
 ///
+/// # Claiming ahead
+/// A fast consumer claims the next items while you work on the present one, so that
+/// [`take`](Self::take) need not wait for the server. It starts after 8 takes in a row that were each
+/// called within four round trips of the previous one. It claims only as many items as it needs to
+/// avoid waiting, 32 at most, and none while it is losing races to other consumers.
+///
+/// To others, an item that is claimed ahead looks held. So if you do not take it within 100 ms, the
+/// consumer gives it back, unchanged and in its old place. On a slow link the limit is four round
+/// trips, but never over 1 s. Dropping the consumer gives such items back at once.
+///
+/// Claiming ahead does not change the order: an earlier or more urgent item that becomes free is
+/// taken first. [`try_take`](Self::try_take) and [`pop`](Self::pop) claim nothing ahead.
+///
 /// # Items that cannot be used
 /// An item that does not parse stays in the queue. It is reported to
 /// [`background_errors`](crate::Curator::background_errors) and the log, listed by
@@ -36,9 +52,17 @@ use crate::{Bytes, Deadline, Error, ErrorKind, Result, ZPath};
 /// to us fails one call and is then passed over too.
 pub struct Consumer {
     store: Store,
-    backlog: Option<Backlog>,
+    /// `None` until the first call.
+    session: Option<SessionState>,
     /// Held by the claim that is being made, which outlives a call that is dropped.
     turn: Arc<Mutex<()>>,
+}
+
+/// The part of a consumer that belongs to one ZooKeeper session, and is replaced with it.
+struct SessionState {
+    backlog: Backlog,
+    prefetch: Prefetch,
+    acks: Arc<Acks>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,18 +79,9 @@ enum WhenEmpty {
     Return,
 }
 
-/// What came of an attempt at one node of the queue.
-enum Opened {
-    Item(Box<Item>),
-    /// It is held or gone.
-    Taken,
-    /// It held several items, and has been replaced or changed.
-    Split,
-}
-
 impl Consumer {
     pub(super) fn new(store: Store) -> Self {
-        Self { store, backlog: None, turn: Arc::default() }
+        Self { store, session: None, turn: Arc::default() }
     }
 
     /// Waits for an item, through outages and expiries, and holds it until it is acknowledged.
@@ -76,7 +91,8 @@ impl Consumer {
     /// works there, and makes room.
     ///
     /// # Cancel safety
-    /// Dropping the future gives back the item that it may have claimed.
+    /// Dropping the future gives back the item that it may have claimed. An item that was
+    /// [claimed ahead](Self#claiming-ahead) stays ready for the next call, until its time is up.
     pub async fn take(&mut self) -> Result<Item> {
         Ok(self.next(Purpose::Hold, WhenEmpty::Wait).await?.expect("a wait ends with an item"))
     }
@@ -139,14 +155,14 @@ impl Consumer {
     /// The items that this consumer has passed over since it last connected, as they do not parse
     /// or are closed to it.
     pub fn unusable(&self) -> Vec<ZPath> {
-        let names = self.backlog.iter().flat_map(Backlog::unusable);
+        let names = self.session.iter().flat_map(|session| session.backlog.unusable());
         names.filter_map(|name| self.store.path.child(name).ok()).collect()
     }
 
     /// Waits until there is an item to try for, and claims nothing.
     pub(super) async fn wait(&mut self) -> Result<()> {
         let mut outage = self.store.zk.outage();
-        while let Err(error) = async { self.backlog().await?.wait().await }.await {
+        while let Err(error) = async { self.session().await?.backlog.wait().await }.await {
             outage.wait(error).await?;
         }
         Ok(())
@@ -168,12 +184,16 @@ impl Consumer {
         }
     }
 
-    /// The backlog of the present session.
-    async fn backlog(&mut self) -> Result<&mut Backlog> {
-        self.backlog.take_if(|backlog| backlog.has_ended());
-        Ok(match &mut self.backlog {
-            Some(backlog) => backlog,
-            none => none.insert(Backlog::new(self.store.on(self.store.zk.pinned())).await?),
+    /// The state for the present session.
+    async fn session(&mut self) -> Result<&mut SessionState> {
+        self.session.take_if(|session| session.backlog.has_ended());
+        Ok(match &mut self.session {
+            Some(session) => session,
+            none => none.insert(SessionState {
+                backlog: Backlog::new(self.store.on(self.store.zk.pinned())).await?,
+                prefetch: Prefetch::default(),
+                acks: Arc::default(),
+            }),
         })
     }
 
@@ -183,15 +203,12 @@ impl Consumer {
         mut when_empty: WhenEmpty,
     ) -> Result<Option<Item>> {
         let turns = self.turn.clone();
-        let backlog = self.backlog().await?;
-        let store = backlog.store.clone();
+        let session = self.session().await?;
+        let store = session.backlog.store.clone();
+        session.prefetch.pace.note_call(Instant::now());
         loop {
             let turn = turns.clone().lock_owned().await;
-            match when_empty {
-                WhenEmpty::Wait => backlog.wait().await?,
-                WhenEmpty::Sync | WhenEmpty::Return => backlog.catch_up().await?,
-            }
-            let Some(place) = backlog.choose() else {
+            let Some(place) = session.choose(when_empty).await? else {
                 match when_empty {
                     WhenEmpty::Wait => {}
                     WhenEmpty::Sync => {
@@ -202,14 +219,15 @@ impl Consumer {
                 }
                 continue;
             };
-            let started = Instant::now();
-            match open(&store, &place.name, purpose, turn).await {
-                Ok(Opened::Item(item)) => {
-                    backlog.note_won(started.elapsed());
-                    return Ok(Some(*item));
+            match session.open(&place, purpose, turn).await {
+                Ok(None) => {}
+                Ok(Some(item)) => {
+                    if (purpose, when_empty) == (Purpose::Hold, WhenEmpty::Wait) {
+                        session.prefetch.fill(&store, session.backlog.prefetchable(&place));
+                        session.prefetch.pace.note_return(Instant::now());
+                    }
+                    return Ok(Some(item));
                 }
-                Ok(Opened::Taken) => backlog.note_lost(&place, started.elapsed()).await?,
-                Ok(Opened::Split) => {}
                 Err(error) if error.kind() == ErrorKind::QuotaExceeded => {
                     let advice = "taking an item needs room for its claim; make room with `pop`, \
                                   which needs none, or raise the quota, and keep the queue below \
@@ -220,7 +238,7 @@ impl Consumer {
                     return Err(error);
                 }
                 Err(error) => {
-                    backlog.set_aside(place);
+                    session.backlog.set_aside(place);
                     match error.kind() {
                         ErrorKind::NoAuth => return Err(error),
                         _ => store.zk.report_background_error(error),
@@ -231,31 +249,88 @@ impl Consumer {
     }
 }
 
-/// Claims the node `name`. A `pop` does without the new nodes that a quota refuses.
-async fn open(
-    store: &Store,
-    name: &str,
-    purpose: Purpose,
-    turn: OwnedMutexGuard<()>,
-) -> Result<Opened> {
-    let can_do_without =
-        |error: &Error| purpose == Purpose::Pop && error.kind() == ErrorKind::QuotaExceeded;
-    let taken = match Claim::take(store, name, turn).await {
-        Err(error) if can_do_without(&error) => Claim::without_nodes(store, name).await?,
-        taken => taken?,
-    };
-    let Some((mut claim, data)) = taken else { return Ok(Opened::Taken) };
-    let items = store.layout.unpack(data).map_err(|error| error.with_path(claim.item.clone()))?;
-    if items.len() != 1 {
-        match claim.split(&items).await {
-            Err(error) if can_do_without(&error) && items.len() > 1 => {
-                claim.remainder = Some(envelope::encode(&items[1..])?);
+impl SessionState {
+    /// The item to try next, if there is any.
+    async fn choose(&mut self, when_empty: WhenEmpty) -> Result<Option<Place>> {
+        // This comes first, so that the backlog has heard of every release that is forgotten here.
+        self.prefetch.forget_ended();
+        let Some(prefetched) = self.prefetch.first() else {
+            match when_empty {
+                WhenEmpty::Wait => self.backlog.wait().await?,
+                WhenEmpty::Sync | WhenEmpty::Return => self.backlog.catch_up().await?,
             }
-            Err(error) if error.kind() != ErrorKind::GuardLost => return Err(error),
-            _ => return Ok(Opened::Split),
-        }
+            return Ok(self.backlog.choose());
+        };
+        self.backlog.catch_up().await?;
+        Ok(Some(self.backlog.first_before(prefetched).unwrap_or_else(|| prefetched.clone())))
     }
-    Ok(Opened::Item(Box::new(Item::new(claim, items[0].clone()).await?)))
+
+    /// Claims the node at `place` and unpacks its item. `None` means that the consumer must choose
+    /// again: the node is held or gone, or it had several items and has been split.
+    async fn open(
+        &mut self,
+        place: &Place,
+        purpose: Purpose,
+        turn: OwnedMutexGuard<()>,
+    ) -> Result<Option<Item>> {
+        let Some((mut claim, data)) = self.claim(place, purpose, turn).await? else {
+            return Ok(None);
+        };
+        let items = claim.store.layout.unpack(data);
+        let items = items.map_err(|error| error.with_path(claim.item.clone()))?;
+        if items.len() != 1 {
+            match claim.split(&items).await {
+                Err(error) if purpose.can_work_around(&error) && items.len() > 1 => {
+                    claim.remainder = Some(envelope::encode(&items[1..])?);
+                }
+                Err(error) if error.kind() != ErrorKind::GuardLost => return Err(error),
+                _ => return Ok(None),
+            }
+        }
+        Item::new(claim, items[0].clone(), self.acks.clone()).await.map(Some)
+    }
+
+    /// A claim on the node at `place`, and the node's data. `None` if the node is held or gone.
+    async fn claim(
+        &mut self,
+        place: &Place,
+        purpose: Purpose,
+        turn: OwnedMutexGuard<()>,
+    ) -> Result<Option<(Claim, Bytes)>> {
+        let store = &self.backlog.store;
+        if self.prefetch.first() == Some(place) {
+            let Some((mut claim, data, round_trip)) = self.prefetch.take_first().await else {
+                return Ok(None);
+            };
+            // The background job's view of the client has no deadlines, and the caller's calls need them.
+            claim.store = store.clone();
+            self.backlog.note_won(round_trip);
+            return Ok(Some((claim, data)));
+        }
+        let started = Instant::now();
+        let claimed = match Claim::take(store, &place.name, turn).await {
+            Err(error) if purpose.can_work_around(&error) => {
+                Claim::without_nodes(store, &place.name).await?
+            }
+            claimed => claimed?,
+        };
+        let round_trip = started.elapsed();
+        if claimed.is_some() {
+            self.backlog.note_won(round_trip);
+            self.prefetch.pace.note_claim(round_trip, true);
+        } else {
+            self.prefetch.pace.start_over();
+            self.backlog.note_lost(place, round_trip).await?;
+        }
+        Ok(claimed)
+    }
+}
+
+impl Purpose {
+    /// Whether `error` is a full quota and the call is a `pop`, which can do without new nodes.
+    fn can_work_around(self, error: &Error) -> bool {
+        self == Self::Pop && error.kind() == ErrorKind::QuotaExceeded
+    }
 }
 
 /// Whether `error` would come again for `item`, and says nothing about the other items.

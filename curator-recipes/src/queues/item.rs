@@ -1,11 +1,12 @@
 //! An item in a consumer's hands.
 
 use std::fmt;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use futures::future::select_all;
 
+use super::acks::{Acks, PendingAck};
 use super::claim::Claim;
 use super::store::{Store, explain_numbering, is_name_taken};
 use crate::guard::{Lost, run_while_held};
@@ -23,14 +24,15 @@ pub struct Item {
     claim: Claim,
     data: Bytes,
     lease: Lease,
+    acks: Arc<Acks>,
     /// The first reason, which is final.
     lost: OnceLock<Lost>,
 }
 
 impl Item {
-    pub(super) async fn new(claim: Claim, data: Bytes) -> Result<Self> {
+    pub(super) async fn new(claim: Claim, data: Bytes, acks: Arc<Acks>) -> Result<Self> {
         let lease = claim.store.zk.session().lease().await?;
-        Ok(Self { claim, data, lease, lost: OnceLock::new() })
+        Ok(Self { claim, data, lease, acks, lost: OnceLock::new() })
     }
 
     /// What was put.
@@ -129,6 +131,35 @@ impl Item {
     /// The item is removed or returns to the queue.
     pub async fn ack(self) -> Result<()> {
         self.ack_with(|transaction| transaction).await
+    }
+
+    /// Starts to [acknowledge](Self::ack) the item, and returns at once so that the consumer can take
+    /// the next one. Acknowledgements that a consumer makes in quick succession share a transaction.
+    ///
+    /// ```
+    /// # use curator_recipes::{Curator, queues::FifoQueue};
+    /// # async fn run(zk: Curator) -> curator_recipes::Result<()> {
+    /// # let queue = FifoQueue::new(&zk, "/queues/mail")?;
+    /// # queue.put_all(["hello"; 100]).await?;
+    /// let mut consumer = queue.consumer();
+    /// for _ in 0..100 {
+    ///     let item = consumer.take().await?;
+    ///     println!("{:?}", item.data());
+    ///     item.ack_in_background();
+    /// }
+    /// zk.close().await; // waits for the acknowledgements
+    /// # Ok(())
+    /// # }
+    /// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
+    /// ```
+    ///
+    /// The item stays claimed until it has been removed. If the process dies or the session expires
+    /// before that, the item is delivered again. An outage only delays the acknowledgement.
+    ///
+    /// Await the result to know that the item is gone. If you drop the result instead, an error goes
+    /// to the log and to [`background_errors`](Curator::background_errors).
+    pub fn ack_in_background(self) -> PendingAck {
+        self.acks.send(self.claim)
     }
 
     /// As [`ack`](Self::ack), in one transaction with the writes that `writes` adds. However often

@@ -13,12 +13,15 @@
 //! | `lockPath(p)` | [`lock_path(p)`](Queue::lock_path) | is locked in `p`, and the other side skips it |
 //! | `SimpleDistributedQueue` | [`Consumer::pop`] | is gone from the queue |
 
+mod acks;
 mod backlog;
 mod claim;
 mod consumer;
 pub mod envelope;
 mod item;
 mod layout;
+mod pace;
+mod prefetch;
 mod put;
 mod queue;
 mod sharded_consumer;
@@ -26,6 +29,7 @@ mod shards;
 mod spread;
 mod store;
 
+pub use acks::PendingAck;
 pub use consumer::Consumer;
 pub use item::Item;
 pub use put::Put;

@@ -43,6 +43,15 @@ impl Site {
     }
 }
 
+/// Moves tokio's clock on by half a session timeout, as if the client had been idle for that long.
+/// Returns when the server has answered whatever the client's timers have sent.
+pub(crate) async fn skip_a_pause(zk: &Curator) {
+    tokio::time::pause();
+    tokio::time::advance(zk.session().timeout().unwrap() / 2).await;
+    tokio::time::resume();
+    zk.exists("/").await.unwrap();
+}
+
 /// Picks the reply to a transaction that committed and has `part` in one of its paths.
 pub(crate) fn commit_to(part: &str) -> Match {
     // The first result follows a header of 16 bytes. Its type is -1 if the transaction failed.

@@ -8,22 +8,25 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::{fifo, requests, take, text};
-use crate::support::{Site, commit_to};
+use crate::support::{Site, commit_to, skip_a_pause};
 
 #[tokio::test]
-async fn a_put_takes_one_round_trip_and_an_acknowledged_item_two() {
+async fn after_a_pause_a_put_takes_one_round_trip_and_an_acknowledged_item_two() {
     let (zk, proxy) = Site::new().await.proxied_client().await;
     let (queue, mut consumer) = (fifo(&zk), fifo(&zk).consumer());
     queue.put("first").await.unwrap();
     take(&mut consumer).await.ack().await.unwrap();
     proxy.delay(Duration::from_millis(50));
 
+    skip_a_pause(&zk).await;
     proxy.clear_frames();
     queue.put("second").await.unwrap();
-    assert_eq!(requests(&proxy), 1);
+    assert_eq!((requests(&proxy), proxy.round_trips()), (1, 1));
 
+    skip_a_pause(&zk).await;
     proxy.clear_frames();
     take(&mut consumer).await.ack().await.unwrap();
+    assert_eq!(proxy.round_trips(), 2);
     let mut frames = proxy.frames();
     frames.retain(|frame| {
         frame.op != Op::WatchEvent && frame.paths.iter().any(|it| it.contains("/q/"))

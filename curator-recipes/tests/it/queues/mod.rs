@@ -5,6 +5,7 @@ mod kills;
 mod limits;
 mod numbering;
 mod order;
+mod prefetch;
 mod shards;
 
 use curator_recipes::Curator;

@@ -278,8 +278,8 @@ async fn draining_lists_the_queue_once_while_more_items_arrive() {
     }
     eventually("the queue is empty", async || producer.is_empty().await.unwrap()).await;
     assert_eq!(proxy.count(Match::request(Op::GetChildren).path_contains("/q")), 1);
-    // A claim, a read and an acknowledgement.
-    assert!(requests(&proxy) < ITEMS * 3 + 20, "{}", requests(&proxy));
+    // A claim, a read and an acknowledgement, and a few claims that are made ahead and given back.
+    assert!(requests(&proxy) < ITEMS * 7 / 2, "{}", requests(&proxy));
     zk.close().await;
     assert!(within("the end", items.next()).await.is_none());
 }

@@ -7,7 +7,7 @@ use curator_test::{Match, Op, eventually, within};
 use futures::FutureExt;
 use futures::future::join_all;
 
-use crate::support::{Site, commit_to};
+use crate::support::{Site, commit_to, skip_a_pause};
 
 #[tokio::test]
 async fn arithmetic_starts_at_zero_and_wraps() {
@@ -176,7 +176,7 @@ async fn receipts_go_where_the_acls_allow_and_do_not_stay() {
 }
 
 #[tokio::test]
-async fn an_increment_is_one_commit_in_two_round_trips_and_a_get_takes_one() {
+async fn an_increment_takes_two_round_trips_and_a_get_one_also_after_a_pause() {
     let (zk, proxy) = Site::new().await.proxied_client().await;
     let counter = AtomicLong::new(&zk, "/counter").unwrap();
     counter.increment().await.unwrap();
@@ -189,8 +189,13 @@ async fn an_increment_is_one_commit_in_two_round_trips_and_a_get_takes_one() {
     assert_eq!(proxy.count(Match::requests()) - sent(Op::Ping), 200);
 
     proxy.delay(Duration::from_millis(50));
+    skip_a_pause(&zk).await;
     proxy.clear_frames();
-    assert_eq!(counter.get().await.unwrap(), 101);
+    counter.increment().await.unwrap();
+    assert_eq!(proxy.round_trips(), 2);
+    skip_a_pause(&zk).await;
+    proxy.clear_frames();
+    assert_eq!(counter.get().await.unwrap(), 102);
     assert_eq!(proxy.round_trips(), 1);
 }
 
