@@ -31,7 +31,8 @@ impl Cache {
 }
 
 impl<T: Send + Sync + 'static> Cache<T> {
-    /// Loads a cache with filters or typed values. `builder` must be of `zk.as_async()`.
+    /// Loads a cache with filters or typed values. `builder` must have been made from
+    /// `zk.as_async()`.
     pub fn load(zk: &Curator, builder: CacheBuilder<T>) -> Result<Self> {
         Ok(Self(zk.wait(builder)?, zk.clone()))
     }
@@ -74,10 +75,12 @@ impl<T> Deref for Cache<T> {
 pub struct CacheEvents<T = Bytes>(cache::CacheEvents<T>, Curator);
 
 impl<T> CacheEvents<T> {
-    /// As `next`, until `deadline`, which may be a `Duration` from now.
+    /// Like `next`, but waits only until `deadline`, which may be an `Instant` or a `Duration` from
+    /// now.
     ///
     /// # Errors
-    /// [`ErrorKind::Timeout`]. No event is lost by it.
+    /// [`ErrorKind::Timeout`] at the deadline. No event is lost: the next call goes on from the
+    /// same place.
     pub fn next_until(&mut self, deadline: impl Into<Deadline>) -> Result<Option<CacheEvent<T>>> {
         let event = self.1.wait(deadline.into().run(self.0.next()));
         event.ok_or_else(|| Error::new(ErrorKind::Timeout, Outcome::NotSent))

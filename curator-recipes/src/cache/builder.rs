@@ -1,4 +1,4 @@
-//! What a cache holds, and how it decodes it.
+//! The options of a cache.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,10 +9,9 @@ use futures::future::BoxFuture;
 use serde::de::DeserializeOwned;
 
 use super::Cache;
+use super::plan::{Decode, Plan, Scope};
 use crate::ops::is_temporary;
 use crate::{BoxError, Bytes, Codec, Curator, Error, ErrorKind, Node, Result, ZPath};
-
-const DEFAULT_MAX_BYTES: usize = 512 << 20;
 
 /// A cache that has not started. Awaiting it starts the cache and waits until it is
 /// [ready](Cache::ready).
@@ -23,72 +22,31 @@ pub struct CacheBuilder<T = Bytes> {
     decode: Decode<T>,
 }
 
-type Decode<T> = Box<dyn Fn(&ZPath, Node) -> Result<Option<T>> + Send + Sync>;
-type Filter = Arc<dyn Fn(&ZPath) -> bool + Send + Sync>;
-
-pub(super) struct Plan<T> {
-    pub(super) scope: Scope,
-    pub(super) decode: Decode<T>,
-}
-
-/// Which nodes are read, and how.
-pub(super) struct Scope {
-    pub(super) root: ZPath,
-    pub(super) max_depth: usize,
-    pub(super) compressed: Option<bool>,
-    pub(super) max_bytes: usize,
-    pub(super) skips_undecodable: bool,
-    shows_root: bool,
-    filters: Vec<Filter>,
-    refresh_interval: Option<Duration>,
-}
-
-impl Scope {
-    fn depth(&self, path: &ZPath) -> usize {
-        let depth = |path: &ZPath| if path.is_root() { 0 } else { path.matches('/').count() };
-        depth(path) - depth(&self.root)
+impl Cache {
+    /// A cache of one node.
+    pub fn node(zk: &Curator, path: impl AsRef<str>) -> CacheBuilder {
+        CacheBuilder::new(zk, path.as_ref(), 0, true)
     }
 
-    pub(super) fn descends_from(&self, path: &ZPath) -> bool {
-        self.depth(path) < self.max_depth
+    /// A cache of a node's children, without the node itself.
+    pub fn children(zk: &Curator, path: impl AsRef<str>) -> CacheBuilder {
+        CacheBuilder::new(zk, path.as_ref(), 1, false)
     }
 
-    /// Whether the filters let in this child of a node that is cached.
-    pub(super) fn accepts(&self, path: &ZPath) -> bool {
-        self.filters.iter().all(|filter| filter(path))
-    }
-
-    /// Whether a node within the root is near enough to it.
-    pub(super) fn reaches(&self, path: &ZPath) -> bool {
-        self.depth(path) <= self.max_depth
-    }
-
-    pub(super) fn hides(&self, path: &ZPath) -> bool {
-        !self.shows_root && *path == self.root
-    }
-
-    /// The default keeps a cache of any size below 100 reads a second on average.
-    pub(super) fn refresh_interval(&self, nodes: usize) -> Duration {
-        self.refresh_interval.unwrap_or(Duration::from_millis(60_000 + 10 * nodes as u64))
+    /// A cache of a node and everything below it.
+    pub fn tree(zk: &Curator, path: impl AsRef<str>) -> CacheBuilder {
+        CacheBuilder::new(zk, path.as_ref(), usize::MAX, true)
     }
 }
 
 impl CacheBuilder {
-    pub(super) fn new(zk: &Curator, path: &str, max_depth: usize, shows_root: bool) -> Self {
-        let scope = ZPath::new(path).map(|root| Scope {
-            root,
-            max_depth,
-            compressed: None,
-            max_bytes: DEFAULT_MAX_BYTES,
-            skips_undecodable: false,
-            shows_root,
-            filters: Vec::new(),
-            refresh_interval: None,
-        });
-        Self { zk: zk.unpinned(), scope, decode: Box::new(|_, node| Ok(Some(node.data))) }
+    fn new(zk: &Curator, path: &str, max_depth: usize, shows_root: bool) -> Self {
+        let scope = ZPath::new(path).map(|root| Scope::new(root, max_depth, shows_root));
+        Self { zk: zk.unpinned(), scope, decode: Arc::new(|_, node| Ok(Some(node.data))) }
     }
 
-    /// Keeps no data. It still crosses the network, as ZooKeeper has no batched read without it.
+    /// Keeps each node's metadata but not its data. The data still crosses the network, because
+    /// ZooKeeper has no batched read of metadata alone.
     pub fn stats_only(self) -> CacheBuilder<()> {
         self.uncompressed().decode_with(|_, _| Ok(Some(())))
     }
@@ -104,10 +62,10 @@ impl CacheBuilder {
 
     /// Keeps each node's data as a value that `codec` decodes, once for each change.
     ///
-    /// A node that does not decode fails the start of the cache, unless it is
-    /// [skipped](CacheBuilder::skip_undecodable). Later it is [reported](super::CacheEvent::Failed),
-    /// and keeps its last good value. If it is empty and has never been set, as parents are, it is
-    /// just left out.
+    /// If a node does not decode, the cache fails to start, unless such nodes are
+    /// [skipped](CacheBuilder::skip_undecodable). If that happens after the start, the node is
+    /// [reported](super::CacheEvent::Failed) and keeps its last good value. An empty node that has
+    /// never been set, such as a parent, is left out without an error.
     pub fn with_codec<T>(self, codec: impl Codec<T>) -> CacheBuilder<T> {
         self.decode_data(move |data| codec.decode(data))
     }
@@ -134,7 +92,7 @@ impl CacheBuilder {
         self,
         decode: impl Fn(&ZPath, Node) -> Result<Option<T>, BoxError> + Send + Sync + 'static,
     ) -> CacheBuilder<T> {
-        let decode = Box::new(move |path: &ZPath, node| {
+        let decode = Arc::new(move |path: &ZPath, node| {
             decode(path, node).map_err(|cause| {
                 Error::not_sent(ErrorKind::InvalidData, cause.to_string()).with_source(cause)
             })
@@ -145,7 +103,9 @@ impl CacheBuilder {
 
 impl<T> CacheBuilder<T> {
     fn change(mut self, change: impl FnOnce(&mut Scope)) -> Self {
-        self.scope.iter_mut().next().map(change);
+        if let Ok(scope) = &mut self.scope {
+            change(scope);
+        }
         self
     }
 
@@ -156,7 +116,8 @@ impl<T> CacheBuilder<T> {
 
     /// Leaves out, and never reads, each node that `filter` rejects and everything below it.
     ///
-    /// It is not asked about the root, and must always give the same answer for one path.
+    /// The filter is not called for the root. It must always give the same answer for the same
+    /// path.
     #[doc(alias = "TreeCacheSelector")]
     pub fn filter(self, filter: impl Fn(&ZPath) -> bool + Send + Sync + 'static) -> Self {
         self.change(|scope| scope.filters.push(Arc::new(filter)))
@@ -169,8 +130,8 @@ impl<T> CacheBuilder<T> {
         self.change(|scope| scope.skips_undecodable = true)
     }
 
-    /// The most that the cache holds; 512 MiB by default. A node counts as its path, its data after
-    /// decompression, and 256 bytes.
+    /// Limits the cache's memory; 512 MiB by default. Each node counts as the length of its path
+    /// and of its decompressed data, plus 256 bytes.
     ///
     /// Past the limit the cache fails with [`ErrorKind::TooLarge`]. It keeps its last contents, is
     /// [`Stale`](super::Status::Stale), and tries again at each [refresh](Cache::refresh).
@@ -188,9 +149,9 @@ impl<T> CacheBuilder<T> {
         self.change(|scope| scope.compressed = Some(false))
     }
 
-    /// How long the cache waits between [refreshes](Cache::refresh) of its own, which find what a
-    /// change of ACL has hidden or revealed. By default a minute, and 10 ms more for each node.
-    /// [`Duration::MAX`] turns them off.
+    /// How long the cache waits between its automatic [refreshes](Cache::refresh). They find nodes
+    /// that a change of ACL has hidden or revealed, which no watch reports. The default is a
+    /// minute, plus 10 ms for each node. [`Duration::MAX`] turns them off.
     pub fn refresh_interval(self, interval: Duration) -> Self {
         self.change(|scope| scope.refresh_interval = Some(interval))
     }
@@ -220,6 +181,12 @@ impl<T: Send + Sync + 'static> IntoFuture for CacheBuilder<T> {
             Ok(cache)
         }
         .boxed()
+    }
+}
+
+impl<T> Clone for CacheBuilder<T> {
+    fn clone(&self) -> Self {
+        Self { zk: self.zk.clone(), scope: self.scope.clone(), decode: self.decode.clone() }
     }
 }
 

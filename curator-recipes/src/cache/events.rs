@@ -1,23 +1,18 @@
-//! A subscriber's events, which are the differences between the snapshots that it is handed.
+//! A subscriber's events. They are computed as the differences between one snapshot and the next.
 
 use std::collections::VecDeque;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
 use futures::Stream;
 use parking_lot::Mutex;
 
-use super::tree::{Slot, identity, revision};
+use super::inbox::Inbox;
+use super::tree::{Record, identity, revision};
 use super::{Cache, Entry, Snapshot, Status};
 use crate::{Bytes, Error};
-
-/// About how much memory the snapshots that wait for one subscriber may take before they are merged.
-const BACKLOG_BYTES: usize = 4 << 20;
-
-/// About what a snapshot takes for the parts of the map that it does not share.
-const SNAPSHOT_BYTES: usize = 2 << 10;
 
 /// A change to a cache.
 ///
@@ -28,7 +23,8 @@ const SNAPSHOT_BYTES: usize = 2 << 10;
 pub enum CacheEvent<T = Bytes> {
     /// A node entered the cache.
     Created(Entry<T>),
-    /// A node's data was written. One that was replaced by another is deleted and created instead.
+    /// A node's data was written. If a node was deleted and created again, the events are `Deleted`
+    /// and `Created` instead.
     Changed {
         /// What it was.
         old: Entry<T>,
@@ -76,72 +72,43 @@ impl<T> fmt::Debug for CacheEvent<T> {
 /// The stream of a cache's events, with no gap. It keeps the cache running, and ends after
 /// [`Status::Closed`].
 ///
-/// A stream that is not polled delays nobody. It holds a few megabytes of changes, and beyond those
-/// the old values of the nodes that it has yet to report on.
+/// A stream that is not polled delays neither the cache nor other streams. It buffers a few
+/// megabytes of changes. After that it merges further changes and reports [`CacheEvent::Lagged`],
+/// so it keeps only the old values of the nodes that it has yet to report.
 #[must_use = "a stream does nothing unless it is polled"]
 pub struct CacheEvents<T = Bytes> {
     _cache: Cache<T>,
-    backlog: Arc<Mutex<Backlog<T>>>,
-    /// Where the events in `due` lead.
+    inbox: Arc<Mutex<Inbox<T>>>,
+    /// The snapshot that the subscriber has reached once it has had all of `ready_events`.
     seen: Snapshot<T>,
-    due: VecDeque<CacheEvent<T>>,
+    ready_events: VecDeque<CacheEvent<T>>,
 }
 
-/// The snapshots that a subscriber has yet to see.
-pub(super) struct Backlog<T> {
-    steps: VecDeque<Step<T>>,
-    bytes: usize,
-    waker: Option<Waker>,
-}
-
-struct Step<T> {
-    snapshot: Snapshot<T>,
-    bytes: usize,
-    is_merged: bool,
-}
-
-impl<T> Backlog<T> {
-    pub(super) fn new() -> Self {
-        Self { steps: VecDeque::new(), bytes: 0, waker: None }
+impl<T> Cache<T> {
+    /// The present contents and status as events, and then every change.
+    pub fn subscribe(&self) -> CacheEvents<T> {
+        self.changes().1.with_contents()
     }
 
-    /// Adds a snapshot that differs from the one before by about `bytes`.
-    pub(super) fn push(&mut self, snapshot: Snapshot<T>, bytes: usize) {
-        match self.steps.back_mut() {
-            // A merged step can hold a whole tree, so none is begun behind it.
-            Some(last) if last.is_merged || self.bytes > BACKLOG_BYTES => {
-                (last.snapshot, last.is_merged) = (snapshot, true);
-            }
-            last => {
-                // A step that is next in line is no sign of a slow subscriber, however large.
-                let bytes = last.map_or(0, |_| SNAPSHOT_BYTES + bytes);
-                self.bytes += bytes;
-                self.steps.push_back(Step { snapshot, bytes, is_merged: false });
-            }
-        }
-        self.waker.take().into_iter().for_each(Waker::wake);
-    }
-
-    fn poll_step(&mut self, cx: &Context<'_>) -> Poll<Step<T>> {
-        let Some(step) = self.steps.pop_front() else {
-            self.waker = Some(cx.waker().clone());
-            return Poll::Pending;
-        };
-        self.bytes -= step.bytes;
-        Poll::Ready(step)
+    /// The present snapshot, and every change after it.
+    pub fn changes(&self) -> (Snapshot<T>, CacheEvents<T>) {
+        CacheEvents::new(self.clone())
     }
 }
 
 impl<T> CacheEvents<T> {
     /// The events after the cache's present snapshot.
-    pub(super) fn new(cache: Cache<T>) -> (Snapshot<T>, Self) {
-        let (seen, backlog) = cache.hub().subscribe();
-        (seen.clone(), Self { _cache: cache, backlog, seen, due: VecDeque::new() })
+    fn new(cache: Cache<T>) -> (Snapshot<T>, Self) {
+        let (seen, inbox) = cache.publisher().subscribe();
+        (seen.clone(), Self { _cache: cache, inbox, seen, ready_events: VecDeque::new() })
     }
 
-    /// Puts the events that lead to the first snapshot before the others.
-    pub(super) fn with_contents(self) -> Self {
-        Self { due: difference(&Snapshot::loading(self.seen.root.clone()), &self.seen), ..self }
+    /// Starts the stream with events that describe the contents of its first snapshot.
+    fn with_contents(self) -> Self {
+        Self {
+            ready_events: difference(&Snapshot::loading(self.seen.root.clone()), &self.seen),
+            ..self
+        }
     }
 }
 
@@ -149,20 +116,20 @@ impl<T> Stream for CacheEvents<T> {
     type Item = CacheEvent<T>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<CacheEvent<T>>> {
-        while self.due.is_empty() && self.seen.status != Status::Closed {
-            self.due = VecDeque::new();
-            let step = ready!(self.backlog.lock().poll_step(cx));
-            self.due = difference(&self.seen, &step.snapshot);
+        while self.ready_events.is_empty() && self.seen.status != Status::Closed {
+            self.ready_events = VecDeque::new();
+            let step = ready!(self.inbox.lock().poll_step(cx));
+            self.ready_events = difference(&self.seen, &step.snapshot);
             if step.is_merged {
-                self.due.push_front(CacheEvent::Lagged);
+                self.ready_events.push_front(CacheEvent::Lagged);
             }
             self.seen = step.snapshot;
         }
-        Poll::Ready(self.due.pop_front())
+        Poll::Ready(self.ready_events.pop_front())
     }
 }
 
-/// Nothing in it is pinned.
+/// The stream never pins a `T`, so it can be moved whatever `T` is.
 impl<T> Unpin for CacheEvents<T> {}
 
 impl<T> fmt::Debug for CacheEvents<T> {
@@ -171,11 +138,12 @@ impl<T> fmt::Debug for CacheEvents<T> {
     }
 }
 
-/// Deletions from the leaves up, then the rest from the root down, then the status.
+/// The events that turn `from` into `to`. Deletions come first, children before parents. Creations
+/// and changes follow, parents before children. A change of status is last.
 fn difference<T>(from: &Snapshot<T>, to: &Snapshot<T>) -> VecDeque<CacheEvent<T>> {
     let mut events = VecDeque::new();
-    for (old_slot, new_slot) in from.tree.diff(&to.tree) {
-        match (old_slot.and_then(Slot::entry), new_slot.and_then(Slot::entry)) {
+    for (old_record, new_record) in from.tree.diff(&to.tree) {
+        match (old_record.and_then(Record::entry), new_record.and_then(Record::entry)) {
             (Some(old), Some(new)) if identity(old.stat()) == identity(new.stat()) => {
                 if revision(old.stat()) != revision(new.stat()) {
                     events.push_back(CacheEvent::Changed { old: old.clone(), new: new.clone() });
@@ -186,7 +154,7 @@ fn difference<T>(from: &Snapshot<T>, to: &Snapshot<T>) -> VecDeque<CacheEvent<T>
                 events.extend(new.cloned().map(CacheEvent::Created));
             }
         }
-        let error = new_slot.and_then(|new| new.new_error(old_slot));
+        let error = new_record.and_then(|new| new.new_error(old_record));
         events.extend(error.cloned().map(CacheEvent::Failed));
     }
     if from.failure.is_none() {
@@ -196,24 +164,4 @@ fn difference<T>(from: &Snapshot<T>, to: &Snapshot<T>) -> VecDeque<CacheEvent<T>
         events.push_back(CacheEvent::Status(to.status));
     }
     events
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_subscriber_that_reads_too_slowly_reaches_the_present() {
-        let (mut backlog, cx) = (Backlog::<()>::new(), Context::from_waker(Waker::noop()));
-        let snapshot = || Snapshot::loading(crate::ZPath::root());
-        let most_steps = BACKLOG_BYTES / SNAPSHOT_BYTES + 2;
-        (0..2 * most_steps).for_each(|_| backlog.push(snapshot(), 1));
-        let has_caught_up = (0..most_steps).any(|_| {
-            backlog.push(snapshot(), 1);
-            backlog.push(snapshot(), BACKLOG_BYTES);
-            assert!(backlog.steps.iter().filter(|step| step.is_merged).count() <= 1);
-            backlog.poll_step(&cx).is_ready() && backlog.steps.is_empty()
-        });
-        assert!(has_caught_up);
-    }
 }

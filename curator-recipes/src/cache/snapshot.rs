@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::Arc;
 
-use super::tree::{Slot, Tree};
-use crate::{Bytes, Error, Stat, ZPath};
+use super::Entry;
+use super::tree::{Record, Tree};
+use crate::{Bytes, Error, ZPath};
 
 /// How far a cache can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,8 +14,9 @@ pub enum Status {
     Loading,
     /// The cache has read everything since its connection was made, and follows its server.
     ///
-    /// It is behind by the changes that are on their way, and by however far that server is behind
-    /// the leader. A dead connection goes unnoticed for up to two thirds of the session timeout.
+    /// It still lags by the changes that are on their way, and by however far its server lags
+    /// behind ZooKeeper's leader. A dead connection can go unnoticed for up to two thirds of the
+    /// session timeout.
     InSync,
     /// The cache has no connection or only a read-only one, is reading everything again after an
     /// outage, or has [failed](Snapshot::faults) as a whole. It keeps its last contents.
@@ -24,76 +25,18 @@ pub enum Status {
     Closed,
 }
 
-/// A cached node. Cloning is cheap.
-#[doc(alias = "ChildData")]
-pub struct Entry<T = Bytes>(Arc<Parts<T>>);
-
-struct Parts<T> {
-    path: ZPath,
-    stat: Stat,
-    value: T,
-    /// The length of the data that the value was made from.
-    data_bytes: usize,
-}
-
-impl<T> Entry<T> {
-    pub(super) fn new(path: ZPath, stat: Stat, value: T, data_bytes: usize) -> Self {
-        Self(Arc::new(Parts { path, stat, value, data_bytes }))
-    }
-
-    /// About how much memory the value takes. That of a cache of stats takes none.
-    pub(super) fn data_bytes(&self) -> usize {
-        if size_of::<T>() == 0 { 0 } else { self.0.data_bytes }
-    }
-
-    pub(super) fn is_same(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-
-    /// The node's path.
-    pub fn path(&self) -> &ZPath {
-        &self.0.path
-    }
-
-    /// The metadata that was read with the value.
-    ///
-    /// The fields about children follow the children that are cached, without an event.
-    pub fn stat(&self) -> &Stat {
-        &self.0.stat
-    }
-
-    /// The node's data, as the cache decodes it.
-    pub fn value(&self) -> &T {
-        &self.0.value
-    }
-}
-
-impl<T> Clone for Entry<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-/// Leaves out the value, which may be a secret.
-impl<T> fmt::Debug for Entry<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Entry")
-            .field("path", self.path())
-            .field("mzxid", &self.stat().mzxid)
-            .finish_non_exhaustive()
-    }
-}
-
 /// The contents of a cache at one moment. It never changes, and taking or cloning one copies no node.
 ///
-/// Its methods forgive spare slashes, `.` and `..`, and white space around a path. A path with no
-/// slash in front is read from `/` if that leads into the cache, and otherwise from the cache's root.
+/// Its methods ignore extra slashes and white space around a path, and resolve `.` and `..`. A path
+/// with no leading slash is taken as absolute if it then lies within the cache. Otherwise it is
+/// taken as relative to the cache's root.
 pub struct Snapshot<T = Bytes> {
     pub(super) root: ZPath,
     pub(super) tree: Tree<T>,
     pub(super) status: Status,
     pub(super) point_in_time: bool,
-    /// Why the cache does not follow its server, unless that is for an outage or a `close`.
+    /// The error that keeps the cache from following its server. An outage or a `close` is no such
+    /// error.
     pub(super) failure: Option<Error>,
 }
 
@@ -103,28 +46,28 @@ impl<T> Snapshot<T> {
         Self { root, tree, status, point_in_time: false, failure: None }
     }
 
-    /// Whether both are of one cache, and it has not changed in between.
+    /// Whether both snapshots come from the same cache, with no change to its nodes in between.
     pub(crate) fn has_same_nodes(&self, other: &Self) -> bool {
         self.tree.is_same(&other.tree)
     }
 
-    /// The slot at `path`, however that is spelt.
-    fn slot(&self, path: &str) -> Option<&Slot<T>> {
-        self.tree.get(path).or_else(|| self.tree.get(&self.tidy(path)))
+    /// The record at `path`, in any spelling that [`Snapshot`] accepts.
+    fn record(&self, path: &str) -> Option<&Record<T>> {
+        self.tree.get(path).or_else(|| self.tree.get(&self.resolve(path)))
     }
 
-    /// The path that `text` stands for, as the server spells it.
-    fn tidy<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        // A name may end in a space.
+    /// The absolute, normalized path that `text` stands for.
+    fn resolve<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        // An exact match comes first, because a node's name may really end in a space.
         if self.tree.get(text).is_some() {
             return text.into();
         }
-        let path = without_detours(text.trim());
+        let path = normalize(text.trim());
         let is_inside = ZPath::new(&path).is_ok_and(|path| path.is_within(&self.root));
         if is_inside || text.trim().starts_with('/') {
             return path.into();
         }
-        without_detours(&format!("{}/{}", self.root, text.trim())).into()
+        normalize(&format!("{}/{}", self.root, text.trim())).into()
     }
 
     /// The path that the cache was made for.
@@ -137,18 +80,18 @@ impl<T> Snapshot<T> {
         self.status
     }
 
-    /// Whether the server held exactly these nodes at one moment, so that no transaction shows in
-    /// part.
+    /// Whether the server held exactly these nodes at one moment. If so, the snapshot shows each
+    /// transaction either whole or not at all.
     ///
-    /// That is so unless writes kept overtaking the cache's reads. Then each node is a true past
-    /// state of that node, and the cache goes on to a newer snapshot at once.
+    /// This is `false` if the nodes kept changing while the cache read them. Each node then still
+    /// has a state that it really had, and the cache starts on a newer snapshot at once.
     pub fn is_point_in_time(&self) -> bool {
         self.point_in_time
     }
 
     /// The node at `path`.
     pub fn get(&self, path: impl AsRef<str>) -> Option<&Entry<T>> {
-        self.slot(path.as_ref())?.entry()
+        self.record(path.as_ref())?.entry()
     }
 
     /// The number of nodes.
@@ -163,7 +106,7 @@ impl<T> Snapshot<T> {
 
     /// All nodes in the order of their paths, so parents come before their children.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Entry<T>> {
-        self.tree.slots().filter_map(Slot::entry)
+        self.tree.records().filter_map(Record::entry)
     }
 
     /// The children of `path`, in the order of their names.
@@ -171,7 +114,7 @@ impl<T> Snapshot<T> {
         &self,
         path: P,
     ) -> impl Iterator<Item = &Entry<T>> + use<'_, T, P> {
-        self.tree.children(&self.tidy(path.as_ref())).filter_map(Slot::entry)
+        self.tree.children(&self.resolve(path.as_ref())).filter_map(Record::entry)
     }
 
     /// Everything below `path`, in the order of [`iter`](Self::iter).
@@ -179,19 +122,20 @@ impl<T> Snapshot<T> {
         &self,
         path: P,
     ) -> impl Iterator<Item = &Entry<T>> + use<'_, T, P> {
-        self.tree.below(&self.tidy(path.as_ref())).filter_map(|(_, slot)| slot.entry())
+        self.tree.below(&self.resolve(path.as_ref())).filter_map(|(_, record)| record.entry())
     }
 
-    /// An error, with its path, for each node that cannot be read or decoded. It looks at every node.
+    /// An error, with its path, for each node that cannot be read or decoded. The iterator visits
+    /// every node of the cache.
     ///
     /// If the cache has failed as a whole, as it does past its limit in bytes, that error is first.
     pub fn faults(&self) -> impl Iterator<Item = &Error> {
-        self.failure.iter().chain(self.tree.slots().filter_map(Slot::error))
+        self.failure.iter().chain(self.tree.records().filter_map(Record::error))
     }
 }
 
 /// `path` with one slash before each name, and with `.` and `..` resolved.
-fn without_detours(path: &str) -> String {
+fn normalize(path: &str) -> String {
     let mut names = Vec::new();
     for name in path.split('/') {
         match name {

@@ -6,12 +6,12 @@ use tokio::time::Instant;
 use super::Status;
 
 /// Counts one cache under its status, until it is closed.
-pub(super) struct Meter {
+pub(super) struct StatusMeter {
     status: Status,
     since: Instant,
 }
 
-impl Meter {
+impl StatusMeter {
     pub(super) fn start() -> Self {
         count(Status::Loading, 1.0);
         Self { status: Status::Loading, since: Instant::now() }

@@ -1,23 +1,25 @@
-//! Where a cache's task meets its handles and subscribers.
+//! Hands the snapshots of a cache's task to the cache's handles and subscribers.
 
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::events::Backlog;
-use super::telemetry::Meter;
+use super::inbox::Inbox;
+use super::telemetry::StatusMeter;
 use super::{Snapshot, Status};
 use crate::{Error, ZPath};
 
-/// Counts of what the handles have asked of the task.
+/// How many times the handles have asked the task for an up-to-date snapshot. A handle raises the
+/// counts, and then waits for a snapshot that was published with counts at least as high.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Requests {
     pub(super) all: u64,
-    /// Those that want everything read again.
+    /// How many of the requests want everything read again.
     pub(super) refreshes: u64,
 }
 
+/// A snapshot, and the requests that it answers.
 pub(super) struct Published<T> {
     pub(super) snapshot: Snapshot<T>,
     /// The requests that were made before the work on this snapshot began.
@@ -30,23 +32,22 @@ impl<T> Clone for Published<T> {
     }
 }
 
-pub(super) struct Hub<T> {
+/// Holds the latest snapshot for the handles, and the inbox of each subscriber.
+pub(super) struct Publisher<T> {
     pub(super) published: watch::Sender<Published<T>>,
-    pub(super) requests: watch::Sender<Requests>,
     /// Locked while publishing, so that a new subscriber misses no snapshot.
-    subscribers: Mutex<Vec<Weak<Mutex<Backlog<T>>>>>,
-    meter: Mutex<Meter>,
+    subscribers: Mutex<Vec<Weak<Mutex<Inbox<T>>>>>,
+    meter: Mutex<StatusMeter>,
 }
 
-impl<T> Hub<T> {
+impl<T> Publisher<T> {
     pub(super) fn new(root: ZPath) -> Self {
         let served = Requests::default();
         let published = Published { snapshot: Snapshot::loading(root), served };
         Self {
             published: watch::Sender::new(published),
-            requests: watch::Sender::new(served),
             subscribers: Mutex::default(),
-            meter: Meter::start().into(),
+            meter: StatusMeter::start().into(),
         }
     }
 
@@ -54,14 +55,14 @@ impl<T> Hub<T> {
         self.published.borrow().snapshot.clone()
     }
 
-    pub(super) fn subscribe(&self) -> (Snapshot<T>, Arc<Mutex<Backlog<T>>>) {
-        let backlog = Arc::new(Mutex::new(Backlog::new()));
+    pub(super) fn subscribe(&self) -> (Snapshot<T>, Arc<Mutex<Inbox<T>>>) {
+        let inbox = Arc::new(Mutex::new(Inbox::new()));
         let mut subscribers = self.subscribers.lock();
         if subscribers.len() == subscribers.capacity() {
             subscribers.retain(|subscriber| subscriber.strong_count() > 0);
         }
-        subscribers.push(Arc::downgrade(&backlog));
-        (self.snapshot(), backlog)
+        subscribers.push(Arc::downgrade(&inbox));
+        (self.snapshot(), inbox)
     }
 
     /// Publishes a snapshot that differs from the one before by about `bytes`.
@@ -73,12 +74,14 @@ impl<T> Hub<T> {
         let state = |it: &Snapshot<T>| (it.status, it.failure.is_some());
         let is_news = bytes > 0 || state(&snapshot) != state(&self.published.borrow().snapshot);
         let told = Vec::from_iter(subscribers.iter().filter(|_| is_news).filter_map(Weak::upgrade));
-        // With the backlogs locked, whoever sees an event finds its snapshot, and the reverse.
-        let backlogs = Vec::from_iter(told.iter().map(|backlog| backlog.lock()));
+        // The inboxes stay locked while the snapshot is replaced. So a subscriber that sees an
+        // event also finds the change in the cache, and one that sees the change also finds its
+        // event.
+        let inboxes = Vec::from_iter(told.iter().map(|inbox| inbox.lock()));
         let old = self.published.send_replace(published);
-        backlogs.into_iter().for_each(|mut backlog| backlog.push(snapshot.clone(), bytes));
+        inboxes.into_iter().for_each(|mut inbox| inbox.push(snapshot.clone(), bytes));
         drop(subscribers);
-        // Freeing a large tree takes long, so no lock is held over it.
+        // Freeing a large tree is slow, so it happens after the locks are released.
         drop(old);
     }
 
