@@ -4,17 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::cell::Cell;
-use super::sums::{self, Line};
-use super::{Integer, Value};
+use super::node::ValueNode;
+use super::sums::Line;
+use super::updater::Updater;
+use super::{Change, Integer, Value};
 use crate::locks::Mutex;
-use crate::outage::until;
-use crate::{
-    Bytes, Curator, Deadline, ErrorKind, Node, Receipts, Result, Stat, pause_after_conflict, unless,
-};
-
-/// How many races an update loses before it takes the promotion lock.
-const OPTIMISTIC_TRIES: u32 = 3;
+use crate::{Bytes, Curator, Deadline, Receipts, Result};
 
 /// Atomic bytes.
 #[doc(alias = "DistributedAtomicValue")]
@@ -43,178 +38,145 @@ pub type AtomicLong = Atomic<i64>;
 /// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
-/// An update reads the node and writes it if its version is unchanged. If another writer was quicker
-/// it tries again, until its [timeout](Self::operation_timeout). Updates through clones of one handle take
-/// turns instead of racing, and their additions are written together, as one sum.
+/// An update reads the node, and writes it if its version has not changed. If another writer was
+/// quicker, the update tries again, until its [timeout](Self::operation_timeout). Clones of one
+/// handle take turns instead of racing each other, and their additions are combined into one write.
 ///
 /// # Layout
 /// A persistent node under temporary parents, with numbers in big-endian binary, as in Java. A node
 /// that is missing or empty holds `T::default()`.
 ///
-/// Writes fail with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the node is empty, was
-/// never set and has had children, since it may be a container.
+/// Writes fail with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the node is empty,
+/// was never set and has had children. Such a node may be a container, which the server would
+/// delete together with the value.
 ///
 /// # Suspension and expiry
-/// Nothing belongs to a session, so calls go on through both by the client's retry policy. After a
-/// lost reply the update's [receipt](super#receipts) tells whether it was applied. If no server can
-/// be asked in time, the error's [outcome](crate::Error::outcome) is unknown.
+/// The value does not depend on a session, so calls are retried through both, by the client's retry
+/// policy. After a lost reply, the update's [write slot](super#receipts) shows whether it was
+/// applied. If no server can be asked in time, the error's [outcome](crate::Error::outcome) is
+/// unknown.
 ///
 /// # Cancel safety
 /// A write that is dropped may still be applied, once. It leaves no lock.
 #[derive(Clone)]
 pub struct Atomic<T> {
-    cell: Cell,
-    promotion: Option<Mutex>,
-    timeout: Option<Duration>,
-    turn: Arc<tokio::sync::Mutex<()>>,
-    /// Shared only among handles with the same settings.
-    pub(super) line: Arc<Line<T>>,
-}
-
-/// What an update found and left.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Change<T> {
-    /// The value that was replaced.
-    #[doc(alias = "preValue")]
-    pub before: T,
-    /// The value that was written.
-    #[doc(alias = "postValue")]
-    pub after: T,
+    pub(super) updater: Updater,
+    /// The additions that wait to be written. Changing a setting gives the handle a new line,
+    /// because one write serves the whole line.
+    line: Arc<Line<T>>,
 }
 
 impl<T: Value + Default> Atomic<T> {
     /// The value at `path`. Nothing is sent yet.
     ///
     /// # Errors
-    /// [`ErrorKind::InvalidPath`].
+    /// [`InvalidPath`](crate::ErrorKind::InvalidPath).
     pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
-        let (cell, turn) = (Cell::new(zk, path.as_ref())?, Arc::default());
-        Ok(Self { cell, promotion: None, timeout: None, turn, line: Arc::default() })
+        Ok(Self::with(Updater::new(ValueNode::new(zk, path.as_ref())?)))
     }
 
-    /// Makes an update that has lost three races go on under the [`Mutex`] at `path`, so that busy
-    /// writers queue. The version still decides, so writers without the lock do no harm.
+    /// A handle whose additions are combined with those of no other handle so far.
+    fn with(updater: Updater) -> Self {
+        Self { updater, line: Arc::default() }
+    }
+
+    /// After an update has lost three races, it takes the [`Mutex`] at `path` before it tries
+    /// again. So busy writers queue up instead of racing. The write still checks the version, so
+    /// writers that do not use the lock are safe too.
     ///
     /// # Errors
-    /// [`ErrorKind::InvalidPath`].
+    /// [`InvalidPath`](crate::ErrorKind::InvalidPath).
     #[doc(alias = "PromotedToLock")]
-    pub fn promoted_to_lock(self, path: impl AsRef<str>) -> Result<Self> {
-        Ok(Self { promotion: Some(Mutex::new(&self.cell.zk, path)?), line: Arc::default(), ..self })
+    pub fn promoted_to_lock(mut self, path: impl AsRef<str>) -> Result<Self> {
+        self.updater.promotion = Some(Mutex::new(&self.updater.node.zk, path)?);
+        Ok(Self::with(self.updater))
     }
 
     /// Ends each call after `timeout`, in place of the client's operation timeout.
     #[must_use]
-    pub fn operation_timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), line: Arc::default(), ..self }
+    pub fn operation_timeout(mut self, timeout: Duration) -> Self {
+        self.updater.timeout = Some(timeout);
+        Self::with(self.updater)
     }
 
-    /// Keeps this handle's [receipts](super#receipts) in `folder`.
+    /// Keeps this handle's [write slots](super#receipts) in `folder`.
     ///
     /// # Errors
-    /// [`ErrorKind::InvalidPath`].
+    /// [`InvalidPath`](crate::ErrorKind::InvalidPath).
     pub fn receipts_in(mut self, folder: impl AsRef<str>) -> Result<Self> {
-        self.cell.receipts = Receipts::in_folder(folder)?;
-        Ok(Self { line: Arc::default(), ..self })
+        self.updater.node.receipts = Receipts::in_folder(folder)?;
+        Ok(Self::with(self.updater))
     }
 
-    /// The value, not older than any update that had ended when this was called.
+    /// The value. It includes every update, by any client, that had finished before this call.
     ///
     /// # Errors
-    /// [`ErrorKind::InvalidData`] if the node holds no `T`, as for every call that reads it.
+    /// [`InvalidData`](crate::ErrorKind::InvalidData) if the node holds no `T`, as for every call that reads it.
     pub async fn get(&self) -> Result<T> {
-        let (Cell { zk, path, .. }, deadline) = (&self.cell, self.deadline());
+        let (ValueNode { zk, path, .. }, deadline) = (&self.updater.node, self.updater.deadline());
         let (barrier, read) = (zk.session().barrier(), zk.get(path).deadline(deadline).send());
         if barrier.until(deadline).await.is_ok() {
-            return Ok(self.decode(read.await)?.0);
+            return Ok(self.updater.decode(read.await)?.0);
         }
-        // A barrier that is sent again would come after that read.
+        // The quorum sync failed. The read was sent before any repeat of it, so the read may be
+        // stale and is repeated too.
         drop(read);
         zk.sync(path).deadline(deadline).await?;
-        Ok(self.read(deadline).await?.0)
+        Ok(self.updater.read(deadline).await?.0)
     }
 
     /// Replaces the value without reading it.
     #[doc(alias = "forceSet", alias = "trySet")]
     pub async fn set(&self, value: T) -> Result<()> {
-        self.cell.overwrite(value.encode(), self.deadline()).await
+        self.updater.node.overwrite(value.encode(), self.updater.deadline()).await
     }
 
     /// Creates the node with `value` if it is missing, and says whether it was.
     pub async fn initialize(&self, value: T) -> Result<bool> {
-        self.cell.swap(None, value.encode(), self.deadline()).await
+        self.updater.node.swap(None, value.encode(), self.updater.deadline()).await
     }
 
     /// Replaces the value by what `change` makes of it. `change` is called once for each attempt.
     pub async fn update(&self, mut change: impl FnMut(&T) -> T) -> Result<Change<T>> {
-        let changed = self.modify(|value| Some(change(value)), self.deadline()).await?;
+        let changed =
+            self.updater.modify(|value| Some(change(value)), self.updater.deadline()).await?;
         Ok(changed.expect("the change never declines"))
     }
 
-    /// As [`update`](Self::update), but writes nothing and returns `None` if `change` does.
+    /// As [`update`](Self::update), but if `change` returns `None`, this writes nothing and returns
+    /// `None`.
+    ///
+    /// Like every `try_` call, it gives up after [five seconds](Curator::brief_deadline), unless
+    /// the handle has its own [timeout](Self::operation_timeout).
     pub async fn try_update(
         &self,
         change: impl FnMut(&T) -> Option<T>,
     ) -> Result<Option<Change<T>>> {
-        let deadline = self.deadline();
-        // A write finds out if its read was stale. A refusal to write would not.
-        self.cell.zk.sync(&self.cell.path).deadline(deadline).await?;
-        self.modify(change, deadline).await
+        let brief = || self.updater.node.zk.brief_deadline();
+        self.update_if(change, self.updater.timeout.map_or_else(brief, Deadline::after)).await
     }
 
-    /// Writes `new` if the value is `expected`, and says whether it was. Unlike Java's, it fails for
-    /// no other reason, such as a missing node when 0 is expected.
+    /// As [`try_update`](Self::try_update), until `deadline`.
+    pub(super) async fn update_if(
+        &self,
+        change: impl FnMut(&T) -> Option<T>,
+        deadline: Deadline,
+    ) -> Result<Option<Change<T>>> {
+        // A stale read is normally caught by the write's version check. If `change` declines there
+        // is no write, so the read must be up to date from the start.
+        self.updater.node.zk.sync(&self.updater.node.path).deadline(deadline).await?;
+        self.updater.modify(change, deadline).await
+    }
+
+    /// Writes `new` if the value is `expected`, and says whether it was. A missing node counts as
+    /// the default value. Java's version returns `false` for a missing node, even when 0 is
+    /// expected.
     pub async fn compare_and_set(&self, expected: T, new: T) -> Result<bool>
     where
         T: PartialEq,
     {
-        Ok(self.try_update(|value| (*value == expected).then(|| new.clone())).await?.is_some())
-    }
-
-    pub(super) fn cell(&self) -> &Cell {
-        &self.cell
-    }
-
-    pub(super) fn deadline(&self) -> Deadline {
-        self.timeout.map_or_else(|| self.cell.zk.default_deadline(), Deadline::after)
-    }
-
-    pub(super) async fn modify(
-        &self,
-        mut change: impl FnMut(&T) -> Option<T>,
-        deadline: Deadline,
-    ) -> Result<Option<Change<T>>> {
-        let _turn = until(deadline, &self.cell.path, async { Ok(self.turn.lock().await) }).await?;
-        let (mut conflicts, mut lock) = (0, None);
-        loop {
-            let (before, stat) = self.read(deadline).await?;
-            let Some(after) = change(&before) else { return Ok(None) };
-            if self.cell.swap(stat, after.encode(), deadline).await? {
-                return Ok(Some(Change { before, after }));
-            }
-            conflicts += 1;
-            match &self.promotion {
-                Some(mutex) if conflicts >= OPTIMISTIC_TRIES && lock.is_none() => {
-                    lock = Some(mutex.lock_until(deadline).await?);
-                }
-                // Whoever holds the lock is next, and keeps the others waiting.
-                _ if lock.is_some() => {}
-                _ => _ = deadline.run(pause_after_conflict(conflicts)).await,
-            }
-        }
-    }
-
-    /// The value and its node's stat, if there is a node.
-    async fn read(&self, deadline: Deadline) -> Result<(T, Option<Stat>)> {
-        self.decode(self.cell.zk.get(&self.cell.path).deadline(deadline).await)
-    }
-
-    fn decode(&self, read: Result<Node>) -> Result<(T, Option<Stat>)> {
-        let node = unless(ErrorKind::NoNode, read)?;
-        let stat = node.as_ref().map(|node| node.stat);
-        match node.filter(|node| !node.data.is_empty()) {
-            Some(node) => Ok((self.cell.decode(node.data)?, stat)),
-            None => Ok((T::default(), stat)),
-        }
+        let change = |value: &T| (*value == expected).then(|| new.clone());
+        Ok(self.update_if(change, self.updater.deadline()).await?.is_some())
     }
 }
 
@@ -225,7 +187,7 @@ impl<T: Integer> Atomic<T> {
     /// Additions that clones of this handle make at the same time go into one write. Each gets its
     /// own [`Change`], as if they had been made one after another.
     pub async fn add(&self, amount: T) -> Result<Change<T>> {
-        sums::add(self, amount).await
+        self.line.add(&self.updater, amount).await
     }
 
     /// Subtracts `amount`.
@@ -246,6 +208,6 @@ impl<T: Integer> Atomic<T> {
 
 impl<T> fmt::Debug for Atomic<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Atomic").field(&self.cell.path).finish()
+        f.debug_tuple("Atomic").field(&self.updater.node.path).finish()
     }
 }

@@ -10,7 +10,8 @@ use super::{Atomic, Integer};
 use crate::outage::until;
 use crate::{Error, ErrorKind, Result};
 
-/// Hands out numbers that no other generator on the same counter does, with one write for a block.
+/// Hands out ids that are unique among all generators on the same counter. It reserves them in
+/// blocks, with one write for each block.
 ///
 /// ```
 /// use curator_recipes::values::{AtomicLong, IdGenerator};
@@ -24,15 +25,15 @@ use crate::{Error, ErrorKind, Result};
 /// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
-/// One generator's ids rise, and its clones share its block. Ids have gaps: the rest of a block is
-/// never used if its generator is dropped.
+/// The ids of one generator increase, and its clones share its block. There can be gaps: when a
+/// generator is dropped, the rest of its block is never used.
 ///
 /// # Layout
-/// That of its [`Atomic`], which holds the highest id that was reserved, as for Java's
+/// The node of its [`Atomic`] holds the highest id that has been reserved, as for Java's
 /// `CachedAtomicLong` and `CachedAtomicInteger`. The first id of a new counter is 1.
 ///
 /// # Suspension and expiry
-/// A block stays ours through both, and needs no connection.
+/// A reserved block stays valid through both. Handing out its ids needs no connection.
 #[doc(alias = "CachedAtomicLong", alias = "CachedAtomicInteger")]
 #[derive(Clone)]
 pub struct IdGenerator<T = i64> {
@@ -62,17 +63,18 @@ impl<T: Integer> IdGenerator<T> {
     /// # Cancel safety
     /// A block may be reserved and never used.
     pub async fn next(&self) -> Result<T> {
-        let path = &self.counter.cell().path;
+        let path = &self.counter.updater.node.path;
         let turn = async { Ok(self.block.lock().await) };
-        let mut block = until(self.counter.deadline(), path, turn).await?;
+        let mut block = until(self.counter.updater.deadline(), path, turn).await?;
         loop {
             if let Some(id) = block.as_mut().and_then(Iterator::next) {
                 return Ok(T::wrapping_from(id));
             }
-            let reserved = self.counter.try_update(|&last| {
+            let reserve = |&last: &T| {
                 let end = last.into().saturating_add(self.block_size.into()).min(T::MAX.into());
                 (end > last.into()).then(|| T::wrapping_from(end))
-            });
+            };
+            let reserved = self.counter.update_if(reserve, self.counter.updater.deadline());
             let Some(reserved) = reserved.await? else {
                 let exhausted = Error::not_sent(ErrorKind::InvalidData, "all ids have been used");
                 return Err(exhausted.with_path(path.clone()));

@@ -1,26 +1,29 @@
 //! Shared values, atomic counters and an id generator.
 //!
-//! Each is one persistent node. [`Shared`] keeps a local copy, for values that are read often;
-//! [`Atomic`] asks the server each time, for values that are changed often.
+//! Each is stored in one persistent node. [`Shared`] keeps a local copy, which suits values that
+//! are read often. [`Atomic`] asks the server each time, which suits values that are changed often.
 //!
 //! # Receipts
 //!
-//! Every write also steps a receipt, a node of the client's own by which a lost reply is
-//! [settled](crate::Transaction::commit_once). Receipts go to `/_receipts` in the namespace or, if
-//! an ACL or a quota forbids that, further down towards the value. `receipts_in` names another
-//! place. Where the client can make none, a write works all the same, but the outcome of a lost
-//! reply is unknown.
+//! Every write also raises the version of a *write slot*, a node that belongs to this client. If
+//! the reply to the write is lost, the slot's version shows [whether the write was
+//! applied](crate::Transaction::commit_once).
+//!
+//! Slots are kept in `/_receipts` in the namespace. If an ACL or a quota forbids that, the client
+//! tries a `_receipts` folder further down the value's path. `receipts_in` names another folder. If
+//! the client can make no slot at all, writes still work, but after a lost reply their outcome is
+//! unknown.
 
 mod atomic;
-mod cell;
 mod ids;
+mod node;
 mod shared;
 mod sums;
+mod updater;
 mod value;
 
-pub use atomic::{Atomic, AtomicInteger, AtomicLong, AtomicValue, Change};
+pub use atomic::{Atomic, AtomicInteger, AtomicLong, AtomicValue};
 pub use ids::IdGenerator;
 pub use shared::{Shared, SharedCount, SharedValue};
-
-pub use crate::Versioned;
+pub use updater::Change;
 pub use value::{Integer, Value};

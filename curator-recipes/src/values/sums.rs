@@ -1,22 +1,28 @@
-//! Makes one write of the additions that the tasks of a process make at the same time.
+//! Combines the additions that the tasks of one process make at the same time into one write.
 //!
-//! Each addition joins a line. One task reads the counter, adds up everything that is in line by
-//! then, writes the sum, and tells each caller its own step. It runs for as long as anybody waits,
-//! and belongs to no caller, so a caller that gives up harms no other.
+//! Each addition joins a [`Line`]. The line's [`Writer`] reads the counter, adds every amount that
+//! is in line by then, and writes the sum. It then tells each caller the values before and after
+//! that caller's own amount.
 //!
-//! All who share a line have the same timeout, so the first in line has the earliest deadline.
+//! The writer runs for as long as any addition is waiting. It runs on the client's task, so a
+//! caller that gives up does not affect the others.
+//!
+//! All handles that share a line have the same timeout, so the first addition in line has the
+//! earliest deadline.
 
 use std::mem;
+use std::sync::Arc;
 
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::{Atomic, Change, Integer};
+use super::updater::Updater;
+use super::{Change, Integer};
 use crate::{Deadline, Error, ErrorKind, Outcome, Result};
 
-/// The additions that wait for the next write; `None` while no task serves them. Each caller has one
-/// at most, which bounds it.
+/// The additions that wait for the next write; `None` while the line has no writer. Each waiting
+/// caller has one addition in it, which bounds its length.
 pub(super) struct Line<T>(Mutex<Option<Vec<Addition<T>>>>);
 
 struct Addition<T> {
@@ -39,32 +45,42 @@ impl<T> Line<T> {
     }
 }
 
-pub(super) async fn add<T: Integer>(counter: &Atomic<T>, amount: T) -> Result<Change<T>> {
-    let (answer, answered) = oneshot::channel();
-    let is_unserved = {
-        let mut line = counter.line.0.lock();
-        let is_unserved = line.is_none();
-        let addition = Addition { amount, deadline: counter.deadline(), answer };
-        line.get_or_insert_default().push(addition);
-        is_unserved
-    };
-    if is_unserved {
-        // The caller's runtime may stop running once its own addition is over. The client's goes on.
-        let server = Server(Some(counter.clone()));
-        drop(counter.cell().zk.in_background(|_| server.run().map(Ok)));
+impl<T: Integer> Line<T> {
+    /// Joins the line, starts its writer if it has none, and waits for the result of this addition.
+    pub(super) async fn add(self: &Arc<Self>, updater: &Updater, amount: T) -> Result<Change<T>> {
+        let (answer, answered) = oneshot::channel();
+        let needs_writer = {
+            let mut line = self.0.lock();
+            let needs_writer = line.is_none();
+            let addition = Addition { amount, deadline: updater.deadline(), answer };
+            line.get_or_insert_default().push(addition);
+            needs_writer
+        };
+        if needs_writer {
+            // The writer runs on the client's task, because the caller's runtime may stop as soon as
+            // the caller's own addition is done.
+            let writer = Writer(Some(Counter { updater: updater.clone(), line: self.clone() }));
+            drop(updater.node.zk.in_background(|_| writer.run().map(Ok)));
+        }
+        // The task ends without an answer only if the client stops.
+        answered
+            .await
+            .unwrap_or_else(|_| Err(Error::new(ErrorKind::Closed, Outcome::Unknown).in_doubt()))
     }
-    // The task ends without an answer only if the client stops.
-    answered
-        .await
-        .unwrap_or_else(|_| Err(Error::new(ErrorKind::Closed, Outcome::Unknown).in_doubt()))
 }
 
-/// The task of a line, with its counter until it has ended in order.
-struct Server<T>(Option<Atomic<T>>);
+struct Counter<T> {
+    updater: Updater,
+    line: Arc<Line<T>>,
+}
 
-impl<T: Integer> Server<T> {
+/// The task that writes a line's additions. It holds `None` once it has emptied the line and ended.
+struct Writer<T>(Option<Counter<T>>);
+
+impl<T: Integer> Writer<T> {
     async fn run(mut self) {
-        // The first poll is the caller's, and would tie a timer to its runtime.
+        // `in_background` polls this once on the caller's runtime. Yielding first keeps our timers
+        // off that runtime.
         tokio::task::yield_now().await;
         let mut batch = Vec::new();
         while let Some(counter) = &self.0 {
@@ -79,8 +95,9 @@ impl<T: Integer> Server<T> {
     }
 }
 
-/// If the task is dropped with its runtime, the next caller starts another.
-impl<T> Drop for Server<T> {
+/// If the writer is dropped before its end, as at the runtime's shutdown, it fails the waiting
+/// additions. It leaves the line without a writer, so the next caller starts one.
+impl<T> Drop for Writer<T> {
     fn drop(&mut self) {
         let waiting = self.0.as_ref().and_then(|counter| counter.line.0.lock().take());
         for addition in waiting.into_iter().flatten() {
@@ -89,14 +106,16 @@ impl<T> Drop for Server<T> {
     }
 }
 
-/// Applies `batch` and all that joins it meanwhile. Those that should be tried again stay in it.
-async fn write<T: Integer>(counter: &Atomic<T>, batch: &mut Vec<Addition<T>>, deadline: Deadline) {
+/// Writes the sum of `batch` and of the additions that join the line meanwhile. If `deadline`
+/// passes and nothing was written, the additions with a later deadline stay in `batch` for another
+/// try.
+async fn write<T: Integer>(counter: &Counter<T>, batch: &mut Vec<Addition<T>>, deadline: Deadline) {
     let plus = |value: T, amount: T| T::wrapping_from(value.into().wrapping_add(amount.into()));
     let sum = |value: &T| {
         counter.line.gather(batch);
         (!batch.is_empty()).then(|| batch.iter().fold(*value, |sum, it| plus(sum, it.amount)))
     };
-    match counter.modify(sum, deadline).await {
+    match counter.updater.modify(sum, deadline).await {
         Ok(None) => {}
         Ok(Some(Change { mut before, .. })) => {
             for Addition { amount, answer, .. } in batch.drain(..) {

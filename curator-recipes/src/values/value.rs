@@ -44,8 +44,8 @@ macro_rules! integer {
             }
         }
 
-        /// Big-endian, as in Java. Java ignores further bytes, and so reads half of a long as an
-        /// int; here any other length is an error.
+        /// Big-endian, as in Java. Data of any other length is an error. Java ignores extra bytes
+        /// instead, and so silently reads half of a long as an int.
         impl Value for $type {
             fn encode(&self) -> Bytes {
                 Bytes::copy_from_slice(&self.to_be_bytes())

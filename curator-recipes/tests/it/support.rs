@@ -52,6 +52,14 @@ pub(crate) async fn skip_a_pause(zk: &Curator) {
     zk.exists("/").await.unwrap();
 }
 
+/// Runs `wait` with tokio's clock jumping from timer to timer, so that a timeout takes no real time.
+pub(crate) async fn on_simulated_time<F: IntoFuture>(wait: F) -> F::Output {
+    tokio::time::pause();
+    let output = wait.await;
+    tokio::time::resume();
+    output
+}
+
 /// Picks the reply to a transaction that committed and has `part` in one of its paths.
 pub(crate) fn commit_to(part: &str) -> Match {
     // The first result follows a header of 16 bytes. Its type is -1 if the transaction failed.

@@ -1,13 +1,13 @@
 use std::time::Duration;
 
 use curator_recipes::locks::Mutex;
-use curator_recipes::values::{AtomicInteger, AtomicLong, AtomicValue, Change};
+use curator_recipes::values::{AtomicInteger, AtomicLong, AtomicValue, Change, SharedCount};
 use curator_recipes::{Acl, Bytes, ErrorKind, Permissions};
 use curator_test::{Match, Op, eventually, within};
 use futures::FutureExt;
 use futures::future::join_all;
 
-use crate::support::{Site, commit_to, skip_a_pause};
+use crate::support::{Site, commit_to, on_simulated_time, skip_a_pause};
 
 #[tokio::test]
 async fn arithmetic_starts_at_zero_and_wraps() {
@@ -257,4 +257,21 @@ async fn an_addition_does_not_depend_on_the_runtime_of_an_earlier_one() {
     zk.close().await;
     let error = counter.increment().await.unwrap_err();
     assert_eq!((error.kind(), error.may_have_written()), (ErrorKind::Closed, false));
+}
+
+#[tokio::test]
+async fn try_calls_give_up_long_before_the_operation_timeout() {
+    let (zk, proxy) = Site::new().await.proxied_client().await;
+    let counter = AtomicLong::new(&zk, "/counter").unwrap();
+    let limit = SharedCount::start(&zk, "/limit", 1).await.unwrap();
+    let seen = limit.get().unwrap();
+    proxy.sever();
+    eventually("the outage", async || !zk.connection_state().unwrap().is_connected()).await;
+    let started = tokio::time::Instant::now();
+    let calls = futures::future::join(counter.try_update(|_| Some(1)), limit.try_set(&seen, 2));
+    let (updated, set) = on_simulated_time(calls).await;
+    assert!(started.elapsed() < Duration::from_secs(30));
+    for error in [updated.unwrap_err(), set.unwrap_err()] {
+        assert_eq!((error.kind(), error.may_have_written()), (ErrorKind::Timeout, false));
+    }
 }

@@ -6,13 +6,13 @@ use crate::{
 };
 
 #[derive(Clone, Debug)]
-pub(super) struct Cell {
+pub(super) struct ValueNode {
     pub(super) zk: Curator,
     pub(super) path: ZPath,
     pub(super) receipts: Receipts,
 }
 
-impl Cell {
+impl ValueNode {
     pub(super) fn new(zk: &Curator, path: &str) -> Result<Self> {
         let path = ZPath::new(path)?;
         Ok(Self { zk: zk.clone(), receipts: Receipts::near(&path)?, path })
@@ -27,8 +27,9 @@ impl Cell {
         })
     }
 
-    /// The server deletes a container with its data, and a stat does not show which nodes are such.
-    fn refuse_a_parent(&self, stat: &Stat) -> Result<()> {
+    /// Refuses a node that looks as if it was only created as a parent. It may be a container,
+    /// which the server deletes together with its data, and a stat does not show whether it is one.
+    fn refuse_possible_container(&self, stat: &Stat) -> Result<()> {
         if (stat.version, stat.data_length) == (0, 0) && stat.cversion != 0 {
             let detail = "the node was made as a parent and may be a container, which the server \
                           deletes with its data; use another path, or if it is persistent, set it once";
@@ -39,15 +40,15 @@ impl Cell {
         Ok(())
     }
 
-    /// Writes `data`, exactly once, if the node still has the version in `seen`; `None` stands for
-    /// no node.
+    /// Writes `data`, exactly once, if the node still has the version in `seen`. If `seen` is
+    /// `None`, it creates the node instead. Returns `false` if another writer got there first.
     pub(super) async fn swap(
         &self,
         seen: Option<Stat>,
         data: Bytes,
         deadline: Deadline,
     ) -> Result<bool> {
-        seen.iter().try_for_each(|stat| self.refuse_a_parent(stat))?;
+        seen.iter().try_for_each(|stat| self.refuse_possible_container(stat))?;
         let version = seen.map(|stat| stat.version);
         let tx = self.zk.transaction().deadline(deadline);
         let tx = match version {
@@ -69,11 +70,11 @@ impl Cell {
         }
     }
 
-    /// Writes `data` whatever the node holds. A blind repeat could undo a later write by somebody
-    /// else, so this too is applied exactly once.
+    /// Writes `data` whatever the node holds. This too is applied exactly once, because a repeat
+    /// could overwrite a later write by somebody else.
     pub(super) async fn overwrite(&self, data: Bytes, deadline: Deadline) -> Result<()> {
         let found = unless(ErrorKind::NoAuth, self.zk.exists(&self.path).deadline(deadline).await)?;
-        found.flatten().iter().try_for_each(|stat| self.refuse_a_parent(stat))?;
+        found.flatten().iter().try_for_each(|stat| self.refuse_possible_container(stat))?;
         loop {
             let set = self.zk.transaction().deadline(deadline).set(&self.path, data.clone());
             match self.receipts.commit(set).await {
