@@ -1,10 +1,21 @@
-//! What a consumer knows of its queue in one session.
+//! What one consumer knows about its queue during one session.
 //!
-//! It lists the queue once and then follows a persistent watch, so an item costs the same however
-//! long the queue is. What it knows is only a hint: the claim decides who gets an item.
+//! The backlog lists the queue once, and then follows a persistent watch on the queue and on its
+//! lock path. So taking an item costs the same however long the queue is. If the watch may have
+//! missed events, the backlog lists the queue again.
 //!
-//! The watch says nothing about a node that is unreadable when it changes, so a consumer with
-//! nothing to do lists the queue again from time to time.
+//! Each item that it knows is in one of three states:
+//!
+//! - *Free:* worth claiming. An item becomes free when it is created, when its data changes, and
+//!   when a claim on it is deleted.
+//! - *Held:* somebody has a claim on it, as far as we know.
+//! - *Unusable:* it does not parse, or an ACL closes it to us. It stays so until its data changes.
+//!
+//! These states are only hints. The server decides who gets an item, when the claim is made. An
+//! item that wrongly counts as free costs one failed claim.
+//!
+//! The watch sends no event for a node that we may not read at the moment when it changes. So an
+//! idle consumer also lists the queue from time to time.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Bound;
@@ -16,29 +27,32 @@ use tokio::time::Instant;
 
 use super::layout::Place;
 use super::spread::Spread;
-use super::store::{PIN, Store};
+use super::store::{CLAIM_CHILD, Store};
 use crate::{Deadline, Error, ErrorKind, EventKind, Notice, Outcome, Result, WatchEvent, unless};
 
-/// The longest sleep for an item that is not due. Timers do not follow changes of the wall clock.
+/// The longest sleep while waiting for an item to fall due. The due time is on the wall clock, and
+/// a timer does not notice when that clock is changed.
 const CLOCK_CHECK: Duration = Duration::from_secs(5);
 
-/// How much later an idle consumer lists the queue again, for each item in it.
+/// An idle consumer waits at least this long for each item in the queue before it lists the queue
+/// again, so that long queues are listed less often.
 const LISTING_COST: Duration = Duration::from_millis(10);
 
-/// How many items are checked for a claim at a time.
-const PROBE: usize = 96;
+/// How many items [`Backlog::skip_held_items`] checks in one go.
+const LOOK_AHEAD: usize = 96;
 
 pub(super) struct Backlog {
-    /// Pinned to the session of the watches.
+    /// Its client is pinned to the session that has the watches.
     pub(super) store: Store,
     /// Yields `None` when one of the watches ends.
     notices: BoxStream<'static, Option<Notice>>,
     has_ended: bool,
     needs_listing: bool,
     next_listing: Deadline,
+    /// The names of all items, in any state.
     present: HashSet<String>,
-    /// The items that are worth a claim. One that is taken out because somebody holds it comes back
-    /// with the event for the end of that claim.
+    /// The items that are worth claiming. An item that somebody holds is taken out, and is put back
+    /// when the watch reports that the claim has been deleted.
     free: BTreeSet<Place>,
     unusable: BTreeSet<String>,
     spread: Spread,
@@ -71,12 +85,13 @@ impl Backlog {
         self.has_ended || self.store.zk.session().end_reason().is_some()
     }
 
-    /// Takes in all that this session has been told.
+    /// Applies every watch event that has arrived, and lists the queue if that is needed.
     pub(super) async fn catch_up(&mut self) -> Result<()> {
         loop {
             self.note_waiting();
             if self.has_ended {
-                // The next round sets new watches, or finds that the session or the client is over.
+                // This looks like an outage to the consumer, which therefore tries again. It then
+                // sets new watches, or finds that the client has closed.
                 return Err(Error::new(ErrorKind::ConnectionLoss, Outcome::NotSent));
             }
             if !self.needs_listing {
@@ -87,7 +102,9 @@ impl Backlog {
         }
     }
 
-    /// Events from before the listing are replayed on it, which ends in the same state.
+    /// Rebuilds the state from a listing. Events that arrived during the listing are applied
+    /// afterwards, although the listing may already include them. That is harmless, because the
+    /// last event for each node decides its state.
     async fn list(&mut self) -> Result<()> {
         let Store { zk, lock_path, .. } = &self.store;
         let locks = lock_path.as_ref().map(|folder| zk.children(folder).send());
@@ -152,7 +169,8 @@ impl Backlog {
         }
     }
 
-    /// Notes that a claim has succeeded. Its own event takes the item out of those that are free.
+    /// Notes that our claim has succeeded. The watch event for that claim removes the item from
+    /// `free`.
     pub(super) fn note_won(&mut self, round_trip: Duration) {
         self.spread.note_claim(true, round_trip);
     }
@@ -160,7 +178,8 @@ impl Backlog {
     /// Passes over an item that turned out to be held or gone.
     pub(super) async fn note_lost(&mut self, place: &Place, round_trip: Duration) -> Result<()> {
         self.free.remove(place);
-        // The event of a rival's claim comes before the reply to ours.
+        // If a rival has just beaten us, the event for its claim arrived before the reply to ours.
+        // Without such an event, the item was held before we listed the queue.
         let mut was_race = false;
         while let Some(notice) = self.waiting_notice() {
             if let Some(Notice::Event(event)) = &notice {
@@ -170,20 +189,21 @@ impl Backlog {
         }
         if was_race {
             self.spread.note_claim(false, round_trip);
-        } else if self.store.pins_items() {
-            self.pass_over_pinned().await?;
+        } else if self.store.claims_with_child() {
+            self.skip_held_items().await?;
         }
         Ok(())
     }
 
-    /// A listing does not show which items are held. Where one is, the next ones often are too, and
-    /// one look at them all costs less than a claim on each.
-    async fn pass_over_pinned(&mut self) -> Result<()> {
-        let next = Vec::from_iter(self.free.iter().take(PROBE).cloned());
+    /// Checks the next free items for claims, with one batched read. A listing of the queue does
+    /// not show which items are held. If one item is held, the next ones often are too, and reading
+    /// them together is cheaper than a failed claim on each.
+    async fn skip_held_items(&mut self) -> Result<()> {
+        let next = Vec::from_iter(self.free.iter().take(LOOK_AHEAD).cloned());
         let paths = next.iter().map(|place| self.store.path.child(&place.name));
         let lists = self.store.zk.children_many(paths.collect::<Result<Vec<_>>>()?).await?;
         for (place, names) in next.iter().zip(lists) {
-            if names.is_ok_and(|names| names.iter().any(|name| name == PIN)) {
+            if names.is_ok_and(|names| names.iter().any(|name| name == CLAIM_CHILD)) {
                 self.free.remove(place);
             }
         }
@@ -225,7 +245,7 @@ impl Backlog {
         }
     }
 
-    /// `None` if the event concerns no item.
+    /// Updates the state of the item that the event is about. `None` if it is about no item.
     fn apply(&mut self, WatchEvent { kind, path, .. }: &WatchEvent) -> Option<()> {
         let Store { path: queue, lock_path, layout, .. } = &self.store;
         let parent = path.parent()?;
@@ -233,7 +253,7 @@ impl Backlog {
         let name = if is_item || lock_path.as_ref() == Some(&parent) {
             path.name()
         } else {
-            (path.name() == PIN && parent.parent()? == *queue).then(|| parent.name())?
+            (path.name() == CLAIM_CHILD && parent.parent()? == *queue).then(|| parent.name())?
         };
         let place = layout.place(name)?;
         let is_free = match (is_item, kind) {

@@ -1,18 +1,40 @@
-//! The ephemeral nodes that give one consumer an item.
+//! The ephemeral nodes that reserve an item for one consumer.
 //!
-//! Making a claim, finishing it and giving it back are each one exactly-once transaction. Making and
-//! giving back run in the background to their end, so the consumer always learns whether it has
-//! nodes to delete, even if its caller has gone.
+//! # How it works
+//!
+//! A claim is one or two ephemeral nodes, created in one transaction. Their names are the same for
+//! every consumer, so the server lets only one consumer create them.
+//!
+//! - `<item>/claim`, in every queue but the simple one. A node with a child cannot be deleted, so
+//!   this also keeps out Java's consumers that have no lock path.
+//! - `<lock path>/<item's name>`, if the queue has a lock path. Java's consumers create the same
+//!   node.
+//!
+//! # States
+//!
+//! 1. *Being made.* The transaction and a read of the item are sent together.
+//! 2. *Held.* `nodes` is not empty.
+//! 3. *Over.* One transaction has deleted the item with the claim ([`Claim::finish`]), or the claim
+//!    alone has been given back ([`Claim::release`], or a drop). If the session ends first, the
+//!    server deletes the nodes, and `finish` fails with `GuardLost`.
+//!
+//! # Invariants
+//!
+//! - Each write is applied exactly once, if the client can make a write slot.
+//! - Making a claim and giving it back run to their end in the background, even if the caller has
+//!   gone. So somebody always learns whether there are nodes to delete.
+//! - The data that the consumer gets is what the item held while the claim existed.
 
 use futures::FutureExt;
 use futures::future::join;
 use tokio::sync::OwnedMutexGuard;
 
 use super::envelope;
-use super::store::{PIN, Store, is_name_taken};
+use super::release::{give_back, give_back_if_it_arrives};
+use super::store::{CLAIM_CHILD, Store, is_name_taken};
 use crate::{
     Bytes, CreateMode, Deadline, Error, ErrorKind, Node, Outcome, Result, Stat, Transaction,
-    Version, Watch, ZPath, pause_after_conflict, unless,
+    Version, Watch, ZPath, unless,
 };
 
 /// How many nodes an envelope of several items is split into at a time.
@@ -20,20 +42,25 @@ const MOST_PARTS: usize = 64;
 
 /// A claim on one node of the queue. Dropping it gives the item back.
 pub(super) struct Claim {
-    /// Pinned to the session that owns the nodes.
+    /// Its client is pinned to the session that owns the nodes.
     pub(super) store: Store,
     pub(super) item: ZPath,
-    /// The item's stat when it was read. Its `czxid` tells it from a later item with its name.
+    /// The item's stat when it was read. Its `czxid` distinguishes it from a later item of the same
+    /// name.
     pub(super) stat: Stat,
-    /// The pin, the lock or both. Empty if there is nothing to give back.
+    /// The item's claim child, its node in the lock path, or both. Empty if there is nothing to
+    /// give back.
     pub(super) nodes: Vec<ZPath>,
-    /// The nodes' data. It tells ours from those of another consumer in the same session.
+    /// A unique value, stored in the nodes. It distinguishes them from the nodes of another
+    /// consumer in the same session.
     token: Bytes,
-    /// Set by the read of the item, and `None` once it has fired.
+    /// The watch that the read of the item has set; `None` once it has fired.
     watch: Option<Watch>,
-    /// What [`finish`](Self::finish) leaves in the item's node, in place of deleting it.
+    /// If set, [`finish`](Self::finish) writes this to the item's node instead of deleting the
+    /// node. It holds the other items of a node that a full quota kept us from splitting.
     pub(super) remainder: Option<Bytes>,
-    /// Until the consumer has the claim or it has been given back, the consumer starts no other.
+    /// Keeps the consumer from starting another take until it has received this claim, or this
+    /// claim has been given back. Otherwise a take that is dropped and repeated would skip an item.
     turn: Option<OwnedMutexGuard<()>>,
 }
 
@@ -73,8 +100,9 @@ impl Claim {
         }
     }
 
-    /// Reads the item `name` for a `pop` that a quota keeps from claiming it. The removal then
-    /// decides who gets the item. `None` if it is held or gone.
+    /// Reads the item `name` without claiming it, for a `pop` under a full quota. If several
+    /// consumers do this, the one whose delete succeeds gets the item. `None` if the item is held
+    /// or gone.
     pub(super) async fn without_nodes(store: &Store, name: &str) -> Result<Option<(Self, Bytes)>> {
         let mut claim = Self::new(store.clone(), store.path.child(name)?);
         let read = store.zk.get(&claim.item).watched().send();
@@ -88,10 +116,11 @@ impl Claim {
         Ok(data.filter(|_| is_free).map(|data| (claim, data)))
     }
 
+    /// Creates the nodes and reads the item. `None` if the item is held or gone.
     async fn make(&mut self, deadline: Deadline) -> Result<Option<Bytes>> {
         let store = self.store.clone();
-        let pin = store.pins_items().then(|| self.item.child(PIN)).transpose()?;
-        let nodes = Vec::from_iter(pin.into_iter().chain(store.lock(self.item.name())?));
+        let child = store.claims_with_child().then(|| self.item.child(CLAIM_CHILD)).transpose()?;
+        let nodes = Vec::from_iter(child.into_iter().chain(store.lock(self.item.name())?));
         let tx = store.transaction(deadline).uncompressed().check(&self.item, Version::Any);
         let tx = (nodes.iter())
             .fold(tx, |tx, node| tx.create_as(node, self.token.clone(), CreateMode::Ephemeral));
@@ -101,7 +130,8 @@ impl Claim {
                 join(store.receipts.commit(tx.clone()), get.clone().into_future()).await;
             let Err(error) = made else {
                 self.nodes = nodes;
-                // The read comes before a claim that had to wait for its slot or was sent again.
+                // The read may have overtaken the claim, if the claim had to wait for a write slot
+                // or was sent again. If the item has changed since that read, it is read again.
                 return match self.note_read(read)? {
                     Some(data) if self.is_unchanged() => Ok(Some(data)),
                     _ => self.note_read(get.await),
@@ -109,11 +139,14 @@ impl Claim {
             };
             match (error.kind(), error.operation(), &store.lock_path) {
                 _ if error.may_have_written() => {
-                    // There was no slot, or no time to ask it. Only the nodes can tell now.
+                    // The reply was lost, and there was no write slot or no time to check it. So we
+                    // look at the nodes themselves, and give back any that are ours.
                     store.zk.sync(&store.path).await?;
                     let (item, token) = (self.item.clone(), self.token.clone());
                     if !give_back(&store, &nodes, &token).await? {
-                        drop(store.zk.in_background(|zk| hunt(store.on(zk), item, nodes, token)));
+                        drop(store.zk.in_background(|zk| {
+                            give_back_if_it_arrives(store.on(zk), item, nodes, token)
+                        }));
                     }
                     return Err(error);
                 }
@@ -131,7 +164,8 @@ impl Claim {
         }
     }
 
-    /// The item's data; `None` if it is gone.
+    /// Keeps the stat and the watch of a read, and returns the item's data; `None` if the item is
+    /// gone.
     fn note_read(&mut self, read: Result<(Node, Watch)>) -> Result<Option<Bytes>> {
         let Some((node, watch)) = unless(ErrorKind::NoNode, read)? else { return Ok(None) };
         (self.stat, self.watch) = (node.stat, Some(watch));
@@ -171,14 +205,18 @@ impl Claim {
         Ok(())
     }
 
-    /// Fails if the item's name now belongs to another item, which no transaction can check.
+    /// Fails if the item is gone, or if its name now belongs to another item. A transaction cannot
+    /// check the second case.
     ///
-    /// Numbers start again once the queue's path has been deleted. That can happen to a simple
-    /// queue from which Java has taken the last item, claimed or not. A pinned item goes only if
-    /// somebody deletes the claim too, so there a silent watch on a live connection is enough.
+    /// Names are reused because sequence numbers start again after the queue's path has been
+    /// deleted. That can happen to a simple queue while we hold an item, because Java's consumers
+    /// delete items there without looking at claims. So for a simple queue this costs a read.
+    ///
+    /// In the other queues an item can go only if somebody deletes our claim too. There it is
+    /// enough that we are connected and that the item's watch has not fired.
     pub(super) async fn check_item(&mut self, deadline: Deadline) -> Result<()> {
         let is_connected = self.store.zk.connection_state().is_some_and(|it| it.is_connected());
-        if self.store.pins_items() && is_connected && self.is_unchanged() {
+        if self.store.claims_with_child() && is_connected && self.is_unchanged() {
             return Ok(());
         }
         let error = match self.store.zk.exists(&self.item).patient().deadline(deadline).await {
@@ -196,7 +234,9 @@ impl Claim {
             ErrorKind::NoNode => {
                 is_about_item || error.path().is_some_and(|path| self.nodes.contains(path))
             }
-            // Another consumer has popped a part of the item, or has claimed one that we have not.
+            // Under a full quota: another consumer has popped one of this node's items
+            // (`BadVersion`), or has claimed the item that we are popping without a claim
+            // (`NotEmpty`).
             ErrorKind::BadVersion => is_about_item,
             ErrorKind::NotEmpty => is_about_item && self.nodes.is_empty(),
             other => other == ErrorKind::SessionLost,
@@ -207,9 +247,11 @@ impl Claim {
         error.recast(ErrorKind::GuardLost).with_operation(None).with_path(self.item.clone())
     }
 
-    /// Replaces the claimed node, which holds `items`, by smaller ones that stand in its place.
+    /// Replaces the claimed node, which holds `items`, with smaller nodes that sort into the same
+    /// place.
     ///
-    /// Rewriting the rest of a Java `putMulti` after each item would cost the square of its size.
+    /// Such a node comes from Java's `putMulti`. The alternative is to rewrite the node after each
+    /// item, and then the bytes written would grow with the square of its size.
     pub(super) async fn split(&mut self, items: &[Bytes]) -> Result<()> {
         let (mut most, mut stem) = (MOST_PARTS, self.item.to_string());
         let (name, version) = (self.item.clone(), self.stat.version);
@@ -229,7 +271,8 @@ impl Claim {
         }
     }
 
-    /// Starts to give the item back. The future only waits for that.
+    /// Starts to give the item back. The returned future only waits for the result, and can be
+    /// dropped.
     pub(super) fn release(&mut self) -> impl Future<Output = Result<()>> + Send + use<> {
         let released = (!self.nodes.is_empty()).then(|| {
             let (nodes, token) = (std::mem::take(&mut self.nodes), self.token.clone());
@@ -250,83 +293,4 @@ impl Drop for Claim {
     fn drop(&mut self) {
         drop(self.release());
     }
-}
-
-/// Gives back a claim whose request may still be on its way, if it arrives. It would keep the item
-/// from everybody for as long as the session lives.
-async fn hunt(store: Store, item: ZPath, nodes: Vec<ZPath>, token: Bytes) -> Result<()> {
-    let mut outage = store.zk.outage();
-    let rounds = async {
-        loop {
-            outage.pause().await?;
-            // A claim checks its item, so it cannot arrive once that is gone.
-            let is_last_look = store.zk.exists(&item).await?.is_none();
-            if give_back(&store, &nodes, &token).await? || is_last_look {
-                return Ok(());
-            }
-        }
-    };
-    tokio::select! {
-        biased;
-        () = store.zk.closing() => Ok(()),
-        ended = rounds => ended,
-    }
-}
-
-/// Deletes those of `nodes` that hold `token`, and says whether there were any.
-async fn give_back(store: &Store, nodes: &[ZPath], token: &Bytes) -> Result<bool> {
-    let (zk, mut outage) = (&store.zk, store.zk.outage());
-    let _room = store.releases.acquire().await;
-    let mut was_held = false;
-    for node in nodes {
-        while is_ours(store, node, token).await? {
-            was_held = true;
-            let delete = store.transaction(zk.brief_deadline()).delete(node);
-            let deleted = match store.receipts.try_commit(delete).await {
-                Ok(false) => delete_without_slot(store, node, token).await,
-                deleted => deleted.map(drop),
-            };
-            let Err(error) = unless(ErrorKind::NoNode, deleted) else { break };
-            outage.wait(error).await?;
-        }
-    }
-    if was_held && store.pins_items() {
-        // Java's consumers look again only when the queue's children change (CURATOR-605). This
-        // child fires their watches, and nobody ever sees it.
-        let nudge = store.path.child("nudge")?;
-        let nudge = store.transaction(zk.brief_deadline()).create(&nudge, []).delete(&nudge);
-        if let Err(error) = store.receipts.commit(nudge).await {
-            tracing::debug!(%error, "could not wake Java's consumers");
-        }
-    }
-    Ok(was_held)
-}
-
-/// If somebody has deleted our claim, the node may be the next consumer's by now.
-async fn is_ours(store: &Store, node: &ZPath, token: &Bytes) -> Result<bool> {
-    let found = unless(ErrorKind::NoNode, store.zk.get(node).uncompressed().await)?;
-    Ok(found.is_some_and(|found| found.data == *token))
-}
-
-/// A late copy of a plain delete could hit the next consumer's claim, which has the same name. So
-/// this one is refused once the claim's parent has had a new child.
-async fn delete_without_slot(store: &Store, node: &ZPath, token: &Bytes) -> Result<()> {
-    let (parent, mut conflicts) = (node.parent().expect("a claim is not the root"), 0);
-    while let Some(stat) = store.zk.exists(&parent).await?
-        && is_ours(store, node, token).await?
-    {
-        let tx = store.transaction(store.zk.brief_deadline());
-        match tx.clone().check_no_new_child(&parent, &stat).delete(node).commit().await {
-            Err(error) if error.kind() == ErrorKind::NoNode => {
-                pause_after_conflict(conflicts).await
-            }
-            // The check needs room for a node, and a held item would keep the quota full.
-            Err(error) if error.kind() == ErrorKind::QuotaExceeded => {
-                return tx.delete(node).commit().await.map(drop);
-            }
-            deleted => return deleted.map(drop),
-        }
-        conflicts += 1;
-    }
-    Ok(())
 }

@@ -1,4 +1,8 @@
-//! Taking items.
+//! Taking items from one queue.
+//!
+//! For each session the consumer has a [`Backlog`], which knows the items that look free. A take
+//! chooses one of them, makes a [`Claim`] on it or picks up the claim that [`Prefetch`] has made,
+//! and wraps that in an [`Item`]. If the item turns out to be held or gone, the take chooses again.
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,18 +23,20 @@ use crate::{Bytes, Deadline, Error, ErrorKind, Result, ZPath};
 
 /// Takes items from a [`Queue`](super::Queue), skipping those that others hold.
 ///
-/// From its first call until it is dropped, it watches the queue and keeps the items' names in
-/// memory, so keep one consumer rather than making one for each item. The watch is a persistent
-/// one: on a server that has none, each call fails with [`ErrorKind::Unsupported`].
+/// From its first call until it is dropped, a consumer watches the queue and keeps the items' names
+/// in memory. So keep one consumer, rather than making one for each item. It needs a persistent
+/// watch; on a server without those, every call fails with [`ErrorKind::Unsupported`].
 ///
-/// It may hold many items at once, until their claims reach the client's limit on the paths of a
-/// session's ephemeral nodes. Then a take fails with [`ErrorKind::TooLarge`].
+/// A consumer may hold many items at once. Each has an ephemeral node, and the client limits the
+/// total length of such nodes' paths. Past that limit a take fails with [`ErrorKind::TooLarge`].
 ///
 /// # Order
-/// A consumer takes the first free item, until it loses a race for one. Then it chooses at random
-/// among the first few: more with each lost race, up to 512, and fewer with each item that it gets.
-/// If there are fewer free items than that, it leaves them to others for a moment, a second at most.
-/// It passes over the first item no more than 8 times.
+/// A consumer takes the first free item, until it loses a race for one to another consumer. To
+/// avoid further races, it then chooses at random among the first few free items. That number grows
+/// with each lost race, up to 512, and shrinks with each item that the consumer gets.
+///
+/// If there are fewer free items than that number, the consumer may leave them to others for up to
+/// a second. It never passes over the same first item more than 8 times.
 ///
 /// # Claiming ahead
 /// A fast consumer claims the next items while you work on the present one, so that
@@ -46,15 +52,16 @@ use crate::{Bytes, Deadline, Error, ErrorKind, Result, ZPath};
 /// taken first. [`try_take`](Self::try_take) and [`pop`](Self::pop) claim nothing ahead.
 ///
 /// # Items that cannot be used
-/// An item that does not parse stays in the queue. It is reported to
-/// [`background_errors`](crate::Curator::background_errors) and the log, listed by
-/// [`unusable`](Self::unusable), and passed over until its data changes. An item that an ACL closes
-/// to us fails one call and is then passed over too.
+/// An item that does not parse stays in the queue, and is passed over until its data changes. It is
+/// reported to [`background_errors`](crate::Curator::background_errors) and the log, and listed by
+/// [`unusable`](Self::unusable). If an ACL denies us an item, one call fails, and then that item is
+/// passed over too.
 pub struct Consumer {
     store: Store,
     /// `None` until the first call.
     session: Option<SessionState>,
-    /// Held by the claim that is being made, which outlives a call that is dropped.
+    /// Locked while a take's claim is being made. That goes on in the background if the take is
+    /// dropped, and the next take waits for it.
     turn: Arc<Mutex<()>>,
 }
 
@@ -65,16 +72,18 @@ struct SessionState {
     acks: Arc<Acks>,
 }
 
+/// Whether the caller will hold the item (`take`), or remove it at once (`pop`).
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Purpose {
     Hold,
     Pop,
 }
 
+/// What a call does if the consumer knows of no free item.
 #[derive(Clone, Copy, PartialEq)]
 enum WhenEmpty {
     Wait,
-    /// Looks once more, at all that any client has put.
+    /// Makes sure that our server has every completed put, and then looks once more.
     Sync,
     Return,
 }
@@ -109,13 +118,14 @@ impl Consumer {
         until(deadline, &path, self.next(Purpose::Hold, WhenEmpty::Sync)).await
     }
 
-    /// Waits for an item and removes it before returning it: at most once, as Java's simple queue
-    /// and its consumers without a lock path do. If this process then dies, the item is lost.
+    /// Waits for an item, and removes it from the queue before returning it. Delivery is at most
+    /// once: if this process then dies, the item is lost. Java's simple queue, and Java's consumers
+    /// without a lock path, work the same way.
     ///
     /// # Errors
-    /// An error whose [outcome](Error::outcome) is unknown means that an item may have been removed:
-    /// the removal was on its way when the session was given up, or its reply was lost where the
-    /// client could make no [receipt](crate::values#receipts).
+    /// If the error's [outcome](Error::outcome) is unknown, an item may have been removed and lost.
+    /// That happens if the session was given up while the removal was on its way. It also happens
+    /// if the reply was lost and the client could make no [write slot](crate::values#receipts).
     ///
     /// # Cancel safety
     /// Dropping the future puts the item that it may have removed back in its place.
@@ -152,8 +162,8 @@ impl Consumer {
         items.fuse().boxed()
     }
 
-    /// The items that this consumer has passed over since it last connected, as they do not parse
-    /// or are closed to it.
+    /// The items that this consumer has passed over since it last connected, because they do not
+    /// parse or an ACL denies them to us.
     pub fn unusable(&self) -> Vec<ZPath> {
         let names = self.session.iter().flat_map(|session| session.backlog.unusable());
         names.filter_map(|name| self.store.path.child(name).ok()).collect()
@@ -168,8 +178,8 @@ impl Consumer {
         Ok(())
     }
 
-    /// An item of those that the consumer has heard of.
-    pub(super) async fn next_in_sight(&mut self, purpose: Purpose) -> Result<Option<Item>> {
+    /// Takes one of the items that the consumer already knows of; `None` if there is none.
+    pub(super) async fn next_known(&mut self, purpose: Purpose) -> Result<Option<Item>> {
         self.next(purpose, WhenEmpty::Return).await
     }
 
@@ -177,7 +187,8 @@ impl Consumer {
         let mut outage = self.store.zk.outage();
         loop {
             match self.next_in_session(purpose, when_empty).await {
-                // A claim in doubt has been given back, and a split changes no item or its place.
+                // No write is in doubt for the caller. A claim with an unknown outcome has been
+                // given back, and splitting a node changes neither its items nor their order.
                 Err(error) => outage.wait(error.settled()).await?,
                 found => return found,
             }
@@ -234,7 +245,7 @@ impl Consumer {
                                   it with `bounded`";
                     return Err(error.with_operation(None).with_detail(advice));
                 }
-                Err(error) if !is_fault_of(&store.path.child(&place.name)?, &error) => {
+                Err(error) if !concerns_only(&store.path.child(&place.name)?, &error) => {
                     return Err(error);
                 }
                 Err(error) => {
@@ -333,8 +344,8 @@ impl Purpose {
     }
 }
 
-/// Whether `error` would come again for `item`, and says nothing about the other items.
-fn is_fault_of(item: &ZPath, error: &Error) -> bool {
+/// Whether `error` is a lasting problem with `item` alone, so that other items can still be taken.
+fn concerns_only(item: &ZPath, error: &Error) -> bool {
     use ErrorKind::{InvalidData, NoAuth, NoChildrenForEphemerals, TooLarge};
     matches!(error.kind(), InvalidData | NoAuth | NoChildrenForEphemerals | TooLarge { .. })
         && error.path().is_some_and(|path| path.is_within(item))

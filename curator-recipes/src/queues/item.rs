@@ -1,4 +1,4 @@
-//! An item in a consumer's hands.
+//! An item that a consumer has taken.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -8,7 +8,7 @@ use futures::future::select_all;
 
 use super::acks::{Acks, PendingAck};
 use super::claim::Claim;
-use super::store::{Store, explain_numbering, is_name_taken};
+use super::store::{Store, explain_exhausted_numbers, is_name_taken};
 use crate::guard::{Lost, run_while_held};
 use crate::outage::until;
 use crate::{
@@ -17,15 +17,15 @@ use crate::{
 
 /// An item that is ours to work on. It leaves the queue only when it is [acknowledged](Self::ack).
 ///
-/// If it is dropped, or its session ends, it is free again in its old place, and so is usually the
-/// next to be taken. [`requeue`](Self::requeue) lets other items go first.
+/// If you drop it, or its session ends, it becomes free again in its old place. So it is usually
+/// the next item to be taken. To let other items go first, [`requeue`](Self::requeue) it.
 #[must_use = "dropping an item returns it to the queue"]
 pub struct Item {
     claim: Claim,
     data: Bytes,
     lease: Lease,
     acks: Arc<Acks>,
-    /// The first reason, which is final.
+    /// Why the claim was lost. The first reason is kept, because a loss is final.
     lost: OnceLock<Lost>,
 }
 
@@ -60,13 +60,14 @@ impl Item {
         self.claim.store.layout.due(self.path().name())
     }
 
-    /// Whether the claim's session is provably alive. It reads the clock, so it is right after a
-    /// pause. A claim that somebody deleted shows here only once [`lost`](Self::lost) has seen it.
+    /// Whether the claim's session is provably alive. It reads the clock, so the answer is right
+    /// even just after the process was paused. If somebody has deleted the claim, this shows it
+    /// only after [`lost`](Self::lost) has noticed.
     pub fn is_held(&self) -> bool {
         self.time_left().is_ok()
     }
 
-    /// How long the claim stays valid if the quorum confirms nothing more.
+    /// How long the claim is sure to stay valid, even if the servers are not heard from again.
     ///
     /// # Errors
     /// The reason, once the item is not [held](Self::is_held).
@@ -77,7 +78,8 @@ impl Item {
         }
     }
 
-    /// Waits until the claim can no longer be relied on, which is before its session can expire.
+    /// Waits until the claim can no longer be relied on. In an outage it returns before the session
+    /// can expire, and so before another consumer can get the item.
     ///
     /// # Cancel safety
     /// Dropping the future leaves no watch.
@@ -123,9 +125,9 @@ impl Item {
     /// Removes the item from the queue, exactly once even if a reply is lost.
     ///
     /// # Errors
-    /// [`ErrorKind::GuardLost`] if the claim was void, so that another consumer gets the item or has
-    /// had it. After any other error the item returns to the queue, unless the error's
-    /// [outcome](crate::Error::outcome) is unknown and it was removed after all.
+    /// [`ErrorKind::GuardLost`] if the claim no longer existed, so another consumer gets the item
+    /// or has already had it. After any other error the item returns to the queue. If the error's
+    /// [outcome](crate::Error::outcome) is unknown, the item may have been removed instead.
     ///
     /// # Cancel safety
     /// The item is removed or returns to the queue.
@@ -170,19 +172,20 @@ impl Item {
         self.claim.finish(|transaction| writes(transaction.deadline(deadline))).await
     }
 
-    /// Moves the item behind its equals, keeping its id, priority or due time.
+    /// Moves the item to the back of the queue, or behind the items of the same priority or due
+    /// time. It keeps its id, priority or due time.
     ///
     /// # Errors
-    /// As [`ack`](Self::ack). The item is in the queue once, whatever happens.
+    /// Those of [`ack`](Self::ack). Whatever happens, the item is neither lost nor duplicated.
     pub async fn requeue(self) -> Result<()> {
         let Store { path, layout, .. } = &self.claim.store;
         let stem = path.child(layout.stem(self.path().name()))?;
         let data = layout.pack(self.data.clone())?;
         let moved = self.ack_with(|tx| tx.create_as(stem, data, CreateMode::PersistentSequential));
-        moved.await.map_err(explain_numbering)
+        moved.await.map_err(explain_exhausted_numbers)
     }
 
-    /// Does what dropping does, and waits until the item is free.
+    /// Gives the item back, as dropping it does, and waits until it is free.
     ///
     /// # Errors
     /// If the client closes first, or the server refuses. In an outage, [`ErrorKind::Timeout`] at
@@ -195,8 +198,9 @@ impl Item {
         until(deadline, self.path(), released).await
     }
 
-    /// Acknowledges the item and then returns it. The removal runs to its end in the background, so
-    /// that somebody is left to undo it if the caller has gone. `None` if the claim was void.
+    /// Removes the item and then returns its data; `None` if the claim no longer existed. The
+    /// removal runs to its end in the background. If the caller has gone by then, [`Removed`] puts
+    /// the item back.
     pub(super) async fn pop(self) -> Result<Option<Bytes>> {
         let Self { mut claim, data, .. } = self;
         let removed = claim.store.zk.clone().in_background(|zk| {
@@ -222,8 +226,8 @@ impl fmt::Debug for Item {
     }
 }
 
-/// Waits until `node`, which was made at `czxid` if that is known, is gone or can no longer be
-/// watched in the session of `zk`.
+/// Waits until `node` is deleted, or can no longer be watched in the session of `zk`. If `czxid` is
+/// given, a node that was created at another zxid counts as a deletion of ours.
 async fn deletion(zk: &Curator, node: &ZPath, czxid: Option<Zxid>) -> Lost {
     let is_deleted = async || -> Result<bool> {
         let (stat, change) = zk.exists(node).watched().await?;
@@ -274,7 +278,8 @@ async fn put_back(store: Store, item: ZPath, data: Bytes) -> Result<()> {
         match store.receipts.commit(store.zk.transaction().create(&path, data.clone())).await {
             Err(error) if is_name_taken(&error) => path.push('_'),
             Err(error) if error.kind() == ErrorKind::NoNode => store.make(&store.path).await?,
-            // Producers have taken the room that the removal made. The item is in our hands alone.
+            // Producers have filled the quota again. Ours is the only copy of the item, so we keep
+            // trying.
             Err(error) if error.kind() == ErrorKind::QuotaExceeded => {
                 outage.pause().await.map_err(|_| error)?;
             }

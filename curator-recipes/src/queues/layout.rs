@@ -20,7 +20,7 @@ pub(super) enum Layout {
     Id,
 }
 
-/// An item's name, ordered as the item is in its queue.
+/// An item's position in its queue. Comparing two places gives the order of delivery.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Place {
     /// In milliseconds since the Unix epoch; 0 outside a delay queue.
@@ -43,7 +43,7 @@ impl Layout {
         if self == Self::Simple { SIMPLE_PREFIX } else { PREFIX }
     }
 
-    /// Where the child `name` stands; `None` if it is no item.
+    /// The position of the child `name`; `None` if that child is not an item.
     pub(super) fn place(self, name: &str) -> Option<Place> {
         let rest = name.strip_prefix(self.prefix())?;
         let sequence = match self {
@@ -54,7 +54,8 @@ impl Layout {
         Some(Place { due, sequence: sequence.into(), name: name.into() })
     }
 
-    /// The name of the item `name` when it is queued again, less its new sequence number.
+    /// The name under which the item `name` is requeued, without the sequence number that the
+    /// server adds.
     pub(super) fn stem(self, name: &str) -> &str {
         let length = match (self, label(name)) {
             (Self::Delay | Self::Id, Some((_, sequence))) => name.len() - sequence.len(),
@@ -70,7 +71,8 @@ impl Layout {
 
     pub(super) fn priority(self, name: &str) -> Option<i32> {
         let rest = name.strip_prefix(PREFIX).filter(|_| self == Self::Priority)?;
-        // Java requeues an item under a bare sequence number, which is no priority.
+        // Java requeues an item under a bare sequence number. That name is too short to have a
+        // priority.
         rest.get(..PRIORITY_DIGITS + SEQUENCE_DIGITS)?;
         u32::from_str_radix(rest.get(1..PRIORITY_DIGITS)?, 16).ok().map(u32::cast_signed)
     }
@@ -103,14 +105,16 @@ pub(super) fn priority_stem(priority: i32) -> String {
     format!("{PREFIX}{}{priority:08X}", u8::from(priority >= 0))
 }
 
-/// A time is rounded up, so that no item is early, and kept within what Java can read.
+/// The start of the name of an item with this due time. The time is rounded up, so that no item is
+/// delivered early, and is kept within the range that Java can parse.
 pub(super) fn delay_stem(since_epoch: Duration) -> String {
     let millis = since_epoch.as_nanos().div_ceil(1_000_000);
     let millis = i64::try_from(millis).unwrap_or(i64::MAX).max(1);
     format!("{PREFIX}{SEPARATOR}{millis:08X}{SEPARATOR}")
 }
 
-/// Java stores `/` and `|` as `_`, which makes different ids equal. They are refused here.
+/// The start of the name of an item with this id. Java replaces `/` and `|` with `_`, which can
+/// make different ids equal, so we refuse those characters.
 pub(super) fn id_stem(id: &str) -> Result<String> {
     if id.is_empty() || id.contains(['/', SEPARATOR]) {
         let detail = format!("an item's id must not be empty or contain `/` or `|`: {id:?}");

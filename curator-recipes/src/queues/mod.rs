@@ -1,11 +1,12 @@
 //! Queues that lose no item: FIFO, simple, priority, delay and id, each optionally bounded or
 //! sharded.
 //!
-//! [`Queue`] has what they share, and [`FifoQueue`] an example.
+//! [`Queue`] describes what all of them have in common, and [`FifoQueue`] has an example.
 //!
 //! # Beside Java's consumers
 //!
-//! Use the lock path that they use, and none if they use none.
+//! If Java's consumers of a queue have a lock path, give yours the same one. If they have none,
+//! give none.
 //!
 //! | Java | Rust | An item that one side holds |
 //! |---|---|---|
@@ -24,8 +25,10 @@ mod pace;
 mod prefetch;
 mod put;
 mod queue;
+mod release;
+mod shard_list;
 mod sharded_consumer;
-mod shards;
+mod sharded_queue;
 mod spread;
 mod store;
 
@@ -35,9 +38,9 @@ pub use item::Item;
 pub use put::Put;
 pub use queue::{DelayQueue, FifoQueue, IdQueue, PriorityQueue, Queue, SimpleQueue};
 pub use sharded_consumer::ShardedConsumer;
-pub use shards::{ShardedQueue, ShardedQueueBuilder};
+pub use sharded_queue::{ShardedQueue, ShardedQueueBuilder};
 
-/// The types that tell one [`Queue`] from another.
+/// Marker types that say which kind of [`Queue`] a handle is.
 pub mod kind {
     /// Marks a [`SimpleQueue`](super::SimpleQueue).
     #[derive(Debug)]

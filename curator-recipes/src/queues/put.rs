@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::Mutex;
 
-use super::store::{Store, explain_numbering};
+use super::store::{Store, explain_exhausted_numbers};
 use crate::outage::until;
 use crate::{
     Bytes, CreateMode, Deadline, Error, ErrorKind, EventKind, Notice, Result, Watcher,
@@ -22,13 +22,14 @@ pub(super) struct Bound {
     pub(super) turn: Turn,
 }
 
-/// Lines up a handle's puts, so that one at a time waits for room and races for it.
+/// Makes the puts of one handle take turns, so that only one of them waits for room and competes
+/// with other producers.
 pub(super) type Turn = Arc<Mutex<()>>;
 
 /// Adds items to a queue when it is awaited: all or none, and exactly once even if replies are lost.
 ///
 /// In a [bounded](super::Queue::bounded) queue it waits for room, through outages and expiries. In
-/// any other it ends by the client's operation timeout.
+/// any other queue it gives up after the client's operation timeout.
 ///
 /// # Errors
 /// If no server can be reached between the write and the deadline, the error's
@@ -39,11 +40,12 @@ pub(super) type Turn = Arc<Mutex<()>>;
 ///
 /// # Cancel safety
 /// The items may still be added, once.
+#[derive(Clone)]
 #[must_use = "a put does nothing until it is awaited"]
 pub struct Put {
     pub(super) store: Store,
     pub(super) bound: Option<Bound>,
-    /// The name of each item, less its sequence number.
+    /// The start of each item's name. The server appends the sequence number.
     pub(super) stem: Result<String>,
     pub(super) items: Vec<Bytes>,
     pub(super) deadline: Option<Deadline>,
@@ -52,22 +54,25 @@ pub struct Put {
 enum Attempt {
     Added,
     Full,
+    /// Another producer added items after we had counted them.
     Overtaken,
 }
 
 impl Put {
-    /// Fails with [`ErrorKind::Timeout`] at `deadline`.
+    /// Makes the put fail with [`ErrorKind::Timeout`] at `deadline`, which is an `Instant` or a
+    /// `Duration` from now.
     pub fn deadline(self, deadline: impl Into<Deadline>) -> Self {
         Self { deadline: Some(deadline.into()), ..self }
     }
 
-    /// Fails with [`ErrorKind::Timeout`] after `timeout` from now.
+    /// The same as [`deadline`](Self::deadline) with a `Duration`, as on the calls of
+    /// [`Curator`](crate::Curator).
     pub fn timeout(self, timeout: Duration) -> Self {
         self.deadline(timeout)
     }
 
-    /// Adds the items only if there is room now, and says whether there was. Unless the put has a
-    /// deadline, it ends by the client's [brief one](crate::Curator::brief_deadline).
+    /// Adds the items only if there is room now, and says whether there was. If the put has no
+    /// deadline, it gives up after [five seconds](crate::Curator::brief_deadline).
     pub async fn unless_full(self) -> Result<bool> {
         let deadline = self.deadline.unwrap_or_else(|| self.store.zk.brief_deadline());
         if self.bound.is_some() {
@@ -86,15 +91,17 @@ impl Put {
         let _turn = until(deadline, path, async { Ok(bound.turn.lock().await) }).await?;
         let (mut watcher, mut outage) = (None, zk.outage().deadline(deadline));
         while !self.add(deadline).await? {
-            if let Err(error) = until(deadline, path, self.removal(&mut watcher)).await {
+            if let Err(error) = until(deadline, path, self.wait_for_room(&mut watcher)).await {
                 outage.wait(error).await?;
             }
         }
         Ok(())
     }
 
-    /// Returns when there may be room. Unlike a child watch, a watcher costs no listing.
-    async fn removal(&self, watcher: &mut Option<Watcher>) -> Result<()> {
+    /// Returns when there may be room. It uses a persistent watch, because setting a child watch
+    /// would list the whole queue. The first call only sets that watch, so that the caller counts
+    /// again.
+    async fn wait_for_room(&self, watcher: &mut Option<Watcher>) -> Result<()> {
         let Store { zk, path, .. } = &self.store;
         let Some(notices) = watcher else {
             *watcher = Some(zk.watcher(path).recursive().await?);
@@ -161,8 +168,9 @@ impl Put {
             if queue.stat.num_children as usize > most_before {
                 return Ok(Attempt::Full);
             }
-            // No transaction can check a number of children. Stepping the version lets just one of
-            // the producers that saw this number add to it.
+            // A transaction cannot check the number of children. So each bounded put also raises
+            // the version of the queue's node. Of the producers that saw the same count, only one
+            // succeeds.
             tx = tx.compare_and_set(path, queue.data, queue.stat.version);
         }
         match receipts.commit(tx).await {
@@ -177,7 +185,7 @@ impl Put {
                     _ => error.with_detail(format!("put fewer than these {count} items at a time")),
                 })
             }
-            result => result.map(|()| Attempt::Added).map_err(explain_numbering),
+            result => result.map(|()| Attempt::Added).map_err(explain_exhausted_numbers),
         }
     }
 }

@@ -56,13 +56,13 @@ pub type FifoQueue = Queue<Fifo>;
 /// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
-/// Java's takers know of no claims, and remove an item even while we hold it; its
-/// [`ack`](super::Item::ack) then fails. Beside them use [`pop`](Consumer::pop), which does what
-/// their `take` does and never returns an item that they got.
+/// Java's `SimpleDistributedQueue` ignores claims, and can remove an item while we hold it. Our
+/// [`ack`](super::Item::ack) then fails. If you share the queue with Java's consumers, use
+/// [`pop`](Consumer::pop). It works like their `take`, and never returns an item that they got.
 ///
 /// # Layout
-/// `<path>/qn-<sequence>`. A claim is the ephemeral `<path>-claims/<item's name>`. Both folders are
-/// temporary parents, which go if they are empty when the queue and its consumers are dropped.
+/// Items are `<path>/qn-<sequence>`. A claim is the ephemeral `<path>-claims/<item's name>`. Both
+/// folders are deleted, if they are empty, once the queue and its consumers have been dropped.
 ///
 /// # Suspension and expiry
 /// Waits go on, and held items return to the queue at an expiry: see [`Queue`].
@@ -94,7 +94,7 @@ pub type SimpleQueue = Queue<Simple>;
 #[doc(alias = "DistributedPriorityQueue")]
 pub type PriorityQueue = Queue<Priority>;
 
-/// Each item at its due time, by the consumer's wall clock, and the earliest first.
+/// Delivers each item once it is due by the consumer's wall clock, the earliest first.
 ///
 /// ```
 /// use std::time::Duration;
@@ -158,9 +158,9 @@ pub type IdQueue = Queue<Id>;
 /// A node with several items, from Java's `putMulti`, is first split into `<item>.00` and so on.
 ///
 /// # Suspension and expiry
-/// Takes, and puts that wait for room, go on through both. A held item outlasts a short outage.
-/// When its session expires another consumer gets it, without any new put, and its holder
-/// [is told](super::Item::lost) before that.
+/// Takes, and puts that wait for room, keep waiting through both. An item stays held through a
+/// short outage. If its holder's session expires, a waiting consumer gets the item without any new
+/// put. The holder [is told](super::Item::lost) before that can happen.
 pub struct Queue<K> {
     store: Store,
     bound: Option<Bound>,
@@ -202,15 +202,16 @@ impl<K> Queue<K> {
     /// Makes this handle's puts wait while they would bring the path above `most` children, held
     /// items included.
     ///
-    /// The bound is stored nowhere. It is exact among Rust producers that all set it, whereas
-    /// Java's `maxItems` can overshoot. Puts need the permission to write the queue's own node.
+    /// The bound is a setting of this handle, and is not stored in ZooKeeper. It is exact if all
+    /// producers are Rust ones that set it; Java's `maxItems` can overshoot. A bounded put needs
+    /// the permission to write the queue's own node.
     #[doc(alias = "maxItems")]
     #[must_use]
     pub fn bounded(self, most: usize) -> Self {
         Self { bound: Some(Bound { most, turn: Arc::default() }), ..self }
     }
 
-    /// Keeps the [receipts](crate::values#receipts) of this handle's writes in `folder`.
+    /// Keeps the [write slots](crate::values#receipts) of this handle in `folder`.
     ///
     /// # Errors
     /// [`ErrorKind::InvalidPath`].
@@ -224,8 +225,8 @@ impl<K> Queue<K> {
         Consumer::new(self.store.clone())
     }
 
-    /// How many items there are, with those that are held or not due. A Java `putMulti` counts as
-    /// one until a consumer has split it. This costs a listing.
+    /// The number of items, including those that are held or not yet due. A Java `putMulti` counts
+    /// as one item until a consumer has split it. This lists the whole queue.
     pub async fn len(&self) -> Result<usize> {
         Ok(self.store.list().await?.len())
     }
@@ -235,7 +236,7 @@ impl<K> Queue<K> {
         Ok(self.len().await? == 0)
     }
 
-    /// The first item that parses, even if it is held or not due. This costs a listing.
+    /// The first item that parses, even if it is held or not yet due. This lists the whole queue.
     pub async fn peek(&self) -> Result<Option<Bytes>> {
         let Store { zk, path, layout, .. } = &self.store;
         let mut places = self.store.list().await?;
@@ -275,7 +276,7 @@ macro_rules! plain_puts {
 }
 
 impl SimpleQueue {
-    /// The queue at `path`. Fails only if that is no path.
+    /// The queue at `path`. Fails only if `path` is not a valid path.
     pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
         let path = path.as_ref();
         let mut queue =
@@ -288,7 +289,7 @@ impl SimpleQueue {
 }
 
 impl FifoQueue {
-    /// The queue at `path`. Fails only if that is no path.
+    /// The queue at `path`. Fails only if `path` is not a valid path.
     pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
         Self::with_layout(zk, path.as_ref(), Layout::Fifo)
     }
@@ -297,7 +298,7 @@ impl FifoQueue {
 }
 
 impl PriorityQueue {
-    /// The queue at `path`. Fails only if that is no path.
+    /// The queue at `path`. Fails only if `path` is not a valid path.
     pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
         Self::with_layout(zk, path.as_ref(), Layout::Priority)
     }
@@ -315,7 +316,7 @@ impl PriorityQueue {
 }
 
 impl DelayQueue {
-    /// The queue at `path`. Fails only if that is no path.
+    /// The queue at `path`. Fails only if `path` is not a valid path.
     pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
         Self::with_layout(zk, path.as_ref(), Layout::Delay)
     }
@@ -339,7 +340,7 @@ impl DelayQueue {
 }
 
 impl IdQueue {
-    /// The queue at `path`. Fails only if that is no path.
+    /// The queue at `path`. Fails only if `path` is not a valid path.
     pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
         Self::with_layout(zk, path.as_ref(), Layout::Id)
     }
@@ -348,23 +349,25 @@ impl IdQueue {
     ///
     /// An id that is empty or contains `/` or `|` is an [`ErrorKind::InvalidArgument`]. Java stores
     /// those characters as `_`.
-    pub fn put(&self, item: impl IntoData, id: &str) -> Put {
+    pub fn put(&self, item: impl IntoData, id: impl AsRef<str>) -> Put {
         self.put_all([item], id)
     }
 
     /// Adds items with one id, in one request.
     #[doc(alias = "putMulti")]
-    pub fn put_all(&self, items: impl IntoIterator<Item: IntoData>, id: &str) -> Put {
-        self.add(id_stem(id), items)
+    pub fn put_all(&self, items: impl IntoIterator<Item: IntoData>, id: impl AsRef<str>) -> Put {
+        self.add(id_stem(id.as_ref()), items)
     }
 
-    /// Removes the items with `id` that no consumer holds, and says how many those were. This costs
-    /// a listing.
+    /// Removes the items with `id`, and returns how many it removed. It leaves those that a
+    /// consumer holds or has [claimed ahead](Consumer#claiming-ahead). This lists the whole queue.
     ///
     /// # Cancel safety
-    /// Some may have been removed, as after an error.
-    pub async fn remove(&self, id: &str) -> Result<usize> {
-        let (Store { zk, path, layout, lock_path, receipts, .. }, _) = (&self.store, id_stem(id)?);
+    /// If the call is dropped or fails, some of the items may have been removed.
+    pub async fn remove(&self, id: impl AsRef<str>) -> Result<usize> {
+        let (Store { zk, path, layout, lock_path, receipts, .. }, id) = (&self.store, id.as_ref());
+        // An id that `put` would refuse is an error here too.
+        id_stem(id)?;
         let (deadline, mut removed) = (zk.default_deadline(), 0);
         zk.sync(path).deadline(deadline).await?;
         if let Some(folder) = lock_path {

@@ -10,7 +10,7 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::consumer::Purpose;
-use super::shards::Shards;
+use super::shard_list::Shards;
 use super::store::Store;
 use super::{Consumer, Item};
 use crate::outage::until;
@@ -18,15 +18,16 @@ use crate::{Bytes, Deadline, Result, ZPath};
 
 /// Takes items from the shards of a [`ShardedQueue`](super::ShardedQueue), from each in turn.
 ///
-/// It has a [`Consumer`] for each shard, waits until any of them sees an item, and claims only that
-/// one. So an item costs the same among any number of shards.
+/// It has a [`Consumer`] for each shard. It waits until one of them sees a free item, and claims
+/// only that item. So an item costs the same with any number of shards. It claims nothing
+/// [ahead](Consumer#claiming-ahead).
 pub struct ShardedConsumer {
     /// Its path is the parent of the shards.
     store: Store,
     shards: Shards,
     consumers: BTreeMap<ZPath, Arc<Mutex<Consumer>>>,
-    /// One wait for each consumer. They outlive a call, so a busy shard never interrupts the
-    /// listing of another.
+    /// One future for each consumer, which waits for a free item. They are kept between calls, so
+    /// that taking from a busy shard does not cancel the listing of another shard.
     waits: FuturesUnordered<BoxFuture<'static, (OwnedMutexGuard<Consumer>, Result<()>)>>,
 }
 
@@ -55,9 +56,14 @@ impl ShardedConsumer {
         }
     }
 
+    /// See [`Consumer::pop_until`].
+    pub async fn pop_until(&mut self, deadline: impl Into<Deadline>) -> Result<Bytes> {
+        until(deadline.into(), &self.store.path.clone(), self.pop()).await
+    }
+
     async fn next(&mut self, purpose: Purpose) -> Result<Item> {
         loop {
-            // The list's task ends only with the client, which each wait then reports.
+            // `changed` fails only when the client has closed. The waits then report that error.
             let (mut consumer, waited) = tokio::select! {
                 biased;
                 Ok(()) = self.shards.latest.changed() => {
@@ -68,7 +74,7 @@ impl ShardedConsumer {
             };
             self.wait_for(OwnedMutexGuard::mutex(&consumer).clone());
             waited?;
-            if let Some(item) = consumer.next_in_sight(purpose).await? {
+            if let Some(item) = consumer.next_known(purpose).await? {
                 return Ok(item);
             }
         }

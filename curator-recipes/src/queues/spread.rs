@@ -1,14 +1,16 @@
 //! Keeps the consumers of one queue from all claiming the same item.
 //!
-//! Consumers know nothing of each other, so each learns the size of the crowd from the races that
-//! it loses, as stations on a shared cable do. It has a *width*, and for each claim it draws a
-//! ticket below that. The ticket picks one of the first free items. If there are fewer items than
-//! the width, a high ticket also waits some round trips, during which the consumer usually hears
-//! that the item has gone to somebody else.
+//! Consumers do not know about each other. Each estimates how many rivals it has from the races
+//! that it loses, and keeps that estimate as its *width*. For each claim it draws a random *ticket*
+//! below the width, which picks one of the first free items.
 //!
-//! A lost race multiplies the width and a claim that succeeds shrinks it. It settles where about one
-//! claim in five is lost, whatever the crowd. A consumer that loses no race has a width of one, and
-//! takes the first item at once.
+//! There may be fewer free items than the width. A high ticket then also makes the consumer wait
+//! for some round trips. During that wait it usually hears that another consumer has claimed the
+//! item, and so saves a failed claim.
+//!
+//! A lost race multiplies the width, and a successful claim shrinks it. With any number of
+//! consumers, the width settles where about one claim in five is lost. A consumer that loses no
+//! races has a width of one, and takes the first item at once.
 
 use std::time::Duration;
 

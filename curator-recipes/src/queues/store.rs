@@ -1,4 +1,4 @@
-//! Where one queue's nodes are.
+//! Where one queue's nodes are, and the client through which they are reached.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use super::layout::{Layout, Place};
 use crate::{Curator, Deadline, Error, ErrorKind, Receipts, Result, Transaction, ZPath, unless};
 
 /// The name of the ephemeral child that keeps everybody else from deleting an item.
-pub(super) const PIN: &str = "claim";
+pub(super) const CLAIM_CHILD: &str = "claim";
 
 #[derive(Clone, Debug)]
 pub(super) struct Store {
@@ -17,19 +17,20 @@ pub(super) struct Store {
     pub(super) layout: Layout,
     pub(super) lock_path: Option<ZPath>,
     pub(super) receipts: Receipts,
-    /// Keeps thousands of items that are dropped together from each taking a slot at once.
+    /// Limits how many claims are given back at a time. Each needs a write slot, and thousands of
+    /// items can be dropped together.
     pub(super) releases: Arc<Semaphore>,
-    /// Shared by a simple queue's handles and consumers. Background jobs go without, since it keeps
-    /// the client open.
-    pub(super) in_use: Option<Arc<InUse>>,
+    /// Shared by a simple queue's handles and consumers. Background jobs have `None`, because this
+    /// would keep the client open.
+    pub(super) tidy_on_drop: Option<Arc<TidyOnDrop>>,
 }
 
-/// Has a simple queue's temporary folders deleted, if they are empty, once it is dropped. Doing so
-/// after each item would have a quiet queue make them again for the next.
+/// When this is dropped, a simple queue's folders are deleted if they are empty. Deleting them
+/// after each item would make a quiet queue create them again for every put.
 #[derive(Debug)]
-pub(super) struct InUse(Curator, Vec<ZPath>);
+pub(super) struct TidyOnDrop(Curator, Vec<ZPath>);
 
-impl Drop for InUse {
+impl Drop for TidyOnDrop {
     fn drop(&mut self) {
         self.1.iter().for_each(|folder| drop(self.0.tidy(folder)));
     }
@@ -38,18 +39,27 @@ impl Drop for InUse {
 impl Store {
     pub(super) fn new(zk: &Curator, path: ZPath, layout: Layout) -> Result<Self> {
         let (receipts, releases) = (Receipts::near(&path)?, Arc::new(Semaphore::new(64)));
-        Ok(Self { zk: zk.clone(), path, layout, lock_path: None, receipts, releases, in_use: None })
+        Ok(Self {
+            zk: zk.clone(),
+            path,
+            layout,
+            lock_path: None,
+            receipts,
+            releases,
+            tidy_on_drop: None,
+        })
     }
 
-    /// Has the queue's folders tidied after the last clone of this.
+    /// Arranges for the queue's folders to be deleted, if empty, once this store and its clones are
+    /// dropped.
     pub(super) fn tidy_after_use(&mut self) {
         let folders = self.lock_path.iter().chain([&self.path]).cloned().collect();
-        self.in_use = Some(Arc::new(InUse(self.zk.clone(), folders)));
+        self.tidy_on_drop = Some(Arc::new(TidyOnDrop(self.zk.clone(), folders)));
     }
 
     /// The same queue through another view of the client.
     pub(super) fn on(&self, zk: Curator) -> Self {
-        Self { zk, in_use: None, ..self.clone() }
+        Self { zk, tidy_on_drop: None, ..self.clone() }
     }
 
     /// The queue with the same settings at another path.
@@ -63,9 +73,10 @@ impl Store {
         metrics::gauge!("curator_queue_items", "queue" => path)
     }
 
-    /// Java's consumers without a lock path skip an item that they cannot delete, but its simple
-    /// queue throws.
-    pub(super) fn pins_items(&self) -> bool {
+    /// Whether a claim includes a child of the item, which keeps others from deleting the item.
+    /// Java's consumers without a lock path skip such an item. Java's simple queue throws an
+    /// exception instead, so the items of a simple queue get no child.
+    pub(super) fn claims_with_child(&self) -> bool {
         self.layout != Layout::Simple
     }
 
@@ -83,13 +94,15 @@ impl Store {
         Ok(places)
     }
 
-    /// A transaction that tries until `deadline` to learn its outcome, whatever the client's policy.
+    /// A transaction that retries until `deadline` to learn its outcome, whatever the client's
+    /// retry policy.
     pub(super) fn transaction(&self, deadline: Deadline) -> Transaction {
         self.zk.transaction().patient().deadline(deadline)
     }
 
-    /// Makes the queue's path or its lock path. Java makes both once, at its start, so the server
-    /// must not reap them; its simple queue makes its path whenever that is missing.
+    /// Creates the queue's path or its lock path. Java creates both only once, at its start, so
+    /// they must be persistent. Java's simple queue creates its path whenever it is missing, so
+    /// there they can be temporary.
     pub(super) async fn make(&self, folder: &ZPath) -> Result<()> {
         if self.layout == Layout::Simple {
             return self.zk.ensure_path(folder).temporary().await;
@@ -101,16 +114,16 @@ impl Store {
 
 /// Whether a transaction was refused because a node has the name of an item that it would add.
 ///
-/// A counter that has reached its end gives the same numbers again and again, and that of a path
-/// that was made again starts from zero.
+/// This happens in two cases. A path that has used up its sequence numbers repeats them. A path
+/// that was deleted and created again counts from zero.
 pub(super) fn is_name_taken(error: &Error) -> bool {
     error.kind() == ErrorKind::NodeExists
         && error.operation().is_some()
         && !error.may_have_written()
 }
 
-/// Says what it means that the server could not number a new item.
-pub(super) fn explain_numbering(error: Error) -> Error {
+/// Adds the cause and the remedy to an error that says that a new item's name is taken.
+pub(super) fn explain_exhausted_numbers(error: Error) -> Error {
     if !is_name_taken(&error) {
         return error;
     }

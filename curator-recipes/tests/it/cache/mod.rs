@@ -42,7 +42,8 @@ fn waiting<T>(events: &mut CacheEvents<T>) -> Vec<CacheEvent<T>> {
     std::iter::from_fn(|| events.next().now_or_never().flatten()).collect()
 }
 
-/// Waits for these events, and no others, to come next.
+/// Waits for these events to come next. The events of one snapshot become ready together, so one
+/// more poll shows that the last snapshot had no others.
 async fn expect(events: &mut CacheEvents, expected: &[&str]) {
     let next = events.by_ref().take(expected.len()).map(describe).collect::<Vec<_>>();
     assert_eq!(within("the cache's events", next).await, expected);

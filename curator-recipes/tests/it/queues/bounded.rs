@@ -1,11 +1,11 @@
 use std::time::Duration;
 
 use curator_recipes::ErrorKind;
-use curator_test::{Match, Op, eventually, within};
+use curator_test::{Match, Op, eventually, pending_until, within};
 use futures::future::join_all;
 
 use super::{drain, fifo, take, text};
-use crate::support::Site;
+use crate::support::{Site, on_simulated_time};
 
 #[tokio::test]
 async fn a_put_waits_for_room_through_an_expiry() {
@@ -15,13 +15,14 @@ async fn a_put_waits_for_room_through_an_expiry() {
     let too_many = queue.put_all(["a", "b", "c"]).await;
     assert_eq!(too_many.unwrap_err().kind(), ErrorKind::InvalidArgument);
     queue.put_all(["a", "b"]).await.unwrap();
-    let late = queue.put("late").timeout(Duration::from_millis(100)).await;
-    assert_eq!(late.unwrap_err().kind(), ErrorKind::Timeout);
+    let is_waiting = async || site.server.watches_under(&site.namespace).await.len() == 1;
+    let mut late = queue.put("late").timeout(Duration::from_secs(20)).into_future();
+    pending_until("the put waits", &mut late, eventually("the put waits", is_waiting)).await;
+    assert_eq!(on_simulated_time(late).await.unwrap_err().kind(), ErrorKind::Timeout);
     site.assert_no_watches().await;
 
     let waiting = tokio::spawn(queue.put("c").into_future());
-    let is_waiting = async || site.server.watches_under(&site.namespace).await.len() == 1;
-    eventually("the put waits", is_waiting).await;
+    eventually("the next put waits", is_waiting).await;
     assert!(!queue.put("no").unless_full().await.unwrap());
     proxy.sever();
     site.expire(&zk).await;

@@ -5,10 +5,11 @@ use curator_recipes::queues::SimpleQueue;
 use curator_recipes::{Acl, Curator, ErrorKind, Identity, Permissions};
 use curator_test::{Frame, Match, Op, Proxy, eventually, within};
 use futures::FutureExt;
+use futures::future::join3;
 use tokio::task::JoinSet;
 
 use super::{assert_no_claims, drain, fifo, take, text};
-use crate::support::{Site, commit_to, drop_at};
+use crate::support::{Site, commit_to, drop_at, on_simulated_time};
 
 /// A transaction that is cut off before or after the server, and whether its session then expires.
 #[derive(Clone, Copy, Debug)]
@@ -216,7 +217,8 @@ async fn calls_that_promise_not_to_wait_give_up_in_an_outage() {
     eventually("the outage", async || !zk.connection_state().unwrap().is_connected()).await;
     let patience = zk.default_deadline();
     let (taken, put, released) =
-        tokio::join!(consumer.try_take(), queue.put("b").unless_full(), item.release());
+        on_simulated_time(join3(consumer.try_take(), queue.put("b").unless_full(), item.release()))
+            .await;
     assert!(!patience.has_passed());
     for error in [taken.unwrap_err(), put.unwrap_err(), released.unwrap_err()] {
         assert_eq!((error.kind(), error.may_have_written()), (ErrorKind::Timeout, false));

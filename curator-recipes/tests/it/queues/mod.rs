@@ -46,3 +46,14 @@ async fn assert_no_claims(site: &Site) {
 fn requests(proxy: &Proxy) -> usize {
     proxy.count(Match::requests().when(|frame| frame.op != Op::Ping && !frame.paths.is_empty()))
 }
+
+/// The compiler does the checking.
+#[tokio::test]
+async fn builders_are_clone_and_can_be_awaited_and_text_may_be_a_string() {
+    fn check(_: impl Clone + IntoFuture<IntoFuture: Send>) {}
+    let zk = Site::new().await.client().await;
+    let queue = curator_recipes::queues::IdQueue::new(&zk, String::from("/q")).unwrap();
+    check(queue.put("item", String::from("id")));
+    check(queue.sharded());
+    check(curator_recipes::cache::Cache::tree(&zk, String::from("/t")).typed::<u8>());
+}
