@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use curator_test::{BookKeeper, Match, Process, ZooKeeper, eventually, within};
+use curator_test::{BookKeeper, Match, Process, ZooKeeper, eventually, pending_until, within};
 use futures::{FutureExt, StreamExt, stream};
 use ledger_client::{Bytes, EntryId, Error, LedgerId};
 
@@ -67,8 +67,11 @@ async fn a_bookie_that_fails_after_the_ack_is_replaced() {
     append(&writer, 0..5).await.unwrap();
     held.fired().await;
     slowest.proxy().sever();
-    eventually("it is replaced", async || writer.metadata().fragments().len() == 2).await;
-    assert_eq!(writer.metadata().fragments()[1].first_entry, EntryId(5));
+    eventually("it is replaced", async || writer.metadata().fragments().len() > 1).await;
+    let fragments = writer.metadata().fragments().to_vec();
+    // It may have stored any of the five entries, so the auditor must be made to ask for each.
+    assert!(fragments.iter().map(|fragment| fragment.first_entry.0).eq([0, 2, 4, 5]));
+    assert_ne!(fragments[3].ensemble[2], fragments[0].ensemble[2]);
     append(&writer, 5..10).await.unwrap();
     assert_recovers(&bk, writer.id(), 10).await;
 }
@@ -182,7 +185,10 @@ async fn a_writer_outlives_a_zookeeper_expiry() {
     // The change of ensemble has to wait for ZooKeeper, and the acks with it.
     rig.member(&writer.metadata(), 0).proxy().sever();
     let mut held_back = Box::pin(append(&writer, 10..20));
-    assert!(tokio::time::timeout(SHORT / 4, &mut held_back).await.is_err());
+    let other = rig.member(&writer.metadata(), 1);
+    let has_all = async || other.entries(writer.id().0).await.contains(&19);
+    pending_until("the appends", &mut held_back, eventually("another bookie has them", has_all))
+        .await;
     proxy.heal();
     held_back.await.unwrap();
     assert_eq!(writer.close().await.unwrap().fragments().len(), 2);

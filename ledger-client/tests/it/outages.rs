@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use curator_test::{Bookie, Match, eventually, within};
+use curator_test::{Bookie, Match, eventually, pending_until, within};
 use futures::StreamExt;
 use ledger_client::{Curator, EntryId, Error, LedgerClientBuilder};
 
@@ -84,8 +84,10 @@ async fn a_tail_of_an_empty_ledger_polls_less_and_less_until_the_writer_wakes_it
     let writer = bk.create_ledger().quorum(1, 1, 1).await.unwrap();
     let (mut tail, started) = (writer.reader().tail(0), std::time::Instant::now());
     let bookie = rig.member(&writer.metadata(), 0);
-    assert!(tokio::time::timeout(Duration::from_secs(2), tail.next()).await.is_err());
-    let polls = bookie.proxy().count(Match::requests()) as u64;
+    let count = || bookie.proxy().count(Match::requests()) as u64;
+    let polled = eventually("it has polled often", async || count() >= 9);
+    pending_until("the tail", &mut tail.next(), polled).await;
+    let polls = count();
     assert!(polls <= 7 + started.elapsed().as_secs(), "{polls} polls");
 
     let mut changes = bk.zookeeper().watcher(rig.root()).recursive().await.unwrap();

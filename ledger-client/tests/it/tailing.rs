@@ -1,6 +1,6 @@
 //! Following a ledger as it is written.
 
-use curator_test::{BookKeeper, Match, ZooKeeper, eventually, within};
+use curator_test::{BookKeeper, Match, ZooKeeper, eventually, pending_until, within};
 use futures::StreamExt;
 use ledger_client::{Entries, EntryId, Error};
 
@@ -114,11 +114,18 @@ async fn an_idle_tail_waits_in_long_polls() {
     append(&writer, 0..1).await.unwrap();
     let mut tail = writer.reader().tail(0);
     expect(&mut tail, 0..1).await;
-    let (bookie, started) = (rig.member(&writer.metadata(), 0), std::time::Instant::now());
-    bookie.proxy().clear_frames();
-    assert!(tokio::time::timeout(std::time::Duration::from_secs(1), tail.next()).await.is_err());
-    let polls = bookie.proxy().count(Match::requests()) as u64;
-    assert!(polls <= 4 + started.elapsed().as_secs() / 5, "{polls} requests");
+    let bookie = rig.member(&writer.metadata(), 0);
+    let proxy = bookie.proxy();
+    // A request that stays unanswered while later ones on its connection are answered is a long poll.
+    let is_held = async || {
+        let requests = proxy.count(Match::requests());
+        for _ in 0..10 {
+            writer.reader().read_entry(0).await.unwrap();
+        }
+        let counts = (proxy.count(Match::requests()), proxy.count(Match::replies()));
+        counts == (requests + 10, requests + 9)
+    };
+    pending_until("the tail", &mut tail.next(), eventually("its poll is held", is_held)).await;
     append(&writer, 1..2).await.unwrap();
     expect(&mut tail, 1..2).await;
 }
