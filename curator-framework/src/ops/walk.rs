@@ -1,4 +1,4 @@
-//! A tour of a tree that never holds all of it.
+//! Visits every node of a tree, without holding the whole tree in memory.
 
 use std::collections::VecDeque;
 
@@ -6,8 +6,8 @@ use futures::stream::{self, BoxStream, StreamExt};
 
 use crate::{Curator, Error, ErrorKind, Result, ZPath};
 
-/// How many siblings are listed in one go.
-const READ_AHEAD: usize = 64;
+/// How many nodes are listed at once. That many batched reads share one round trip.
+const READ_AHEAD: usize = 96;
 
 impl Curator {
     /// Visits a node and everything below it, depth first, with siblings in the order of their names.
@@ -34,8 +34,11 @@ impl Curator {
 
 /// The builder of [`Curator::walk`].
 ///
-/// A walk is no snapshot: a node that is created or deleted meanwhile may be visited or not. For each
-/// level of the present branch it holds the names of the siblings, and of the children of 64 of them.
+/// A walk is not a snapshot: a node that is created or deleted meanwhile may be visited or not.
+///
+/// It lists the next 96 nodes at once, whichever parents they have. So it takes about one round trip
+/// for every 96 nodes, plus one for each level of the tree. For each level, it holds the paths of
+/// the children of up to 96 nodes.
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until `into_stream`"]
 pub struct Walk {
@@ -71,83 +74,95 @@ impl Walk {
     /// The visits. The stream ends after its first error, which is [`ErrorKind::NoNode`] if the
     /// start does not exist.
     pub fn into_stream(self) -> BoxStream<'static, Result<Visit>> {
-        let tour = Tour { walk: self, branch: None };
-        stream::try_unfold(tour, |mut tour| async move {
-            Ok(tour.next().await?.map(|visit| (visit, tour)))
+        let walker = Walker { walk: self, has_started: false, steps: VecDeque::new() };
+        stream::try_unfold(walker, |mut walker| async move {
+            Ok(walker.next().await?.map(|visit| (visit, walker)))
         })
         .boxed()
     }
-}
 
-struct Tour {
-    walk: Walk,
-    /// The levels from the start down to the present node, once the start has been listed.
-    branch: Option<Vec<Level>>,
-}
-
-struct Level {
-    /// The visit to the parent, if that comes last.
-    parent: Option<Visit>,
-    /// Children, each with its own children.
-    listed: VecDeque<(Visit, Vec<String>)>,
-    /// The children after those.
-    unlisted: VecDeque<ZPath>,
-}
-
-impl Tour {
-    async fn next(&mut self) -> Result<Option<Visit>> {
-        let Walk { zk, root, max_depth, children_first } = &self.walk;
-        let branch = match &mut self.branch {
-            Some(branch) => branch,
-            unstarted => {
-                let path = root.clone()?;
-                let listing = zk.children(&path).await.map(|children| children.names);
-                let listed = [arrive(path, 0, listing)?].into();
-                unstarted.insert(vec![Level { parent: None, listed, unlisted: VecDeque::new() }])
-            }
+    /// The steps that replace an unlisted node, given the answer to listing its children.
+    fn expand(&self, path: ZPath, depth: usize, listing: Result<Vec<String>>) -> Result<Vec<Step>> {
+        let (mut names, refusal) = match listing {
+            Err(error) if error.kind() == ErrorKind::NoAuth => (Vec::new(), Some(error)),
+            listing => (listing?, None),
         };
-        while let Some(depth) = branch.len().checked_sub(1) {
-            let level = &mut branch[depth];
-            if let Some((visit, mut names)) = level.listed.pop_front() {
-                if names.is_empty() || depth == *max_depth {
-                    return Ok(Some(visit));
-                }
-                names.sort_unstable();
-                let unlisted = names.into_iter().map(|name| visit.path.child(&name));
-                let unlisted = unlisted.collect::<Result<_>>()?;
-                let parent = children_first.then(|| visit.clone());
-                branch.push(Level { parent, listed: VecDeque::new(), unlisted });
-                if !children_first {
-                    return Ok(Some(visit));
-                }
-            } else if level.unlisted.is_empty() {
-                if let Some(parent) = branch.pop().and_then(|level| level.parent) {
-                    return Ok(Some(parent));
-                }
-            } else {
-                let count = level.unlisted.len().min(READ_AHEAD);
-                let paths: Vec<_> = level.unlisted.drain(..count).collect();
-                let listings = if depth == *max_depth {
-                    vec![Ok(Vec::new()); count]
+        let mut steps = Vec::new();
+        if depth < self.max_depth {
+            names.sort_unstable();
+            for name in names {
+                let (path, depth) = (path.child(name)?, depth + 1);
+                steps.push(if depth == self.max_depth {
+                    Step::Ready(Visit { path, depth, refusal: None })
                 } else {
-                    zk.children_many(&paths).await?
-                };
-                for (path, listing) in paths.into_iter().zip(listings) {
-                    match arrive(path, depth, listing) {
-                        Err(error) if error.kind() == ErrorKind::NoNode => {}
-                        arrived => level.listed.push_back(arrived?),
-                    }
-                }
+                    Step::Unlisted(path, depth)
+                });
             }
         }
-        Ok(None)
+        let position = if self.children_first { steps.len() } else { 0 };
+        steps.insert(position, Step::Ready(Visit { path, depth, refusal }));
+        Ok(steps)
     }
 }
 
-fn arrive(path: ZPath, depth: usize, listing: Result<Vec<String>>) -> Result<(Visit, Vec<String>)> {
-    let (names, refusal) = match listing {
-        Err(error) if error.kind() == ErrorKind::NoAuth => (Vec::new(), Some(error)),
-        listing => (listing?, None),
-    };
-    Ok((Visit { path, depth, refusal }, names))
+/// A walk in progress.
+struct Walker {
+    walk: Walk,
+    has_started: bool,
+    /// Every node that is known and not yet visited, in the order of the walk.
+    steps: VecDeque<Step>,
+}
+
+enum Step {
+    Ready(Visit),
+    /// A node, with its depth, whose children are not known yet. It stands for its whole subtree.
+    Unlisted(ZPath, usize),
+}
+
+impl Walker {
+    async fn next(&mut self) -> Result<Option<Visit>> {
+        if !std::mem::replace(&mut self.has_started, true) {
+            // The start is listed alone, as it is an error if this node is missing.
+            let path = self.walk.root.clone()?;
+            let listing = self.walk.zk.children(&path).await.map(|children| children.names);
+            self.steps = self.walk.expand(path, 0, listing)?.into();
+        }
+        loop {
+            match self.steps.pop_front() {
+                None => return Ok(None),
+                Some(Step::Ready(visit)) => return Ok(Some(visit)),
+                Some(unlisted) => {
+                    self.steps.push_front(unlisted);
+                    self.list_ahead().await?;
+                }
+            }
+        }
+    }
+
+    /// Lists the first [`READ_AHEAD`] unlisted nodes, and expands each in its place.
+    async fn list_ahead(&mut self) -> Result<()> {
+        let unlisted = self.steps.iter().enumerate().filter_map(|(index, step)| match step {
+            Step::Unlisted(path, _) => Some((index + 1, path)),
+            Step::Ready(_) => None,
+        });
+        let (ends, paths): (Vec<_>, Vec<_>) = unlisted.take(READ_AHEAD).unzip();
+        let mut listings = self.walk.zk.children_many(paths).await?.into_iter();
+        let mut expanded = Vec::new();
+        for step in self.steps.drain(..ends.last().copied().unwrap_or(0)) {
+            match step {
+                Step::Unlisted(path, depth) => {
+                    match listings.next().expect("there is a result for each path") {
+                        // The node has been deleted since its parent was listed.
+                        Err(error) if error.kind() == ErrorKind::NoNode => {}
+                        listing => expanded.extend(self.walk.expand(path, depth, listing)?),
+                    }
+                }
+                ready => expanded.push(ready),
+            }
+        }
+        for step in expanded.into_iter().rev() {
+            self.steps.push_front(step);
+        }
+        Ok(())
+    }
 }

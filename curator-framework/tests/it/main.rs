@@ -24,3 +24,4 @@ mod schemas;
 mod slots;
 mod transactions;
 mod typed;
+mod walks;
