@@ -1,6 +1,7 @@
 //! Reading and changing which servers are members of the ZooKeeper cluster.
 
 use crate::call::{Fence, Options, awaitable};
+use crate::servers::Membership;
 use crate::{Curator, Error, ErrorKind, Node, Pending, Reconfig, Result, Session, Watch, ZPath};
 
 /// Where the servers publish their membership. No chroot or namespace applies to it.
@@ -103,7 +104,9 @@ impl Reconfigure {
             match call.repeat(|session| session.reconfig(change.clone(), Some(from))).await {
                 Err(error) if error.kind() == ErrorKind::BadVersion && error.may_have_written() => {
                     let now = call.repeat(read).await.map_err(|cause| cause.after(&error))?;
-                    if shows(&now, &change) { Ok(now) } else { Err(error) }
+                    let is_as_asked =
+                        Membership::parse(&now.data).is_ok_and(|members| members.reflects(&change));
+                    if is_as_asked { Ok(now) } else { Err(error) }
                 }
                 result => result,
             }
@@ -112,28 +115,10 @@ impl Reconfigure {
 }
 
 fn version_of(config: &Node) -> Result<i64> {
-    let text = String::from_utf8_lossy(&config.data);
-    let version = text.lines().find_map(|line| line.strip_prefix("version="));
-    version.and_then(|hex| i64::from_str_radix(hex.trim(), 16).ok()).ok_or_else(|| {
-        Error::not_sent(ErrorKind::Unsupported, "the server is not a member of an ensemble")
-    })
-}
-
-/// Whether the membership is what `change` leads to.
-fn shows(config: &Node, change: &Reconfig) -> bool {
-    let text = String::from_utf8_lossy(&config.data);
-    let members: Vec<_> = text.lines().filter(|it| it.starts_with("server.")).map(tidy).collect();
-    let has_all = |lines: &[String]| lines.iter().all(|line| members.contains(&tidy(line)));
-    match change {
-        Reconfig::Members(lines) => has_all(lines) && lines.len() == members.len(),
-        Reconfig::Incremental { joining, leaving } => {
-            let stays = |id| members.iter().any(|it| it.starts_with(&format!("server.{id}=")));
-            has_all(joining) && !leaving.iter().any(stays)
-        }
+    let membership = Membership::parse(&config.data)?;
+    if membership.members.is_empty() {
+        let detail = "the server is standalone, and not a member of an ensemble";
+        return Err(Error::not_sent(ErrorKind::Unsupported, detail));
     }
-}
-
-/// A member's line without the defaults that the server fills in.
-fn tidy(member: &str) -> String {
-    member.trim().replace(":participant", "").replace(";0.0.0.0:", ";")
+    Ok(membership.version)
 }

@@ -59,7 +59,7 @@ impl FromStr for Member {
 }
 
 impl Membership {
-    fn parse(config: &[u8]) -> Result<Self> {
+    pub(crate) fn parse(config: &[u8]) -> Result<Self> {
         let config = String::from_utf8_lossy(config);
         let lines = config.lines().filter(|line| line.starts_with("server."));
         let mut members = lines.map(str::parse).collect::<Result<Vec<Member>>>()?;
@@ -75,7 +75,7 @@ impl Membership {
 
     /// Whether this membership is what `change` asks for. Lines are compared by meaning, since the
     /// servers add defaults to their text.
-    fn reflects(&self, change: &Reconfig) -> bool {
+    pub(crate) fn reflects(&self, change: &Reconfig) -> bool {
         let facts = |member: Member| {
             (member.id, member.peer_address, member.is_observer, member.client_address)
         };
