@@ -15,7 +15,7 @@ use crate::support::{Rig, connect, failure, path, persistent, verdict};
 async fn requests_leave_in_the_order_of_the_calls_however_they_are_awaited() {
     let Rig { session, .. } = &Rig::new().await;
     let node = NewNode::new("/", CreateMode::PersistentSequential).unwrap();
-    // This is more than may be unanswered at one time.
+    // These are more requests than the client allows in flight at once.
     let replies: Vec<_> = (0..3000).map(|_| session.create(node.clone())).collect();
     for (index, reply) in replies.into_iter().enumerate().rev() {
         assert_eq!(reply.await.unwrap().path, format!("/{index:010}"));

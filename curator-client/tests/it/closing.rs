@@ -104,7 +104,8 @@ async fn an_abandoned_session_is_closed_with_its_client() {
 async fn clients_that_come_and_go_leave_no_task_memory_watch_or_connection() {
     let zk = ZooKeeper::shared().await;
     let (proxy, at) = (zk.proxy(), path(&zk.unique_path()));
-    // Everything that a client allocates holds its policy.
+    // Every part of a client holds its retry policy, so the policy is freed only if nothing has
+    // leaked.
     let policy: Arc<dyn RetryPolicy> = Arc::new(Forever { pause: Duration::ZERO });
     for round in 0..30 {
         let client = builder(proxy.connect_string()).retry_policy(policy.clone()).start().unwrap();

@@ -195,7 +195,7 @@ proptest! {
         }
     }
 
-    /// Damage to real messages reaches further into the decoders than noise does. A decoder that
+    /// Damaged real messages get further into the decoders than random bytes do. A decoder that
     /// believed a length of `i32::MAX` would ask for 48 GiB for a list of names.
     #[test]
     fn damaged_messages_neither_panic_nor_yield_more_than_they_hold(

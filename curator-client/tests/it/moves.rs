@@ -17,7 +17,8 @@ async fn until_counted(leader: Server<'_>, counter: &str, held: Vec<Rule>) {
     eventually(counter, async || leader.metric(counter).await > before).await;
 }
 
-/// A follower takes a commit for that of its oldest waiting write if session and xid are the same.
+/// A follower matches a commit to its oldest waiting write by session and xid alone, so xids must
+/// not repeat.
 #[tokio::test]
 async fn the_result_of_a_write_that_was_left_behind_goes_to_no_other_write() {
     let zk = ZooKeeper::builder().servers(3).proxied_links().sync_limit(400).start().await;

@@ -1,15 +1,20 @@
 //! Outages, expiry, and the states that report them.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::time::Duration;
 
 use curator_client::ConnectionState::{Connected, Lost, Reconnected, Suspended};
 use curator_client::driver::{Driver, Established, Link};
 use curator_client::{
-    Continuity, ErrorKind, Outcome, SessionEnd, SessionId, WatchMode, ZPath, async_trait,
+    ConnectionState, Continuity, ErrorKind, Outcome, SessionEnd, SessionId, WatchMode, ZPath,
+    async_trait,
 };
+use curator_test::sim::Simulation;
 use curator_test::{Counts, Match, Op, PATIENCE, ZooKeeper, within};
 use futures::StreamExt;
 use futures::future::try_join_all;
+use tokio::time::sleep;
 
 use crate::support::{
     NEW_SESSION, Rig, SAME_SESSION, builder, ephemeral, expect_states, failure, path, persistent,
@@ -54,26 +59,45 @@ async fn expiry_tells_everyone_and_nothing_moves_to_the_next_session() {
     assert_eq!(client.session().exists(&path("/queued")).await.unwrap(), None);
 }
 
-#[tokio::test]
-async fn a_session_of_ten_seconds_survives_an_outage_of_seven() {
-    let rig = Rig::with(|builder| builder.session_timeout(Duration::from_secs(10))).await;
-    rig.session.create(ephemeral("/mine")).await.unwrap();
-    rig.during_outage(tokio::time::sleep(Duration::from_secs(7))).await;
-    assert_eq!(rig.client.connection_state(), Some(SAME_SESSION));
-    assert!(rig.session.exists(&path("/mine")).await.unwrap().is_some());
+/// Cuts a client with a session timeout of 10 s off for `outage`, on simulated time. Returns the
+/// states that it reported, and whether its ephemeral node is still there a minute later.
+fn simulate_outage(outage: Duration) -> (Vec<ConnectionState>, bool) {
+    Simulation::new(1).run(async move |sim| {
+        sim.ready().await;
+        let (servers, seen) = (sim.connect_string(), Rc::new(RefCell::new(Vec::new())));
+        let log = seen.clone();
+        let process = sim.spawn("client", move || {
+            let builder = builder(&servers).session_timeout(Duration::from_secs(10));
+            let log = log.clone();
+            async move {
+                let client = builder.await.unwrap();
+                client.session().create(ephemeral("/mine")).await.unwrap();
+                let mut states = client.connection_states();
+                while let Some(state) = states.next().await {
+                    log.borrow_mut().push(state.unwrap());
+                }
+            }
+        });
+        sleep(Duration::from_secs(5)).await;
+        let isolation = process.isolate();
+        sleep(outage).await;
+        drop(isolation);
+        sleep(Duration::from_secs(60)).await;
+        (seen.take(), !sim.ephemerals().is_empty())
+    })
+}
+
+#[test]
+fn a_session_of_ten_seconds_survives_an_outage_of_seven() {
+    let expected = vec![Connected, Suspended, SAME_SESSION];
+    assert_eq!(simulate_outage(Duration::from_secs(7)), (expected, true));
 }
 
 /// CURATOR-405 and 561.
-#[tokio::test]
-async fn an_outage_of_several_timeouts_is_one_loss() {
-    let rig = Rig::new().await;
-    rig.shorten_timeout(Duration::from_secs(1)).await;
-    let mut states = rig.client.connection_states();
-    rig.proxy.sever();
-    reach(&mut states, Lost).await;
-    tokio::time::sleep(Duration::from_secs(2)).await;
-    rig.proxy.accept();
-    expect_states(&mut states, &[NEW_SESSION]).await;
+#[test]
+fn an_outage_of_several_timeouts_is_one_loss() {
+    let expected = vec![Connected, Suspended, Lost, NEW_SESSION];
+    assert_eq!(simulate_outage(Duration::from_secs(50)), (expected, false));
 }
 
 #[tokio::test]

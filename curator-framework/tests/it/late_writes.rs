@@ -36,8 +36,8 @@ async fn connect(servers: String) -> Curator {
     builder.connection_timeout(PATIENCE).connect().await.unwrap()
 }
 
-/// The leader takes an observer master and its observers for one server. So it accepts what the
-/// observer forwards, even after the session has moved to the master.
+/// The leader treats an observer master and its observers as one server. So it accepts a write that
+/// the observer forwards, even after the session has moved to the master.
 #[tokio::test]
 async fn writes_that_waited_in_a_paused_observer_land_once() {
     let ports: Vec<_> = (0..7).map(|_| Port::reserve().unwrap()).collect();
@@ -103,7 +103,7 @@ async fn writes_that_waited_behind_a_virtual_address_land_once() {
     assert_nothing_landed_twice(&zk, &held).await;
 }
 
-/// With local sessions, a server calls another's session expired while that one still serves it.
+/// With local sessions, a server reports a session as expired while another server still serves it.
 #[tokio::test]
 async fn a_write_that_arrives_after_its_session_expired_is_not_applied_twice() {
     let ensemble =

@@ -149,7 +149,8 @@ async fn a_pinned_view_never_goes_on_in_the_next_session(site: Site) {
     assert!(names(&pinned.unpinned(), "/").await.is_empty());
 }
 
-/// CURATOR-498. The server's word that the session has expired is forged, so it lives on there.
+/// CURATOR-498. The proxy forges the reply that the session has expired, so the session lives on at
+/// the server.
 #[tokio::test]
 async fn a_node_of_the_previous_session_is_not_adopted() {
     let site = Site::new().await;

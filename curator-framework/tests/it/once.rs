@@ -248,7 +248,7 @@ async fn a_step_of_another_commit_on_the_same_guard_is_not_taken_for_ours() {
     assert_eq!(state(&zk, "/data").await.1, 1);
 }
 
-/// Otherwise a late copy of the first could land on top of the second.
+/// Otherwise a late copy of the abandoned write could overwrite the later one.
 #[tokio::test]
 async fn a_write_is_not_sent_until_an_abandoned_one_can_no_longer_land() {
     let site = Site::new().await;

@@ -89,7 +89,8 @@ impl Site {
         Match::request(frame).path_contains(&self.namespace)
     }
 
-    /// Picks the writes within the namespace that name `text`, also behind the step of a slot.
+    /// Picks the writes within the namespace that name `text`, including exactly-once writes, which
+    /// begin with a set of their slot.
     pub(crate) fn writes_of(&self, text: &str) -> Match {
         let text = format!("{}{text}", self.namespace).into_bytes();
         Match::requests().when(move |frame| {

@@ -23,7 +23,8 @@ use tokio::sync::OnceCell;
 
 const PASSWORD: &str = "correct horse";
 
-/// One only: a server of 3.8 can mix up different users who log in at once (ZOOKEEPER-4839).
+/// There is only one user, since a 3.8 server can mix up users who log in at the same time
+/// (ZOOKEEPER-4839).
 const USERS: [(&str, &str); 1] = [("alice", PASSWORD)];
 
 /// A server that offers SASL with DIGEST-MD5 on both its plain and its secure port.
