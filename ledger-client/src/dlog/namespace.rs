@@ -1,13 +1,12 @@
-//! Finding, making and listing a namespace.
+//! Opening and creating a namespace.
 
 use std::fmt;
 
-use curator_framework::{Curator, ErrorKind, Node, ZPath, unless};
+use curator_framework::{Curator, ErrorKind, Node, ZPath};
 use futures::future::join;
 
 use super::format::Binding;
-use super::stream::{HOME, is_reserved};
-use super::{DlogError, LogStream, NamespaceUri};
+use super::{DlogError, NamespaceUri};
 use crate::log::commit;
 use crate::metadata::{Folder, get_fresh, get_or_none};
 use crate::{Error, LedgerClient, LedgerClientBuilder, MetadataUri, Result};
@@ -112,41 +111,6 @@ impl Namespace {
     /// The client of the cluster that has the ledgers.
     pub fn ledgers(&self) -> &LedgerClient {
         &self.client
-    }
-
-    /// The stream with this name, which need not exist yet. Nothing is sent.
-    ///
-    /// # Errors
-    ///
-    /// If Java would refuse the name. It may hold `/`, but no space, `<` or `>`, and may not start
-    /// with `.`.
-    #[doc(alias = "openLog")]
-    pub fn stream(&self, name: impl AsRef<str>) -> Result<LogStream> {
-        let name = name.as_ref();
-        LogStream::new(self.clone(), name)
-    }
-
-    /// The names of all streams in order, those with a `/` included.
-    #[doc(alias = "getLogs")]
-    pub async fn streams(&self) -> Result<Vec<String>> {
-        self.zk.sync("/").await?;
-        let (mut level, mut streams) = (vec![self.path.to_string()], Vec::new());
-        while !level.is_empty() {
-            let listings = self.zk.children_many(&level).await?;
-            for (path, listing) in std::mem::take(&mut level).into_iter().zip(listings) {
-                let names = unless(ErrorKind::NoNode, listing)?;
-                let stream = path.get(self.path.len() + 1..);
-                for name in names.unwrap_or_default() {
-                    if name == HOME {
-                        streams.extend(stream.map(str::to_owned));
-                    } else if !name.starts_with('<') && (stream.is_some() || !is_reserved(&name)) {
-                        level.push(format!("{path}/{name}"));
-                    }
-                }
-            }
-        }
-        streams.sort_unstable();
-        Ok(streams)
     }
 
     /// Closes the ZooKeeper sessions of the streams and the ledgers, for all clones. Close the

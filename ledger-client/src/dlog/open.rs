@@ -38,8 +38,16 @@ pub struct OpenStreamWriter {
     deadline: Option<Deadline>,
 }
 
+impl LogStream {
+    /// Becomes the stream's one writer when awaited.
+    #[doc(alias = "openAsyncLogWriter")]
+    pub fn writer(&self) -> OpenStreamWriter {
+        OpenStreamWriter::new(self.clone())
+    }
+}
+
 impl OpenStreamWriter {
-    pub(super) fn new(stream: LogStream) -> Self {
+    fn new(stream: LogStream) -> Self {
         let limits = Limits::new(&stream.namespace.client.cluster.settings);
         let (quorum, password) = (Ok(Quorum::default()), Bytes::new());
         Self { stream, quorum, password, limits, deadline: None }

@@ -12,9 +12,26 @@ use futures::StreamExt;
 
 use super::format::{END_TXID, Kind, Segment, Stored, Truncation};
 use super::segments::Segments;
-use super::{DlogError, Dlsn, Start};
+use super::{DlogError, Dlsn};
 use crate::log::engine::{self, Reach, Source};
 use crate::{Entry, EntryId, Error, LedgerId, LedgerReader, Result};
+
+/// Where a reader begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// At the oldest record that is not truncated.
+    Oldest,
+    /// At the first record at or after this position.
+    At(Dlsn),
+    /// At the first record with this transaction id or a higher one.
+    Txid(u64),
+}
+
+impl From<Dlsn> for Start {
+    fn from(dlsn: Dlsn) -> Self {
+        Self::At(dlsn)
+    }
+}
 
 /// The user records of one entry. If the first is a record set, its members before `from` are not
 /// wanted.

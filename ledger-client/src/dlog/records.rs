@@ -10,28 +10,11 @@ use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
-use super::reader::{Run, StreamSource};
+use super::reader::{Run, Start, StreamSource};
 use super::segments::Segments;
 use super::{Dlsn, LogStream};
 use crate::log::engine::{self, Reach};
 use crate::{Error, Result};
-
-/// Where a reader begins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Start {
-    /// At the oldest record that is not truncated.
-    Oldest,
-    /// At the first record at or after this position.
-    At(Dlsn),
-    /// At the first record with this transaction id or a higher one.
-    Txid(u64),
-}
-
-impl From<Dlsn> for Start {
-    fn from(dlsn: Dlsn) -> Self {
-        Self::At(dlsn)
-    }
-}
 
 /// One record of a stream. Java can pack several records into a *record set*, and each of those
 /// comes as its own `Record`.
@@ -81,8 +64,43 @@ pub struct Records {
     has_ended: bool,
 }
 
+impl LogStream {
+    /// Reads from `start`, which is a [`Start`] or a [`Dlsn`], to the present end.
+    ///
+    /// The stream gives every record that was acknowledged before the read began, or else an error.
+    /// If the writer is in another client, the read waits up to 2 s for it to confirm its last
+    /// records.
+    ///
+    /// # Errors
+    ///
+    /// An error comes after the records that could be read.
+    ///
+    /// - [`Truncated`](super::DlogError::Truncated) if a wanted record is truncated. Java would skip it.
+    /// - [`Unconfirmed`](super::DlogError::Unconfirmed) if the bookies have further records that the writer has not
+    ///   confirmed. That is so after its death, and with a Java writer that does not flush.
+    /// - [`PastEnd`](super::DlogError::PastEnd), [`Damaged`](super::DlogError::Damaged).
+    #[doc(alias = "openLogReader")]
+    pub fn read(&self, start: impl Into<Start>) -> Records {
+        Records::new(self.clone(), start.into(), Reach::Acknowledged)
+    }
+
+    /// Like [`read`](Self::read), but it stops at the last confirmed record without waiting, as
+    /// Java's readers do. It can therefore miss the most recently acknowledged records.
+    pub fn read_confirmed(&self, start: impl Into<Start>) -> Records {
+        Records::new(self.clone(), start.into(), Reach::Confirmed)
+    }
+
+    /// Like [`read`](Self::read), but it waits for more records until a writer ends the stream.
+    ///
+    /// It follows rolls and takeovers, and once it has started it waits through outages.
+    #[doc(alias = "openAsyncLogReader")]
+    pub fn tail(&self, start: impl Into<Start>) -> Records {
+        Records::new(self.clone(), start.into(), Reach::Tail)
+    }
+}
+
 impl Records {
-    pub(super) fn new(stream: LogStream, start: Start, reach: Reach) -> Self {
+    fn new(stream: LogStream, start: Start, reach: Reach) -> Self {
         let met_end = Arc::<AtomicBool>::default();
         let flag = met_end.clone();
         let open = async move {

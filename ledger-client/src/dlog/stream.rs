@@ -1,4 +1,4 @@
-//! The name of a stream, and its znodes.
+//! Naming, listing and creating streams, and the znodes that a stream has.
 //!
 //! | Znode under `NAME/<default>` | What it holds |
 //! |---|---|
@@ -9,19 +9,18 @@
 //! | `lock`, `readLock` | The queues of writers, and of Java's readers that ask for a lock |
 //! | `subscribers/ID` | A subscriber's position; its lock is `readLock` below it |
 
-use curator_framework::{ErrorKind, ZPath};
+use curator_framework::{ErrorKind, ZPath, unless};
 use futures::future::try_join;
 
 use super::format::Segment;
-use super::{DlogError, Namespace, OpenStreamWriter, Records, Start, lock};
+use super::{DlogError, Namespace, lock};
 use crate::error::log::LogError;
 use crate::log::commit;
-use crate::log::engine::Reach;
 use crate::metadata::{Folder, children_or_none, fresh, get_fresh};
 use crate::{Error, Result};
 
 /// The child of a stream's znode that holds everything else.
-pub(super) const HOME: &str = "<default>";
+const HOME: &str = "<default>";
 pub(super) const LAYOUT_VERSION: &[u8] = &[0xff; 4];
 
 const NODES: [(&str, &[u8]); 6] = [
@@ -34,7 +33,7 @@ const NODES: [(&str, &[u8]); 6] = [
 ];
 
 /// Whether DistributedLog keeps this child of a namespace for itself.
-pub(super) fn is_reserved(name: &str) -> bool {
+fn is_reserved(name: &str) -> bool {
     name.starts_with(['.', '<'])
 }
 
@@ -48,8 +47,45 @@ pub struct LogStream {
     path: ZPath,
 }
 
+impl Namespace {
+    /// The stream with this name, which need not exist yet. Nothing is sent.
+    ///
+    /// # Errors
+    ///
+    /// If Java would refuse the name. It may hold `/`, but no space, `<` or `>`, and may not start
+    /// with `.`.
+    #[doc(alias = "openLog")]
+    pub fn stream(&self, name: impl AsRef<str>) -> Result<LogStream> {
+        let name = name.as_ref();
+        LogStream::new(self.clone(), name)
+    }
+
+    /// The names of all streams in order, those with a `/` included.
+    #[doc(alias = "getLogs")]
+    pub async fn streams(&self) -> Result<Vec<String>> {
+        self.zk.sync("/").await?;
+        let (mut level, mut streams) = (vec![self.path().to_string()], Vec::new());
+        while !level.is_empty() {
+            let listings = self.zk.children_many(&level).await?;
+            for (path, listing) in std::mem::take(&mut level).into_iter().zip(listings) {
+                let names = unless(ErrorKind::NoNode, listing)?;
+                let stream = path.get(self.path().len() + 1..);
+                for name in names.unwrap_or_default() {
+                    if name == HOME {
+                        streams.extend(stream.map(str::to_owned));
+                    } else if !name.starts_with('<') && (stream.is_some() || !is_reserved(&name)) {
+                        level.push(format!("{path}/{name}"));
+                    }
+                }
+            }
+        }
+        streams.sort_unstable();
+        Ok(streams)
+    }
+}
+
 impl LogStream {
-    pub(super) fn new(namespace: Namespace, name: &str) -> Result<Self> {
+    fn new(namespace: Namespace, name: &str) -> Result<Self> {
         let name = name.strip_prefix('/').unwrap_or(name);
         if name.is_empty() || is_reserved(name) || name.contains([' ', '<', '>']) {
             return Err(Error::InvalidArgument(format!(
@@ -116,45 +152,6 @@ impl LogStream {
                 Err(error) => outage.wait(error).await?,
             }
         }
-    }
-
-    /// Becomes the stream's one writer when awaited.
-    #[doc(alias = "openAsyncLogWriter")]
-    pub fn writer(&self) -> OpenStreamWriter {
-        OpenStreamWriter::new(self.clone())
-    }
-
-    /// Reads from `start`, which is a [`Start`] or a [`Dlsn`](super::Dlsn), to the present end.
-    ///
-    /// The stream gives every record that was acknowledged before the read began, or else an error.
-    /// If the writer is in another client, the read waits up to 2 s for it to confirm its last
-    /// records.
-    ///
-    /// # Errors
-    ///
-    /// An error comes after the records that could be read.
-    ///
-    /// - [`DlogError::Truncated`] if a wanted record is truncated. Java would skip it.
-    /// - [`DlogError::Unconfirmed`] if the bookies have further records that the writer has not
-    ///   confirmed. That is so after its death, and with a Java writer that does not flush.
-    /// - [`DlogError::PastEnd`], [`DlogError::Damaged`].
-    #[doc(alias = "openLogReader")]
-    pub fn read(&self, start: impl Into<Start>) -> Records {
-        Records::new(self.clone(), start.into(), Reach::Acknowledged)
-    }
-
-    /// Like [`read`](Self::read), but it stops at the last confirmed record without waiting, as
-    /// Java's readers do. It can therefore miss the most recently acknowledged records.
-    pub fn read_confirmed(&self, start: impl Into<Start>) -> Records {
-        Records::new(self.clone(), start.into(), Reach::Confirmed)
-    }
-
-    /// Like [`read`](Self::read), but it waits for more records until a writer ends the stream.
-    ///
-    /// It follows rolls and takeovers, and once it has started it waits through outages.
-    #[doc(alias = "openAsyncLogReader")]
-    pub fn tail(&self, start: impl Into<Start>) -> Records {
-        Records::new(self.clone(), start.into(), Reach::Tail)
     }
 
     pub(super) fn home(&self) -> String {

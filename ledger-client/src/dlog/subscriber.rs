@@ -106,7 +106,7 @@ impl LogStream {
     }
 
     fn subscriber_node(&self, id: &str) -> Result<ZPath> {
-        Ok(ZPath::new(&self.node("subscribers"))?.child(id)?)
+        Ok(ZPath::new(self.node("subscribers"))?.child(id)?)
     }
 
     async fn require(&self) -> Result<()> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{BookieError, BookieId, EntryId, Error, LedgerId};
 
-/// A failure that only administration has. It comes as [`Error::Admin`](crate::Error::Admin).
+/// A failure that only administration has. It comes as [`Error::Admin`].
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the fields are explained by the messages that show them")]

@@ -159,7 +159,7 @@ async fn new_nodes_get_the_acl_above_them_even_if_it_changed_after_the_client_st
         assert_eq!(proxy.count(Match::requests().path_contains(part).when(open)), 0, "{part}");
     }
 
-    let root = Root::new(bk.zookeeper(), &format!("{}/new/cluster", site.logs)).unwrap();
+    let root = Root::new(bk.zookeeper(), format!("{}/new/cluster", site.logs)).unwrap();
     root.init(Layout::Hierarchical).await.unwrap();
     site.assert_closed(&site.admin, &acl).await;
 }

@@ -101,7 +101,7 @@ impl Admin {
     ///
     /// # Errors
     ///
-    /// [`AdminError::NotRunning`](super::AdminError::NotRunning), [`RestError::NotAnnounced`] or
+    /// [`AdminError::NotRunning`], [`RestError::NotAnnounced`] or
     /// [`RestError::OnlyLocal`].
     pub async fn rest(&self, bookie: &BookieId) -> Result<RestClient> {
         let address = address::announced_by(&self.bookie(bookie).await?)?;

@@ -89,7 +89,7 @@ async fn only_the_clusters_own_nodes_are_removed() {
     ] {
         let parent = ZooKeeper::shared().await.unique_path();
         let (observe, progress) = last_progress();
-        let root = Root::new(&zk, &format!("{parent}/a/ledgers/")).unwrap().on_progress(observe);
+        let root = Root::new(&zk, format!("{parent}/a/ledgers/")).unwrap().on_progress(observe);
         let path = root.path();
         let first = root.init(layout).await.unwrap();
         assert_refused!(root.init(layout).await, AdminError::RootInUse { .. });
@@ -205,7 +205,7 @@ async fn a_clusters_life_survives_lost_replies() {
     let zookeeper = ZooKeeper::shared().await;
     let proxy = zookeeper.proxy();
     let zk = Curator::builder(proxy.connect_string()).connect().await.unwrap();
-    let root = Root::new(&zk, &zookeeper.unique_path()).unwrap();
+    let root = Root::new(&zk, zookeeper.unique_path()).unwrap();
     let lose = || proxy.on(Match::request(Op::Multi).path_contains("INSTANCEID")).lose_reply();
 
     let init = lose();

@@ -167,7 +167,7 @@ async fn the_producers_are_bounded_and_a_takeover_reads_only_the_end_of_the_ledg
     let rig = Rig::take().await;
     let site = Site::on(rig.client().await).await;
     let writer = site.log.writer().quorum(1, 1, 1).await.unwrap();
-    try_join_all((0..1000).map(|n| writer.append_once(&n.to_string(), 0, ""))).await.unwrap();
+    try_join_all((0..1000).map(|n| writer.append_once(n.to_string(), 0, ""))).await.unwrap();
     for name in ["one too many", "", "a\nb", &"long".repeat(33)] {
         assert!(matches!(writer.append_once(name, 0, "").await, Err(Error::InvalidArgument(_))));
     }
