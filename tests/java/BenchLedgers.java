@@ -1,4 +1,5 @@
 import java.util.ArrayDeque;
+import java.util.Arrays;
 import java.util.Deque;
 import java.util.concurrent.CompletableFuture;
 import org.apache.bookkeeper.client.BKException;
@@ -13,11 +14,24 @@ final class BenchLedgers {
     private static final BookKeeper.DigestType DIGEST = BookKeeper.DigestType.CRC32C;
     private static final byte[] PASSWORD = {};
 
-    /** Together about the 8 MiB that the Rust client reads ahead. */
+    /** These batches add up to about 8 MiB, which is what the Rust client reads ahead. */
     private static final int BATCH_ENTRIES = 500;
     private static final int BATCHES_IN_FLIGHT = 16;
 
     private final BookKeeper client;
+
+    /** The arguments are the client's name, the metadata service URI and the job. */
+    public static void main(String[] a) throws Exception {
+        // Only recovery is also measured with the default settings.
+        BenchLedgers ledgers = new BenchLedgers(a[0], a[1], !a[2].equals("recover") || a[0].equals("java-tuned"));
+        new BenchPeer(switch (a[2]) {
+            case "append" -> ledgers.append();
+            case "read" -> ledgers.catchUp();
+            case "recover" -> ledgers.recover();
+            case "cycle" -> ledgers.cycle();
+            default -> throw new IllegalArgumentException("no job " + a[2]);
+        }).serve();
+    }
 
     BenchLedgers(String name, String uri, boolean tuned) throws Exception {
         ClientConfiguration settings = new ClientConfiguration().setMetadataServiceUri(uri).setZkTimeout(40_000);
@@ -48,34 +62,26 @@ final class BenchLedgers {
         };
     }
 
-    /** A task that opens a ledger and tells how many entries it has dealt with. */
-    private interface Task {
-        long run(long ledger) throws Exception;
-    }
-
-    private static BenchPeer.Job once(Task task) {
-        return subject -> new BenchPeer.Round() {
-            private long entries;
-
-            @Override
-            public void run(BenchPeer.Meter meter) throws Exception {
-                entries = task.run(Long.parseLong(subject));
-            }
-
-            @Override
-            public long finish() {
-                return entries;
-            }
-        };
+    BenchPeer.Job cycle() {
+        return subject -> meter -> meter.repeat(() -> {
+            LedgerHandle writer = client.createLedger(3, 2, 2, DIGEST, PASSWORD);
+            writer.addEntry(BenchPeer.ENTRY_DATA);
+            writer.close();
+            LedgerHandle reader = client.openLedgerNoRecovery(writer.getId(), DIGEST, PASSWORD);
+            byte[] entry = reader.readEntries(0, 0).nextElement().getEntry();
+            BenchPeer.check(Arrays.equals(entry, BenchPeer.ENTRY_DATA), "the entry is wrong");
+            reader.close();
+            client.deleteLedger(writer.getId());
+        });
     }
 
     BenchPeer.Job recover() {
-        return once(id -> client.openLedger(id, DIGEST, PASSWORD).getLastAddConfirmed() + 1);
+        return BenchPeer.once(id -> client.openLedger(Long.parseLong(id), DIGEST, PASSWORD).getLastAddConfirmed() + 1);
     }
 
     BenchPeer.Job catchUp() {
-        return once(id -> {
-            LedgerHandle ledger = client.openLedgerNoRecovery(id, DIGEST, PASSWORD);
+        return BenchPeer.once(id -> {
+            LedgerHandle ledger = client.openLedgerNoRecovery(Long.parseLong(id), DIGEST, PASSWORD);
             Deque<CompletableFuture<LedgerEntries>> batches = new ArrayDeque<>();
             long count = 0;
             for (long asked = 0; count <= ledger.getLastAddConfirmed(); ) {

@@ -3,12 +3,25 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.Collectors;
 
-/** The Java clients of the benchmark. Of each round, only {@code run} is measured. */
+/**
+ * What the benchmark's Java clients share: the commands of the harness, and the meter.
+ *
+ * <p>Each round has three commands. {@code prepare} names the path or ledger to work on. {@code run}
+ * does the measured work, and its answer is the time taken. The answer to {@code finish} is the latencies.
+ */
 final class BenchPeer extends Peer {
+    // The harness has the same constants, in workload.rs.
     static final byte[] NODE_DATA = bytes("n".repeat(100));
     static final byte[] ENTRY_DATA = bytes("e".repeat(1024));
     static final int READS_IN_FLIGHT = 256;
     static final int APPENDS_IN_FLIGHT = 1000;
+    static final int RECORDS_IN_FLIGHT = 10_000;
+    static final int ITEMS_IN_FLIGHT = 64;
+    static final int SEMAPHORE_SESSIONS = 8;
+    static final int SEMAPHORE_PERMITS = 4;
+    static final int COUNTER_TASKS = 64;
+    static final int LOG_RECORDS = 1_000_000;
+    static final int TREE_NODES = 10_000;
 
     /** A workload, which makes a round for a path or ledger. */
     interface Job {
@@ -24,7 +37,17 @@ final class BenchPeer extends Peer {
         }
     }
 
-    /** An operation that tells {@code done} when it has ended. */
+    /** One large task on a path or ledger. It returns the number of its operations. */
+    interface Task {
+        long run(String subject) throws Exception;
+    }
+
+    /** A step that blocks until it has ended. */
+    interface Step {
+        void run() throws Exception;
+    }
+
+    /** An operation that is sent without blocking, and calls {@link Slot#done} when it has ended. */
     interface Operation {
         void send(Slot done) throws Exception;
     }
@@ -33,6 +56,7 @@ final class BenchPeer extends Peer {
     static final class Meter {
         private final long[] buckets = new long[3000];
         private final long end;
+        private long excludedNanos;
 
         Meter(long millis) {
             end = System.nanoTime() + millis * 1_000_000;
@@ -42,9 +66,29 @@ final class BenchPeer extends Peer {
             return now - end >= 0;
         }
 
-        /** Callers share a thread, or take turns. */
+        /** This is not thread-safe, so callers on several threads must synchronize on the meter. */
         void record(long nanos, long operations) {
             buckets[(int) Math.round(Math.log(Math.max(nanos, 1)) * 100)] += operations;
+        }
+
+        /** Runs {@code step} again and again until the round ends. Several threads may call this at once. */
+        void repeat(Step step) throws Exception {
+            long start = System.nanoTime();
+            do {
+                step.run();
+                long now = System.nanoTime();
+                synchronized (this) {
+                    record(now - start, 1);
+                }
+                start = now;
+            } while (!isOver(start));
+        }
+
+        /** Runs a step that is not part of the round's time. */
+        void exclude(Step step) throws Exception {
+            long start = System.nanoTime();
+            step.run();
+            excludedNanos += System.nanoTime() - start;
         }
 
         /** Keeps {@code depth} operations in flight. Each callback sends the next, which saves waking a thread. */
@@ -58,7 +102,7 @@ final class BenchPeer extends Peer {
         }
     }
 
-    /** One of the places in a pipeline. */
+    /** One place in a pipeline. It has one operation in flight until the round ends. */
     static final class Slot {
         private final Meter meter;
         private final Operation operation;
@@ -99,13 +143,13 @@ final class BenchPeer extends Peer {
     private Meter meter;
     private long nanos;
 
-    private BenchPeer(Job job) {
+    BenchPeer(Job job) {
         action("prepare", a -> round = job.prepare(a[0]));
         query("run", a -> {
             meter = new Meter(Long.parseLong(a[0]));
             long start = System.nanoTime();
             round.run(meter);
-            nanos = System.nanoTime() - start;
+            nanos = System.nanoTime() - start - meter.excludedNanos;
             return nanos;
         });
         query("finish", a -> {
@@ -115,17 +159,26 @@ final class BenchPeer extends Peer {
         });
     }
 
-    /** The client's name, the servers' address, the job and its parameters. */
-    public static void main(String[] a) throws Exception {
-        Job job = switch (a[2]) {
-            case "lock" -> new BenchCurator(a[0], a[1]).lock(Integer.parseInt(a[3]), Boolean.parseBoolean(a[4]));
-            case "read" -> new BenchCurator(a[0], a[1]).read();
-            case "cache" -> new BenchCurator(a[0], a[1]).cache();
-            case "append" -> new BenchLedgers(a[0], a[1], true).append();
-            case "catch-up" -> new BenchLedgers(a[0], a[1], true).catchUp();
-            case "recover" -> new BenchLedgers(a[0], a[1], a[0].equals("java-tuned")).recover();
-            default -> throw new IllegalArgumentException("no job " + a[2]);
+    /** A workload whose round is one large task. */
+    static Job once(Task task) {
+        return subject -> new Round() {
+            private long operations;
+
+            @Override
+            public void run(Meter meter) throws Exception {
+                operations = task.run(subject);
+            }
+
+            @Override
+            public long finish() {
+                return operations;
+            }
         };
-        new BenchPeer(job).serve();
+    }
+
+    static void check(boolean isRight, String problem) {
+        if (!isRight) {
+            throw new AssertionError(problem);
+        }
     }
 }

@@ -63,7 +63,18 @@ impl JavaPeer {
         class: &str,
         arguments: &[&str],
     ) -> Self {
-        Self::start_on(&compile(folder, libraries).await, class, arguments, &[]).await
+        Self::start_in_with_flags(folder, libraries, class, arguments, &[]).await
+    }
+
+    /// Like [`start_in`](Self::start_in), with more flags for the JVM.
+    pub async fn start_in_with_flags(
+        folder: &str,
+        libraries: &[&str],
+        class: &str,
+        arguments: &[&str],
+        flags: &[&str],
+    ) -> Self {
+        Self::start_on(&compile(folder, libraries).await, class, arguments, flags).await
     }
 
     async fn start_on(class_path: &str, class: &str, arguments: &[&str], flags: &[&str]) -> Self {
@@ -170,7 +181,8 @@ async fn compile(folder: &str, libraries: &[&str]) -> String {
     let jars = java::class_path(libraries).await.unwrap_or_else(|error| panic!("{error}"));
     let top = Path::new(env!("CARGO_MANIFEST_DIR")).join("java");
     let files = fs::read_dir(top.join(folder)).expect("the folder exists");
-    let files = files.map(|file| file.expect("a listing").path()).chain([top.join("Peer.java")]);
+    let base_classes = ["Peer.java", "BenchPeer.java"].map(|name| top.join(name));
+    let files = files.map(|file| file.expect("a listing").path()).chain(base_classes);
     let sources: BTreeSet<PathBuf> =
         files.filter(|path| path.extension().is_some_and(|ending| ending == "java")).collect();
     let texts: Vec<_> = sources.iter().map(|path| fs::read(path).expect("a source")).collect();

@@ -1,7 +1,11 @@
 //! The comparison with Java as an SVG: a panel for each measure, a bar for each workload.
 
-use crate::report::{MEASURES, Ratio, Row, ratios, rounded};
+use crate::figures::{Figures, Ratio, rounded};
+use crate::workload::JAVA;
 
+const MEASURES: [&str; 3] = ["Speed", "Less CPU per operation", "Less memory"];
+
+// Sizes in pixels: the column of names, a panel, the heading, and the line of one workload.
 const LABELS: f64 = 170.0;
 const PANEL: f64 = 250.0;
 const TOP: f64 = 78.0;
@@ -14,8 +18,9 @@ const GRID: [f64; 6] = [1.0, 2.0, 5.0, 10.0, 20.0, 50.0];
 const MET: &str = "#2a6fb0";
 const MISSED: &str = "#d9730d";
 
-pub(crate) fn draw(rows: &[Row]) -> String {
-    let lines: Vec<_> = ratios(rows).collect();
+pub(crate) fn draw(all: &[Figures]) -> String {
+    let lines: Vec<_> =
+        all.iter().filter_map(|figures| Some((figures, figures.speed_against(JAVA)?))).collect();
     let bottom = TOP + LINE * lines.len() as f64;
     let (width, height) = (LABELS + PANEL * MEASURES.len() as f64 + 10.0, bottom + 30.0);
     let legend = "Logarithmic scale. A black mark is the target; an orange bar misses it.";
@@ -41,10 +46,11 @@ pub(crate) fn draw(rows: &[Row]) -> String {
             svg.push(text(x, bottom + 16.0, style, &format!("{level}×")));
         }
     }
-    for (line, (name, ratios)) in lines.into_iter().enumerate() {
+    for (line, (figures, speed)) in lines.into_iter().enumerate() {
         let y = TOP + LINE * line as f64;
-        svg.push(text(10.0, y + 17.0, "", name));
-        svg.extend(ratios.into_iter().enumerate().flat_map(|(panel, ratio)| bar(panel, y, ratio)));
+        svg.push(text(10.0, y + 17.0, "", figures.workload.name));
+        let ratios = [speed].into_iter().chain(figures.costs().into_iter().flatten());
+        svg.extend(ratios.enumerate().flat_map(|(panel, ratio)| bar(panel, y, ratio)));
     }
     svg.join("\n") + "\n</svg>\n"
 }
@@ -60,6 +66,7 @@ fn bar(panel: usize, y: f64, ratio: Ratio) -> impl Iterator<Item = String> {
     [bar, label].into_iter().chain(mark)
 }
 
+/// The horizontal position of `ratio` in a panel.
 fn place(panel: usize, ratio: f64) -> f64 {
     let share = (ratio.clamp(SCALE.0, SCALE.1) / SCALE.0).log(SCALE.1 / SCALE.0);
     LABELS + PANEL * (panel as f64 + share * 0.88)

@@ -1,11 +1,12 @@
-//! Latencies in buckets that are 1% wide, so that counting them takes a client no memory.
+//! Latencies in buckets that are 1% wide, so that a client's memory does not grow as it counts.
 
 use std::fmt;
 use std::num::ParseIntError;
 use std::str::FromStr;
 use std::time::Duration;
 
-/// The last bucket is for about three hours. `BenchPeer.java` counts in the same way.
+/// Bucket `n` counts latencies of about e^(n / 100) nanoseconds, so the last is for three hours.
+/// `BenchPeer.java` uses the same buckets.
 const BUCKETS: usize = 3000;
 const BUCKETS_PER_E: f64 = 100.0;
 

@@ -1,92 +1,97 @@
-//! Runs the clients of one workload in turn, and watches them from outside.
+//! Runs the clients of one workload in turn, and measures their processes from outside.
 
 use std::env;
 use std::fs;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use curator_test::java;
 use nix::time::ClockId;
 use nix::unistd::Pid;
 use tests::JavaPeer;
+use tokio::time::timeout;
 
 use crate::Result;
+use crate::figures::{Figures, Round, Row, fastest_java};
 use crate::histogram::Histogram;
-use crate::report::{Round, Row};
 use crate::stage::{FULL_SPEED, Stage};
-use crate::workload::{JAVA, JAVA_NETTY, JAVA_STICKY, Job, OURS, Workload};
+use crate::workload::{JAVA, Job, OURS, Workload};
 
-/// Workloads that only show how our own cost grows get no more rounds than this.
-const ROUNDS_ALONE: u8 = 3;
+/// For how long set-up and clean-up may work, the start of three bookies included.
+const SET_UP_LIMIT: Duration = Duration::from_secs(180);
 
+/// How long and how often the clients work.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pace {
     pub(crate) rounds: u8,
     pub(crate) round: Duration,
     pub(crate) warm_up: Duration,
+    /// By how much a round may overrun its length before it counts as hung.
+    pub(crate) patience: Duration,
 }
 
 pub(crate) async fn workload(
     stage: &mut Stage,
     workload: &'static Workload,
-    clients: &[&'static str],
+    names: &[&'static str],
     pace: Pace,
-) -> Result<Vec<Row>> {
-    let job = workload.job;
-    let address = stage.set_up(job).await?;
-    let mut running = Vec::new();
-    for &name in clients {
+) -> Result<Figures> {
+    let address = limited("the set-up", SET_UP_LIMIT, stage.set_up(workload)).await?;
+
+    // A JVM compiles code once it has run often enough, which would take minutes over a slow link.
+    stage.set_links_delayed(false);
+    let mut clients = Vec::new();
+    for &name in names {
         let (mut client, warm_up) = if name.starts_with(JAVA) {
-            (Client::java(name, job, &address, &["-Xms1g", "-Xmx1g"]).await, pace.warm_up)
+            let client = Client::java(name, workload.job, &address, &["-Xms1g", "-Xmx1g"]).await;
+            (client, pace.warm_up)
         } else {
-            let warms_servers = running.is_empty() && workload.clients != [OURS];
-            let warm_up = match job {
-                _ if !warms_servers => Duration::ZERO,
-                // Three fresh bookies have much to compile.
+            // Rust needs no warm-up, but the servers are JVMs, so the first client warms them up.
+            let warm_up = match workload.job {
+                _ if !clients.is_empty() || workload.clients == [OURS] => Duration::ZERO,
+                // This is the first work of three new bookies, which have much to compile.
                 Job::Append { .. } => pace.warm_up * 2,
-                Job::Lock { contenders: 2.., .. } => pace.warm_up / 4,
                 _ => pace.warm_up / 2,
             };
             (Client::rust(name, workload, &address).await?, warm_up)
         };
         client.work_for(warm_up, stage, pace).await?;
-        running.push((client, Vec::new()));
+        clients.push((client, Vec::new()));
     }
-    let rounds =
-        if workload.clients == [OURS] { pace.rounds.min(ROUNDS_ALONE) } else { pace.rounds };
-    for round in 0..usize::from(rounds) {
-        for turn in 0..running.len() {
-            let (client, rounds) = &mut running[(round + turn) % clients.len()];
+    stage.set_links_delayed(true);
+
+    for round in 0..usize::from(pace.rounds.min(workload.most_rounds)) {
+        // Each round starts with another client, so that none always follows the same one.
+        for turn in 0..names.len() {
+            let (client, rounds) = &mut clients[(round + turn) % names.len()];
             rounds.push(client.round(stage, pace).await?);
         }
     }
-    let row = |(client, rounds): (Client, Vec<_>)| Row::new(workload, client.name, &rounds);
-    let mut rows: Vec<_> = running.into_iter().map(row).collect();
+    let row = |(client, rounds): (Client, Vec<_>)| Row::new(client.name, &rounds);
+    let mut rows: Vec<_> = clients.into_iter().map(row).collect();
 
-    let best_java = keep_faster_java(&mut rows);
-    if let Some((row, name)) = rows.iter_mut().find(|row| row.client == JAVA).zip(best_java) {
-        let heap = format!("-Xmx{}m", job.tight_heap());
+    // A JVM fills whatever heap it has, so its least memory is measured in a second, small JVM.
+    if let Some((java, heap_mb)) = fastest_java(&rows).zip(workload.tight_heap_mb) {
+        let heap = format!("-Xmx{heap_mb}m");
         let flags = ["-XX:-UseParallelGC", "-XX:+UseSerialGC", "-Xms8m", &heap];
-        let mut tight = Client::java(name, job, &address, &flags).await;
-        row.rss_mb = tight.work_for(pace.warm_up / 4, stage, pace).await?.rss_mb;
+        let mut tight = Client::java(rows[java].client, workload.job, &address, &flags).await;
+        rows[java].rss_mb.0.fill(tight.work_for(pace.warm_up / 4, stage, pace).await?.rss_mb);
     }
-    stage.tear_down().await?;
-    Ok(rows)
+    limited("the clean-up", SET_UP_LIMIT, stage.tear_down()).await?;
+    Ok(Figures { workload, rows })
 }
 
-/// Where Java ran with two settings that could be its best, the faster one stands as `java` and
-/// the other goes. Returns the name under which that one ran.
-fn keep_faster_java(rows: &mut Vec<Row>) -> Option<&'static str> {
-    let is_candidate = |row: &Row| [JAVA, JAVA_NETTY, JAVA_STICKY].contains(&row.client);
-    let candidates = rows.iter().filter(|row| is_candidate(row));
-    let best = candidates.max_by(|a, b| a.per_second.total_cmp(&b.per_second))?.client;
-    for slower in rows.extract_if(.., |row| is_candidate(row) && row.client != best) {
-        let Row { workload, client, per_second, .. } = slower;
-        eprintln!("{}: {best} stands for Java; {client} did {per_second:.0}/s", workload.name);
-    }
-    rows.iter_mut().filter(|row| row.client == best).for_each(|row| row.client = JAVA);
-    Some(best)
+/// Fails if `step` fails or outlasts `limit`. The error starts with `name`.
+async fn limited<T>(
+    name: &str,
+    limit: Duration,
+    step: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let outcome = timeout(limit, step).await.map_err(|_| format!("{name} took over {limit:?}"))?;
+    Ok(outcome.map_err(|error| format!("{name}: {error}"))?)
 }
 
+/// The process of one client. It is killed when this is dropped.
 struct Client {
     name: &'static str,
     job: Job,
@@ -96,17 +101,34 @@ struct Client {
 impl Client {
     async fn java(name: &'static str, job: Job, address: &str, memory: &[&str]) -> Self {
         let task = match job {
-            Job::Lock { contenders, work } => format!("lock {contenders} {work}"),
-            Job::Read => "read".into(),
-            Job::CacheLoad { .. } => "cache".into(),
-            Job::Append { .. } => "append".into(),
-            Job::CatchUp { .. } => "catch-up".into(),
-            Job::Recover => "recover".into(),
-            _ => unreachable!("Java is given no {job:?}"),
+            Job::Lock { contenders, work } => &format!("lock {contenders} {work}"),
+            Job::LockAcquire => "lock-acquire",
+            Job::LockFresh => "lock-fresh",
+            Job::Semaphore => "semaphore",
+            Job::Counter => "counter",
+            Job::Queue => "queue",
+            Job::DeleteTree => "delete-tree",
+            Job::Read | Job::CatchUp { .. } | Job::LogRead => "read",
+            Job::CacheLoad { .. } => "cache",
+            Job::Append { .. } | Job::LogAppend => "append",
+            Job::Recover => "recover",
+            Job::LedgerCycle => "cycle",
+            Job::CacheResync { .. } | Job::Tail { .. } | Job::Failover { .. } => {
+                unreachable!("no workload gives Java the job {job:?}")
+            }
         };
         let arguments: Vec<_> = [name, address].into_iter().chain(task.split(' ')).collect();
         let flags = [&FULL_SPEED, memory].concat();
-        Self { name, job, peer: JavaPeer::start_with_flags("BenchPeer", &arguments, &flags).await }
+        let peer = if let Job::LogAppend | Job::LogRead = job {
+            let version = java::bookkeeper_version();
+            let library = format!("org.apache.distributedlog:distributedlog-core:{version}");
+            JavaPeer::start_in_with_flags("dlog", &[&library], "BenchLogs", &arguments, &flags)
+                .await
+        } else {
+            let class = if job.needs_bookies() { "BenchLedgers" } else { "BenchCurator" };
+            JavaPeer::start_with_flags(class, &arguments, &flags).await
+        };
+        Self { name, job, peer }
     }
 
     async fn rust(name: &'static str, workload: &Workload, address: &str) -> Result<Self> {
@@ -115,7 +137,7 @@ impl Client {
         Ok(Self { name, job: workload.job, peer: JavaPeer::start_program(name, command).await })
     }
 
-    /// Runs rounds, one at least, until `time` has passed. Returns the last.
+    /// Runs at least one round, and more until `time` has passed. Returns the last round.
     async fn work_for(&mut self, time: Duration, stage: &mut Stage, pace: Pace) -> Result<Round> {
         let start = Instant::now();
         loop {
@@ -127,22 +149,26 @@ impl Client {
     }
 
     async fn round(&mut self, stage: &mut Stage, pace: Pace) -> Result<Round> {
+        let name = format!("a round of {}", self.name);
+        limited(&name, pace.round + pace.patience, self.checked_round(stage, pace.round)).await
+    }
+
+    async fn checked_round(&mut self, stage: &mut Stage, length: Duration) -> Result<Round> {
         let pid = self.peer.process().id();
         let subject = stage.subject(self.job).await?;
         self.peer.call(&["prepare", &subject]).await;
         stage.before_run(&subject).await?;
 
-        // This resets the peak of the resident memory.
+        // This resets the kernel's record of the process's peak resident memory.
         fs::write(format!("/proc/{pid}/clear_refs"), "5")?;
         let servers = stage.pids();
         let before = (cpu_time(&[pid])?, cpu_time(&servers)?);
-        let nanos = self.peer.call(&["run", &pace.round.as_millis().to_string()]).await;
+        let nanos = self.peer.call(&["run", &length.as_millis().to_string()]).await;
         let (cpu, server_cpu) = (cpu_time(&[pid])? - before.0, cpu_time(&servers)? - before.1);
         let rss_mb = peak_rss_mb(pid)?;
 
         let latencies: Histogram = self.peer.call(&["finish"]).await.parse()?;
-        let checked = stage.check(self.job, &subject, latencies.operations()).await;
-        checked.map_err(|error| format!("after a round of {}: {error}", self.name))?;
+        stage.check(self.job, self.name, &subject, latencies.operations()).await?;
         Ok(Round { time: Duration::from_nanos(nanos.parse()?), cpu, server_cpu, rss_mb, latencies })
     }
 }

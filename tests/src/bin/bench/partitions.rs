@@ -1,4 +1,4 @@
-//! `cargo xtask bench --partitions`: what a change of workers costs, beside what it moves.
+//! `cargo xtask bench --partitions`: what it costs when workers join or leave a partitioner.
 //!
 //! Java has no such recipe, so this compares sizes instead of clients. All workers run in this process,
 //! each with a session of its own.
@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 use crate::Result;
 use crate::stage::FULL_SPEED;
 
-/// How many partitions each worker owns, and how many have been gained so far.
+/// How many partitions each worker owns now, and how often any worker has gained a partition.
 #[derive(Default)]
 struct Shares {
     owned: Vec<u32>,
@@ -38,8 +38,8 @@ pub(crate) async fn run(folder: &Path) -> Result {
     let server = flags.fold(builder, |builder, flag| builder.jvm_flag(flag)).try_start().await?;
     let (path, shares, running) = Default::default();
     let mut fleet = Fleet { server, path, partitions: 0, shares, running };
-    println!("| Partitions | Step | Moved | Seconds | Requests | For each move | Memory, MB |");
-    println!("|--:|---|--:|--:|--:|--:|--:|");
+    println!("| Partitions | Step | Moved | Seconds | Requests for each move | MB |");
+    println!("|--:|---|--:|--:|--:|--:|");
     for partitions in [1_000, 10_000] {
         (fleet.path, fleet.partitions) = (format!("/shards-{partitions}"), partitions);
         let zk = Curator::builder(fleet.server.connect_string()).connect().await?;
@@ -76,9 +76,7 @@ impl Fleet {
         tokio::time::sleep(Duration::from_secs(1)).await;
         let requests = requests(self).await - before;
         let (each, memory) = (requests as f64 / f64::from(moved), resident_mb()?);
-        println!(
-            "| {partitions} | {step} | {moved} | {seconds:.2} | {requests} | {each:.1} | {memory} |"
-        );
+        println!("| {partitions} | {step} | {moved} | {seconds:.2} | {each:.1} | {memory} |");
         Ok(())
     }
 

@@ -9,12 +9,14 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use ledger_client::{DigestType, EntryId, LedgerClient, LedgerId, LedgerWriter};
 
+use crate::link::Link;
 use crate::workload::{
-    APPENDS_IN_FLIGHT, ENTRY_DATA, FOLDER_NODES, Job, NODE_DATA, READ_ENTRIES, RECOVERED_ENTRIES,
+    APPENDS_IN_FLIGHT, ENTRY_DATA, FOLDER_NODES, Job, LOG_RECORDS, NODE_DATA, OURS, READ_ENTRIES,
+    RECOVERED_ENTRIES, Storage, TREE_NODES, Workload,
 };
 use crate::{Result, expect_eq};
 
-/// Undoes the flags with which test JVMs start quickly, and turns off what would slow a JVM down.
+/// JVM flags for full speed. They override the test kit's flags, which favour a quick start.
 pub(crate) const FULL_SPEED: [&str; 7] = [
     "-XX:TieredStopAtLevel=4",
     "-XX:-UseSerialGC",
@@ -28,26 +30,33 @@ pub(crate) const FULL_SPEED: [&str; 7] = [
 /// How many entries at the end of each ledger are read back after a round.
 const READ_BACK: u64 = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Storage {
-    Tmpfs,
-    /// The servers sync their journals before they answer.
-    Disk,
-}
-
+/// One ZooKeeper server, and three bookies while the workloads need them.
+///
+/// A workload calls [`set_up`](Self::set_up) first and [`tear_down`](Self::tear_down) last. Each
+/// round in between gets a path or a ledger from [`subject`](Self::subject), and ends with a
+/// [`check`](Self::check) of what the client has left on the servers.
 pub(crate) struct Stage {
     storage: Storage,
     folder: PathBuf,
     zk: Curator,
-    bookies: Option<(LedgerClient, BookKeeper)>,
+    bookies: Option<Bookies>,
     zookeeper: ZooKeeper,
+    zookeeper_link: Link,
     /// How many folders there are under `/cache`.
-    folders: u64,
+    cache_folders: u64,
+    /// How many rounds have started, which gives each round a path of its own.
     rounds: u64,
-    /// The link of a client that has to sit out outages.
-    proxy: Option<Proxy>,
+    /// The proxy through which a cache is cut off before it resyncs.
+    outage_proxy: Option<Proxy>,
     /// The writer of the ledger that clients read or recover.
     writer: Option<LedgerWriter>,
+}
+
+struct Bookies {
+    client: LedgerClient,
+    cluster: BookKeeper,
+    /// A link in front of each bookie, or none if clients reach the bookies directly.
+    links: Vec<Link>,
 }
 
 impl Stage {
@@ -60,11 +69,21 @@ impl Stage {
         let zookeeper = zookeeper.try_start().await?;
         let zk = Curator::builder(zookeeper.connect_string()).connect().await?;
         zk.create("/node").data(NODE_DATA).await?;
-        let (bookies, proxy, writer) = (None, None, None);
-        Ok(Self { storage, folder, zk, bookies, zookeeper, folders: 0, rounds: 0, proxy, writer })
+        Ok(Self {
+            storage,
+            folder,
+            zk,
+            bookies: None,
+            zookeeper_link: Link::start(zookeeper.server(0).address())?,
+            zookeeper,
+            cache_folders: 0,
+            rounds: 0,
+            outage_proxy: None,
+            writer: None,
+        })
     }
 
-    async fn start_bookies(&self) -> Result<(LedgerClient, BookKeeper)> {
+    async fn start_bookies(&self, is_remote: bool) -> Result<Bookies> {
         let builder = BookKeeper::builder()
             .data_in(&self.folder)
             .property(
@@ -78,23 +97,32 @@ impl Stage {
             .property("journalPreAllocSizeMB", 16)
             // Handing each add to another thread costs a bookie more than the add.
             .property("numAddWorkerThreads", 0)
-            // Deleted ledgers must leave soon, or they fill the memory.
+            // Bookies must drop deleted ledgers soon, because their files are in memory.
             .property("gcWaitTime", 5000)
             .property("flushInterval", 5000);
         let flags = FULL_SPEED.into_iter().chain(["-Xms512m", "-Xmx512m"]);
         let builder = flags.fold(builder, |builder, flag| builder.jvm_flag(flag));
+        let builder = if is_remote { builder.proxied() } else { builder };
         let cluster = builder.try_start(&self.zookeeper).await?;
-        // Left alone, an idle writer would confirm the entries that clients are to recover.
+        // Clients find the address of a bookie's proxy in ZooKeeper, so the link goes behind it.
+        let mut links = Vec::new();
+        for bookie in cluster.bookies().iter().filter(|_| is_remote) {
+            let link = Link::start(bookie.proxy().target())?;
+            bookie.proxy().retarget(link.address());
+            links.push(link);
+        }
+        // By default, an idle writer would confirm the entries that the clients are to recover.
         let client = LedgerClient::builder().publish_delay(None).connect(&cluster.uri()).await?;
-        Ok((client, cluster))
+        Ok(Bookies { client, cluster, links })
     }
 
     fn bk(&self) -> &LedgerClient {
-        &self.bookies.as_ref().expect("the job's set-up has started bookies").0
+        &self.bookies.as_ref().expect("the job's set-up has started bookies").client
     }
 
+    /// The process ids of all servers.
     pub(crate) fn pids(&self) -> Vec<u32> {
-        let bookies = self.bookies.iter().flat_map(|(_, cluster)| cluster.bookies());
+        let bookies = self.bookies.iter().flat_map(|bookies| bookies.cluster.bookies());
         bookies
             .map(|bookie| bookie.pid())
             .chain([self.zookeeper.server(0).pid()])
@@ -102,18 +130,24 @@ impl Stage {
             .collect()
     }
 
-    /// Makes what all rounds of `job` share. Returns the address for its clients.
-    pub(crate) async fn set_up(&mut self, job: Job) -> Result<String> {
-        self.bookies = match self.bookies.take() {
-            _ if !job.needs_bookies() => None,
-            None => Some(self.start_bookies().await?),
-            running => running,
-        };
+    pub(crate) fn set_links_delayed(&self, delayed: bool) {
+        let links = self.bookies.iter().flat_map(|bookies| &bookies.links);
+        links.chain([&self.zookeeper_link]).for_each(|link| link.set_delayed(delayed));
+    }
+
+    /// Makes what all rounds of `workload` share. Returns the address for its clients.
+    pub(crate) async fn set_up(&mut self, workload: &Workload) -> Result<String> {
+        let &Workload { job, is_remote, .. } = workload;
+        self.bookies
+            .take_if(|bookies| !job.needs_bookies() || bookies.links.is_empty() == is_remote);
+        if job.needs_bookies() && self.bookies.is_none() {
+            self.bookies = Some(self.start_bookies(is_remote).await?);
+        }
         match job {
-            Job::CacheLoad { folders } => self.plant(folders).await?,
+            Job::CacheLoad { folders } => self.fill_cache_folders(folders).await?,
             Job::CacheResync { folders } => {
-                self.plant(folders).await?;
-                return Ok(self.proxy.insert(self.zookeeper.proxy()).connect_string());
+                self.fill_cache_folders(folders).await?;
+                return Ok(self.outage_proxy.insert(self.zookeeper.proxy()).connect_string());
             }
             Job::CatchUp { write_quorum } => {
                 let writer = self.create_ledger(write_quorum).await?;
@@ -124,29 +158,47 @@ impl Stage {
             }
             _ => {}
         }
-        let uri = self.bookies.as_ref().map(|(_, cluster)| cluster.uri());
-        Ok(uri.unwrap_or_else(|| self.zookeeper.connect_string()))
+        let direct = self.zookeeper.connect_string();
+        let uri = self.bookies.as_ref().map(|bookies| bookies.cluster.uri());
+        let address = uri.unwrap_or_else(|| direct.clone());
+        if is_remote {
+            return Ok(address.replace(&direct, &self.zookeeper_link.address().to_string()));
+        }
+        Ok(address)
     }
 
+    /// Deletes all ledgers, so that the next workload's checks see only its own.
     pub(crate) async fn tear_down(&mut self) -> Result {
-        self.proxy = None;
-        if let Some(writer) = self.writer.take() {
-            self.bk().delete_ledger(writer.id()).await?;
+        (self.outage_proxy, self.writer) = (None, None);
+        if self.bookies.is_some() {
+            for id in self.ledgers().await? {
+                self.bk().delete_ledger(id).await?;
+            }
         }
         Ok(())
     }
 
-    async fn plant(&mut self, folders: u64) -> Result {
-        const BATCH: u64 = 1000;
-        for folder in self.folders..folders {
+    async fn ledgers(&self) -> Result<BTreeSet<LedgerId>> {
+        Ok(self.bk().list_ledgers().try_collect().await?)
+    }
+
+    async fn fill_cache_folders(&mut self, folders: u64) -> Result {
+        for folder in self.cache_folders..folders {
             self.zk.create(format!("/cache/{folder}")).with_parents().await?;
-            for batch in 0..FOLDER_NODES / BATCH {
-                let paths = (0..BATCH).map(|n| format!("/cache/{folder}/{}", batch * BATCH + n));
-                let all =
-                    paths.fold(self.zk.transaction(), |all, path| all.create(path, NODE_DATA));
-                all.commit().await?;
-            }
-            self.folders += 1;
+            self.create_all((0..FOLDER_NODES).map(|n| format!("/cache/{folder}/{n}"))).await?;
+            self.cache_folders += 1;
+        }
+        Ok(())
+    }
+
+    async fn create_all(&self, paths: impl Iterator<Item = String>) -> Result {
+        for batch in paths.collect::<Vec<_>>().chunks(1000) {
+            let transaction = self.zk.transaction();
+            batch
+                .iter()
+                .fold(transaction, |all, path| all.create(path, NODE_DATA))
+                .commit()
+                .await?;
         }
         Ok(())
     }
@@ -160,17 +212,41 @@ impl Stage {
         self.rounds += 1;
         let fresh = format!("/round-{}", self.rounds);
         Ok(match job {
-            Job::Lock { .. } | Job::Failover { .. } => {
-                self.zk.create(fresh).await?.path.to_string()
+            Job::Lock { .. }
+            | Job::LockAcquire
+            | Job::LockFresh
+            | Job::Queue
+            | Job::Failover { .. } => self.zk.create(fresh).await?.path.to_string(),
+            Job::Semaphore => {
+                // The clients would make these as containers, which the server may delete.
+                let folders = ["", "/leases", "/locks"].map(|folder| format!("{fresh}{folder}"));
+                self.create_all(folders.into_iter()).await?;
+                fresh
+            }
+            Job::Counter => self.zk.create(fresh).data(vec![0_u8; 8]).await?.path.to_string(),
+            Job::DeleteTree => {
+                self.zk.create(&fresh).await?;
+                // Each hundredth node is a folder, which holds the next 99.
+                let path = |n| match (n / 100, n % 100) {
+                    (folder, 0) => format!("{fresh}/{folder}"),
+                    (folder, leaf) => format!("{fresh}/{folder}/{leaf}"),
+                };
+                self.create_all((0..TREE_NODES).map(path)).await?;
+                fresh
             }
             Job::Read => "/node".into(),
             Job::CacheLoad { folders: 1 } | Job::CacheResync { folders: 1 } => "/cache/0".into(),
             Job::CacheLoad { .. } | Job::CacheResync { .. } => "/cache".into(),
-            Job::Append { .. } | Job::LogAppend | Job::Tail { .. } => fresh,
+            Job::Append { .. }
+            | Job::LedgerCycle
+            | Job::LogAppend
+            | Job::LogRead
+            | Job::Tail { .. } => fresh,
             Job::CatchUp { .. } => self.writer.as_ref().ok_or("no ledger")?.id().0.to_string(),
             Job::Recover => {
                 let writer = self.create_ledger(2).await?;
-                // All leave before the first is acknowledged, so none confirms another.
+                // All entries are sent before the first is acknowledged, so none of them tells the
+                // bookies that an earlier one is confirmed.
                 let appends: Vec<_> =
                     (0..RECOVERED_ENTRIES).map(|_| writer.append(ENTRY_DATA)).collect();
                 try_join_all(appends).await?;
@@ -181,9 +257,9 @@ impl Stage {
         })
     }
 
-    /// Cuts off a client that has a proxy, and meanwhile changes the root of its cache.
+    /// For a resync: cuts the client off, changes the root of its cache, and lets it reconnect.
     pub(crate) async fn before_run(&self, subject: &str) -> Result {
-        if let Some(proxy) = &self.proxy {
+        if let Some(proxy) = &self.outage_proxy {
             proxy.sever();
             proxy.clear_frames();
             self.zk.set(subject, self.rounds.to_string()).await?;
@@ -192,29 +268,53 @@ impl Stage {
         Ok(())
     }
 
-    /// Checks that the servers bear out the `operations` that a client reports, and cleans up.
-    pub(crate) async fn check(&mut self, job: Job, subject: &str, operations: u64) -> Result {
+    /// Checks that the servers' state matches the `operations` that `client` reports, and cleans up.
+    pub(crate) async fn check(
+        &mut self,
+        job: Job,
+        client: &str,
+        subject: &str,
+        operations: u64,
+    ) -> Result {
         match job {
-            Job::Lock { .. } => {
-                // `zookeeper-client` unlocks in the background.
-                let is_free =
-                    async || self.zk.get(subject).await.is_ok_and(|n| n.stat.num_children == 0);
-                eventually("the lock is free", is_free).await;
-                let changes = u64::try_from(self.zk.get(subject).await?.stat.cversion)?;
-                expect_eq("lock nodes made and deleted", changes, operations * 2)
+            Job::Lock { .. } | Job::LockAcquire | Job::Queue => {
+                expect_eq("nodes made and deleted", self.past_children(subject).await?, operations)
             }
+            Job::LockFresh => {
+                expect_eq("keys", self.children_ever_made(subject).await?, operations)?;
+                Ok(self.zk.delete(subject).recursive().await?)
+            }
+            Job::Semaphore => {
+                let permits = self.past_children(&format!("{subject}/leases")).await?;
+                expect_eq("permits made and deleted", permits, operations)
+            }
+            Job::Counter => {
+                let count = self.zk.get(subject).await?.data[..].try_into()?;
+                expect_eq("the counter", u64::from_be_bytes(count), operations)
+            }
+            Job::DeleteTree => {
+                expect_eq("the tree exists", self.zk.exists(subject).await?.is_some(), false)
+            }
+            Job::LedgerCycle => {
+                let bookies = self.bookies.iter().flat_map(|bookies| bookies.cluster.bookies());
+                bookies.for_each(|bookie| bookie.proxy().clear_frames());
+                expect_eq("ledgers left", self.ledgers().await?.len(), 0)
+            }
+            Job::LogRead => expect_eq("records", operations, LOG_RECORDS),
             Job::CacheLoad { folders } | Job::CacheResync { folders } => {
                 expect_eq("nodes", operations, folders * FOLDER_NODES)
             }
             Job::CatchUp { .. } => expect_eq("entries", operations, READ_ENTRIES),
             Job::Append { .. } | Job::Recover | Job::Tail { .. } => {
                 let mut stored = 0;
-                for id in self.bk().list_ledgers().try_collect::<BTreeSet<_>>().await? {
+                for id in self.ledgers().await? {
                     stored += self.check_and_delete(id).await?;
                 }
                 self.writer = None;
                 expect_eq("entries in closed ledgers", stored, operations)
             }
+            // DistributedLog has another format, so Java reads its records back itself.
+            Job::LogAppend if client != OURS => Ok(()),
             Job::LogAppend => {
                 let log = self.bk().log(subject)?;
                 let count = async |sum, record: ledger_client::log::Record| {
@@ -223,9 +323,23 @@ impl Stage {
                 expect_eq("sound records", log.read(..).try_fold(0, count).await?, operations)?;
                 Ok(log.delete().await.map(drop)?)
             }
-            // These leave nothing; their clients check each result.
+            // These jobs leave nothing on the servers. Their clients check each result.
             Job::Read | Job::Failover { .. } => Ok(()),
         }
+    }
+
+    /// Waits until `path` has no children, as some clients delete in the background. Returns how
+    /// many children it has had.
+    async fn past_children(&self, path: &str) -> Result<u64> {
+        let is_empty = async || self.zk.get(path).await.is_ok_and(|n| n.stat.num_children == 0);
+        eventually("the round's nodes are gone", is_empty).await;
+        self.children_ever_made(path).await
+    }
+
+    async fn children_ever_made(&self, path: &str) -> Result<u64> {
+        // `cversion` counts each create and each delete of a child.
+        let stat = self.zk.get(path).await?.stat;
+        Ok((u64::try_from(stat.cversion)? + u64::from(stat.num_children)) / 2)
     }
 
     /// Returns how many entries the ledger had.

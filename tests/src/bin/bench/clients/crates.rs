@@ -11,7 +11,7 @@ use super::{Harness, Meter, SESSION_TIMEOUT};
 use crate::workload::{Job, NODE_DATA, READS_IN_FLIGHT};
 use crate::{Result, expect_eq};
 
-/// Its lock is released by a drop, which nobody waits for.
+/// This crate releases a lock when its guard is dropped, so the client does not wait for releases.
 pub(super) async fn zookeeper_client(mut harness: Harness, job: Job, address: &str) -> Result {
     let connect = |_| Client::connector().with_session_timeout(SESSION_TIMEOUT).connect(address);
     let sessions = try_join_all((0..job.contenders()).map(connect)).await?;
@@ -41,7 +41,7 @@ pub(super) async fn zookeeper_client(mut harness: Harness, job: Job, address: &s
 
 type Nodes = HashMap<String, (Vec<u8>, Stat)>;
 
-/// The crate has no cache. This is the least that one would do: batched reads into a plain map.
+/// The crate has no cache, so this does the least that a cache must: batched reads into a map.
 async fn read_children(zk: &Client, parent: &str) -> Result<Nodes> {
     let names = zk.list_children(parent).await?;
     let read = async |names: &[String]| {
@@ -61,7 +61,7 @@ async fn read_children(zk: &Client, parent: &str) -> Result<Nodes> {
     Ok(nodes)
 }
 
-/// It only reads. Its lock can panic when contended.
+/// This crate runs only the reads, because its lock can panic when it is contended.
 pub(super) async fn zookeeper_async(mut harness: Harness, address: &str) -> Result {
     let zk = ZooKeeper::connect(address, SESSION_TIMEOUT, |_: WatchedEvent| {}).await?;
     loop {

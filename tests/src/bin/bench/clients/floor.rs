@@ -16,7 +16,8 @@ const GET_DATA: i32 = 4;
 const GET_CHILDREN: i32 = 8;
 const NO_NODE: i32 = -101;
 
-/// No data, one ACL that lets anyone do anything, and the mode: ephemeral and sequential.
+/// The end of a create request: no data, one ACL that lets anyone do anything, and the mode
+/// "ephemeral and sequential".
 const LOCK_NODE: &[u8] = b"\0\0\0\0\0\0\0\x01\0\0\0\x1f\0\0\0\x05world\0\0\0\x06anyone\0\0\0\x03";
 const ANY_VERSION: &[u8] = &[0xff; 4];
 const WATCH: &[u8] = &[1];
@@ -25,7 +26,7 @@ const NO_WATCH: &[u8] = &[0];
 pub(super) async fn serve(mut harness: Harness, job: Job, address: &str) -> Result {
     loop {
         let path = harness.subject().await?;
-        // These sessions send no pings, so each round has new ones.
+        // These sessions send no pings and would expire between rounds, so each round opens new ones.
         let mut sockets =
             try_join_all((0..job.contenders()).map(|_| Socket::connect(address))).await?;
         let round = async |meter: &Meter| match job {
@@ -110,7 +111,7 @@ impl Socket {
             let ahead = format!("{path}/{}", str::from_utf8(ahead)?);
             self.queue(GET_DATA, &ahead, WATCH);
             if self.receive().await?.0 != NO_NODE {
-                // The only thing that can come now is the event.
+                // The next frame is the watch event, because no request is in flight.
                 self.reply().await?;
             }
             self.queue(GET_CHILDREN, path, NO_WATCH);

@@ -3,20 +3,25 @@
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use futures::{TryFutureExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use ledger_client::log::Position;
 use ledger_client::{DigestType, EntryId, LedgerClient, LedgerId, LedgerWriter};
 use tokio::sync::mpsc;
 
 use super::{Harness, Meter};
-use crate::workload::{APPENDS_IN_FLIGHT, ENTRY_DATA, Job, NODE_DATA};
+use crate::workload::{
+    APPENDS_IN_FLIGHT, ENTRY_DATA, Job, LOG_RECORDS, NODE_DATA, RECORDS_IN_FLIGHT,
+};
 use crate::{Result, expect_eq};
 
-/// About as many bytes as the appends to a ledger have in flight.
-const RECORDS_IN_FLIGHT: usize = 10_000;
+/// The log that this client writes once, and reads in each round of [`Job::LogRead`].
+const WRITTEN_LOG: &str = "/written-log";
 
 pub(super) async fn serve(mut harness: Harness, job: Job, uri: &str) -> Result {
     let bk = LedgerClient::connect(uri).await?;
+    if let Job::LogRead = job {
+        write_log(&bk).await?;
+    }
     loop {
         let subject = harness.subject().await?;
         let harness = &mut harness;
@@ -24,6 +29,8 @@ pub(super) async fn serve(mut harness: Harness, job: Job, uri: &str) -> Result {
             Job::Append { ledgers } => append(harness, &bk, ledgers).await?,
             Job::CatchUp { .. } => catch_up(harness, &bk, LedgerId(subject.parse()?)).await?,
             Job::Recover => recover(harness, &bk, LedgerId(subject.parse()?)).await?,
+            Job::LedgerCycle => cycle(harness, &bk).await?,
+            Job::LogRead => read_log(harness, &bk).await?,
             Job::LogAppend => append_to_log(harness, &bk, &subject).await?,
             Job::Tail { pause_ms } => {
                 let other = LedgerClient::connect(uri).await?;
@@ -71,6 +78,39 @@ async fn recover(harness: &mut Harness, bk: &LedgerClient, ledger: LedgerId) -> 
     harness.run_once(recover, |last| last.map_or(0, |EntryId(last)| last + 1)).await.map(drop)
 }
 
+async fn cycle(harness: &mut Harness, bk: &LedgerClient) -> Result {
+    let turn = async |_: &mut ()| {
+        let writer = create(bk).await?;
+        writer.append(ENTRY_DATA).await?;
+        writer.close().await?;
+        let entries: Vec<_> = bk.open_ledger(writer.id()).await?.read(..).try_collect().await?;
+        let payloads: Vec<_> = entries.iter().map(|entry| entry.payload()).collect();
+        expect_eq("the entry is read back", payloads == [ENTRY_DATA], true)?;
+        Ok(bk.delete_ledger(writer.id()).await?)
+    };
+    harness.run(async |meter| meter.contend([()], turn).await).await
+}
+
+async fn write_log(bk: &LedgerClient) -> Result {
+    let writer = bk.log(WRITTEN_LOG)?.writer().await?;
+    let appends = stream::iter(0..LOG_RECORDS).map(|_| writer.append(NODE_DATA));
+    appends.buffered(RECORDS_IN_FLIGHT).try_for_each(async |_| Ok(())).await?;
+    Ok(writer.close().await?)
+}
+
+async fn read_log(harness: &mut Harness, bk: &LedgerClient) -> Result {
+    let read = async |_: &Meter| {
+        let (mut records, mut count) = (bk.log(WRITTEN_LOG)?.read(..), 0);
+        while let Some(record) = records.try_next().await? {
+            let found = (record.position(), record.payload() == NODE_DATA);
+            expect_eq("position and soundness", found, (Position(count), true))?;
+            count += 1;
+        }
+        Ok(count)
+    };
+    harness.run_once(read, |&count| count).await.map(drop)
+}
+
 async fn append_to_log(harness: &mut Harness, bk: &LedgerClient, path: &str) -> Result {
     let writer = bk.log(path)?.writer().await?;
     let mut positions = (0..).map(Position);
@@ -90,7 +130,7 @@ async fn tail(
 ) -> Result {
     let writer = create(bk).await?;
     let mut entries = other.open_ledger(writer.id()).await?.tail(0);
-    // No more wait here than are written in one round.
+    // The channel holds at most the start times of one round.
     let (sent, mut starts) = mpsc::unbounded_channel();
     let both = async |meter: &Meter| {
         let write = async {

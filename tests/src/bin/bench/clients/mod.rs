@@ -29,10 +29,14 @@ pub(crate) async fn serve(client: &str, workload: &str, address: &str) -> Result
     }
 }
 
-/// A client's side of the talk with the harness. Of each round, only `run` is measured.
+/// A client's connection to the harness, over standard input and output.
+///
+/// Each round has three commands. `prepare` names the path or ledger to work on. `run` does the
+/// measured work, and its answer is the time taken. The answer to `finish` is the latencies.
 struct Harness {
     commands: Lines<BufReader<Stdin>>,
-    /// To the last command. It is given when the client is ready for the next.
+    /// The answer to the last command. It is sent only when the client is ready for the next
+    /// command, so that no preparation or clean-up overlaps a measurement.
     answer: String,
 }
 
@@ -48,14 +52,14 @@ impl Harness {
         self.command("prepare").await
     }
 
-    /// A round of many operations, which `work` records.
+    /// Runs a round of many operations. `work` records each of them on the meter.
     async fn run(&mut self, work: impl AsyncFnOnce(&Meter) -> Result) -> Result {
         let ((), _, latencies) = self.time(work).await?;
         self.answer = latencies.to_string();
         Ok(())
     }
 
-    /// A round of one large task, whose operations are counted afterwards.
+    /// Runs a round of one large task. Afterwards, `count` tells how many operations that was.
     async fn run_once<T>(
         &mut self,
         work: impl AsyncFnOnce(&Meter) -> Result<T>,
@@ -72,25 +76,28 @@ impl Harness {
         work: impl AsyncFnOnce(&Meter) -> Result<T>,
     ) -> Result<(T, Duration, Histogram)> {
         let length = Duration::from_millis(self.command("run").await?.parse()?);
-        let (latencies, idle) = Default::default();
+        let (latencies, excluded) = Default::default();
         let start = Instant::now();
-        let meter = Meter { end: start + length, latencies, idle };
+        let meter = Meter { end: start + length, latencies, excluded };
         let output = work(&meter).await?;
-        let time = start.elapsed() - meter.idle.take();
+        let time = start.elapsed() - meter.excluded.take();
         self.answer = time.as_nanos().to_string();
         self.command("finish").await?;
         Ok((output, time, meter.latencies.take()))
     }
 }
 
+/// The clock and the latencies of one round.
 struct Meter {
     end: Instant,
     latencies: RefCell<Histogram>,
-    idle: RefCell<Duration>,
+    /// Time spent in [`exclude`](Self::exclude).
+    excluded: RefCell<Duration>,
 }
 
 impl Meter {
-    /// When each operation starts, for as long as the round lasts. There is one at least.
+    /// Yields the present time, as the start of an operation, until the round ends. It yields at
+    /// least once.
     fn starts(&self) -> impl Iterator<Item = Instant> {
         let mut is_first = true;
         iter::repeat_with(Instant::now)
@@ -105,7 +112,7 @@ impl Meter {
     async fn exclude<T>(&self, wait: impl Future<Output = T>) -> T {
         let start = Instant::now();
         let output = wait.await;
-        *self.idle.borrow_mut() += start.elapsed();
+        *self.excluded.borrow_mut() += start.elapsed();
         output
     }
 
@@ -146,5 +153,5 @@ impl Meter {
     }
 }
 
-/// What every client asks for, and the most that the server grants.
+/// The session timeout that the other clients ask for. It is the most that the server grants.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(40);

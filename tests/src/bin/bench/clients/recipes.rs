@@ -1,24 +1,31 @@
 //! Our ZooKeeper client and recipes, with default settings.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use curator_recipes::cache::{Cache, Snapshot, Status};
 use curator_recipes::leader::LeaderLatch;
-use curator_recipes::locks::Mutex;
+use curator_recipes::locks::{KeyedLocks, Mutex, Semaphore};
+use curator_recipes::queues::FifoQueue;
+use curator_recipes::values::AtomicLong;
 use curator_recipes::{Curator, Deadline};
 use curator_test::{Framing, Proxy, eventually};
-use futures::StreamExt;
 use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::mpsc;
 
 use super::{Harness, Meter};
-use crate::workload::{Job, NODE_DATA, READS_IN_FLIGHT};
+use crate::workload::{
+    COUNTER_TASKS, ITEMS_IN_FLIGHT, Job, NODE_DATA, READS_IN_FLIGHT, SEMAPHORE_PERMITS,
+    SEMAPHORE_SESSIONS, TREE_NODES,
+};
 use crate::{Result, expect_eq};
 
 /// More contenders than this share sessions.
 const MOST_SESSIONS: usize = 8;
 
-/// The least that a server with the stock tick grants.
+/// The shortest session timeout that a server with the default `tickTime` grants.
 const LEADER_SESSION_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub(super) async fn serve(mut harness: Harness, job: Job, address: &str) -> Result {
@@ -31,6 +38,15 @@ pub(super) async fn serve(mut harness: Harness, job: Job, address: &str) -> Resu
                 lock(&mut harness, sessions.iter().cycle().take(contenders), work).await?;
             }
         }
+        Job::LockAcquire => acquire(harness, connect().await?).await,
+        Job::LockFresh => lock_fresh_keys(harness, connect().await?).await,
+        Job::Semaphore => {
+            let sessions = try_join_all((0..SEMAPHORE_SESSIONS).map(|_| connect())).await?;
+            share_permits(harness, sessions).await
+        }
+        Job::Counter => count(harness, connect().await?).await,
+        Job::Queue => pass_items(harness, connect().await?, connect().await?).await,
+        Job::DeleteTree => delete_tree(harness, connect().await?).await,
         Job::Read => read(harness, connect().await?).await,
         Job::CacheLoad { .. } => load(harness, connect().await?).await,
         Job::CacheResync { .. } => resync(harness, connect().await?).await,
@@ -62,6 +78,102 @@ async fn lock(
         Ok(guard.release().await?)
     };
     harness.run(async |meter| meter.contend(mutexes, turn).await).await
+}
+
+async fn acquire(mut harness: Harness, zk: Curator) -> Result {
+    loop {
+        let mutex = Mutex::new(&zk, harness.subject().await?)?;
+        let turns = async |meter: &Meter| {
+            for start in meter.starts() {
+                let guard = mutex.lock().await?;
+                meter.record(start);
+                meter.exclude(guard.release()).await?;
+            }
+            Ok(())
+        };
+        harness.run(turns).await?;
+    }
+}
+
+async fn lock_fresh_keys(mut harness: Harness, zk: Curator) -> Result {
+    loop {
+        let locks = KeyedLocks::new(&zk, harness.subject().await?)?;
+        let turn = async |key: &mut u64| {
+            *key += 1;
+            Ok(locks.lock(format!("key-{key}")).await?.release().await?)
+        };
+        harness.run(async |meter| meter.contend([0], turn).await).await?;
+    }
+}
+
+async fn share_permits(mut harness: Harness, sessions: Vec<Curator>) -> Result {
+    loop {
+        let path = harness.subject().await?;
+        let semaphores =
+            sessions.iter().map(|zk| Ok(Semaphore::new(zk, &path, SEMAPHORE_PERMITS)?));
+        let semaphores = semaphores.collect::<Result<Vec<_>>>()?;
+        let turn =
+            async |semaphore: &mut Semaphore| Ok(semaphore.acquire(1).await?.release().await?);
+        harness.run(async |meter| meter.contend(semaphores, turn).await).await?;
+    }
+}
+
+async fn count(mut harness: Harness, zk: Curator) -> Result {
+    loop {
+        let counters = vec![AtomicLong::new(&zk, harness.subject().await?)?; COUNTER_TASKS];
+        let turn = async |counter: &mut AtomicLong| Ok(counter.increment().await.map(drop)?);
+        harness.run(async |meter| meter.contend(counters, turn).await).await?;
+    }
+}
+
+/// An item's latency lasts from the call of its put until the consumer has acknowledged it.
+async fn pass_items(mut harness: Harness, producer: Curator, consumer: Curator) -> Result {
+    loop {
+        let path = harness.subject().await?;
+        let queue = FifoQueue::new(&producer, &path)?;
+        let mut consumer = FifoQueue::new(&consumer, &path)?.consumer();
+        // When the put of each unfinished item began, by the number with which the item starts.
+        let starts = RefCell::new(HashMap::new());
+        // The channel has a message for each item that is put and not yet finished, so the producer
+        // waits when it is too far ahead. The item that the consumer works on has left the channel.
+        let (announce, mut announced) = mpsc::channel(ITEMS_IN_FLIGHT - 1);
+        let both = async |meter: &Meter| {
+            let produce = async {
+                let announce = announce;
+                let put = async |number: u64| {
+                    announce.send(()).await?;
+                    starts.borrow_mut().insert(number, Instant::now());
+                    queue.put([&number.to_be_bytes(), &NODE_DATA[8..]].concat()).await?;
+                    Result::Ok(())
+                };
+                let numbers = stream::iter((0..).zip(meter.starts()));
+                numbers
+                    .map(|(number, _)| Ok(number))
+                    .try_for_each_concurrent(ITEMS_IN_FLIGHT, put)
+                    .await
+            };
+            let consume = async {
+                while announced.recv().await.is_some() {
+                    let item = consumer.take().await?;
+                    let number = *item.data().first_chunk().ok_or("an item is too short")?;
+                    item.ack().await?;
+                    let start = starts.borrow_mut().remove(&u64::from_be_bytes(number));
+                    meter.record(start.ok_or("an item came twice")?);
+                }
+                Ok(())
+            };
+            tokio::try_join!(produce, consume).map(drop)
+        };
+        harness.run(both).await?;
+    }
+}
+
+async fn delete_tree(mut harness: Harness, zk: Curator) -> Result {
+    loop {
+        let path = harness.subject().await?;
+        let delete = async |_: &Meter| Ok(zk.delete(&path).recursive().await?);
+        harness.run_once(delete, |()| TREE_NODES).await?;
+    }
 }
 
 async fn read(mut harness: Harness, zk: Curator) -> Result {
@@ -107,10 +219,10 @@ async fn resync(mut harness: Harness, zk: Curator) -> Result {
     }
 }
 
-/// Waits until `latch` has a successor in its queue.
+/// Waits until a second candidate has joined the election of `latch`.
 async fn has_successor(latch: &LeaderLatch) {
     let both_stand = async || latch.participants().await.is_ok_and(|all| all.len() == 2);
-    eventually("a successor stands", both_stand).await;
+    eventually("a successor has joined", both_stand).await;
 }
 
 async fn resign(mut harness: Harness, sessions: [Curator; 2]) -> Result {
@@ -136,7 +248,7 @@ async fn resign(mut harness: Harness, sessions: [Curator; 2]) -> Result {
     }
 }
 
-/// To the server, a client whose link is gone for good has crashed.
+/// Cuts the leader's connection for good. The server cannot tell that from a crash.
 async fn crash(mut harness: Harness, zk: Curator, address: &str) -> Result {
     loop {
         let path = harness.subject().await?;
