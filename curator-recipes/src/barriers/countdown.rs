@@ -85,7 +85,7 @@ impl CountDownLatch {
     /// # Cancel safety
     /// It may still count.
     pub async fn count_down_for(&self, job: impl AsRef<[u8]>) -> Result<bool> {
-        match self.step(Some(self.jobs.child(&escape_key(job))?)).await {
+        match self.step(Some(self.jobs.child(escape_key(job))?)).await {
             Err(error) if error.kind() == ErrorKind::NodeExists && !error.may_have_written() => {
                 Ok(false)
             }

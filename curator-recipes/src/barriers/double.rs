@@ -79,7 +79,7 @@ impl DoubleBarrier {
 
     /// As [`enter`](Self::enter), but withdraws and fails with [`ErrorKind::Timeout`] at `deadline`.
     pub async fn enter_until(&self, deadline: impl Into<Deadline>) -> Result<Member> {
-        let node = self.path.child(&curator_framework::host::unique_id())?;
+        let node = self.path.child(curator_framework::host::unique_id())?;
         until(deadline.into(), &self.path, async {
             let member = Member { barrier: self.clone(), node, has_left: false };
             let mut outage = self.zk.outage();

@@ -87,6 +87,6 @@ impl KeyedLocks {
 
     /// Where the lock of `key` lives.
     pub fn path(&self, key: impl AsRef<[u8]>) -> ZPath {
-        self.0.path.child(&escape_key(key)).expect("an escaped key is a valid name")
+        self.0.path.child(escape_key(key)).expect("an escaped key is a valid name")
     }
 }

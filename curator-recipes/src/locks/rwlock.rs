@@ -113,7 +113,7 @@ impl WriteGuard {
     pub async fn downgrade(self) -> Result<Guard> {
         let Self(writing, data) = self;
         let write = &writing.owned_nodes()[0];
-        let (zk, read) = (write.zk(), ZPath::new(&downgraded(write.path()))?);
+        let (zk, read) = (write.zk(), ZPath::new(downgraded(write.path()))?);
         let lease = writing.run_fallible(zk.session().lease()).await?;
         write.seat().inspect(|seat| seat.announce_downgrade());
         let mut unsettled = Unsettled { write, read: Some(read.clone()) };

@@ -264,7 +264,7 @@ fn are_listed(nodes: &[OwnedNode], names: &[String]) -> bool {
 
 /// Creates `count` permits and lists all, in one round trip if all goes well.
 async fn create(permits: &Contender, count: usize) -> Result<(Vec<OwnedNode>, Listing)> {
-    let prefix = permits.path.child(&NodeKind::Permit.stem(count))?;
+    let prefix = permits.path.child(NodeKind::Permit.stem(count))?;
     let create = |_| OwnedNode::create(&permits.zk, &prefix, permits.data.clone());
     let creates: Vec<_> = (0..count).map(create).collect();
     let early = permits.read_path(true);

@@ -29,7 +29,7 @@ impl Layout {
     }
 
     pub(super) fn member(&self, kind: &str, worker: &str) -> Result<ZPath> {
-        self.group.child(&[kind, worker].concat())
+        self.group.child([kind, worker].concat())
     }
 
     pub(super) fn lock(&self, partition: &str) -> Result<ZPath> {

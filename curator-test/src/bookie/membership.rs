@@ -149,7 +149,7 @@ impl Membership {
         // A server that lags must not make a new ledger look deleted.
         session.barrier().await?;
         for ledger in ledgers {
-            if session.exists(&ZPath::new(&self.metadata.ledger_path(ledger))?).await?.is_none() {
+            if session.exists(&ZPath::new(self.metadata.ledger_path(ledger))?).await?.is_none() {
                 server.store().collect(ledger);
             }
         }

@@ -116,7 +116,7 @@ impl Workload for Queues {
                 self.run(worker, DelayQueue::new(zk, path)?, put).await
             }
             Self::Id => {
-                let put = |queue: &IdQueue, item: &str| queue.put(item, &item.replace('/', "-"));
+                let put = |queue: &IdQueue, item: &str| queue.put(item, item.replace('/', "-"));
                 self.run(worker, IdQueue::new(zk, path)?, put).await
             }
         }
