@@ -40,16 +40,18 @@ pub(super) struct Acks {
 
 struct Ack {
     claim: Claim,
+    deadline: Deadline,
     answer: oneshot::Sender<Result<()>>,
 }
 
 impl Acks {
     /// Starts to remove the item of `claim`.
     pub(super) fn send(self: Arc<Self>, mut claim: Claim) -> PendingAck {
-        let acked = claim.store.zk.clone().in_background(|zk| async move {
+        let deadline = claim.store.zk.default_deadline();
+        let acked = claim.store.zk.clone().in_background(move |zk| async move {
             claim.store.zk = zk;
             let (answer, answered) = oneshot::channel();
-            self.unsent.lock().push(Ack { claim, answer });
+            self.unsent.lock().push(Ack { claim, deadline, answer });
             self.write_in_turn().await;
             // Only a job that is dropped in the middle of its write leaves no answer.
             let stopped = |_| Err(Error::new(ErrorKind::Closed, Outcome::Unknown).in_doubt());
@@ -73,28 +75,31 @@ impl Acks {
 impl Ack {
     /// Answers with an error, and returns `None`, if the claimed item is no longer there.
     async fn check(mut self) -> Option<Self> {
-        let Err(error) = self.claim.check_item(Deadline::Never).await else { return Some(self) };
+        let Err(error) = self.claim.check_item(self.deadline).await else { return Some(self) };
         _ = self.answer.send(Err(error));
         None
     }
 
     async fn write_alone(mut self) {
-        _ = self.answer.send(self.claim.finish(|transaction| transaction).await);
+        _ = self.answer.send(self.claim.finish(|tx| tx.deadline(self.deadline)).await);
     }
 }
 
 /// Removes the items of `batch` and answers each caller. A claim that is left is given back.
 async fn write(batch: Vec<Ack>) {
-    let Some(store) = batch.first().map(|ack| ack.claim.store.clone()) else { return };
-    let empty = store.transaction(Deadline::Never);
+    // The oldest acknowledgement has the earliest deadline.
+    let Some(oldest) = batch.first() else { return };
+    let store = oldest.claim.store.clone();
+    let empty = store.transaction(oldest.deadline);
     let removals = batch.iter().fold(empty, |tx, ack| ack.claim.add_removal(tx));
     let result = store.receipts.commit(removals).await;
     if batch.len() > 1 && result.as_ref().is_err_and(|error| !error.may_have_written()) {
-        // One void claim makes the server refuse the whole transaction, and must not fail the others.
+        // Nothing was removed. One lost claim or one passed deadline fails the whole transaction,
+        // so each item is now tried alone.
         join_all(batch.into_iter().map(Ack::write_alone)).await;
         return;
     }
-    for Ack { mut claim, answer } in batch {
+    for Ack { mut claim, answer, .. } in batch {
         _ = answer.send(claim.note_removal(result.clone()));
     }
 }

@@ -156,7 +156,7 @@ impl Item {
     /// ```
     ///
     /// The item stays claimed until it has been removed. If the process dies or the session expires
-    /// before that, the item is delivered again. An outage only delays the acknowledgement.
+    /// before that, the item is delivered again. The errors are those of `ack`.
     ///
     /// Await the result to know that the item is gone. If you drop the result instead, an error goes
     /// to the log and to [`background_errors`](Curator::background_errors).

@@ -107,7 +107,9 @@ async fn items_that_are_claimed_ahead_in_vain_return_unchanged_and_in_order() {
             _ => next = consumer,
         }
         if ending == "expiry" {
+            proxy.sever();
             site.expire(&zk).await;
+            proxy.accept();
         }
         assert_no_claims(&site).await;
         let first = other.get(format!("/q/queue-{finished:010}")).await.unwrap();
