@@ -173,9 +173,14 @@ impl Claim {
     }
 
     /// Whether the server has reported no change to the item since it was read.
-    pub(super) fn is_unchanged(&mut self) -> bool {
+    fn is_unchanged(&mut self) -> bool {
         self.watch.take_if(|watch| watch.now_or_never().is_some());
         self.watch.is_some()
+    }
+
+    /// Whether the item is unchanged, and we are connected and so would have heard of a change.
+    pub(super) fn is_current(&mut self) -> bool {
+        self.store.zk.connection_state().is_some_and(|it| it.is_connected()) && self.is_unchanged()
     }
 
     /// Deletes the item and the claim, exactly once, together with the writes that `more` adds.
@@ -215,8 +220,7 @@ impl Claim {
     /// In the other queues an item can go only if somebody deletes our claim too. There it is
     /// enough that we are connected and that the item's watch has not fired.
     pub(super) async fn check_item(&mut self, deadline: Deadline) -> Result<()> {
-        let is_connected = self.store.zk.connection_state().is_some_and(|it| it.is_connected());
-        if self.store.claims_with_child() && is_connected && self.is_unchanged() {
+        if self.store.claims_with_child() && self.is_current() {
             return Ok(());
         }
         let error = match self.store.zk.exists(&self.item).patient().deadline(deadline).await {

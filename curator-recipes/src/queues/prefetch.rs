@@ -103,7 +103,7 @@ impl Prefetch {
             let offer = offer.await.ok();
             job.offer = None;
             if let Some(offer) = offer
-                && let Some((claim, data)) = offer.take_if_unchanged()
+                && let Some((claim, data)) = offer.take_if_current()
             {
                 entry.remove();
                 self.pace.note_claim(offer.round_trip, offer.since > asked);
@@ -119,9 +119,11 @@ impl Prefetch {
 }
 
 impl Offer {
-    /// If the item was changed or removed after it was read, the claim stays for the job to release.
-    fn take_if_unchanged(&self) -> Option<(Claim, Bytes)> {
-        self.claimed.lock().take_if(|(claim, _)| claim.is_unchanged())
+    /// Leaves the claim for the job to release if the item has changed since it was read. It does
+    /// the same while we are disconnected, because the session may have been closed without our
+    /// knowing.
+    fn take_if_current(&self) -> Option<(Claim, Bytes)> {
+        self.claimed.lock().take_if(|(claim, _)| claim.is_current())
     }
 }
 

@@ -111,7 +111,8 @@ impl<T: Value + Default> Atomic<T> {
     /// The value. It includes every update, by any client, that had finished before this call.
     ///
     /// # Errors
-    /// [`InvalidData`](crate::ErrorKind::InvalidData) if the node holds no `T`, as for every call that reads it.
+    /// [`InvalidData`](crate::ErrorKind::InvalidData) if the node holds no `T`, as for every call
+    /// that reads it.
     pub async fn get(&self) -> Result<T> {
         let (ValueNode { zk, path, .. }, deadline) = (&self.updater.node, self.updater.deadline());
         let (barrier, read) = (zk.session().barrier(), zk.get(path).deadline(deadline).send());

@@ -127,10 +127,13 @@ async fn consumers_of_both_sides_never_get_the_same_item() {
         let items: Vec<_> = (100..300).map(|n| n.to_string()).collect();
         queue.put_all(&items).await.unwrap();
         let mut got = Vec::new();
-        while let Some(item) = consumer.try_take().await.unwrap() {
+        // This loop is fast enough to claim ahead. Whatever it leaves when it stops is Java's.
+        let mut acks = Vec::new();
+        while let Ok(item) = consumer.take_until(std::time::Duration::from_millis(300)).await {
             got.push(String::from_utf8(item.data().to_vec()).unwrap());
-            item.ack().await.unwrap();
+            acks.push(item.ack_in_background());
         }
+        futures::future::try_join_all(acks).await.unwrap();
         while got.len() < items.len() {
             got.push(java.call(&["next"]).await);
         }

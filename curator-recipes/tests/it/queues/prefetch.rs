@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use curator_recipes::queues::{Consumer, FifoQueue, PriorityQueue};
 use curator_recipes::{Curator, ErrorKind};
-use curator_test::{Match, Op, Proxy, within};
+use curator_test::{Match, Op, Proxy, eventually, within};
 use futures::StreamExt;
 use futures::future::{join_all, try_join_all};
 
@@ -108,6 +108,7 @@ async fn items_that_are_claimed_ahead_in_vain_return_unchanged_and_in_order() {
         }
         if ending == "expiry" {
             proxy.sever();
+            eventually("the outage", async || !zk.connection_state().unwrap().is_connected()).await;
             site.expire(&zk).await;
             proxy.accept();
         }
