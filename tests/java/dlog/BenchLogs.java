@@ -46,8 +46,8 @@ final class BenchLogs {
         int entriesAhead = READ_AHEAD_BYTES / entryBytes;
         conf.setNumPrefetchEntriesPerLogSegment(entriesAhead).setMaxPrefetchEntriesPerLogSegment(entriesAhead * 2);
         conf.setReadAheadMaxRecords(entriesAhead).setReadAheadBatchSize(entriesAhead / 8);
+        // Protocol v2 stays off: with it, DistributedLog 4.18.2 could not read back what it had written.
         conf.setProperty("bkc.throttle", 0);
-        conf.setProperty("bkc.useV2WireProtocol", true);
         conf.setProperty("bkc.addEntryTimeoutSec", 60);
         conf.setProperty("bkc.readEntryTimeoutSec", 60);
         namespace = NamespaceBuilder.newBuilder().conf(conf).uri(uri).build();
