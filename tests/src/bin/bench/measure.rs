@@ -106,7 +106,7 @@ impl Client {
             Job::LockFresh => "lock-fresh",
             Job::Semaphore => "semaphore",
             Job::Counter => "counter",
-            Job::Queue => "queue",
+            Job::Queue { .. } => "queue",
             Job::DeleteTree => "delete-tree",
             Job::Read | Job::CatchUp { .. } | Job::LogRead => "read",
             Job::CacheLoad { .. } => "cache",

@@ -215,7 +215,7 @@ impl Stage {
             Job::Lock { .. }
             | Job::LockAcquire
             | Job::LockFresh
-            | Job::Queue
+            | Job::Queue { .. }
             | Job::Failover { .. } => self.zk.create(fresh).await?.path.to_string(),
             Job::Semaphore => {
                 // The clients would make these as containers, which the server may delete.
@@ -277,7 +277,7 @@ impl Stage {
         operations: u64,
     ) -> Result {
         match job {
-            Job::Lock { .. } | Job::LockAcquire | Job::Queue => {
+            Job::Lock { .. } | Job::LockAcquire | Job::Queue { .. } => {
                 expect_eq("nodes made and deleted", self.past_children(subject).await?, operations)
             }
             Job::LockFresh => {

@@ -66,8 +66,9 @@ pub(crate) enum Job {
     Semaphore,
     /// Many tasks of one session increment one counter.
     Counter,
-    /// One session puts items into a queue, and another takes and acknowledges them.
-    Queue,
+    /// One session puts items into a queue, and another takes and acknowledges them. With
+    /// `awaits_acks`, our consumer waits for each acknowledgement before it takes the next item.
+    Queue { awaits_acks: bool },
     /// Delete a tree of [`TREE_NODES`] nodes.
     DeleteTree,
     /// Read one node again and again, with many reads in flight.
@@ -195,7 +196,7 @@ const LOGS: &[&str] = &[OURS, JAVA, JAVA_LARGE];
 
 /// The largest trees come late, because the server's snapshots of them would disturb later
 /// workloads. The workloads on disk get servers of their own.
-pub(crate) static WORKLOADS: [Workload; 33] = [
+pub(crate) static WORKLOADS: [Workload; 34] = [
     Workload::new("lock-uncontended", lock(1), LOCKERS).target(FLOOR, 0.9).compare_costs(16),
     Workload::new("lock-8", lock(8), LOCKERS).target(FLOOR, 0.9).compare_costs(16),
     Workload::new("read-pipelined", Job::Read, READERS).target(FLOOR, 0.9).compare_costs(16),
@@ -210,7 +211,8 @@ pub(crate) static WORKLOADS: [Workload; 33] = [
     Workload::remote("net-lock-hot", lock(8), CURATORS).target(JAVA, 1.8),
     Workload::remote("net-semaphore", Job::Semaphore, CURATORS).target(JAVA, 2.0),
     Workload::remote("net-counter", Job::Counter, CURATORS).target(JAVA, 10.0),
-    Workload::remote("net-queue", Job::Queue, CURATORS).target(JAVA, 5.0),
+    Workload::remote("net-queue", Job::Queue { awaits_acks: false }, CURATORS).target(JAVA, 5.0),
+    Workload::remote("net-queue-awaited", Job::Queue { awaits_acks: true }, BOTH).most_rounds(3),
     Workload::remote("net-delete-tree", Job::DeleteTree, BOTH).target(JAVA, 20.0).most_rounds(3),
     Workload::remote("net-ledger-cycle", Job::LedgerCycle, BOTH).target(JAVA, 1.0),
     Workload::new("cache-load", Job::CacheLoad { folders: 1 }, &[OURS, JAVA, ZOOKEEPER_CLIENT])

@@ -45,7 +45,9 @@ pub(super) async fn serve(mut harness: Harness, job: Job, address: &str) -> Resu
             share_permits(harness, sessions).await
         }
         Job::Counter => count(harness, connect().await?).await,
-        Job::Queue => pass_items(harness, connect().await?, connect().await?).await,
+        Job::Queue { awaits_acks } => {
+            pass_items(harness, connect().await?, connect().await?, awaits_acks).await
+        }
         Job::DeleteTree => delete_tree(harness, connect().await?).await,
         Job::Read => read(harness, connect().await?).await,
         Job::CacheLoad { .. } => load(harness, connect().await?).await,
@@ -126,15 +128,20 @@ async fn count(mut harness: Harness, zk: Curator) -> Result {
     }
 }
 
-/// An item's latency lasts from the call of its put until the consumer has acknowledged it.
-async fn pass_items(mut harness: Harness, producer: Curator, consumer: Curator) -> Result {
+/// An item's latency lasts from the call of its put until the server has confirmed its removal.
+async fn pass_items(
+    mut harness: Harness,
+    producer: Curator,
+    consumer: Curator,
+    awaits_acks: bool,
+) -> Result {
     loop {
         let path = harness.subject().await?;
         let queue = FifoQueue::new(&producer, &path)?;
         let mut consumer = FifoQueue::new(&consumer, &path)?.consumer();
-        // When the put of each unfinished item began, by the number with which the item starts.
+        // When the put of each undelivered item began, by the number with which the item starts.
         let starts = RefCell::new(HashMap::new());
-        // The channel has a message for each item that is put and not yet finished, so the producer
+        // The channel has a message for each item that is put and not yet taken, so the producer
         // waits when it is too far ahead. The item that the consumer works on has left the channel.
         let (announce, mut announced) = mpsc::channel(ITEMS_IN_FLIGHT - 1);
         let both = async |meter: &Meter| {
@@ -152,17 +159,31 @@ async fn pass_items(mut harness: Harness, producer: Curator, consumer: Curator) 
                     .try_for_each_concurrent(ITEMS_IN_FLIGHT, put)
                     .await
             };
+            let (sent_acks, mut pending_acks) = mpsc::unbounded_channel();
             let consume = async {
+                let sent_acks = sent_acks;
                 while announced.recv().await.is_some() {
                     let item = consumer.take().await?;
                     let number = *item.data().first_chunk().ok_or("an item is too short")?;
-                    item.ack().await?;
                     let start = starts.borrow_mut().remove(&u64::from_be_bytes(number));
-                    meter.record(start.ok_or("an item came twice")?);
+                    let start = start.ok_or("an item came twice")?;
+                    if awaits_acks {
+                        item.ack().await?;
+                        meter.record(start);
+                    } else {
+                        sent_acks.send((start, item.ack_in_background()))?;
+                    }
                 }
                 Ok(())
             };
-            tokio::try_join!(produce, consume).map(drop)
+            let confirm = async {
+                while let Some((start, ack)) = pending_acks.recv().await {
+                    ack.await?;
+                    meter.record(start);
+                }
+                Ok(())
+            };
+            tokio::try_join!(produce, consume, confirm).map(drop)
         };
         harness.run(both).await?;
     }
