@@ -82,7 +82,7 @@ pub fn unique_id() -> String {
         let bytes = fastrand::u128(..).to_be_bytes();
         return uuid::Builder::from_random_bytes(bytes).into_uuid().to_string();
     }
-    Uuid::new_v4().to_string()
+    Uuid::new_v4().hyphenated().encode_lower(&mut Uuid::encode_buffer()).to_owned()
 }
 
 /// How a simulator takes the machine's place.

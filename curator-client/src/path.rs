@@ -33,6 +33,7 @@ impl ZPath {
         match path.strip_prefix('/') {
             None => Err(invalid(path, "does not start with a slash")),
             Some("") => Ok(Self::root()),
+            Some(_) if is_plain_path(path.as_bytes()) => Ok(Self(path.into())),
             Some(names) => match names.split('/').find_map(flaw) {
                 Some(flaw) => Err(invalid(path, flaw)),
                 None => Ok(Self(path.into())),
@@ -40,7 +41,8 @@ impl ZPath {
         }
     }
 
-    /// Reads a prefix as settings give it: white space around it and spare slashes do not count.
+    /// Reads a path from a setting, such as a namespace. It ignores white space around the text,
+    /// and missing, doubled or trailing slashes.
     ///
     /// # Errors
     /// As [`new`](Self::new).
@@ -68,16 +70,20 @@ impl ZPath {
 
     /// The last segment; empty for the root.
     pub fn name(&self) -> &str {
-        self.0.rsplit('/').next().unwrap_or_default()
+        &self.0[self.last_slash() + 1..]
     }
 
     /// The path without its last segment; `None` for the root.
     pub fn parent(&self) -> Option<Self> {
-        match self.0.rsplit_once('/')? {
-            (_, "") => None,
-            ("", _) => Some(Self::root()),
-            (parent, _) => Some(Self(parent.into())),
+        match self.last_slash() {
+            0 if self.is_root() => None,
+            0 => Some(Self::root()),
+            slash => Some(Self(self.0[..slash].into())),
         }
+    }
+
+    fn last_slash(&self) -> usize {
+        self.0.rfind('/').expect("a path starts with a slash")
     }
 
     /// The path of the child called `name`.
@@ -92,7 +98,7 @@ impl ZPath {
         }
     }
 
-    /// The path that `below` has when this path is its root.
+    /// Appends `below` to this path: `/a` joined with `/b/c` is `/a/b/c`.
     pub fn join(&self, below: &Self) -> Self {
         if self.is_root() {
             below.clone()
@@ -129,7 +135,7 @@ impl ZPath {
 
 /// The rule that a segment breaks, if any.
 fn flaw(name: &str) -> Option<&'static str> {
-    // The server checks UTF-16 units and bans surrogates, hence everything above U+FFFF.
+    // The server checks UTF-16 code units and bans surrogates, so it bans everything above U+FFFF.
     let banned = |c: char| c.is_control() || matches!(c, '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
     match name {
         "" => Some("has an empty name (a doubled or trailing slash)"),
@@ -144,9 +150,31 @@ fn flaw(name: &str) -> Option<&'static str> {
     }
 }
 
-/// Whether a name is printable ASCII without a slash. With no early exit, this is vectorised.
+/// Whether a name is printable ASCII without a slash. The loop has no early exit, so that the
+/// compiler can vectorise it.
 fn is_plain(name: &str) -> bool {
     name.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'.' | b'0'..=b'~'))
+}
+
+/// A quick test that accepts most valid paths that start with a slash: those in printable ASCII whose
+/// names all start with a character above `/`, such as a letter, a digit or `_`.
+fn is_plain_path(path: &[u8]) -> bool {
+    /// Checks each byte but the first. The loop has no early exit, so that it can be vectorised.
+    fn is_fine(bytes: &[u8]) -> bool {
+        bytes.iter().zip(&bytes[1..]).fold(true, |all, (&before, &byte)| {
+            all & matches!(byte, b' '..=b'~') & ((before != b'/') | (byte > b'/'))
+        })
+    }
+    // Blocks of a fixed size take a few vector instructions each. Each overlaps the next by a byte.
+    const BLOCK: usize = 17;
+    let mut rest = path;
+    while let Some(block) = rest.first_chunk::<BLOCK>()
+        && is_fine(block)
+    {
+        rest = &rest[BLOCK - 1..];
+    }
+    let is_end_fine = path.last_chunk::<BLOCK>().map_or_else(|| is_fine(path), |end| is_fine(end));
+    rest.len() < BLOCK && is_end_fine && !path.ends_with(b"/")
 }
 
 fn invalid(text: &str, flaw: &str) -> Error {
@@ -221,5 +249,25 @@ impl fmt::Display for ZPath {
 impl fmt::Debug for ZPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self.as_str(), f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_test_accepts_no_invalid_path() {
+        for length in 1..70 {
+            let plain = format!("/{}", "a".repeat(length));
+            assert!(is_plain_path(plain.as_bytes()));
+            for at in 1..=plain.len() {
+                for odd in ["/", "//", "/.", "/./", "/../", "\0", "\x7f", "\u{e000}"] {
+                    let path = [&plain[..at], odd, &plain[at..]].concat();
+                    let is_valid = path[1..].split('/').all(|name| flaw(name).is_none());
+                    assert!(is_valid || !is_plain_path(path.as_bytes()), "{path:?}");
+                }
+            }
+        }
     }
 }

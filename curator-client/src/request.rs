@@ -1,4 +1,5 @@
-//! What a session asks of its driver, and what comes back. Paths here are the server's.
+//! The requests that a session gives to its driver, and their responses. Paths here are as the
+//! server knows them, with the chroot and the namespace.
 
 use bytes::Bytes;
 
@@ -212,7 +213,8 @@ impl Request {
         }
     }
 
-    /// Whether a version in the request would read as "any" on the wire though it is not.
+    /// Whether the request asks for exactly version -1, which the server would read as "any
+    /// version".
     pub(crate) fn has_ambiguous_version(&self) -> bool {
         const AMBIGUOUS: Version = Version::Exactly(-1);
         match self {

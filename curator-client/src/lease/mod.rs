@@ -1,7 +1,7 @@
 //! Proof that a session cannot have expired yet.
 //!
-//! [`proof`] works out from a connection's replies until when the session is safe. The
-//! [`LeaseClock`] keeps that time across connections, and each [`Lease`] reads it.
+//! [`proof`] uses the replies on one connection to work out a time before which the session cannot
+//! expire. The [`LeaseClock`] keeps that time across connections, and each [`Lease`] reads it.
 
 mod proof;
 
@@ -18,14 +18,29 @@ use tokio::sync::Notify;
 use crate::SessionEnd;
 use crate::clock::Moment;
 
-/// While valid, proves that its session, and so the session's ephemeral nodes, have not expired.
+/// Proof that a session has not expired, and so that its ephemeral nodes have not expired either.
 ///
-/// As long as any lease exists, the session has the quorum commit a heartbeat eight times per
-/// session timeout. On a sound link a lease has between a quarter and a half of the timeout left.
-/// A reconnect within that time costs nothing. Once lost, a lease is never valid again.
+/// # How it works
+/// The servers expire a session one timeout after their leader last heard of the client. From the
+/// replies that it gets, the client works out a time before which that cannot happen. The lease is
+/// valid until then, and each write that the quorum commits can move that time forward.
 ///
-/// A process can be paused between checking a lease and acting on it. Nor can a lease foresee that
-/// somebody closes the session or deletes its nodes.
+/// While any lease exists, the client sends eight *heartbeats* per session timeout. A heartbeat is
+/// a write that changes nothing. On a healthy connection, a lease then always has between a quarter
+/// and a half of the timeout left. If the connection breaks and is restored within that time, the
+/// lease stays valid.
+///
+/// # States
+/// A lease starts out valid. It is lost when its time runs out or its session ends: see
+/// [`LeaseLoss`]. A lost lease never becomes valid again, even if the session turns out to be
+/// alive. Ask the session for a new one.
+///
+/// # Guarantee and limits
+/// A lease is lost before the servers can expire its session. So code that stops when its lease is
+/// lost has stopped before another process can take over its lock.
+///
+/// A process can still be paused between checking a lease and acting on it. A lease also cannot
+/// foresee that somebody else closes the session or deletes its nodes.
 #[derive(Debug)]
 #[must_use = "the heartbeats stop when the lease is dropped"]
 pub struct Lease {
@@ -37,7 +52,7 @@ pub struct Lease {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum LeaseLoss {
-    /// The quorum confirmed nothing in time. The session may or may not be alive.
+    /// The lease ran out before the quorum confirmed a heartbeat. The session may still be alive.
     #[error("the quorum did not confirm the session in time")]
     Lapsed,
     /// The session has ended.
@@ -46,19 +61,20 @@ pub enum LeaseLoss {
 }
 
 impl Lease {
-    /// Whether the session is provably alive now. It reads the clock, so it is right after a pause.
+    /// Whether the session is provably alive now. Each call reads the clock, so the answer is right
+    /// even if the process was just paused.
     pub fn is_held(&self) -> bool {
         self.time_left().is_ok()
     }
 
-    /// How long the lease lasts if nothing more is confirmed.
+    /// How long the lease lasts if the quorum confirms no further heartbeat.
     ///
     /// # Errors
     /// The reason, once the lease is lost.
     pub fn time_left(&self) -> Result<Duration, LeaseLoss> {
         let state = self.clock.state.lock();
-        // The clock is read under the lock, here and in `renew`, so that a lease which one thread
-        // saw run out cannot be extended by another.
+        // The clock is read under the lock, here and in `renew`. Otherwise one thread could extend
+        // a lease that another has already seen run out.
         let now = Moment::now();
         match state.ended {
             _ if state.term != self.term => Err(LeaseLoss::Lapsed),
@@ -73,7 +89,8 @@ impl Lease {
     /// # Cancel safety
     /// Dropping the future has no effect.
     pub async fn lost(&self) -> LeaseLoss {
-        // tokio's timers stand still while the machine sleeps, so none is set for long.
+        // tokio's timers stop while the machine sleeps, but the lease's clock does not. Short
+        // timers let us notice soon after waking that the lease has run out.
         const LONGEST_NAP: Duration = Duration::from_secs(1);
         loop {
             let shortened = pin!(self.clock.shortened.notified());
@@ -94,12 +111,25 @@ impl Drop for Lease {
     }
 }
 
-/// The time until which one session is provably alive.
+/// The time until which one session is provably alive. All leases of the session share it.
+///
+/// The connection moves that time forward with [`renew`](Self::renew), and [`grant`](Self::grant)
+/// hands out leases.
+///
+/// A *term* is a stretch of time for which the proof has had no gap. Each lease remembers the term
+/// in which it was granted, and is valid only in that term.
+///
+/// # Invariants
+/// - A renewal that arrives after `until` has passed starts a new term first. So a lease that has
+///   run out stays lost, even if nobody looked at it during the gap.
+/// - `until` moves back only when a new connection starts, and `shortened` then wakes whoever waits
+///   for a loss.
+/// - After the session has ended, nothing is renewed or granted.
 #[derive(Debug, Default)]
 pub(crate) struct LeaseClock {
     state: Mutex<State>,
     shortened: Notify,
-    /// The connection, which may owe a first holder a heartbeat.
+    /// Wakes the connection when the first lease is granted, because a heartbeat may then be due.
     connection: AtomicWaker,
 }
 
@@ -107,11 +137,11 @@ pub(crate) struct LeaseClock {
 struct State {
     timeout: Duration,
     until: Moment,
-    /// The last one of the current connection.
+    /// The latest renewal on the current connection.
     renewal: Option<Renewal>,
-    /// Rises whenever the proof has had a gap, which makes the loss of older leases final.
+    /// The number of the current term. It rises whenever the proof has had a gap.
     term: u64,
-    /// The leases of the current term.
+    /// How many leases of the current term exist.
     holders: usize,
     ended: Option<SessionEnd>,
 }
@@ -136,14 +166,15 @@ pub(crate) struct Schedule {
 }
 
 impl LeaseClock {
-    /// A lease, if one with a useful time left can be given without asking the quorum.
+    /// A lease, if the present proof lasts long enough for heartbeats to take over. Otherwise the
+    /// caller must have the quorum commit a request first.
     pub(crate) fn grant(self: &Arc<Self>) -> Option<Lease> {
         let mut state = self.state.lock();
         let now = Moment::now();
         let is_useful = state.until.since(now) > state.timeout / 6
             && state.renewal.is_none_or(|renewal| renewal.can_go_on);
-        // Without holders there are no heartbeats, so only a recent commit shows that there still
-        // is a quorum to renew the lease.
+        // While nobody holds a lease, no heartbeats are sent, and the quorum could have been lost
+        // unnoticed. So the first holder also needs a recent commit.
         let is_recent = |renewal: Renewal| now.since(renewal.sent) < state.timeout / 6;
         let is_first = state.holders == 0;
         if !is_useful || state.ended.is_some() || is_first && !state.renewal.is_some_and(is_recent)
@@ -164,7 +195,8 @@ impl LeaseClock {
         self.connection.register(waker);
     }
 
-    /// Starts a new connection, whose server may have granted a shorter timeout.
+    /// Notes a new connection. Its server may have granted a shorter timeout, which shortens the
+    /// lease.
     pub(crate) fn connected(&self, handshake_sent: Moment, timeout: Duration) {
         let mut state = self.state.lock();
         state.timeout = timeout;
@@ -199,7 +231,8 @@ impl LeaseClock {
     }
 }
 
-/// The time between heartbeats. It is also what a holder keeps in hand to reach another server.
+/// The time between heartbeats. A holder also leaves a silent server when this much of its lease
+/// remains, so that it has time to reach another.
 pub(crate) fn heartbeat_interval(timeout: Duration) -> Duration {
     ping_period(timeout) / 2
 }

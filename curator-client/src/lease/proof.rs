@@ -1,41 +1,56 @@
 //! Works out, from the replies on one connection, when the leader last renewed the session.
 //!
-//! Only the leader expires a session, at least one timeout `T` after it last *heard of* the client.
-//! A forwarded write does not count as hearing. A server notes which of its clients are active, and
-//! sends that report upwards only in answer to a ping from above. Pings are queued every half tick,
-//! so at least every `T/4`, but any link may then hold them back for `syncLimit` ticks.
+//! Only the leader expires a session. It does so no sooner than one timeout `T` after it last
+//! *heard of* the client. A write that our server forwards to the leader does not count as hearing.
+//! Instead, each server notes which of its clients are active, and sends that *report* towards the
+//! leader when the server above pings it. The server above queues a ping every half tick, which is
+//! at least every `T/4`. But any link between servers may delay a message for `syncLimit` ticks.
 //!
-//! So the proof does not time the links. It uses their order, and *round trips*: syncs and commits,
-//! which go up to the leader and come back down. Take any request R that our server has answered.
+//! So the proof makes no assumption about how fast the links are. It relies on two facts. Each link
+//! keeps its messages in order. And a sync or a commit is a *round trip*: it goes up to the leader,
+//! and its reply comes back down. Take any request R that our server has answered.
 //!
-//! 1. A round trip is sent `T/4` after that answer. A ping was queued in between, and comes down
-//!    ahead of the reply. With the reply we know that our server has queued its report of R.
-//! 2. Another round trip is sent after that reply. It goes up behind the report. With its reply we
-//!    know that the server above ours has the report.
+//! 1. We send a round trip at least `T/4` after that answer. The server above has queued a ping in
+//!    the meantime, and the ping comes down ahead of our reply. So when the reply arrives, our
+//!    server has queued its report of R.
+//! 2. We send another round trip after that reply. It goes up behind the report. So when its reply
+//!    arrives, the server above ours has the report.
 //!
-//! The server above may be an observer master, which only notes the report and waits for a ping
-//! itself. A client cannot tell, so both steps are always taken twice. The last round trip must be
-//! a commit. That shows that the session was still alive when the report arrived, so the leader
-//! renewed it no earlier than R was sent.
+//! The server above may be an *observer master*: a follower that serves observers. It only notes
+//! the report, and passes it on when the leader pings it in turn. A client cannot tell whether
+//! there is such a server, so both steps are always taken twice. The last round trip must be a
+//! commit, which shows that the session was still alive when the report reached the leader. The
+//! leader has then renewed the session, and no earlier than R was sent.
 //!
-//! A handshake goes to the leader at once, so the first commit after it proves it in the same way.
+//! A handshake needs no report, because it goes straight to the leader. The first commit after it
+//! shows that the leader renewed the session no earlier than the handshake was sent.
 //!
-//! A commit also shows that no other leader had taken over when it was sent. A later one starts
-//! every session's count afresh. Servers close their connections when the leader changes, so all
-//! round trips of one proof go to the same leader.
+//! A commit also shows that no other leader had taken over when the commit was sent. A leader that
+//! takes over later gives every session a full timeout again. Servers close their client
+//! connections when the leader changes, so all round trips of one proof go to the same leader.
+//!
+//! The lease then lasts until `0.9 T` after R was sent, or until `T/2` after the commit was sent if
+//! that is sooner.
+//!
+//! # Assumptions
+//! - `T` is at least two ticks, which is the servers' default minimum, and all servers have the
+//!   same tick and limits.
+//! - A leader or an observer master that handles requests also runs its ping timer.
+//! - The client's clock and the leader's run at the same rate, to well within a tenth. A virtual
+//!   machine whose clock stops while it is frozen breaks this.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::clock::Moment;
 
-/// The longest time between two pings of a leader or an observer master. They ping twice a tick,
-/// and grant no timeout under two ticks unless told to.
+/// The longest time between two pings from a leader or an observer master. They ping twice a tick,
+/// and by default servers grant no session timeout shorter than two ticks.
 pub(crate) fn ping_period(timeout: Duration) -> Duration {
     timeout / 4
 }
 
-/// When a request was sent, and its place in the order of the connection.
+/// When a request was sent, and its position among the requests of its connection.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stamp {
     pub(crate) at: Moment,
@@ -47,7 +62,7 @@ pub(crate) struct Stamp {
 pub(crate) enum Reach {
     /// Our own server.
     Server,
-    /// The server that ours takes for the leader, as a sync does.
+    /// The server that ours believes to be the leader. A sync travels this far.
     Leader,
     /// A quorum has committed it in a live session.
     Quorum,
@@ -60,18 +75,26 @@ pub(crate) struct Renewal {
     pub(crate) sent: Moment,
     /// The session cannot expire before this.
     pub(crate) until: Moment,
-    /// Whether the next renewals can come in time. After a long silence they cannot.
+    /// Whether later renewals can arrive before `until`. They cannot if the client has recently
+    /// been silent for long, because the leader then has no newer report on its way.
     pub(crate) can_go_on: bool,
 }
 
-/// The proof of one connection. It does no I/O, and is sound whatever is sent and when.
+/// The proof on one connection, as the [module](self) describes it. It does no I/O.
+///
+/// The pipeline [stamps](Self::stamp) each request that it sends, and passes on each
+/// [answer](Self::answered). An answered request starts a [`Report`], which later round trips move
+/// through the four [`Step`]s. A report that has taken the last step moves `heard` forward.
+///
+/// The proof is sound whatever is sent and when. Sending too little only makes leases lapse.
 #[derive(Debug)]
 pub(crate) struct Proof {
     timeout: Duration,
     next_serial: u64,
     /// The leader has renewed the session at this moment or later, if a commit follows.
     heard: Moment,
-    /// Oldest first. There are 64 for each timeout at most, and none is older than one timeout.
+    /// Oldest first. At most 64 are started per timeout, and none is kept for longer than a
+    /// timeout.
     reports: VecDeque<Report>,
 }
 
@@ -80,7 +103,7 @@ pub(crate) struct Proof {
 struct Report {
     sent: Moment,
     next: Step,
-    /// A round trip takes the next step only if it was sent at this time and place, or later.
+    /// Only a round trip that was sent at this time and position, or later, takes the next step.
     from: Stamp,
 }
 
@@ -112,9 +135,10 @@ impl Proof {
         now: Moment,
     ) -> Option<Renewal> {
         let timeout = self.timeout;
+        let is_new = |last: &Report| request.at >= last.sent + timeout / 64;
         let at_once = Stamp { at: Moment::default(), serial: self.next_serial };
         let after_a_ping = Stamp { at: now + ping_period(timeout), ..at_once };
-        while self.reports.pop_front_if(|report| now.since(report.sent) > timeout).is_some() {}
+        while self.reports.pop_front_if(|report| now > report.sent + timeout).is_some() {}
         if reach != Reach::Server {
             self.reports.retain_mut(|report| {
                 if request.serial < report.from.serial || request.at < report.from.at {
@@ -133,7 +157,7 @@ impl Proof {
                 true
             });
         }
-        if self.reports.back().is_none_or(|last| request.at.since(last.sent) >= timeout / 64) {
+        if self.reports.back().is_none_or(is_new) {
             let next = Step::LeftOurServer;
             self.reports.push_back(Report { sent: request.at, next, from: after_a_ping });
         }
@@ -141,13 +165,18 @@ impl Proof {
     }
 
     fn renewal(&self, sent: Moment, now: Moment) -> Renewal {
-        // The last tenth is for clocks that differ in rate, and for the holder to stop. The limit
-        // of half a timeout is not needed for safety; it tells holders early of a lost quorum.
+        // A tenth of the timeout is kept back, for clocks that run at different rates and for the
+        // holder to stop its work. Safety does not need the further limit of half a timeout. That
+        // limit tells holders early when the quorum is lost.
         let until = (self.heard + self.timeout * 9 / 10).min(sent + self.timeout / 2);
-        // A proof takes `T/2` and lasts `0.9 T`, so it cannot bridge a silence that is near `0.4 T`.
-        let contacts = || self.reports.iter().map(|report| report.sent);
-        let mut silences = [self.heard].into_iter().chain(contacts()).zip(contacts().chain([now]));
-        let can_go_on = silences.all(|(from, to)| to.since(from) < self.timeout / 3);
+        // A report needs `T/2` for its steps, and the one before it proves the session for `0.9 T`.
+        // So the lease will lapse if nearly `0.4 T` passed between their requests.
+        let longest_silence = self.timeout / 3;
+        let mut contacts = self.reports.iter().map(|report| report.sent);
+        let latest = contacts.try_fold(self.heard, |previous, contact| {
+            (contact < previous + longest_silence).then_some(contact)
+        });
+        let can_go_on = latest.is_some_and(|latest| now < latest + longest_silence);
         Renewal { sent, until, can_go_on }
     }
 }

@@ -29,7 +29,8 @@ pub enum Message {
 }
 
 impl Message {
-    /// Reads an event, or the reply to `request`: a reply does not say what it answers.
+    /// Reads an event, or the reply to `request`. The request is needed because a reply does not
+    /// say what type it has.
     ///
     /// # Errors
     /// If `body` is neither.
@@ -56,7 +57,7 @@ impl Decode for Header {
     }
 }
 
-/// Reads a watch event; `None` for one that is about no node.
+/// Reads a watch event. It gives `None` for an event that is not about a node.
 pub(crate) fn event(header: Header, body: &mut Bytes) -> Result<Option<WatchEvent>, Malformed> {
     let kind = match take::<i32>(body)? {
         1 => EventKind::Created,
@@ -139,7 +140,8 @@ fn multi(count: usize, body: &mut Bytes) -> Result<Result<Vec<OpResult>>, Malfor
             opcode::SET_DATA => OpResult::Set(take(body)?),
             opcode::DELETE => OpResult::Deleted,
             opcode::CHECK => OpResult::Checked,
-            // In a failed multi every result is an error, with the code 0 before the culprit.
+            // In a failed multi every result is an error. Those before the operation that failed
+            // have the code 0.
             opcode::ERROR => match take(body)? {
                 0 => continue,
                 code => return Ok(Err(Error::from_code(code).with_operation(Some(index)))),

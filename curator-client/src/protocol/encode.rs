@@ -39,7 +39,8 @@ pub(crate) mod opcode {
     pub(crate) const WHO_AM_I: i32 = 107;
 }
 
-/// The xids of messages that are outside the order of requests and replies.
+/// An *xid* is the number that matches a reply with its request. These fixed ones mark messages
+/// that are not answered in the order of the other requests.
 pub(crate) mod xid {
     pub(crate) const EVENT: i32 = -1;
     pub(crate) const PING: i32 = -2;
@@ -81,8 +82,8 @@ impl Encode for Request {
                 out.put(&SET_ACL).put(path).put(acl).put(version)
             }
             Self::Sync { path } => out.put(&SYNC).put(path),
-            // The leader checks the session for each operation, so the multi cannot be empty. It is
-            // committed even if an ACL fails the check.
+            // The leader checks the session once for each operation, so an empty multi would prove
+            // nothing. The multi is committed even if the root's ACL makes the check fail.
             Self::Barrier => out.put(&MULTI).put(&Multi(&[Op::Check(ZPath::root(), Version::Any)])),
             Self::Multi(ops) => out.put(&MULTI).put(&Multi(ops)),
             Self::MultiRead(reads) => out.put(&MULTI_READ).put(&Multi(reads)),
@@ -128,7 +129,8 @@ impl Encode for NewNode {
     }
 }
 
-/// Operations that each start with (opcode, done, error), and an end marker of the same shape.
+/// The operations of a multi. Each starts with a header (opcode, done, error), and a header with
+/// `done` set ends the list.
 struct Multi<'a, T>(&'a [T]);
 
 impl<T: Encode> Encode for Multi<'_, T> {

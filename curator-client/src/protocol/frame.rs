@@ -1,4 +1,4 @@
-//! Messages on a stream, each after its length.
+//! Framing: each message on a connection is preceded by its length.
 
 use std::io;
 
@@ -28,7 +28,8 @@ pub struct Frame {
     pub oversized: Option<usize>,
 }
 
-/// Splits a stream into frames. It skips the body of an oversized one, so the connection lives on.
+/// Splits a stream into frames. It skips the body of a frame that is over the limit, so that the
+/// connection can still be used.
 #[derive(Debug)]
 pub struct Framer {
     limit: usize,

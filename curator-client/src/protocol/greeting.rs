@@ -21,7 +21,7 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    /// What stands on the wire where there is no session.
+    /// The id and password that are sent when there is no session.
     fn none() -> Self {
         Self { id: SessionId(0), password: Bytes::from_static(&[0; 16]) }
     }
@@ -38,7 +38,7 @@ impl fmt::Debug for Ticket {
 pub struct Hello {
     /// The session to resume; `None` asks for a new one.
     pub resume: Option<Ticket>,
-    /// A server that is behind this closes the connection.
+    /// The newest change that the client has seen. A server that lacks it closes the connection.
     pub last_zxid: Zxid,
     /// The session timeout that the client asks for.
     pub timeout: Duration,
@@ -104,7 +104,7 @@ impl Welcome {
         write_frame(out, |out| self.put_terms(out.put(&PROTOCOL_VERSION)));
     }
 
-    /// Both messages end with these fields: one asks, and the other grants.
+    /// Writes the fields that end both a [`Hello`] and a [`Welcome`].
     fn put_terms(&self, out: &mut impl Sink) {
         out.put(&i32::try_from(self.timeout.as_millis()).unwrap_or(i32::MAX));
         out.put(&self.ticket.id.0).put(&self.ticket.password).put(&self.read_only);
@@ -114,7 +114,7 @@ impl Welcome {
 fn terms(input: &mut Bytes) -> Result<Welcome, Malformed> {
     let timeout = Duration::from_millis(take::<i32>(input)?.try_into().unwrap_or(0));
     let ticket = Ticket { id: SessionId(take(input)?), password: take(input)? };
-    // Peers from before the read-only mode end here.
+    // Clients and servers that predate the read-only mode leave out the last field.
     Ok(Welcome { ticket, timeout, read_only: !input.is_empty() && take(input)? })
 }
 

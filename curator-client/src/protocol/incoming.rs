@@ -17,15 +17,16 @@ pub struct Incoming {
     pub xid: i32,
     /// What the client wants.
     pub command: Command,
-    /// Creating and listing each have two opcodes, whose replies differ.
+    /// Kept because creating and listing each have two opcodes, whose replies differ.
     pub(super) opcode: i32,
 }
 
-/// What a client wants. [`Response::Done`](crate::driver::Response::Done) answers all but requests.
+/// What a client wants. Every variant but `Request` is answered with
+/// [`Response::Done`](crate::driver::Response::Done).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Command {
-    /// An operation. A barrier arrives as a multi, and checking and removing watches as the
-    /// variants below.
+    /// An operation. A quorum sync arrives as a multi. Checking and removing watches have variants of
+    /// their own.
     Request(Request),
     /// Asks whether the connection has such a watch on the path.
     CheckWatches(ZPath, WatchType),
@@ -157,7 +158,7 @@ fn write_op(opcode: i32, body: &mut Bytes) -> Result<Op, Malformed> {
 }
 
 fn read_op(opcode: i32, body: &mut Bytes) -> Result<ReadOp, Malformed> {
-    // No client asks for a watch here.
+    // The format has a flag for a watch, but no client sets it in a multi-read.
     let (path, _watch): (_, bool) = (take(body)?, take(body)?);
     match opcode {
         opcode::GET_DATA => Ok(ReadOp::Get(path)),

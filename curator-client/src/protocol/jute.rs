@@ -1,6 +1,6 @@
 //! Jute, ZooKeeper's serialisation: big-endian integers, and strings and lists after their length.
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 
 use crate::{Acl, Identity, Node, Permissions, SessionId, Stat, Version, ZPath, Zxid};
 
@@ -23,8 +23,9 @@ pub(crate) trait Sink {
 }
 
 impl Sink for BytesMut {
+    #[inline]
     fn raw(&mut self, bytes: &[u8]) {
-        self.put_slice(bytes);
+        self.extend_from_slice(bytes);
     }
 }
 
@@ -79,7 +80,8 @@ impl Decode for bool {
     }
 }
 
-/// A length. One that does not fit belongs to a request which is measured, refused and never sent.
+/// A length. A length over `i32::MAX` is clamped. That does no harm, because a request of that size
+/// is only measured, and then refused.
 impl Encode for usize {
     fn encode(&self, out: &mut impl Sink) {
         out.put(&i32::try_from(*self).unwrap_or(i32::MAX));
@@ -110,11 +112,15 @@ impl Encode for Bytes {
 
 impl Decode for Bytes {
     fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
-        /// A slice keeps the whole read buffer alive, so only large payloads share it.
+        /// A slice of the read buffer keeps the whole buffer in memory, so smaller data is copied.
         const SHARE_FROM: usize = 32 << 10;
         let length = length(input)?;
-        let data = input.split_to(length);
-        Ok(if length < SHARE_FROM { Bytes::copy_from_slice(&data) } else { data })
+        if length >= SHARE_FROM {
+            return Ok(input.split_to(length));
+        }
+        let data = Bytes::copy_from_slice(&input[..length]);
+        input.advance(length);
+        Ok(data)
     }
 }
 
@@ -157,7 +163,7 @@ impl<T: Encode> Encode for Vec<T> {
 
 impl<T: Decode> Decode for Vec<T> {
     fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
-        // The list grows with the items that are really there, not with the length it claims.
+        // Memory is allocated as items are read, so a false length cannot make us allocate much.
         (0..length(input)?).map(|_| take(input)).collect()
     }
 }

@@ -11,7 +11,7 @@ use crate::{Error, ErrorKind, EventKind, OpResult, ReadResult, Result, WatchEven
 
 const OK: i32 = 0;
 const SYSTEM_ERROR: i32 = -1;
-/// The result of each operation after the one that failed a multi.
+/// The result code of the operations that follow the failed one in a multi.
 const NOT_ATTEMPTED: i32 = -2;
 const NO_NODE: i32 = -101;
 

@@ -1,39 +1,45 @@
-//! Bounds the paths of a session's ephemeral nodes.
+//! Limits the total length of the paths of a session's ephemeral nodes.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
+
+use hashbrown::HashSet;
 
 use super::record;
 use crate::clock::Moment;
 use crate::request::{Request, Response};
 use crate::{Error, ErrorKind, NewNode, Op, OpResult, Outcome, Result, ZPath};
 
-/// How long a count from the server is good enough to refuse a create.
+/// For this long, the server's list of our nodes is recent enough to refuse a create without asking
+/// again.
 const COUNT_LIFETIME: Duration = Duration::from_secs(1);
 
-/// An upper bound on the log record that will close the session.
+/// An upper bound on the size of the log record that the servers will write when the session ends.
 ///
-/// That record lists every ephemeral path, and the servers cannot read it back if it is over
-/// [`record::limit`]. Each create is [admitted](Self::admit) just before it is sent, and
-/// [settled](Self::settle) when it ends. Its path is then in one of three places:
+/// That record lists the path of every ephemeral node of the session. If it is larger than
+/// [`record::limit`], the servers cannot read it back. So each create must be
+/// [admitted](Self::admit) just before it is sent, and is [settled](Self::settle) when it ends. Its
+/// path is counted in one of three places:
 ///
 /// - `in_flight` until the reply,
 /// - `known` after a success, until we delete the node,
 /// - `in_doubt` if the reply was lost.
 ///
-/// We do not see others delete our nodes, so the bound can be too high. Before a create is refused,
-/// the server is asked for its list, which replaces `known`.
+/// We are not told when others delete our nodes, so the bound can be too high. So before we refuse
+/// a create, we ask the server to list our nodes, and its list replaces `known`.
 #[derive(Debug, Default)]
 pub(super) struct Ephemerals {
     in_flight: usize,
     known: HashSet<ZPath>,
     known_bytes: usize,
-    /// When each reply was lost, and the bytes at stake. The limit bounds how many there are.
+    /// For each create whose reply was lost: when that was, and how many bytes its paths take.
+    /// These count towards the limit, which bounds the length of this queue.
     in_doubt: VecDeque<(Moment, usize)>,
     in_doubt_bytes: usize,
     count: Count,
 }
 
+/// Whether the server has been asked to list the session's ephemeral nodes.
 #[derive(Debug, Default)]
 enum Count {
     #[default]
@@ -51,11 +57,12 @@ pub(super) enum Admission {
     Send,
     /// Send a request for the session's ephemeral nodes, and then ask again.
     CountFirst,
+    /// The list has been asked for. Ask again when it has arrived.
     AwaitCount,
     Refuse(Error),
 }
 
-/// What a path takes in the record.
+/// How many bytes a path takes in the record.
 fn listed(path_bytes: usize) -> usize {
     size_of::<i32>() + path_bytes
 }
@@ -83,7 +90,8 @@ impl Ephemerals {
         }
         match self.count {
             Count::Asked => Admission::AwaitCount,
-            // The list is long, so a session that stays at the limit does not ask each time.
+            // The list is long. A session that stays at the limit would otherwise fetch it again
+            // for every create.
             Count::Answered { at, admitted_since }
                 if Moment::now().since(at) < COUNT_LIFETIME && admitted_since < limit / 16 =>
             {
@@ -129,10 +137,11 @@ impl Ephemerals {
         }
     }
 
-    /// Notes the answer to the request that [`Admission::CountFirst`] asked for. Replies come in
-    /// order, so the list holds every create that was settled before, and none that is not.
+    /// Takes in the list that [`Admission::CountFirst`] asked for. Replies come in order, so the
+    /// list reflects exactly the creates that have been settled so far.
     ///
-    /// A create in doubt may still be on its way. It is counted for a whole `timeout` all the same.
+    /// A create whose reply was lost may be missing from the list and still be applied later. So it
+    /// stays counted until a whole session `timeout` has passed.
     pub(super) fn counted(&mut self, result: Result<&Response, &Error>, timeout: Duration) {
         let now = Moment::now();
         self.count = match result {

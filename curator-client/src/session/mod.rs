@@ -2,9 +2,11 @@
 
 mod call;
 mod ephemerals;
+mod exchange;
 mod operations;
 mod outbox;
 mod record;
+mod reply;
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,11 +14,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-pub use call::{Call, Reply};
+pub use call::Call;
 use ephemerals::Ephemerals;
 pub(crate) use outbox::Outbox;
 pub use outbox::Work;
 use parking_lot::Mutex;
+pub use reply::Reply;
 use tokio_util::sync::CancellationToken;
 
 use crate::client_core::ClientCore;
@@ -26,11 +29,11 @@ use crate::state::Established;
 use crate::watch::WatchId;
 use crate::{Deadline, Error, ErrorKind, Lease, Outcome, Result, SessionId, ZPath};
 
-/// A handle to one session. Nothing sent through it ever runs in another.
+/// A handle to one session. A request that is made through it never runs in another session.
 ///
-/// Each operation queues its request at once and returns a [`Reply`] to await. Requests leave in
-/// that order. While there is no connection they wait, until the session ends. None is ever sent
-/// twice: see [`retry`](Self::retry) for that.
+/// Each operation queues its request at once, and returns a [`Reply`] to await. Requests are sent
+/// in the order in which they were queued. While there is no connection they wait, and they fail
+/// when the session ends. No request is ever sent twice; use [`retry`](Self::retry) to repeat one.
 ///
 /// The handle is cheap to clone, and does not keep its [`Client`](crate::Client) open.
 #[derive(Clone)]
@@ -44,12 +47,12 @@ pub struct Session {
 /// Why a session ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum SessionEnd {
-    /// A server said that it is over. A write that was on its way may still be applied if the
-    /// servers have `localSessionsEnabled`.
+    /// A server said that the session has expired. If the servers have `localSessionsEnabled`, a
+    /// write that was on its way may still be applied.
     #[error("the session expired")]
     Expired,
-    /// The client gave it up, having reached no server for a whole timeout. The servers may keep
-    /// it, and its ephemeral nodes, a little longer.
+    /// The client reached no server for a whole timeout, and gave the session up. The servers may
+    /// keep it, and its ephemeral nodes, a little longer.
     #[error("the session was given up, as no server could be reached")]
     Abandoned,
     /// The client was closed.
@@ -78,7 +81,8 @@ impl Session {
         Some(self.core.established.lock().as_ref()?.timeout).filter(|time| !time.is_zero())
     }
 
-    /// The secret with which anyone can take over or close the session, as tests do.
+    /// The session's secret. Anyone who has it can take over or close the session, as tests do to
+    /// simulate an expiry.
     pub fn password(&self) -> Option<Bytes> {
         let password = self.core.established.lock().as_ref()?.password.clone();
         Some(password).filter(|password| !password.is_empty())
@@ -105,7 +109,7 @@ impl Session {
         Self { root: self.shared.settings.chroot.join(namespace), ..self.clone() }
     }
 
-    /// A handle with the server's own paths, as `/zookeeper/config` needs.
+    /// A handle that ignores the chroot and the namespace, for paths such as `/zookeeper/config`.
     pub fn without_chroot(&self) -> Self {
         Self { root: ZPath::root(), ..self.clone() }
     }
@@ -116,7 +120,8 @@ impl Session {
         RetryLoop::bound_to(self.clone())
     }
 
-    /// Checks, without asking a server, that the driver has leases. A lock does so before it writes.
+    /// Checks that the driver supports leases, without asking a server. A lock calls this before it
+    /// creates a node.
     ///
     /// # Errors
     /// [`ErrorKind::Unsupported`].
@@ -131,9 +136,10 @@ impl Session {
 
     /// Takes a [`Lease`] on the session.
     ///
-    /// That costs nothing shortly after a write or while another lease is held, and otherwise one
-    /// [`barrier`](Self::barrier), however long the session was idle. It waits through outages for
-    /// as long as the session lives, and for up to half a timeout after the process was paused.
+    /// No request is needed shortly after a write, or while another lease is held. Otherwise it
+    /// takes one [quorum sync](Self::barrier), however long the session was idle. The call waits
+    /// through outages for as long as the session lives. After the process was paused, it can take
+    /// up to half a session timeout.
     ///
     /// # Errors
     /// [`ErrorKind::SessionLost`], [`ErrorKind::Closed`], [`ErrorKind::ReadOnly`], or
@@ -149,7 +155,8 @@ impl Session {
                 return Ok(lease);
             }
             if asked {
-                // After a pause or an outage, the leader needs time to hear of us again.
+                // One quorum sync was not enough. After a pause or an outage, it takes a while until we
+                // can prove that the leader has heard of us again.
                 let timeout = self.timeout().unwrap_or(self.shared.settings.session_timeout);
                 let pause = (heartbeat_interval(timeout) / 4).min(Duration::from_millis(250));
                 Deadline::after(pause).run(self.ended()).await;
@@ -191,8 +198,9 @@ impl SessionCore {
         WatchId(self.watches.fetch_add(1, Ordering::Relaxed))
     }
 
-    /// Ends the session for its users. Holders come first: they must have been told by the time
-    /// the driver closes the session on the server.
+    /// Ends the session within this process. Leases are lost first and calls fail next. The driver
+    /// closes the session on the server only after that, so every holder has been told before its
+    /// nodes are deleted.
     pub(crate) fn end(&self, end: SessionEnd) {
         self.lease.end(end);
         self.outbox.end(end);

@@ -1,13 +1,17 @@
-//! The operations of the protocol, each in the caller's paths.
+//! The session's operations. Each translates the caller's paths to the server's, and back.
+
+use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::call::{Convert, Paths};
-use super::{Reply, Session};
+use super::exchange::{Exchange, Progress};
+use super::reply::Convert;
+use super::{Call, Reply, Session, record};
+use crate::protocol::encode::request_size;
 use crate::request::{Request, Response};
 use crate::{
-    Acl, Auth, Children, Created, Identity, NewNode, Node, Op, OpResult, PersistentWatch, ReadOp,
-    ReadResult, Reconfig, Result, Stat, Version, Watch, WatchMode, ZPath,
+    Acl, Auth, Children, Created, Error, ErrorKind, Identity, NewNode, Node, Op, OpResult,
+    PersistentWatch, ReadOp, ReadResult, Reconfig, Result, Stat, Version, Watch, WatchMode, ZPath,
 };
 
 /// A [`Convert`] for answers that match a pattern and hold no path.
@@ -22,19 +26,53 @@ const STAT: Convert<Stat> = expecting!((Response::Stat(stat), _) => stat);
 const NODE: Convert<Node> = expecting!((Response::Node(node), _) => node);
 
 impl Session {
+    fn send<T>(&self, request: Request, convert: Convert<T>) -> Reply<T> {
+        Reply::new(self.submit(request), convert)
+    }
+
+    /// Queues `request`, or fails it at once if it must not reach the server.
+    fn submit(&self, request: Request) -> Arc<Exchange> {
+        let size = request_size(&request);
+        let checked = self.check(&request, size);
+        let exchange = Arc::new(Exchange::new(self.clone(), request, size, Progress::Queued));
+        let call = Call::new(exchange.clone());
+        match checked {
+            Ok(()) => self.core.outbox.submit(call),
+            Err(error) => call.finish(Err(error)),
+        }
+        exchange
+    }
+
+    /// Refuses a request of `size` bytes that would harm the server, or that it would misread.
+    fn check(&self, request: &Request, size: usize) -> Result<()> {
+        let limit = self.shared.settings.max_request_bytes;
+        if size > limit {
+            // The server would answer by closing the connection.
+            let detail =
+                "raise `max_request_bytes` only together with the servers' `jute.maxbuffer`";
+            return Err(Error::not_sent(ErrorKind::TooLarge { size, limit }, detail));
+        }
+        record::check(request, size, &self.shared)?;
+        if request.has_ambiguous_version() {
+            let detail = "version -1 cannot be checked, as the server reads it as \"any version\"";
+            return Err(Error::not_sent(ErrorKind::InvalidArgument, detail));
+        }
+        Ok(())
+    }
+
+    /// Sends the request that `request` makes of the server's path for `path`.
     fn at<T>(
         &self,
         path: &ZPath,
         request: impl FnOnce(ZPath) -> Request,
         convert: Convert<T>,
     ) -> Reply<T> {
-        Reply::send(self, request(self.root.join(path)), Paths::One(path.clone()), convert)
+        self.send(request(self.root.join(path)), convert)
     }
 
     /// Creates a node.
     pub fn create(&self, node: NewNode) -> Reply<Created> {
-        let paths = Paths::One(node.path().clone());
-        Reply::send(self, Request::Create(node.below(&self.root)), paths, |answer, root| {
+        self.send(Request::Create(node.below(&self.root)), |answer, root| {
             let (Response::Created(Created { path, stat }), _) = answer else { return None };
             Some(Created { path: path.relative_to(root)?, stat })
         })
@@ -54,7 +92,7 @@ impl Session {
     /// As [`exists`](Self::exists), and watches for the node to be created, set or deleted.
     pub fn exists_watched(&self, path: &ZPath) -> Reply<(Option<Stat>, Watch)> {
         let convert: Convert<_> =
-            expecting!((Response::Exists(stat), Some(watch)) => (stat, Watch(watch)));
+            expecting!((Response::Exists(stat), Some(watch)) => (stat, Watch(*watch)));
         self.at(path, |path| Request::Exists { path, watch: true }, convert)
     }
 
@@ -67,7 +105,7 @@ impl Session {
     /// As [`get`](Self::get), and watches for the node to be set or deleted.
     pub fn get_watched(&self, path: &ZPath) -> Reply<(Node, Watch)> {
         let convert: Convert<_> =
-            expecting!((Response::Node(node), Some(watch)) => (node, Watch(watch)));
+            expecting!((Response::Node(node), Some(watch)) => (node, Watch(*watch)));
         self.at(path, |path| Request::Get { path, watch: true }, convert)
     }
 
@@ -87,7 +125,7 @@ impl Session {
     /// As [`children`](Self::children), and watches for the list to change or the node to go.
     pub fn children_watched(&self, path: &ZPath) -> Reply<(Children, Watch)> {
         let convert: Convert<_> =
-            expecting!((Response::Children(children), Some(watch)) => (children, Watch(watch)));
+            expecting!((Response::Children(children), Some(watch)) => (children, Watch(*watch)));
         self.at(path, |path| Request::Children { path, watch: true }, convert)
     }
 
@@ -102,22 +140,22 @@ impl Session {
         self.at(path, |path| Request::SetAcl { path, acl, version }, STAT)
     }
 
-    /// Lets this session's server catch up with the server that it takes for the leader.
+    /// Lets this session's server catch up with the server that it believes to be the leader.
     pub fn sync(&self, path: &ZPath) -> Reply<()> {
         self.at(path, |path| Request::Sync { path }, DONE)
     }
 
-    /// Has the quorum commit a request that changes nothing, so that later reads show every
-    /// earlier write. Unlike [`sync`](Self::sync), a leader that is cut off cannot answer it.
+    /// A *quorum sync*: the quorum commits an empty write, so that later reads show every earlier
+    /// write. This is stronger than [`sync`](Self::sync), which a leader that has been cut off and
+    /// replaced can still answer.
     pub fn barrier(&self) -> Reply<()> {
-        Reply::send(self, Request::Barrier, Paths::None, DONE)
+        self.send(Request::Barrier, DONE)
     }
 
     /// Applies all operations or none. An error names the one that failed.
     pub fn multi(&self, ops: Vec<Op>) -> Reply<Vec<OpResult>> {
-        let paths = Paths::Each(ops.iter().map(|op| op.path().clone()).collect());
         let ops = ops.into_iter().map(|op| op.below(&self.root)).collect();
-        Reply::send(self, Request::Multi(ops), paths, |answer, root| {
+        self.send(Request::Multi(ops), |answer, root| {
             let (Response::Multi(results), _) = answer else { return None };
             let relative = |result| match result {
                 OpResult::Created(path) => path.relative_to(root).map(OpResult::Created),
@@ -129,21 +167,20 @@ impl Session {
 
     /// Does several reads in one request. Each succeeds or fails by itself.
     pub fn multi_read(&self, reads: &[ReadOp]) -> Reply<Vec<Result<ReadResult>>> {
-        let paths = Paths::Each(reads.iter().map(|read| read.path().clone()).collect());
         let reads = reads.iter().map(|read| read.below(&self.root)).collect();
         let convert: Convert<_> = expecting!((Response::MultiRead(results), _) => results);
-        Reply::send(self, Request::MultiRead(reads), paths, convert)
+        self.send(Request::MultiRead(reads), convert)
     }
 
     /// Watches a node, which need not exist, for the rest of the session.
     pub fn add_watch(&self, path: &ZPath, mode: WatchMode) -> Reply<PersistentWatch> {
         let convert: Convert<_> =
-            expecting!((Response::Done, Some(watch)) => PersistentWatch(watch));
+            expecting!((Response::Done, Some(watch)) => PersistentWatch(*watch));
         self.at(path, |path| Request::AddWatch { path, mode }, convert)
     }
 
     /// Fails with [`NoWatch`](crate::ErrorKind::NoWatch) unless the server has a watch of this
-    /// session on `path`. A server of 3.8 counts the watches of all sessions.
+    /// session on `path`. ZooKeeper 3.8 also counts the watches of other sessions.
     pub fn check_watches(&self, path: &ZPath) -> Reply<()> {
         self.at(path, |path| Request::CheckWatches { path }, DONE)
     }
@@ -173,10 +210,10 @@ impl Session {
         self.at(path, |path| Request::CountDescendants { path }, convert)
     }
 
-    /// Changes the ensemble's membership, if its configuration has the version `from` or that is
-    /// `None`. The answer is the new content of `/zookeeper/config`.
+    /// Changes the ensemble's membership. If `from` is given, the configuration must have that
+    /// version. The answer is the new content of `/zookeeper/config`.
     pub fn reconfig(&self, change: Reconfig, from: Option<i64>) -> Reply<Node> {
-        Reply::send(self, Request::Reconfig { change, from }, Paths::None, NODE)
+        self.send(Request::Reconfig { change, from }, NODE)
     }
 
     /// Presents more credentials. Once accepted, they are presented on every later connection of
@@ -187,18 +224,18 @@ impl Session {
             offered.push(auth.clone());
         }
         drop(offered);
-        Reply::send(self, Request::AddAuth(auth), Paths::None, DONE)
+        self.send(Request::AddAuth(auth), DONE)
     }
 
     /// Whether the client offers the servers any proof of who it is: `auth`, a SASL login, or a
     /// certificate.
     pub fn has_credentials(&self) -> bool {
-        super::record::identity_bytes(&self.shared) > 0
+        record::identity_bytes(&self.shared) > 0
     }
 
     /// Lists the identities that the server knows this connection by. It needs ZooKeeper 3.7.
     pub fn who_am_i(&self) -> Reply<Vec<Identity>> {
         let convert: Convert<_> = expecting!((Response::Identities(identities), _) => identities);
-        Reply::send(self, Request::WhoAmI, Paths::None, convert)
+        self.send(Request::WhoAmI, convert)
     }
 }

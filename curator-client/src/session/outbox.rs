@@ -22,6 +22,15 @@ pub enum Work {
     Unwatch(ZPath, WatchId),
 }
 
+/// The requests of one session that its driver has not taken yet, in the order in which they were
+/// made.
+///
+/// Callers [`submit`](Self::submit) calls, and the driver takes them with
+/// [`poll_work`](Self::poll_work). A call counts as sent from the moment that the driver takes it.
+/// A call that is cancelled before then stays in the queue for a while, but is skipped.
+///
+/// When the session [ends](Self::end), every queued call fails as not sent, and so does every later
+/// call.
 #[derive(Debug, Default)]
 pub(crate) struct Outbox {
     queue: Mutex<Queue>,
@@ -29,11 +38,11 @@ pub(crate) struct Outbox {
 
 #[derive(Debug, Default)]
 struct Queue {
-    /// Calls are bounded by the two counts, and removals by the number of watches that existed.
+    /// `bytes` and `cancelled_bytes` bound the calls in here. Each watch adds at most one removal.
     work: VecDeque<Work>,
-    /// The weight of the calls that are still wanted.
+    /// The memory taken by the calls that are still wanted.
     bytes: usize,
-    /// The weight of the calls that were cancelled since the last sweep.
+    /// The memory taken by calls that were cancelled since the queue was last swept of them.
     cancelled_bytes: usize,
     driver: Option<Waker>,
     ended: Option<SessionEnd>,
@@ -72,7 +81,7 @@ impl Outbox {
         driver.into_iter().for_each(Waker::wake);
     }
 
-    /// Has the driver look for work again.
+    /// Wakes the driver, so that it looks for work again.
     pub(super) fn wake(&self) {
         let driver = self.queue.lock().driver.take();
         driver.into_iter().for_each(Waker::wake);
@@ -80,7 +89,8 @@ impl Outbox {
 
     /// Gives back the room of a call that was cancelled while it was queued.
     pub(super) fn cancelled(&self, weight: usize) {
-        /// A sweep takes time in proportion to the queue, so it waits until it is worth that.
+        /// Sweeping out cancelled calls goes through the whole queue, so it is put off until they
+        /// take this much memory, and more than the other calls do.
         const MIN_SWEEP_BYTES: usize = 1 << 20;
         let mut queue = self.queue.lock();
         if queue.ended.is_some() {
@@ -130,7 +140,9 @@ impl Outbox {
         if queue.ended.is_some() {
             return Poll::Ready(None);
         }
-        queue.driver = Some(cx.waker().clone());
+        if queue.driver.as_ref().is_none_or(|driver| !driver.will_wake(cx.waker())) {
+            queue.driver = Some(cx.waker().clone());
+        }
         Poll::Pending
     }
 

@@ -1,7 +1,8 @@
 //! Keeps a write from becoming a log record that the servers cannot read back.
 //!
-//! A server checks the size of a request, but not of the record that it makes of it. If that is over
-//! twice `jute.maxbuffer`, the write commits, and then no server can follow the leader or restart.
+//! A server checks the size of a request, but not the size of the log record that it makes from it.
+//! If the record is over twice `jute.maxbuffer`, the write still commits. After that no server can
+//! catch up with the leader or restart.
 
 use crate::client_core::ClientCore;
 use crate::protocol::jute::Sink;
@@ -9,19 +10,21 @@ use crate::request::Request;
 use crate::settings::Settings;
 use crate::{Acl, Auth, Error, ErrorKind, Identity, NewNode, Op, Result};
 
-/// More than a record's header and digest take.
+/// An upper bound on the size of a record's header and digest.
 const OVERHEAD_BYTES: usize = 64;
 
-/// Ten digits, and a sign once the counter has overflowed.
+/// The length of a sequence number: ten digits, and a sign once the counter has overflowed.
 const SEQUENCE_BYTES: usize = 11;
 
-/// What an ACL entry takes beside its scheme and id: the permissions and two lengths.
+/// The size of an ACL entry without its scheme and id: the permissions and two lengths.
 const ENTRY_BYTES: usize = 12;
 
-/// A colon and SHA-512 in Base64. The servers' `digestAlg` chooses the hash, and we are not told.
+/// The length of a colon and a SHA-512 hash in Base64. The servers' `digestAlg` chooses the hash
+/// and we are not told which, so we assume the longest.
 const HASH_BYTES: usize = 89;
 
-/// What is allowed for a name that the server chooses, as from a certificate or a Kerberos ticket.
+/// The length that we assume for a name that the server chooses, such as one from a certificate or
+/// a Kerberos ticket.
 const UNKNOWN_NAME_BYTES: usize = 1024;
 
 /// How much a record may hold.
@@ -49,8 +52,9 @@ pub(super) fn new_nodes(request: &Request) -> impl Iterator<Item = (Option<usize
 
 /// Refuses `request`, which takes `request_bytes` on the wire, if its record could be too large.
 ///
-/// No operation is longer in the log than on the wire, but for two things. The server appends
-/// sequence numbers, and it replaces each entry of the `auth` scheme with one for every identity.
+/// Only two things make an operation longer in the log than on the wire. The server appends
+/// sequence numbers. And it replaces each ACL entry of the `auth` scheme with one entry for every
+/// identity of the client.
 pub(super) fn check(request: &Request, request_bytes: usize, shared: &ClientCore) -> Result<()> {
     let (mut size, mut creators, mut creator_bytes) = (request_bytes, 0, 0usize);
     let mut count = |acl: &[Acl]| {
@@ -80,7 +84,7 @@ pub(super) fn check(request: &Request, request_bytes: usize, shared: &ClientCore
     Ok(())
 }
 
-/// The most that the ACL entries for all identities of the client take.
+/// An upper bound on the size of the ACL entries that name all identities of the client.
 pub(super) fn identity_bytes(shared: &ClientCore) -> usize {
     let entry = |scheme: &str, id_bytes| ENTRY_BYTES + scheme.len() + id_bytes;
     let of_auth = |auth: &Auth| match auth.scheme() {

@@ -17,15 +17,22 @@ use crate::clock::Moment;
 use crate::link::Link;
 use crate::protocol::frame::Framer;
 
-/// How much is gathered for one write. What is gathered counts as sent, and cannot be cancelled.
+/// How many bytes of requests are collected for one write to the socket. A collected request counts
+/// as sent, and can no longer be cancelled.
 const WRITE_BATCH_BYTES: usize = 64 << 10;
 
-/// The room that each read has at least.
+/// The least free space in the buffer for each read from the socket.
 const MIN_READ_BYTES: usize = 16 << 10;
 
-/// How long the runtime gets to notice a reply that arrived while this process was not running.
+/// Before a silent server is given up, the runtime gets this long to notice a reply that arrived
+/// while this process was paused.
 const SECOND_LOOK: Duration = Duration::from_millis(10);
 
+/// One socket, with the [`Pipeline`] that decides what is sent on it.
+///
+/// Each [`turn`](Self::turn) reads replies, takes requests from the session's outbox, adds any
+/// keep-alive request that is due, and writes. One timer wakes the task when the next keep-alive is
+/// due.
 pub(super) struct Connection<'a> {
     link: &'a Link,
     pub(super) pipeline: Pipeline<'a>,
@@ -34,8 +41,8 @@ pub(super) struct Connection<'a> {
     is_closing: bool,
     timer: Pin<Box<Sleep>>,
     timer_due: Moment,
-    /// Runs while the server seems silent. A timer fires only after the runtime has asked the system
-    /// about its sockets, which the clock alone would not show.
+    /// Runs for [`SECOND_LOOK`] once the server seems silent. tokio polls its sockets before it
+    /// fires a timer, so by then we have seen any reply that was waiting.
     second_look: Option<Pin<Box<Sleep>>>,
 }
 
@@ -65,12 +72,15 @@ impl<'a> Connection<'a> {
         }
     }
 
-    /// Reads once and writes once, so that neither starves the other or the heartbeat. It says
-    /// whether anything happened; if not, everything that can happen will wake the task.
+    /// Reads, and then writes once, so that neither starves the other or the heartbeat.
+    ///
+    /// It returns whether another turn may find more to do. If not, the task is registered with
+    /// everything that can bring new work: the socket, the outbox and the timer.
     fn turn(&mut self, cx: &mut Context<'_>) -> Result<bool, Break> {
         let has_looked = self.second_look.as_mut().map(|look| look.as_mut().poll(cx).is_ready());
-        let has_read = self.read(cx)?;
-        self.gather(cx);
+        // The second read usually finds nothing, and so registers the task without another turn.
+        let may_read_more = self.read(cx)? && self.read(cx)?;
+        let is_held_up = self.gather(cx);
         let Some(due) = self.pipeline.keep_alive() else {
             if has_looked == Some(true) {
                 return Err(io::Error::new(io::ErrorKind::TimedOut, "the server is silent").into());
@@ -79,10 +89,11 @@ impl<'a> Connection<'a> {
             return Ok(has_looked.is_none());
         };
         self.second_look = None;
-        let has_written = self.write(cx)?;
-        Ok(has_read || has_written || self.poll_timer(cx, due).is_ready())
+        let may_write_more = self.write(cx)? && (is_held_up || !self.pipeline.out.is_empty());
+        Ok(may_read_more || may_write_more || self.poll_timer(cx, due).is_ready())
     }
 
+    /// Reads from the socket once, and says whether anything came.
     fn read(&mut self, cx: &mut Context<'_>) -> Result<bool, Break> {
         let FramedParts { io, codec, read_buf, .. } = &mut self.socket;
         read_buf.reserve(MIN_READ_BYTES);
@@ -99,10 +110,12 @@ impl<'a> Connection<'a> {
         Ok(true)
     }
 
-    fn gather(&mut self, cx: &mut Context<'_>) {
+    /// Moves work from the outbox into the pipeline. It returns true if it stopped because of unwritten
+    /// bytes, so that it must be called again after the next write.
+    fn gather(&mut self, cx: &mut Context<'_>) -> bool {
         let pipeline = &mut self.pipeline;
         if !pipeline.out.is_empty() {
-            return;
+            return true;
         }
         let now = Moment::now();
         while !self.is_closing && pipeline.out.len() < WRITE_BATCH_BYTES && pipeline.has_room(now) {
@@ -115,8 +128,10 @@ impl<'a> Connection<'a> {
                 Poll::Pending => break,
             }
         }
+        pipeline.out.len() >= WRITE_BATCH_BYTES
     }
 
+    /// Writes to the socket once, and says whether it took anything.
     fn write(&mut self, cx: &mut Context<'_>) -> Result<bool, Break> {
         let mut socket = Pin::new(&mut self.socket.io);
         let out = &mut self.pipeline.out;
@@ -134,8 +149,8 @@ impl<'a> Connection<'a> {
         Ok(written.is_ready())
     }
 
-    /// Most turns only postpone what is due. The timer is then left to fire early, which is cheaper
-    /// than moving it.
+    /// Sets the timer to fire by `due`. Most turns only move `due` later. The timer is then left to
+    /// fire early, which is cheaper than moving it each time.
     fn poll_timer(&mut self, cx: &mut Context<'_>, due: Moment) -> Poll<()> {
         if due < self.timer_due || self.timer.is_elapsed() {
             self.timer_due = due;

@@ -24,13 +24,14 @@ use crate::state::Established;
 use crate::telemetry::RequestMeters;
 use crate::{Error, ErrorKind, Gap, Notice, Outcome, Result, WatchMode, ZPath};
 
-/// What the connection's own syncs name. Servers ignore it; it tells them from a user's in a trace.
+/// The path in the syncs that the connection sends by itself. Servers ignore a sync's path, so this
+/// only tells them from a user's syncs in a trace.
 const KEEP_ALIVE_PATH: &str = "/zookeeper";
 
 /// Why a connection is over.
 #[derive(Debug)]
 pub(super) enum Break {
-    /// The session may live on elsewhere.
+    /// The connection failed. The session may still be alive, and can go on over a new connection.
     Failed(io::Error),
     Expired,
     /// The server has closed the session, as we asked.
@@ -43,6 +44,7 @@ impl<E: Into<io::Error>> From<E> for Break {
     }
 }
 
+/// A request that has been encoded for sending and is not answered yet.
 struct InFlight {
     xid: i32,
     bytes: usize,
@@ -50,11 +52,20 @@ struct InFlight {
     purpose: Purpose,
 }
 
+/// Why a request was sent, which decides what is done with its reply.
 enum Purpose {
+    /// A user's request.
     Call(Call),
+    /// A ping, sync or heartbeat that keeps the session and its lease alive.
     Beat(Beat),
-    Restore { is_last: bool, has_persistent: bool },
+    /// One batch of the watches that are set again on a new connection.
+    Restore {
+        is_last: bool,
+        has_persistent: bool,
+    },
+    /// Removes the watches of a path that nobody wants any more.
     RemoveUnwanted,
+    /// Sets a recursive watch again, because another watch on its path makes old servers forget it.
     RearmRecursive(ZPath),
     Close,
 }
@@ -68,16 +79,39 @@ impl Purpose {
     }
 }
 
-/// The requests of one connection, from their encoding to their replies.
+/// The requests of one connection, from their encoding to their replies. It does no I/O.
 ///
-/// [`Connection`](super::connection::Connection) drives it. It passes work to [`start`](Self::start)
-/// while [`has_room`](Self::has_room), each message from the server to [`receive`](Self::receive),
-/// and the bytes of `out` to the socket. It calls [`keep_alive`](Self::keep_alive) after each of
-/// these and at the time that this returned, and [`fail`](Self::fail) when the connection is over.
+/// # How it is driven
+/// [`Connection`](super::connection::Connection) owns the socket, and calls these methods in a
+/// loop:
 ///
-/// - Every request that was started is in exactly one lane until it is answered or failed.
-/// - The pipeline's own requests never wait for room.
-/// - Every reply goes to the lease's proof before its caller hears of it.
+/// 1. [`receive`](Self::receive) for each message from the server. A reply is decoded and given to
+///    its caller, and a watch event is given to its watchers.
+/// 2. [`start`](Self::start) for each piece of work from the session, while
+///    [`has_room`](Self::has_room). This encodes the request into `out`, which the connection
+///    writes to the socket.
+/// 3. [`keep_alive`](Self::keep_alive), which adds any ping, sync or heartbeat that is due. It must
+///    be called again by the time that it returns.
+///
+/// When the connection is over, [`fail`](Self::fail) ends the unanswered calls. The next connection
+/// gets a new pipeline, which sends a heartbeat if a lease needs one, then sets the session's
+/// watches again, and only then takes calls.
+///
+/// # States of a request
+/// A request waits in the session's outbox, where it can still be cancelled, until `start` takes
+/// it. It is then *in flight* in one of three *lanes*: ordinary requests, pings, or credentials.
+/// The server answers each lane in order, so a reply belongs to the oldest request of its lane. Any
+/// other reply breaks the connection, except the refusal of an unknown opcode, which servers send
+/// early.
+///
+/// # Invariants
+/// - Every request that was started is in exactly one lane until it is answered or failed. It is
+///   never sent again.
+/// - The pipeline's own requests never wait for room, so a full window cannot delay a heartbeat
+///   further.
+/// - Every reply goes to the lease's [`Proof`] before its caller hears of it. So a caller whose
+///   write has returned can take a lease at once.
+/// - Replies and watch events are delivered in the order in which the server sent them.
 pub(super) struct Pipeline<'a> {
     link: &'a Link,
     watches: &'a mut Watches,
@@ -89,7 +123,7 @@ pub(super) struct Pipeline<'a> {
     pub(super) was_useful: bool,
     read_only: bool,
     pub(super) next_xid: i32,
-    /// Unanswered requests, pings and credentials. Each lane is answered in its own order.
+    /// The requests in flight: ordinary ones, pings and credentials, each oldest first.
     lanes: [VecDeque<InFlight>; 3],
     window: Window,
     proof: Proof,
@@ -135,7 +169,8 @@ impl<'a> Pipeline<'a> {
             proof: Proof::new(hello_sent, timeout),
             meters: RequestMeters::default(),
         };
-        // A lease that is running out cannot wait behind many watches.
+        // The heartbeat goes first. Behind many watches it could come too late for a lease that is
+        // running out.
         if pipeline.heartbeats.due(link.lease().schedule(), None) == Due::Send(Beat::Heartbeat) {
             pipeline.send_beat(Beat::Heartbeat, now);
         }
@@ -146,7 +181,8 @@ impl<'a> Pipeline<'a> {
         pipeline
     }
 
-    /// Whether to take more work. Until then it waits where it can still be cancelled.
+    /// Whether to take more work. Work that is not taken stays in the outbox, where it can still be
+    /// cancelled.
     pub(super) fn has_room(&mut self, now: Moment) -> bool {
         self.window.has_room(now)
     }
@@ -234,7 +270,8 @@ impl<'a> Pipeline<'a> {
 
     fn expect(&mut self, xid: i32, bytes: usize, purpose: Purpose, now: Moment) -> Stamp {
         let stamp = self.proof.stamp(now);
-        // Credentials are checked beside the session, and do not renew it.
+        // The server handles credentials without noting that the session is active, so they do not
+        // replace a ping.
         if xid != xid::AUTH {
             self.heartbeats.sent(stamp);
         }
@@ -254,14 +291,19 @@ impl<'a> Pipeline<'a> {
             }
         } else {
             let lane = &mut self.lanes[lane(header.xid)];
-            // The refusal of an unknown opcode overtakes the replies to earlier requests.
-            let candidates = if header.code == UNIMPLEMENTED { lane.len() } else { 1 };
-            let index = lane.iter().take(candidates).position(|sent| sent.xid == header.xid);
-            let InFlight { bytes, stamp, purpose, .. } = index
-                .and_then(|index| lane.remove(index))
-                .ok_or(Malformed("a reply has the wrong xid"))?;
+            let sent = match header.code {
+                // The refusal of an unknown opcode overtakes the replies to earlier requests.
+                UNIMPLEMENTED => {
+                    let index = lane.iter().position(|sent| sent.xid == header.xid);
+                    index.and_then(|index| lane.remove(index))
+                }
+                _ => lane.pop_front_if(|sent| sent.xid == header.xid),
+            };
+            let InFlight { bytes, stamp, purpose, .. } =
+                sent.ok_or(Malformed("a reply has the wrong xid"))?;
             self.window.answered(purpose.kind(), bytes, oversized.unwrap_or(body.len()), now);
-            // A server without a quorum may hold changes that the quorum will never have.
+            // A read-only server may hold changes that the quorum will never have. If we remembered
+            // their zxid, the other servers would refuse us as being ahead of them.
             if !self.read_only && header.zxid > self.link.last_zxid() {
                 self.link.set_last_zxid(header.zxid);
             }
@@ -301,14 +343,16 @@ impl<'a> Pipeline<'a> {
             Purpose::Close if code == 0 => return Err(Break::Closed),
             // The watch fired while its removal was on the way.
             Purpose::RemoveUnwanted if is_no_watch(code) => {}
-            // The next connection ends the persistent watches, and restores the others.
+            // This server has no persistent watches. We reconnect, and the next connection ends
+            // those watches and restores the others.
             Purpose::Restore { has_persistent: true, .. }
                 if let Some(lack) = Lack::of_watches(code) =>
             {
                 self.lacks.lock().learn(lack, now);
                 return Err(io::Error::other("the server has no persistent watches").into());
             }
-            // What the server holds is no longer what we think it holds. A new connection mends that.
+            // One of our own requests was refused, so we no longer know which watches the server
+            // has. A new connection sets them all again.
             _ if code != 0 => {
                 let error = Error::from_code(code);
                 return Err(fatal(&error).unwrap_or_else(|| io::Error::other(error).into()));
@@ -346,7 +390,8 @@ impl<'a> Pipeline<'a> {
         };
         self.was_useful = true;
         self.meters.record(request.name(), request.path(), result.is_err(), now.since(stamp.at));
-        // The lease is extended before the caller hears, so that it can take one at once.
+        // The lease is extended before the caller gets the reply, so that the caller can take a
+        // lease at once.
         if let Some(reach) = reach(request, result.is_ok()) {
             self.note_answer(stamp, reach, now);
         }
@@ -361,11 +406,13 @@ impl<'a> Pipeline<'a> {
                 self.watches.persistent_refused(path);
             }
             (Request::AddAuth(auth), Ok(_)) => self.link.keep_credentials(auth),
-            // A server spends a one-shot watch in silence on a change that its ACL hides from us.
+            // "No such watch" counts as removed too. If an ACL hides a change from us, the server
+            // uses up a one-shot watch without sending its event.
             (Request::RemoveWatches { path }, _) if code == 0 || is_no_watch(code) => {
                 self.watches.removed_all(path);
             }
-            // Later requests may have been planned around this one.
+            // Later requests may have been sent on the assumption that this one succeeds. A new
+            // connection sets all watches again.
             (Request::AddWatch { .. } | Request::RemoveWatches { .. }, Err(error)) => {
                 broken.get_or_insert_with(|| io::Error::other(error.clone()).into());
             }
@@ -378,7 +425,8 @@ impl<'a> Pipeline<'a> {
         broken.map_or(Ok(()), Err)
     }
 
-    /// Whether a read with a watch on `path` is unanswered. It may have been sent without the watch.
+    /// Whether a read that asks for a watch on `path` is unanswered. Such a read may have been sent
+    /// without its watch, relying on a persistent watch on the same path.
     fn awaits_one_shot(&self, path: &ZPath) -> bool {
         self.lanes[0].iter().any(|sent| {
             matches!(&sent.purpose, Purpose::Call(call)
@@ -421,10 +469,10 @@ impl<'a> Pipeline<'a> {
 fn reach(request: &Request, succeeded: bool) -> Option<Reach> {
     match request {
         Request::AddAuth(_) => None,
-        // Our own server may have refused it.
+        // A refusal may come from our own server, so it proves nothing about the leader.
         _ if !succeeded => Some(Reach::Server),
         Request::Sync { .. } => Some(Reach::Leader),
-        _ if request.is_write() || *request == Request::Barrier => Some(Reach::Quorum),
+        _ if request.is_write() || matches!(request, Request::Barrier) => Some(Reach::Quorum),
         _ => Some(Reach::Server),
     }
 }

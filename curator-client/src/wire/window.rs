@@ -1,24 +1,26 @@
-//! Decides how much may be unanswered, so that a heartbeat never waits long behind other requests.
+//! Limits the unanswered requests of a connection, so that a heartbeat never waits long behind
+//! them.
 
 use std::time::Duration;
 
 use crate::clock::Moment;
 use crate::request::Request;
 
-/// What a request costs beside its bytes.
+/// The cost of a request, in addition to its bytes. Costs are counted in bytes.
 const REQUEST_COST: usize = 8 << 10;
 
-/// What may always be unanswered: about 250 small requests.
+/// The limit never falls below this: about 250 small requests.
 const MIN_COST: usize = 2 << 20;
 
-/// What may be unanswered at most: about 2,000 small requests.
+/// The limit never rises above this: about 2,000 small requests.
 const MAX_COST: usize = 16 << 20;
 
 /// The cost of a connection's unanswered requests, and its limit. It does no I/O.
 ///
-/// A server answers in order, so a heartbeat waits for all that was sent before it. The limit is
-/// therefore what the server has lately answered within one `period`, plus a minimum. It grows with
-/// each reply while the server keeps up, and falls back when the server slows down or has no work.
+/// A server answers in order, so a heartbeat waits for everything that was sent before it. To keep
+/// that wait short, the limit is [`MIN_COST`] plus what the server has recently answered within one
+/// `period`. The limit grows with each reply while the server keeps up. It falls again when the
+/// server slows down or has no work.
 ///
 /// A request costs its own bytes and those of its reply. A reply is expected to be as large as the
 /// last ones of its kind.
@@ -55,13 +57,15 @@ impl Kind {
 }
 
 impl Window {
-    /// A lease needs round trips of under a thirtieth of the `timeout`.
+    /// A lease lasts only if round trips take less than a thirtieth of the session `timeout`. The
+    /// period is about a quarter of that.
     pub(super) fn new(now: Moment, timeout: Duration) -> Self {
         let (replies, answered) = Default::default();
         Self { period: timeout / 128, sent: 0, replies, period_start: now, answered }
     }
 
-    /// Room is made only by replies, so nobody needs to ask again before the next one.
+    /// Whether another request may be sent. Only a reply can make room, so after `false` there is
+    /// no need to ask again before the next reply.
     pub(super) fn has_room(&mut self, now: Moment) -> bool {
         self.advance(now);
         let expected = self.replies.iter().map(|(count, bytes)| count.saturating_mul(*bytes));
@@ -83,8 +87,8 @@ impl Window {
     }
 
     fn advance(&mut self, now: Moment) {
-        let age = now.since(self.period_start);
-        if age >= self.period {
+        if now >= self.period_start + self.period {
+            let age = now.since(self.period_start);
             let last = if age < self.period * 2 { self.answered[1] } else { 0 };
             (self.period_start, self.answered) = (now, [last, 0]);
         }
