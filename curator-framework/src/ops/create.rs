@@ -1,11 +1,14 @@
 //! Creating a node.
 
+use std::future::poll_fn;
+use std::pin::pin;
+
 use super::protection::{MARK, Protection};
 use super::set::set;
 use super::{Lifetime, Parents, make_namespace};
 use crate::call::{Call, Fence, Options, awaitable, once_options};
 use crate::once::Once;
-use crate::temporary::{Groundwork, MARKED, is_temporary};
+use crate::temporary::{MARKED, ParentRequests, is_temporary};
 use crate::{
     Acl, Bytes, CreateMode, Created, Curator, Error, ErrorKind, IntoData, NewNode, Op, Pending,
     Receipts, Result, Stat, Version, unless,
@@ -30,10 +33,12 @@ impl Curator {
 
 /// The builder of [`Curator::create`].
 ///
-/// After a lost reply its outcome is unknown, unless it is applied [`once`](Self::once), as a
-/// [`protected`](Self::protected), [`idempotent`](Self::idempotent) or [`or_set`](Self::or_set) one is.
-/// An ephemeral node that ends with its session before the call returns is made again in the next
-/// session, except on a pinned view.
+/// If the reply is lost, the call fails and its outcome is unknown. To avoid that, use
+/// [`once`](Self::once), [`protected`](Self::protected), [`idempotent`](Self::idempotent) or
+/// [`or_set`](Self::or_set).
+///
+/// If the session ends before an ephemeral create returns, the node is created again in the next
+/// session. On a pinned view the call fails instead.
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until it is awaited"]
 pub struct Create {
@@ -48,6 +53,7 @@ pub struct Create {
     plan: Plan,
 }
 
+/// What a create does about missing parents, lost replies and a node that exists already.
 #[derive(Clone, Debug, Default)]
 struct Plan {
     parents: Option<Lifetime>,
@@ -104,11 +110,11 @@ impl Create {
         self
     }
 
-    /// Makes missing ancestors that stay if anything is stored in them, as recipes do. Otherwise
-    /// [`Curator::tidy`] deletes them once they have no children.
+    /// Makes missing ancestors as *temporary parents*, as the recipes do. [`Curator::tidy`] deletes
+    /// a temporary parent once it has no children, unless somebody has stored data in it.
     ///
-    /// They are empty persistent nodes at version 1. Those that the client does not know to exist are
-    /// sent ahead of the node, in the same round trip.
+    /// Temporary parents are empty persistent nodes at version 1. If the client does not know that
+    /// they exist, it sends their creates ahead of the node's, in the same round trip.
     pub fn with_temporary_parents(mut self) -> Self {
         self.plan.parents = Some(Lifetime::Temporary);
         self
@@ -122,10 +128,12 @@ impl Create {
 
     /// Puts `_c_<uuid>-` before the node's name, so that it can be found after a lost reply.
     ///
-    /// The call then returns one node or leaves none: if it fails or is dropped, the node is deleted
-    /// in the background. A persistent node is created [`once`](Self::once). An ephemeral one needs no
-    /// slot: each attempt has a new prefix, and a late copy of an earlier attempt is deleted within
-    /// seconds. A node of an earlier session is never adopted (CURATOR-498).
+    /// The call then either returns one node or leaves none. If it fails or is dropped, the node is
+    /// deleted in the background.
+    ///
+    /// A persistent node is created [`once`](Self::once). For an ephemeral node, each attempt uses
+    /// a new UUID. If an earlier attempt reaches the server late, its node is deleted within
+    /// seconds. A node of an earlier session is never taken as the result (CURATOR-498).
     #[doc(alias = "withProtection")]
     pub fn protected(self) -> Self {
         self.protected_with(MARK)
@@ -138,9 +146,10 @@ impl Create {
         self
     }
 
-    /// Succeeds if the node exists as this call would leave it: with the same data, never set since,
-    /// and owned by this session if it is ephemeral. A [temporary](Self::with_temporary_parents) node
-    /// is taken over. The mode cannot be sequential.
+    /// Also succeeds if the node already exists just as this call would make it: it has the same
+    /// data, has never been set, and belongs to this session if it is ephemeral. If a
+    /// [temporary parent](Self::with_temporary_parents) is at the path, it gets the data and
+    /// becomes permanent. The mode cannot be sequential.
     pub fn idempotent(mut self) -> Self {
         self.plan.idempotent = true;
         self.once()
@@ -177,7 +186,8 @@ impl Create {
             let once = once.then(|| Once::new(receipts, &Once::anchor(&Op::Create(node.clone()))));
             let protection = plan.mark.map(|mark| Protection::new(&node, mark)).transpose()?;
             let mark = plan.mark;
-            Creation { node, plan, once, protection, call }.run().await.map_err(|error| {
+            let mut creation = Creation { node, plan, once, protection, call };
+            creation.run().await.map_err(|error| {
                 let shown = error.path().zip(mark);
                 let is_marked = shown.is_some_and(|(shown, mark)| shown.name().starts_with(mark));
                 if is_marked { error.with_path(path) } else { error }
@@ -186,6 +196,7 @@ impl Create {
     }
 }
 
+/// A create that is running. Dropping it deletes any protected node that it may have made.
 struct Creation {
     node: NewNode,
     plan: Plan,
@@ -203,25 +214,35 @@ impl Drop for Creation {
 }
 
 impl Creation {
-    async fn run(mut self) -> Result<Created> {
+    async fn run(&mut self) -> Result<Created> {
         let folder = self.node.parent().filter(|_| self.plan.parents == Some(Lifetime::Temporary));
         let start =
-            |folder| Groundwork::start(&self.call.zk, folder, self.plan.parent_acl.as_ref());
-        let groundwork = folder.map(start).transpose()?;
-        let created = self.attempts().await?;
-        if let Some(protection) = &mut self.protection {
-            // `send()` polls once and keeps the result. Should the reply be that quick, the node
-            // must still be deleted if nobody comes for it.
+            |folder| ParentRequests::start(&self.call.zk, folder, self.plan.parent_acl.as_ref());
+        let parent_requests = folder.map(start).transpose()?;
+        let mut polls = 0u32;
+        let created = {
+            let mut attempts = pin!(self.attempts());
+            poll_fn(|cx| {
+                polls = polls.saturating_add(1);
+                attempts.as_mut().poll(cx)
+            })
+            .await?
+        };
+        if let Some(protection) = self.protection.as_mut().filter(|_| polls == 1) {
+            // `send()` polls the call once, and stores the result if it is ready. Nothing would
+            // delete the node if that stored result were dropped. Yielding keeps the protection in
+            // place until the caller polls again.
             protection.made(created.path.clone());
             tokio::task::yield_now().await;
-            self.protection = None;
         }
-        groundwork.into_iter().for_each(Groundwork::keep);
+        self.protection = None;
+        parent_requests.into_iter().for_each(ParentRequests::keep);
         Ok(created)
     }
 
-    /// Each further round means that somebody else deleted the parent or the node in between, so the
-    /// deadline is the only bound.
+    /// Creates the node, and makes parents or takes over an existing node where the plan says so.
+    /// The loop repeats only if somebody else deletes the parent or the node in between, so it
+    /// needs no limit but the deadline.
     async fn attempts(&mut self) -> Result<Created> {
         loop {
             let error = match self.create().await {
@@ -231,13 +252,14 @@ impl Creation {
             match (error.kind(), self.node.parent(), self.plan.parents) {
                 (ErrorKind::NoNode, Some(parent), Some(mode)) => {
                     let parents = Parents { mode, acl: self.plan.parent_acl.clone() };
-                    parents.make(&self.call, &parent).await?;
+                    Box::pin(parents.make(&self.call, &parent)).await?;
                 }
                 (ErrorKind::NoNode, Some(parent), None) if parent.is_root() => {
-                    make_namespace(&self.call, error).await?;
+                    Box::pin(make_namespace(&self.call, error)).await?;
                 }
                 (ErrorKind::NodeExists, ..) if self.protection.is_none() => {
-                    if let Some(stat) = unless(ErrorKind::NoNode, self.take_over(error).await)? {
+                    let taken = Box::pin(self.take_over(error)).await;
+                    if let Some(stat) = unless(ErrorKind::NoNode, taken)? {
                         return Ok(Created { path: self.node.path().clone(), stat });
                     }
                 }
@@ -249,22 +271,31 @@ impl Creation {
     async fn create(&mut self) -> Result<Created> {
         let Self { node, once, protection, call, .. } = self;
         let is_ephemeral = node.mode().is_ephemeral();
+        let marked;
         let node = match protection {
-            Some(protection) if is_ephemeral => return protection.create_ephemeral(call).await,
-            Some(protection) => protection.arm()?,
-            None => node.clone(),
+            Some(protection) if is_ephemeral => {
+                return protection.create_ephemeral(call, node).await;
+            }
+            Some(protection) => {
+                marked = protection.arm(node)?;
+                &marked
+            }
+            None => &*node,
         };
-        while let Some(commit) = call.once_if(&Op::Create(node.clone()), once.as_ref()).await? {
+        while once.is_some()
+            && let Some(commit) =
+                Box::pin(call.once_if(&Op::Create(node.clone()), once.as_ref())).await?
+        {
             if !is_ephemeral || commit.session.end_reason().is_none() {
-                return commit.created(call, &node).await;
+                return Box::pin(commit.created(call, node)).await;
             }
         }
         let fence = if is_ephemeral { Fence::Session } else { Fence::None };
         call.write(fence, |session| session.create(node.clone())).await
     }
 
-    /// Makes do with the node that is there, if the caller allows that. `NoNode` means that the
-    /// path is free again.
+    /// Accepts or updates the node that exists already, if the plan allows that. `NoNode` means
+    /// that the node has been deleted meanwhile.
     async fn take_over(&mut self, exists: Error) -> Result<Stat> {
         let Self { node, plan, once, call, .. } = self;
         let (path, is_ephemeral) = (node.path(), node.mode().is_ephemeral());
@@ -281,7 +312,8 @@ impl Creation {
                 });
             }
             if plan.or_set.is_none() && is_temporary(&found.stat) {
-                // The node would be tidied away. Setting it makes it the caller's.
+                // A temporary parent would be deleted once it is unused. Setting its data makes it
+                // permanent.
                 let taken = set(call, path, &node.data, MARKED, once.as_ref()).await;
                 return unless(ErrorKind::BadVersion, taken)?.ok_or(exists);
             }

@@ -30,9 +30,10 @@ impl Curator {
 
 /// The builder of [`Curator::delete`].
 ///
-/// After a lost reply its outcome is unknown, unless it is applied [`once`](Self::once), as a
-/// [`quiet`](Self::quiet), [`guaranteed`](Self::guaranteed) or [`recursive`](Self::recursive) one is.
-/// A later node at the same path survives in either case (CURATOR-42).
+/// If the reply is lost, the call fails and its outcome is unknown. To avoid that, use
+/// [`once`](Self::once), [`quiet`](Self::quiet), [`guaranteed`](Self::guaranteed) or
+/// [`recursive`](Self::recursive). A repeated delete never removes a node that somebody created at
+/// the same path after the first attempt was applied (CURATOR-42).
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until it is awaited"]
 pub struct Delete {
@@ -58,8 +59,8 @@ impl Delete {
     }
 
     /// Deletes the node's descendants first, in batches. That is not atomic: a call that fails may
-    /// have deleted some, whatever its outcome says of the node itself. Once it has deleted
-    /// descendants, a node that is gone counts as deleted.
+    /// have deleted some of them, because its outcome describes only the node itself. If the node
+    /// disappears after the call has started on its descendants, the call succeeds.
     #[doc(alias = "deletingChildrenIfNeeded")]
     pub fn recursive(self) -> Self {
         Self { recursive: true, once: true, ..self }
@@ -78,9 +79,9 @@ impl Delete {
         Self { quiet: true, once: true, ..self }
     }
 
-    /// Says that no node will ever be made under this name again, as is so for a
-    /// [protected](super::Create::protected) one. A late copy of the delete then does no harm, so it
-    /// is repeated without a slot. It succeeds if the node does not exist.
+    /// Promises that no node will ever be created under this name again, as is true of a
+    /// [protected](super::Create::protected) node. A second copy of the delete can then do no harm,
+    /// so it is simply sent again after a lost reply. It succeeds if the node does not exist.
     pub fn unique(self) -> Self {
         Self { unique: true, quiet: true, ..self }
     }
@@ -90,21 +91,15 @@ impl Delete {
             self;
         options.run("delete", path, move |call, path| async move {
             call.check(&path, Access::Delete)?;
-            // A slot within the tree would be deleted with it, and the next would refill it.
+            // The slot of an exactly-once write must lie outside the tree. A slot inside would be
+            // deleted with the tree, and creating the next slot would fill the tree again.
             let once = once.then(|| Once::new(receipts, &path));
             let once = once.filter(|once| !once.receipts.may_be_within(&path));
-            let deletion = Deletion { path: path.clone(), version, recursive, quiet, unique, once };
-            if !guaranteed {
-                return deletion.run(call).await;
+            let deletion = Deletion { path, version, recursive, quiet, unique, once };
+            match guaranteed {
+                true => Box::pin(deletion.run_in_background(call)).await,
+                false => deletion.run(call).await,
             }
-            let done = call.zk.in_background(|zk| deletion.run(Call::on(&zk)));
-            // The first poll may come from a `Drop` outside any runtime, where no timer can be set.
-            let mut done = std::pin::pin!(done);
-            tokio::task::yield_now().await;
-            call.deadline.run(&mut done).await.unwrap_or_else(|| {
-                let error = Error::new(ErrorKind::Timeout, Outcome::Unknown).with_path(path);
-                Err(error.with_detail("the delete goes on in the background").in_doubt())
-            })
         })
     }
 }
@@ -119,14 +114,26 @@ struct Deletion {
 }
 
 impl Deletion {
+    /// Hands the deletion to the client's own task, and waits for it until the call's deadline.
+    async fn run_in_background(self, call: Call) -> Result<()> {
+        let path = self.path.clone();
+        let done = call.zk.in_background(|zk| self.run(Call::on(&zk)));
+        // The first poll may come from a `Drop` outside any runtime, where no timer can be set.
+        tokio::task::yield_now().await;
+        call.deadline.run(done).await.unwrap_or_else(|| {
+            let error = Error::new(ErrorKind::Timeout, Outcome::Unknown).with_path(path);
+            Err(error.with_detail("the delete goes on in the background").in_doubt())
+        })
+    }
+
     /// The node itself is tried first, so that a wrong version costs none of its descendants.
     async fn run(mut self, mut call: Call) -> Result<()> {
         loop {
             match self.delete_node(&mut call).await {
                 Err(error) if error.kind() == ErrorKind::NoNode && self.quiet => return Ok(()),
                 Err(error) if error.kind() == ErrorKind::NotEmpty && self.recursive => {
-                    delete_descendants(&mut call, &self.path, self.once.as_ref()).await?;
-                    // The server may be quicker to delete a container that we have emptied.
+                    Box::pin(delete_descendants(&mut call, &self.path, self.once.as_ref())).await?;
+                    // If the node is a container, the server may delete it as soon as it is empty.
                     self.quiet = true;
                 }
                 result => return result,
@@ -139,10 +146,14 @@ impl Deletion {
         if self.unique {
             return call.repeat(|session| session.delete(path, version)).await;
         }
-        match call.once_if(&Op::Delete(path.clone(), version), self.once.as_ref()).await? {
-            Some(_) => Ok(()),
-            None => call.write(Fence::None, |session| session.delete(path, version)).await,
+        if let Some(once) = &self.once
+            && Box::pin(call.once_if(&Op::Delete(path.clone(), version), Some(once)))
+                .await?
+                .is_some()
+        {
+            return Ok(());
         }
+        call.write(Fence::None, |session| session.delete(path, version)).await
     }
 }
 
@@ -225,7 +236,7 @@ async fn delete_batch(call: &mut Call, batch: &[ZPath], once: Option<&Once>) -> 
     Ok(outcome)
 }
 
-/// For a driver that has no transactions.
+/// Deletes the nodes one by one, for a driver that has no transactions.
 async fn delete_singly(call: &Call, batch: &[ZPath]) -> Result<Batch> {
     let delete = |path| {
         let mut call = call.fork(call.zk.clone());

@@ -57,7 +57,8 @@ impl EnsurePath {
                 // Only a node that exists can forbid reading.
                 match unless(ErrorKind::NoAuth, read)? {
                     Some(None) => {
-                        // A rival that was quicker may have made a temporary node.
+                        // If somebody else created the node first, it may be temporary. The next
+                        // round checks that.
                         let is_ours = self.parents.make_or_find(&call, &path).await?;
                         if is_ours || self.parents.mode != Lifetime::Permanent {
                             return Ok(());
@@ -67,7 +68,8 @@ impl EnsurePath {
                         match call.repeat(|session| session.set(&path, Bytes::new(), MARKED)).await
                         {
                             Err(error) if error.kind() == ErrorKind::NoNode => {}
-                            // Another version shows another write, which does as well.
+                            // Another version means that somebody else has written to the node,
+                            // which has made it permanent too.
                             kept => return unless(ErrorKind::BadVersion, kept).map(drop),
                         }
                     }
@@ -107,8 +109,9 @@ impl Parents {
 
     /// Makes `missing`, and as many of its ancestors as that takes.
     ///
-    /// It climbs only while the server says that the parent is missing, so it never touches an
-    /// ancestor that exists and that we may neither read nor create (CURATOR-58).
+    /// It starts at `missing`, and moves up a level only when the server says that the parent is
+    /// missing too. So it never touches an existing ancestor, which an ACL might forbid us to read
+    /// or create (CURATOR-58).
     pub(crate) async fn make(&self, call: &Call, missing: &ZPath) -> Result<()> {
         self.make_or_find(call, missing).await.map(drop)
     }
@@ -126,7 +129,8 @@ impl Parents {
                 return Err(call.qualify(error.with_path(chroot)));
             };
             let made = match (namespace.is_within(path), self.mode) {
-                // A container would take with it whatever is stored at the view's root.
+                // The namespace is never made as a container, because the server would delete it
+                // with any data that is stored at the view's root.
                 (true, Lifetime::Container) => create(&mut whole, path, Lifetime::Permanent, None),
                 (true, mode) => create(&mut whole, path, mode, None),
                 (false, mode) => create(&mut whole, path, mode, self.acl.clone()),
@@ -149,7 +153,7 @@ impl Parents {
         Ok(is_ours)
     }
 
-    /// Whether the caller wants a node to last longer than the one that is there would.
+    /// Whether the caller wants a permanent node, and the node that was found is temporary.
     fn outlasts(&self, found: &Stat) -> bool {
         self.mode == Lifetime::Permanent && is_temporary(found)
     }
@@ -159,7 +163,8 @@ impl Parents {
     }
 }
 
-/// Creates one empty node. Another copy of the request is refused, or makes a node just as empty.
+/// Creates one empty node. The request is safe to repeat: a second copy is refused, or makes the
+/// same empty node.
 async fn create(
     call: &mut Call,
     path: &ZPath,
@@ -169,9 +174,10 @@ async fn create(
     let acl = acl.unwrap_or_else(|| call.zk.default_acl(path));
     let mut mode = lifetime.create_mode();
     if lifetime == Lifetime::Temporary {
-        let ops = temporary::making(path, acl.clone())?;
+        let ops = temporary::make_ops(path, acl.clone())?;
         match call.repeat(|session| session.multi(ops.clone())).await {
-            // The node's own ACL forbids the mark. If it lets nobody write, a container can lose no data.
+            // The node's ACL forbids the write that marks it as temporary. If the ACL lets nobody
+            // write, the node can never hold data, so a container is just as safe.
             Err(error) if (error.kind(), error.operation()) == (ErrorKind::NoAuth, Some(1)) => {
                 if !acl.iter().any(|entry| entry.permissions.contains(Permissions::WRITE)) {
                     mode = CreateMode::Container;
@@ -187,8 +193,8 @@ async fn create(
     call.repeat(|session| session.create(node.clone())).await.map(drop)
 }
 
-/// Makes the view's namespace, after `no_node` showed that the view's root is missing. A recipe may
-/// have made it as a temporary parent, so it is never taken to exist.
+/// Makes the view's namespace, after the error `no_node` showed that it is missing. This can happen
+/// at any time, because a recipe may have made the namespace as a temporary parent.
 pub(crate) async fn make_namespace(call: &Call, no_node: Error) -> Result<()> {
     if call.zk.namespace().is_root() {
         return Err(no_node);

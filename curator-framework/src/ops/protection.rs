@@ -1,4 +1,4 @@
-//! Protection: a mark in a node's name by which its creator can find it after a lost reply.
+//! Protected creates. A UUID in the node's name lets its creator find the node after a lost reply.
 
 use uuid::Uuid;
 use uuid::fmt::Hyphenated;
@@ -7,7 +7,8 @@ use super::strays::{self, find};
 use crate::call::Call;
 use crate::{Created, Error, ErrorKind, NewNode, Outcome, Reply, Result, Session, ZPath, unless};
 
-/// Java Curator reads and writes names as this, a UUID, a hyphen and the name.
+/// A protected name is this mark, a UUID, a hyphen and the plain name. Java Curator uses the same
+/// form.
 pub(super) const MARK: &str = "_c_";
 
 /// A node's name without its protection prefix, if it has one.
@@ -26,19 +27,19 @@ pub fn unprotected_name(name: &str) -> &str {
     strip().unwrap_or(name)
 }
 
-/// The names that one protected create uses, and what its latest attempt may have left.
+/// The state of one protected create: the name of its latest attempt, and what that attempt may
+/// have left on the server. If the call fails or is dropped, [`clean_up`](Self::clean_up) uses this
+/// to delete the node.
 pub(super) struct Protection {
-    /// The node as the caller named it.
-    plain: NewNode,
     /// What goes before the UUID.
     mark: &'static str,
-    parent: ZPath,
     /// The path that the latest attempt asked for, before any sequence number.
     marked: ZPath,
-    trace: Trace,
+    leftover: Leftover,
 }
 
-enum Trace {
+/// What the latest attempt may have left on the server.
+enum Leftover {
     None,
     /// An ephemeral create is on its way.
     InFlight(Session, Reply<Created>),
@@ -46,41 +47,55 @@ enum Trace {
     Lost(Session),
     /// A persistent create may have been applied.
     Persistent,
+    /// The node exists, but the caller has not received it yet.
     Made(ZPath),
 }
 
 impl Protection {
     pub(super) fn new(node: &NewNode, mark: &'static str) -> Result<Self> {
-        let no_name = || Error::not_sent(ErrorKind::InvalidPath, "the root has no name to protect");
-        let parent = node.parent().ok_or_else(no_name)?;
-        Ok(Self { plain: node.clone(), mark, marked: parent.clone(), parent, trace: Trace::None })
+        if node.path_text() == "/" && !node.mode().is_sequential() {
+            return Err(Error::not_sent(ErrorKind::InvalidPath, "the root has no name to protect"));
+        }
+        if mark.contains('/') {
+            return Err(Error::not_sent(ErrorKind::InvalidPath, "a mark cannot contain a slash"));
+        }
+        Ok(Self { mark, marked: node.path().clone(), leftover: Leftover::None })
     }
 
-    /// The node under a new prefix.
-    fn mark(&mut self) -> Result<NewNode> {
-        let name = format!("{}{}-{}", self.mark, crate::host::unique_id(), self.plain.name());
-        self.marked = self.parent.child(&name)?;
-        let mut node = NewNode::new(&self.marked, self.plain.mode())?;
-        (node.data, node.acl) = (self.plain.data.clone(), self.plain.acl.clone());
+    /// The node to create in the next attempt, with a new UUID in its name.
+    fn mark(&mut self, plain: &NewNode) -> Result<NewNode> {
+        let (path, uuid) = (plain.path_text(), crate::host::unique_id());
+        let (folder, name) = path.split_at(path.len() - plain.name().len());
+        let mut node = NewNode::new(&[folder, self.mark, &uuid, "-", name].concat(), plain.mode())?;
+        node.data = plain.data.clone();
+        node.acl.clone_from(&plain.acl);
+        self.marked = node.path().clone();
         Ok(node)
     }
 
-    /// The persistent node to create. From now on, clean-up looks for it.
-    pub(super) fn arm(&mut self) -> Result<NewNode> {
-        self.trace = Trace::Persistent;
-        self.mark()
+    /// The persistent node to create. From now on, [`clean_up`](Self::clean_up) looks for it on the
+    /// server.
+    pub(super) fn arm(&mut self, plain: &NewNode) -> Result<NewNode> {
+        let node = self.mark(plain)?;
+        self.leftover = Leftover::Persistent;
+        Ok(node)
     }
 
     pub(super) fn made(&mut self, node: ZPath) {
-        self.trace = Trace::Made(node);
+        self.leftover = Leftover::Made(node);
     }
 
-    /// Creates an ephemeral node, and adopts it if the reply is lost. An attempt that is not found may
-    /// still arrive, so it is left to [`strays`], and the next attempt has another name.
-    pub(super) async fn create_ephemeral(&mut self, call: &mut Call) -> Result<Created> {
+    /// Creates an ephemeral node. If the reply is lost, it looks for the node on the server. If the
+    /// node is not there, the request may still arrive later. So its name is handed to [`strays`],
+    /// and the next attempt uses another name.
+    pub(super) async fn create_ephemeral(
+        &mut self,
+        call: &mut Call,
+        plain: &NewNode,
+    ) -> Result<Created> {
         loop {
             let session = call.session()?;
-            self.trace = Trace::InFlight(session.clone(), session.create(self.mark()?));
+            self.leftover = Leftover::InFlight(session.clone(), session.create(self.mark(plain)?));
             let mut error = match self.answer(call).await {
                 Ok(created) => return Ok(created),
                 Err(error) => error,
@@ -89,14 +104,14 @@ impl Protection {
                 if !error.kind().is_transient() {
                     return Err(error);
                 }
-                match self.look_for_node(call, &session).await {
+                match Box::pin(self.look_for_node(call, &session)).await {
                     Ok(Some(created)) => return Ok(created),
                     Ok(None) => strays::add(&call.zk, &session, self.marked.clone()),
-                    // The node, if there is one, goes with its session.
+                    // If the node was created, it is deleted with its session.
                     Err(cause) if cause.kind() == ErrorKind::SessionLost => {}
                     Err(cause) => return Err(cause.after(&error)),
                 }
-                (self.trace, error) = (Trace::None, error.settled());
+                (self.leftover, error) = (Leftover::None, error.settled());
             }
             call.pause(&session, error).await?;
         }
@@ -104,33 +119,37 @@ impl Protection {
 
     /// Waits for the reply to the create that is in flight, and notes what it may have left.
     async fn answer(&mut self, call: &Call) -> Result<Created> {
-        let Trace::InFlight(_, reply) = &mut self.trace else { unreachable!("a create was sent") };
+        let Leftover::InFlight(_, reply) = &mut self.leftover else {
+            unreachable!("a create was sent")
+        };
         let answer = call.deadline.run(reply).await;
-        let Trace::InFlight(session, reply) = std::mem::replace(&mut self.trace, Trace::None)
+        let Leftover::InFlight(session, reply) =
+            std::mem::replace(&mut self.leftover, Leftover::None)
         else {
             unreachable!("a create was sent")
         };
-        let timeout = Error::new(ErrorKind::Timeout, Outcome::NotSent);
-        let timeout = timeout.with_path(self.marked.clone());
+        let marked = &self.marked;
+        let timeout = || Error::new(ErrorKind::Timeout, Outcome::NotSent).with_path(marked.clone());
         match answer {
             Some(Err(error)) if error.may_have_written() => {
-                self.trace = Trace::Lost(session);
+                self.leftover = Leftover::Lost(session);
                 Err(error)
             }
             Some(result) => result,
             None => match reply.cancel_unless_sent() {
                 Some(reply) => {
-                    self.trace = Trace::InFlight(session, reply);
-                    Err(timeout.in_doubt())
+                    self.leftover = Leftover::InFlight(session, reply);
+                    Err(timeout().in_doubt())
                 }
-                None => Err(timeout),
+                None => Err(timeout()),
             },
         }
     }
 
     async fn look_for_node(&self, call: &Call, session: &Session) -> Result<Option<Created>> {
         let mut call = call.fork(call.zk.pinned_to(session)).through_read_only();
-        // The create may have gone to a server that is ahead of our present one.
+        // The create may have been applied by a server that is ahead of the one we are on now. The
+        // barrier makes ours catch up.
         call.repeat(Session::barrier).await?;
         let Some(path) = find(&mut call, [&self.marked].into()).await?.pop() else {
             return Ok(None);
@@ -141,14 +160,14 @@ impl Protection {
 
     /// Deletes, in the background, whatever a call that failed or was dropped has left.
     pub(super) fn clean_up(self, call: &Call) {
-        let (Self { parent, marked, trace, .. }, zk) = (self, call.zk.unpinned());
-        match trace {
-            Trace::None => {}
-            Trace::Made(node) => {
+        let (Self { marked, leftover, .. }, zk) = (self, call.zk.unpinned());
+        match leftover {
+            Leftover::None => {}
+            Leftover::Made(node) => {
                 drop(zk.in_background(|zk| async move { Call::on(&zk).discard(&node).await }));
             }
-            Trace::Lost(session) => strays::add(&zk, &session, marked),
-            Trace::InFlight(session, reply) => {
+            Leftover::Lost(session) => strays::add(&zk, &session, marked),
+            Leftover::InFlight(session, reply) => {
                 let Some(reply) = reply.cancel_unless_sent() else { return };
                 drop(zk.pinned_to(&session).in_background(|zk| async move {
                     match reply.await {
@@ -161,22 +180,18 @@ impl Protection {
                     Ok(())
                 }));
             }
-            Trace::Persistent => {
+            Leftover::Persistent => {
                 let slot = call.open_slot.clone();
-                drop(zk.in_background(|zk| delete_persistent(zk, slot, parent, marked)));
+                drop(zk.in_background(|zk| delete_persistent(zk, slot, marked)));
             }
         }
     }
 }
 
-async fn delete_persistent(
-    zk: crate::Curator,
-    slot: Option<ZPath>,
-    parent: ZPath,
-    marked: ZPath,
-) -> Result<()> {
-    let mut call = Call::on(&zk);
-    // Once the slot is gone, no copy of the create can arrive after the listing.
+async fn delete_persistent(zk: crate::Curator, slot: Option<ZPath>, marked: ZPath) -> Result<()> {
+    let (mut call, parent) = (Call::on(&zk), marked.parent().expect("a marked node has a name"));
+    // A late copy of the create needs its slot. Deleting the slot first ensures that no copy is
+    // applied after the listing.
     if let Some(slot) = slot {
         call.discard(&slot).await?;
     }

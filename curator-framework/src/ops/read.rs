@@ -186,7 +186,7 @@ impl Call {
         loop {
             match self.repeat(|session| read(session, path)).await {
                 Err(error) if error.kind() == ErrorKind::NoNode && path.is_root() => {
-                    make_namespace(self, error).await?;
+                    Box::pin(make_namespace(self, error)).await?;
                 }
                 result => return result,
             }

@@ -1,9 +1,12 @@
 //! Deletes the ephemeral nodes of protected creates that arrive after their call has moved on.
 //!
-//! A create whose reply was lost may wait in a paused server, and make its node at any time while the
-//! session lives. Such a *stray* would block a lock for everybody. So one job for each session keeps the
-//! names of those creates, and asks for the session's ephemeral nodes every second or two. That is one
-//! small request however many contenders there are, and it leaves no watch on the server.
+//! A create whose reply was lost may be stuck in a paused server, and make its node at any time
+//! while the session lives. Nobody owns such a *stray* node, so it would block a lock for
+//! everybody.
+//!
+//! One job for each session remembers the names of those creates. Every second or two it asks for
+//! the session's ephemeral nodes, and deletes any stray among them. That is one small request
+//! however many contenders there are, and it leaves no watch on the server.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +16,8 @@ use tokio::sync::mpsc;
 use crate::call::Call;
 use crate::{Curator, ErrorKind, Result, Session, ZPath, unless};
 
-/// The way to the job of the latest session that has lost a create. Each lost create adds one name.
+/// The latest session that has lost the reply to a create, and the channel to its job. The channel
+/// carries one name for each such create.
 #[derive(Default)]
 pub(crate) struct Strays(Mutex<Option<(Session, mpsc::UnboundedSender<ZPath>)>>);
 
@@ -22,7 +26,7 @@ pub(super) fn add(zk: &Curator, session: &Session, marked: ZPath) {
     let marked = zk.namespace().join(&marked);
     let inbox = {
         let mut job = zk.shared().strays.0.lock();
-        // This is asked under the lock, so that the job of a later session is never replaced.
+        // Checked under the lock, so that an ended session cannot replace the job of a later one.
         if session.end_reason().is_some() {
             return;
         }
@@ -36,11 +40,11 @@ pub(super) fn add(zk: &Curator, session: &Session, marked: ZPath) {
         inbox
     };
     let whole = zk.in_namespace(ZPath::root()).pinned_to(session);
-    drop(whole.in_background(|zk| hunt(zk, [marked].into(), inbox)));
+    drop(whole.in_background(|zk| delete_strays(zk, [marked].into(), inbox)));
 }
 
 /// Runs until the session ends or the client closes, either of which deletes every stray.
-async fn hunt(
+async fn delete_strays(
     zk: Curator,
     mut expected: BTreeSet<ZPath>,
     mut inbox: mpsc::UnboundedReceiver<ZPath>,
@@ -78,7 +82,7 @@ async fn hunt(
 async fn delete_arrivals(zk: &Curator, expected: &mut BTreeSet<ZPath>) -> Result<()> {
     let mut call = Call::on(zk);
     for node in find(&mut call, expected.iter().collect()).await? {
-        // A node that we may not delete must not shield the others.
+        // If an ACL forbids deleting this node, we still go on to the others.
         if unless(ErrorKind::NoAuth, call.discard(&node).await)?.is_some() {
             // Each name was sent once, so no second node can follow.
             expected.retain(|marked| !node.starts_with(marked.as_str()));

@@ -1,16 +1,18 @@
 //! Parents that last only while they are in use, unless somebody stores something in them.
 //!
-//! The server deletes a container with whatever data it has, and only 10,000 of them a minute. So
-//! recipes make persistent parents, and their clients delete those.
+//! ZooKeeper's container nodes do not suit recipes. The server deletes a container even if it holds
+//! data, and it deletes only 10,000 of them a minute. So recipes make persistent parents, and
+//! clients delete those themselves.
 //!
 //! # How it works
-//! 1. **Making.** One transaction creates a temporary node and sets it, empty. That leaves a mark
-//!    in its stat which any later write removes, whichever client or library sends it.
-//! 2. **Tidying** (`tidy.rs`). A recipe that has deleted a child names the parent. Once the client
-//!    has not used that path for half a second, it deletes it if it is marked and has no children,
-//!    and then tries the next ancestor.
-//! 3. **Sweeping** (`sweep.rs`). A client that makes a temporary node looks among its siblings for
-//!    those that a crash has left.
+//! 1. **Making.** One transaction creates the node and sets its data to be empty. The node is then
+//!    at version 1, with `mzxid` equal to `czxid`. This *mark* is lost on any later write,
+//!    whichever client or library sends it.
+//! 2. **Tidying** (`tidy.rs`). A recipe that has deleted a child reports the parent. Once the
+//!    client has not used that path for half a second, it deletes the parent if that is marked and
+//!    has no children. It then tries the next ancestor.
+//! 3. **Sweeping** (`sweep.rs`). A client that makes a temporary node also looks at the node's
+//!    siblings, and deletes those that crashed clients have left.
 //!
 //! # Invariants
 //! - Only a node that was read with the mark is deleted, and the server refuses the deletion if the
@@ -21,9 +23,8 @@
 mod sweep;
 mod tidy;
 
-use std::collections::HashSet;
-
 use futures::{FutureExt, StreamExt};
+use hashbrown::HashSet;
 use parking_lot::Mutex;
 pub(crate) use sweep::sweep_beside;
 
@@ -44,7 +45,7 @@ pub fn is_temporary(stat: &Stat) -> bool {
 }
 
 /// The transaction that makes a temporary node.
-pub(crate) fn making(path: &ZPath, acl: Vec<Acl>) -> Result<Vec<Op>> {
+pub(crate) fn make_ops(path: &ZPath, acl: Vec<Acl>) -> Result<Vec<Op>> {
     let mut node = NewNode::new(path, CreateMode::Persistent)?;
     node.acl = acl;
     Ok(vec![Op::Create(node), Op::Set(path.clone(), Bytes::new(), Version::Any)])
@@ -63,10 +64,13 @@ impl Temporaries {
     /// The most parents that a client remembers.
     const MEMORY: usize = 10_000;
 
-    /// Those of `folder` and its ancestors that may be missing, from the top down. From now on they
-    /// count as known.
+    /// Which of `folder` and its ancestors may be missing, from the top down. The caller is about
+    /// to make them, so they are remembered as existing.
     fn unknown_levels(&self, folder: &ZPath) -> Vec<ZPath> {
         let mut known = self.known.lock();
+        if known.contains(folder) {
+            return Vec::new();
+        }
         if known.len() >= Self::MEMORY {
             known.clear();
         }
@@ -78,16 +82,17 @@ impl Temporaries {
     }
 }
 
-/// The requests that make a node's parents, sent ahead of its create so that both share a round
-/// trip. Dropping this before [`keep`](Self::keep) has the parents tidied.
-pub(crate) struct Groundwork {
+/// The requests that make a node's parents. They are sent just ahead of the node's create, so that
+/// all share one round trip. If this is dropped without a call to [`keep`](Self::keep), the parents
+/// are tidied away.
+pub(crate) struct ParentRequests {
     zk: Curator,
     /// `None` once the node exists.
     folder: Option<ZPath>,
     sent: Vec<(ZPath, Reply<Vec<OpResult>>)>,
 }
 
-impl Groundwork {
+impl ParentRequests {
     /// Queues a request for each level of `folder` that the client does not know to exist. Their
     /// failures are ignored: if a level is still missing, the create says so.
     pub(crate) fn start(zk: &Curator, folder: ZPath, acl: Option<&Vec<Acl>>) -> Result<Self> {
@@ -97,7 +102,7 @@ impl Groundwork {
         for level in temporaries.unknown_levels(&whole_path) {
             let whole = zk.in_namespace(ZPath::root());
             let acl = acl.filter(|_| !zk.namespace().is_within(&level)).cloned();
-            let ops = making(&level, acl.unwrap_or_else(|| whole.default_acl(&level)))?;
+            let ops = make_ops(&level, acl.unwrap_or_else(|| whole.default_acl(&level)))?;
             work.sent.push((level, whole.session().multi(ops)));
         }
         Ok(work)
@@ -114,7 +119,7 @@ impl Groundwork {
     }
 }
 
-impl Drop for Groundwork {
+impl Drop for ParentRequests {
     fn drop(&mut self) {
         if let Some(folder) = &self.folder {
             drop(self.zk.tidy(folder));
@@ -122,8 +127,9 @@ impl Drop for Groundwork {
     }
 }
 
-/// Runs `job` in the background, with whole paths and in any session. Unlike other clean-up it does
-/// not hold up a client that closes during an outage, since a sweep can make up for it.
+/// Runs `job` in the background, on a view that has no namespace and is not pinned. Unlike other
+/// clean-up, the job is dropped if the client closes during an outage, because another client's
+/// sweep can do its work later.
 fn in_background<F>(zk: &Curator, job: impl FnOnce(Curator) -> F)
 where
     F: Future<Output = ()> + Send + 'static,

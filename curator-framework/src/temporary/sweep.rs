@@ -1,7 +1,8 @@
 //! Deleting the temporary parents that other clients have left.
 //!
-//! Leftovers pile up only where new paths keep being made. So a client that makes one looks at a
-//! random sample of its siblings, and goes on for as long as that finds leftovers.
+//! A client that crashes leaves its temporary parents behind. These leftovers pile up only in
+//! folders where new paths keep being made. So a client that makes a path looks at a random sample
+//! of its siblings, and takes further samples for as long as it finds leftovers.
 
 use std::time::Duration;
 
@@ -15,18 +16,19 @@ use super::tidy::remove;
 use super::{in_background, is_temporary};
 use crate::{Curator, Deadline, Result, Stat, ZPath};
 
-/// A client sweeps a folder once in this time at most, and no more than [`FOLDERS`] folders.
+/// Within this time, a client sweeps each folder at most once, and at most [`FOLDERS`] folders.
 const PERIOD: Duration = Duration::from_secs(60);
 const FOLDERS: usize = 16;
 
-/// How many nodes a sweep looks at together, and in all if it finds no leftover.
+/// How many nodes a sweep reads at once. A sweep that finds no leftover reads no more than this in
+/// all.
 const SAMPLE: usize = 64;
 
 /// How many more nodes it may look at for each one that it deletes.
-const REWARD: usize = 8;
+const READS_PER_DELETION: usize = 8;
 
 /// A folder with more children is not listed: the reply would be a burden to the server.
-const WIDEST: u32 = 100_000;
+const MOST_CHILDREN: u32 = 100_000;
 
 #[derive(Default)]
 pub(super) struct Sweeps(Mutex<State>);
@@ -40,7 +42,8 @@ struct State {
 }
 
 impl Sweeps {
-    /// If `folder` is to be swept now, the token to cancel afterwards.
+    /// Decides whether to sweep `folder` now. If so, it gives a token that the sweep must cancel
+    /// when it ends.
     fn begin(&self, folder: &ZPath) -> Option<CancellationToken> {
         let State { recent, first } = &mut *self.0.lock();
         recent.retain(|(_, at)| at.elapsed() < PERIOD);
@@ -57,7 +60,7 @@ impl Sweeps {
         let running = self.0.lock().first.clone().filter(|first| !first.is_cancelled());
         async move {
             if let Some(sweep) = running {
-                Deadline::after(Duration::from_secs(1)).run(sweep.cancelled()).await;
+                Box::pin(Deadline::after(Duration::from_secs(1)).run(sweep.cancelled())).await;
             }
         }
     }
@@ -89,7 +92,9 @@ struct Sweep {
 impl Sweep {
     async fn run(&mut self, folder: &ZPath) -> Result<()> {
         match self.zk.session().exists(folder).await? {
-            Some(stat) if (2..=WIDEST).contains(&stat.num_children) => self.below(folder).await,
+            Some(stat) if (2..=MOST_CHILDREN).contains(&stat.num_children) => {
+                self.below(folder).await
+            }
             _ => Ok(()),
         }
     }
@@ -122,14 +127,16 @@ impl Sweep {
         let (mut empty, parents): (Vec<_>, Vec<_>) =
             found.partition(|(_, stat)| stat.num_children == 0);
         for (path, stat) in parents {
-            if self.reads_left > 0 && stat.num_children <= WIDEST && self.below(path).await.is_ok()
+            if self.reads_left > 0
+                && stat.num_children <= MOST_CHILDREN
+                && self.below(path).await.is_ok()
             {
                 empty.extend(temporary(&zk, path).await.map(|stat| (path, stat)));
             }
         }
         let removals = empty.into_iter().map(|(path, stat)| remove(&zk, path, stat));
         let removed = join_all(removals).await.iter().filter(|it| matches!(it, Ok(true))).count();
-        self.reads_left += REWARD * removed;
+        self.reads_left += READS_PER_DELETION * removed;
     }
 }
 

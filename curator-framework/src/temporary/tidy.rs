@@ -15,7 +15,8 @@ use crate::{
 /// The pause between two rounds of deletions. Short rounds keep each burst of requests small.
 const TICK: Duration = Duration::from_millis(100);
 
-/// How many rounds a path stays after its last use, so that a busy lock does not make it each time.
+/// How many rounds a path stays after its last use, so that a busy lock need not create its path
+/// for every turn.
 const LINGER: u8 = 5;
 
 impl Curator {
@@ -25,9 +26,10 @@ impl Curator {
     /// deleted if it is a [temporary parent](crate::ops::Create::with_temporary_parents) without
     /// children. Another use of `folder` within that time puts the deletion off.
     ///
-    /// The future can be dropped. It waits, for a second at most, until the client's first sweep for
-    /// the leftovers of other clients is over. Await it in a `release`, so that even a program which
-    /// exits at once removes what its last run has left.
+    /// The deletion is scheduled at once, so the future can be dropped. The future waits for the
+    /// client's first sweep, which deletes the temporary parents that other clients have left, for
+    /// a second at most. Await it in a `release`. Then even a program that exits right afterwards
+    /// removes what its previous run left.
     pub fn tidy(&self, folder: &ZPath) -> impl Future<Output = ()> + Send + use<> {
         self.tidy_after(self.namespace().join(folder), LINGER);
         self.shared().temporaries.sweeps.first_is_over()
@@ -40,8 +42,8 @@ impl Curator {
     }
 }
 
-/// The paths to look at, each with the rounds that it still has to wait. It holds what the client
-/// has released within [`LINGER`] rounds, and is `None` while no job works on it.
+/// The paths that the client has released within the last [`LINGER`] rounds, each with the number
+/// of rounds until it is due. It is `None` while no job is running.
 #[derive(Default)]
 pub(super) struct Unused(Mutex<Option<BTreeMap<ZPath, u8>>>);
 
@@ -77,7 +79,8 @@ impl Unused {
     }
 }
 
-/// A round deals with all paths that are due at once, so it keeps up with any rate of releases.
+/// The background job. Each round handles all paths that are due side by side, so it keeps up with
+/// any rate of releases.
 async fn tidy_all(zk: Curator) {
     loop {
         Deadline::after(TICK).run(zk.closing()).await;
@@ -100,7 +103,7 @@ async fn tidy(zk: &Curator, path: &ZPath) -> Result<()> {
     if stat.is_some_and(|stat| !is_temporary(&stat)) {
         return Ok(());
     }
-    // If it stays for now, the client that uses it will delete it.
+    // We forget the path even if it has children. The client that owns those will delete it later.
     zk.shared().temporaries.known.lock().remove(path);
     let is_gone = match stat {
         Some(stat) => remove(zk, path, stat).await?,
@@ -114,9 +117,10 @@ async fn tidy(zk: &Curator, path: &ZPath) -> Result<()> {
 
 /// Deletes the temporary node that was read as `stat` if it is unused, and says whether it did.
 ///
-/// The version protects data that was set since the read. But this request may be late, and the
-/// path may by then belong to a user's node that has reached the same version. So the transaction
-/// also requires that the node has had no child since the read.
+/// The delete names the version, which protects data that was set since the read. That is not
+/// enough: the request may arrive late, when a user has created another node at the path and set it
+/// once. So the transaction also creates and deletes a sequential child. The child gets the
+/// expected number only if the node's count of children ever created is still as we read it.
 pub(super) async fn remove(zk: &Curator, path: &ZPath, stat: Stat) -> Result<bool> {
     if stat.num_children > 0 {
         return Ok(false);
@@ -128,7 +132,8 @@ pub(super) async fn remove(zk: &Curator, path: &ZPath, stat: Stat) -> Result<boo
         Op::Delete(path.clone(), MARKED),
     ];
     let removed = match zk.session().multi(ops).await {
-        // A full quota has no room for the child, and only deletions can free it.
+        // A full quota leaves no room for the child. Only deletions can free the quota, so we
+        // delete by the version alone.
         Err(error) if error.kind() == ErrorKind::QuotaExceeded => {
             zk.session().delete(path, MARKED).await
         }

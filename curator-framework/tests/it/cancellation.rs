@@ -178,3 +178,19 @@ async fn a_protected_node_is_deleted_even_if_its_reply_came_before_send_returned
     eventually("a create is answered at once", is_answered_at_once).await;
     eventually("the node is deleted", async || names(&zk, "/").await.is_empty()).await;
 }
+
+#[tokio::test]
+async fn a_deferred_action_runs_even_if_another_panics_or_the_client_closes() {
+    let server = curator_test::ZooKeeper::shared().await;
+    let zk = curator_framework::Curator::builder(server.connect_string()).connect().await.unwrap();
+    let defer = || {
+        let (run, has_run) = tokio::sync::oneshot::channel();
+        zk.defer(move || _ = run.send(()));
+        has_run
+    };
+    zk.defer(|| panic!("this action fails"));
+    curator_test::within("the action runs", defer()).await.unwrap();
+    let mut before_closing = defer();
+    zk.close().await;
+    assert_eq!((before_closing.try_recv(), defer().try_recv()), (Ok(()), Ok(())));
+}

@@ -290,3 +290,11 @@ async fn ensure_path_keeps_a_node_that_a_recipe_makes_in_the_same_moment() {
     rival.close().await;
     assert!(is_there(&zk, "/jobs").await);
 }
+
+const _: () = {
+    use curator_framework::ops::{Create, Delete, EnsurePath};
+    const fn is_builder<B: Clone + IntoFuture + Send>() {}
+    is_builder::<Create>();
+    is_builder::<Delete>();
+    is_builder::<EnsurePath>();
+};
