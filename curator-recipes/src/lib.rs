@@ -7,6 +7,7 @@ pub mod barriers;
 #[cfg(feature = "blocking")]
 pub mod blocking;
 pub mod cache;
+mod crowd;
 pub mod discovery;
 pub mod guard;
 pub mod leader;

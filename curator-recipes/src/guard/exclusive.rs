@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Guard, OwnedNode};
 
 /// A number that is higher for each later exclusive holder of a path.
@@ -11,12 +13,13 @@ use super::{Guard, OwnedNode};
 ///
 /// It is the `czxid` of the holder's node, so a Java peer can read its own. Unlike the node's
 /// sequence number, it does not start again when the path is deleted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
 pub struct FencingToken(i64);
 
 impl FencingToken {
-    /// The token of the holder whose node this is, for a recipe of one's own. Tokens rise only if
-    /// the recipe admits its holders in the order in which their nodes were created.
+    /// The token of the holder of `node`, for use in your own recipe. Tokens rise only if the
+    /// recipe admits holders in the order in which their nodes were created.
     pub fn of(node: &OwnedNode) -> Self {
         Self(node.czxid().0)
     }
@@ -71,7 +74,7 @@ macro_rules! guard_wrapper {
 
 pub(crate) use guard_wrapper;
 
-/// A [`Guard`] with a [`FencingToken`], as nobody else holds its path.
+/// The [`Guard`] of a lock that has only one holder at a time. It also has a [`FencingToken`].
 #[doc(alias = "MutexGuard")]
 #[derive(Debug)]
 #[must_use = "dropping a guard releases it"]
@@ -80,8 +83,8 @@ pub struct ExclusiveGuard(pub(crate) Guard);
 guard_wrapper!(exclusive ExclusiveGuard);
 
 impl ExclusiveGuard {
-    /// For a recipe of one's own that admits one holder at a time. The token is that
-    /// [of](FencingToken::of) the guard's first node.
+    /// Wraps a guard of your own recipe, which must admit one holder at a time. The token is
+    /// [that of](FencingToken::of) the guard's first node.
     pub fn new(guard: Guard) -> Self {
         Self(guard)
     }

@@ -1,4 +1,4 @@
-//! Whether a guard is still valid, and the background job that keeps watch over it.
+//! Whether a guard is still valid, and the background job that watches its lease and its nodes.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -23,7 +23,8 @@ pub(crate) const REVOKE_MESSAGE: &str = "__REVOKE__";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Lost {
-    /// The quorum confirmed nothing in time: the link, the server or this process stood still.
+    /// The lease ran out before the quorum confirmed the session. The network, the server or this
+    /// process stalled.
     #[error("the quorum did not confirm the session in time")]
     Lapsed,
     /// The session has ended.
@@ -63,12 +64,24 @@ impl From<Lost> for std::io::Error {
     }
 }
 
-/// Waits for about as long as an expiry leaves between the end of a lease and the successor's start.
+/// Gives the holder of a lost guard time to stop. It waits half a session timeout, which is about
+/// the time that the holder would have if its session expired.
 pub(super) async fn time_to_stop(zk: &Curator) {
     let session = zk.session();
     Deadline::after(session.timeout().unwrap_or_default() / 2).run(session.ended()).await;
 }
 
+/// The state of one guard, which the guard shares with its background job.
+///
+/// # States
+/// 1. **Held.** The lease is valid, and no loss is known.
+/// 2. **Lost**, for a reason that never changes. The job waits for [`time_to_stop`] and then
+///    deletes the nodes, so that a forgotten guard does not block others.
+/// 3. **Ended.** The guard was released or dropped, and deletes its nodes itself. The job stops.
+///
+/// The job watches the nodes and the lease. It starts when somebody waits for a loss, or else after
+/// a [short delay](Curator::defer). An expired lease is noticed without the job, because
+/// [`time_left`](Self::time_left) reads the clock.
 pub(super) struct Hold {
     lease: Lease,
     state: Mutex<State>,
@@ -77,22 +90,34 @@ pub(super) struct Hold {
 
 #[derive(Default)]
 struct State {
-    /// The first reason, which is final.
+    /// Why the guard was lost. Only the first reason is kept.
     lost: Option<Lost>,
     is_revocation_requested: bool,
-    /// Whether the guard has taken the deletion of its nodes upon itself.
+    /// Whether the guard was released or dropped, and so deletes its nodes itself.
     has_ended: bool,
     /// Counts the guard in the metrics until it is lost.
     held: Option<Held>,
+    /// The view and the nodes for the background job, until it is started or no longer needed.
+    unwatched: Option<(Curator, Vec<ZPath>)>,
 }
 
 impl Hold {
     /// `zk` is pinned to the session of `lease` and `nodes`.
     pub(super) fn start(zk: &Curator, nodes: Vec<ZPath>, lease: Lease, held: Held) -> Arc<Self> {
-        let state = Mutex::new(State { held: Some(held), ..State::default() });
+        let unwatched = Some((zk.clone(), nodes));
+        let state = Mutex::new(State { held: Some(held), unwatched, ..State::default() });
         let hold = Arc::new(Self { lease, state, changed: Notify::new() });
-        drop(zk.in_background(|zk| hold.clone().keep(zk, nodes)));
+        let weak = Arc::downgrade(&hold);
+        zk.defer(move || weak.upgrade().iter().for_each(Self::start_watching));
         hold
+    }
+
+    /// Starts the background job, unless it has been started or the guard has ended.
+    fn start_watching(self: &Arc<Self>) {
+        let unwatched = self.state.lock().unwatched.take();
+        if let Some((zk, nodes)) = unwatched {
+            drop(zk.in_background(|zk| self.clone().supervise(zk, nodes)));
+        }
     }
 
     pub(super) fn time_left(&self) -> Result<Duration, Lost> {
@@ -103,7 +128,8 @@ impl Hold {
         }
     }
 
-    pub(super) async fn lost(&self) -> Lost {
+    pub(super) async fn lost(self: &Arc<Self>) -> Lost {
+        self.start_watching();
         tokio::select! {
             biased;
             lost = self.until(|state| state.lost) => lost,
@@ -122,7 +148,7 @@ impl Hold {
         }
     }
 
-    /// Returns the reason that counts, which may be an earlier one.
+    /// Marks the guard as lost. If it was lost already, the earlier reason stays and is returned.
     pub(super) fn lose(&self, reason: Lost) -> Lost {
         let (was_held, reason) =
             self.change(|state| (state.held.take().is_some(), *state.lost.get_or_insert(reason)));
@@ -133,9 +159,10 @@ impl Hold {
     }
 
     pub(super) fn end(&self) {
-        self.change(|state| {
+        let _unwatched = self.change(|state| {
             state.lost.get_or_insert(Lost::Released);
             (state.held, state.has_ended) = (None, true);
+            state.unwatched.take()
         });
     }
 
@@ -155,11 +182,11 @@ impl Hold {
         }
     }
 
-    /// Runs on the client's task until the guard is dropped or the client closes, so that neither
-    /// noticing a loss nor making way for others depends on the holder.
-    async fn keep(self: Arc<Self>, zk: Curator, nodes: Vec<ZPath>) -> Result<()> {
-        // The first poll is on the caller's task. A guard that is released before the client's task
-        // gets to it never pays for a watch.
+    /// The background job. It runs on the client's own task until the guard ends or the client
+    /// closes. So a loss is noticed, and the nodes are deleted, even if the holder's task is stuck.
+    async fn supervise(self: Arc<Self>, zk: Curator, nodes: Vec<ZPath>) -> Result<()> {
+        // The first poll may be on the holder's task. Yielding saves the watch if the guard is
+        // released before the client's task gets to this job.
         tokio::task::yield_now().await;
         if self.state.lock().lost == Some(Lost::Released) {
             return Ok(());
@@ -171,11 +198,11 @@ impl Hold {
                 self.lose(Lost::SessionEnded(SessionEnd::Closed));
                 Ok(())
             }
-            result = Box::pin(self.watch_and_make_way(&zk, &nodes)) => result,
+            result = Box::pin(self.delete_once_lost(&zk, &nodes)) => result,
         }
     }
 
-    async fn watch_and_make_way(&self, zk: &Curator, nodes: &[ZPath]) -> Result<()> {
+    async fn delete_once_lost(&self, zk: &Curator, nodes: &[ZPath]) -> Result<()> {
         let watches = nodes.iter().map(|node| Box::pin(self.watch(zk, node)));
         let reason = tokio::select! {
             biased;

@@ -1,7 +1,8 @@
-//! What the holder of a lock, a permit or a leadership has in hand.
+//! Guards: what the holder of a lock, a permit or a leadership gets.
 //!
-//! A [`Guard`] is valid only while its nodes provably exist. It is lost, for good, before the
-//! servers can expire its session, so a holder that heeds it stops before its successor starts.
+//! A [`Guard`] is valid only while its session is provably alive. It is lost for good before the
+//! servers can expire that session. So a holder that stops when its guard is lost has stopped
+//! before the next holder starts.
 //!
 //! ```
 //! # use curator_recipes::{Curator, Result, locks::Mutex};
@@ -17,8 +18,9 @@
 //! # curator_test::run_example(&nodes, start);
 //! ```
 //!
-//! A process can be paused between any check and its next act. Only the receiver of that act can
-//! refuse it: ZooKeeper for a [`Guard::transaction`], any other store by a [`FencingToken`].
+//! A process can be paused between checking its guard and acting on it. Only the system that
+//! receives the late action can then refuse it. ZooKeeper does so for a [`Guard::transaction`], and
+//! any other store can do so with a [`FencingToken`].
 
 mod exclusive;
 mod hold;
@@ -45,25 +47,32 @@ pub(crate) use wait::next_event;
 
 use crate::{Bytes, Error, ErrorKind, Lease, Result, Transaction, ZPath};
 
-/// Something that is held until it is released, dropped or [lost](Self::lost).
+/// A lock, permit or leadership that is held until it is released, dropped or [lost](Self::lost).
 ///
 /// It keeps its client open. Put it in an `Arc` to share it between tasks.
 ///
+/// # If somebody deletes its node
+/// A guard watches its nodes, and is lost when the server reports that one was deleted. The watch
+/// is set when the holder first waits on the guard, as [`run`](Self::run) and [`lost`](Self::lost)
+/// do, and otherwise within 10 ms. So a shorter hold needs no request for it.
+///
 /// # Suspension and expiry
-/// A broken connection changes nothing if it is mended within the [`Lease`], which lasts up to half
-/// a session timeout. Otherwise the guard is lost, even if the session turns out to be alive. Its
-/// nodes are then deleted when it is dropped, or half a session timeout later if it is not.
+/// A broken connection changes nothing if it is restored before the guard's [`Lease`] runs out,
+/// which takes up to half a session timeout. Otherwise the guard is lost, even if the session turns
+/// out to be alive. Its nodes are then deleted when the guard is dropped, and at the latest half a
+/// session timeout after the loss.
 #[must_use = "dropping a guard releases it"]
 pub struct Guard {
     hold: Arc<Hold>,
-    /// Never empty, and all of one session and view.
+    /// Never empty. All nodes belong to one session and one view.
     nodes: Vec<OwnedNode>,
 }
 
 impl Guard {
-    /// A guard for a recipe of one's own, once that has found that `node` holds.
+    /// Makes a guard in your own recipe, once the recipe has found that `node` holds.
     ///
-    /// `lease` must be of the node's session, and taken before the read that showed it.
+    /// `lease` must belong to the node's session, and must have been taken before the read that
+    /// showed that the node holds.
     pub fn new(node: OwnedNode, lease: Lease) -> Self {
         Self::start(vec![node], lease, &Purpose::Other)
     }
@@ -90,7 +99,8 @@ impl Guard {
         Self { hold: Hold::start(nodes[0].zk(), paths, lease, purpose.held()), nodes }
     }
 
-    /// Whether the guard is valid now. It reads the clock, so it is right after a pause.
+    /// Whether the guard is valid now. Each call reads the clock, so the answer is right even if
+    /// the process was just paused.
     #[doc(alias = "isAcquiredInThisProcess", alias = "hasLeadership")]
     pub fn is_held(&self) -> bool {
         self.time_left().is_ok()
@@ -98,8 +108,8 @@ impl Guard {
 
     /// How long the guard stays valid if the quorum confirms nothing more.
     ///
-    /// On a sound link this moves between a quarter and two fifths of the session timeout. Work that
-    /// takes time to stop, such as a child process, can be stopped when it gets short.
+    /// On a healthy connection this stays between a quarter and two fifths of the session timeout.
+    /// Work that is slow to stop, such as a child process, can be stopped early when it gets short.
     ///
     /// # Errors
     /// The reason, once the guard is lost.
@@ -131,8 +141,8 @@ impl Guard {
     /// succeeded while the guard was held.
     ///
     /// # Errors
-    /// That of `work`, or the loss of the guard. As an [`Error`] a loss is in doubt, since the work
-    /// that it cut short may have had its effects.
+    /// The error of `work`, or the loss of the guard. A loss that is converted to an [`Error`] says
+    /// that the outcome is unknown, because the interrupted work may already have had effects.
     pub async fn run_fallible<T, E: From<Lost>>(
         &self,
         work: impl IntoFuture<Output = Result<T, E>>,
@@ -143,9 +153,10 @@ impl Guard {
     /// Starts a transaction that commits only while the guard's nodes exist, as the server checks.
     /// Otherwise it fails with [`GuardLost`](ErrorKind::GuardLost).
     ///
-    /// It is applied exactly once, even if its reply is lost. If the client may make no slot for that,
-    /// the guard's own node [serves as one](Transaction::spare_slot), except for a latch's or
-    /// that of a leader that publishes.
+    /// It is applied exactly once, even if its reply is lost. That needs a write slot. If the
+    /// client is not allowed to create one, the guard's own node
+    /// [serves as the slot](Transaction::spare_slot), unless it belongs to a leader latch or to a
+    /// leader that publishes a value.
     ///
     /// Its paths are in the namespace of the client that the recipe was made with.
     pub fn transaction(&self) -> Transaction {
@@ -190,7 +201,8 @@ impl Guard {
         self.release_shared().await
     }
 
-    /// Releases a guard that others may still refer to. They are told first.
+    /// Releases a guard that other tasks may still refer to. They see it as lost before its nodes
+    /// are deleted.
     pub(crate) async fn release_shared(&self) -> Result<()> {
         struct Finish<'a>(&'a Guard);
         impl Drop for Finish<'_> {
@@ -202,14 +214,17 @@ impl Guard {
         self.give_up();
         match self.nodes.as_slice() {
             [only] => only.delete().await,
-            all => join_all(all.iter().rev().map(OwnedNode::delete)).await.into_iter().collect(),
+            all => {
+                let deletes = Box::pin(join_all(all.iter().rev().map(OwnedNode::delete)));
+                deletes.await.into_iter().collect()
+            }
         }
     }
 
-    /// Sets the data of the guard's first node, once, however many outages that takes.
+    /// Sets the data of the guard's first node exactly once, and waits out any outage.
     ///
-    /// The node's name is never used again, so its version is enough to stop late copies of this
-    /// write and of earlier ones.
+    /// Each attempt names the node's version. The node's name is never used again, so that is
+    /// enough to make the server refuse late copies of this write and of earlier ones.
     pub(crate) async fn set_own_data(&self, data: Bytes) -> Result<()> {
         let (zk, node) = (self.nodes[0].zk(), self.nodes[0].path());
         let (mut outage, mut first_version, mut doubt) = (zk.outage(), None, None);
@@ -247,7 +262,8 @@ impl Guard {
         self.nodes.iter().rev().for_each(OwnedNode::delete_in_background);
     }
 
-    /// Waits for as long as the holder of a lost guard has before its nodes are deleted.
+    /// Waits for the time that the holder of a lost guard gets to stop its work, before its nodes
+    /// are deleted.
     pub(crate) async fn time_to_stop(&self) {
         hold::time_to_stop(self.nodes[0].zk()).await;
     }
@@ -257,8 +273,8 @@ impl Guard {
     }
 }
 
-/// Polls `work` only while there is `time_left`, and until `lost` ends. Its output counts only if
-/// there is still time left after it.
+/// Runs `work` until `lost` ends. It checks `time_left` before each poll, and once more before it
+/// returns the output.
 pub(crate) async fn run_while_held<F: IntoFuture>(
     work: F,
     time_left: impl Fn() -> Result<Duration, Lost>,
@@ -266,7 +282,8 @@ pub(crate) async fn run_while_held<F: IntoFuture>(
 ) -> Result<F::Output, Lost> {
     let (mut work, mut lost) = (pin!(work.into_future()), pin!(lost));
     poll_fn(|cx| {
-        // After a pause, the work may be woken before the lease's timer.
+        // After the process was paused, the work may be woken before the lease's timer fires. So
+        // the clock is read here.
         time_left()?;
         if let Poll::Ready(lost) = lost.as_mut().poll(cx) {
             return Poll::Ready(Err(lost));

@@ -1,10 +1,13 @@
 //! An ephemeral node that does not outlive its owner.
 
 use std::fmt;
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use futures::poll;
+
 use super::next_event;
-use crate::locks::Seat;
+use crate::crowd::Membership;
 use crate::{Bytes, CreateMode, Curator, ErrorKind, IntoData, Result, ZPath, Zxid};
 
 /// An ephemeral node with a name that nobody else can have. Dropping this deletes it.
@@ -13,18 +16,20 @@ pub struct OwnedNode {
     zk: Curator,
     path: ZPath,
     czxid: Zxid,
-    /// The node's data, unless setting it again would disturb a peer.
+    /// The node's data, if the node may serve as a write slot, which sets that data again.
     data: Option<Bytes>,
-    /// Whether the node is gone, or the client's task is seeing to that.
+    /// Whether the node has been deleted, or a background job is deleting it.
     is_settled: AtomicBool,
-    /// Keeps what a lock's contenders have learnt of their queue, for as long as one of them holds.
-    seat: Option<Seat>,
+    /// The owner's membership of its crowd. It keeps what the crowd knows of the queue for as long
+    /// as this node holds.
+    membership: Option<Membership>,
 }
 
 impl OwnedNode {
-    /// Queues the creation of `<parent>/_c_<uuid>-<name><sequence number>` now, for a `prefix` of
-    /// `<parent>/<name>`. Missing parents are made as [temporary](crate::ops::Create::with_temporary_parents)
-    /// ones, and go after the node.
+    /// Creates an ephemeral sequential node. For a `prefix` of `<parent>/<name>`, its path is
+    /// `<parent>/_c_<uuid>-<name><sequence number>`. The request is queued at once. Missing parents
+    /// are made as [temporary parents](crate::ops::Create::with_temporary_parents), and are deleted
+    /// after the node.
     ///
     /// It keeps trying for as long as the view's present session lives.
     ///
@@ -50,16 +55,16 @@ impl OwnedNode {
 
     /// Takes charge of a node in the session that `zk` is pinned to.
     pub(crate) fn adopt(zk: Curator, path: ZPath, czxid: Zxid, data: Bytes) -> Self {
-        Self { zk, path, czxid, data: Some(data), is_settled: false.into(), seat: None }
+        Self { zk, path, czxid, data: Some(data), is_settled: false.into(), membership: None }
     }
 
-    pub(crate) fn seated(mut self, seat: Seat) -> Self {
-        self.seat = Some(seat);
+    pub(crate) fn with_membership(mut self, membership: Membership) -> Self {
+        self.membership = Some(membership);
         self
     }
 
     /// Keeps guarded transactions from setting the node's data again.
-    pub(crate) fn never_a_slot(mut self) -> Self {
+    pub(crate) fn never_a_write_slot(mut self) -> Self {
         self.data = None;
         self
     }
@@ -70,8 +75,8 @@ impl OwnedNode {
         if self.zk.compresses_all() { self.zk.compress(&self.path, data).ok() } else { Some(data) }
     }
 
-    pub(crate) fn seat(&self) -> Option<&Seat> {
-        self.seat.as_ref()
+    pub(crate) fn membership(&self) -> Option<&Membership> {
+        self.membership.as_ref()
     }
 
     /// The node's path.
@@ -79,7 +84,7 @@ impl OwnedNode {
         &self.path
     }
 
-    /// When the node took its place among its siblings.
+    /// The zxid of the write that created the node.
     pub fn czxid(&self) -> Zxid {
         self.czxid
     }
@@ -101,7 +106,11 @@ impl OwnedNode {
             return Err(error);
         }
         self.is_settled.store(true, Ordering::Relaxed);
-        deadline.run(tidy_above(&self.zk, &self.path)).await;
+        let mut swept = pin!(tidy_above(&self.zk, &self.path));
+        // Only a client's first release has to wait here. The box keeps the timer out of the others.
+        if poll!(&mut swept).is_pending() {
+            Box::pin(deadline.run(swept)).await;
+        }
         Ok(())
     }
 
@@ -121,7 +130,8 @@ impl OwnedNode {
     }
 }
 
-/// Deletes a node whose name nobody uses again, and then its temporary parents. `zk` is for clean-up.
+/// Deletes a node whose name is never used again, and then its temporary parents. `zk` is the view
+/// of a background job.
 pub(super) async fn delete_for_good(zk: Curator, node: ZPath) -> Result<()> {
     let deleted = zk.delete(&node).unique().await;
     drop(tidy_above(&zk, &node));

@@ -19,39 +19,42 @@ pub(crate) enum Purpose {
     Other,
 }
 
+/// The metric `$name` with the label `kind` of a purpose. With literal labels, looking up a metric
+/// needs no allocation.
+macro_rules! of_kind {
+    ($purpose:expr, $metric:ident, $name:literal $(, $key:literal => $value:literal)?) => {
+        match $purpose {
+            Purpose::Mutex => $metric!($name, "kind" => "mutex" $(, $key => $value)?),
+            Purpose::Read => $metric!($name, "kind" => "read" $(, $key => $value)?),
+            Purpose::Write => $metric!($name, "kind" => "write" $(, $key => $value)?),
+            Purpose::Semaphore => $metric!($name, "kind" => "semaphore" $(, $key => $value)?),
+            Purpose::Multi => $metric!($name, "kind" => "multi" $(, $key => $value)?),
+            Purpose::Leader(_) => $metric!($name, "kind" => "leader" $(, $key => $value)?),
+            Purpose::Other => $metric!($name, "kind" => "other" $(, $key => $value)?),
+        }
+    };
+}
+
 impl Purpose {
     /// Counts a guard until the result is dropped.
     pub(super) fn held(&self) -> Held {
         Held {
-            _guard: Counted::new(gauge!("curator_guards_held", "kind" => self.label())),
+            _guard: Counted::new(of_kind!(self, gauge, "curator_guards_held")),
             _leader: self.leader().map(Counted::new),
         }
     }
 
     /// Counts a contender until the result is dropped.
-    pub(crate) fn waiting(&self) -> Waiting {
+    pub(crate) fn waiting(&self) -> Waiting<'_> {
         // A candidate that has never led shows 0, not nothing.
         self.leader().inspect(|leader| leader.increment(0));
-        let kind = self.label();
-        let _waiter = Counted::new(gauge!("curator_guard_waiters", "kind" => kind));
-        Waiting { kind, since: Instant::now(), outcome: "gave_up", _waiter }
+        let _waiter = Counted::new(of_kind!(self, gauge, "curator_guard_waiters"));
+        Waiting { purpose: self, since: Instant::now(), has_acquired: false, _waiter }
     }
 
     fn leader(&self) -> Option<Gauge> {
         let Self::Leader(election) = self else { return None };
         Some(gauge!("curator_leader", "election" => election.to_string()))
-    }
-
-    fn label(&self) -> &'static str {
-        match self {
-            Self::Mutex => "mutex",
-            Self::Read => "read",
-            Self::Write => "write",
-            Self::Semaphore => "semaphore",
-            Self::Multi => "multi",
-            Self::Leader(_) => "leader",
-            Self::Other => "other",
-        }
     }
 }
 
@@ -61,23 +64,27 @@ pub(super) struct Held {
 }
 
 /// Records the time waited when it is dropped, so that cancelled waits count too.
-pub(crate) struct Waiting {
-    kind: &'static str,
+pub(crate) struct Waiting<'a> {
+    purpose: &'a Purpose,
     since: Instant,
-    outcome: &'static str,
+    has_acquired: bool,
     _waiter: Counted,
 }
 
-impl Waiting {
+impl Waiting<'_> {
     pub(crate) fn acquired(mut self) {
-        self.outcome = "acquired";
+        self.has_acquired = true;
     }
 }
 
-impl Drop for Waiting {
+impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        histogram!("curator_guard_wait_seconds", "kind" => self.kind, "outcome" => self.outcome)
-            .record(self.since.elapsed());
+        let waits = if self.has_acquired {
+            of_kind!(self.purpose, histogram, "curator_guard_wait_seconds", "outcome" => "acquired")
+        } else {
+            of_kind!(self.purpose, histogram, "curator_guard_wait_seconds", "outcome" => "gave_up")
+        };
+        waits.record(self.since.elapsed());
     }
 }
 

@@ -2,8 +2,9 @@
 
 use crate::{Curator, EventKind, Watch};
 
-/// Waits until it is time to read a watched node again. `None` means that the watch has failed, in
-/// which case that read says why, or that it has been silent for so long that it may be spent.
+/// Waits for the event of `watch`. It gives `None` if the watch has failed, or has been silent
+/// [for so long](Curator::watch_deadline) that the server may have dropped it. The caller must then
+/// read the node again, and that read reports any failure.
 pub(crate) async fn next_event(zk: &Curator, watch: Watch) -> Option<EventKind> {
     Some(zk.watch_deadline().run(watch).await?.ok()?.kind)
 }

@@ -1,6 +1,11 @@
-//! The loop around every acquisition: one attempt for each session, within one deadline.
+//! The loop around every acquisition. It makes attempts until one succeeds or the deadline passes.
+//!
+//! Each attempt runs in one session. A new attempt starts if that session ends or the attempt's
+//! node is deleted.
 
-use std::sync::LazyLock;
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use crate::guard::{Guard, OwnedNode, Purpose};
 use crate::outage::until;
@@ -8,7 +13,8 @@ use crate::{
     Bytes, ConnectionState, Curator, Deadline, Error, ErrorKind, IntoData, Lease, Result, ZPath,
 };
 
-/// What every lock and election is made of.
+/// The settings of a lock or an election: where it is, and what its nodes say. Every such recipe
+/// wraps one.
 #[derive(Clone, Debug)]
 pub(crate) struct Contender {
     pub(crate) zk: Curator,
@@ -16,6 +22,8 @@ pub(crate) struct Contender {
     /// What its nodes say about it.
     pub(crate) data: Bytes,
     pub(crate) role: Role,
+    /// Whether the last wait of this handle or of a clone was short. It is only a hint.
+    is_busy: Arc<AtomicBool>,
 }
 
 /// What a contender queues for.
@@ -34,7 +42,8 @@ pub(super) enum IfBusy {
     GiveUp,
 }
 
-/// Nodes that hold, and a lease that was taken before the listing which showed that.
+/// The result of a successful attempt: its nodes, and a lease that was taken before the read which
+/// showed that they hold.
 pub(super) struct Grant {
     pub(super) nodes: Vec<OwnedNode>,
     pub(super) lease: Lease,
@@ -42,6 +51,7 @@ pub(super) struct Grant {
 
 /// Why an attempt ended without a [`Grant`].
 pub(super) enum Miss {
+    /// Others are in the way, and the attempt was told not to wait.
     Busy,
     /// The attempt has lost its place, and must start again.
     Displaced,
@@ -74,6 +84,7 @@ impl Contender {
             path,
             data: data.unwrap_or(&THIS_PROCESS).clone(),
             role: Role::Locker,
+            is_busy: Arc::default(),
         }
     }
 
@@ -87,7 +98,15 @@ impl Contender {
 
     /// The same contender, at another path.
     pub(super) fn at(&self, path: ZPath) -> Self {
-        Self { zk: self.zk.clone(), path, data: self.data.clone(), role: self.role }
+        Self { path, ..self.clone() }
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.is_busy.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn set_busy(&self, is_busy: bool) {
+        self.is_busy.store(is_busy, Ordering::Relaxed);
     }
 
     /// Makes attempts that wait, each on a copy of `self` that is pinned to a session.
@@ -118,7 +137,7 @@ impl Contender {
         attempt: impl Fn(Self) -> A,
     ) -> Result<Option<Guard>> {
         let waiting = purpose.waiting();
-        let attempts = async {
+        let attempts = pin!(async {
             let mut outage = None;
             loop {
                 match attempt(Self { zk: self.zk.pinned(), ..self.clone() }).await {
@@ -129,11 +148,12 @@ impl Contender {
                     Err(Miss::Busy) => return Ok(None),
                     Err(Miss::Displaced) => tracing::debug!(path = %self.path, "queueing again"),
                     Err(Miss::Failed(error)) => {
-                        outage.get_or_insert_with(|| self.zk.outage()).wait(error).await?
+                        Box::pin(outage.get_or_insert_with(|| self.zk.outage()).wait(error))
+                            .await?;
                     }
                 }
             }
-        };
+        });
         until(deadline, &self.path, attempts).await.map_err(|error| {
             let is_connected =
                 self.zk.connection_state().is_some_and(ConnectionState::is_connected);

@@ -43,7 +43,8 @@ pub fn escape_key(key: impl AsRef<[u8]>) -> String {
 }
 
 /// The key that [`escape_key`] turns into `name`, if there is one.
-pub fn unescape_key(name: &str) -> Option<Vec<u8>> {
+pub fn unescape_key(name: impl AsRef<str>) -> Option<Vec<u8>> {
+    let name = name.as_ref();
     let mut parts = name.split('%');
     let mut key = parts.next()?.as_bytes().to_vec();
     for part in parts.filter(|_| name != "%") {
@@ -89,7 +90,7 @@ mod tests {
         ]) {
             let name = escape_key(&key);
             prop_assert!(ZPath::root().child(&name).is_ok());
-            prop_assert_eq!(unescape_key(&name), Some(key));
+            prop_assert_eq!(unescape_key(name), Some(key));
         }
     }
 }

@@ -26,8 +26,8 @@ use crate::{Curator, Deadline, IntoData, Result, ZPath};
 /// is a [temporary parent](crate::ops::Create::with_temporary_parents), which goes half a second
 /// after its last release. A free key costs one round trip, even if it is new.
 ///
-/// A key is stored in full. One that is too long for a node's path fails with
-/// [`TooLarge`](crate::ErrorKind::TooLarge); hash such keys first.
+/// The whole key goes into the path. A key that is too long for a path fails with
+/// [`TooLarge`](crate::ErrorKind::TooLarge), so hash such keys first.
 ///
 /// The [module](super) lists the other errors, and what suspension, expiry and dropping a future do.
 #[derive(Clone, Debug)]

@@ -9,8 +9,9 @@
 //! | [`MultiLock`] | as for each of its members | [`MultiGuard`] |
 //! | [`KeyedLocks`] | one for each key | [`ExclusiveGuard`] |
 //!
-//! Each can be taken in three ways: by waiting for as long as it takes, by waiting until a deadline,
-//! or without waiting. None is re-entrant: a task that asks for a lock which it holds waits for itself.
+//! Each can be taken in three ways: by waiting for as long as it takes, by waiting until a
+//! deadline, or without waiting. None is re-entrant, so a task that asks for a lock which it
+//! already holds waits for ever.
 //!
 //! # Suspension and expiry
 //! A waiter keeps its place through a broken connection, whatever the client's retry policy and
@@ -30,30 +31,29 @@
 //! Dropping any future of this module leaves no node and no watch.
 
 mod contend;
-mod crowd;
 mod key;
 mod keyed;
-mod line;
+mod look_ahead;
 mod multi;
 mod mutex;
-mod names;
 mod participants;
 mod queue;
 mod rwlock;
 mod semaphore;
 mod semaphore_mutex;
+mod ticket;
 
 pub(crate) use contend::{Contender, Role};
-pub(crate) use crowd::Seat;
 pub use key::{escape_key, unescape_key};
 pub use keyed::KeyedLocks;
 pub use multi::{MultiGuard, MultiLock};
 pub use mutex::Mutex;
-pub use names::NodeKind;
 pub(crate) use participants::Roll;
 pub use participants::{Participant, participants, revoke};
 pub use rwlock::{RwLock, WriteGuard};
+pub(crate) use semaphore::ChangingLimit;
 pub use semaphore::Semaphore;
 pub use semaphore_mutex::SemaphoreMutex;
 
+pub use crate::crowd::names::NodeKind;
 pub use crate::guard::{ExclusiveGuard, FencingToken, Guard, Lost};

@@ -29,9 +29,9 @@ use crate::{Curator, Deadline, Error, ErrorKind, IntoData, Result, ZPath};
 /// first failure releases those already taken.
 ///
 /// # Layout
-/// It has no nodes but those of its members. Free mutexes and read-write locks are taken in one
-/// round trip, however many they are, and a second one sees that all are still there. A try takes
-/// its members one by one.
+/// It has no nodes but those of its members. Free mutexes and read-write locks are all taken in one
+/// round trip, however many they are. A second round trip checks that all their nodes are still
+/// there. [`try_lock`](Self::try_lock) takes the members one by one.
 ///
 /// # Suspension and expiry
 /// The guard is lost as soon as any member is. If that happens while later members are awaited,
@@ -148,7 +148,8 @@ impl MultiLock {
             }
             nodes.extend(taken?.nodes);
         }
-        // Nobody watched the earlier members while we waited for the later ones.
+        // An earlier member's node may have been deleted while we waited for a later member, so all
+        // are read again.
         loop {
             let lease = pinned.zk.session().lease().await?;
             let reads = nodes.iter().map(|node| pinned.zk.exists(node.path()).patient().send());
@@ -161,10 +162,12 @@ impl MultiLock {
         }
     }
 
-    /// Joins the queues of the leading members at once, and takes them up to the first that is busy.
+    /// Joins the queues of all members before the first semaphore at once. It takes them in order,
+    /// up to and including the first member that is busy.
     ///
-    /// It leaves the later queues before it waits for that member, since a place in them could
-    /// deadlock. Tries do not do this, because two of them could each make the other give up.
+    /// Before it waits for that member it leaves the later queues, because holding those out of
+    /// order could deadlock. `try_lock` does not use this, because two tries could each make the
+    /// other give up.
     async fn take_together(
         &self,
         pinned: &Contender,

@@ -18,8 +18,12 @@ use crate::{Curator, Deadline, IntoData, Result};
 ///
 /// # Layout
 /// Each contender is an ephemeral node `<path>/_c_<uuid>-lock-<sequence number>` under temporary
-/// parents, as with Java's `InterProcessMutex`. The lowest number holds, and each waiter watches the
-/// node before its own. A free lock costs one round trip, and so does a release.
+/// parents, as with Java's `InterProcessMutex`. The lowest number holds, and each waiter watches
+/// the node before its own. A free lock costs one round trip, and so does a release.
+///
+/// Handing the lock to a waiter takes two round trips. If the last wait through this `Mutex` or a
+/// clone took less than a second, the waiter prepares one turn earlier, and the handoff takes one.
+/// So keep the `Mutex` of a busy lock instead of making a new one for each turn.
 ///
 /// # Suspension and expiry
 /// A holder keeps the lock through a short outage, and [loses](super::Guard::lost) it before its

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use futures::{StreamExt, stream};
 
-use super::names::{NodeKind, Place, group_size};
 use super::semaphore::{GATE, PERMITS};
+use crate::crowd::names::{NodeKind, ParsedName, group_size};
 use crate::guard::REVOKE_MESSAGE;
 use crate::ops::Get;
 use crate::{Bytes, Curator, Deadline, ErrorKind, Receipts, Result, Stat, ZPath, unless};
@@ -40,9 +40,9 @@ impl Participant {
 
 /// The holders and then the waiters of the lock, semaphore or election at `path`, of whatever kind.
 ///
-/// A missing path has none. A semaphore has one participant for each permit that is held or next in
-/// line, and one for each further waiter. Until the next in line has made its permits, the newest
-/// ones of its session can show as waiting.
+/// A missing path has none. A semaphore has one participant for each permit that is held or is
+/// wanted by the first waiter, and one for each further waiter. For a moment before the first
+/// waiter has created its nodes, the newest permits that its session holds can be shown as waiting.
 ///
 /// # Errors
 /// Those of any read, within the client's operation timeout.
@@ -59,9 +59,13 @@ pub async fn participants(zk: &Curator, path: impl AsRef<str>) -> Result<Vec<Par
     Ok(found)
 }
 
-/// The limit is stored nowhere. But a contender keeps the gate until its permits are within it, so
-/// the permits that wait are those which the gate's holder has made since it queued. Others of its
-/// session may have made some in that time, so only the newest group counts.
+/// The participants of a semaphore. Its limit is stored nowhere, so we cannot count which permits
+/// are held.
+///
+/// But a contender keeps the semaphore's gate until its permits are within the limit. So the only
+/// permits that wait are those that the gate's holder created after it queued. Other tasks of the
+/// same session may have created permits in that time too, so only the newest group counts as
+/// waiting.
 async fn of_semaphore(zk: &Curator, path: &ZPath, deadline: Deadline) -> Result<Vec<Participant>> {
     let read =
         async |name| Roll::call(zk, &path.child(name)?, deadline).await?.read(zk, deadline).await;
@@ -97,7 +101,8 @@ pub async fn revoke(zk: &Curator, node: impl AsRef<str>) -> Result<bool> {
     Ok(unless(ErrorKind::NoNode, set.await)?.is_some())
 }
 
-/// Where a write to a contender's `node` keeps its slot. Peers take its siblings for contenders.
+/// Where an exactly-once write to a contender's `node` keeps its write slot. The slot must not be a
+/// sibling of the node, because other clients would take it for a contender.
 pub(super) fn receipts_outside_queue(node: &ZPath) -> Result<Receipts> {
     Receipts::near(&node.parent().unwrap_or_else(ZPath::root))
 }
@@ -119,15 +124,17 @@ impl Roll {
 
     /// The nodes that may be contenders, first in line first.
     pub(crate) fn in_order(&self) -> Result<Vec<(ZPath, NodeKind)>> {
-        let mut places: Vec<_> = self.names.iter().filter_map(|name| Place::parse(name)).collect();
+        let mut places: Vec<_> =
+            self.names.iter().filter_map(|name| ParsedName::parse(name)).collect();
         places.sort_by_key(|place| (place.sequence, place.kind == NodeKind::Read));
         places.iter().map(|place| Ok((self.path.child(place.name)?, place.kind))).collect()
     }
 
-    /// Nodes that have gone since the listing are left out.
+    /// Reads each node of the listing. Nodes that have gone since are left out.
     async fn read(self, zk: &Curator, deadline: Deadline) -> Result<Vec<Participant>> {
         let queue = self.in_order()?;
-        // Single reads, as ZooKeeper 3.5 has no others. A few at a time leave room for other calls.
+        // ZooKeeper 3.5 has no multi-read, so each node is read by itself. Only a few reads are in
+        // flight at a time, which leaves room for other calls.
         let reads: Vec<_> = queue.iter().map(|(node, _)| zk.get(node).deadline(deadline)).collect();
         let nodes: Vec<_> = stream::iter(reads).map(Get::send).buffered(64).collect().await;
         let mut found = Vec::<Participant>::new();

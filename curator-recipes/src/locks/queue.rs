@@ -1,22 +1,45 @@
-//! The queue of ephemeral sequential nodes under every lock and election.
+//! The queue of ephemeral sequential nodes that every lock and election is built on.
 //!
-//! A contender creates its node, and holds once every earlier node that excludes it has gone. What
-//! is known of those nodes is kept in a [`Line`](super::line::Line), which all contenders of the
-//! session share. So a turn reads only the nodes that have come between it and the turn before.
+//! # How it works
+//! A contender creates a node under the lock's path, and the server gives it the next sequence
+//! number. The contender holds once every earlier node that excludes it has gone. Only readers do
+//! not exclude each other. To release, it deletes its node.
 //!
-//! A grant needs three things: the line is clear, a lease is valid, and our node was created or seen
-//! after the write that the lease rests on. Nobody appears ahead of a node that exists, so the grant
-//! stays true for as long as the node lives. That it lives is what the lease is for.
+//! What is known of the other nodes is kept in a line, which all contenders of the session
+//! [share](crate::crowd). So a turn reads only the nodes that are new since the turn before.
+//!
+//! # States of a contender
+//! 1. **Joining** ([`Contender::join`]). It sends its create and a read of the path together.
+//! 2. **Waiting** ([`Ticket`]). It watches the nearest node in its way. When that node goes, it
+//!    takes a lease and reads again. On a busy mutex it [reads earlier](super::look_ahead). A free
+//!    lock skips this state, and so costs one round trip.
+//! 3. **Holding** ([`Guard`]). It has its node and a lease.
+//!
+//! If its node is deleted or its session ends before it holds, it starts again at the back.
+//!
+//! # The rule for a grant
+//! All three of these must be true:
+//!
+//! - The line shows no node in the way.
+//! - We have a valid [`Lease`].
+//! - Our node was created or seen after the write that proved the lease. The read then came from a
+//!   server that had just shown that it is part of the quorum, so it was not out of date.
+//!
+//! # Invariants
+//! - No new contender appears ahead of a node that exists. So a grant stays true while our node
+//!   lives, and the lease proves that the node has not expired.
+//! - Waiters hold no lease, so they send no heartbeats.
+//! - Dropping a contender in any state deletes its node and its watches.
 
 use futures::FutureExt;
-use futures::future::{Either, OptionFuture, try_join_all};
+use futures::future::Either;
 
 use super::contend::{Contender, Grant, IfBusy, Miss, Role};
-use super::crowd::{Crowd, Seat};
-use super::line::Spot;
-use super::names::{NodeKind, Place};
-use crate::guard::{Guard, OwnedNode, Purpose, next_event};
-use crate::{Children, Deadline, Error, ErrorKind, EventKind, Lease, Result, Stat, unless};
+use super::ticket::Ticket;
+use crate::crowd::names::{NodeKind, ParsedName};
+use crate::crowd::{Crowd, Membership, QueueNode};
+use crate::guard::{Guard, OwnedNode, Purpose};
+use crate::{Children, Deadline, Error, ErrorKind, Lease, Result, unless};
 
 impl Contender {
     pub(crate) async fn lock(&self, kind: NodeKind, deadline: Deadline) -> Result<Guard> {
@@ -40,7 +63,8 @@ impl Contender {
 
     /// Joins the queue, and returns once nobody is in the way.
     pub(super) async fn queue(self, kind: NodeKind, if_busy: IfBusy) -> Result<Grant, Miss> {
-        self.join(kind).await?.into_grant(if_busy).await
+        let ticket = self.join(kind).await?;
+        ticket.into_grant(if_busy).await
     }
 
     /// Creates a node and reads the path, in one round trip if all goes well.
@@ -54,35 +78,39 @@ impl Contender {
         };
         let (arrival, (lists, created, early)) = crowd.admit(send).await;
         let node = created.await?;
-        let Some(place) = Place::parse(node.path().name()).filter(|own| own.is_orderly()) else {
-            node.delete().await?;
+        let Some(place) =
+            ParsedName::parse(node.path().name()).filter(|own| own.has_ordered_number())
+        else {
+            Box::pin(node.delete()).await?;
             let detail = "the path has used up its sequence numbers; they start again once it is \
                           empty and deleted, which happens by itself if a recipe made it";
             let error = Error::not_sent(ErrorKind::Unsupported, detail);
             return Err(error.with_path(self.path.clone()).into());
         };
-        let (spot, lease) = (Spot::from(place), self.lease_at_hand());
+        let (queued, lease) = (QueueNode::from(place), self.lease_at_hand());
         let folder = match early.await {
             Ok(Some(folder)) if folder.stat.pzxid >= node.czxid() => Some(folder),
-            // The create had to be repeated, so the read has overtaken it.
+            // The read does not reflect our node. The create had to be repeated, and so came after
+            // the read.
             _ => self.read_path(lists).await?,
         };
-        // A path that is newer than our node has been deleted, and our node with it.
+        // If the path is newer than our node, it was deleted and made again, so our node is gone
+        // too.
         let folder = folder.filter(|it| it.stat.czxid < node.czxid()).ok_or(Miss::Displaced)?;
         let is_covered = {
             let mut line = crowd.line();
-            line.enter(spot.clone(), node.czxid(), folder.stat);
+            line.enter(queued.clone(), node.czxid(), folder.stat);
             if lists {
                 line.list(&folder);
             }
-            line.covers(&spot)
+            line.covers(&queued)
         };
-        let seat = Seat { crowd: crowd.clone(), spot };
+        let membership = Membership { crowd: crowd.clone(), node: queued, own_watch: None };
         match is_covered {
             true => drop(arrival),
-            false => arrival.end_after_earlier_ones().await,
+            false => Box::pin(arrival.end_after_earlier_ones()).await,
         }
-        Ok(Ticket { contender: self, node, seat, lease, is_fresh: lists, has_listed: lists })
+        Ok(Ticket { contender: self, node, membership, lease, is_fresh: lists, has_listed: lists })
     }
 
     /// Queues a read of the path's stat, and of its children if `lists`.
@@ -98,13 +126,17 @@ impl Contender {
         Either::Right(read.map(|stat| Ok(stat?.map(|stat| Children { names: Vec::new(), stat }))))
     }
 
-    /// A lease, if recent writes have paid for one.
+    /// A lease, if one is available without a request. That is so shortly after a write, such as
+    /// the create of our node, unless that write took too long.
     pub(super) fn lease_at_hand(&self) -> Option<Lease> {
         self.zk.session().lease().now_or_never()?.ok()
     }
 
-    /// A lease, and the answer to reads that followed the write on which it rests. So they come from
-    /// a server that has just shown that it is in the quorum. `send` queues the reads.
+    /// Gets a lease, and the answer to reads that were sent after the write which proved it, as the
+    /// rule for a grant requires. `send` queues the reads.
+    ///
+    /// If the lease needs a write, the reads are sent right behind that write, so that both take
+    /// one round trip.
     pub(super) async fn leased<T, F>(&self, send: impl Fn() -> Result<F>) -> Result<(Lease, T)>
     where
         F: Future<Output = Result<T>>,
@@ -124,119 +156,5 @@ impl Contender {
             }
         };
         Ok((lease, send()?.await?))
-    }
-}
-
-/// A node in the queue, which may not hold yet.
-pub(super) struct Ticket {
-    contender: Contender,
-    node: OwnedNode,
-    seat: Seat,
-    /// Set only if the node was created or seen after the write that the lease rests on.
-    lease: Option<Lease>,
-    /// Whether the nodes ahead have been read since the contender last woke.
-    is_fresh: bool,
-    /// Whether that read was the listing which followed its own create.
-    has_listed: bool,
-}
-
-impl Ticket {
-    pub(super) async fn into_grant(mut self, if_busy: IfBusy) -> Result<Grant, Miss> {
-        let Some(lease) = self.turn(if_busy).await? else {
-            self.node.delete().await?;
-            return Err(Miss::Busy);
-        };
-        Ok(Grant { nodes: vec![self.into_node()], lease })
-    }
-
-    pub(super) fn into_node(self) -> OwnedNode {
-        // A Java latch that waits for this node would lose its watch to a write, and a published
-        // value would be replaced by the id.
-        let is_spare_slot =
-            self.seat.spot.kind != NodeKind::Latch && self.contender.role != Role::Publisher;
-        let node = self.node.seated(self.seat);
-        if is_spare_slot { node } else { node.never_a_slot() }
-    }
-
-    /// Returns a lease once nobody is in the way, or `None` if it gives up. The node keeps its place.
-    pub(super) async fn turn(&mut self, if_busy: IfBusy) -> Result<Option<Lease>, Miss> {
-        loop {
-            // A lease costs heartbeats, which a waiter has no use for.
-            let lease = self.lease.take().filter(Lease::is_held);
-            let obstacle = {
-                let (line, own) = (self.seat.crowd.line(), &self.seat.spot);
-                if !line.contains(own) {
-                    return Err(Miss::Displaced);
-                } else if lease.is_some() && line.is_clear(own) {
-                    return Ok(lease);
-                }
-                drop(lease);
-                if self.is_fresh { line.obstacle(own) } else { line.neighbour(own) }
-            };
-            match (obstacle, if_busy) {
-                (None, _) => self.refresh().await?,
-                (Some(obstacle), IfBusy::Wait) => self.until_gone(&obstacle).await?,
-                (Some(obstacle), IfBusy::GiveUp) => {
-                    if self.has_listed || self.read(&obstacle)?.await? {
-                        return Ok(None);
-                    }
-                }
-            }
-        }
-    }
-
-    /// Takes a lease, and reads our own node and whichever nodes may be in its way.
-    async fn refresh(&mut self) -> Result<(), Miss> {
-        let (Contender { zk, path, .. }, Seat { crowd, spot: own }) = (&self.contender, &self.seat);
-        let send = || {
-            let spots = crowd.line().to_read(own);
-            let (listing, is_new) = spots.is_none().then(|| crowd.list(zk, path)).unzip();
-            // A listing that somebody else has sent may be older than our lease.
-            let shows_own = is_new == Some(true);
-            let spots = spots.iter().flatten().chain((!shows_own).then_some(own));
-            let reads = spots.map(|spot| self.read(spot)).collect::<Result<Vec<_>>>()?;
-            Ok(async move {
-                match OptionFuture::from(listing).await.transpose()? {
-                    Some(Some(listed)) => crowd.line().list(&listed),
-                    Some(None) if shows_own => crowd.line().read(own, None),
-                    _ => {}
-                }
-                try_join_all(reads).await.map(drop)
-            })
-        };
-        let (lease, ()) = self.contender.leased(send).await?;
-        let is_covered = crowd.line().covers(own);
-        (self.lease, self.is_fresh, self.has_listed) = (Some(lease), is_covered, false);
-        Ok(())
-    }
-
-    /// Queues a read of one node. The future notes the answer, and says whether the node exists.
-    fn read(&self, spot: &Spot) -> Result<impl Future<Output = Result<bool>> + Send + use<'_>> {
-        let (Contender { zk, path, .. }, spot) = (&self.contender, spot.clone());
-        let read = zk.exists(path.child(&spot.name)?).patient().send();
-        Ok(read.map(move |stat| stat.map(|stat| self.note(&spot, stat))))
-    }
-
-    fn note(&self, spot: &Spot, stat: Option<Stat>) -> bool {
-        self.seat.crowd.line().read(spot, stat);
-        stat.is_some()
-    }
-
-    /// Unlike `exists`, a `get` leaves no watch on a node that has just gone.
-    async fn until_gone(&mut self, obstacle: &Spot) -> Result<()> {
-        let (zk, node) = (&self.contender.zk, self.contender.path.child(&obstacle.name)?);
-        loop {
-            // Waiters that came together also renew their watches together.
-            let room = self.seat.crowd.room().await;
-            let read = zk.get(&node).uncompressed().watched().patient().await;
-            drop(room);
-            let Some((_, watch)) = unless(ErrorKind::NoNode, read)? else { break };
-            if next_event(zk, watch).await == Some(EventKind::Deleted) {
-                break;
-            }
-        }
-        self.note(obstacle, None);
-        (self.is_fresh, self.has_listed) = (false, false);
-        Ok(())
     }
 }

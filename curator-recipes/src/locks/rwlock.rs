@@ -1,8 +1,8 @@
 //! A lock with one writer or any number of readers.
 
-use super::names::downgraded;
 use super::participants::receipts_outside_queue;
 use super::{Contender, Guard, NodeKind, Participant, participants};
+use crate::crowd::names::downgraded;
 use crate::guard::{OwnedNode, Purpose, guard_wrapper};
 use crate::{Bytes, CreateMode, Curator, Deadline, IntoData, Result, ZPath};
 
@@ -22,8 +22,9 @@ use crate::{Bytes, CreateMode, Curator, Deadline, IntoData, Result, ZPath};
 /// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
-/// A reader waits for writers that came before it, even if those still wait, so writers do not
-/// starve. There is no upgrade: a reader that asks to write waits for itself.
+/// A reader waits for writers that came before it, even if those are still waiting, so writers do
+/// not starve. A read lock cannot be upgraded: a reader that asks for the write lock waits for
+/// ever.
 ///
 /// # Layout
 /// Ephemeral nodes `<path>/_c_<uuid>-__READ__<sequence number>` and `…-__WRIT__<sequence number>`
@@ -115,12 +116,12 @@ impl WriteGuard {
         let write = &writing.owned_nodes()[0];
         let (zk, read) = (write.zk(), ZPath::new(downgraded(write.path()))?);
         let lease = writing.run_fallible(zk.session().lease()).await?;
-        write.seat().inspect(|seat| seat.announce_downgrade());
-        let mut unsettled = Unsettled { write, read: Some(read.clone()) };
+        write.membership().inspect(|membership| membership.announce_downgrade());
+        let mut pending = PendingReadNode { write, read: Some(read.clone()) };
         let create = writing.transaction().create_as(&read, data.clone(), CreateMode::Ephemeral);
         writing.run_fallible(create.receipts(&receipts_outside_queue(&read)?).commit()).await?;
-        unsettled.read = None;
-        drop(unsettled);
+        pending.read = None;
+        drop(pending);
         let node = OwnedNode::adopt(zk.clone(), read, write.czxid(), data);
         let reading = Guard::start(vec![node], lease, &Purpose::Read);
         // If this fails, the release goes on in the background, and we hold the read lock all the same.
@@ -130,12 +131,12 @@ impl WriteGuard {
 }
 
 /// Deletes the read node of a downgrade that has failed or was dropped, in case it was created.
-struct Unsettled<'a> {
+struct PendingReadNode<'a> {
     write: &'a OwnedNode,
     read: Option<ZPath>,
 }
 
-impl Drop for Unsettled<'_> {
+impl Drop for PendingReadNode<'_> {
     fn drop(&mut self) {
         let Some(read) = self.read.take() else { return };
         let write = self.write.path().clone();

@@ -1,5 +1,7 @@
 //! A limited number of permits.
 
+use std::fmt::Debug;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -9,10 +11,10 @@ use futures::stream::{self, BoxStream};
 use super::contend::{Contender, Grant, IfBusy, Miss};
 use super::{Guard, NodeKind, Participant, participants};
 use crate::guard::{OwnedNode, Purpose, next_event};
-use crate::values::SharedCount;
 use crate::{Curator, Deadline, Error, ErrorKind, IntoData, Lease, Outcome, Result, ZPath, unless};
 
-/// The children under which Java keeps a semaphore's mutex and its leases.
+/// The two children of a semaphore's path, as Java names them. The *gate* is a mutex that lets
+/// contenders ask for permits one at a time. The other child has one node for each permit.
 pub(super) const GATE: &str = "locks";
 pub(super) const PERMITS: &str = "leases";
 
@@ -54,7 +56,15 @@ pub struct Semaphore {
 #[derive(Clone, Debug)]
 pub(super) enum Limit {
     Fixed(usize),
-    Shared(SharedCount),
+    Changing(Arc<dyn ChangingLimit>),
+}
+
+/// A number of permits that can change. The `values` module implements it for its shared count.
+pub(crate) trait ChangingLimit: Debug + Send + Sync {
+    fn permits(&self) -> Result<usize>;
+
+    /// Gives an item at each change, and ends when the client closes.
+    fn permit_changes(&self) -> BoxStream<'static, ()>;
 }
 
 impl Semaphore {
@@ -73,20 +83,12 @@ impl Semaphore {
         Ok(Self { contender: Contender::new(zk, path.as_ref())?, limit: Limit::Fixed(limit) })
     }
 
-    /// The semaphore at `path`, with as many permits as `limit` says at the time.
-    ///
-    /// Lowering the limit takes nothing from holders. A call for more permits than the limit waits
-    /// for it to rise, without holding others up. If the count has no value, because its node was
-    /// deleted or holds no number, calls fail with the count's error.
-    ///
-    /// # Errors
-    /// [`ErrorKind::InvalidPath`].
-    pub fn with_shared_limit(
+    pub(crate) fn with_changing_limit(
         zk: &Curator,
-        path: impl AsRef<str>,
-        limit: SharedCount,
+        path: &str,
+        limit: Arc<dyn ChangingLimit>,
     ) -> Result<Self> {
-        Ok(Self { contender: Contender::new(zk, path.as_ref())?, limit: Limit::Shared(limit) })
+        Ok(Self { contender: Contender::new(zk, path)?, limit: Limit::Changing(limit) })
     }
 
     /// What this contender's nodes say, in place of `<process id>@<host>`.
@@ -118,8 +120,9 @@ impl Semaphore {
 
     /// Takes `permits` permits if they are free and nobody waits for them.
     ///
-    /// It waits for no holder. It does wait its turn among others who are taking free permits, for
-    /// half the [time that it has in all](Curator::brief_deadline) at most.
+    /// It does not wait for holders. But if others are taking free permits at the same moment, it
+    /// waits for its turn among them. That wait is limited to half of
+    /// [the call's time limit](Curator::brief_deadline).
     pub async fn try_acquire(&self, permits: usize) -> Result<Option<Guard>> {
         self.check(permits)?;
         self.contender
@@ -138,7 +141,7 @@ impl Semaphore {
     fn check(&self, permits: usize) -> Result<()> {
         let most = match self.limit {
             Limit::Fixed(limit) => limit.min(Self::MAX_AT_ONCE),
-            Limit::Shared(_) => Self::MAX_AT_ONCE,
+            Limit::Changing(_) => Self::MAX_AT_ONCE,
         };
         if (1..=most).contains(&permits) {
             return Ok(());
@@ -153,7 +156,7 @@ impl Limit {
     fn now(&self) -> Result<usize> {
         match self {
             Self::Fixed(limit) => Ok(*limit),
-            Self::Shared(count) => Ok(count.get()?.value.try_into().unwrap_or(0)),
+            Self::Changing(limit) => limit.permits(),
         }
     }
 
@@ -161,7 +164,7 @@ impl Limit {
     async fn until(&self, is_awaited: impl Fn(usize) -> bool) -> Result<()> {
         let mut changes: BoxStream<'_, ()> = match self {
             Self::Fixed(_) => stream::pending().boxed(),
-            Self::Shared(count) => count.changes().map(drop).boxed(),
+            Self::Changing(limit) => limit.permit_changes(),
         };
         while !is_awaited(self.now()?) {
             if changes.next().await.is_none() {
@@ -175,9 +178,10 @@ impl Limit {
 
 /// One attempt at `count` permits.
 ///
-/// Any listing that shows our nodes among no more than the limit grants them, since whoever comes
-/// later counts ours too. The gate is for progress and order: without it, two waiters would each
-/// count the other's nodes for ever.
+/// We take the gate, create our nodes, and list the permits. The permits are ours once a listing
+/// shows our nodes and no more nodes than the limit. That is safe even without the gate, because
+/// whoever comes later counts our nodes too. The gate gives order and progress: without it, two
+/// waiters could each count the other's nodes for ever.
 pub(super) async fn take(
     pinned: Contender,
     limit: &Limit,
@@ -201,7 +205,9 @@ pub(super) async fn take(
         (pinned.at(pinned.path.child(GATE)?), pinned.at(pinned.path.child(PERMITS)?));
     let is_full = |taken: &[String], limit| taken.len() + count > limit;
     let passed = match gate.clone().queue(NodeKind::Mutex, if_busy).await {
-        // Whoever has the gate is about to leave it, makes the semaphore look full, or is dead.
+        // A try has found the gate taken. Its holder may be about to leave it, may be waiting
+        // because the semaphore is full, or may have crashed. So we wait until we get the gate, see
+        // that the semaphore is full, or run out of patience.
         Err(Miss::Busy) => tokio::select! {
             biased;
             passed = gate.queue(NodeKind::Mutex, IfBusy::Wait) => passed?,
@@ -235,7 +241,8 @@ pub(super) async fn take(
             tokio::select! {
                 biased;
                 over = until(&pinned.zk, &permits.path, limit, is_over) => over?,
-                // The next waiter now passes the gate, and would wait for our nodes as we for its.
+                // Somebody has deleted our node at the gate, so the next waiter passes it. We must
+                // start again, or each of us would wait for the other's permits.
                 gone = at_gate[0].gone() => return Err(gone.map_or_else(Miss::Failed, |()| Miss::Displaced)),
             }
         }
@@ -251,7 +258,7 @@ fn patience_at_the_gate(zk: &Curator) -> Duration {
     }
 }
 
-/// The names of all permits, read after the write that `lease` rests on.
+/// The names of all permits, read after the write that proved `lease`.
 struct Listing {
     names: Vec<String>,
     lease: Lease,
@@ -272,7 +279,7 @@ async fn create(permits: &Contender, count: usize) -> Result<(Vec<OwnedNode>, Li
     for created in creates {
         nodes.push(created.await?);
     }
-    // If a create had to be repeated, the listing has overtaken it and lacks its node.
+    // If a create had to be repeated, it came after the listing, which then lacks its node.
     let listing = match (permits.lease_at_hand(), early.await) {
         (Some(lease), Ok(Some(listed))) if are_listed(&nodes, &listed.names) => {
             Listing { names: listed.names, lease }

@@ -18,8 +18,9 @@ use crate::{Curator, Deadline, IntoData, Result};
 /// # curator_test::run_example(&nodes, start);
 /// ```
 ///
-/// Java uses it for a lock that is not re-entrant and that any thread may release. Our
-/// [`Mutex`](super::Mutex) is both already, and takes one round trip less.
+/// Java programs use it when they need a lock that is not re-entrant and that any thread may
+/// release. Our [`Mutex`](super::Mutex) already behaves so, and takes one round trip less. Prefer
+/// it unless you share the path with Java.
 ///
 /// # Layout
 /// That of a [`Semaphore`] with one permit. It does not exclude a `Mutex` on the same path.

@@ -17,6 +17,7 @@
 mod atomic;
 mod ids;
 mod node;
+mod permit_limit;
 mod shared;
 mod sums;
 mod updater;

@@ -140,7 +140,7 @@ async fn five_thousand_waiters_queue_in_their_order_and_leave_room_for_other_cal
 #[tokio::test]
 async fn a_crowd_waits_for_the_read_node_that_another_sessions_writer_has_left() {
     let site = Site::new().await;
-    let (zk, java) = (site.client().await, site.client().await);
+    let ((zk, proxy), java) = (site.proxied_client().await, site.client().await);
     let create = java.create("/lock/_c_1-__WRIT__").mode(CreateMode::EphemeralSequential);
     let write = create.with_parents().await.unwrap().path;
     let rwlock = RwLock::new(&zk, PATH).unwrap();
@@ -161,8 +161,10 @@ async fn a_crowd_waits_for_the_read_node_that_another_sessions_writer_has_left()
     java.delete(read).await.unwrap();
 
     // The same for a writer of the crowd's own session.
-    let reading = granted(writers.remove(0)).await.downgrade().await.unwrap();
-    assert!(tokio::time::timeout(BRIEFLY, &mut writers[0]).await.is_err());
+    let writing = granted(writers.remove(0)).await;
+    let watch = proxy.on(Match::reply(Op::GetData).path_contains("__READ__")).observe();
+    let reading = writing.downgrade().await.unwrap();
+    pending_until("the next writer watches the read node", &mut writers[0], watch.fired()).await;
     drop(reading);
     assert!(granted(writers.remove(0)).await.is_held());
 }

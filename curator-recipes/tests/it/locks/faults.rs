@@ -5,6 +5,7 @@ use curator_recipes::leader::LeaderLatch;
 use curator_recipes::locks::{MultiLock, Mutex, RwLock, Semaphore, SemaphoreMutex};
 use curator_recipes::retry::NTimes;
 use curator_recipes::{ErrorKind, Result};
+use futures::FutureExt;
 use futures::future::join_all;
 
 use super::mutex::{is_free, lock};
@@ -84,11 +85,17 @@ async fn a_call_that_is_dropped_at_any_step_leaves_nothing() {
             };
             let reply =
                 proxy.on(Match::replies().path_contains(format!("{PATH}{step}"))).skip(step).hold();
+            // A waiter's last step sets a watch. If no reply is held back, the sync then returns.
+            let is_at_rest = async {
+                let session = zk.session().id().unwrap().0;
+                eventually("it waits", async || !site.server.watches_of(session).await.is_empty())
+                    .await;
+                zk.sync("/").await.unwrap();
+            };
             let has_steps_left = tokio::select! {
                 _ = reply.fired() => true,
                 guard = recipe.take(zk.clone(), path) => guard.map(|_| false).unwrap(),
-                // No waiter needs as many steps as this.
-                () = tokio::time::sleep(BRIEFLY), if is_contended => step < 10,
+                () = is_at_rest, if is_contended => false,
             };
             drop((reply, holder));
             assert_clean(&site).await;
@@ -218,7 +225,7 @@ async fn a_release_during_an_outage_is_finished_afterwards() {
     let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
     let (guard, session) = (lock(&zk).await.unwrap(), zk.session());
     proxy.sever();
-    assert!(tokio::time::timeout(BRIEFLY, guard.release()).await.is_err());
+    assert!(guard.release().now_or_never().is_none());
     assert!(!is_free(&other).await);
     proxy.heal();
     assert_clean(&site).await;

@@ -15,6 +15,8 @@ use super::*;
 
 const _: () = {
     const fn can_be_shared<T: Send + Sync + 'static>() {}
+    const fn can_be_stored<T: serde::Serialize + serde::de::DeserializeOwned>() {}
+    can_be_stored::<curator_recipes::guard::FencingToken>();
     can_be_shared::<(Guard, ExclusiveGuard, WriteGuard, MultiGuard, Leadership, Candidacy)>();
 };
 
@@ -180,11 +182,16 @@ async fn a_lapsed_guard_makes_way_even_if_its_session_lives_and_it_is_never_drop
 #[tokio::test]
 async fn a_revocation_is_heard_and_forces_nothing() {
     let site = Site::new().await;
-    let (zk, other) = (site.client().await, site.client().await);
+    let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
     let guard = lock(&zk).await.unwrap();
     let node = participants(&other, PATH).await.unwrap().remove(0).node;
+    let read = proxy.on(Match::reply(Op::GetData)).observe();
     other.set(&node, "__REVOKE__ me not").await.unwrap();
-    assert!(tokio::time::timeout(BRIEFLY, guard.revocation_requested()).await.is_err());
+    let has_read = async {
+        read.fired().await;
+        zk.sync("/").await.unwrap();
+    };
+    pending_until("the holder has read the data", guard.revocation_requested(), has_read).await;
     assert!(revoke(&other, &node).await.unwrap());
     within("the holder hears", guard.revocation_requested()).await.unwrap();
     assert!(guard.is_held() && !is_free(&other).await);
@@ -223,4 +230,13 @@ async fn a_guard_keeps_its_client_open_and_can_be_dropped_on_any_thread() {
     eventually("the client closes", async || proxy.open() == 0).await;
     assert_eq!(proxy.count(Match::request(Op::Delete).path_contains(PATH)), 1);
     assert_clean(&site).await;
+}
+
+#[tokio::test]
+async fn a_guard_that_nobody_awaits_still_notices_the_deletion_of_its_node() {
+    let site = Site::new().await;
+    let zk = site.client().await;
+    let guard = lock(&zk).await.unwrap();
+    zk.delete(node_of(&guard)).await.unwrap();
+    eventually("it is lost", async || guard.time_left() == Err(Lost::NodeDeleted)).await;
 }

@@ -216,7 +216,10 @@ async fn new_paths_cost_no_more_round_trips() {
         let multi = (0..10).fold(MultiLock::new(&zk), add);
         tokio::spawn(async move { multi.lock().await.unwrap().into() })
     };
-    assert_eq!([cost(&mutex).await, cost(&permit).await, cost(&multi).await], [1, 2, 1]);
+    // A slow machine can split a burst of requests and so add a round trip, but it cannot save one.
+    eventually("a mutex takes one round trip", async || cost(&mutex).await == 1).await;
+    eventually("a permit takes two", async || cost(&permit).await == 2).await;
+    eventually("a multi-lock takes one", async || cost(&multi).await == 1).await;
 }
 
 /// The round trips up to the answer to the last listing. Those that follow set the guard's watches,

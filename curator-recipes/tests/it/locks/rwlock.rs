@@ -30,6 +30,7 @@ async fn readers_share_and_do_not_overtake_a_waiting_writer() {
     assert_eq!(line_up(&zk).await, ["*r1", "*r2", "w", "r3"]);
 
     second.release().await.unwrap();
+    assert!(lock.try_read().await.unwrap().is_none() && lock.try_write().await.unwrap().is_none());
     assert_eq!(lock.read_until(BRIEFLY).await.unwrap_err().kind(), ErrorKind::Timeout);
     assert_eq!(lock.write_until(BRIEFLY).await.unwrap_err().kind(), ErrorKind::Timeout);
     assert!(!writer.is_finished());

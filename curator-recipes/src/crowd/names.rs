@@ -22,7 +22,8 @@ pub enum NodeKind {
     Foreign,
 }
 
-/// What stands before the sequence number. Java sorts by the text that follows these.
+/// The text just before the sequence number in each kind of name. Java sorts nodes by what follows
+/// this text, so it must not change.
 const MARKERS: [(&str, NodeKind); 7] = [
     ("lock-", NodeKind::Mutex),
     ("__READ__", NodeKind::Read),
@@ -34,23 +35,25 @@ const MARKERS: [(&str, NodeKind); 7] = [
 ];
 
 impl NodeKind {
-    pub(super) fn marker(self) -> &'static str {
+    pub(crate) fn marker(self) -> &'static str {
         let (marker, _) =
             MARKERS.iter().find(|(_, kind)| *kind == self).expect("we make no foreign nodes");
         marker
     }
 
-    /// The name of each of `count` nodes that one call makes, up to its number.
-    pub(super) fn stem(self, count: usize) -> String {
+    /// The name, without its sequence number, of each of the `count` nodes that one call makes.
+    pub(crate) fn stem(self, count: usize) -> String {
         let marker = self.marker();
         if count == 1 { marker.into() } else { format!("{count}x-{marker}") }
     }
 
-    pub(super) fn excludes(self, other: Self) -> bool {
+    pub(crate) fn excludes(self, other: Self) -> bool {
         (self, other) != (Self::Read, Self::Read)
     }
 
-    /// A lasting node that merely has a number in its name is data, or the path of another lock.
+    /// Whether a node of this kind takes part in the queue. A persistent node with an unknown name
+    /// does not, even if the name ends in a number: it is a user's data, or the path of another
+    /// lock.
     pub(crate) fn contends(self, stat: Stat) -> bool {
         self != Self::Foreign || stat.ephemeral_owner.is_some()
     }
@@ -61,35 +64,39 @@ impl NodeKind {
 }
 
 /// The name or the path of the read node to which we downgrade the write node `write`.
-pub(super) fn downgraded(write: &str) -> String {
+pub(crate) fn downgraded(write: &str) -> String {
     let (before, sequence) =
         write.rsplit_once(NodeKind::Write.marker()).expect("a write node has its marker");
     [before, NodeKind::Read.marker(), sequence].concat()
 }
 
 /// How many nodes were asked for together with the one called `name`.
-pub(super) fn group_size(name: &str) -> usize {
+pub(crate) fn group_size(name: &str) -> usize {
     let count = unprotected_name(name).split_once("x-").and_then(|(count, _)| count.parse().ok());
     count.unwrap_or(1)
 }
 
-/// A child with a sequence number. All children of a path draw on one counter, so the numbers order
-/// contenders of any recipe and any library.
+/// A child's name, split into its kind and its sequence number. All children of a path get their
+/// numbers from one counter, so the numbers order the contenders of every recipe and library.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Place<'a> {
-    pub(super) name: &'a str,
-    pub(super) kind: NodeKind,
-    pub(super) sequence: i64,
+pub(crate) struct ParsedName<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) kind: NodeKind,
+    pub(crate) sequence: i64,
 }
 
-impl<'a> Place<'a> {
-    pub(super) fn parse(name: &'a str) -> Option<Self> {
+impl<'a> ParsedName<'a> {
+    pub(crate) fn parse(name: &'a str) -> Option<Self> {
         const WIDTH: usize = 10;
-        let count = name.bytes().rev().take(WIDTH).take_while(u8::is_ascii_digit).count();
-        let (stem, digits) = name.split_at(name.len() - count);
-        let number: i64 = digits.parse().ok()?;
-        // Past its overflow the counter is negative, and the sign may take a digit's place. Java
-        // puts such a node first, where it believes that it holds, so we wait for it too.
+        let (mut count, mut number, mut scale) = (0, 0, 1);
+        for digit in name.bytes().rev().take(WIDTH).take_while(u8::is_ascii_digit) {
+            (count, number, scale) =
+                (count + 1, number + scale * i64::from(digit - b'0'), scale * 10);
+        }
+        let stem = &name[..name.len() - count];
+        // After the counter has overflowed it is negative, and the minus sign may replace one of
+        // the ten digits. Java sorts such a node first, so its owner believes that it holds. We
+        // therefore wait for it too.
         let (kind, sequence) = match stem.strip_suffix('-').and_then(NodeKind::ending) {
             Some(kind) if count >= WIDTH - 1 => (kind, -number),
             _ if count == WIDTH => (NodeKind::ending(stem).unwrap_or(NodeKind::Foreign), number),
@@ -98,9 +105,10 @@ impl<'a> Place<'a> {
         Some(Self { name, kind, sequence })
     }
 
-    /// Whether the number tells when the node came. A counter that has reached its end gives the
-    /// highest number again and again, and negative ones to requests that arrive together.
-    pub(super) fn is_orderly(self) -> bool {
+    /// Whether the number gives the order of arrival. It does not once the counter has reached its
+    /// end. The server then gives out the highest number again and again, and negative numbers to
+    /// requests that arrive together.
+    pub(crate) fn has_ordered_number(self) -> bool {
         (0..i64::from(i32::MAX)).contains(&self.sequence)
     }
 }
@@ -111,7 +119,7 @@ mod tests {
 
     #[track_caller]
     fn check(name: &str, expected: Option<(NodeKind, i64)>) {
-        assert_eq!(Place::parse(name).map(|place| (place.kind, place.sequence)), expected);
+        assert_eq!(ParsedName::parse(name).map(|place| (place.kind, place.sequence)), expected);
     }
 
     #[test]

@@ -1,0 +1,162 @@
+//! A contender's place in a queue, and its wait for its turn.
+
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{OptionFuture, try_join_all};
+use tokio::time::Instant;
+
+use super::contend::{Contender, Grant, IfBusy, Miss, Role};
+use crate::crowd::names::NodeKind;
+use crate::crowd::{Membership, QueueNode};
+use crate::guard::{OwnedNode, next_event};
+use crate::{ErrorKind, EventKind, Lease, Result, Stat, unless};
+
+/// A lock counts as busy if a contender had to wait for it, but for less than this.
+const SHORT_WAIT: Duration = Duration::from_secs(1);
+
+/// A node in the queue, which may not hold yet.
+pub(super) struct Ticket {
+    pub(super) contender: Contender,
+    pub(super) node: OwnedNode,
+    pub(super) membership: Membership,
+    /// It is set only if our node was created or seen after the write that proved the lease.
+    pub(super) lease: Option<Lease>,
+    /// Whether the nodes ahead have been read since the contender last woke.
+    pub(super) is_fresh: bool,
+    /// Whether the latest read was the listing that was sent with the contender's create.
+    pub(super) has_listed: bool,
+}
+
+impl Ticket {
+    pub(super) async fn into_grant(mut self, if_busy: IfBusy) -> Result<Grant, Miss> {
+        let Some(lease) = self.turn(if_busy).await? else {
+            Box::pin(self.node.delete()).await?;
+            return Err(Miss::Busy);
+        };
+        Ok(Grant { nodes: vec![self.into_node()], lease })
+    }
+
+    pub(super) fn into_node(self) -> OwnedNode {
+        // A guarded transaction may use the node as its write slot, which sets the node's data
+        // again. Two kinds of node must not be used so. A Java latch that waits for a latch's node
+        // misses its turn if that node is written to. And a publisher's node holds a value that
+        // would be overwritten.
+        let is_spare_slot =
+            self.membership.node.kind != NodeKind::Latch && self.contender.role != Role::Publisher;
+        let node = self.node.with_membership(self.membership);
+        if is_spare_slot { node } else { node.never_a_write_slot() }
+    }
+
+    /// Waits until nobody is in the way, and returns the lease. With [`IfBusy::GiveUp`] it returns
+    /// `None` instead of waiting. In either case the node keeps its place.
+    pub(super) async fn turn(&mut self, if_busy: IfBusy) -> Result<Option<Lease>, Miss> {
+        match self.lease_if_clear()? {
+            Some(lease) => Ok(Some(lease)),
+            // The box keeps the future of a free lock small, which makes it cheaper to move.
+            None => Box::pin(self.wait_for_turn(if_busy)).await,
+        }
+    }
+
+    /// The lease, if the contender holds now. Otherwise the lease is dropped, because it costs
+    /// heartbeats for which a waiter has no use.
+    fn lease_if_clear(&mut self) -> Result<Option<Lease>, Miss> {
+        let lease = self.lease.take().filter(Lease::is_held);
+        let (line, own) = (self.membership.crowd.line(), &self.membership.node);
+        if !line.contains(own) {
+            return Err(Miss::Displaced);
+        }
+        Ok(lease.filter(|_| line.is_clear(own)))
+    }
+
+    async fn wait_for_turn(&mut self, if_busy: IfBusy) -> Result<Option<Lease>, Miss> {
+        let start = Instant::now();
+        let mut has_waited = if_busy == IfBusy::Wait && self.look_ahead().await?;
+        loop {
+            if let Some(lease) = self.lease_if_clear()? {
+                if has_waited {
+                    self.contender.set_busy(start.elapsed() < SHORT_WAIT);
+                }
+                return Ok(Some(lease));
+            }
+            let obstacle = {
+                let (line, own) = (self.membership.crowd.line(), &self.membership.node);
+                if self.is_fresh { line.obstacle(own) } else { line.neighbour(own) }
+            };
+            match (obstacle, if_busy) {
+                (None, _) => self.refresh().await?,
+                (Some(obstacle), IfBusy::Wait) => {
+                    self.until_gone(&obstacle).await?;
+                    has_waited = true;
+                }
+                (Some(obstacle), IfBusy::GiveUp) => {
+                    if self.has_listed || self.read(&obstacle)?.await? {
+                        return Ok(None);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Takes a lease, and reads our own node and whichever nodes may be in its way.
+    async fn refresh(&mut self) -> Result<(), Miss> {
+        let (Contender { zk, path, .. }, Membership { crowd, node: own, .. }) =
+            (&self.contender, &self.membership);
+        let send = || {
+            let nodes = crowd.line().to_read(own);
+            let (listing, is_new) = nodes.is_none().then(|| crowd.list(zk, path)).unzip();
+            // A listing that another contender has sent may be older than our lease. We then read
+            // our own node separately.
+            let shows_own = is_new == Some(true);
+            let nodes = nodes.iter().flatten().chain((!shows_own).then_some(own));
+            let reads = nodes.map(|node| self.read(node)).collect::<Result<Vec<_>>>()?;
+            Ok(async move {
+                match OptionFuture::from(listing).await.transpose()? {
+                    Some(Some(listed)) => crowd.line().list(&listed),
+                    Some(None) if shows_own => crowd.line().read(own, None),
+                    _ => {}
+                }
+                try_join_all(reads).await.map(drop)
+            })
+        };
+        let (lease, ()) = self.contender.leased(send).await?;
+        let is_covered = crowd.line().covers(own);
+        (self.lease, self.is_fresh, self.has_listed) = (Some(lease), is_covered, false);
+        Ok(())
+    }
+
+    /// Queues a read of one node. The future notes the answer, and says whether the node exists.
+    fn read(
+        &self,
+        node: &QueueNode,
+    ) -> Result<impl Future<Output = Result<bool>> + Send + use<'_>> {
+        let (Contender { zk, path, .. }, node) = (&self.contender, node.clone());
+        let read = zk.exists(path.child(&node.name)?).patient().send();
+        Ok(read.map(move |stat| stat.map(|stat| self.note(&node, stat))))
+    }
+
+    pub(super) fn note(&self, node: &QueueNode, stat: Option<Stat>) -> bool {
+        self.membership.crowd.line().read(node, stat);
+        stat.is_some()
+    }
+
+    /// Waits until the node `obstacle` is deleted. It watches with `get`, because `exists` would
+    /// leave a watch on the server if the node has just gone.
+    pub(super) async fn until_gone(&mut self, obstacle: &QueueNode) -> Result<()> {
+        let (zk, node) = (&self.contender.zk, self.contender.path.child(&obstacle.name)?);
+        loop {
+            // Waiters that came together also renew their watches together, so this is limited like
+            // their creates.
+            let room = self.membership.crowd.room().await;
+            let read = zk.get(&node).uncompressed().watched().patient().await;
+            drop(room);
+            let Some((_, watch)) = unless(ErrorKind::NoNode, read)? else { break };
+            if next_event(zk, watch).await == Some(EventKind::Deleted) {
+                break;
+            }
+        }
+        self.note(obstacle, None);
+        (self.is_fresh, self.has_listed) = (false, false);
+        Ok(())
+    }
+}
