@@ -66,7 +66,7 @@ impl Protection {
     fn mark(&mut self, plain: &NewNode) -> Result<NewNode> {
         let (path, uuid) = (plain.path_text(), crate::host::unique_id());
         let (folder, name) = path.split_at(path.len() - plain.name().len());
-        let mut node = NewNode::new(&[folder, self.mark, &uuid, "-", name].concat(), plain.mode())?;
+        let mut node = NewNode::new([folder, self.mark, &uuid, "-", name].concat(), plain.mode())?;
         node.data = plain.data.clone();
         node.acl.clone_from(&plain.acl);
         self.marked = node.path().clone();
