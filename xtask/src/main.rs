@@ -3,6 +3,7 @@
 mod cargo;
 mod cluster;
 mod lint;
+mod no_java;
 mod package;
 mod setup;
 mod test;
@@ -38,7 +39,10 @@ enum Task {
     },
     /// Run all unit, doc, property and real-server tests, then most again on embedded servers
     Test {
-        /// Passed on to `cargo test`
+        /// Run only the unit tests and a selection on the embedded servers; it needs only Rust
+        #[arg(long)]
+        quick: bool,
+        /// Passed on to `cargo test`; with `--quick`, parts of the names of the tests to run
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },

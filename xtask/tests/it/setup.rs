@@ -102,6 +102,30 @@ fn test_passes_arguments_and_status_through() {
 }
 
 #[test]
+fn quick_installs_nothing_and_fails_if_a_test_tries_to_start_java() {
+    let machine = Machine::new();
+    let built = r#"{"manifest_path": "%s/Cargo.toml", "executable": "%s/suite",
+        "target": {"name": "unit"}, "profile": {"test": true}}"#;
+    machine.program("cargo", &format!(r#"printf '{built}' "$PATH" "$PATH""#));
+    machine.program("java", r#": > "$HOME/started""#);
+    let quick = |suite: &str| {
+        machine.program("suite", suite);
+        machine.run(&["test", "--quick", "a_name"], &[("CI", "true")])
+    };
+    let output = quick(r#"echo "$CURATOR_TEST_SERVER $*""#);
+    let printed = text(&output.stdout);
+    assert!(printed.starts_with("embedded ") && printed.ends_with(" a_name\n"), "{output:?}");
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!(quick("exit 101").status.code(), Some(101));
+    for attempt in ["java", "mvn", r#""$JAVA_HOME/bin/javac""#] {
+        let output = quick(&format!("{attempt}; exit 0"));
+        assert!(text(&output.stderr).contains("tried to start Java"), "{output:?}");
+        assert!(!output.status.success());
+    }
+    assert!(!machine.has_maven() && !machine.0.path().join("started").exists());
+}
+
+#[test]
 fn lint_checks_each_feature_and_reports_every_failure() {
     let machine = Machine::new();
     let cargo = r#"case "$*" in
