@@ -75,7 +75,7 @@ async fn demo(server: SocketAddr, uri: MetadataUri) -> Result<()> {
     eventually("the rivals wait", async || contenders().await == 3).await;
     println!("B and C wait for the lock.");
 
-    tokio::time::sleep(Duration::from_secs(1)).await;
+    within("A has written for a while", reader.tail(50).try_next()).await?;
     link.silence();
     println!("A's link to ZooKeeper is cut. A can still reach the bookies.");
 

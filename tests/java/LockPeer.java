@@ -45,6 +45,7 @@ final class LockPeer extends Peer {
     private InterProcessReadWriteLock readWrite;
     private CountDownLatch revoked;
     private Roll roll;
+    private LeaderLatch started;
 
     private LockPeer(CuratorFramework client) {
         this.client = client;
@@ -74,6 +75,12 @@ final class LockPeer extends Peer {
             use(mutex);
         });
         action("latch", a -> acquire = () -> latch(a[0]));
+        action("start-latch", a -> {
+            started = new LeaderLatch(client, a[0], ID);
+            release = started::close;
+            started.start();
+        });
+        query("leads", a -> leadsOnceSettled());
         action("selector", a -> acquire = () -> selector(a[0]));
 
         action("acquire", a -> acquire.run());
@@ -108,6 +115,19 @@ final class LockPeer extends Peer {
         roll = latch::getParticipants;
         latch.start();
         latch.await();
+    }
+
+    /**
+     * Whether the started latch leads after it has handled every event so far. Events and callbacks run in order on one
+     * thread, and the latch needs two round trips to react to an event, so five are enough.
+     */
+    private boolean leadsOnceSettled() throws Exception {
+        for (int trips = 0; trips < 5; trips++) {
+            CountDownLatch answered = new CountDownLatch(1);
+            client.sync().inBackground((c, event) -> answered.countDown()).forPath("/");
+            answered.await();
+        }
+        return started.hasLeadership();
     }
 
     private void selector(String path) throws Exception {

@@ -1,11 +1,10 @@
-use std::time::Duration;
-
 use curator_test::{
     BookKeeper, BookKeeperBuilder, BookieSettings, Error, Layout, Match, Probe, ZooKeeper,
-    eventually,
+    eventually, pending_until,
 };
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+
+use crate::wait::work_on_another_server;
 
 async fn registered(probe: &mut Probe, cluster: &BookKeeper, parent: &str) -> Vec<String> {
     let mut ids = probe.children(&format!("{}/{parent}", cluster.root())).await.unwrap();
@@ -37,7 +36,7 @@ async fn check_controls(builder: BookKeeperBuilder, zk: &ZooKeeper, bad_cookie: 
     assert!(bookie.pid().is_none() || bookie.ledger_dir().join("current/VERSION").is_file());
 
     bookie.pause();
-    assert!(timeout(Duration::from_millis(100), bookie.entries(0)).await.is_err());
+    pending_until("another server has answered", bookie.entries(0), work_on_another_server()).await;
     bookie.kill();
     assert_eq!(registered(&mut probe, &cluster, "available").await, [bookie.id()]);
     bookie.set_property("forceReadOnlyBookie", true);

@@ -1,7 +1,4 @@
-use std::time::Duration;
-
-use curator_test::{Direction, Error, Probe, Role, ZooKeeper, eventually};
-use tokio::time::timeout;
+use curator_test::{Direction, Error, Match, Probe, Role, ZooKeeper, eventually};
 
 #[tokio::test]
 async fn an_ensemble_fails_over_and_its_last_server_turns_read_only() {
@@ -46,7 +43,8 @@ async fn an_isolated_server_answers_its_clients_but_commits_nothing() {
     let old = zk.leader().await;
     old.isolate();
     assert!(fresh.data("/news").await.unwrap().is_some());
-    assert!(timeout(Duration::from_millis(300), fresh.create("/lost", b"")).await.is_err());
+    // The old leader never answers. It closes the connection when it gives up on its followers.
+    assert!(matches!(fresh.create("/lost", b"").await, Err(Error::Io { .. })));
     assert_ne!(zk.leader().await, old);
     eventually("the old leader resigns", async || old.role().await.is_none()).await;
     zk.heal();
@@ -73,7 +71,12 @@ async fn check_feed(zk: &ZooKeeper, upstream: Role, path: &str) {
     let mut fresh = Probe::connect(source.address()).await.unwrap();
     observer.link_to(source).silence_only(Direction::ToClient);
     fresh.create(path, b"").await.unwrap();
-    assert!(timeout(Duration::from_millis(300), stale.sync()).await.is_err());
+    let name = path.as_bytes().to_vec();
+    let commit = Match::replies().when(move |it| it.body.windows(name.len()).any(|it| it == name));
+    let is_held_back = async || observer.link_to(source).count(commit.clone()) > 0;
+    eventually("the commit reaches the proxy", is_held_back).await;
+    fresh.sync().await.unwrap();
+    assert_eq!(stale.data(path).await.unwrap(), None);
     zk.heal();
     eventually("the observer learns", async || stale.data(path).await.unwrap().is_some()).await;
 }

@@ -4,6 +4,7 @@
 #[cfg(feature = "proptest")]
 mod bookie_fidelity;
 mod bookies;
+mod conventions;
 mod embedded;
 mod ensemble;
 #[cfg(feature = "proptest")]
@@ -13,3 +14,4 @@ mod proxy;
 mod server;
 #[cfg(feature = "sim")]
 mod sim;
+mod wait;

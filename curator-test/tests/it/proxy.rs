@@ -1,34 +1,45 @@
 use std::time::{Duration, Instant};
 
 use curator_test::{
-    Direction, Error, Framing, Match, Op, Port, Probe, Proxy, ZooKeeper, eventually,
+    Direction, Error, Framing, Match, Op, Port, Probe, Proxy, ZooKeeper, eventually, pending_until,
 };
-use tokio::time::timeout;
+use tokio::net::TcpStream;
 
-/// How long to wait for something that must not happen.
-const A_WHILE: Duration = Duration::from_millis(200);
-
-struct Bench {
+struct Setup {
     proxy: Proxy,
     client: Probe,
     direct: Probe,
     path: String,
 }
 
-async fn bench() -> Bench {
+async fn setup() -> Setup {
     let zk = ZooKeeper::shared().await;
     let proxy = zk.proxy();
     let client = Probe::connect(proxy.address()).await.unwrap();
-    Bench { proxy, client, direct: zk.probe().await, path: zk.unique_path() }
+    Setup { proxy, client, direct: zk.probe().await, path: zk.unique_path() }
 }
 
 async fn exists(probe: &mut Probe, path: &str) -> bool {
     probe.data(path).await.unwrap().is_some()
 }
 
+/// Checks that `call` still waits after the proxy has received one of `frames` and dealt with it.
+///
+/// The proxy has one thread, and passes a frame on in the same turn in which it records the frame.
+/// That turn is over once the proxy has accepted a later connection.
+async fn assert_held_up(call: impl IntoFuture, proxy: &Proxy, frames: Match) {
+    let dealt_with = async {
+        eventually("the frame arrives", async || proxy.count(frames.clone()) > 0).await;
+        let before = proxy.accepted();
+        let _later = TcpStream::connect(proxy.address()).await.unwrap();
+        eventually("the proxy goes on", async || proxy.accepted() > before).await;
+    };
+    pending_until("the proxy has dealt with the frame", call, dealt_with).await;
+}
+
 #[tokio::test]
 async fn a_create_commits_and_its_reply_is_lost() {
-    let Bench { proxy, mut client, mut direct, path } = bench().await;
+    let Setup { proxy, mut client, mut direct, path } = setup().await;
     let rule = proxy.on(Match::request(Op::Create).path_contains("/child")).lose_reply();
     client.create(&path, b"").await.unwrap();
     assert!(!rule.has_fired());
@@ -46,11 +57,10 @@ async fn a_create_commits_and_its_reply_is_lost() {
 
 #[tokio::test]
 async fn a_dropped_request_never_reaches_the_server() {
-    let Bench { proxy, mut client, mut direct, path } = bench().await;
+    let Setup { proxy, mut client, mut direct, path } = setup().await;
     let discard = proxy.on(Match::request(Op::Create)).discard();
     let cut = proxy.on(Match::request(Op::Create)).cut();
-    assert!(timeout(A_WHILE, client.create(&path, b"")).await.is_err());
-    discard.fired().await;
+    pending_until("it is discarded", client.create(&path, b""), discard.fired()).await;
     assert!(!exists(&mut client, &path).await);
 
     assert!(client.create(&path, b"").await.is_err());
@@ -60,26 +70,26 @@ async fn a_dropped_request_never_reaches_the_server() {
 
 #[tokio::test]
 async fn held_frames_go_on_when_released() {
-    let Bench { proxy, mut client, mut direct, path } = bench().await;
+    let Setup { proxy, mut client, mut direct, path } = setup().await;
     let request = proxy.on(Match::request(Op::Create)).hold();
     let reply = proxy.on(Match::reply(Op::Create)).hold();
     let created = path.clone();
     let mut call = tokio::spawn(async move { client.create(&created, b"").await });
 
     request.fired().await;
-    assert!(timeout(A_WHILE, reply.fired()).await.is_err());
+    assert_held_up(reply.fired(), &proxy, Match::request(Op::Create)).await;
     assert!(!exists(&mut direct, &path).await);
     request.release();
     reply.fired().await;
     assert!(exists(&mut direct, &path).await);
-    assert!(timeout(A_WHILE, &mut call).await.is_err());
+    assert_held_up(&mut call, &proxy, Match::reply(Op::Create)).await;
     reply.release();
     call.await.unwrap().unwrap();
 }
 
 #[tokio::test]
 async fn replies_and_handshakes_can_be_rewritten() {
-    let Bench { proxy, mut client, path, .. } = bench().await;
+    let Setup { proxy, mut client, path, .. } = setup().await;
     client.create(&path, b"a").await.unwrap();
     let rule = proxy.on(Match::reply(Op::GetData)).skip(1).always().rewrite(|body| body[20] = b'b');
     for expected in [b"a", b"b", b"b"] {
@@ -97,13 +107,15 @@ async fn replies_and_handshakes_can_be_rewritten() {
 
 #[tokio::test]
 async fn silence_stalls_a_link_until_it_heals() {
-    let Bench { proxy, mut client, mut direct, path } = bench().await;
+    let Setup { proxy, mut client, mut direct, path } = setup().await;
     proxy.silence();
-    assert!(timeout(A_WHILE, client.create(&path, b"")).await.is_err());
+    assert_held_up(client.create(&path, b""), &proxy, Match::request(Op::Create)).await;
     assert!(!exists(&mut direct, &path).await);
     // This handshake would take the session from `client` if it ever arrived.
-    assert!(timeout(A_WHILE, Probe::attach(proxy.address(), client.credentials())).await.is_err());
-    eventually("it is given up", async || (proxy.accepted(), proxy.open()) == (2, 1)).await;
+    let attach = Probe::attach(proxy.address(), client.credentials());
+    let accepted = eventually("it is accepted", async || proxy.accepted() == 3);
+    pending_until("the proxy has the connection", attach, accepted).await;
+    eventually("it is given up", async || proxy.open() == 1).await;
     let patient = tokio::spawn(Probe::connect(proxy.address()));
     eventually("it connects", async || proxy.open() == 2).await;
     proxy.heal();
@@ -111,18 +123,19 @@ async fn silence_stalls_a_link_until_it_heals() {
     assert!(exists(&mut client, &path).await);
 
     proxy.silence_only(Direction::ToClient);
-    assert!(timeout(A_WHILE, client.delete(&path)).await.is_err());
-    eventually("the delete arrives", async || !exists(&mut direct, &path).await).await;
+    assert_held_up(client.delete(&path), &proxy, Match::reply(Op::Delete)).await;
+    assert!(!exists(&mut direct, &path).await);
     let session = client.credentials();
     ZooKeeper::shared().await.expire_session(session.id, &session.password).await;
-    assert!(timeout(A_WHILE, client.sync()).await.is_err(), "the closing came through");
+    // The server has closed the connection, but the client must not hear of that yet.
+    assert_held_up(client.sync(), &proxy, Match::request(Op::Sync)).await;
     proxy.heal();
     assert!(client.sync().await.is_err());
 }
 
 #[tokio::test]
 async fn connections_are_cut_refused_and_retargeted() {
-    let Bench { proxy, mut client, .. } = bench().await;
+    let Setup { proxy, mut client, .. } = setup().await;
     let address = proxy.address();
     proxy.refuse();
     client.sync().await.unwrap();
@@ -159,7 +172,7 @@ async fn connections_take_turns_among_targets() {
 
 #[tokio::test]
 async fn one_direction_delivers_while_the_other_stays_silent() {
-    let Bench { proxy, mut client, mut direct, path } = bench().await;
+    let Setup { proxy, mut client, mut direct, path } = setup().await;
     proxy.silence_only(Direction::ToClient);
     let (created, ()) = tokio::join!(client.create(&path, b""), async {
         eventually("the create arrives", async || exists(&mut direct, &path).await).await;
@@ -167,17 +180,20 @@ async fn one_direction_delivers_while_the_other_stays_silent() {
         proxy.unsilence(Direction::ToClient);
     });
     created.unwrap();
-    assert!(timeout(A_WHILE, client.sync()).await.is_err());
+    let passed = proxy.on(Match::request(Op::Sync)).observe();
+    assert_held_up(client.sync(), &proxy, Match::request(Op::Sync)).await;
+    assert!(!passed.has_fired());
 }
 
 #[tokio::test]
 async fn frames_are_delayed_and_recorded_in_order() {
-    let Bench { proxy, mut client, path, .. } = bench().await;
+    let Setup { proxy, mut client, path, .. } = setup().await;
     proxy.clear_frames();
-    proxy.delay(A_WHILE);
+    let delay = Duration::from_millis(100);
+    proxy.delay(delay);
     let start = Instant::now();
     client.create(&path, b"").await.unwrap();
-    assert!(start.elapsed() >= 2 * A_WHILE);
+    assert!(start.elapsed() >= 2 * delay);
     proxy.heal();
     client.children(&path).await.unwrap();
 

@@ -2,10 +2,13 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use curator_test::{Error, Match, Op, Port, Probe, Role, ZooKeeper, eventually, within};
+use curator_test::{
+    Error, Match, Op, Port, Probe, Role, ZooKeeper, eventually, pending_until, within,
+};
 use tokio::time::timeout;
 
 use crate::embedded::on_both;
+use crate::wait::work_on_another_server;
 
 /// After this, a real client would try another connection too.
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
@@ -31,7 +34,8 @@ async fn keep_data_until_wiped(zk: ZooKeeper) {
     probe.create("/kept", b"1").await.unwrap();
 
     server.pause();
-    assert!(timeout(Duration::from_millis(300), probe.data("/kept")).await.is_err());
+    pending_until("another server has answered", probe.data("/kept"), work_on_another_server())
+        .await;
     server.resume();
     assert_eq!(probe.data("/kept").await.unwrap().unwrap(), b"1");
 
@@ -81,8 +85,16 @@ async fn a_wrong_password_does_not_pass_for_an_expiry() {
 }
 
 async fn survive_a_wrong_password(zk: &ZooKeeper) {
-    let id = zk.probe().await.credentials().id;
-    assert!(timeout(Duration::from_millis(300), zk.expire_session(id, &[7; 16])).await.is_err());
+    let mut client = zk.probe().await;
+    let id = client.credentials().id;
+    let has_failed = async {
+        // The server closes the session's connection before it checks the password.
+        eventually("the attempt arrives", async || client.sync().await.is_err()).await;
+        work_on_another_server().await;
+        assert_eq!(zk.server(0).knows(id).await, Some(true));
+    };
+    pending_until("the first attempt has failed", zk.expire_session(id, &[7; 16]), has_failed)
+        .await;
 }
 
 async fn expire_under_a_stubborn_client(zk: &'static ZooKeeper) {

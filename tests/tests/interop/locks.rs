@@ -2,7 +2,6 @@
 
 use std::future::pending;
 use std::pin::pin;
-use std::time::Duration;
 
 use curator_recipes::guard::Guard;
 use curator_recipes::leader::{LeaderLatch, LeaderObserver, LeaderSelector};
@@ -11,29 +10,34 @@ use curator_recipes::locks::{
 };
 use curator_recipes::values::SharedCount;
 use curator_recipes::{Curator, Result};
-use curator_test::{ZooKeeper, eventually, within};
+use curator_test::{Direction, Op, Proxy, ZooKeeper, eventually, pending_until, within};
 use futures::StreamExt;
 use tests::JavaPeer;
 use tokio::sync::{MutexGuard, OnceCell, oneshot};
 
-/// How long a side that must not hold is given to do so wrongly.
-const CHANCE: Duration = Duration::from_millis(300);
+use crate::values::round_trips;
 
 /// A Rust client and the Java peer, on a path of their own.
 struct Pair {
     zk: Curator,
     java: MutexGuard<'static, JavaPeer>,
+    /// Carries Java's session, and so shows when Java has begun to wait.
+    java_link: &'static Proxy,
     path: String,
 }
 
 impl Pair {
     async fn new() -> Self {
-        static JAVA: OnceCell<tokio::sync::Mutex<JavaPeer>> = OnceCell::const_new();
+        static JAVA: OnceCell<(tokio::sync::Mutex<JavaPeer>, Proxy)> = OnceCell::const_new();
         let server = ZooKeeper::shared().await;
-        let start = async || JavaPeer::start("LockPeer", &[&server.connect_string()]).await.into();
-        let java = JAVA.get_or_init(start).await.lock().await;
+        let start = async || {
+            let link = server.proxy();
+            (JavaPeer::start("LockPeer", &[&link.connect_string()]).await.into(), link)
+        };
+        let (java, java_link) = JAVA.get_or_init(start).await;
+        let java = java.lock().await;
         let zk = Curator::builder(server.connect_string()).connect().await.expect("a session");
-        Self { zk, java, path: server.unique_path() }
+        Self { zk, java, java_link, path: server.unique_path() }
     }
 
     /// Has Java use `recipe` on the path from now on.
@@ -56,8 +60,29 @@ impl Pair {
         self.assert_java_waits().await;
     }
 
+    /// Checks that Java does not get the lock, but sets a watch on the path and then does nothing.
     async fn assert_java_waits(&mut self) {
-        assert!(tokio::time::timeout(CHANCE, self.java.answer()).await.is_err(), "Java holds too");
+        let Self { zk, java, java_link, path } = self;
+        let is_watching = async || {
+            let mut frames = java_link.frames();
+            frames.retain(|it| it.path().is_some_and(|it| it.starts_with(&**path)));
+            frames.retain(|it| !matches!(it.op, Op::RemoveWatches | Op::CheckWatches));
+            // The last byte of a read says whether it sets a watch.
+            matches!(&frames[..], [.., request, reply]
+                if matches!(request.op, Op::Exists | Op::GetData | Op::GetChildren)
+                    && request.direction == Direction::ToServer
+                    && request.body.ends_with(&[1])
+                    && reply.xid == request.xid)
+        };
+        let has_settled = async {
+            // The first wait lets the event of our last write reach Java, and the second lets Java
+            // act on the reply to its read.
+            for _ in 0..2 {
+                round_trips(zk).await;
+                eventually("Java watches", is_watching).await;
+            }
+        };
+        pending_until("Java waits for its turn", java.answer(), has_settled).await;
     }
 
     /// `take` waits for as long as Java holds, which is until after it has run `commands`.
@@ -73,13 +98,10 @@ impl Pair {
             for command in commands {
                 answers.push(self.java.call(&[command]).await);
             }
-            tokio::time::sleep(CHANCE).await;
+            round_trips(&self.zk).await;
             answers
         };
-        let answers = tokio::select! {
-            answers = java_holds => answers,
-            _ = &mut take => panic!("Rust holds too"),
-        };
+        let answers = pending_until("Java is about to release", &mut take, java_holds).await;
         self.java.call(&["release"]).await;
         (within("Rust takes over", take).await.expect("a guard"), answers)
     }
@@ -253,19 +275,16 @@ async fn a_java_selector_succeeds_a_leader_that_has_published() {
 /// This is why a latch must ask to publish.
 #[tokio::test]
 async fn a_java_latch_misses_its_turn_after_a_leader_has_published() {
-    let server = ZooKeeper::shared().await;
-    let zk = Curator::builder(server.connect_string()).connect().await.unwrap();
-    let path = server.unique_path();
-    let latch = LeaderLatch::new(&zk, &path).unwrap().publishing();
+    let mut pair = Pair::new().await;
+    let latch = LeaderLatch::new(&pair.zk, &pair.path).unwrap().publishing();
     let term = latch.lead().await.unwrap();
-    // A peer of its own, since it never answers again.
-    let mut java = JavaPeer::start("LockPeer", &[&server.connect_string()]).await;
-    java.call(&["latch", &path]).await;
-    java.send(&["acquire"]);
-    eventually("both watch the leader", async || server.watches_under(&path).await.len() == 2)
-        .await;
+    pair.choose("start-latch", &[]).await;
+    let server = ZooKeeper::shared().await;
+    let both_watch = async || server.watches_under(&pair.path).await.len() == 2;
+    eventually("both watch the leader", both_watch).await;
     term.publish("ready").await.unwrap();
     term.resign().await.unwrap();
     assert_eq!(latch.leader().await.unwrap().unwrap().id(), "java");
-    assert!(tokio::time::timeout(3 * CHANCE, java.answer()).await.is_err(), "Java leads");
+    assert_eq!(pair.java.call(&["leads"]).await, "false");
+    pair.java.call(&["release"]).await;
 }

@@ -1,13 +1,11 @@
 //! Values and barriers, each on one path with Java Curator.
 
-use std::time::Duration;
-
+use curator_recipes::Curator;
 use curator_recipes::barriers::{Barrier, DoubleBarrier};
 use curator_recipes::values::{
     AtomicInteger, AtomicLong, AtomicValue, IdGenerator, SharedCount, SharedValue,
 };
-use curator_recipes::{Curator, ErrorKind};
-use curator_test::{ZooKeeper, eventually, within};
+use curator_test::{ZooKeeper, eventually, pending_until, within};
 use tests::JavaPeer;
 
 /// A Rust client and the Java program `class`, in one new namespace.
@@ -18,6 +16,16 @@ pub(crate) async fn pair(class: &str) -> (Curator, JavaPeer) {
     // Java makes its namespace only once, so it must not be reaped.
     zk.create("/anchor").await.unwrap();
     (zk, JavaPeer::start(class, &[&address, &namespace]).await)
+}
+
+/// Makes 20 requests through `zk`, one after the other.
+///
+/// A session's replies come in order. So a recipe that uses the same session can meanwhile make as
+/// many steps, which is more than any recipe needs to find out whether it must wait.
+pub(crate) async fn round_trips(zk: &Curator) {
+    for _ in 0..20 {
+        zk.exists("/").await.unwrap();
+    }
 }
 
 /// Checks that our numbers and those in Java's answer are 1 to `last`, each once.
@@ -83,7 +91,6 @@ async fn values_are_shared_with_java() {
 #[tokio::test]
 async fn barriers_are_shared_with_java() {
     let (zk, mut java) = pair("ValuePeer").await;
-    let briefly = Duration::from_millis(100);
 
     let gate = Barrier::new(&zk, "/gate").unwrap();
     gate.set().await.unwrap();
@@ -92,9 +99,10 @@ async fn barriers_are_shared_with_java() {
     gate.remove().await.unwrap();
     java.answer().await;
     java.call(&["barrier-set", "/gate"]).await;
-    assert_eq!(gate.wait_until(briefly).await.unwrap_err().kind(), ErrorKind::Timeout);
+    let mut waiting = Box::pin(gate.wait());
+    pending_until("we have seen the barrier", &mut waiting, round_trips(&zk)).await;
     let (passed, _) =
-        tokio::join!(within("the removal", gate.wait()), java.call(&["barrier-remove", "/gate"]));
+        tokio::join!(within("the removal", waiting), java.call(&["barrier-remove", "/gate"]));
     passed.unwrap();
 
     // Names are random, so it takes many rounds to see each side as the lowest in each case.
@@ -108,20 +116,20 @@ async fn barriers_are_shared_with_java() {
             java.answer().await;
             member
         } else {
-            let entering = tokio::spawn(async move { barrier.enter().await });
+            let mut entering = tokio::spawn(async move { barrier.enter().await });
             has_members(&zk, &path, 1).await;
-            assert!(!entering.is_finished());
+            pending_until("we wait for Java", &mut entering, round_trips(&zk)).await;
             java.call(&["enter", &path, "2"]).await;
             within("we enter", entering).await.unwrap().unwrap()
         };
         if round % 4 < 2 {
             java.send(&["leave"]);
-            assert!(tokio::time::timeout(briefly / 4, java.answer()).await.is_err());
+            pending_until("Java waits for us", java.answer(), watched_by_java(&zk, &path)).await;
             within("we leave", member.leave()).await.unwrap();
             java.answer().await;
         } else {
             let mut leaving = tokio::spawn(member.leave());
-            assert!(tokio::time::timeout(briefly / 4, &mut leaving).await.is_err());
+            pending_until("we wait for Java", &mut leaving, round_trips(&zk)).await;
             java.call(&["leave"]).await;
             within("we leave", leaving).await.unwrap().unwrap();
         }

@@ -34,7 +34,7 @@ struct Play {
     /// Every session so far. The transcript names one by its place here.
     sessions: Vec<SessionId>,
     /// The server's zxid after each step. The transcript names a zxid by its step.
-    marks: Vec<Zxid>,
+    zxid_after_step: Vec<Zxid>,
     containers: BTreeSet<ZPath>,
     started: i64,
 }
@@ -46,8 +46,16 @@ impl Play {
         admin.call(&Request::Create(NewNode::new(ROOT, CreateMode::Persistent).unwrap())).unwrap();
         let wires: Vec<_> = (0..SESSIONS).map(|_| Wire::connect(address, None)).collect();
         let sessions = wires.iter().map(|wire| wire.ticket.id).collect();
-        let marks = vec![admin.zxid];
-        Self { address, admin, wires, sessions, marks, containers: BTreeSet::new(), started }
+        let zxid_after_step = vec![admin.zxid];
+        Self {
+            address,
+            admin,
+            wires,
+            sessions,
+            zxid_after_step,
+            containers: BTreeSet::new(),
+            started,
+        }
     }
 
     /// What the session is told, and then what each session hears afterwards.
@@ -77,10 +85,11 @@ impl Play {
             wire.call(&Request::Sync { path: ZPath::root() }).unwrap();
             heard.push(wire.events.clone());
         }
-        self.marks.push(self.wires[0].zxid);
+        self.zxid_after_step.push(self.wires[0].zxid);
         let is_close = matches!(action, Action::Close);
-        let heard: Vec<_> = heard.iter().map(|events| self.tell_events(events, is_close)).collect();
-        format!("{} with events {heard:?}", self.tell(result))
+        let heard: Vec<_> =
+            heard.iter().map(|events| self.describe_events(events, is_close)).collect();
+        format!("{} with events {heard:?}", self.describe(result))
     }
 
     fn act(&mut self, who: usize, action: &Action) -> Result<Response> {
@@ -93,7 +102,7 @@ impl Play {
                 wire.call_raw(*opcode, &body)
             }
             Action::Restore(step, lists) => {
-                body.put_i64(step.get(&self.marks).0);
+                body.put_i64(step.get(&self.zxid_after_step).0);
                 for list in lists {
                     body.put_i32(list.len().try_into().unwrap());
                     list.iter().for_each(|path| put_path(&mut body, path));
@@ -147,7 +156,10 @@ impl Play {
             let data = self.admin.call(&Request::Get { path: path.clone(), watch: false });
             let acl = self.admin.call(&Request::GetAcl { path: path.clone() });
             let shown = self.wires[0].call(&Request::GetAcl { path: path.clone() });
-            found.push(format!("{path}: {}", [data, acl, shown].map(|it| self.tell(it)).join(" ")));
+            found.push(format!(
+                "{path}: {}",
+                [data, acl, shown].map(|it| self.describe(it)).join(" ")
+            ));
         }
         let deletes = nodes.into_iter().rev().map(|path| Op::Delete(path, Version::Any));
         self.admin.call(&Request::Multi(deletes.collect())).unwrap();
@@ -158,41 +170,41 @@ impl Play {
     }
 
     /// A session's nodes go in no particular order, so `is_close` sorts.
-    fn tell_events(&self, events: &[WatchEvent], is_close: bool) -> Vec<String> {
-        let tell = |WatchEvent { kind, path, zxid }: &WatchEvent| {
+    fn describe_events(&self, events: &[WatchEvent], is_close: bool) -> Vec<String> {
+        let describe = |WatchEvent { kind, path, zxid }: &WatchEvent| {
             format!("{kind:?} {path} {:?}", zxid.map(|zxid| self.step_of(zxid).0))
         };
-        let told = events.iter().map(tell);
+        let told = events.iter().map(describe);
         if is_close { sorted(told) } else { told.collect() }
     }
 
     /// The result, less what differs between two runs on ZooKeeper itself.
-    fn tell(&self, result: Result<Response>) -> String {
+    fn describe(&self, result: Result<Response>) -> String {
         let mut response = match result {
             Ok(response) => response,
             Err(error) => return format!("{:?} at {:?}", error.kind(), error.operation()),
         };
         match &mut response {
-            Response::Exists(Some(stat)) | Response::Stat(stat) => self.rename(stat),
-            Response::Created(created) => self.rename(&mut created.stat),
-            Response::Node(node) => self.rename(&mut node.stat),
+            Response::Exists(Some(stat)) | Response::Stat(stat) => self.normalise(stat),
+            Response::Created(created) => self.normalise(&mut created.stat),
+            Response::Node(node) => self.normalise(&mut node.stat),
             Response::Children(list) => {
                 list.names.sort();
-                self.rename(&mut list.stat);
+                self.normalise(&mut list.stat);
             }
             Response::Acl(acl, stat) => {
-                self.rename(stat);
+                self.normalise(stat);
                 let entries = sorted(acl.iter().map(|it| format!("{it:?} {}", it.identity.id)));
                 return format!("{entries:?} {stat:?}");
             }
             Response::Multi(results) => results.iter_mut().for_each(|result| {
                 if let OpResult::Set(stat) = result {
-                    self.rename(stat);
+                    self.normalise(stat);
                 }
             }),
             Response::MultiRead(results) => {
                 results.iter_mut().flatten().for_each(|result| match result {
-                    ReadResult::Node(node) => self.rename(&mut node.stat),
+                    ReadResult::Node(node) => self.normalise(&mut node.stat),
                     ReadResult::Children(names) => names.sort(),
                 });
             }
@@ -203,7 +215,7 @@ impl Play {
         format!("{response:?}")
     }
 
-    fn rename(&self, stat: &mut Stat) {
+    fn normalise(&self, stat: &mut Stat) {
         assert!([self.started, stat.ctime, stat.mtime, now()].is_sorted(), "{stat:?}");
         (stat.ctime, stat.mtime) = (0, 0);
         for zxid in [&mut stat.czxid, &mut stat.mzxid, &mut stat.pzxid] {
@@ -215,7 +227,7 @@ impl Play {
     }
 
     fn step_of(&self, zxid: Zxid) -> Zxid {
-        Zxid(self.marks.partition_point(|&mark| mark < zxid).try_into().unwrap())
+        Zxid(self.zxid_after_step.partition_point(|&mark| mark < zxid).try_into().unwrap())
     }
 }
 
