@@ -7,8 +7,8 @@
 //! cargo run -p tests --example kv_store -- zk://localhost:2181/ledgers /kv
 //! ```
 //!
-//! The latch decides who should write, and the log makes sure that only one can. Kill the leader at
-//! any moment: the next has every write that was answered with `ok`.
+//! The latch decides who should write, and the log makes sure that only one replica can. Kill the
+//! leader at any moment: the next leader has every write that was answered with `ok`.
 //!
 //! Every so often the leader stores a snapshot in a second log, and truncates the first. A replica
 //! that is new, or has fallen too far behind, starts from the latest snapshot.
@@ -108,8 +108,9 @@ impl Replica {
     }
 
     async fn lead(&mut self, guard: &Guard) -> Result<()> {
-        // This fences the old leader, even one that is paused and still believes that it leads. The
-        // condition keeps this replica from fencing its own successor after such a pause.
+        // Opening a writer stops the old leader from appending, even if it is paused and still
+        // believes that it leads. `only_if` covers the opposite case: if this replica is paused
+        // here and loses the leadership, it does not take the log from its successor.
         let open = |log: &Log| log.writer().only_if(guard.transaction());
         let writers =
             Writers { log: open(&self.log).await?, snapshots: open(&self.snapshots).await? };
@@ -220,7 +221,8 @@ mod tests {
 
     use super::*;
 
-    /// Makes the test's own binary a replica, with the arguments that it holds.
+    /// If this variable is set, the test binary runs as a replica. Its value is the replica's
+    /// arguments.
     const AS_REPLICA: &str = "KV_STORE_REPLICA";
 
     struct Child {
@@ -300,7 +302,7 @@ mod tests {
             }
             assert!(written.len() >= 50 * (term + 1));
 
-            // The end of its session would do the same, after a wait.
+            // This deletes the dead leader's node, to save waiting for its session to expire.
             probe.delete(&format!("{election}/{doomed}")).await.unwrap();
             leader = next;
             leader.wait_for("leading").await;

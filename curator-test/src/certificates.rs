@@ -12,7 +12,7 @@ use crate::error::{Context, OrPanic};
 use crate::process::ScratchDir;
 use crate::{BookieSettings, ZooKeeperBuilder};
 
-/// A certificate authority of its own. Its files last as long as it does.
+/// A certificate authority for one test. Its files are removed when it is dropped.
 #[derive(Debug)]
 pub struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,

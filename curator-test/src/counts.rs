@@ -7,7 +7,8 @@ use metrics::{
 };
 use parking_lot::Mutex;
 
-/// Records each counter's value, each histogram's number of samples, and each gauge's
+/// A recorder for the `metrics` crate, so that a test can assert on metrics. It keeps each
+/// counter's value, each histogram's number of samples, and each gauge's value as
 /// [bits](f64::from_bits).
 ///
 /// ```

@@ -28,7 +28,8 @@ impl Options {
     }
 }
 
-/// A server's JVM with its folder and log: the controls that ZooKeeper servers and bookies share.
+/// A JVM with its own folder and log. It runs a ZooKeeper server, a bookie or a tool such as
+/// autorecovery. Dropping it kills the JVM and removes the folder.
 #[derive(Debug)]
 pub struct Daemon {
     name: String,
@@ -113,7 +114,8 @@ impl Daemon {
         java
     }
 
-    /// Polls `ready` until it yields, one of the JVMs ends or the time for starting is up.
+    /// Polls `ready` until it returns `Some`. Fails if one of the JVMs ends, or after
+    /// `START_LIMIT`.
     pub(crate) async fn wait_for<F>(daemons: &[&Self], ready: impl Fn() -> F) -> Result<()>
     where
         F: Future<Output = Option<()>>,
@@ -206,7 +208,7 @@ impl Daemon {
         self.dir().join("server.log")
     }
 
-    /// Kills the server and removes the named folders of its own.
+    /// Kills the server and removes these subfolders of its folder.
     pub(crate) fn erase(&self, folders: &[&str]) -> Result<()> {
         self.kill();
         let mut present =

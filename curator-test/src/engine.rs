@@ -20,6 +20,7 @@ impl<T: AsRef<ServerThread>> Engine<T> {
         }
     }
 
+    /// Calls `jvm` or `embedded`, whichever fits this server.
     pub(crate) fn either<R>(&self, jvm: fn(&Daemon) -> R, embedded: fn(&ServerThread) -> R) -> R {
         match self {
             Self::Jvm(daemon) => jvm(daemon),

@@ -108,7 +108,8 @@ pub async fn class_path(extra: &[&str]) -> Result<String> {
 }
 
 pub(crate) async fn class_path_of(version: &str, extra: &[&str]) -> Result<String> {
-    // The first to name a library picks its version, and BookKeeper needs the newer Netty.
+    // Maven takes a library's version from the first artifact that names it. BookKeeper needs a
+    // newer Netty than ZooKeeper, so it comes first.
     let bookkeeper = format!("org.apache.bookkeeper:bookkeeper-server:{version}");
     let zookeeper = zookeeper_artifact(&zookeeper_version());
     resolve(&[&[bookkeeper.as_str(), &zookeeper], extra].concat()).await

@@ -1,13 +1,15 @@
-//! The little of ZooKeeper's encoding that the probe and the proxy need.
+//! The parts of ZooKeeper's encoding, which is called Jute, that the probe and the proxy need.
 //!
-//! It is apart from the client's codec on purpose: a fault there must not hide itself in tests.
+//! It does not use the client's codec on purpose. If both used the same code, a test could not
+//! notice a bug in it.
 
 use std::io;
 
 use bytes::{Buf, BufMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-/// Far above what either kind of server accepts, and below what text looks like as a length.
+/// Far above what ZooKeeper and bookies accept. Text such as `ruok` gives a larger number when it
+/// is read as a length, so it is refused instead of awaited.
 const FRAME_LIMIT: u32 = 256 << 20;
 
 /// Reads a four-byte length and that many bytes.
@@ -27,7 +29,7 @@ pub(crate) fn put_bytes(to: &mut Vec<u8>, bytes: &[u8]) {
     to.put_slice(bytes);
 }
 
-/// Takes fields off the front of a frame; `None` where it is too short.
+/// Reads fields from the front of a frame. Each method returns `None` if too few bytes are left.
 #[derive(Debug)]
 pub(crate) struct Fields<'a>(pub(crate) &'a [u8]);
 

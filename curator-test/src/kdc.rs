@@ -79,9 +79,9 @@ impl Kdc {
         Login::new(&entry, format!("-Djava.security.krb5.conf={}", self.config().display()))
     }
 
-    /// Runs the calling test again in a process that has the keytab of `principal`, and finds
-    /// `argument` in [`Kdc::argument`]. GSSAPI takes its settings from the environment, which a
-    /// process with threads cannot change.
+    /// Runs the calling test again in a new process that logs in as `principal`. There,
+    /// [`Kdc::argument`] returns `argument`. A new process is needed because GSSAPI reads its
+    /// settings from the environment, which a process with threads cannot safely change.
     ///
     /// # Panics
     ///

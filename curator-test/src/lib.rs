@@ -23,18 +23,20 @@
 //! # }
 //! ```
 //!
-//! - [`ZooKeeper`] is a single server or an ensemble, and [`BookKeeper`] a cluster of bookies.
+//! - [`ZooKeeper`] is one server or a cluster, and [`BookKeeper`] a cluster of bookies.
 //! - [`Proxy`] sits on a link and cuts, silences or delays it, or acts on single frames.
 //! - [`Login`], [`Kdc`] and, with the feature `tls`, `Authority` secure the servers.
 //! - [`eventually`] waits for a condition, and [`Counts`] records metrics.
 //!
-//! Nothing here is tied to the tokio runtime that made it, so tests can share servers through
-//! statics. No JVM and no data folder outlives the process that owns it, however that ends.
+//! The servers and proxies do not depend on the tokio runtime that made them, so tests can share
+//! them through statics. JVMs and data folders are cleaned up when the process that owns them ends,
+//! even if it is killed.
 //!
 //! # Panics
 //!
-//! This is test equipment: a control that cannot do its job panics, with the end of the server's
-//! log where that helps. Programs that want an [`Error`] use `try_start` on the builders.
+//! This is test equipment, so a method that cannot do its job panics. Where it helps, the message
+//! includes the end of the server's log. To get an [`Error`] instead when starting servers, use
+//! `try_start` on the builders.
 
 mod bookie;
 mod bookkeeper;

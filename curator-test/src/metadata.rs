@@ -1,3 +1,5 @@
+//! The nodes in ZooKeeper that describe a BookKeeper cluster.
+
 use std::net::SocketAddr;
 
 use crate::error::{Error, Result};
@@ -43,7 +45,7 @@ impl Metadata {
         format!("zk+{}://{}{}", self.layout.name().to_lowercase(), servers.join(";"), self.root)
     }
 
-    /// A session on the first server that gives one.
+    /// Opens a session on the first server that answers.
     pub(crate) async fn probe(&self) -> Result<Probe> {
         let mut outcome = Err(Error::Settings("a cluster needs a ZooKeeper server".into()));
         for &server in &self.servers {
@@ -69,7 +71,8 @@ impl Metadata {
         nodes.map(|(path, data)| (format!("{}{path}", self.root), data))
     }
 
-    /// Formats the root, without the cost of a JVM.
+    /// Creates the [nodes](Self::nodes) of a new cluster. This is much faster than running the Java
+    /// shell.
     pub(crate) async fn format(&self) -> Result<()> {
         let mut probe = self.probe().await?;
         probe.create_parents(&self.root).await?;

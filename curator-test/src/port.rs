@@ -9,9 +9,9 @@ use tokio::net::TcpSocket;
 use crate::error::{Context, Result};
 use crate::wait::PATIENCE;
 
-/// Below the ephemeral ports of Linux and macOS, so that no outgoing connection takes the port of
-/// a server that is down. All of these also take three bytes as a protobuf varint, which lets a
-/// bookie's registration be patched in place.
+/// These ports lie below the ephemeral ports of Linux and macOS, so no outgoing connection can take
+/// the port of a server that is down. Each of them also takes exactly three bytes as a protobuf
+/// varint, which lets a proxy replace one by another in a bookie's registration.
 const RANGE: Range<u16> = 16_384..32_768;
 
 /// A loopback TCP port that no other user of this crate, in any process, gets while this lives.
@@ -20,7 +20,8 @@ const RANGE: Range<u16> = 16_384..32_768;
 #[derive(Debug)]
 pub struct Port {
     address: SocketAddr,
-    /// The UDP port of the same number is the lock: machine-wide, and gone with its process.
+    /// A UDP socket with the same port number serves as the lock. Every process on the machine sees
+    /// it, and the system frees it when this process dies.
     _claim: Option<UdpSocket>,
 }
 
@@ -42,7 +43,7 @@ impl Port {
         Err(last_error).context("reserve a loopback port")
     }
 
-    /// A port that the user chose, and so answers for.
+    /// A port that the user chose. It is not reserved, so binding it may fail.
     pub(crate) fn chosen(number: u16) -> Self {
         Self { address: (Ipv4Addr::LOCALHOST, number).into(), _claim: None }
     }
@@ -72,8 +73,9 @@ impl Port {
     }
 }
 
-/// Repeats `listen` on a port that this process has just closed. A child process that is being
-/// spawned holds a copy of the old listener until it execs.
+/// Repeats `listen` until it succeeds, on a port that this process has just closed. The port can
+/// stay in use for a moment: a child process that another thread is spawning holds a copy of the
+/// old listener until it execs.
 pub(crate) fn until_free(listen: impl Fn() -> io::Result<()>) -> io::Result<()> {
     let start = Instant::now();
     loop {

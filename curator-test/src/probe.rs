@@ -16,7 +16,7 @@ const CLOSE_SESSION: i32 = -11;
 const NO_NODE: i32 = -101;
 const NODE_EXISTS: i32 = -110;
 
-/// What it takes to attach to a ZooKeeper session.
+/// The id and password with which a client can attach to a ZooKeeper session.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Credentials {
     /// The session's id.
@@ -191,8 +191,9 @@ fn complete<T>(field: Option<T>) -> Result<T> {
     field.ok_or(io::ErrorKind::UnexpectedEof).context("decode a reply")
 }
 
-/// Takes a session over and closes it, in one write, which leaves its client little time to take it
-/// back. Whether that worked is for the caller to find out: the server may never say.
+/// Takes a session over and closes it. Both requests go out in one write, so that the session's
+/// client has little time to take it back. The server may never answer, so the caller must check
+/// whether the session has ended.
 pub(crate) async fn try_to_close(address: SocketAddr, session: &Credentials) {
     let close = [1, CLOSE_SESSION].map(i32::to_be_bytes).concat();
     let exchange = async {

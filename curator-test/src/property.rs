@@ -2,7 +2,8 @@ use proptest::test_runner::{Config, RngSeed};
 
 /// Settings for a property test that runs the same `cases` every time.
 ///
-/// `PROPTEST_CASES` and `PROPTEST_RNG_SEED` in the environment widen or move the search.
+/// Set `PROPTEST_CASES` in the environment to run more cases, or `PROPTEST_RNG_SEED` to run
+/// different ones.
 ///
 /// ```
 /// proptest::proptest!(curator_test::proptest_config(64), |(n: u8)| assert!(n / 2 <= n));

@@ -25,7 +25,11 @@ pub(crate) trait Service: Send + 'static {
     fn resumed(&self) {}
 }
 
-/// One thread with a runtime of its own. It is down, running or paused.
+/// One thread with a runtime of its own, on which a [`Service`] and all its connections run.
+///
+/// It is down (no `Run`), running, or paused (the `Run` has `resume`). To pause, the thread blocks,
+/// which stops all its connections and timers. To be killed, it returns and drops its runtime,
+/// which closes all its sockets. Both are in force when the method returns.
 #[derive(Default)]
 pub(crate) struct ServerThread(Mutex<Option<Run>>);
 
@@ -36,15 +40,16 @@ struct Run {
     thread: JoinHandle<()>,
 }
 
-/// The thread drops `frozen` and blocks until `resume` has no sender.
+/// Asks the thread to pause. It confirms by dropping `frozen`, and then blocks until the sender of
+/// `resume` is dropped.
 struct Pause {
     frozen: mpsc::Sender<()>,
     resume: mpsc::Receiver<()>,
 }
 
 impl ServerThread {
-    /// Runs a new service on `port`, or resumes the one that is up. Clients can connect when this
-    /// returns.
+    /// Runs a new service on `port`. If one is up already, it is only resumed. Clients can connect
+    /// when this returns.
     pub(crate) fn launch<S: Service>(
         &self,
         name: &str,
@@ -59,7 +64,8 @@ impl ServerThread {
         let (socket, service) = (port.bind()?, service());
         let (pauses, paused) = unbounded_channel();
         let (report, listening) = mpsc::channel();
-        // The runtime is made and dropped on the thread: the caller's may forbid both.
+        // The runtime is made and dropped on the new thread, because tokio panics if a runtime is
+        // run or dropped inside another.
         let work = move || {
             let outcome = runtime::Builder::new_current_thread().enable_all().build();
             let outcome = outcome.and_then(|runtime| {
@@ -140,7 +146,7 @@ async fn serve(listener: TcpListener, service: impl Service, mut pauses: Unbound
             () = &mut background_work => unreachable!("the background work never ends"),
             accepted = listener.accept() => match accepted {
                 Ok((stream, _)) => _ = tokio::spawn(service.serve(stream)),
-                // Out of file descriptors, most likely, until some connection ends.
+                // Most likely the process is out of file descriptors until some connection ends.
                 Err(_) => sleep(Duration::from_millis(200)).await,
             },
         }

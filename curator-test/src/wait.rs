@@ -53,7 +53,9 @@ pub fn within<F: IntoFuture>(what: impl AsRef<str>, future: F) -> impl Future<Ou
     async move {
         let what = what.as_ref();
         let outcome = timeout(PATIENCE, future).await;
-        outcome.unwrap_or_else(|_| panic!("{caller}: waited {PATIENCE:?} in vain for this: {what}"))
+        outcome.unwrap_or_else(|_| {
+            panic!("{caller}: gave up after waiting {PATIENCE:?} for this: {what}")
+        })
     }
 }
 

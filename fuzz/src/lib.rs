@@ -24,8 +24,8 @@ macro_rules! target {
     };
 }
 
-/// Reads a stream of frames. The first byte of the input says how long a request at its start is,
-/// and the rest is also read as the reply to that.
+/// Reads the input as a stream of ZooKeeper frames, and then as a request followed by its reply.
+/// For the second, the first byte of the input is the request's length.
 pub fn zookeeper(input: &[u8]) {
     let (mut framer, mut stream) = (Framer::new(64), BytesMut::from(input));
     while let Ok(Some(frame)) = framer.decode(&mut stream) {
@@ -76,7 +76,8 @@ pub fn log(input: &[u8]) {
     }
 }
 
-/// Reads the export of a log. What is accepted is exactly what an export of its records would be.
+/// Reads the export of a log, and writes the frames again. Whatever the reader accepts must come
+/// out byte for byte.
 pub fn export(input: &[u8]) {
     let (mut reader, mut rest) = (Frames::default(), BytesMut::from(input));
     let (mut writer, mut copy) = (Frames::default(), BytesMut::new());

@@ -14,7 +14,8 @@ use tokio::task::JoinHandle;
 
 const LOCK: &str = "/demo/lock";
 
-/// A holder rides out a stall of a third of this. A person wants a short wait, a test a wide margin.
+/// A holder keeps its lock through a stall of a third of this. The demo is short so that nobody has
+/// to wait. The test is longer so that it passes on a busy machine.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(if cfg!(test) { 12 } else { 6 });
 
 /// How many entries a worker appends, unless it is to go on until it loses the lock.
@@ -162,7 +163,8 @@ fn check_exclusion(terms: &[Term]) -> Result<()> {
     Ok(())
 }
 
-/// Recovery fences a writer that never closed its ledger, and settles where that ends.
+/// Checks that the ledger holds every acknowledged entry. Opening it with `recover` stops a writer
+/// that never closed it, and decides its last entry.
 async fn check_ledger(bk: &LedgerClient, term: &Term) -> Result<()> {
     let Term { worker, ledger, acknowledged, .. } = *term;
     let entries: Vec<_> = bk.open_ledger(ledger).recover().await?.read(..).try_collect().await?;

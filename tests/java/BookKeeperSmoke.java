@@ -16,7 +16,7 @@ final class BookKeeperSmoke extends Peer {
 
     private BookKeeperSmoke(BookKeeper v3, BookKeeper v2) {
         query("write", entries -> {
-            // A batch is read from one bookie, so none may lag.
+            // A batch is read from one bookie, so every bookie must have every entry.
             writer = v3.createLedger(3, 3, 3, DIGEST, PASSWORD);
             for (String entry : entries) {
                 writer.addEntry(bytes(entry));

@@ -110,7 +110,8 @@ final class ChaosPeer extends Peer implements QueueConsumer<String>, QueueSerial
     }
 
     private void increment(CuratorFramework client) throws Exception {
-        // A dead connection fails here. Each increment of unknown outcome loosens the counter's check.
+        // On a dead connection this read fails before an increment is recorded. Every increment of unknown
+        // outcome widens the range of values that the checker must accept.
         client.checkExists().forPath(COUNTER);
         String op = begin("Increment", null);
         AtomicValue<Long> result = new DistributedAtomicLong(client, COUNTER, new RetryNTimes(0, 0)).increment();
@@ -118,7 +119,7 @@ final class ChaosPeer extends Peer implements QueueConsumer<String>, QueueSerial
     }
 
     private void useQueue(CuratorFramework client) throws Exception {
-        // An item's lock whose reply was lost goes only with the session.
+        // If the reply to taking an item's lock is lost, Curator leaves the lock behind. Closing the client frees it.
         try (client;
                 DistributedQueue<String> queue = QueueBuilder.builder(client, this, this, "/chaos/queue")
                         .lockPath("/chaos/queue-locks").putInBackground(false).buildQueue()) {
@@ -165,7 +166,8 @@ final class ChaosPeer extends Peer implements QueueConsumer<String>, QueueSerial
             if (await(all.handle((unused, failure) -> failure != null))) {
                 break;
             }
-            // Not sooner, or the others would always fence a slow writer before its first entry.
+            // The ledger is announced only after its first entries. Otherwise the other clients would always
+            // fence a slow writer before it had written anything.
             if (round == 0) {
                 client.setData().forPath(LATEST_LEDGER, bytes(Long.toString(writer.getId())));
             }

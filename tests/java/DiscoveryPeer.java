@@ -78,7 +78,7 @@ final class DiscoveryPeer extends Peer {
         action("keep-ttl", a -> {
             ttlNode = new PersistentTtlNode(client, a[0], Long.parseLong(a[1]), bytes(a[2]));
             ttlNode.start();
-            // Closed before it has heard of its node, it would delete it.
+            // If it were closed before the reply to its create arrives, it would delete the node.
             ttlNode.waitForInitialCreate(1, TimeUnit.MINUTES);
         });
         action("stop-ttl", a -> ttlNode.close());

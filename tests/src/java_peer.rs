@@ -166,7 +166,7 @@ impl JavaPeer {
     }
 }
 
-// `Peer.java` has the other half of these two.
+// `Peer.java` escapes and unescapes in the same way.
 fn escape(word: &str) -> String {
     word.replace('%', "%25").replace('\t', "%09").replace('\n', "%0A").replace('\r', "%0D")
 }

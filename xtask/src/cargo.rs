@@ -16,8 +16,9 @@ pub(crate) fn command(subcommand: &str) -> Command {
     cargo
 }
 
-/// Hides what `cargo run` said about this package. Some build scripts watch those variables, and
-/// would run again whenever a build alternates between here and a shell.
+/// Removes the variables that `cargo run` has set for this package. Some build scripts run again
+/// when those change, which would happen each time that a build from a shell follows a build from
+/// here.
 pub(crate) fn forget_this_package(command: &mut Command) {
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();

@@ -48,7 +48,8 @@ pub(crate) async fn serve(
     bookies: usize,
     command: Option<Command>,
 ) -> Result<ExitCode> {
-    // A signal during set-up ends this process the usual way, as a prompt needs.
+    // Signals are caught only after set-up, so that Ctrl-C can still interrupt its question about
+    // installing packages.
     let class_path = setup::servers().await?;
     let mut signals = Signals::catch()?;
     eprintln!(
@@ -101,7 +102,8 @@ async fn supervise(command: Command, mut signals: Signals) -> Result<ExitCode> {
             status = child.wait() => return Ok(exit_code(status?)),
             signal = signals.next() => signal,
         };
-        // A terminal sends Ctrl-C to the command itself, and a second one often means "abort".
+        // A terminal sends Ctrl-C to the command as well as to us. Passing ours on would make it
+        // two, and many programs skip their clean-up at the second.
         let has_it = signal == Signal::INT && io::stdin().is_terminal();
         if !has_it && let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
             kill_process(pid, signal)?;

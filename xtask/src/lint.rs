@@ -10,7 +10,8 @@ pub(crate) fn run() -> Result<ExitCode> {
     format.args(["--all", "--check"]);
     let mut checks = vec![format, clippy(&["--workspace", "--all-targets", "--all-features"])];
     for (package, features) in packages()? {
-        // Checked alone, a crate cannot lean on features that the others turn on in its dependencies.
+        // Each crate is also checked alone. In a workspace build it could rely on features that
+        // other crates turn on in its dependencies.
         let alone = ["--package", &package, "--no-default-features"];
         checks.push(clippy(&alone));
         checks.extend(

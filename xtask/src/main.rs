@@ -74,7 +74,7 @@ async fn main() -> ExitCode {
         Task::Bench { arguments } => bench(arguments).await,
         Task::Cluster(cluster) => cluster.run().await,
         Task::Demo { real } => demo(real).await,
-        // The parser swallows a leading `--`, which means something to `cargo test`.
+        // The raw arguments are used, because clap drops a leading `--` that `cargo test` needs.
         Task::Test { .. } => test::run(env::args_os().skip(2).collect()).await,
         Task::Chaos { arguments } => chaos(arguments).await,
         Task::Sim { arguments } => sim(arguments),

@@ -73,7 +73,8 @@ struct Manager {
 }
 
 const MANAGERS: [Manager; 6] = [
-    // Unlike `install`, `satisfy` takes alternatives; no one JDK is in every release.
+    // `satisfy` takes alternatives, unlike `install`. We need that because Debian's releases have
+    // different JDKs.
     Manager {
         program: "apt-get",
         refresh: Some("update"),
@@ -192,7 +193,8 @@ fn on_path(program: &str) -> bool {
         .any(|dir| dir.join(program).is_file())
 }
 
-/// A runtime alone has no `javac`, and the two on `PATH` may be of different ages.
+/// Checks both `java` and `javac`: a Java runtime has no compiler, and the two on `PATH` may be of
+/// different versions.
 fn has_jdk() -> bool {
     ["java", "javac"].into_iter().all(|tool| {
         // Java 8 and older do not know this flag; newer ones answer like "javac 17.0.15".
@@ -204,7 +206,7 @@ fn has_jdk() -> bool {
     })
 }
 
-/// One word for a POSIX shell.
+/// Quotes `word` for a POSIX shell, if it needs that.
 pub(crate) fn quote(word: &str) -> String {
     if word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,:/+@".contains(c)) {
         return word.into();

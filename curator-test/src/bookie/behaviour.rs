@@ -4,14 +4,14 @@ use std::time::Duration;
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Behaviour {
     pub(crate) read_only: bool,
-    /// A longer frame, its length included, costs its sender the connection.
+    /// If a frame with its length prefix is longer than this, the bookie closes the connection.
     pub(crate) max_frame: usize,
-    /// Without a queue, adds take no time and are never too many.
+    /// Without a queue, adds are answered at once and never refused as too many.
     pub(crate) adds: Option<Queue>,
     pub(crate) reads: Option<Queue>,
 }
 
-/// One thread's work, which all connections share.
+/// Models one worker thread of a bookie, which handles the requests of all connections in turn.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Queue {
     /// How many requests may wait. The answer to others is "too many requests".

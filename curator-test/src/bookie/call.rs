@@ -7,23 +7,27 @@ use bytes::BytesMut;
 use super::behaviour::Behaviour;
 use super::store::{BookieStore, Refusal};
 
-/// The answer of a bookie that needs no login.
+/// The plugin name with which a bookie that needs no login answers a login request.
 pub(super) const NO_AUTH_PLUGIN: &str = "AuthDisabledPlugin";
 
+/// A decoded request of either protocol version.
 pub(super) trait Call: Send {
     fn route(&self) -> Route;
 
-    /// Carries the request out on `bookie`, or reports the refusal, and appends the reply's body.
+    /// Appends the reply's body to `out`. If `bookie` is an error, the reply reports that refusal.
+    /// Otherwise the request is carried out.
     fn answer(self: Box<Self>, bookie: Result<Backend, Refusal>, out: &mut BytesMut);
 }
 
 /// Where a request waits before it is answered.
 pub(super) enum Route {
-    /// Nowhere. Fencing and recovery have threads of their own, and so overtake the queues.
+    /// It does not wait. A real bookie has separate threads for fencing and recovery, so those
+    /// requests overtake the queues.
     Direct,
     Adds,
     Reads,
-    /// Until the ledger's last add confirmed passes `previous`, for at most `wait`.
+    /// A long poll. It waits until the ledger's last add confirmed is above `previous`, or for
+    /// `wait`.
     Poll {
         ledger: i64,
         previous: i64,
@@ -31,7 +35,7 @@ pub(super) enum Route {
     },
 }
 
-/// The bookie as a request finds it.
+/// The bookie's storage and settings, which a request needs to be carried out.
 pub(super) struct Backend<'a> {
     pub(super) store: &'a mut BookieStore,
     pub(super) behaviour: &'a Behaviour,

@@ -1,7 +1,8 @@
 //! The list of a ledger's entries on one bookie.
 //!
-//! A header of 64 bytes holds a version and the number of groups. A group is a series of runs of
-//! ids: the start of the first and of the last run, their length, and the distance between starts.
+//! A header of 64 bytes holds a version and the number of groups. A group describes evenly spaced
+//! runs of consecutive entry ids with four numbers: the start of the first run, the start of the
+//! last run, the length of each run, and the distance between starts.
 
 use bytes::{BufMut, Bytes};
 

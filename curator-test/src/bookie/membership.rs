@@ -13,7 +13,7 @@ type Result<T> = curator_client::Result<T>;
 /// The pause before a bookie asks ZooKeeper again after a failure.
 const RETRY: Duration = Duration::from_millis(200);
 
-/// A bookie's place in its cluster.
+/// What a bookie does in ZooKeeper: it checks its cookie, registers, and looks for deleted ledgers.
 #[derive(Debug, Clone)]
 pub(crate) struct Membership {
     pub(crate) metadata: Metadata,
@@ -48,8 +48,8 @@ impl Membership {
     /// Checks the cookie and registers, and then calls `ready`. From there on it registers again
     /// with each new session, and frees the ledgers that were deleted.
     ///
-    /// It waits out outages of ZooKeeper, and returns only with the reason why the bookie may not
-    /// start.
+    /// It keeps trying through outages of ZooKeeper. It returns only if the bookie cannot run, with
+    /// the reason.
     pub(crate) async fn run(&self, server: &BookieServer, ready: impl FnOnce()) -> String {
         let servers: Vec<_> = self.metadata.servers.iter().map(ToString::to_string).collect();
         let builder = Client::builder(servers.join(",")).session_timeout(self.session_timeout);
@@ -79,8 +79,9 @@ impl Membership {
         }
     }
 
-    /// The cookie in ZooKeeper must be the one on the bookie's disks. A bookie with empty disks so
-    /// cannot take the name of one that held entries, and deny that they exist.
+    /// A cookie is a record of a bookie's identity, kept both on its disks and in ZooKeeper. The
+    /// two must be equal. Otherwise a bookie with empty disks could take the name of a bookie that
+    /// held entries, and tell readers that those do not exist.
     async fn check_cookie(
         &self,
         session: Session,
@@ -113,8 +114,8 @@ impl Membership {
         Ok(Err(format!("invalid cookie: {problem}")))
     }
 
-    /// Waits for the registration of an earlier run to expire, and returns the session that holds
-    /// the new one.
+    /// Registers the bookie, and returns the session that owns the registration. If the
+    /// registration of an earlier run is still there, it first waits for that to expire.
     async fn register(&self, session: Session, server: &BookieServer) -> Result<Session> {
         let [writable, read_only] = self.metadata.registrations(&self.id);
         let path = if server.behaviour().read_only { read_only } else { writable };
@@ -146,7 +147,8 @@ impl Membership {
 
     async fn collect_once(&self, session: &Session, server: &BookieServer) -> Result<()> {
         let ledgers: Vec<_> = server.store().ledgers().collect();
-        // A server that lags must not make a new ledger look deleted.
+        // A ZooKeeper server that lags may not have a new ledger's node yet, so that the ledger
+        // would look deleted. This makes the server catch up first.
         session.barrier().await?;
         for ledger in ledgers {
             if session.exists(&ZPath::new(self.metadata.ledger_path(ledger))?).await?.is_none() {

@@ -1,11 +1,15 @@
-//! A bookie in memory. It follows BookKeeper 4.18 with its default storage.
+//! The embedded bookie, which keeps everything in memory. It follows BookKeeper 4.18 with its
+//! default storage.
 //!
-//! Each part knows only those before it:
+//! It has four layers, each of which uses only those before it:
 //!
-//! 1. [`BookieStore`] holds the ledgers and decides every answer. It does no I/O and reads no clock.
-//! 2. `v2` and `v3` turn frames into calls of the store, and its results into frames. They are apart
-//!    from `ledger-client`'s codecs on purpose: a fault there must not hide itself in tests.
-//! 3. [`BookieServer`] serves connections of any kind, and adds time: queues and long polls.
+//! 1. [`BookieStore`] holds the ledgers and decides every answer. It does no I/O and reads no
+//!    clock.
+//! 2. `v2` and `v3` turn frames into calls of the store, and its results into frames. They do not
+//!    use `ledger-client`'s codecs, because a test could not notice a bug in code that both sides
+//!    use.
+//! 3. [`BookieServer`] serves connections, and adds everything that takes time: queues and long
+//!    polls.
 //! 4. [`Membership`] is what a bookie does in ZooKeeper.
 //!
 //! Nothing here starts a thread or opens a socket, so all of it can run in a simulation.

@@ -10,7 +10,7 @@ use super::store::Refusal;
 use super::v3::{Request, Response};
 use crate::jute::{put_bytes, read_frame};
 
-/// Sends the request on a new connection, and returns the reply undecoded.
+/// Asks for the list of a ledger's entries on a new connection, and returns the reply undecoded.
 pub(crate) async fn ask_for_listing(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     ledger: u64,

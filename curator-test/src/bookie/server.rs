@@ -17,15 +17,17 @@ use super::{v2, v3};
 
 /// A connection takes no more requests while its client leaves this much unread.
 const MAX_UNSENT_BYTES: usize = 16 << 20;
-/// Longer waits are cut to this, which keeps their ends within the range of the clock.
+/// Longer waits are shortened to this, so that adding them to an `Instant` cannot overflow.
 const MAX_POLL: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
-/// A bookie that serves connections of any kind. Clones are the same bookie.
+/// A bookie that serves real or simulated connections. Clones are the same bookie.
 ///
-/// It has no task of its own: all work happens in the futures of [`serve`](Self::serve). A request
-/// is answered when it is read, unless it must wait in a [`Queue`](super::Queue) or is a long poll. It then stays
-/// with its connection until it is due. So to crash the bookie, drop those futures and call
-/// [`restart`](Self::restart); to pause it, stop polling them.
+/// It has no task of its own: all work happens in the futures of [`serve`](Self::serve), one for
+/// each connection. A request is answered as soon as it is read, unless it must wait in a
+/// [`Queue`](super::Queue) or is a long poll. Its connection then keeps it until it is due.
+///
+/// To crash the bookie, drop those futures and call [`restart`](Self::restart). To pause it, stop
+/// polling them. All of them must run on one thread.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct BookieServer(Arc<ObservableState>);
 
@@ -93,7 +95,7 @@ impl BookieServer {
             unsent: BytesMut::new(),
         };
         _ = connection.exchange(stream).await;
-        // A client that gives up on a connection cannot take back the adds that it sent on it.
+        // A real bookie still carries out queued adds after their connection has closed.
         connection.polls.clear();
         while let Some(due) = connection.next_due() {
             sleep_until(due).await;
@@ -105,10 +107,11 @@ impl BookieServer {
 
 struct Connection<'a> {
     bookie: &'a ObservableState,
-    /// Set for good by the first frame that is not v3.
+    /// Becomes true at the first frame that is not v3, and stays so, as on a real bookie.
     speaks_v2: bool,
     received: u64,
-    /// By when they are due, and then by arrival. The queues' capacities bound this.
+    /// Waiting requests, ordered by when they are due and then by arrival. The queues' capacities
+    /// bound this.
     queued: BTreeMap<(Instant, u64), Box<dyn Call>>,
     polls: Vec<LongPoll>,
     unsent: BytesMut,
@@ -135,8 +138,8 @@ impl Connection<'_> {
                 self.accept(Bytes::copy_from_slice(&frame))?;
             }
             self.answer_due();
-            // Only the thread that runs all connections changes the store, so nothing is missed
-            // between the look at the polls and this line.
+            // No change can be missed between `answer_due` and this line: all connections run on
+            // one thread, and there is no `await` in between.
             let changed = self.bookie.changed.notified();
             let due = self.next_due();
             input.reserve(16 << 10);

@@ -7,8 +7,9 @@ pub(super) const LAST: i64 = -1;
 
 /// What one bookie knows of its ledgers: the model behind the embedded bookie and the simulators.
 ///
-/// A ledger appears with the first add, fence or explicit confirmation that names it, and keeps the
-/// key of that request. It is then open or fenced, until it is garbage-collected.
+/// A ledger is created by the first add, fence or explicit confirmation that names it. The key (a
+/// hash of the password) in that request becomes the ledger's key. The ledger is then open or
+/// fenced, until it is garbage-collected.
 ///
 /// - A fenced ledger takes only recovery adds.
 /// - The first copy of an entry stays. Digests are not checked.
@@ -65,7 +66,7 @@ pub enum Refusal {
     TooManyRequests = 506,
 }
 
-/// What a restart costs a bookie. A process that is only killed loses neither.
+/// What a bookie loses in a restart. If only its process is killed, it loses nothing.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Loss {
     /// Deferred entries that were not forced, as in a power cut. Explicit confirmations go too,
@@ -151,8 +152,8 @@ impl BookieStore {
         self.ledger(ledger)?.confirmed.ok_or(Refusal::NoEntry)
     }
 
-    /// The end of a long poll: the last add confirmed and, if that has passed `previous`, the entry
-    /// after `previous`, if this bookie has it.
+    /// The reply to a long poll. It has the last add confirmed. If that is above `previous` and
+    /// this bookie holds the entry after `previous`, it also has that entry.
     pub fn poll(&self, ledger: i64, previous: i64) -> Result<(i64, Option<Bytes>), Refusal> {
         let confirmed = self.confirmed(ledger)?;
         Ok((
@@ -202,7 +203,8 @@ impl BookieStore {
                 }
                 ledger.explicit_lac = None;
             }
-            // The number is kept in memory only, so long polls forget an explicit confirmation.
+            // A bookie keeps the last add confirmed only in memory, and rebuilds it from the
+            // entries. So after a restart, long polls do not see an explicit confirmation.
             let headers = ledger.entries.values().flat_map(|entry| numbers(entry));
             ledger.confirmed = headers.map(|[_, _, confirmed]| confirmed).max();
         }
@@ -212,7 +214,8 @@ impl BookieStore {
         self.ledgers.get(&id).ok_or(Refusal::NoLedger)
     }
 
-    /// Finds or makes a ledger for a request that needs its key.
+    /// Finds or creates a ledger, and checks the request's key. Fails with `if_collected` if the
+    /// ledger was fenced and has since been garbage-collected.
     fn unlock(
         &mut self,
         id: i64,

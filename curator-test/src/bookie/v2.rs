@@ -40,7 +40,7 @@ enum Kind {
 }
 
 impl Request {
-    /// `None` for a frame that costs its sender the connection.
+    /// `None` for a frame that cannot be decoded. The bookie then closes the connection.
     pub(super) fn decode(mut frame: Bytes) -> Option<Self> {
         let (version, opcode) = (frame.try_get_u8().ok()?, frame.try_get_u8().ok()?);
         let flags = frame.try_get_u16().ok()?;
@@ -59,7 +59,7 @@ impl Request {
         Some(Self { version, opcode, flags, ledger, entry, key, kind })
     }
 
-    /// The entries of the reply.
+    /// Carries the request out, and returns the entries for the reply.
     fn run(&self, backend: Backend) -> Result<Vec<Bytes>, Refusal> {
         let has = |flag| self.flags & flag != 0;
         if self.version > VERSION {

@@ -125,7 +125,7 @@ pub(super) struct Response {
     pub(super) list: Option<Bodies>,
 }
 
-/// The reply to a read. Those to writes and to a force are its first fields.
+/// The reply to a read. The replies to a write and to a force use only its first fields.
 #[derive(Message)]
 struct Numbers {
     #[prost(int32, required, tag = "1")]
@@ -140,7 +140,8 @@ struct Numbers {
     confirmed: Option<i64>,
 }
 
-/// An explicit confirmation and the last entry, or a listing alone.
+/// The reply to `READ_LAC`, with the explicit confirmation and the last entry. Also the reply to
+/// `LIST`, with the listing in `first`.
 #[derive(Message)]
 pub(super) struct Bodies {
     #[prost(int32, required, tag = "1")]
@@ -301,7 +302,8 @@ impl Read {
     fn run(&self, store: &mut BookieStore, reply: &mut Numbers) -> Result<(), Refusal> {
         let Self { ledger, entry, .. } = *self;
         if self.flag != FENCE && self.previous.is_some() && self.wait_millis.is_some() {
-            // The attempt to wait comes before any other check.
+            // A real bookie registers the long poll before it checks anything else, and that step
+            // fails for an unknown ledger.
             store.entries(ledger).map(drop)?;
         }
         match (self.flag, self.previous) {
@@ -343,7 +345,8 @@ fn read_confirmation(store: &BookieStore, reply: &mut Bodies) -> Result<(), Refu
     reply.second = store.read(reply.ledger, LAST).ok();
     match (&reply.first, &reply.second) {
         (None, None) => Err(Refusal::NoEntry),
-        // A real bookie takes the lack of entries for a fault of its disk, and still sends the body.
+        // If a real bookie has a confirmation but no entry, it reports an I/O error. It still sends
+        // the confirmation.
         (Some(_), None) => Err(Refusal::Io),
         (_, Some(_)) => Ok(()),
     }

@@ -73,8 +73,10 @@ struct Inner {
     settings: Mutex<Vec<(String, String)>>,
 }
 
-/// A real bookie always advertises the port that it binds. To send clients to a proxy instead, its own
-/// ZooKeeper traffic passes through proxies too, which change the port in its registration.
+/// The proxies that route a bookie's clients through a fault proxy.
+///
+/// A real bookie always registers the port that it listens on. So its own connections to ZooKeeper
+/// pass through the proxies in `to_zookeeper`, which replace that port by the port of `proxy`.
 #[derive(Debug)]
 struct Proxies {
     proxy: Proxy,
@@ -100,7 +102,8 @@ impl Proxies {
     }
 }
 
-/// The port of an `Endpoint` in protobuf: field 2, and a varint of three bytes for any [`Port`].
+/// The bytes of the port in a bookie's registration: protobuf field 2, and a varint that has three
+/// bytes for every [`Port`].
 fn port_field(address: SocketAddr) -> [u8; 4] {
     let group = |shift: u16| (address.port() >> shift) as u8;
     [0x10, group(0) | 0x80, group(7) | 0x80, group(14)]
@@ -174,7 +177,7 @@ impl Bookie {
     ///
     /// Without [`proxied`](crate::BookKeeperBuilder::proxied).
     pub fn proxy(&self) -> &Proxy {
-        &self.0.proxies.as_ref().expect("the builder has no `proxied()`").proxy
+        &self.0.proxies.as_ref().expect("call `proxied()` on the builder first").proxy
     }
 
     /// The folder of a real bookie's journal.
@@ -205,7 +208,7 @@ impl Bookie {
         }
     }
 
-    /// The ids of the entries of `ledger` that this bookie holds, in order. The request goes past
+    /// The ids of the entries of `ledger` that this bookie holds, in order. The request bypasses
     /// the [proxy](Self::proxy).
     ///
     /// # Panics
@@ -257,8 +260,8 @@ impl Bookie {
         }
     }
 
-    /// Shuts the bookie down (SIGTERM), and waits until it is gone. It takes its registration
-    /// along, and its entries stay.
+    /// Shuts the bookie down (SIGTERM), and waits until it is gone. Its registration in ZooKeeper
+    /// is removed, and its entries stay.
     pub async fn stop(&self) {
         match &self.0.engine {
             Engine::Jvm(daemon) => daemon.stop().await,
@@ -333,10 +336,11 @@ impl Bookie {
         let Inner { engine, id, port, metadata, .. } = &*self.0;
         let Some(daemon) = engine.daemon() else { return Ok(()) };
         Daemon::wait_for(&[daemon], || async {
-            // A bookie registers a moment before it stops hanging up on its clients. Any answer
-            // shows that this moment is over, also a refusal for lack of a login.
+            // Just after it has registered, a bookie still closes new connections. So we also wait
+            // for a reply to some request. Any reply will do, even a refusal for lack of a login.
             let stream = TcpStream::connect(port.address()).await.ok()?;
-            // A bookie on RocksDB never answers this question about a ledger that it has.
+            // We ask about a ledger that does not exist, because a bookie on RocksDB never answers
+            // this request for a ledger that it has.
             let unused = i64::MAX.cast_unsigned();
             timeout(PATIENCE, ask_for_listing(stream, unused)).await.ok()?.ok()?;
             let mut probe = metadata.probe().await.ok()?;

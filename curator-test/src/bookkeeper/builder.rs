@@ -11,8 +11,9 @@ use crate::zookeeper::{Server, ZooKeeper};
 
 /// Settings for a [`BookKeeper`] cluster.
 ///
-/// By default there are three real bookies with small files and few threads, which write their journal
-/// at once but do not `fsync` it, under a root of their own with the hierarchical layout.
+/// By default there are three real bookies with small files and few threads. They write their
+/// journal at once but do not `fsync` it. The cluster gets a new root in ZooKeeper, with the
+/// hierarchical layout.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct BookKeeperBuilder {
@@ -49,7 +50,7 @@ impl BookKeeperBuilder {
     }
 
     /// Starts bookies of the kind that `CURATOR_TEST_SERVER` names: `real`, which is the default,
-    /// or [`embedded`](Self::embedded). The same tests can so run on both.
+    /// or [`embedded`](Self::embedded). This lets the same tests run on both.
     ///
     /// # Panics
     ///

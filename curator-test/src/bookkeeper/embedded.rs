@@ -23,7 +23,7 @@ const EACH: Duration = Duration::from_micros(20);
 pub(super) struct Embedded {
     thread: ServerThread,
     server: BookieServer,
-    /// For the next start.
+    /// The settings that take effect at the next start.
     settings: Mutex<(Behaviour, Membership)>,
 }
 
@@ -55,7 +55,8 @@ impl Embedded {
         self.settings.lock().1.id.clone()
     }
 
-    /// Takes a line of `bk_server.conf`. One that would have no effect is refused.
+    /// Applies one setting of `bk_server.conf`. Settings that this bookie does not implement are
+    /// refused, so that no test relies on them.
     pub(super) fn set(&self, key: &str, value: &str) -> Result<()> {
         let (behaviour, membership) = &mut *self.settings.lock();
         let value = value.trim();
@@ -87,7 +88,7 @@ impl Embedded {
         Ok(())
     }
 
-    /// Starts the bookie and waits until it is registered, or resumes one that is up.
+    /// Starts the bookie and waits until it is registered. If it is up already, it is only resumed.
     pub(super) async fn start(&self, port: &Port) -> Result<()> {
         if self.thread.is_running() {
             self.thread.resume();

@@ -42,7 +42,7 @@ pub struct BookKeeper {
     bookies: Mutex<Vec<Bookie>>,
 }
 
-/// What a cluster's JVMs run on.
+/// The BookKeeper version and the extra Maven artifacts on the class path of a cluster's JVMs.
 #[derive(Debug, Clone, Default)]
 struct Jars {
     version: Option<String>,
@@ -84,7 +84,7 @@ impl BookKeeper {
         Self::builder().embedded().bookies(bookies).start(zookeeper).await
     }
 
-    /// Settings for a cluster of one's own.
+    /// Begins the settings for a new cluster.
     pub fn builder() -> BookKeeperBuilder {
         BookKeeperBuilder::new()
     }

@@ -26,7 +26,8 @@ impl Caller {
         Self { session, address, digests: Vec::new(), is_super: false }
     }
 
-    /// No password is wrong: it only proves an identity that no ACL names.
+    /// Adds credentials. As in ZooKeeper, a wrong password is not refused. It only gives an
+    /// identity that no ACL names.
     pub(super) fn prove(&mut self, auth: &Auth) -> Result<()> {
         match auth.scheme() {
             "digest" => {
@@ -65,7 +66,8 @@ impl Caller {
         }
     }
 
-    /// The list as it is stored: valid, without repeats, and with the creator spelled out.
+    /// Checks an ACL and returns it as it is stored. Repeated entries are removed, and the `auth`
+    /// scheme is replaced by the caller's own identities.
     pub(super) fn resolve(&self, acl: &[Acl]) -> Result<Arc<[Acl]>> {
         let (mut seen, mut resolved) = (std::collections::HashSet::new(), Vec::new());
         for entry @ Acl { permissions, identity } in acl.iter().filter(|&it| seen.insert(it)) {
@@ -86,7 +88,8 @@ impl Caller {
     }
 }
 
-/// The list as those see it who may not change it.
+/// The ACL with its password hashes hidden, as ZooKeeper shows it to a caller without the admin
+/// permission.
 pub(super) fn without_hashes(acl: &[Acl]) -> Vec<Acl> {
     let mut acl = acl.to_vec();
     for entry in acl.iter_mut().filter(|entry| entry.identity.scheme == "digest") {
@@ -103,7 +106,7 @@ fn user(digest: &str) -> &str {
     digest.split_once(':').map_or(digest, |(user, _)| user)
 }
 
-/// An address, and how many of its last bits do not count.
+/// A range of IP addresses: an address, and how many of its last bits may differ.
 struct Network(IpAddr, u32);
 
 impl Network {

@@ -1,4 +1,4 @@
-//! Moves one connection's bytes. [`State`] decides what they say.
+//! Reads and writes one connection. [`State`] decides the replies.
 
 use std::io;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use tokio_util::codec::Decoder;
 
 use super::state::{LinkId, MAX_TIMEOUT, State};
 
-/// ZooKeeper's default `jute.maxbuffer`. A larger request costs the connection.
+/// ZooKeeper's default `jute.maxbuffer`. The server closes the connection of a larger request.
 pub(crate) const MAX_REQUEST: usize = 0xf_ffff;
 
 /// How long a client has to take the last reply before its connection is reset.
@@ -27,7 +27,8 @@ struct Connection {
     framer: Framer,
 }
 
-/// Serves a connection until either side ends it. A client that breaks the protocol just loses it.
+/// Serves a connection until either side ends it. If the client breaks the protocol, the connection
+/// is closed without a reply.
 pub(super) async fn serve(stream: TcpStream, state: Arc<Mutex<State>>) {
     let mut connection =
         Connection { stream, input: BytesMut::new(), framer: Framer::new(MAX_REQUEST) };
@@ -54,8 +55,9 @@ impl Connection {
         outcome
     }
 
-    /// No request is read while a message waits. So a client that does not read falls silent, and
-    /// the end of its session bounds its messages.
+    /// Sends replies and events, and reads requests only when there is nothing to send. If a client
+    /// stops reading, the server therefore stops hearing from it and its session expires. That
+    /// bounds the queue of messages.
     async fn relay(
         &mut self,
         state: &Mutex<State>,

@@ -1,4 +1,5 @@
-//! The four-letter words that the controls of this crate and health checks use.
+//! The answers to ZooKeeper's four-letter commands, as far as this crate and health checks use
+//! them.
 
 use curator_client::{SessionId, ZPath};
 

@@ -1,4 +1,8 @@
-//! A ZooKeeper server in memory, on a thread of its own. It follows ZooKeeper 3.9.
+//! The embedded ZooKeeper server, which keeps everything in memory. It follows ZooKeeper 3.9.
+//!
+//! `connection` reads requests from a socket. `state` keeps the sessions, and handles one request
+//! at a time under a lock. `requests` says what each request does to the `tree` of nodes and to the
+//! connection's `watches`. The simulated servers use those last three too.
 
 mod access;
 mod connection;
@@ -28,7 +32,7 @@ pub(crate) use self::{
 use crate::port::Port;
 use crate::server_thread::{ServerThread, Service};
 
-/// How often sessions, containers and TTL nodes are checked for their end.
+/// How often the server looks for sessions, containers and TTL nodes to remove.
 const SWEEP: Duration = Duration::from_millis(200);
 
 /// The server's state outlives its thread, as a real server's disk outlives its process.

@@ -11,7 +11,7 @@ use super::access::{Caller, refused, without_hashes};
 use super::tree::Tree;
 use super::watches::Watches;
 
-/// The client of one connection, with the credentials and watches that end with that.
+/// The credentials and watches of one connection. They end when it closes.
 pub(crate) struct Peer {
     pub(crate) caller: Caller,
     pub(crate) watches: Watches,
@@ -22,13 +22,14 @@ impl Peer {
         Self { caller, watches: Watches::default() }
     }
 
-    /// Whether to send it `event`. A one-shot watch is spent even if its owner may not hear of the
-    /// node.
+    /// Whether to send `event` on this connection. A one-shot watch is used up even if `acl`
+    /// forbids its owner to hear of the node.
     pub(crate) fn hears(&mut self, event: &WatchEvent, acl: &[Acl]) -> bool {
         self.watches.trigger(event) && self.caller.may(Permissions::READ, acl)
     }
 
-    /// `notify` gets the events that restored watches have missed.
+    /// Carries out one request. When a reconnecting client restores its watches, `notify` is called
+    /// with each event that they have missed.
     pub(crate) fn execute(
         &mut self,
         tree: &mut Tree,
@@ -112,8 +113,8 @@ impl Peer {
         })
     }
 
-    /// Sets the watches of an earlier connection. A one-shot one that has missed its event is
-    /// spent, and fires if its owner may read the node.
+    /// Restores the watches of an earlier connection. If a one-shot watch has missed its event, it
+    /// is not set again. It fires now instead, provided that its owner may read the node.
     fn restore(
         &mut self,
         tree: &Tree,
@@ -145,7 +146,7 @@ impl Peer {
     }
 }
 
-/// Whether the request goes through the quorum.
+/// Whether the request changes the tree, so that a majority of the servers must commit it.
 pub(crate) fn is_write(request: &Request) -> bool {
     use Request::{Create, Delete, Multi, Set, SetAcl};
     matches!(request, Create(_) | Delete { .. } | Set { .. } | Multi(_) | SetAcl { .. })

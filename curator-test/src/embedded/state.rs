@@ -1,4 +1,4 @@
-//! Sessions, their connections, and the order in which those hear of things.
+//! The embedded server's sessions and connections, and the order of replies and watch events.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -22,8 +22,9 @@ pub(super) struct State {
     pub(super) tree: Tree,
     pub(super) sessions: BTreeMap<SessionId, Session>,
     pub(super) packets_received: u64,
-    /// Numbers sessions and connections. It starts at random, so that the client of another
-    /// server, or of this one before a wipe, does not name a session here.
+    /// The last id given to a session or connection. It starts at a random value. Otherwise the
+    /// client of another server, or of this server before a wipe, could have the id of a session
+    /// here.
     serial: i64,
 }
 
@@ -65,7 +66,7 @@ impl State {
         }
     }
 
-    /// Opens or resumes a session. Without one, `outbox` is dropped, which ends the connection.
+    /// Opens or resumes a session. If that fails, `outbox` is dropped, which closes the connection.
     pub(super) fn greet(
         &mut self,
         hello: &Hello,
@@ -126,7 +127,7 @@ impl State {
         }
     }
 
-    /// Ends the sessions, containers and TTL nodes whose time has come.
+    /// Ends the sessions that have timed out, and removes emptied containers and expired TTL nodes.
     pub(super) fn sweep(&mut self) {
         let overdue = self.sessions.extract_if(.., |_, it| it.heard.elapsed() > it.timeout);
         overdue.for_each(|(id, _)| self.tree.end_session(id));

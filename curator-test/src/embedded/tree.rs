@@ -43,9 +43,11 @@ pub struct Tree {
     time: i64,
     /// The zxid and the time of the next transaction, if a leader has chosen them.
     stamp: Option<(Zxid, i64)>,
-    /// What the current transaction has replaced, oldest first.
+    /// The nodes as they were before the current transaction changed them, oldest first, for a
+    /// rollback.
     undo: Vec<(ZPath, Option<Znode>)>,
-    /// What watches have yet to hear, each with the ACL that says who may.
+    /// Events that are not yet delivered to watches. Each has its node's ACL, which says who may
+    /// get it.
     events: Vec<(WatchEvent, Arc<[Acl]>)>,
 }
 
@@ -215,17 +217,19 @@ impl Tree {
         Ok(stat)
     }
 
-    /// Removes the containers and TTL nodes whose time has come, each in a transaction of its own.
+    /// Removes the nodes that are [`removable`](Self::removable), each in a transaction of its own.
     pub(super) fn reap(&mut self) {
         self.removable(now()).iter().for_each(|path| self.reap_if_empty(path));
     }
 
-    /// The containers and TTL nodes whose time has come.
+    /// The childless nodes that the server removes by itself: containers that have had a child, and
+    /// TTL nodes that have expired.
     pub(crate) fn removable(&self, now: i64) -> Vec<ZPath> {
         self.reapable.iter().filter(|&path| self.nodes[path].is_removable(now)).cloned().collect()
     }
 
-    /// In an ensemble, other writes can come between the choice of a node and its removal.
+    /// Removes a container or TTL node unless it has children. With several servers, a child may
+    /// have been created since the node was chosen for removal.
     pub(crate) fn reap_if_empty(&mut self, path: &ZPath) {
         self.begin();
         if self.reapable.contains(path) && self.nodes[path].stat.num_children == 0 {
@@ -297,7 +301,7 @@ impl Tree {
         self.change(EventKind::ChildrenChanged, &above, parent);
     }
 
-    /// One step of a transaction, with its event and the means to undo it.
+    /// Makes one change of a transaction, queues its watch event, and records how to undo it.
     fn change(&mut self, kind: EventKind, path: &ZPath, mut node: Znode) {
         if kind == EventKind::ChildrenChanged {
             node.stat.pzxid = self.zxid;
@@ -333,7 +337,8 @@ fn require(condition: bool, otherwise: ErrorKind) -> Result<()> {
     if condition { Ok(()) } else { Err(refused(otherwise)) }
 }
 
-/// A counter that wraps skips -1, which means "any" on the wire.
+/// Checks the expected version and returns the next one. When the number wraps round it skips -1,
+/// which means "any version" in a request.
 fn next_version(current: i32, expected: Version) -> Result<i32> {
     require([Version::Any, current.into()].contains(&expected), ErrorKind::BadVersion)?;
     Ok(if current == -2 { 0 } else { current.wrapping_add(1) })

@@ -9,7 +9,8 @@ use curator_client::{EventKind, WatchEvent, WatchMode, ZPath};
 const NODE: WatchType = WatchType::Persistent(WatchMode::Node);
 const RECURSIVE: WatchType = WatchType::Persistent(WatchMode::Recursive);
 
-/// ZooKeeper keeps two tables, and a persistent watch on a node is in both.
+/// ZooKeeper keeps one table of watches on data and one of watches on children. A persistent watch
+/// that is not recursive is in both.
 const ON_DATA: [WatchType; 3] = [WatchType::Data, NODE, RECURSIVE];
 const ON_CHILDREN: [WatchType; 2] = [WatchType::Children, NODE];
 
@@ -30,8 +31,8 @@ impl Watches {
         meant_by(kind).filter(|&kind| self.0.remove(&(path.clone(), kind))).count() > 0
     }
 
-    /// Spends the one-shot watches that see `event`, and says whether any watch does. However many
-    /// do, the connection hears of it once.
+    /// Says whether any watch matches `event`, and removes the one-shot watches that do. The
+    /// connection gets the event once, however many watches match.
     pub(super) fn trigger(&mut self, WatchEvent { kind, path, .. }: &WatchEvent) -> bool {
         if self.0.is_empty() {
             return false;

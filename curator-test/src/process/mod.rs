@@ -1,8 +1,9 @@
 //! Processes and folders that end with their owner.
 //!
 //! Destructors do not run for statics or after SIGKILL, but the kernel always closes a dead
-//! process's pipes. So each process and folder has a watchdog: a shell that waits for the end of a
-//! pipe which the owner holds, and then cleans up.
+//! process's pipes. So each process and folder has a watchdog, which is a shell that reads from a
+//! pipe. The owner holds the other end. When that closes, the shell kills the process or removes
+//! the folder.
 
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(not(unix), path = "unsupported.rs")]
@@ -87,7 +88,8 @@ impl Process {
         self.child.id()
     }
 
-    /// The process's input and output, once, if the command asked for pipes on both.
+    /// Takes the pipes to the process's input and from its output. `None` if the command did not
+    /// ask for both, or if they have been taken.
     pub fn take_pipes(&mut self) -> Option<(ChildStdin, ChildStdout)> {
         self.child.stdin.take().zip(self.child.stdout.take())
     }
@@ -131,7 +133,8 @@ impl Process {
         self.signal(Control::Resume);
     }
 
-    /// The id of a reaped child may be another process's by now, so that gets no signal.
+    /// Does nothing once the child has ended, because the system may have given its id to another
+    /// process.
     fn signal(&mut self, control: Control) {
         if self.status().is_none() {
             self.watchdog.signal(&self.child, control);
@@ -181,8 +184,9 @@ impl ScratchDir {
         self.dir.path()
     }
 
-    /// Standard input for a process that writes here. The watchdog then waits for that process to
-    /// die too, so that no file appears behind its back.
+    /// A copy of the watchdog's pipe, to use as standard input of a process that writes to this
+    /// folder. The watchdog then also waits for that process to die, so no new file can appear
+    /// while it removes the folder.
     pub(crate) fn lifeline(&self) -> Result<Stdio> {
         self.watchdog.lifeline().map(Stdio::from).context("share a pipe")
     }

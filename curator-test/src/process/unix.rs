@@ -19,8 +19,9 @@ pub(super) struct Watchdog {
 }
 
 impl Watchdog {
-    /// The shell leads a process group of its own, out of reach of Ctrl-C. It ignores SIGHUP,
-    /// which the kernel sends to an orphaned group that has a stopped member.
+    /// Starts a shell that runs `clean_up` when its pipe closes. It has a process group of its own,
+    /// so Ctrl-C does not reach it. It ignores SIGHUP, which the kernel sends to the whole group if
+    /// the owner dies while a member is paused.
     pub(super) fn spawn(clean_up: &str, argument: &Path) -> Result<Self> {
         let (end, lifeline) = io::pipe().context("open a pipe")?;
         let shell = Command::new("/bin/sh")
@@ -60,7 +61,8 @@ impl Watchdog {
     }
 
     pub(super) fn kill_group(&self) {
-        // The shell is not reaped yet, so the group's id cannot belong to anyone else.
+        // The group has the shell's process id. Nobody has waited for the shell yet, so the system
+        // cannot have reused that id.
         _ = kill_process_group(Pid::from_child(&self.shell), Signal::KILL);
     }
 }

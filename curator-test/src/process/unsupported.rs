@@ -1,4 +1,5 @@
-//! Without Unix there is no watchdog, and so no process: only the embedded server runs.
+//! Stands in for `unix.rs` on other systems. They have no watchdog, so starting a process fails and
+//! only the embedded servers work.
 
 use std::io::{self, PipeWriter};
 use std::path::Path;

@@ -90,7 +90,7 @@ impl Op {
 
 /// One message that a [`Proxy`](crate::Proxy) saw, as it arrived.
 ///
-/// Outside ZooKeeper's client protocol only `direction`, `connection` and `body` say anything.
+/// With a framing other than ZooKeeper's, only `direction`, `connection` and `body` are filled in.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Frame {
@@ -132,7 +132,7 @@ impl Frame {
         }
     }
 
-    /// Fills in as much as the body of a request yields.
+    /// Decodes a request. If the body is cut short, the remaining fields stay empty.
     pub(super) fn decode_request(&mut self) {
         let mut fields = Fields(&self.body);
         (self.xid, self.opcode) = (fields.int(), fields.int());
@@ -179,7 +179,7 @@ fn multi_path(fields: &mut Fields) -> Option<String> {
     fields.take(tail).map(|_| path)
 }
 
-// The body stays out: it may hold passwords.
+// The body is not printed, because it may hold passwords.
 impl fmt::Debug for Frame {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { direction, connection, op, paths, body, .. } = self;

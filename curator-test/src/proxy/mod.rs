@@ -1,3 +1,6 @@
+//! The fault proxy. `relay` carries its connections, `frame` decodes their messages, and `rule`
+//! picks single messages to act on.
+
 mod frame;
 mod relay;
 mod rule;
@@ -52,8 +55,34 @@ pub enum Framing {
 /// # }
 /// ```
 ///
-/// It runs on a thread of its own, so it keeps working while a test blocks, and it closes all its
-/// connections when dropped.
+/// # How it works
+///
+/// For each client that connects, the proxy opens one connection to the server. It splits the bytes
+/// of both directions into [`Frame`]s, which are single messages as the [`Framing`] defines them.
+/// Each frame goes through these steps:
+///
+/// 1. On arrival it is added to the record that [`frames`](Self::frames) returns, and the oldest
+///    [rule](Self::on) that matches it is chosen.
+/// 2. It waits in a queue for its direction, until the [`delay`](Self::delay) has passed and the
+///    direction is not [silenced](Self::silence).
+/// 3. Its rule, if it has one, fires: the frame is passed on, changed, held back or dropped.
+///
+/// So a frame is recorded even if it is never delivered, and a rule does not fire during a silence.
+///
+/// Four faults can be set independently of each other:
+///
+/// - [`refuse`](Self::refuse) closes the port. Open connections go on.
+/// - [`cut`](Self::cut) closes the connections that are open at that moment, and drops their
+///   queues.
+/// - [`silence`](Self::silence) stops the queues, in one direction or both.
+/// - [`delay`](Self::delay) slows them down.
+///
+/// As with TCP, the frames of one direction never overtake each other, and none is lost unless a
+/// rule drops it or its connection is cut. When 4 MiB wait in a queue, the proxy stops reading from
+/// the sender.
+///
+/// The proxy runs on a thread of its own, so it keeps working while a test blocks. Dropping it
+/// closes all its connections.
 #[derive(Debug)]
 pub struct Proxy {
     state: Arc<ProxyState>,
@@ -63,6 +92,7 @@ pub struct Proxy {
     port: Port,
 }
 
+/// What the [`Proxy`] handle and the tasks on its thread both use.
 struct ProxyState {
     framing: Framing,
     links: Mutex<Links>,
@@ -71,12 +101,15 @@ struct ProxyState {
     record: Mutex<Record>,
 }
 
+/// The listening socket, and what the proxy knows about its connections.
 struct Links {
     listener: Option<TcpListener>,
+    /// Wakes the accepting task when there is a new `listener`.
     acceptor: Waker,
-    /// Each new connection goes to the next of these. The last has had the latest connection.
+    /// Each new connection rotates this list and goes to the address that is then last.
     targets: VecDeque<SocketAddr>,
     connect_retry_limit: Duration,
+    /// Cancelling this closes all open connections. It is then replaced by a new token.
     cut: CancellationToken,
     accepted: usize,
     open: usize,
@@ -90,6 +123,7 @@ struct Faults {
     delay: Duration,
 }
 
+/// The latest frames, and how much memory they take.
 #[derive(Default)]
 struct Record {
     frames: VecDeque<Frame>,
@@ -170,7 +204,8 @@ impl Proxy {
         self.state.links.lock().target()
     }
 
-    /// Keeps trying a target that refuses, on behalf of a client that would do so itself.
+    /// When the target refuses a connection, keeps trying for up to `limit`. The client would retry
+    /// if it were refused itself, but it only sees that the proxy has accepted it.
     pub(crate) fn retry_connects_for(&self, limit: Duration) {
         self.state.links.lock().connect_retry_limit = limit;
     }
@@ -208,9 +243,9 @@ impl Proxy {
 
     /// Lets nothing through, not even the closing of a connection, until [`heal`](Self::heal).
     ///
-    /// As with TCP across a partition, what was sent meanwhile arrives after the healing, unless
-    /// the connection is [cut](Self::cut) first. New connections are accepted and hear nothing;
-    /// those that their clients give up never reach the server.
+    /// As with TCP across a network partition, what was sent meanwhile arrives after `heal`, unless
+    /// the connection is [cut](Self::cut) first. New connections are accepted but get no answer. If
+    /// the client closes such a connection during the silence, the server never sees it.
     pub fn silence(&self) {
         self.state.faults.send_modify(|faults| faults.silent = [true; 2]);
     }
@@ -236,7 +271,8 @@ impl Proxy {
         self.accept();
     }
 
-    /// Begins a rule for the next frame that `frames` picks. The oldest rule that fits gets a frame.
+    /// Begins a rule for the next frame that matches `frames`. If several rules match a frame, only
+    /// the oldest acts on it.
     pub fn on(&self, frames: Match) -> RuleBuilder<'_> {
         RuleBuilder { proxy: &self.state, frames, skip: 0, always: false }
     }
@@ -262,7 +298,7 @@ impl Proxy {
         self.state.record.lock().frames.iter().cloned().collect()
     }
 
-    /// How many of the [`frames`](Self::frames) `frames` picks.
+    /// How many of the recorded [`frames`](Self::frames) match.
     pub fn count(&self, frames: Match) -> usize {
         self.frames().iter().filter(|frame| frames.matches(frame)).count()
     }
@@ -270,8 +306,8 @@ impl Proxy {
     /// How many bursts of requests there are among the [`frames`](Self::frames), each ended by a
     /// reply. Pings and watch events do not count.
     ///
-    /// Requests that are sent without waiting, but not in one write, need a
-    /// [`delay`](Self::delay) to be sure to count as one burst.
+    /// A client may send several requests in separate writes without waiting for replies. A fast
+    /// reply can then split the burst in two. Set a [`delay`](Self::delay) to prevent that.
     pub fn round_trips(&self) -> usize {
         let mut frames = self.frames();
         frames.retain(|frame| !matches!(frame.op, Op::Ping | Op::WatchEvent));
@@ -308,7 +344,8 @@ impl ProxyState {
         self: &Arc<Self>,
         task: &mut TaskContext,
     ) -> Poll<io::Result<(TcpStream, Connection)>> {
-        // One lock spans accepting and enrolling, so that no connection slips past `sever`.
+        // The lock is held from accepting the connection until it has its `cut` token. Otherwise
+        // `sever` could run in between and miss it.
         let mut links = self.links.lock();
         links.acceptor.clone_from(task.waker());
         let Some(listener) = &links.listener else { return Poll::Pending };

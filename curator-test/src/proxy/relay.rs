@@ -30,7 +30,8 @@ pub(super) struct Connection {
     proxy: Arc<ProxyState>,
     number: usize,
     cut: CancellationToken,
-    /// Requests that await a reply. The server answers each, so the client's pipeline bounds this.
+    /// Requests that await a reply, each with the rule that is to act on that reply. The server
+    /// answers every request, so this is no longer than the client's own queue.
     pending: Mutex<VecDeque<(Frame, Option<Effect>)>>,
 }
 
@@ -59,8 +60,9 @@ impl Connection {
 
     async fn relay(&self, mut client: TcpStream) -> io::Result<()> {
         client.set_nodelay(true)?;
-        // A real partition would not have let this connection through. If the client gives up on
-        // it, the server must never see it: a stale handshake would steal the client's session.
+        // A real partition would not have let this connection through, so the server is not called
+        // until the silence ends. If the client gives up before that, the server must never see its
+        // bytes: an old handshake would take the session from the client's newer connection.
         let mut early = Vec::new();
         let mut first_bytes = (&mut client).take(WINDOW.into());
         tokio::select! {
@@ -112,7 +114,7 @@ impl Connection {
         mut to: WriteHalf<'_>,
     ) {
         let window = &Semaphore::new(WINDOW as usize);
-        // The window bounds the queue.
+        // Each queued frame holds permits of `window`, which bounds the queue.
         let (sender, mut queue) = mpsc::unbounded_channel();
         let read = async move {
             let mut first = true;
@@ -133,7 +135,8 @@ impl Connection {
                 self.proxy.until_not_silent(direction).await;
                 if let Some(bytes) = self.apply(&queued).await {
                     self.proxy.until_not_silent(direction).await;
-                    // If the receiver is gone, the other direction reports it, silence allowing.
+                    // If the receiver has closed its socket, the reader of the other direction
+                    // notices that and passes the close on.
                     _ = to.write_all(&bytes).await;
                 }
             }

@@ -80,7 +80,7 @@ pub(super) enum Action {
     ReplaceRaw(Bytes),
 }
 
-/// What a rule does to a frame, and how its owner hears of it.
+/// What a rule does to a frame, and the channel through which its [`Rule`] learns that it fired.
 #[derive(Clone)]
 pub(super) struct Effect {
     pub(super) action: Action,
@@ -106,7 +106,8 @@ struct Armed {
 pub(super) struct Rules(Vec<Armed>);
 
 impl Rules {
-    /// Spends the oldest rule that wants `frame`.
+    /// Finds the oldest rule that matches `frame` and has no frames left to skip. Unless the rule
+    /// is for `always`, it is removed.
     pub(super) fn claim(&mut self, frame: &Frame) -> Option<Effect> {
         self.0.retain(|rule| !rule.effect.released.is_cancelled());
         let index = self.0.iter_mut().position(|rule| {
@@ -123,7 +124,7 @@ impl Rules {
     }
 }
 
-/// A rule that lacks its action; made by [`Proxy::on`](crate::Proxy::on).
+/// A rule whose action is still to be chosen. [`Proxy::on`](crate::Proxy::on) makes it.
 #[derive(Clone, Debug)]
 #[must_use = "a rule is armed by choosing its action"]
 pub struct RuleBuilder<'a> {
@@ -144,7 +145,7 @@ impl RuleBuilder<'_> {
         Self { always: true, ..self }
     }
 
-    /// Lets the frame pass: the rule only tells that it came.
+    /// Lets the frame pass unchanged. Use [`Rule::fired`] to wait for it.
     pub fn observe(self) -> Rule {
         self.arm(Action::Pass)
     }
@@ -161,8 +162,10 @@ impl RuleBuilder<'_> {
 
     /// Lets the request reach the server, then drops its reply and cuts the connection.
     ///
-    /// The rule fires with the reply, whatever that says. Where frames have no xid, the next reply
-    /// on the connection is taken. On a match for replies, this is [`cut`](Self::cut).
+    /// The rule fires with the reply, whether that reports success or an error. Only ZooKeeper's
+    /// frames carry a request id, so with other framings the next reply on the connection is
+    /// dropped. If the rule matches replies instead of requests, this is the same as
+    /// [`cut`](Self::cut).
     pub fn lose_reply(self) -> Rule {
         self.arm(Action::LoseReply)
     }
@@ -172,7 +175,7 @@ impl RuleBuilder<'_> {
         self.arm(Action::Hold)
     }
 
-    /// Lets `edit` change the frame's body. The length prefix follows suit.
+    /// Lets `edit` change the frame's body. The length prefix is adjusted.
     pub fn rewrite(self, edit: impl FnMut(&mut Vec<u8>) + Send + 'static) -> Rule {
         self.arm(Action::Rewrite(Arc::new(Mutex::new(edit))))
     }

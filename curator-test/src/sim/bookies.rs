@@ -50,7 +50,7 @@ pub(super) async fn start(sim: &Sim) {
         let has_run = Rc::new(Cell::new(false));
         let Node { id: node, .. } = sim.spawn(&host, move || {
             if has_run.replace(true) {
-                // A fence is acknowledged before it is on disk.
+                // A real bookie acknowledges a fence before it is on disk, so a crash may lose it.
                 own.restart(Loss { unsynced: true, fences: fastrand::bool() });
             }
             run(own.clone(), membership.clone(), ready.clone())

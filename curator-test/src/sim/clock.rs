@@ -12,7 +12,8 @@ pub(super) struct Clock {
     pub(super) slept: Duration,
     /// The true time up to which the process has run.
     pub(super) reached: Duration,
-    /// After a pause, all overdue timers fire at once.
+    /// Set after a pause. The clock then jumps to the present, so that all overdue timers fire at
+    /// once.
     pub(super) must_jump: bool,
 }
 
@@ -26,7 +27,8 @@ impl Clock {
         Self::new(born, self.max_drift)
     }
 
-    /// Rounds up, so that the process never sees a packet before it was sent.
+    /// What the process's clock shows at the true `time`. It rounds up, so that the process never
+    /// sees a packet before it was sent.
     pub(super) fn shown(&self, time: Duration) -> Duration {
         let micros = time.saturating_sub(self.born + self.slept).as_micros() as f64;
         Duration::from_millis((micros * self.rate / 1000.0).ceil() as u64)

@@ -8,12 +8,14 @@ use bytes::Bytes;
 
 use super::net::{End, Packet};
 
-/// What the network has brought for one process.
+/// The receiving side of all sockets of one process.
 #[derive(Default)]
 pub(super) struct Sockets {
-    /// The process sees these only once its clock has caught up with their arrival.
+    /// Packets that have arrived. `hand_over` moves them to their inboxes once the process's clock
+    /// has caught up with their arrival.
     landed: Vec<(End, Packet)>,
     pub(super) open: BTreeMap<End, Inbox>,
+    /// Incoming connections that the process has not accepted yet.
     pub(super) callers: VecDeque<End>,
     pub(super) listener: Option<Waker>,
     /// Whether the process has sent or received since this was last cleared.

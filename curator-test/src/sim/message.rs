@@ -23,7 +23,8 @@ pub(super) enum Message {
     Validated(SessionId, bool),
 }
 
-/// A transaction. Every server works out its result alike, since all apply the same ones in order.
+/// A transaction. It carries no result: all servers apply the same transactions in the same order,
+/// so each computes the same result.
 pub(super) struct Txn {
     pub(super) zxid: Zxid,
     pub(super) time: i64,

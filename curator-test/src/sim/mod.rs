@@ -28,6 +28,30 @@
 //! });
 //! ```
 //!
+//! # How it works
+//!
+//! A simulation is a set of machines ([`Node`]s) on one thread. The ZooKeeper servers are models:
+//! state machines that exchange simulated packets. Everything else is a *process*, which runs real
+//! async code on a tokio runtime of its own whose clock is paused. The test itself, each bookie and
+//! each program that you [spawn](Sim::spawn) is a process.
+//!
+//! One agenda lists what happens next: a packet arrives, or a machine is woken. The main loop takes
+//! the earliest entry and sets the simulated time to it. It then lets that machine run until all
+//! its tasks wait. What the machine has sent goes on the agenda with a random latency. Nothing ever
+//! waits for real time, and every random choice comes from `fastrand`, which is seeded once.
+//!
+//! A machine is running, paused or down. A paused machine gets no turns, and packets for it wait. A
+//! process that is killed has its runtime dropped and its connections closed. When it is started
+//! again, its code runs from the beginning. Servers and bookies keep what they had on disk.
+//!
+//! These things always hold:
+//!
+//! - A connection delivers in order and exactly once, like TCP. A fault can delay packets or break
+//!   the connection, but never skips a packet.
+//! - A process never sees a packet before the time at which it was sent.
+//! - Each process has its own clock, which may run slightly fast or slow. [`now`] gives the true
+//!   time.
+//!
 //! # What keeps a run repeatable
 //!
 //! - Take timers from `tokio::time`, chance from `fastrand`, and sockets, the time of day and ids
@@ -39,7 +63,8 @@
 //! # Sharing memory between processes
 //!
 //! All processes run on one thread, so they can report to the test through an `Rc`. They take
-//! turns, and one may be up to 34 ms behind another. To compare finer than that, record [`now`].
+//! turns, and one may be up to 34 ms behind another. To order events that are closer together than
+//! that, record [`now`] with each.
 
 mod bookies;
 mod clock;
@@ -119,13 +144,13 @@ pub struct Event {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum EventKind {
-    /// The test has used a control of a [`Node`].
+    /// The test has called a method of a [`Node`], such as `kill`. The text says which.
     Control(String),
     /// A [storm](Sim::storm) has begun a fault.
     Fault {
         /// Such as `server Pause`.
         kind: String,
-        /// How long it lasts, if it is of a kind that does.
+        /// How long it lasts. This means nothing for a fault that is over at once, such as a cut.
         length: Duration,
     },
     /// A server has begun or stopped to lead, follow or observe.
@@ -134,7 +159,8 @@ pub enum EventKind {
     Expired {
         /// The session.
         session: SessionId,
-        /// One timeout after the leader last heard of it. The leader acts at its next tick.
+        /// The earliest time at which the session could expire: one timeout after the leader last
+        /// heard of it. The leader acts at its next tick.
         due: Duration,
     },
     /// The leader has been told to [evict](Node::evict) the session.
@@ -149,8 +175,9 @@ pub fn now() -> Option<Duration> {
     ProcessContext::current().map(|inside| inside.true_time(&inside.world.lock()))
 }
 
-/// When, by [`now`], the leader may expire `session` if it hears no more of it. No lease may reach
-/// past that. `None` if no leader knows the session, and outside a simulation.
+/// The time, by [`now`], from which ZooKeeper's leader may expire `session` if it hears no more of
+/// it. A client's lease must end before that. `None` if no leader knows the session, and outside a
+/// simulation.
 pub fn expiry_of(session: SessionId) -> Option<Duration> {
     ProcessContext::current()?.world.lock().ensemble.expiry_of(session)
 }
@@ -171,7 +198,8 @@ impl Simulation {
     /// Where the bookies keep their metadata in ZooKeeper.
     pub const LEDGER_ROOT: &str = "/ledgers";
 
-    /// `seed` decides all that is left to chance.
+    /// Begins the settings. `seed` decides every random choice. Impossible settings make
+    /// [`run`](Self::run) panic.
     pub fn new(seed: u64) -> Self {
         Self {
             seed,
@@ -188,7 +216,7 @@ impl Simulation {
         }
     }
 
-    /// How many ZooKeeper servers vote.
+    /// How many ZooKeeper servers vote: 3 by default, and at least 1.
     pub fn servers(self, servers: usize) -> Self {
         Self { servers, ..self }
     }
@@ -208,28 +236,32 @@ impl Simulation {
         Self { virtual_address, ..self }
     }
 
-    /// ZooKeeper's `tickTime` and `syncLimit`: 2 s and 5. Sessions get from 2 to 20 ticks.
+    /// ZooKeeper's `tickTime` and `syncLimit`: by default 2 s and 5, and at least 50 ms and 2.
+    /// Session timeouts range from 2 to 20 ticks.
     pub fn ticks(self, tick: Duration, sync_limit: u32) -> Self {
         Self { tick, sync_limit, ..self }
     }
 
-    /// How many bookies there are. In a crash each loses what it has not synced, and perhaps its
-    /// fences.
+    /// How many bookies there are. A bookie that crashes loses the entries that it has not synced.
+    /// Half of the time it also forgets which ledgers are fenced.
     pub fn bookies(self, bookies: usize) -> Self {
         Self { bookies, ..self }
     }
 
-    /// Each add and each read takes a bookie `each`. Past `capacity` waiting ones, it refuses.
+    /// Makes a bookie take the time `each` for every add and read. When `capacity` adds or
+    /// `capacity` reads are waiting, it refuses more of that kind.
     pub fn bookie_queues(self, capacity: u32, each: Duration) -> Self {
         Self { bookie_queue: Some(Queue { capacity, each }), ..self }
     }
 
-    /// How long a packet takes on a sound link: 0.1 to 2 ms.
+    /// How long a packet takes on a link without faults: by default 0.1 to 2 ms. It must be above
+    /// zero.
     pub fn latency(self, latency: Range<Duration>) -> Self {
         Self { latency, ..self }
     }
 
-    /// By how much of the true rate a process's clock may be fast or slow: 0.01.
+    /// How much too fast or too slow a process's clock may run, as a fraction from 0 to 0.5. The
+    /// default is 0.01.
     pub fn drift(self, drift: f64) -> Self {
         Self { drift, ..self }
     }
@@ -238,7 +270,8 @@ impl Simulation {
     /// plain `#[test]`: it makes its own runtimes.
     ///
     /// # Panics
-    /// If `test` or any task of a process does, with the seed and the last events.
+    /// If the settings are impossible, or if `test` or any task of a process panics. The message
+    /// has the seed and the last events.
     pub fn run<T: 'static>(self, test: impl AsyncFnOnce(Sim) -> T + 'static) -> T {
         let seed = self.seed;
         self.try_run(test)
@@ -276,7 +309,8 @@ impl Simulation {
             }
         });
         let result = sim.drive(|| outcome.take());
-        // Programs may hold handles of the simulation that holds them.
+        // A program may hold a `Sim`, which in turn holds the programs. Dropping them here breaks
+        // that cycle.
         sim.0.programs.take();
         fastrand::seed(outside);
         (result, sim.events())
@@ -341,8 +375,9 @@ impl Sim {
         }
     }
 
-    /// Starts a process on a machine called `name`. `main` is called anew for each
-    /// [start](Node::start). The process's tasks run on after its future has ended.
+    /// Starts a process on a new machine called `name`. `main` is called again for each
+    /// [start](Node::start). Tasks that the process has spawned keep running after the future of
+    /// `main` has ended.
     pub fn spawn<F>(&self, name: impl AsRef<str>, main: impl Fn() -> F + 'static) -> Node
     where
         F: Future<Output = ()> + 'static,

@@ -38,7 +38,7 @@ pub(super) enum Packet {
     Data(Bytes),
     /// Between two ZooKeeper servers.
     Quorum(Message),
-    /// Nothing follows. In answer to `Dial`, a refusal.
+    /// The sender has closed the connection. In answer to `Dial`, this is a refusal.
     Closed,
 }
 
@@ -48,7 +48,7 @@ pub(super) struct Machine {
     pub(super) is_paused: bool,
     /// The port that it listens on, while it is up.
     pub(super) port: Option<u16>,
-    /// Its entry in the agenda.
+    /// The key of its next wake-up in the agenda.
     wake: Option<Slot>,
 }
 
@@ -75,7 +75,7 @@ enum Entry {
     Arrival(End),
 }
 
-/// What [`Net::advance`] has reached for a machine.
+/// Why [`Net::advance`] gives a machine its turn.
 pub(super) enum Due {
     Wake,
     Packet(End, Packet),
@@ -86,19 +86,20 @@ pub(super) struct Net {
     pub(super) machines: Vec<Machine>,
     latency: Range<Duration>,
     agenda: BTreeMap<Slot, Entry>,
-    /// One that has incoming packets is either in the agenda or in `held`.
+    /// All open ends. An end with incoming packets is either in the agenda or in `held`.
     terminals: BTreeMap<End, Terminal>,
+    /// The ends whose next packet is held back by an obstacle or a pause.
     held: BTreeSet<End>,
     obstacles: BTreeMap<u64, Obstacle>,
     serial: u64,
 }
 
-/// The addresses exist only in the simulation, and no socket is ever opened for one.
+/// A machine's address. It exists only in the simulation, and no real socket is opened for it.
 pub(super) fn ip(node: NodeId) -> Ipv4Addr {
     Ipv4Addr::from_bits(Ipv4Addr::new(127, 1, 0, 1).to_bits() + node as u32)
 }
 
-/// Any time in `range`, to the microsecond.
+/// A random time in `range`, to the microsecond.
 pub(super) fn any_time(range: Range<Duration>) -> Duration {
     Duration::from_micros(fastrand::u64(
         range.start.as_micros() as u64..=range.end.as_micros() as u64,
@@ -168,7 +169,7 @@ impl Net {
 
     fn arrive(&mut self, end: End) -> Option<(NodeId, Packet)> {
         let &Terminal { node, peer, ref incoming } = self.terminals.get(&end)?;
-        // The system accepts connections for a process that is paused.
+        // The kernel accepts connections even for a paused process, so a `Dial` is not held back.
         let is_dial = matches!(incoming.front()?.1, Packet::Dial);
         if self.is_stalled(peer, node) || (self.machines[node].is_paused && !is_dial) {
             self.held.insert(end);
@@ -211,7 +212,7 @@ impl Net {
         is_clear && self.is_running(a) && self.is_running(b)
     }
 
-    /// A connection that is open at once. Gives the end at `from`.
+    /// Opens a connection without a handshake, and returns its end at `from`.
     pub(super) fn join(&mut self, from: NodeId, to: NodeId) -> End {
         let end = End { connection: self.next_serial(), has_dialed: true };
         for (end, node, peer) in [(end, from, to), (end.other(), to, from)] {
@@ -238,7 +239,8 @@ impl Net {
         }
     }
 
-    /// The other end still gets what was sent before. What is on its way to this end is lost.
+    /// Closes `end`. The other end still gets what was sent before, but what is on its way to `end`
+    /// is lost.
     pub(super) fn close(&mut self, end: End, time: Duration) {
         self.send(end, Packet::Closed, time);
         self.terminals.remove(&end);
@@ -265,7 +267,8 @@ impl Net {
         self.release();
     }
 
-    /// Lets the packets that were held try again, the connections in any order.
+    /// Puts the held packets back on the agenda, each connection with a new random latency. Those
+    /// that are still blocked will be held again.
     pub(super) fn release(&mut self) {
         for end in mem::take(&mut self.held) {
             self.expect(end, self.now + any_time(self.latency.clone()));

@@ -8,7 +8,7 @@ use super::{EventKind, Sim};
 
 /// A simulated machine: a ZooKeeper server, a bookie, or a process of yours.
 ///
-/// Each control acts at once, and does nothing if the machine is in that state already.
+/// Each method acts at once, and does nothing if the machine is in that state already.
 #[derive(Clone)]
 pub struct Node {
     pub(super) sim: Sim,
@@ -65,7 +65,7 @@ impl Node {
         self.obstruct(&[(Some(self.id), None), (None, Some(self.id))], None)
     }
 
-    /// Holds back its packets to `other`. They arrive, in order, once the trouble is over.
+    /// Holds back its packets to `other`. They arrive, in order, once the result is dropped.
     pub fn stall_to(&self, other: &Self) -> NetworkFault {
         self.note(format_args!("is stalled towards {other:?}"));
         self.obstruct(&[(Some(self.id), Some(other.id))], None)
@@ -83,8 +83,11 @@ impl Node {
         self.sim.world().cut(self.id, |_| true);
     }
 
-    /// Has the leader close its ZooKeeper sessions, as if they had expired. With no leader, nothing
-    /// happens. No lease can foresee this, so a guard may overlap with its successor.
+    /// Makes ZooKeeper's leader close this machine's sessions, as if they had expired. If there is
+    /// no leader, nothing happens.
+    ///
+    /// The client gets no warning, as its session timeout has not passed. So it may believe that it
+    /// holds a lock after the next holder has taken over.
     pub fn evict(&self) {
         let world = &mut *self.sim.world();
         world.ensemble.evict(self.id, &mut world.net, &mut world.events);

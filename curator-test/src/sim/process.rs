@@ -1,12 +1,14 @@
 //! Runs the code of a simulated process, on a tokio runtime of its own whose clock is paused.
 //!
-//! A runtime for each process is what makes faults simple. To pause a process is not to run it, to
-//! kill it is to drop it, and its clock drifts if it is advanced a little more or less.
+//! Giving each process its own runtime makes faults simple. To pause a process, we do not run it.
+//! To kill it, we drop its runtime. To make its clock drift, we advance that clock a little more or
+//! less than the true time.
 //!
-//! tokio does not tell when a runtime's next timer is due. So a process lags: it is run when a
-//! packet reaches it, and otherwise at least every [`MAX_LAG`]. It then first catches up, and each
-//! timer fires at its proper time by the process's clock. Only what the process sends meanwhile
-//! arrives late, which to the process looks like a slower network.
+//! tokio does not tell when a runtime's next timer is due, so we cannot wake a process at exactly
+//! that time. Instead it runs when a packet reaches it, and otherwise at least every [`MAX_LAG`].
+//! It first catches up with the present, and each timer fires at its proper time by the process's
+//! own clock. Packets that it sends while catching up may arrive late, which to the process looks
+//! like a slower network.
 
 use std::cell::{Cell, RefCell};
 use std::panic;
@@ -26,13 +28,15 @@ use super::inbox::Sockets;
 use super::net::NodeId;
 use super::world::World;
 
-/// The grain of tokio's timers.
+/// The resolution of tokio's timers.
 const GRAIN: Duration = Duration::from_millis(1);
 const MAX_LAG: Duration = Duration::from_millis(32);
-/// The lag after traffic, which timers tend to follow closely.
+/// Used in place of `MAX_LAG` when a process has just sent or received, because a short timer often
+/// follows.
 const BUSY_LAG: Duration = Duration::from_millis(4);
 
-/// Makes the main future for each life of a process.
+/// Makes the main future of a process. It is called once for each *life*, which lasts from a start
+/// to the next kill.
 pub(super) type Program = Rc<dyn Fn() -> Pin<Box<dyn Future<Output = ()>>>>;
 
 thread_local! {
@@ -41,7 +45,7 @@ thread_local! {
     static PANIC: Cell<Option<String>> = const { Cell::new(None) };
 }
 
-/// One life of a process, as its own code sees the simulation.
+/// How the code of a process reaches the simulation. Each life of the process has a new context.
 pub(super) struct ProcessContext {
     pub(super) world: Arc<Mutex<World>>,
     pub(super) node: NodeId,
@@ -74,7 +78,8 @@ impl ProcessContext {
         self.world.lock().processes[&self.node].clock
     }
 
-    /// Runs `work` with this process in the machine's place.
+    /// Runs `work` with this process as the current one, so that `curator_client::host` uses its
+    /// simulated sockets and clock.
     fn enter<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
         struct Leave;
         impl Drop for Leave {
@@ -90,7 +95,7 @@ impl ProcessContext {
     }
 }
 
-/// The code of one life of a process.
+/// The runtime and the tasks of one life of a process.
 pub(super) struct Running {
     inside: Arc<ProcessContext>,
     /// `None` only while it is dropped.
@@ -148,7 +153,8 @@ impl Running {
                 sleep_until(present).await;
             }
             hand_over();
-            // The clock moves on only once every task waits, so this runs all that is ready.
+            // A paused tokio clock advances only when every task waits. So this sleep returns after
+            // all ready tasks have run.
             sleep_until(present.max(Instant::now()) + GRAIN).await;
             inside.started.elapsed()
         };
@@ -166,7 +172,8 @@ impl Running {
     }
 }
 
-/// Destructors run, but the process has lost its sockets by then, so they can tell nobody.
+/// Unlike in a real crash, destructors run. But the process has lost its sockets by then, so they
+/// cannot send anything.
 impl Drop for Running {
     fn drop(&mut self) {
         let Some((tasks, runtime)) = self.runtime.take() else { return };

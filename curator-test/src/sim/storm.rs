@@ -1,8 +1,11 @@
-//! Faults that the seed draws.
+//! Random faults, chosen by the seed.
 //!
-//! The servers, the bookies and each process have a lane. A lane has one fault at a time, and lanes
-//! run side by side. A storm uses only some kinds of fault, since a rare sequence of two or three
-//! kinds then comes up far more often than among all of them.
+//! A *lane* is a task that causes one fault after another, with a calm between them. The servers
+//! and the bookies each have one or two lanes, each process has one, and all lanes run side by
+//! side.
+//!
+//! A lane uses only a random subset of the kinds of fault. A bug that needs a certain sequence of
+//! two or three kinds is then found far sooner than if all kinds were mixed.
 
 use std::time::Duration;
 
@@ -23,16 +26,20 @@ enum Fault {
     Cut,
     StallIn,
     StallOut,
-    /// Packets to it are stalled and then arrive, and from then on nothing that it sends does.
+    /// Packets to the machine are held back for a while. When they arrive, the packets that it
+    /// sends are held back instead.
     StallThenIsolate,
     /// Requests get through, and their replies are lost with the connection.
     LoseReplies,
-    /// It gives up a connection whose requests arrive later.
+    /// The client's requests are held back and its connection breaks. The requests reach the server
+    /// later.
     LateRequests,
-    /// It must reconnect, and its new server at once stops hearing the leader's pings. The leader
-    /// then knows no more of the session than its handshake, which leaves a lease the least room.
+    /// The client must reconnect, and its new server at once stops hearing the leader's pings. That
+    /// server reports sessions only in reply to pings, so the leader hears nothing of the session
+    /// after its handshake. This is the hardest case for a lease.
     Ambush,
-    /// Its server is paused with its requests inside, and goes on after it has moved to another.
+    /// The client's server is paused with unanswered requests. It goes on with them after the
+    /// client has moved to another server.
     Strand,
     Evict,
 }
@@ -70,10 +77,12 @@ struct Lane {
 impl Sim {
     /// Harms the servers, the bookies and `processes` for about `length`, as the seed decides.
     ///
-    /// Machines are killed and started again, paused, isolated and slowed; links stall one way, and
-    /// lose replies. A fault is sized by `syncLimit` or the session timeout. All is healed when this
-    /// returns. Sessions expire, but none is [evicted](Node::evict), so the holders of a lock must
-    /// never overlap.
+    /// Machines are killed and started again, paused, isolated and slowed. Links stall in one
+    /// direction, and lose replies. The length of a fault is chosen relative to `syncLimit` or the
+    /// session timeout. All faults have ended when this returns.
+    ///
+    /// Sessions may expire, but none is [evicted](Node::evict). So two holders of a lock must never
+    /// overlap.
     pub async fn storm(&self, processes: &[Node], length: Duration) {
         self.run_storm(processes, length, false).await;
     }
@@ -127,7 +136,8 @@ impl Lane {
             let fault = self.faults[fastrand::usize(..self.faults.len())];
             let node = &self.targets[fastrand::usize(..self.targets.len())];
             let limit = node.sim.sync_timeout();
-            // The servers tolerate a fault up to their limit, so those just below it matter most.
+            // The servers drop a silent peer after `limit`. Faults that end just before that are
+            // the longest that go unnoticed, so they are drawn more often.
             let length = any_time(match fastrand::u8(..4) {
                 0 => Duration::ZERO..limit / 8,
                 1 => Duration::ZERO..limit,
@@ -205,7 +215,8 @@ fn host_of(node: &Node) -> Option<(NodeId, Duration)> {
     world.ensemble.host_of(node.id, &world.net)
 }
 
-/// Gives up if the process finds no server in time, or finds the leader.
+/// Carries out [`Ambush`]. It gives up if the client finds no server in time, or connects to the
+/// leader.
 async fn ambush(node: &Node) -> Option<()> {
     node.sim.world().cut(node.id, |_| true);
     let end = Instant::now() + node.sim.sync_timeout();
@@ -227,8 +238,8 @@ fn upstream_of(node: &Node, server: NodeId) -> Option<NodeId> {
     world.ensemble.upstream(server, &world.net)
 }
 
-/// The other end of a link that matters: for a server, that of the one it learns from. `None`
-/// stands for all machines.
+/// Picks the machine at the other end of a stalled link. For a follower or observer, that is
+/// usually the server from which it learns. `None` stands for all machines.
 fn any_peer(node: &Node) -> Option<NodeId> {
     let world = node.sim.world();
     let peers = world.net.ends(node.id).into_iter().map(|(_, peer)| peer);

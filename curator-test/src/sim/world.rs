@@ -1,4 +1,4 @@
-//! All of a simulation but the code that its processes run.
+//! The state of a simulation: its network, its servers, and each process's clock and sockets.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use super::{Event, EventKind};
 
 pub(super) struct World {
     pub(super) net: Net,
-    /// Its servers are the first machines, and all others are processes.
+    /// The ZooKeeper servers. They have the lowest `NodeId`s, and all other machines are processes.
     pub(super) ensemble: Ensemble,
     pub(super) processes: BTreeMap<NodeId, Process>,
     pub(super) events: Vec<Event>,
@@ -19,7 +19,8 @@ pub(super) struct World {
 
 /// One life of a process, from its start until it is killed.
 pub(super) struct Process {
-    /// Counts the process's lives, so that the loop sees when to start its code anew.
+    /// Rises with each start. The main loop compares it to see when it must run the process's code
+    /// again.
     pub(super) life: u32,
     pub(super) clock: Clock,
     pub(super) sockets: Sockets,
@@ -94,13 +95,13 @@ impl World {
             }
             None => self.ensemble.resumed(node, now),
         }
-        // Its overdue timers race with the packets that have waited for it.
+        // A random delay decides whether its overdue timers or its waiting packets come first.
         self.net.wake(node, now + any_time(Duration::ZERO..Duration::from_millis(2)));
         self.net.release();
     }
 
-    /// Breaks the connections of `node` to the machines that `is_meant` picks. It learns of that at
-    /// once. They still get what it had sent.
+    /// Breaks the connections from `node` to the machines that `is_meant` picks. `node` sees the
+    /// close at once. The other machines first get what it had sent.
     pub(super) fn cut(&mut self, node: NodeId, is_meant: impl Fn(NodeId) -> bool) {
         for (end, _) in self.net.ends(node).into_iter().filter(|&(_, peer)| is_meant(peer)) {
             self.net.close(end, self.net.now);

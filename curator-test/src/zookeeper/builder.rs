@@ -12,7 +12,7 @@ use crate::error::{Context, Error, OrPanic, Result};
 use crate::java;
 use crate::port::Port;
 
-/// Also starts a lone server, when the configuration names no others.
+/// The main class. It starts a standalone server if the configuration names no others.
 const MAIN: &str = "org.apache.zookeeper.server.quorum.QuorumPeerMain";
 
 const FLAGS: [&str; 5] = [
@@ -46,7 +46,7 @@ pub struct ZooKeeperBuilder {
 }
 
 impl ZooKeeperBuilder {
-    /// The most servers in an ensemble, observers included.
+    /// The most servers in a cluster, observers included.
     pub const MAX_SERVERS: usize = 9;
 
     pub(super) fn new() -> Self {
@@ -87,7 +87,7 @@ impl ZooKeeperBuilder {
     }
 
     /// Lets the first `count` observers learn from the leader in spite of
-    /// [`observer_masters`](Self::observer_masters), so that one ensemble has both kinds.
+    /// [`observer_masters`](Self::observer_masters), so that one cluster has both kinds.
     pub fn direct_observers(self, count: usize) -> Self {
         Self { direct_observers: count, ..self }
     }
@@ -113,7 +113,8 @@ impl ZooKeeperBuilder {
 
     /// Puts a proxy on every link between servers, for [`Server::isolate`](crate::Server::isolate).
     ///
-    /// Each server then knows the others under addresses of its own, so `reconfig` is off.
+    /// Each server then has different addresses for the others, namely those of its proxies.
+    /// `reconfig` would give all servers the same addresses, so it is turned off.
     pub fn proxied_links(self) -> Self {
         Self { proxied_links: true, ..self }
     }
@@ -208,7 +209,10 @@ impl ZooKeeperBuilder {
     fn check(&self) -> std::result::Result<(), String> {
         let Self { servers, observers, tick, .. } = self;
         if !(1..=Self::MAX_SERVERS).contains(servers) {
-            Err(format!("an ensemble has 1 to {} servers, not {servers}", Self::MAX_SERVERS))
+            Err(format!(
+                "a ZooKeeper cluster has 1 to {} servers, not {servers}",
+                Self::MAX_SERVERS
+            ))
         } else if *observers > Self::MAX_SERVERS - servers {
             let room = Self::MAX_SERVERS - servers;
             Err(format!("{servers} voters leave room for {room} observers, not {observers}"))

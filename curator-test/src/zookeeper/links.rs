@@ -1,3 +1,5 @@
+//! The proxies on the connections between real ZooKeeper servers.
+
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -7,7 +9,8 @@ use crate::error::Result;
 use crate::jute::Fields;
 use crate::proxy::{Framing, Match, Proxy, Rule};
 
-/// The proxies on the links between the servers of an ensemble, by caller and callee.
+/// The proxies between each pair of servers. The key has the index of the server that connects, and
+/// then that of the server that listens.
 #[derive(Debug)]
 pub(super) struct Links(BTreeMap<(usize, usize), Link>);
 
@@ -15,7 +18,7 @@ pub(super) struct Links(BTreeMap<(usize, usize), Link>);
 struct Link {
     quorum: Proxy,
     election: Proxy,
-    /// From an observer to the port at which a voter serves observers while it follows.
+    /// Set if the first server is an observer and the second is a voter from which it may learn.
     master: Option<Proxy>,
     _greeting: Rule,
 }
@@ -26,8 +29,9 @@ impl Links {
         let pairs = indices().flat_map(|from| indices().map(move |to| (from, to)));
         let links = pairs.filter(|(from, to)| from != to).map(|(from, to)| {
             let quorum = Proxy::try_start(servers[to].quorum.address(), Framing::Raw)?;
-            // A new leader opens this port only after the vote. A follower that is refused tries
-            // again, but one that is accepted and dropped calls a new election.
+            // A new leader opens this port only after the vote. A follower that is refused would
+            // try again. But the proxy has accepted it already, and if we then dropped it, it would
+            // call a new election. So the proxy retries for it.
             quorum.retry_connects_for(Duration::from_secs(4));
             let election = Proxy::try_start(servers[to].election.address(), Framing::Raw)?;
             let greetings = Match::requests().when(|frame| frame.body.starts_with(&GREETING));
@@ -39,7 +43,8 @@ impl Links {
         links.collect::<Result<_>>().map(Self)
     }
 
-    /// The quorum and election addresses at which `from` reaches `to`, unless they are the same.
+    /// The quorum and election addresses at which `from` reaches `to`. `None` if both are the same
+    /// server.
     pub(super) fn route(&self, from: usize, to: usize) -> Option<(SocketAddr, SocketAddr)> {
         self.0.get(&(from, to)).map(|link| (link.quorum.address(), link.election.address()))
     }
@@ -56,10 +61,11 @@ impl Links {
     }
 }
 
-/// Leads an observer to its masters.
+/// Connects an observer to its masters: the followers from which it may learn.
 ///
-/// An observer tries each voter's host in turn, always on the same port. Here all voters share a
-/// host, so that port is a proxy which takes the turns for it.
+/// An observer tries each voter's host in turn, always on the same port. Here all voters are on one
+/// host and cannot share a port. So the observer is given the port of this proxy, which sends each
+/// new connection to the next voter.
 #[derive(Debug)]
 pub(super) struct MasterProxy {
     proxy: Proxy,
@@ -99,9 +105,11 @@ impl MasterProxy {
 /// The protocol version that opens an election connection.
 const GREETING: [u8; 8] = (-65_536_i64).to_be_bytes();
 
-/// A greeting is a version, the caller's id and its own election address, which the callee may
-/// call back, past the proxies. The older form is the id alone; the callee then goes by its own
-/// configuration.
+/// Rewrites the first message of an election connection so that no vote bypasses the proxies.
+///
+/// That message holds a version, the caller's id and the caller's real election address. The other
+/// server may call back on that address, which has no proxy. An older form of the message holds
+/// only the id, and then the other server uses the address from its own configuration.
 fn drop_return_address(bytes: &mut Vec<u8>) {
     let mut fields = Fields(&bytes[GREETING.len()..]);
     if let (Some(id), Some(_address)) = (fields.take(8), fields.bytes()) {

@@ -20,7 +20,7 @@ use crate::probe::{Credentials, Probe, try_to_close};
 use crate::proxy::Proxy;
 use crate::wait::{Backoff, within};
 
-/// A ZooKeeper server or ensemble on the loopback interface. Dropping it ends the servers.
+/// A ZooKeeper server or cluster on the loopback interface. Dropping it ends the servers.
 ///
 /// It is either [embedded](Self::embedded), or Apache's own from the [builder](Self::builder).
 ///
@@ -55,7 +55,7 @@ struct Member {
 struct Ports {
     client: Port,
     secure: Option<Port>,
-    /// Only for an observer behind a master.
+    /// Set only for an observer that learns from a follower, which is called its master.
     master_proxy: Option<MasterProxy>,
 }
 
@@ -64,15 +64,17 @@ struct Ports {
 struct PeerPorts {
     quorum: Port,
     election: Port,
-    /// Only for a voter that serves observers.
+    /// Set only for a voting server from which observers may learn.
     master: Option<Port>,
     observes: bool,
-    /// Whether it is an observer that learns from a follower, if the voters serve observers.
+    /// Whether it is an observer that learns from a follower. This has an effect only with
+    /// `observer_masters`.
     uses_masters: bool,
 }
 
 impl ZooKeeper {
-    /// The `digest` credentials that pass every ACL on these servers and may `reconfig`.
+    /// `super:curator-test`: the `digest` credentials that pass every ACL on these servers and may
+    /// `reconfig`.
     pub const SUPER_USER: &str = crate::embedded::SUPER_USER;
 
     /// Starts a server inside this process, for tests and for trying things out. It needs no Java.
@@ -113,7 +115,7 @@ impl ZooKeeper {
     }
 
     /// Starts a single server of the kind that `CURATOR_TEST_SERVER` names: `real`, which is the
-    /// default, or `embedded`. The same tests can so run on both.
+    /// default, or `embedded`. This lets the same tests run on both.
     ///
     /// # Panics
     ///
@@ -122,7 +124,7 @@ impl ZooKeeper {
         if embedded_is_chosen() { Self::embedded() } else { Self::builder().start().await }
     }
 
-    /// Settings for real servers of one's own.
+    /// Begins the settings for new real servers.
     pub fn builder() -> ZooKeeperBuilder {
         ZooKeeperBuilder::new()
     }
@@ -166,7 +168,7 @@ impl ZooKeeper {
         self.server(0).proxy()
     }
 
-    /// A new bare session on the leader.
+    /// Opens a [`Probe`] on the leader.
     pub async fn probe(&self) -> Probe {
         Probe::connect(self.leader().await.address()).await.or_panic()
     }
@@ -200,8 +202,10 @@ impl ZooKeeper {
         }
     }
 
-    /// Waits for the servers that are not stopped, paused or isolated: until each serves clients
-    /// if they include a majority of the voters, and otherwise until each answers on its port.
+    /// Waits until the servers are ready, apart from those that are stopped, paused or isolated.
+    ///
+    /// If the remaining servers include a majority of the voters, each must serve clients.
+    /// Otherwise they cannot elect a leader, so each must only answer on its port.
     pub async fn ready(&self) {
         self.settle().await.or_panic();
     }
@@ -244,9 +248,9 @@ impl ZooKeeper {
 
     /// Ends a session on the server, as its timeout would, even while its client reconnects.
     ///
-    /// When this returns, the servers have removed the session's ephemeral nodes. A session that is
-    /// already gone is left at that. [`Proxy::session`] tells the id and password of a client that
-    /// does not.
+    /// When this returns, the servers have removed the session's ephemeral nodes. If the session
+    /// has ended already, nothing happens. For a client that does not reveal its id and password,
+    /// get them from [`Proxy::session`].
     ///
     /// ZooKeeper can lose track of a connection that is made in the very moment of the expiry, and
     /// ignore it; that client hears of the expiry only after its own read timeout. A test that must
@@ -260,14 +264,16 @@ impl ZooKeeper {
         let session = Credentials { id, password: password.to_vec() };
         within("the session ends (is the password right?)", async {
             let mut backoff = Backoff::default();
-            // A wrong password gets the same answer as an expired session, and the client may take
-            // its session back between the two steps. So the servers have the last word.
+            // The reply to our attempt proves nothing. A wrong password gets the same reply as an
+            // expired session, and the client may take its session back before our close arrives.
+            // So we repeat until no server lists the session.
             while let Some(server) = self.server_that_knows(id).await {
                 try_to_close(server.address(), &session).await;
                 backoff.pause().await;
             }
-            // A client that took the session back while our close was queued keeps a connection
-            // on which the server drops every request. Any handshake for the session ends that.
+            // If the client took the session back while our close was queued, it now has a
+            // connection on which the server ignores every request. Any handshake for the session
+            // makes the server close that connection.
             for server in self.servers() {
                 if server.is_available() {
                     try_to_close(server.address(), &session).await;
@@ -277,7 +283,8 @@ impl ZooKeeper {
         .await;
     }
 
-    /// The leader comes first: others know only their local sessions better than it does.
+    /// Finds a server that still lists `session`. The leader is asked first, because it knows all
+    /// sessions except the local sessions of other servers.
     async fn server_that_knows(&self, session: i64) -> Option<Server<'_>> {
         let leader = self.leader().await;
         let mut servers: Vec<_> = self.servers().filter(|server| server.is_available()).collect();

@@ -18,7 +18,7 @@ use crate::wait::PATIENCE;
 pub enum Role {
     /// The only server.
     Standalone,
-    /// It orders the ensemble's writes, or still believes so.
+    /// It orders the cluster's writes. A leader that is cut off keeps this role for a while.
     Leader,
     /// It follows a leader and votes.
     Follower,
@@ -40,7 +40,7 @@ impl<'a> Server<'a> {
         &self.ensemble.members[self.index]
     }
 
-    /// The server's place in the ensemble, from 0. Its ZooKeeper id is one more.
+    /// The server's index, from 0. Its ZooKeeper id is one more.
     pub fn index(self) -> usize {
         self.index
     }
@@ -61,7 +61,12 @@ impl<'a> Server<'a> {
     ///
     /// Without [`secure_port`](crate::ZooKeeperBuilder::secure_port).
     pub fn secure_address(self) -> SocketAddr {
-        self.member().ports.secure.as_ref().expect("the builder has no `secure_port()`").address()
+        self.member()
+            .ports
+            .secure
+            .as_ref()
+            .expect("call `secure_port()` on the builder first")
+            .address()
     }
 
     /// A new fault proxy in front of this server.
@@ -87,20 +92,23 @@ impl<'a> Server<'a> {
     ///
     /// Without [`proxied_links`](crate::ZooKeeperBuilder::proxied_links).
     pub fn peer_links(self) -> impl Iterator<Item = &'a Proxy> {
-        let links = self.ensemble.links.as_ref().expect("the builder has no `proxied_links()`");
+        let links =
+            self.ensemble.links.as_ref().expect("call `proxied_links()` on the builder first");
         links.touching(self.index)
     }
 
     /// The proxy on the link that brings this server its commits and pings while `upstream` is its
     /// leader or its observer master.
     ///
-    /// This server is the link's client: [`ToClient`](crate::Direction::ToClient) is the way down.
+    /// This server is the link's client, so commits travel
+    /// [`ToClient`](crate::Direction::ToClient).
     ///
     /// # Panics
     ///
     /// Without [`proxied_links`](crate::ZooKeeperBuilder::proxied_links), or if both servers are the same.
     pub fn link_to(self, upstream: Self) -> &'a Proxy {
-        let links = self.ensemble.links.as_ref().expect("the builder has no `proxied_links()`");
+        let links =
+            self.ensemble.links.as_ref().expect("call `proxied_links()` on the builder first");
         links.feed(self.index, upstream.index).expect("a server has no link to itself")
     }
 
@@ -124,7 +132,8 @@ impl<'a> Server<'a> {
         self.is_expected() && self.is_running()
     }
 
-    /// Whether the test has left the server alone; it may have ended by itself.
+    /// Whether the server should be serving, because the test has not stopped, paused or isolated
+    /// it. It may have crashed all the same.
     pub(super) fn is_expected(self) -> bool {
         self.is_wanted() && !self.member().isolated.load(Ordering::Relaxed)
     }
@@ -155,8 +164,8 @@ impl<'a> Server<'a> {
         self.ask(word, PATIENCE).await
     }
 
-    /// A server that is starting or changing its role may accept a connection and forget it, so
-    /// polls give up early.
+    /// Like `command`, with a shorter time limit. A server that is starting or changing its role
+    /// may accept a connection and never answer, so it is better to give up and ask again.
     pub(super) async fn poll(self, word: &str) -> Option<String> {
         self.ask(word, Duration::from_secs(10)).await.ok()
     }

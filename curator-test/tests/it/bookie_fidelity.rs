@@ -220,7 +220,7 @@ fn compare(bookies: &[Bookie; 2], first_ledger: i64, cases: u32) {
     outcome.unwrap_or_else(|failure| panic!("{failure}"));
 }
 
-/// Which of some odd sequences of frames cost their sender the connection.
+/// For each of some odd sequences of frames, whether the bookie closes the connection.
 fn hang_ups(bookie: &Bookie) -> Vec<bool> {
     let read = |v2| Step::plain(Action::Read { v2, entry: 0, fence: false }).encode(0);
     let add = |frame: usize| {

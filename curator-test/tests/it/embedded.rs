@@ -1,4 +1,5 @@
-//! What a script cannot show: time, the controls and the limits, on both kinds of server.
+//! Timing, fault controls and size limits on both kinds of server. The scripts in `fidelity` do not
+//! cover these.
 
 use std::time::{Duration, Instant};
 
@@ -37,7 +38,8 @@ async fn a_silent_session_expires_with_its_nodes() {
         let builder = Client::builder(proxy.connect_string());
         let client = builder.session_timeout(Duration::from_secs(2)).start().unwrap();
         let node = NewNode::new(&path, CreateMode::Ephemeral).unwrap();
-        // So short a session soon gives up on a reply, and a second create finds the first one's node.
+        // With so short a session, the client may give up on a reply and repeat the create, which
+        // then fails. So we check who owns the node instead of what the create returned.
         let owns_it = async || {
             let session = client.session();
             _ = session.create(node.clone()).await;

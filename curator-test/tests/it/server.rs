@@ -71,7 +71,8 @@ async fn impossible_settings_are_refused() {
 
 #[tokio::test]
 async fn a_session_expires_although_its_client_keeps_reconnecting() {
-    // Who holds the session when it ends is a race, and each winner is a case of its own.
+    // It is a race whether the client or `expire_session` has the session when it ends. Many rounds
+    // cover both cases.
     static EMBEDDED: LazyLock<ZooKeeper> = LazyLock::new(ZooKeeper::embedded);
     for _ in 0..30 {
         expire_under_a_stubborn_client(&EMBEDDED).await;
@@ -149,7 +150,7 @@ async fn list_watches(zk: &ZooKeeper) {
 
 #[test]
 fn reserved_ports_are_distinct() {
-    // Unguarded random picks would collide among this many, 99 times in 100.
+    // Without the reservation, 400 random ports would include a duplicate 99 times in 100.
     let ports: Vec<_> = (0..400).map(|_| Port::reserve().unwrap()).collect();
     assert_eq!(ports.iter().map(Port::number).collect::<HashSet<_>>().len(), ports.len());
 }

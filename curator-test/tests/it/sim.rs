@@ -109,7 +109,8 @@ fn a_session_expires_at_the_first_tick_after_its_timeout() {
     assert!(delays.iter().any(|&it| it < 4700) && delays.iter().any(|&it| it > 5300), "{delays:?}");
 }
 
-/// Whether a write that waits in a paused server is applied after its session has moved.
+/// Whether a write that waits in a paused server is applied after its session has moved to another
+/// server. `route` picks the two servers.
 fn lands_late(simulation: Simulation, route: fn(&Sim) -> [Node; 2]) -> bool {
     simulation.run(async move |sim| {
         let [old, new] = route(&sim);

@@ -1,4 +1,4 @@
-//! `pending_until` can fail, and a stand-in for a pause in tests of faults that show no event.
+//! Tests of `pending_until`, and an event to use with it where a frozen server shows none.
 
 use std::future::{pending, ready};
 

@@ -1,4 +1,4 @@
-//! The conductor's own look at the servers, with a client that no fault has touched.
+//! Reads what the servers hold, with a new client that has suffered no faults.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -93,8 +93,9 @@ impl<'a> Auditor<'a> {
     }
 }
 
-/// The records of `log` before `start`. Clients read whatever they let the log drop, so a record
-/// that nobody has read was dropped unasked.
+/// The records of `log` before `start`, taken from the reads in the history. Clients read every
+/// record before they truncate it. So this fails for a record that nobody has read, as the log must
+/// have lost it.
 fn trimmed(history: &[Record], log: &str, start: Position) -> Result<Vec<String>> {
     let mut seen = BTreeMap::new();
     for record in history {
@@ -104,6 +105,7 @@ fn trimmed(history: &[Record], log: &str, start: Position) -> Result<Vec<String>
             seen.extend((*first..).zip(values));
         }
     }
-    let value = |at| seen.get(&at).map(|&it| it.clone()).ok_or(format!("{at} is gone unasked"));
+    let value =
+        |at| seen.get(&at).map(|&it| it.clone()).ok_or(format!("nobody truncated record {at}"));
     Ok((0..start.0).map(value).collect::<std::result::Result<_, _>>()?)
 }

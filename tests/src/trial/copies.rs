@@ -1,8 +1,9 @@
 //! Counts the copies of every entry on the bookies themselves.
 //!
-//! A closed ledger's entries must be on all the bookies that its metadata names for them, or else
-//! Java's auditor must be able to see the gap. It asks each bookie only for the first and the last
-//! entry that the bookie should have of a fragment.
+//! Each entry of a closed ledger must be on all the bookies that the metadata names for it. A
+//! missing copy is tolerated only if Java's auditor would notice it and have it repaired. That
+//! auditor asks each bookie for just two entries of a fragment: the first and the last that it
+//! should have.
 
 use std::collections::BTreeSet;
 
@@ -65,7 +66,8 @@ pub(super) async fn count(deployment: &impl Deployment, auditor: &Auditor<'_>) -
 
 pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
     for (_, Gap { ledger, bookie, edges, missing }) in history::notes(index.records) {
-        // Java's writer confirms entries past a missing copy, so no recovery can know of its gaps.
+        // Java's writer confirms entries even though a copy is missing. Our recovery cannot know of
+        // those gaps, so they do not count.
         let is_javas = appends(index.records, ledger).any(|record| record.by.starts_with("java"));
         if !is_javas && !edges.iter().any(|edge| missing.contains(edge)) {
             let (count, first) = (missing.len(), missing[0]);
@@ -79,7 +81,7 @@ pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
     }
 }
 
-/// The beginnings of a ledger's appends, as far as they are in the history.
+/// The `Began` records of a ledger's appends.
 fn appends(history: &[Record], ledger: u64) -> impl Iterator<Item = &Record> {
     let name = format!("{}{ledger}", super::paths::LEDGER);
     history.iter().filter(move |record| {

@@ -1,7 +1,7 @@
 //! What every process records, and the files that hold it. `ChaosPeer.java` writes the same JSON.
 //!
-//! Each process appends to a part of its own, with one unbuffered write for each record, so SIGKILL
-//! can cost it no more than the record that it was writing.
+//! Each process appends to a file of its own, called a *part*. It makes one unbuffered write for
+//! each record, so SIGKILL loses at most the record that was being written.
 
 use std::any::type_name;
 use std::collections::BTreeMap;
@@ -50,7 +50,7 @@ pub struct Record {
 pub enum Event {
     /// A run begins.
     Seeded(u64),
-    /// What the seed has drawn.
+    /// The settings that the seed has chosen.
     Planned {
         session_timeout: Duration,
         description: String,
@@ -70,7 +70,8 @@ pub enum Event {
     Evicting(i64),
     /// The session has certainly been closed.
     Evicted(i64),
-    /// The leader has expired the session, and could have from `due` on, if not earlier.
+    /// ZooKeeper's leader has expired the session. It was entitled to at `due`, and perhaps
+    /// earlier.
     Expired {
         session: i64,
         due: Time,
@@ -80,7 +81,8 @@ pub enum Event {
 
     /// A client has started, and will do this work until it is killed.
     Joined(Vec<Work>),
-    /// An operation is about to be sent. What it adds to a `stream` is its own name.
+    /// An operation is about to be sent. If it has a `stream`, it appends its own name `op` to that
+    /// stream.
     Began {
         op: String,
         work: Work,
@@ -97,7 +99,8 @@ pub enum Event {
     Held(Hold),
     /// A Java consumer was handed this item.
     Consumed(String),
-    /// A reader saw `values` from position `first` on; with `is_whole`, and then the closed end.
+    /// A reader saw `values` from position `first` on. With `is_whole`, it then reached the end of
+    /// a closed ledger.
     Read {
         stream: String,
         first: u64,
@@ -120,7 +123,7 @@ pub enum Event {
 
     /// A client has stopped its work, as it was told to.
     Resting,
-    /// What a cache holds, and what its events add up to.
+    /// What a cache holds, and the tree that results from replaying its events.
     Cached {
         snapshot: Nodes,
         replayed: Nodes,
@@ -142,8 +145,9 @@ pub enum Event {
 
 /// A time throughout which a client believed that it held a lock.
 ///
-/// `from` is read after the acquisition, and `until` before a check that said "held". A loss is
-/// final, so no pause, at whatever instruction, can make this longer than the belief was.
+/// `from` is read from the clock after the lock was taken. `until` is read before a check that said
+/// "held". A guard that is lost never comes back, so the client believed that it held the lock for
+/// this whole time, wherever its process was paused.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hold {
     pub op: String,
@@ -155,7 +159,8 @@ pub struct Hold {
     pub session: Option<i64>,
     pub from: Time,
     pub until: Time,
-    /// When the guard would run out if nothing more were confirmed, by its own account at `until`.
+    /// When the guard's lease would end if it were not renewed, as the guard itself said at
+    /// `until`.
     pub promised: Option<Time>,
 }
 
@@ -183,7 +188,7 @@ pub enum Verdict {
     Confirmed,
     /// It had no effect, and never will.
     Failed,
-    /// Also the verdict on an operation that never ended.
+    /// It may or may not have had an effect. An operation that never ended also gets this verdict.
     Unknown,
 }
 
@@ -217,7 +222,7 @@ fn kind_of<T>() -> &'static str {
     type_name::<T>().trim_start_matches("tests::trial::workloads::")
 }
 
-/// One process's end of the history.
+/// Writes one process's records.
 #[derive(Debug)]
 pub struct Recorder {
     pub name: String,
@@ -240,7 +245,7 @@ impl Recorder {
         Ok(Self { name: name.into(), sink: Sink::File(file) })
     }
 
-    /// For the sender that came with [`HistoryReader::in_memory`].
+    /// A recorder for a simulated process. `sender` comes from [`HistoryReader::in_memory`].
     pub fn in_memory(sender: &Sender<Record>, name: &str) -> Self {
         Self { name: name.into(), sink: Sink::Memory(sender.clone()) }
     }
@@ -263,7 +268,7 @@ impl Recorder {
     }
 }
 
-/// The parts of a history, while they grow.
+/// Collects the records of all processes while they are still being written.
 #[derive(Debug)]
 pub struct HistoryReader {
     source: Source,
@@ -338,7 +343,8 @@ pub fn load(file: &Path) -> Result<Vec<Record>> {
     Ok(records)
 }
 
-/// A last line without its end is still being written, or its writer was killed. It is left unread.
+/// Reads the records from `offset` on. A last line without a newline is left unread: it is still
+/// being written, or its writer was killed.
 fn read_lines(path: &Path, offset: &mut u64, records: &mut Vec<Record>) -> Result<()> {
     let file = File::open(path).map_err(|error| format!("{}: {error}", path.display()))?;
     let (mut input, mut line) = (BufReader::new(file), Vec::new());

@@ -1,8 +1,16 @@
-//! What the fault run and the simulation share: the work, its history, and the checker.
+//! What the fault run and the simulation share: the clients' work, its history, and the checker.
 //!
 //! A run follows a [`Plan`]. Each client is a [worker] that does the plan's [workloads] and records
-//! them in a [history]. The conductor injects faults, and then takes the [phases] that ends every
-//! run, in which an [auditor](audit) reads what the servers hold. [check] judges the history.
+//! every operation in a [history]. The *conductor* is the program that starts the servers and
+//! clients. It takes the run through these [phases]:
+//!
+//! 1. It creates the nodes that the workloads need, and starts the clients.
+//! 2. It injects faults while the clients work.
+//! 3. It ends all faults, and waits until every client makes progress again.
+//! 4. It tells the clients to stop writing, then to drop their recipes, and then to close. After
+//!    each step an [auditor](audit) records what the servers hold.
+//!
+//! Finally [check] reads the history and reports each rule that it breaks.
 
 #![allow(missing_docs, reason = "not published; what a name does not say is documented")]
 
@@ -32,15 +40,16 @@ pub struct Plan {
     pub operation_timeout: Duration,
     pub bookie_timeout: Duration,
     pub max_pending_bytes: usize,
-    /// The most entries in one unpaced burst, and how many readers then read it at once at most.
+    /// The most entries that the `Flood` workload appends in one burst.
     pub max_burst: usize,
+    /// How many readers sometimes read such a burst at once.
     pub crowd: usize,
     pub bookies: usize,
     pub ledger_root: String,
 }
 
 impl Plan {
-    /// Every workload, with the settings of the fault run.
+    /// A plan with every workload, and the settings of the fault run.
     pub fn whole(ledger_root: &str) -> Self {
         Self {
             workloads: workloads::ALL.into(),
@@ -59,7 +68,7 @@ impl Plan {
         self.workloads.iter().any(|workload| workload.needs_bookies())
     }
 
-    /// An ensemble size, a write quorum and an ack quorum that the bookies suffice for.
+    /// A random ensemble size, write quorum and ack quorum, for which there are enough bookies.
     pub fn any_quorum(&self) -> (usize, usize, usize) {
         let all = [(2, 2, 2), (3, 2, 2), (3, 3, 2), (4, 3, 2)];
         all[fastrand::usize(..all.partition_point(|quorum| quorum.0 <= self.bookies))]
@@ -79,7 +88,7 @@ pub mod paths {
     pub const LOG: &str = "/chaos/log";
     /// Holds the id of the ledger that was created last.
     pub const LATEST_LEDGER: &str = "/chaos/latest-ledger";
-    /// With an id, the name of a ledger's stream.
+    /// Followed by a ledger's id, this is the name of that ledger's stream.
     pub const LEDGER: &str = "ledger-";
     /// Where write slots are by default.
     pub const SHARED_RECEIPTS: &str = "/_receipts";

@@ -27,15 +27,16 @@ pub trait Deployment {
 
     fn stop_bookies(&self);
 
-    /// Each ephemeral node, after its session.
+    /// The session and path of each ephemeral node.
     async fn ephemerals(&self) -> Vec<(i64, String)>;
 
     /// A line for each server that has watches.
     async fn watches(&self) -> Vec<String>;
 }
 
-/// Counts what is amiss until that is nothing, or has stopped falling. A slow machine thus has all
-/// the time that it needs. What is amiss in the end, the checker reports.
+/// Calls `count_problems` once a second, until it returns 0 or has not fallen for two minutes. A
+/// slow machine thus gets all the time that it needs. Problems that remain are not an error here:
+/// the checker reports them.
 pub async fn settle(mut count_problems: impl AsyncFnMut() -> Result<usize>) -> Result<()> {
     let (mut least, mut since) = (usize::MAX, Instant::now());
     loop {
@@ -100,9 +101,9 @@ pub async fn wind_down(
 
 /// Records the write slots that are left once all clients have closed. Until then they are in use.
 ///
-/// A client that closes deletes its own. Those of a killed client stay while its calls could have
-/// asked for them, and then the next client that writes sweeps them away. So does a slot whose
-/// create was given up and landed late, which its client cannot know of.
+/// A client deletes its own slots when it closes. A killed client's slots must stay for as long as
+/// its calls could have needed them, and then the next client that writes removes them. The same
+/// goes for a slot whose create was applied after its client had given up on it.
 async fn find_slots(
     deployment: &impl Deployment,
     servers: &str,
@@ -160,9 +161,11 @@ async fn ask(
     Ok(())
 }
 
-/// Records the nodes and watches that outlive the recipes of the clients, whose sessions are open.
+/// Records the nodes and watches that are left after the clients have dropped their recipes. The
+/// clients' sessions are still open.
 async fn find_remains(deployment: &impl Deployment, auditor: Auditor<'_>) -> Result<()> {
-    // The servers tell only how many watches on children there are, and not whose.
+    // The servers give only the total number of watches on children, not their owners. So the
+    // bookies must be stopped before we can expect that number to be 0.
     deployment.stop_bookies();
     let (mut nodes, mut watches) = (Vec::new(), Vec::new());
     settle(async || {

@@ -52,7 +52,8 @@ pub fn print_violations(history: &[Record], violations: &[Violation]) {
     }
 }
 
-/// The records of the operations that `violation` names, and the last faults before their end.
+/// The records of the operations that `violation` names, and the last faults before those
+/// operations ended.
 fn lead_up<'a>(history: &'a [Record], violation: &Violation) -> Vec<&'a Record> {
     let words: BTreeSet<_> = violation.detail.split([' ', '"', ',', ':']).collect();
     let is_named = |record: &&Record| match &record.event {

@@ -1,4 +1,5 @@
-//! A Rust client: its workloads side by side on one session, and the record of what they do.
+//! A Rust client of a run. It does all workloads side by side on one session, and records what they
+//! do.
 
 use std::cell::Cell;
 use std::fmt::Display;
@@ -22,9 +23,9 @@ use super::{Plan, Result, settle};
 pub enum Order {
     /// Stop writing, but keep consuming, caching and the like.
     Rest,
-    /// Drop all but the session, and tell which tasks and sockets are left.
+    /// Drop everything except the session, and record which tasks and sockets are left.
     DropRecipes,
-    /// Close the session, and tell the same.
+    /// Close the session, and again record which tasks and sockets are left.
     Close,
 }
 
@@ -39,7 +40,8 @@ pub struct Worker {
     resting: CancellationToken,
 }
 
-/// The whole life of a client. `sockets` counts those that its process has open.
+/// Runs a client from its start until it is closed. `sockets` counts the open sockets of its
+/// process.
 pub async fn run(
     plan: Plan,
     servers: &str,
@@ -145,7 +147,8 @@ pub struct Operation<'a> {
 }
 
 impl Operation<'_> {
-    /// The operation's name, padded to sizes on both sides of where payloads stop being copied.
+    /// The operation's name, padded to a random size. The ledger client copies small payloads and
+    /// shares large ones, and the sizes cover both.
     pub fn payload(&self) -> String {
         format!("{:1$}", self.name, fastrand::usize(..600))
     }
@@ -174,7 +177,7 @@ pub fn value_of(payload: &[u8]) -> String {
     String::from_utf8_lossy(payload).trim_end().into()
 }
 
-/// An error, taken at its word.
+/// An error that says whether its operation may have had an effect. The checker holds it to that.
 pub trait Failure: Display {
     fn had_no_effect(&self) -> bool;
 }
@@ -191,7 +194,7 @@ impl Failure for ledger_client::Error {
     }
 }
 
-/// Any time up to twice `mean` milliseconds.
+/// A random time from zero to twice `mean` milliseconds.
 pub fn about(mean: u64) -> Duration {
     Duration::from_millis(fastrand::u64(..2 * mean))
 }
@@ -201,6 +204,7 @@ pub async fn sleep_about(mean: u64) {
     sleep(about(mean)).await;
 }
 
+/// How many tasks and sockets the process has.
 #[derive(Clone, Copy)]
 struct Footprint {
     tasks: usize,
@@ -212,7 +216,8 @@ impl Footprint {
         Ok(Self { tasks: Handle::current().metrics().num_alive_tasks(), sockets: sockets()? })
     }
 
-    /// Waits until the process is no larger than this, and records by how much it still is.
+    /// Waits until the process has no more tasks and sockets than `self`, and records any excess
+    /// that remains.
     async fn await_return(self, history: &Recorder, sockets: fn() -> Result<usize>) -> Result<()> {
         let mut now = self;
         settle(async || {

@@ -85,7 +85,8 @@ impl Pair {
         pending_until("Java waits for its turn", java.answer(), has_settled).await;
     }
 
-    /// `take` waits for as long as Java holds, which is until after it has run `commands`.
+    /// Checks that `take` waits while Java holds and runs `commands`. Then Java releases. Returns
+    /// the guard and the commands' answers.
     async fn take_over<G>(
         &mut self,
         take: impl Future<Output = Result<G>>,
@@ -272,7 +273,8 @@ async fn a_java_selector_succeeds_a_leader_that_has_published() {
     pair.java.call(&["release"]).await;
 }
 
-/// This is why a latch must ask to publish.
+/// Java's latch does not watch its predecessor again after a change of data. That is why our latch
+/// publishes only if it is asked to with `publishing`.
 #[tokio::test]
 async fn a_java_latch_misses_its_turn_after_a_leader_has_published() {
     let mut pair = Pair::new().await;

@@ -66,7 +66,8 @@ async fn a_seed_gives_the_same_history_in_another_process() {
     assert_eq!((difference, first.len()), (None, second.len()));
 }
 
-/// The test above sees these only if its seed happens to reach them.
+/// Searches the libraries for code that would make a simulation differ between runs. The test above
+/// notices such code only if its seed happens to reach it.
 #[test]
 fn no_library_leaves_a_choice_to_tokio_or_goes_round_the_host() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");

@@ -13,7 +13,8 @@ pub(crate) async fn pair(class: &str) -> (Curator, JavaPeer) {
     let server = ZooKeeper::shared().await;
     let (address, namespace) = (server.connect_string(), server.unique_path());
     let zk = Curator::builder(&address).namespace(&namespace).connect().await.unwrap();
-    // Java makes its namespace only once, so it must not be reaped.
+    // Java creates its namespace only once, as a container. This child keeps the server from
+    // removing it.
     zk.create("/anchor").await.unwrap();
     (zk, JavaPeer::start(class, &[&address, &namespace]).await)
 }
@@ -105,7 +106,8 @@ async fn barriers_are_shared_with_java() {
         tokio::join!(within("the removal", waiting), java.call(&["barrier-remove", "/gate"]));
     passed.unwrap();
 
-    // Names are random, so it takes many rounds to see each side as the lowest in each case.
+    // The member with the lowest name leaves last, and names are random. It takes many rounds to
+    // see each side as the lowest in each case.
     for round in 0..24 {
         let (path, java_is_first) = (format!("/round-{round}"), round % 2 == 0);
         let barrier = DoubleBarrier::new(&zk, &path, 2).unwrap();

@@ -10,7 +10,7 @@ use crate::{text, xtask};
 struct Machine(ScratchDir);
 
 impl Machine {
-    /// It has Java 11, no Maven, and a package manager that upgrades the one and adds the other.
+    /// It has Java 11 and no Maven. Its package manager upgrades Java and adds Maven.
     fn new() -> Self {
         let machine = Self(ScratchDir::new().unwrap());
         let java = r#"version=11; [ -e "$PATH/mvn" ] && version=21; echo "openjdk $version.0.2""#;
@@ -27,7 +27,8 @@ impl Machine {
     }
 
     fn program(&self, name: &str, script: &str) {
-        // Written by a child: a file that this process had open could be busy when it is run.
+        // A child process writes the file. If this process did, another test's fork could keep it
+        // open for writing, and running it would fail with "text file busy".
         let write = r#"printf '#!/bin/sh\n%s\n' "$2" > "$1" && chmod +x "$1""#;
         let mut shell = Command::new("sh");
         shell.args(["-c", write, "sh"]).arg(self.0.path().join(name)).arg(script);

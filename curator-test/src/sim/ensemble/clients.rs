@@ -1,8 +1,9 @@
 //! How a server greets its clients, and in which order it answers them.
 //!
-//! A server answers reads and pings from its own tree, without asking anybody. But each session's
-//! requests are answered in order, so those behind a write wait for its commit. That queue belongs
-//! to the session and outlives a connection (`CommitProcessor`).
+//! A server answers reads and pings from its own tree, without asking the leader. But it answers
+//! each session's requests in order, so a read that follows a write waits for that write's commit.
+//! The queue of waiting requests belongs to the session, and survives the end of a connection
+//! (`CommitProcessor`).
 
 use std::time::Duration;
 
@@ -45,7 +46,8 @@ pub(super) struct Waiting {
     /// `None` for the opening of the session.
     request: Option<Incoming>,
     awaits_leader: bool,
-    /// The leader checks the session of its own clients' reads too, when they come in.
+    /// Set if the leader refused the session when this request came in. It checks even the reads of
+    /// clients that are connected to it directly.
     refusal: Option<ErrorKind>,
 }
 
@@ -117,7 +119,7 @@ impl Server {
         }
     }
 
-    /// `ZooKeeperServer.processConnectRequest`.
+    /// Handles a client's handshake (`ZooKeeperServer.processConnectRequest`).
     fn greet(&mut self, end: End, hello: &Hello, outside: &mut Environment<'_>) {
         if matches!(self.role, Role::Looking) || hello.last_zxid > self.tree.zxid() {
             return self.hang_up(end, outside);
@@ -142,8 +144,9 @@ impl Server {
         }
     }
 
-    /// The leader's answer names only the session, so it goes to whichever connection waits now
-    /// (`Learner.pendingRevalidations`).
+    /// Finishes a reconnect once the leader has said whether the session is valid. That answer
+    /// names only the session. So it goes to whichever connection of the session is waiting now,
+    /// which may be newer than the connection that asked (`Learner.pendingRevalidations`).
     pub(super) fn welcome_back(
         &mut self,
         session: SessionId,
@@ -175,7 +178,8 @@ impl Server {
         self.read(end, &[], outside);
     }
 
-    /// `ZooKeeperServer.submitRequestNow`, and the first processor of a leader or a learner.
+    /// Answers a request, or queues it and passes it to the leader
+    /// (`ZooKeeperServer.submitRequestNow` and the first request processor).
     fn take(&mut self, end: End, request: Incoming, outside: &mut Environment<'_>) {
         let Some(Client { stage: Stage::Served { peer, timeout }, .. }) = self.clients.get(&end)
         else {
@@ -183,7 +187,7 @@ impl Server {
         };
         let (session, timeout, xid) = (peer.caller.session, *timeout, request.xid);
         let change = match &request.command {
-            // Credentials pass no queue.
+            // A server handles these at once, ahead of the session's waiting requests.
             Command::Request(Request::AddAuth(_)) | Command::Unknown(_) => {
                 return self.answer(end, &request, None, outside);
             }
@@ -198,7 +202,8 @@ impl Server {
             return;
         }
         let (is_sync, refusal) = match &mut self.role {
-            // It answers its own clients' `sync` like a read.
+            // The leader is always up to date, so it answers a `sync` of its own client like a
+            // read.
             Role::Leading(leader) => (false, leader.check(session, None).err()),
             _ => (matches!(request.command, Command::Request(Request::Sync { .. })), None),
         };
@@ -238,7 +243,8 @@ impl Server {
         }
         match &first.request {
             Some(request) => {
-                // The leader hangs up on its own client that has moved, whatever the request.
+                // If the session has moved away from the leader, the leader closes the old
+                // connection, whatever the request was.
                 let moved = first.refusal.filter(|&kind| kind == SESSION_MOVED && result.is_err());
                 if moved.is_some() {
                     self.hang_up(first.end, outside);
@@ -254,7 +260,8 @@ impl Server {
         }
     }
 
-    /// `FinalRequestProcessor`. Without a `result`, the request is carried out here.
+    /// Sends the reply to a request (`FinalRequestProcessor`). Without a `result`, the request is
+    /// carried out here.
     fn answer(
         &mut self,
         end: End,

@@ -1,12 +1,23 @@
-//! A model of a ZooKeeper 3.9 ensemble, with the behaviour that clients' safety depends on.
+//! A model of a ZooKeeper 3.9 cluster, with the behaviour that clients' safety depends on.
 //!
-//! Each [`Server`] is a state machine with its own copy of the embedded server's tree. Servers talk
-//! over the same ordered links as everybody else, so each can lag, be cut off one way, or go on
-//! answering reads while the others have moved on. Comments name the class that a rule comes from.
+//! Each [`Server`] is a state machine with its own copy of the embedded server's tree. It has one
+//! of three roles:
 //!
-//! - `clients`: greetings, and the order in which a session's requests are answered.
-//! - `quorum`: proposals, commits, pings and sessions, between a leader and its learners.
-//! - Here: elections. They exchange no messages, and have only the effects of the real ones.
+//! - *Looking*: it has no leader and refuses clients. Every 200 to 600 ms it tries to join a leader
+//!   or to win an election.
+//! - *Leading*: it numbers each write and proposes it to the followers. Once a majority has logged
+//!   the write, it commits it. It also expires sessions.
+//! - *Learning*: it is a follower or an observer, which ZooKeeper calls learners. It passes writes
+//!   towards the leader and applies the commits that come back.
+//!
+//! A learner goes back to looking when its link to the leader breaks or is silent for `syncLimit`.
+//! A leader does so when it loses its majority. Servers talk over the same simulated network as
+//! clients, so a server can lag, be cut off in one direction, or answer reads from old data.
+//!
+//! Elections are in this file. They exchange no messages, and only have the effects of real ones.
+//! `clients` has handshakes and the order of replies. `quorum` has proposals, commits, pings and
+//! session expiry. A name such as `CommitProcessor` in a comment is the Java class that a rule
+//! comes from.
 //!
 //! Left out are local sessions, the read-only mode, reconfiguration, quotas and throttling.
 
@@ -43,7 +54,7 @@ pub(super) struct Ensemble {
 struct Server {
     id: NodeId,
     role: Role,
-    /// Its next ping, tick or election.
+    /// When it next acts by itself: to ping its learners, check its limits or hold an election.
     next_beat: Duration,
     /// The learners that it feeds, as the leader or as an observer master.
     feeds: BTreeMap<End, Feed>,
@@ -51,7 +62,7 @@ struct Server {
     /// For each session, a request that waits for its commit, and those behind it.
     waiting: BTreeMap<SessionId, VecDeque<Waiting>>,
     sessions_made: i64,
-    // The rest is on its disk.
+    // The fields below are on its disk, and so survive a kill.
     tree: Tree,
     /// Each session with the timeout that it was made with.
     sessions: BTreeMap<SessionId, Duration>,
@@ -60,14 +71,14 @@ struct Server {
 }
 
 enum Role {
-    /// It hangs up on clients.
+    /// It has no leader, and closes the connections of clients.
     Looking,
     Leading(Leader),
     /// A follower or an observer.
     Learning(Learner),
 }
 
-/// What a server acts on, besides itself.
+/// The parts of the simulation that a server uses apart from its own state.
 struct Environment<'a> {
     net: &'a mut Net,
     events: &'a mut Vec<Event>,
@@ -165,8 +176,9 @@ impl Ensemble {
         );
     }
 
-    /// A read that finds data waiting does not time out, and a paused leader counts no ticks. The
-    /// clock of sessions has run on.
+    /// Called when a paused server goes on. It does not count the pause as silence of its peers: a
+    /// real server finds their packets waiting, so its reads do not time out. Sessions are
+    /// different, as their timeouts have run on during the pause.
     pub(super) fn resumed(&mut self, server: NodeId, now: Duration) {
         let server = &mut self.servers[server];
         server.feeds.values_mut().for_each(|feed| feed.heard = now);
@@ -175,7 +187,8 @@ impl Ensemble {
         }
     }
 
-    /// The server joins one that serves, or else takes part in an election.
+    /// Lets a looking server join a server that it can learn from. If there is none, it stands for
+    /// election.
     fn elect(&mut self, id: NodeId, outside: &mut Environment<'_>) {
         let (voters, net) = (&self.servers[..self.settings.servers], &*outside.net);
         let needs_master = id >= voters.len() && self.settings.observer_masters && voters.len() > 1;
@@ -192,8 +205,8 @@ impl Ensemble {
         if let Some(upstream) = fastrand::choice(offers.map(|it| it.id).collect::<Vec<_>>()) {
             return self.join(id, upstream, outside);
         }
-        // It wins if a majority is looking, can reach it, and has logged nothing newer. Every commit
-        // was logged by a majority, so the winner has them all.
+        // It wins if a majority of the voters is looking, can reach it, and has logged nothing
+        // newer than it has. Every commit was logged by a majority, so the winner has all commits.
         let rank = |it: &Server| (it.log.back().map_or(it.tree.zxid(), |txn| txn.zxid), it.id);
         let looking =
             voters.iter().filter(|it| matches!(it.role, Role::Looking) && net.can_talk(id, it.id));
@@ -242,7 +255,8 @@ impl Ensemble {
     }
 
     pub(super) fn leader(&self) -> Option<NodeId> {
-        // One that was deposed while it was paused does not count, even once its successor is gone.
+        // A paused leader still has its role after another was elected. Only a leader of the newest
+        // epoch counts, even if that one has since gone.
         let epoch = |server: &Server| server.tree.zxid().0 >> 32;
         let newest = self.servers.iter().map(epoch).max()?;
         let leads = |it: &&Server| matches!(it.role, Role::Leading(_)) && epoch(it) == newest;
@@ -256,7 +270,7 @@ impl Ensemble {
         }
     }
 
-    /// A server that has welcomed `process`, and the timeout that it gave the session.
+    /// A server on which `process` has a session, and that session's timeout.
     pub(super) fn host_of(&self, process: NodeId, net: &Net) -> Option<(NodeId, Duration)> {
         net.ends(process).into_iter().find_map(|(end, peer)| {
             Some((peer, self.servers.get(peer)?.clients.get(&end.other())?.timeout()?))
@@ -318,7 +332,7 @@ impl Server {
         self.feeds.values().filter(|feed| feed.votes).count()
     }
 
-    /// Stops serving, which costs every client and every learner its connection.
+    /// Closes the connections of all clients and learners, and begins to look for a leader.
     fn stop_serving(&mut self, reason: &str, outside: &mut Environment<'_>) {
         if !matches!(self.role, Role::Looking) {
             outside.note(self.id, EventKind::Role(format!("stops serving: {reason}")));

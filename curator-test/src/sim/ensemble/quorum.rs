@@ -18,35 +18,42 @@ use crate::sim::net::End;
 /// The error for a request from a server that its session has left.
 pub(super) const SESSION_MOVED: ErrorKind = ErrorKind::Server(-118);
 
-/// After how many pings `ContainerManager` looks for nodes to remove. A real one waits a minute,
-/// which would make its races with clients rare.
+/// After how many pings the leader looks for containers and TTL nodes to remove
+/// (`ContainerManager`). A real leader waits a minute, which would make races with clients too rare
+/// to test.
 const REAP_EVERY: u64 = 8;
 
 pub(super) struct Leader {
     proposed: Zxid,
     pings: u64,
     sessions: BTreeMap<SessionId, Tracked>,
-    /// Each is answered once that zxid is committed.
+    /// The learners' waiting `sync` requests. Each is answered once its zxid is committed.
     syncs: VecDeque<(Zxid, End)>,
 }
 
 /// A session that is not closing, as `SessionTrackerImpl` knows it.
 struct Tracked {
     due: Duration,
-    /// Where its requests must come from. A new leader takes the first that it sees.
+    /// The server from which the session's requests must come. A new leader does not know that yet,
+    /// and accepts the origin of the first request.
     owner: Option<Origin>,
 }
 
-/// The link that a request came by; `None` for the server's own clients. An observer master and all
-/// its observers share one link to the leader, so a move among them goes unnoticed.
+/// The link through which a request reached this server, or `None` if its client is connected
+/// directly.
+///
+/// An observer master and all its observers share one link to the leader. So the leader does not
+/// notice when a session moves from one of them to another.
 pub(super) type Origin = Option<End>;
 
 pub(super) struct Learner {
     pub(super) upstream: End,
     pub(super) heard: Duration,
-    /// What the next report will hold (`LearnerSessionTracker`).
+    /// The sessions that were active since the last ping, to be reported in reply to the next
+    /// (`LearnerSessionTracker`).
     touched: BTreeMap<SessionId, Duration>,
-    /// The leader's answers name nobody, and go to the oldest of these.
+    /// Who is waiting for a `sync`. The leader's answers do not say whom they are for, so each goes
+    /// to the oldest of these.
     syncs: VecDeque<Asker>,
     /// What observers have asked to be revalidated, oldest first (`ObserverMaster`).
     revalidations: VecDeque<(SessionId, Duration, End)>,
@@ -57,12 +64,13 @@ enum Asker {
     Observer(End),
 }
 
-/// A `LearnerHandler`.
+/// What a leader or an observer master knows about one of its learners (`LearnerHandler`).
 pub(super) struct Feed {
     pub(super) votes: bool,
     pub(super) heard: Duration,
     acked: Zxid,
-    /// Each with the time of its proposal.
+    /// The proposals that the learner has not acknowledged, each with the time at which it was
+    /// sent.
     unacked: VecDeque<(Zxid, Duration)>,
 }
 
@@ -84,7 +92,8 @@ impl Leader {
         self.sessions.get(&session).map(|tracked| tracked.due)
     }
 
-    /// `SessionTrackerImpl.checkSession`. It does not renew the session.
+    /// Checks that the session is alive and belongs to `origin`, without renewing it
+    /// (`SessionTrackerImpl.checkSession`).
     pub(super) fn check(&mut self, session: SessionId, origin: Origin) -> Result<(), ErrorKind> {
         let tracked = self.sessions.get_mut(&session).ok_or(ErrorKind::SessionLost)?;
         if *tracked.owner.get_or_insert(origin) == origin { Ok(()) } else { Err(SESSION_MOVED) }
@@ -318,7 +327,7 @@ impl Server {
         }
     }
 
-    /// `LearnerHandler.run`.
+    /// Handles a message from a learner (`LearnerHandler.run`).
     fn hear_learner(&mut self, end: End, message: Message, outside: &mut Environment<'_>) {
         match (message, &mut self.role) {
             (Message::Report(sessions), _) => {
@@ -353,7 +362,8 @@ impl Server {
         }
     }
 
-    /// `Follower.processPacket` and `Observer.processPacket`.
+    /// Handles a message from the server that this one learns from (`Follower.processPacket`,
+    /// `Observer.processPacket`).
     fn hear_upstream(&mut self, message: Message, outside: &mut Environment<'_>) {
         let Role::Learning(learner) = &mut self.role else { return };
         match message {

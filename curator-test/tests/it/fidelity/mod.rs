@@ -28,7 +28,7 @@ const CLOSE_SESSION: i32 = -11;
 /// One script's run on one server.
 struct Play {
     address: SocketAddr,
-    /// The super user, who sets the stage and clears it.
+    /// The super user, who creates the root before the script and deletes the tree after it.
     admin: Wire,
     wires: Vec<Wire>,
     /// Every session so far. The transcript names one by its place here.
@@ -58,7 +58,8 @@ impl Play {
         }
     }
 
-    /// What the session is told, and then what each session hears afterwards.
+    /// Runs one action. Returns a line with its result, and the watch events that each session
+    /// gets.
     fn step(&mut self, who: usize, action: &Action) -> String {
         let result = self.act(who, action);
         let mut heard = vec![self.wires[who].events.clone()];
@@ -145,7 +146,7 @@ impl Play {
         }
     }
 
-    /// Takes the tree down, and tells what was in it.
+    /// Deletes the tree, and returns a line for each node that was in it.
     fn finish(mut self) -> Vec<String> {
         let (mut found, mut nodes) = (Vec::new(), vec![paths().remove(0)]);
         while let Some(path) = nodes.get(found.len()).cloned() {
@@ -169,7 +170,8 @@ impl Play {
         found
     }
 
-    /// A session's nodes go in no particular order, so `is_close` sorts.
+    /// A closing session's nodes are deleted in no particular order, so with `is_close` the events
+    /// are sorted.
     fn describe_events(&self, events: &[WatchEvent], is_close: bool) -> Vec<String> {
         let describe = |WatchEvent { kind, path, zxid }: &WatchEvent| {
             format!("{kind:?} {path} {:?}", zxid.map(|zxid| self.step_of(zxid).0))
@@ -178,7 +180,7 @@ impl Play {
         if is_close { sorted(told) } else { told.collect() }
     }
 
-    /// The result, less what differs between two runs on ZooKeeper itself.
+    /// Describes a result, leaving out what would differ between two runs on ZooKeeper itself.
     fn describe(&self, result: Result<Response>) -> String {
         let mut response = match result {
             Ok(response) => response,

@@ -1,4 +1,5 @@
-//! Random scripts for several sessions, on so few paths that they keep meeting.
+//! Random scripts for several sessions. They use few paths, so that the sessions often touch the
+//! same node.
 
 use std::time::Duration;
 
@@ -36,7 +37,7 @@ fn path() -> impl Strategy<Value = ZPath> {
     select(paths())
 }
 
-/// The root stays, and stays open.
+/// Any path but the root, which must not be deleted or get another ACL.
 fn inner_path() -> impl Strategy<Value = ZPath> {
     select(&[1, 1, 1, 2, 3, 3, 4]).prop_map(|index| paths().remove(index))
 }
@@ -148,7 +149,8 @@ fn auth() -> impl Strategy<Value = Auth> {
     prop_oneof![Just(Auth::digest("ann", "1")), select(odd)]
 }
 
-/// Reaches what chance seldom does: a child of an ephemeral node, and a hidden password hash.
+/// A fixed script for two cases that random ones seldom reach: a child of an ephemeral node, and a
+/// hidden password hash.
 pub(super) fn rarities() -> Vec<(usize, Action)> {
     let create = |below: &str, mode, acl| {
         let mut node = NewNode::new(format!("{ROOT}{below}"), mode).unwrap();

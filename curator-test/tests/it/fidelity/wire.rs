@@ -1,4 +1,5 @@
-//! A client with no mind of its own, so that the test sees each message as the server sent it.
+//! A client that never retries, pings or reconnects, so that the test sees each message as the
+//! server sent it.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -38,7 +39,7 @@ impl Wire {
         self.exchange(&out, request)
     }
 
-    /// Sends what [`Request`] cannot say. The reply to all of that is empty.
+    /// Sends a request that [`Request`] has no variant for. The reply must have an empty body.
     pub(super) fn call_raw(&mut self, opcode: i32, body: &[u8]) -> Result<Response> {
         let mut out = Vec::new();
         for field in [i32::try_from(body.len()).unwrap() + 8, 1, opcode] {

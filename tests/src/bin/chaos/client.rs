@@ -1,4 +1,5 @@
-//! A client process as the conductor sees it, through all its lives.
+//! The conductor's handle on one client. It stays the same when the client's process is killed and
+//! started again.
 
 use std::env;
 use std::fs::{self, File};

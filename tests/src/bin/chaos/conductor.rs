@@ -1,4 +1,5 @@
-//! The course of a run: start, warm up, harm, heal, and look at what is left.
+//! Runs the fault run: it starts the servers and clients, injects faults, ends them, and looks at
+//! what is left.
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -83,11 +84,13 @@ impl Run<'_> {
             (self.testbed.load.plan(self.testbed.bk.root()), self.testbed.zk.connect_string());
         let history = self.testbed.history;
         phases::prepare(&servers, &plan, history).await?;
-        // Java comes first, as its compiler and its start would crawl beside working clients.
+        // The Java client starts first, because compiling and starting it would be very slow beside
+        // working clients.
         for client in self.clients.iter_mut().rev() {
             client.start(&self.testbed).await?;
         }
-        // This only warms them up. A client that never gets going is found out after the healing.
+        // This only lets the clients warm up, and fails nothing. A client that never works fails
+        // the check on progress after the faults.
         phases::all_progress(self, 0).await?;
         self.testbed.history.record(Event::FaultsBegan);
         self.harm(seed, Instant::now() + length).await?;
@@ -96,7 +99,8 @@ impl Run<'_> {
         self.testbed.revive_bookies().await?;
         self.testbed.history.record(Event::Healed);
         phases::all_progress(self, history::now()).await?;
-        // What Java leaves behind is not ours to judge, and goes with its sessions.
+        // We do not check what the Java client leaves behind. Killing it lets its nodes and watches
+        // go with its sessions.
         for mut java in self.clients.extract_if(.., |client| client.language == Language::Java) {
             java.kill(&self.testbed)?;
         }

@@ -20,10 +20,10 @@ use tests::trial::history::{Event, Recorder};
 /// answering its clients while the others expire them.
 pub(crate) const SYNC_LIMIT: Duration = Duration::from_secs(8);
 
-/// Just short enough for the servers to put up with.
+/// The longest stall of a link between servers after which they stay connected.
 pub(crate) const LONGEST_STALL: Duration = SYNC_LIMIT.saturating_sub(Duration::from_millis(500));
 
-/// The servers of a run, and the conductor's end of its history.
+/// The servers of a run, and the recorder for the conductor's part of the history.
 pub(crate) struct Testbed<'a> {
     pub(crate) zk: &'a ZooKeeper,
     pub(crate) bk: &'a BookKeeper,
@@ -120,7 +120,8 @@ impl Testbed<'_> {
         self.revive_bookies().await
     }
 
-    /// A bookie cannot start while ZooKeeper has no quorum, and may give up when it loses its session.
+    /// Starts all bookies that are down. A bookie may have ended by itself after losing its
+    /// session. It cannot start while ZooKeeper has no quorum, so this keeps trying.
     pub(crate) async fn revive_bookies(&self) -> Result<()> {
         for bookie in self.bk.bookies() {
             let deadline = Instant::now() + 3 * PATIENCE;
@@ -162,7 +163,7 @@ impl Testbed<'_> {
             }
             ClientFault::Link(fault) => {
                 let writes = Match::requests().when(|frame| {
-                    // A barrier checks the root, and changes nothing.
+                    // A quorum sync only checks the root, and changes nothing.
                     matches!(frame.op, Op::Create | Op::Delete | Op::SetData | Op::Multi)
                         && *frame.paths != ["/"]
                 });

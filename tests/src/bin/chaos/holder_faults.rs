@@ -1,4 +1,4 @@
-//! Faults that are aimed at whoever holds a lock, and at the way from it to the leader.
+//! Faults that hit the current holder of a lock, or the links between it and ZooKeeper's leader.
 //!
 //! Random faults seldom cut a holder off in just the way that would show a lease to be too long.
 
@@ -93,11 +93,13 @@ impl Testbed<'_> {
         Ok(())
     }
 
-    /// Records a time by which the leader had expired `session`, for the checker to hold against
-    /// what its guards promised. Nobody can evict it meanwhile, as its client is locked.
+    /// Records a time by which the leader had expired `session`. The checker compares it with the
+    /// ends of that session's leases. No other lane can evict the session meanwhile, because its
+    /// client is locked.
     async fn record_expiry(&self, session: i64) -> Infallible {
         let leader = self.zk.leader().await;
-        // One that is gone from the start may have been evicted.
+        // A session that is already gone may have been evicted, which says nothing about its
+        // leases.
         if leader.knows(session).await == Some(true) {
             while leader.knows(session).await != Some(false) {
                 sleep(Duration::from_millis(200)).await;
@@ -111,7 +113,8 @@ impl Testbed<'_> {
 /// The links between servers that a request takes from `server` to the leader.
 async fn way_up(mut server: Server<'_>) -> Vec<&Proxy> {
     let mut links = Vec::new();
-    // An observer, its master and the leader. Roles can change meanwhile, so the walk has a limit.
+    // The longest way has two links: from an observer to its master, and on to the leader. Roles
+    // can change while we ask, so the limit also prevents a loop.
     while links.len() < 2
         && let Some(upstream) = server.upstream().await.filter(|&upstream| upstream != server)
     {
@@ -121,18 +124,20 @@ async fn way_up(mut server: Server<'_>) -> Vec<&Proxy> {
     links
 }
 
-/// Lets the holder hear good news later than the leader last hears of the holder, and then cuts it
-/// off. A client that takes the news for fresh outlives its session.
+/// Delivers old replies to the holder after the leader has stopped hearing from it. A client that
+/// renews its lease from the time at which a reply arrives then outlives its session.
 ///
-/// One link on the way holds back what comes down. By the time that it delivers, it lets nothing
-/// up. The holder reaches no other server, and its rivals go on.
+/// One link between the holder and the leader first holds back the replies, and then the requests
+/// too. After that it delivers the replies only. The holder cannot reach another server, while its
+/// rivals go on.
 async fn trap(client: &Client, link: &Proxy, way_up: &[&Proxy], length: Duration, mut rng: Rng) {
     let links: Vec<_> = iter::once(link).chain(way_up.iter().copied()).collect();
     let stalled = links[rng.usize(..links.len())];
     // A client gives up on a silent server after a third of its timeout.
     let brief = (SESSION_TIMEOUT / 3).mul_f32(0.5 + rng.f32() * 0.4);
     let stall = if rng.u8(..5) == 0 { length.min(LONGEST_STALL) } else { brief };
-    // What goes up for longer is answered in the end, but the holder may then finish and let go.
+    // How long requests still pass. This is usually short: if they pass for long, the holder may
+    // get enough replies to finish and release the lock.
     let open = if rng.u8(..3) == 0 { stall } else { stall / 20 };
 
     client.links.iter().for_each(Proxy::refuse);
@@ -144,8 +149,9 @@ async fn trap(client: &Client, link: &Proxy, way_up: &[&Proxy], length: Duration
     sleep(UNTIL_SUCCESSION).await;
 }
 
-/// Leaves the holder's requests waiting in its server while the holder moves to another. They go
-/// on afterwards, and must not undo or repeat what the holder has done since.
+/// Leaves the holder's requests waiting in its server while the holder moves to another server. The
+/// old requests are carried out afterwards, and must not undo or repeat what the holder has done
+/// since.
 async fn strand(
     link: &Proxy,
     server: Server<'_>,

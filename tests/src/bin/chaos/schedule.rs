@@ -1,8 +1,9 @@
-//! The faults that a seed stands for.
+//! The schedule of faults that follows from a seed.
 //!
-//! The servers, the bookies and each client have a lane. A lane has one fault at a time, and lanes
-//! run side by side. Each deals its kinds like cards, so that none is left out for long. Faults that
-//! are aimed at a holder take turns with those of the servers, as both act on the same links.
+//! A *lane* is a sequence of faults with a calm between them. The servers, the bookies and each
+//! client have a lane, and all lanes run side by side. A lane goes through all its kinds of fault
+//! in a random order before it repeats any, so none is left out for long. Faults that hit a lock's
+//! holder take turns with those of the servers, because both act on the same links.
 
 use std::iter;
 use std::time::Duration;
@@ -27,7 +28,7 @@ pub(crate) enum ServerFault {
     StallUp,
 }
 
-/// Described in [`aim`](crate::aim).
+/// Described in [`holder_faults`](crate::holder_faults).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum HolderFault {
     Trap,
@@ -149,7 +150,8 @@ pub(crate) fn lane<F: Copy>(
             deck = kinds.to_vec();
             rng.shuffle(&mut deck);
         }
-        // A long fault outlasts a session and `syncLimit`. The short ones lie around a lease's end.
+        // A long fault outlasts a session, and often `syncLimit`. A short one ends somewhat before
+        // or after a lease would.
         let length = if rng.u8(..3) == 0 { rng.u64(6000..11_000) } else { rng.u64(200..4000) };
         Some(Step {
             calm: Duration::from_millis(rng.u64(1000..9000)),

@@ -1,7 +1,7 @@
 //! The simulation of `cargo xtask sim`, which `docs/reliability.md` describes.
 //!
-//! Each seed stands for a [scenario]: a topology, timeouts, some of the fault run's workloads, and a
-//! storm of faults. The fault run's checker judges the history.
+//! Each seed decides a [scenario]: the servers, the timeouts, some of the fault run's workloads,
+//! and the faults. The fault run's checker judges the history.
 
 mod scenario;
 
@@ -95,7 +95,7 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
             .with_timer(place)
             .init();
     }
-    // A file that cannot be written should not come to light after hours.
+    // The file is written once now, so that a bad path is reported at once and not after hours.
     arguments.history.iter().try_for_each(|file| history::save(&[], file))?;
     let is_single = arguments.seed.is_some() && arguments.hours.is_none();
     let goal = if is_single {

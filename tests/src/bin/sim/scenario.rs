@@ -1,4 +1,4 @@
-//! What a seed stands for, and the conductor of its run.
+//! Chooses a simulation's settings from its seed, and conducts the run.
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
@@ -75,8 +75,8 @@ impl Scenario {
             let each = Duration::from_micros(pick(rng, &[100, 1000]));
             simulation = simulation.bookie_queues(pick(rng, &[16, 100, 2500]), each);
         }
-        // A fault and the calm after it last a few times `syncLimit`. Few workloads meet a rare
-        // sequence of faults less often than many do, and cost less, so they get a longer storm.
+        // A fault and the calm after it last a few times `syncLimit`. A run with few workloads is
+        // cheaper and less likely to meet a bug, so its faults go on for longer.
         let cost = |workload: &&dyn Workload| if workload.needs_bookies() { 6 } else { 1 };
         let length = tick * sync_limit * 300 / plan.workloads.iter().map(cost).sum::<u32>();
         let storm = storm.unwrap_or(length.clamp(ms(60_000), ms(1_800_000)));
@@ -129,7 +129,7 @@ impl Scenario {
             false => sim.storm(&nodes, self.storm).await,
         }
         history.record(Event::FaultsEnded);
-        // A client that was started last has yet to take its new name.
+        // A client that the last fault has just restarted needs a turn to take its new name.
         tokio::time::sleep(ms(100)).await;
         sim.ready().await;
         history.record(Event::Healed);
@@ -162,7 +162,7 @@ fn to_record(sim::Event { at, node, kind }: sim::Event) -> Record {
     Record { at: at.as_micros() as Time, by: node, event }
 }
 
-/// A client's machine, and the name and the orders of its present life.
+/// A client's machine, with the name of its current process and the channel for orders to it.
 struct Client {
     node: Node,
     life: Rc<RefCell<Option<Life>>>,
@@ -201,7 +201,7 @@ impl Client {
 struct Testbed {
     sim: Sim,
     clients: Vec<Client>,
-    /// They go back `home` however the run ends.
+    /// `drop` moves this to `home`, so that the caller gets the history even if the run panics.
     parts: Option<HistoryReader>,
     home: Rc<Cell<Option<HistoryReader>>>,
 }

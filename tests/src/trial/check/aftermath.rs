@@ -1,11 +1,12 @@
-//! The rules for progress and for what is left, and those that keep a run from being empty.
+//! The rules that clients make progress and leave nothing behind. They also fail a run that had no
+//! faults or no work, which would pass all other rules.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Findings, Index, Rule};
 use crate::trial::history::{Event, Record, Remains, Time, Verdict, Work};
 
-/// Faults that last this long leave room for every kind of work to succeed among them.
+/// If the faults go on for this long, every kind of work must succeed at least once during them.
 const LONG_STORM: Time = 180_000_000;
 
 pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
@@ -64,7 +65,7 @@ pub fn living(history: &[Record], time: Time) -> BTreeMap<&str, &[Work]> {
     joined
 }
 
-/// The kinds of work of which a client has not both begun and completed one after `since`.
+/// Each client and kind of work for which no operation both began after `since` and succeeded.
 pub fn stalled<'a>(
     history: &'a [Record],
     clients: &BTreeMap<&'a str, &[Work]>,

@@ -18,7 +18,8 @@ pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
     }
 }
 
-/// This sees a lease that is too long even if no successor happened to be waiting.
+/// Checks that no session could expire before the end of a lease. This finds a lease that is too
+/// long even if no rival was waiting to take the lock.
 fn broken_promises(index: &Index<'_>, findings: &mut Findings) {
     let mut longest_promise = BTreeMap::<_, &Hold>::new();
     for event in index.events() {
@@ -40,8 +41,9 @@ fn broken_promises(index: &Index<'_>, findings: &mut Findings) {
 
 /// Each lock's holds, in the order of their starts.
 ///
-/// No lease foresees that its session is closed from outside. Such a holder is not counted from
-/// the moment at which that may have happened, and has until the end of its lease to notice.
+/// A client gets no warning when its session is closed from outside, so an overlap is then not its
+/// fault. Its hold counts only up to the moment at which the eviction began. But it must notice the
+/// loss within one lease.
 fn holds(index: &Index<'_>, findings: &mut Findings) -> BTreeMap<Work, Vec<Hold>> {
     let (mut longest, mut evicting, mut evicted) =
         (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
@@ -57,8 +59,8 @@ fn holds(index: &Index<'_>, findings: &mut Findings) -> BTreeMap<Work, Vec<Hold>
         Event::Planned { session_timeout, .. } => Some(*session_timeout),
         _ => None,
     });
-    // The longest that a guard outlives the last request that its session got through, and a
-    // twentieth more for a clock that is slow.
+    // A guard lasts at most half a session timeout after its session's last successful request. We
+    // add 5% for a slow clock.
     let lease = timeout.unwrap_or(SESSION_TIMEOUT).as_micros() as Time * 21 / 40;
     let mut locks = BTreeMap::<_, Vec<Hold>>::new();
     for hold in longest.into_values() {
@@ -86,7 +88,8 @@ fn overlaps(lock: Work, holds: &[Hold], findings: &mut Findings) {
     }
 }
 
-/// The server judges these writes, so neither a pause nor an eviction excuses one.
+/// Checks that no guarded write commits after a later holder has begun. The server itself checks
+/// the guard of these writes, so this must hold even after a pause or an eviction.
 fn stale_writes(index: &Index<'_>, lock: Work, exclusive: &[&Hold], findings: &mut Findings) {
     let Some(journal) = index.stored.get(paths::journal(lock).as_str()) else { return };
     let mut highest = None;

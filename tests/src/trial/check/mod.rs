@@ -14,7 +14,7 @@ pub use self::aftermath::{living, stalled};
 use crate::trial::history::{Event, Record, Time, Verdict, Work};
 use crate::trial::{copies, workloads};
 
-/// A promise. A workload may name more of its own.
+/// The name of a guarantee that the checker verifies. A workload may define more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rule(pub &'static str);
 
@@ -43,7 +43,7 @@ impl Rule {
     pub const PROGRESS: Self = Self("Progress");
     /// No node, watch, task or socket is left.
     pub const REMAINS: Self = Self("Remains");
-    /// Nothing crashed, and the history has all that the other rules need.
+    /// Nothing crashed, and the history has all the records that the other rules need.
     pub const COMPLETE: Self = Self("Complete");
     /// No session can expire while a guard says that it has time left.
     pub const LEASE: Self = Self("Lease");
@@ -64,7 +64,7 @@ impl Findings {
     }
 }
 
-/// What `history`, which is in the order of time, does wrong, sorted by rule.
+/// The rules that `history` breaks, sorted by rule. The history must be in the order of time.
 pub fn violations(history: &[Record]) -> Vec<Violation> {
     let (index, mut findings) = (Index::new(history), Findings::default());
     aftermath::check(&index, &mut findings);
@@ -85,7 +85,7 @@ pub struct Operation<'a> {
     pub work: Work,
     pub verdict: Verdict,
     pub began: Time,
-    /// The place of its beginning in the history, which tells apart what the clock does not.
+    /// The index of its `Began` record. This orders operations that began in the same microsecond.
     order: usize,
     pub stream: Option<&'a str>,
     token: Option<i64>,
@@ -138,7 +138,7 @@ impl<'a> Index<'a> {
         self.records.iter().find(|record| is_it(&record.event)).map(|record| record.at)
     }
 
-    /// The time of the faults.
+    /// From the beginning to the end of the faults.
     pub fn storm(&self) -> Option<Range<Time>> {
         let start = self.time_of(|event| matches!(event, Event::FaultsBegan))?;
         Some(start..self.time_of(|event| matches!(event, Event::FaultsEnded))?)
@@ -153,7 +153,8 @@ impl<'a> Index<'a> {
         self.time_of(|event| matches!(event, Event::Healed))
     }
 
-    /// The survivors that are ours, and so report on themselves in the end.
+    /// The surviving Rust clients. Unlike Java's, they record their remaining tasks and sockets at
+    /// the end.
     fn reporters(&self) -> impl Iterator<Item = &'a str> {
         self.survivors().into_keys().filter(|name| name.starts_with("rust"))
     }

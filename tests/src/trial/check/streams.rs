@@ -18,7 +18,8 @@ pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
         values.iter().zip(0..).map(move |(value, place)| (stream, value.as_str(), Some(place)))
     });
 
-    // Java's consumers may see an item again, so only places in a stream count as repeats.
+    // Java's consumers may get an item more than once. So a value counts as repeated only if it is
+    // stored twice in a stream.
     let mut places = BTreeMap::new();
     let mut latest = BTreeMap::new();
     for (stream, value, place) in consumed.chain(stored) {

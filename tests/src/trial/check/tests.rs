@@ -1,4 +1,4 @@
-//! A sound history, and for each rule the ways of doctoring it that must be noticed.
+//! Tests of the checker: a correct history passes, and each way of breaking a rule is noticed.
 
 use super::*;
 use crate::trial::history::{HistoryReader, Hold, Nodes, Recorder, Remains};
@@ -108,7 +108,7 @@ impl History {
         self.add(30, US, Event::Read { stream, first, values, is_whole });
     }
 
-    /// Takes the place of what was stored before.
+    /// Records the final contents of `stream`, replacing any earlier record.
     fn store(&mut self, stream: &str, values: &[&str]) {
         let (stream, values) = (stream.into(), values.iter().map(|&value| value.into()).collect());
         self.add(92, "conductor", Event::Stored { stream, values });

@@ -70,7 +70,7 @@ async fn raise(worker: &Worker) -> Result<()> {
         let path = format!("{}/barriers/{}", paths::ROOT, operation.name.replace('/', "-"));
         let barrier = Barrier::new(&worker.zk, &path)?;
         if operation.end(barrier.set().await).is_some() {
-            // If this is lost, the others go on with an older barrier.
+            // If this write fails, the other clients keep waiting at an older barrier.
             _ = worker.zk.set(LATEST, &path).await;
             sleep_about(1500).await;
         }
@@ -85,7 +85,7 @@ async fn wait(worker: &Worker) -> Result<()> {
         let Ok(latest) = worker.zk.get(LATEST).await else { continue };
         let path = value_of(&latest.data);
         let Ok(barrier) = Barrier::new(&worker.zk, &path) else { continue };
-        // Whoever set it may be dead.
+        // The wait has a limit, because the client that set the barrier may have been killed.
         if worker.begin(WAIT).end(barrier.wait_until(about(8000)).await).is_some() {
             worker.history.note(&Passage(Step::Passed, path));
         }
@@ -118,7 +118,8 @@ impl Workload for DoubleBarriers {
                     findings.add(BARRIER, format!("at {at} {name} entered {path} alone"));
                 }
                 let Some(at) = steps.get(&Step::Left) else { continue };
-                // A member whose own leave succeeded has had its node all along.
+                // Only members whose own leave succeeded count. Any other may have lost its node
+                // with its session, and then nobody has to wait for it.
                 for (other, theirs) in members.iter().filter(|it| it.1.contains_key(&Step::Left)) {
                     if theirs[&Step::Entered] < steps[&Step::Leaving]
                         && theirs[&Step::Leaving] > *at

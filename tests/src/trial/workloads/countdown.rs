@@ -89,7 +89,8 @@ async fn count_and_wait(worker: &Worker) -> Result<()> {
         let counted = if fastrand::bool() {
             latch.count_down().await
         } else {
-            // A named job may be counted again, whatever became of the first call.
+            // A named job counts only once, so the call may be repeated whatever became of the
+            // first.
             _ = timeout(about(200), latch.count_down_for(&operation.name)).await;
             latch.count_down_for(&operation.name).await.map(drop)
         };

@@ -1,4 +1,4 @@
-//! Loads that are not paced: bursts of appends whose futures are dropped, and crowds of readers.
+//! Work at full speed: bursts of appends whose futures are dropped, and many readers at once.
 //!
 //! A burst is one operation in the history. Its entries are numbered, so they need no record.
 
@@ -21,8 +21,9 @@ pub(super) struct Flood;
 struct Found {
     op: String,
     appended: usize,
-    /// How many there are, and how many of the first are the ones that were appended.
+    /// How many entries the reader found.
     entries: usize,
+    /// How many entries, counted from the first, are the ones that were appended.
     in_order: usize,
 }
 
@@ -79,7 +80,8 @@ struct Burst {
 }
 
 impl Burst {
-    /// One that does not wait for room has up to twice the bytes that a writer keeps in flight.
+    /// A random burst. It has up to twice the bytes that a writer keeps in flight, so that it can
+    /// overrun a writer.
     fn any(worker: &Worker) -> Self {
         let (count, obeys_ready) = (fastrand::usize(50..worker.plan.max_burst), fastrand::bool());
         let size = fastrand::usize(..2 * worker.plan.max_pending_bytes / count);

@@ -52,7 +52,8 @@ impl Workload for Ledgers {
 /// Why an entry is not known to be on disk.
 enum Unconfirmed {
     Append(ledger_client::Error),
-    /// Under deferred sync, bookies have the entry and may or may not lose it.
+    /// With deferred sync the append succeeded but the force failed. The bookies have the entry,
+    /// and may lose it in a crash.
     Force(ledger_client::Error),
 }
 
@@ -139,7 +140,7 @@ impl Worker {
                 (bk.create_ledger().quorum(ensemble, write, ack), fastrand::u8(..4) == 0);
             let created = if is_deferred { create.deferred_sync().await } else { create.await };
             let Some(writer) = creation.end(created) else { continue };
-            // If this is lost, the others go on with an older ledger.
+            // If this write fails, the other clients keep reading an older ledger.
             _ = self.zk.set(paths::LATEST_LEDGER, writer.id().0.to_string()).await;
             let stream = format!("{}{}", paths::LEDGER, writer.id().0);
             let append = |payload| {
@@ -244,8 +245,8 @@ impl Worker {
         }
     }
 
-    /// Records what `values` yields in `time`, at the positions that follow from `first`.
-    /// Returns `None` if that was nothing, which is no progress.
+    /// Records the values that arrive within `time`, at the positions from `first` on. Returns
+    /// `None` if none arrived, which must not count as progress.
     async fn follow_for(
         &self,
         time: Duration,

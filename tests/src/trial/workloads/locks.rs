@@ -70,8 +70,9 @@ impl Workload for Contend {
     }
 }
 
-/// The end of a lease beside the time at which the leader would expire its session. Only a simulated
-/// leader can be asked for that. A holder notes it whenever the two are closer than before.
+/// When a lease ends (`promised`), and when ZooKeeper's leader may expire its session (`due`). Only
+/// a simulated leader can be asked for `due`. A holder notes this whenever the two are closer than
+/// before.
 #[derive(Serialize, Deserialize)]
 struct Margin {
     op: String,
@@ -80,15 +81,15 @@ struct Margin {
     due: Time,
 }
 
-/// How often a holder asks its guard.
+/// How often a holder checks that its guard is still held.
 const CHECK_INTERVAL: Duration = Duration::from_millis(150);
 
-/// How long before the end of its lease a holder asks for the last time.
+/// How long before the end of its lease a holder checks for the last time.
 const LAST_CHECK: Duration = Duration::from_millis(5);
 
 struct Grant {
     guard: Guard,
-    /// The first is the one whose journal the holder writes to.
+    /// The locks that the guard covers. The holder writes to the journal of the first.
     shares: Vec<Share>,
 }
 
@@ -102,10 +103,12 @@ struct Share {
 
 impl Worker {
     async fn contend(&self, lock: Work) -> Result<()> {
-        // It grows with each failure, so that a contender gets its turn on a slow machine too.
+        // The mean time to wait for the lock, in milliseconds. It grows with each failure, so that
+        // a contender gets its turn on a slow machine too.
         let mut longest = 8000;
         loop {
-            // The first lock after idleness has the least recent contact to rest its lease on.
+            // Sometimes the client first stays idle. Its last contact with the servers is then old,
+            // which is the hardest start for a lease.
             let idle = self.plan.session_timeout.as_millis() as u64 / 2;
             let usual = if lock.key().is_some() { 3000 } else { 600 };
             sleep_about(if fastrand::u8(..4) == 0 { idle } else { usual }).await;
@@ -166,14 +169,17 @@ impl Worker {
         })
     }
 
-    /// Holds until a request has come back, so that a holder which is cut off stays for as long as
-    /// its guard lets it. If the guard is lost, it writes all the same.
+    /// Holds the lock until a guarded request has succeeded. A holder that is cut off therefore
+    /// stays until its guard is lost. It then tries one more guarded write, which must not commit
+    /// once a successor has begun.
     async fn hold(&self, op: &str, kind: Work, grant: &Grant) {
         let guard = &grant.guard;
-        // If the guard is still held after this, then this is its session.
+        // A hold is recorded only if the guard is still held later. In that case the session has
+        // not changed, so this is the guard's session.
         let (from, session) = (history::now(), self.zk.session().id().map(|id| id.0));
         let mut least_margin = Time::MAX;
-        // Gives the time until the next glance, of which the last comes just before the lease ends.
+        // Records the hold so far, and returns the time until the next check. The last check comes
+        // just before the lease ends.
         let mut check_guard = || {
             let until = history::now();
             let Ok(left) = guard.time_left() else { return CHECK_INTERVAL };

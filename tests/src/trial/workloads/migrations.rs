@@ -13,7 +13,7 @@ const MIGRATIONS: Rule = Rule("Migrations");
 
 const STEPS: [&str; 3] = ["first", "second", "third"];
 
-/// What a list had made once `apply` had succeeded.
+/// The nodes that a list had created when `apply` succeeded, in the order of their creation.
 #[derive(Serialize, Deserialize)]
 struct Made(Vec<String>);
 

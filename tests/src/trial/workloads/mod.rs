@@ -1,9 +1,10 @@
 //! What the clients do. A new workload is one file here, and one line in [`ALL`].
 //!
-//! Most need no rule of their own. An operation that adds its name to a *stream* (a journal of
-//! sequential nodes, a ledger or a log) is checked to be there once if it was confirmed, and not at
-//! all if it failed. A [`Hold`](super::history::Hold) is checked against all others of its lock. For
-//! anything else, [note](super::history::Recorder::note) values of your own type and judge them in
+//! Most workloads need no rule of their own. An operation can add its name to a *stream*, which is
+//! a ledger, a log, or a *journal* of sequential nodes. The checker then verifies that the name is
+//! there once if the operation was confirmed, and not at all if it failed. It also checks that each
+//! [`Hold`](super::history::Hold) overlaps with no other that it excludes. For anything else,
+//! [note](super::history::Recorder::note) values of your own type and judge them in
 //! [`Workload::check`]; `barriers.rs` is a short example.
 //!
 //! The simulation must be able to replay a workload. So take chance from `fastrand`, time from
@@ -83,8 +84,9 @@ pub trait Workload: Debug + Sync {
     /// recipes until it is dropped. An error ends the client and fails the run.
     async fn work(&self, worker: &Worker) -> Result<()>;
 
-    /// While the clients rest: records what the servers hold, and counts what has yet to settle.
-    /// It is called until that is nothing, or has stopped falling.
+    /// Called once the clients have stopped writing. It records what the servers hold, and returns
+    /// how many things have yet to settle, such as unconsumed items. It is called again until that
+    /// number is 0 or has stopped falling.
     async fn inspect(&self, _: &Auditor<'_>, _history: &[Record]) -> Result<usize> {
         Ok(0)
     }
@@ -120,15 +122,16 @@ mod prelude {
     /// How often a client that rests records what it sees.
     pub(super) const REPORT: Duration = Duration::from_secs(1);
 
-    /// A consumer's pause of about `mean` milliseconds. Queues are not fair, and the fastest consumers
-    /// could win every item. So in the first fifth of every 20 s, each takes one item at most.
+    /// A consumer's pause of about `mean` milliseconds. Queues are not fair, so the fastest
+    /// consumer could win every item and the others would fail the rule on progress. To prevent
+    /// that, all consumers wait for the end of the first 4 s of every 20 s, while items pile up.
     pub(super) async fn sleep_between_items(mean: u64) {
         sleep(Duration::from_micros(4_000_000_u64.saturating_sub(history::now() % 20_000_000)))
             .await;
         sleep_about(mean).await;
     }
 
-    /// The clients that have lived to rest.
+    /// The clients that were still alive when they were told to stop writing.
     pub(super) fn resting(history: &[Record]) -> impl Iterator<Item = &str> {
         history.iter().filter(|it| matches!(it.event, Event::Resting)).map(|it| it.by.as_str())
     }

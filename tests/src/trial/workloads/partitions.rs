@@ -65,7 +65,8 @@ impl Workload for Partitions {
     }
 
     fn check(&self, index: &Index<'_>, findings: &mut Findings) {
-        // No lease foresees that its session is closed from outside.
+        // A client gets no warning when its session is closed from outside, so its terms may
+        // overlap with others and are not checked.
         let evicted = index.records.iter().filter_map(|record| match record.event {
             Event::Evicting(session) => Some(Some(session)),
             _ => None,
@@ -96,7 +97,8 @@ impl Workload for Partitions {
     }
 }
 
-/// The last share of each client that has lived to rest, before any of them dropped its recipes.
+/// How many partitions each surviving client had, just before the first of them dropped its
+/// recipes.
 fn shares(history: &[Record]) -> Vec<usize> {
     let mut latest = BTreeMap::new();
     for (Record { at, by, .. }, note) in notes(history) {
@@ -132,7 +134,8 @@ async fn own(worker: &Worker, partition: Partition) {
         let counting = async {
             while !partition.should_stop() {
                 sleep_about(1000).await;
-                // An owner that was too slow writes though it has lost the partition.
+                // The owner may lose the partition during the sleep. It writes all the same, and
+                // that write must then be refused.
                 count(worker, &partition).await;
             }
             Ok(())

@@ -1,7 +1,7 @@
 //! Persistent nodes, group members and service instances, which clients delete from under each other.
 //!
-//! Once all rest, each client must have exactly one of each, the dead none, and every client must
-//! see them all.
+//! Once all have stopped writing, each living client must have exactly one of each, and killed
+//! clients none. Every client must see them all.
 
 use curator_recipes::discovery::{ServiceDiscovery, ServiceInstance};
 use curator_recipes::nodes::{GroupMember, PersistentNode};
@@ -33,7 +33,8 @@ fn note(history: &history::Recorder, place: &str, clients: impl Iterator<Item = 
     history.note(&Seen { place: place.into(), clients });
 }
 
-/// What is wrong with the last thing that each has seen in each place.
+/// Compares the last thing that each client saw in each place with the list of living clients, and
+/// describes each difference.
 fn differences(history: &[Record]) -> Vec<String> {
     let mut expected: Vec<_> = resting(history).collect();
     expected.sort_unstable();
@@ -101,7 +102,8 @@ impl Workload for Presence {
     }
 
     fn check(&self, index: &Index<'_>, findings: &mut Findings) {
-        // Once one client has dropped its recipes, the others may see that.
+        // The history is checked only up to the conductor's last look. After that the clients drop
+        // their recipes, so the others rightly see them go.
 
         let seen = notes::<Seen>(index.records).filter(|(record, _)| record.by == "conductor");
         let end = seen.last().map_or(0, |(record, _)| record.at);

@@ -1,4 +1,5 @@
-//! A job that all clients offer to run, for every slot and until a run of it has finished.
+//! A scheduled job that all clients compete to run. It runs for every time slot, and is repeated
+//! until one run has finished.
 
 use std::time::SystemTime;
 

@@ -8,14 +8,15 @@ use super::prelude::*;
 const EDIT: Work = Work("SettingsEdit");
 const SYNC: Work = Work("SettingsSync");
 
-/// A value is never a part of an edit, a bad edit, or older than one that the client knows of.
+/// A client never sees half of an edit, an invalid edit, or a value older than one that it knows
+/// of.
 const SETTINGS: Rule = Rule("Settings");
 
 const PATH: &str = "/chaos/settings";
 const FIELDS: [&str; 2] = ["/chaos/settings/first", "/chaos/settings/last"];
 
-/// Each edit writes the version that it gives the nodes to both, so good values only rise. Every
-/// fifth edit spoils one field.
+/// An edit sets both fields to the version that their nodes get from it, so valid values only rise.
+/// Every fifth edit makes one field invalid.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Edition {
     first: i32,

@@ -8,7 +8,7 @@ use super::prelude::*;
 const TRANSFER: Work = Work("Transfer");
 const AUDIT: Work = Work("AuditAccounts");
 
-/// The accounts always add up to nothing.
+/// The accounts always add up to zero.
 const BALANCE: Rule = Rule("Balance");
 
 const ACCOUNTS: u8 = 3;

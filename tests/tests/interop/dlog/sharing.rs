@@ -99,7 +99,8 @@ async fn each_side_tails_the_other_to_the_end_of_the_stream() {
     let refusal = write(&writer, "more").await.unwrap_err();
     assert!(matches!(refusal, Error::Dlog(DlogError::Ended { .. })), "{refusal}");
 
-    // The znode of a segment that Java has rolled to names an id that lay in the segment before.
+    // When Java rolls, the new segment's node names a transaction id from the previous segment. A
+    // search by id must not be misled by that.
     writer.truncate(Dlsn::new(2, 0, 0)).await.unwrap();
     assert_eq!(writer.purge().await.unwrap(), 1);
     let purged = all.partition_point(|line| dlsn(line).segment == 1);

@@ -1,8 +1,9 @@
 //! Each side takes a stream over from the other, wherever that one has stopped.
 //!
-//! A victim writes, rolls, writes again and closes. A proxy stops it just before or just
-//! after one of its writes to ZooKeeper, and its lock's node is deleted. For the successor it is then
-//! dead. Once the successor is done the victim is let go on, which must do no harm either.
+//! The first writer, the *victim*, writes, rolls, writes again and closes. A proxy holds it just
+//! before or just after one of its writes to ZooKeeper, and its lock's node is deleted. To the
+//! successor it then looks dead. Once the successor is done, the victim is released, which must do
+//! no harm either.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -17,7 +18,7 @@ use super::{Pair, connect, lines, next, start_java, write};
 fn writes(frames: Match) -> Match {
     frames
         .when(|frame| matches!(frame.op, Op::Multi | Op::Create | Op::SetData | Op::Delete))
-        // Barriers, and the drawing of ledger ids, leave nothing for a successor to find.
+        // Quorum syncs and the drawing of ledger ids change nothing that a successor looks at.
         .when(|frame| frame.paths.iter().any(|path| path != "/" && !path.contains("idgen")))
 }
 
@@ -28,7 +29,8 @@ fn stop_at(proxy: &Proxy, step: usize) -> Rule {
     proxy.on(writes(frames)).skip(step / 2).hold()
 }
 
-/// Checks, after a victim that was not stopped, that the earlier ones were at all its kinds of write.
+/// Checks that the steps covered every kind of write that a victim makes. Call it after the first
+/// victim that ran to its end.
 fn assert_every_write(proxy: &Proxy, steps: usize) {
     let count = |part| proxy.count(writes(Match::requests()).path_contains(part));
     let counts = ["/lock/", "/allocation", "/L", "/inprogress_", "/logrecs_"].map(count);
@@ -64,7 +66,8 @@ impl Pair {
         }
     }
 
-    /// Both sides read the same, and that takes in every record that was acknowledged.
+    /// Checks that both sides read the same records, and that these include every acknowledged
+    /// record.
     async fn assert_keeps(&mut self, acknowledged: &[String], step: usize) {
         let all = lines(self.stream.read(Start::Oldest)).await;
         let is_kept = acknowledged.iter().all(|line| all.contains(line));

@@ -53,7 +53,8 @@ impl Workload for Database {
     async fn work(&self, worker: &Worker) -> Result<()> {
         let work = async {
             let mut builder = LedgerClient::builder().max_frame_size(FRAME_SIZE);
-            // Its last records then stay unconfirmed, as if it had died after each burst.
+            // Such a writer never announces its last records to readers, as if it had died after
+            // each burst.
             if fastrand::u8(..3) == 0 {
                 builder = builder.publish_delay(None);
             }
@@ -77,7 +78,8 @@ impl Workload for Database {
     }
 }
 
-/// The operation's name, and blanks that follow from it. So a reader can check every byte.
+/// The operation's name, followed by spaces and tabs that are computed from the name. A reader can
+/// therefore check every byte.
 fn payload(name: &str) -> String {
     let seed = name.bytes().fold(0_u64, |seed, byte| seed.wrapping_mul(31) ^ u64::from(byte));
     let mut rng = fastrand::Rng::with_seed(seed);

@@ -56,7 +56,8 @@ async fn read_to_end(worker: &Worker, log: &Log) -> Result<()> {
     Ok(())
 }
 
-/// Looks for a time that some closed ledger reaches, so that the answer is a record.
+/// Seeks to a time no later than the last write of some closed ledger, so that a record at or after
+/// that time must exist.
 async fn seek(worker: &Worker, log: &Log) -> Result<()> {
     let ledgers: Vec<_> = log.ledgers().try_collect().await?;
     let times: Vec<_> =
@@ -78,7 +79,8 @@ async fn seek(worker: &Worker, log: &Log) -> Result<()> {
     }
 }
 
-/// Makes `copy` from an export again and again, so that each is another log at the same path.
+/// Deletes `copy` and imports it from an export of `log`, again and again. Each time it is a new
+/// log at the same path.
 pub(super) async fn back_up(worker: &Worker, log: &Log, copy: &Log) {
     let mut earlier = None;
     loop {

@@ -8,10 +8,11 @@ use crate::trial::workloads::prelude::*;
 const ATOMIC: Rule = Rule("Atomic");
 /// A read that ends with no error has given every record that was acknowledged before it began.
 const FRESH: Rule = Rule("Fresh");
-/// A cursor keeps its commits, moves no further than they say, and takes none from an earlier
-/// consumer. Retention stays behind it.
+/// A cursor never loses a commit, never moves further than it was told, and refuses commits from a
+/// consumer that has been replaced. Retention never drops records that the cursor has not passed.
 const CURSOR: Rule = Rule("Cursor");
-/// No call gives an answer that its caller can tell is wrong, nor a wrong position for a doubt.
+/// No call gives an answer that its caller can tell is wrong. If an append's outcome is unknown,
+/// the position in its error is right.
 const ANSWERS: Rule = Rule("Answers");
 
 #[derive(Serialize, Deserialize)]
@@ -110,7 +111,7 @@ pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
     }
 }
 
-/// The highest of some values, as it rose with time.
+/// The highest value so far, for each point in time.
 #[derive(Default)]
 struct RunningMax(Vec<(Time, u64)>);
 

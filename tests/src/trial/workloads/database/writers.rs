@@ -12,7 +12,8 @@ use super::{APPEND, LOG, RETAIN, TAKEOVER, TERM, payload, record_read};
 use crate::trial::worker::Operation;
 use crate::trial::workloads::prelude::*;
 
-/// Records that go together. With a sequence number they are sent until a writer confirms them.
+/// Records that are appended atomically. A batch with a sequence number is sent again until a
+/// writer confirms it.
 struct Batch<'a> {
     sequence: Option<u64>,
     records: Vec<Operation<'a>>,
