@@ -44,7 +44,7 @@ async fn serve(
 ) -> Result<(), BoxError> {
     let shards = Partitioner::new(zk, "/examples/shards")?;
     shards.set_count(count).await?;
-    let (mut worker, mut owned) = (shards.worker(name).join().await?, JoinSet::new());
+    let (mut worker, mut owned) = (shards.worker(name).await?, JoinSet::new());
     tokio::pin!(shutdown);
     loop {
         tokio::select! {
@@ -53,7 +53,7 @@ async fn serve(
             Some(_) = owned.join_next() => {}
         }
     }
-    let left = worker.leave().await;
+    let left = worker.close().await;
     owned.join_all().await;
     zk.close().await;
     Ok(left?)

@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use curator_recipes::{Curator, CuratorBuilder, ZPath};
 use futures::future::join_all;
@@ -23,7 +25,7 @@ pub(crate) struct Context {
     pub(crate) origin: Origin,
     /// Whether the command had a `--`, after which data is never taken for an option.
     pub(crate) has_double_dash: bool,
-    shared: Arc<Shared>,
+    resources: Arc<Resources>,
 }
 
 /// Where a command comes from.
@@ -38,12 +40,14 @@ pub(crate) enum Origin {
 
 /// What the commands of one shell have in common.
 #[derive(Default)]
-struct Shared {
+struct Resources {
     /// Each client, with the connect string under which later commands may use it again. They are
     /// closed on every exit, so that no ephemeral node waits for a timeout.
     sessions: Mutex<Vec<(Option<String>, Curator)>>,
+    /// Whether a quorum sync has succeeded since the shell last read its input.
+    has_synced: AtomicBool,
     /// The terminal's modes, while the line editor has changed them.
-    modes: Mutex<Option<Termios>>,
+    terminal_modes: Mutex<Option<Termios>>,
 }
 
 impl Context {
@@ -54,7 +58,7 @@ impl Context {
             signals: Arc::default(),
             origin: Origin::Arguments,
             has_double_dash: std::env::args_os().any(|argument| argument == "--"),
-            shared: Arc::default(),
+            resources: Arc::default(),
         }
     }
 
@@ -66,7 +70,7 @@ impl Context {
             signals: self.signals.clone(),
             origin,
             has_double_dash: words.iter().any(|word| word == "--"),
-            shared: self.shared.clone(),
+            resources: self.resources.clone(),
         }
     }
 
@@ -88,7 +92,7 @@ impl Context {
     ) -> Result<Curator> {
         let (hosts, namespace) = (self.hosts()?, self.namespace()?);
         let zk = self.open(None, adjust(self.zookeeper_builder(hosts)?)).await?;
-        Ok(caught_up(zk).await?.with_namespace(&namespace)?)
+        Ok(zk.with_namespace(&namespace)?)
     }
 
     pub(crate) fn hosts(&self) -> Result<&str> {
@@ -106,9 +110,9 @@ impl Context {
 
     /// Runs the line editor. If a signal ends the program meanwhile, the terminal is put back.
     pub(crate) async fn editing<F: Future>(&self, start: impl FnOnce() -> F) -> F::Output {
-        *self.shared.modes.lock() = tcgetattr(io::stdin()).ok();
+        *self.resources.terminal_modes.lock() = tcgetattr(io::stdin()).ok();
         let result = start().await;
-        self.shared.modes.lock().take();
+        self.resources.terminal_modes.lock().take();
         result
     }
 
@@ -118,31 +122,46 @@ impl Context {
 
     /// Connects to `hosts`, with no namespace.
     pub(crate) async fn connect(&self, hosts: &str) -> Result<Curator> {
-        match self.known(hosts) {
-            Some(zk) => caught_up(zk).await,
-            None => caught_up(self.open(Some(hosts), self.zookeeper_builder(hosts)?).await?).await,
+        let zk = match self.open_client_of(hosts) {
+            Some(zk) => zk,
+            None => self.open(Some(hosts), self.zookeeper_builder(hosts)?).await?,
+        };
+        // The user's previous command may have written through another server, which our server may
+        // not have heard of yet. A session always sees its own writes, so a shell with one session
+        // needs only one sync for all the lines that it has read so far.
+        let Resources { sessions, has_synced, .. } = &*self.resources;
+        if !has_synced.load(Relaxed) || sessions.lock().len() > 1 {
+            zk.sync("/").await?;
+            has_synced.store(true, Relaxed);
         }
+        Ok(zk)
+    }
+
+    /// Notes that the shell has read new input. Whoever sent that input may have written to ZooKeeper
+    /// first, so the next command syncs again.
+    pub(crate) fn note_new_input(&self) {
+        self.resources.has_synced.store(false, Relaxed);
     }
 
     /// A client of `--connect` that may never get a connection, as when there is no quorum.
     pub(crate) fn unconnected(&self) -> Result<Curator> {
         let hosts = self.hosts()?;
-        if let Some(zk) = self.known(hosts) {
+        if let Some(zk) = self.open_client_of(hosts) {
             return Ok(zk);
         }
         let zk = self.zookeeper_builder(hosts)?.start()?;
-        self.shared.sessions.lock().push((None, zk.clone()));
+        self.resources.sessions.lock().push((None, zk.clone()));
         Ok(zk)
     }
 
-    fn known(&self, hosts: &str) -> Option<Curator> {
-        let sessions = self.shared.sessions.lock();
+    fn open_client_of(&self, hosts: &str) -> Option<Curator> {
+        let sessions = self.resources.sessions.lock();
         sessions.iter().find(|(key, _)| key.as_deref() == Some(hosts)).map(|(_, zk)| zk.clone())
     }
 
     async fn open(&self, key: Option<&str>, builder: CuratorBuilder) -> Result<Curator> {
         let zk = builder.connect().await?;
-        self.shared.sessions.lock().push((key.map(String::from), zk.clone()));
+        self.resources.sessions.lock().push((key.map(String::from), zk.clone()));
         Ok(zk)
     }
 
@@ -191,7 +210,7 @@ impl Context {
     }
 
     /// How many things may be destroyed with no question. A script cannot answer, so it gets more.
-    pub(crate) fn few(&self) -> usize {
+    pub(crate) fn confirmation_threshold(&self) -> usize {
         if self.is_attended() { 100 } else { 1000 }
     }
 
@@ -220,16 +239,10 @@ impl Context {
 
     pub(crate) async fn close(&self) {
         self.out.clear_progress();
-        if let Some(modes) = self.shared.modes.lock().take() {
+        if let Some(modes) = self.resources.terminal_modes.lock().take() {
             _ = tcsetattr(io::stdin(), OptionalActions::Now, &modes);
         }
-        let sessions = std::mem::take(&mut *self.shared.sessions.lock());
+        let sessions = std::mem::take(&mut *self.resources.sessions.lock());
         join_all(sessions.iter().map(|(_, zk)| zk.close())).await;
     }
-}
-
-/// The script's previous command may have written through another server.
-async fn caught_up(zk: Curator) -> Result<Curator> {
-    zk.sync("/").await?;
-    Ok(zk)
 }

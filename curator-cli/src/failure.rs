@@ -1,9 +1,7 @@
 //! How a command ends: its exit code, and what it says on stderr.
 
-use std::error::Error;
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::iter::successors;
 use std::process::ExitCode;
 
 use curator_recipes::ErrorKind;
@@ -12,7 +10,6 @@ use ledger_client::dlog::DlogError;
 use rustix::process::Signal;
 
 use crate::escape;
-use crate::output::Output;
 
 pub(crate) type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
@@ -128,17 +125,6 @@ impl Failure {
         Self::silent(Exit::Signal(signal.as_raw()))
     }
 
-    /// Says what `error` says, and what its causes add.
-    pub(crate) fn caused_by(exit: Exit, error: &dyn Error) -> Self {
-        let mut message = error.to_string();
-        for cause in successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {
-            if !message.contains(&cause) {
-                message = format!("{message}: {cause}");
-            }
-        }
-        Self::new(exit, message)
-    }
-
     /// Puts `what` before the message.
     pub(crate) fn about(self, what: impl Display) -> Self {
         Self { message: self.message.map(|message| format!("{what}: {message}")), ..self }
@@ -146,14 +132,19 @@ impl Failure {
 
     pub(crate) fn report(self) -> ExitCode {
         if let Some(message) = self.message {
-            complain(message);
+            print_to_stderr(message);
         }
         self.exit.code().into()
     }
 }
 
+/// A closed pipe ends a writer quietly too, but with input left over that is no success.
+pub(crate) fn fail_on_closed_pipe(failure: Failure) -> Failure {
+    if failure.exit == Exit::Success { Failure::signalled(Signal::PIPE) } else { failure }
+}
+
 /// Writes a line to stderr. It is always escaped, as logs are read on terminals too.
-pub(crate) fn complain(message: impl Display) {
+pub(crate) fn print_to_stderr(message: impl Display) {
     let mut message = message.to_string();
     // The libraries name their settings, which are options here.
     for setting in ["max_frame_size", "max_request_bytes", "max_reply_bytes"] {
@@ -173,30 +164,13 @@ impl From<curator_recipes::Error> for Failure {
 
 impl From<ledger_client::Error> for Failure {
     fn from(error: ledger_client::Error) -> Self {
-        Self::caused_by(Exit::of_ledger(&error), &error)
+        Self::new(Exit::of_ledger(&error), error)
     }
 }
 
 impl From<DiskError> for Failure {
     fn from(error: DiskError) -> Self {
         ledger_client::Error::from(error).into()
-    }
-}
-
-/// Notes each node that the server refuses to show or change, and fails once the work is over.
-#[derive(Default)]
-pub(crate) struct Refusals(bool);
-
-impl Refusals {
-    pub(crate) fn note(&mut self, out: &Output, refusal: Option<&curator_recipes::Error>) {
-        if let Some(refusal) = refusal {
-            out.note(refusal);
-            self.0 = true;
-        }
-    }
-
-    pub(crate) fn finish(self) -> Result {
-        if self.0 { Err(Failure::silent(Exit::Denied)) } else { Ok(()) }
     }
 }
 

@@ -3,14 +3,17 @@
 //! The main thread drives the session and listens for signals. The command runs on a thread of its
 //! own, so it may block on its output or on a question without starving the session.
 
+mod append;
+mod arguments;
 mod commands;
 mod context;
+mod data;
 mod escape;
 mod failure;
-mod input;
 mod options;
 mod output;
 mod parse;
+mod refusals;
 mod security;
 mod shell;
 mod signals;
@@ -23,10 +26,11 @@ use std::sync::Arc;
 use nix::sys::signal::{SigSet, Signal};
 use tokio::runtime::{Builder, Handle};
 
+use crate::arguments::Arguments;
 use crate::commands::Command;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
-use crate::options::{Arguments, Options};
+use crate::options::Options;
 
 fn main() -> ExitCode {
     match supervise::run_as_helper().unwrap_or_else(|| Arguments::read().and_then(start)) {

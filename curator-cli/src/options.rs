@@ -1,26 +1,11 @@
-//! The command line, and the options that all commands take.
+//! The options that all commands take.
 
-use std::env;
-use std::io::{self, Write};
 use std::time::Duration;
 
-use clap::error::{ContextKind, ErrorKind};
-use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser};
+use clap::Args;
 
-use crate::commands::Command;
-use crate::failure::{Exit, Failure, Result};
+use crate::parse;
 use crate::security::Security;
-use crate::{escape, parse, zkcli};
-
-/// A command line for ZooKeeper, its locks and BookKeeper ledgers
-#[derive(Parser)]
-#[command(name = "curatorctl", version, after_help = Exit::HELP)]
-pub(crate) struct Arguments {
-    #[command(subcommand)]
-    pub(crate) command: Command,
-    #[command(flatten)]
-    pub(crate) options: Options,
-}
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
@@ -74,38 +59,4 @@ pub(crate) struct Options {
 
     #[command(flatten)]
     pub(crate) security: Security,
-}
-
-impl Arguments {
-    /// Parses the process's arguments. Help and mistakes are printed here.
-    pub(crate) fn read() -> Result<Self> {
-        let matches = without_blank_variables(Self::command()).try_get_matches();
-        matches.and_then(|matches| Self::from_arg_matches(&matches)).map_err(explain)
-    }
-}
-
-/// Prints help or a mistake in the arguments.
-pub(crate) fn explain(error: clap::Error) -> Failure {
-    if !error.use_stderr() {
-        _ = error.print();
-        return Failure::silent(Exit::Success);
-    }
-    if error.kind() == ErrorKind::InvalidSubcommand
-        && let Some(name) = error.get(ContextKind::InvalidSubcommand)
-        && let Some(advice) = zkcli::advice(&name.to_string())
-    {
-        return Failure::usage(advice);
-    }
-    // The message quotes the arguments.
-    _ = write!(io::stderr(), "{}", escape::text(error.to_string().as_bytes()));
-    Failure::silent(Exit::Usage)
-}
-
-/// A blank variable counts as not set.
-fn without_blank_variables(command: clap::Command) -> clap::Command {
-    let unset_if_blank = |argument: Arg| match argument.get_env().and_then(env::var_os) {
-        Some(value) if value.as_encoded_bytes().trim_ascii().is_empty() => argument.env(None),
-        _ => argument,
-    };
-    command.mut_args(unset_if_blank).mut_subcommands(without_blank_variables)
 }

@@ -15,7 +15,7 @@ use rustix::io::retry_on_intr;
 use serde_json::{Value, json};
 
 use crate::escape;
-use crate::failure::{Exit, Failure, Result, complain};
+use crate::failure::{Exit, Failure, Result, print_to_stderr};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Form {
@@ -105,7 +105,7 @@ impl Output {
 
     /// Says something on stderr.
     pub(crate) fn note(&self, message: impl Display) {
-        self.without_bar(|| complain(message));
+        self.without_bar(|| print_to_stderr(message));
     }
 
     /// A bar on stderr, if that is a terminal, which is cleared when dropped. Without a total it
@@ -154,7 +154,10 @@ impl Output {
 
     /// Runs `printing` until nobody reads any more. Otherwise only the next line would show that,
     /// and it may never come.
-    pub(crate) async fn while_read(&self, printing: impl Future<Output = Result>) -> Result {
+    pub(crate) async fn until_stdout_closes(
+        &self,
+        printing: impl Future<Output = Result>,
+    ) -> Result {
         let hung_up = tokio::task::spawn_blocking(|| {
             let stdout = io::stdout();
             let mut watched = [PollFd::new(&stdout, PollFlags::empty())];

@@ -118,7 +118,7 @@ impl Claim {
         }
     }
 
-    pub(crate) fn has_come(&self) -> bool {
+    pub(crate) fn has_signal(&self) -> bool {
         self.first.is_some() || !self.receiver.is_empty()
     }
 }

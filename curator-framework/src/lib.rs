@@ -42,6 +42,7 @@
 //! plain one. [`Receipts`] says where slots are kept.
 
 mod acl;
+mod after_sync;
 mod background;
 #[cfg(feature = "blocking")]
 pub mod blocking;

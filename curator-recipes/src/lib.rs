@@ -21,4 +21,14 @@ pub mod schedule;
 pub mod settings;
 pub mod values;
 
-pub use curator_framework::*;
+pub use curator_framework::{
+    Acl, AclProvider, AddWatcher, Auth, BoxError, Bytes, Callback, Children, Client, ClientBuilder,
+    Codec, Compression, ConnectString, ConnectionState, Continuity, CreateMode, Created, Curator,
+    CuratorBuilder, Deadline, Draft, EnsembleProvider, Error, ErrorKind, Event, EventKind, Events,
+    Gap, Gzip, Identity, IntoData, Json, Lagged, Lease, LeaseLoss, Lifecycle, Listener, NewNode,
+    Node, Notice, Op, OpResult, Outage, Outcome, Pending, Permissions, PersistentWatch, ReadOp,
+    ReadResult, Receipts, Reconfig, Reply, Result, ServerAddress, Session, SessionEnd, SessionId,
+    Stat, Template, Transaction, TypedNode, Version, Versioned, Watch, WatchEvent, WatchMode,
+    Watcher, ZPath, Zxid, async_trait, driver, host, ops, pause_after_conflict, retry, schema,
+    security, servers, tree, unless,
+};

@@ -1,6 +1,7 @@
 //! Changes to the tree that are applied once and in order, whichever process starts first.
 
 use std::fmt::{self, Write};
+use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
@@ -11,7 +12,7 @@ use crate::{
 
 const PREFIX: &str = "meta-";
 
-type Migration = Box<dyn Fn(Transaction) -> Transaction + Send + Sync>;
+type Migration = Arc<dyn Fn(Transaction) -> Transaction + Send + Sync>;
 
 /// A list of transactions that only ever grows. Each is applied once, in order.
 ///
@@ -34,6 +35,7 @@ type Migration = Box<dyn Fn(Transaction) -> Transaction + Send + Sync>;
 /// and a Rust program with the same list can take turns, unless they compress the data. The hash covers
 /// paths with their namespace, data, modes and ACLs.
 #[doc(alias = "MigrationManager", alias = "MigrationSet")]
+#[derive(Clone)]
 #[must_use = "migrations do nothing until `apply`"]
 pub struct Migrations {
     zk: Curator,
@@ -51,9 +53,9 @@ impl Migrations {
         zk: &Curator,
         locks: impl AsRef<str>,
         done: impl AsRef<str>,
-        id: &str,
+        id: impl AsRef<str>,
     ) -> Result<Self> {
-        let below = |folder: &str| ZPath::new(folder)?.child(id);
+        let below = |folder: &str| ZPath::new(folder)?.child(id.as_ref());
         let (lock, done) = (below(locks.as_ref())?, below(done.as_ref())?);
         Ok(Self { zk: zk.clone(), lock, done, migrations: Vec::new() })
     }
@@ -64,7 +66,7 @@ impl Migrations {
         mut self,
         migration: impl Fn(Transaction) -> Transaction + Send + Sync + 'static,
     ) -> Self {
-        self.migrations.push(Box::new(migration));
+        self.migrations.push(Arc::new(migration));
         self
     }
 
@@ -81,6 +83,10 @@ impl Migrations {
     pub async fn apply(&self) -> Result<usize> {
         let hash = |migration: &Migration| Ok(self.hash(migration(self.zk.transaction()).ops()?));
         let hashes = self.migrations.iter().map(hash).collect::<Result<Vec<_>>>()?;
+        // Records are only ever added, so a process that finds them all needs no lock.
+        if self.zk.after_sync(|| self.check_applied(&hashes)).await? == hashes.len() {
+            return Ok(0);
+        }
         let lock = SemaphoreMutex::new(&self.zk, &self.lock)?;
         let guard = lock.lock_until(self.zk.default_deadline()).await?;
         let applied = self.check_applied(&hashes).await?;

@@ -10,7 +10,8 @@ use serde_json::json;
 use super::remove::confirm_large;
 use super::write::Condition;
 use crate::context::Context;
-use crate::failure::{Failure, Refusals, Result};
+use crate::failure::{Failure, Result};
+use crate::refusals::Refusals;
 
 #[derive(Subcommand)]
 pub(crate) enum AclCommand {

@@ -4,9 +4,9 @@ use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 use serde_json::json;
 
+use crate::arguments::Arguments;
 use crate::context::Context;
 use crate::failure::Result;
-use crate::options::Arguments;
 use crate::output::bytes_json;
 
 #[derive(Args)]

@@ -14,8 +14,7 @@ use tempfile::NamedTempFile;
 
 use super::remove::describe;
 use crate::context::Context;
-use crate::failure::{Exit, Failure, Result};
-use crate::input::unfinished;
+use crate::failure::{Exit, Failure, Result, fail_on_closed_pipe};
 use crate::parse;
 
 #[derive(Args)]
@@ -60,7 +59,7 @@ impl Export {
 
 /// What `import` and `cp` have in common.
 #[derive(Args)]
-struct Writing {
+struct WriteOptions {
     /// Print what would be done, and change nothing
     #[arg(long, short = 'n')]
     dry_run: bool,
@@ -74,18 +73,19 @@ struct Writing {
     despite_ledgers: bool,
 }
 
-impl Writing {
+impl WriteOptions {
     async fn import(&self, zk: &Curator, path: &ZPath) -> Result<tree::Import> {
         let import = tree::Import::new(zk, path)?;
         if !self.overwrite {
             return Ok(import);
         }
-        self.spare_ledgers(zk, path, "older metadata would hide the newer records of").await?;
+        self.refuse_if_ledgers_depend(zk, path, "older metadata would hide the newer records of")
+            .await?;
         Ok(import.overwrite())
     }
 
     /// Refuses a tree that ledgers depend on. `harm` is completed by the name of their owner.
-    async fn spare_ledgers(&self, zk: &Curator, path: &ZPath, harm: &str) -> Result {
+    async fn refuse_if_ledgers_depend(&self, zk: &Curator, path: &ZPath, harm: &str) -> Result {
         if !self.despite_ledgers
             && let Some(owner) = LedgerOwner::touching(zk, path).await?
         {
@@ -121,7 +121,7 @@ impl Writing {
                     (path, Action::Conflict) => (path, "conflict"),
                 };
                 let json = json!({ "action": action, "path": *path });
-                context.out.row(&["action", "path"], json).map_err(unfinished)?;
+                context.out.row(&["action", "path"], json).map_err(fail_on_closed_pipe)?;
             }
             return Ok(checked?);
         }
@@ -156,21 +156,21 @@ pub(crate) struct Import {
     file: PathBuf,
 
     #[command(flatten)]
-    writing: Writing,
+    options: WriteOptions,
 }
 
 impl Import {
     pub(crate) async fn run(self, context: &Context) -> Result {
         let zk = context.zookeeper().await?;
-        let file = take_in(context, &self.file)?;
-        let plan = self.writing.import(&zk, &self.path).await?.plan(file).await?;
-        self.writing.finish(context, &self.path, plan).await
+        let file = private_copy(context, &self.file)?;
+        let plan = self.options.import(&zk, &self.path).await?.plan(file).await?;
+        self.options.finish(context, &self.path, plan).await
     }
 }
 
 /// A private copy of `file`, or of stdin for `-`. It can be read again, and nobody can change it.
-fn take_in(context: &Context, file: &Path) -> Result<File> {
-    let mut copy = spool()?;
+fn private_copy(context: &Context, file: &Path) -> Result<File> {
+    let mut copy = unnamed_file()?;
     let copied = if file != "-" {
         let mut opened =
             File::open(file).map_err(|error| Failure::usage(error).about(file.display()))?;
@@ -188,7 +188,7 @@ fn take_in(context: &Context, file: &Path) -> Result<File> {
 }
 
 /// A file with no name, which ends with the process.
-fn spool() -> Result<File> {
+fn unnamed_file() -> Result<File> {
     tempfile::tempfile().map_err(|error| Failure::from(error).about("cannot make a file in TMPDIR"))
 }
 
@@ -215,7 +215,7 @@ pub(crate) struct Cp {
     to: Option<String>,
 
     #[command(flatten)]
-    writing: Writing,
+    options: WriteOptions,
 }
 
 impl Cp {
@@ -226,10 +226,10 @@ impl Cp {
             return Err(Failure::usage("it has children; -r copies them too").about(&self.source));
         }
         let harm = "the copy would share the ledgers of";
-        self.writing.spare_ledgers(&from, &self.source, harm).await?;
-        let import = self.writing.import(&to, &self.destination).await?;
-        let plan = import.plan_copy(&from, &self.source, spool()?).await?;
-        self.writing.finish(context, &self.destination, plan).await
+        self.options.refuse_if_ledgers_depend(&from, &self.source, harm).await?;
+        let import = self.options.import(&to, &self.destination).await?;
+        let plan = import.plan_copy(&from, &self.source, unnamed_file()?).await?;
+        self.options.finish(context, &self.destination, plan).await
     }
 }
 
@@ -256,7 +256,7 @@ impl Diff {
         let first = Contents::of(&context.zookeeper().await?, &self.first);
         let second_top = self.second.as_ref().unwrap_or(&self.first);
         let second = match &self.file {
-            Some(file) => Contents::of_export(BufReader::new(take_in(context, file)?)),
+            Some(file) => Contents::of_export(BufReader::new(private_copy(context, file)?)),
             None => Contents::of(&other_side(context, self.to.as_deref()).await?, second_top),
         };
         let (mut differences, mut result) = (tree::diff(first, second), Ok(()));
@@ -270,7 +270,7 @@ impl Diff {
             };
             let json = json!({ "difference": kind, "path": *top.join(&path) });
             // A closed pipe must not make trees that differ pass for equal.
-            context.out.row(&["difference", "path"], json).map_err(unfinished)?;
+            context.out.row(&["difference", "path"], json).map_err(fail_on_closed_pipe)?;
             result = Err(Failure::silent(Exit::Conflict));
         }
         result

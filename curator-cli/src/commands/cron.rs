@@ -7,7 +7,7 @@ use curator_recipes::schedule::{self, AfterCrash, Missed, Run, RunOutcome, Sched
 use curator_recipes::{Curator, ZPath};
 use serde_json::Value;
 
-use super::lock::Holder;
+use super::lock::LockedCommand;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{plain, time_json};
@@ -32,18 +32,18 @@ pub(crate) struct Cron {
 
     /// Which of the times to make up for that passed during a run, or while no host was ready
     #[arg(long, value_name = "WHICH", default_value = "latest")]
-    missed: MakeUp,
+    missed: CatchUp,
 
     /// Repeat a run that a crash, a lost lock or a signal cut short. CMD must be harmless to repeat
     #[arg(long)]
     repeat_interrupted: bool,
 
     #[command(flatten)]
-    holder: Holder,
+    holder: LockedCommand,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum MakeUp {
+enum CatchUp {
     Latest,
     All,
     None,
@@ -72,9 +72,9 @@ impl Cron {
             None => Schedule::every(zk, path, self.every.unwrap_or_default())?,
         };
         let missed = match self.missed {
-            MakeUp::Latest => Missed::RunLatest,
-            MakeUp::All => Missed::RunAll,
-            MakeUp::None => Missed::Skip,
+            CatchUp::Latest => Missed::RunLatest,
+            CatchUp::All => Missed::RunAll,
+            CatchUp::None => Missed::Skip,
         };
         let after_crash =
             if self.repeat_interrupted { AfterCrash::Repeat } else { AfterCrash::Skip };
@@ -96,7 +96,7 @@ impl Cron {
         job.variables.push(("CURATOR_ATTEMPT", Some(run.attempt().to_string())));
         let outcome = match supervise(context, &run, job, signals).await {
             Ok(Exit::Status(0)) => Ok(()),
-            Ok(_) if signals.has_come() => return Ok(()),
+            Ok(_) if signals.has_signal() => return Ok(()),
             Ok(Exit::Signal(number)) => Err(format!("killed by signal {number}")),
             Ok(exit) => Err(format!("exit code {}", exit.code())),
             Err(failure) if failure.exit == Exit::Lost => {

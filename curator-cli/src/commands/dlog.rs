@@ -10,18 +10,18 @@ use parking_lot::Mutex;
 use serde_json::{Map, json};
 
 use super::ledger::Replication;
+use crate::append::{Appender, append_lines};
 use crate::context::Context;
 use crate::failure::Result;
-use crate::input::{Appender, append_lines};
 use crate::output::bytes_json;
 use crate::parse;
 
 #[derive(Subcommand)]
 pub(crate) enum DlogCommand {
     /// Make a namespace whose ledgers go to the cluster of --ledger-uri
-    Init(Place),
+    Init(NamespaceArgument),
     /// List the streams of a namespace
-    List(Place),
+    List(NamespaceArgument),
     /// Show where a stream starts and ends, its writer and its subscribers
     Info(Name),
     /// Print the records, one a line. A writer is not disturbed
@@ -33,9 +33,9 @@ pub(crate) enum DlogCommand {
 impl DlogCommand {
     pub(crate) async fn run(self, context: &Context) -> Result {
         match self {
-            Self::Init(place) => place.init(context).await,
-            Self::List(place) => {
-                let names = place.open(context).await?.streams().await?;
+            Self::Init(namespace) => namespace.init(context).await,
+            Self::List(namespace) => {
+                let names = namespace.open(context).await?.streams().await?;
                 names.iter().try_for_each(|name| context.out.print(name, json!({ "name": name })))
             }
             Self::Info(name) => name.info(context).await,
@@ -46,13 +46,13 @@ impl DlogCommand {
 }
 
 #[derive(Args)]
-pub(crate) struct Place {
+pub(crate) struct NamespaceArgument {
     /// The namespace, as distributedlog://HOST:PORT/PATH
     // Clap would quote a URI that it cannot parse, with any password in it.
     uri: String,
 }
 
-impl Place {
+impl NamespaceArgument {
     async fn open(&self, context: &Context) -> Result<Namespace> {
         let session = async |hosts: String| context.connect(&hosts).await;
         Namespace::connect_with(&self.uri.parse()?, context.ledger_builder()?, session).await
@@ -69,7 +69,7 @@ impl Place {
 #[derive(Args)]
 pub(crate) struct Name {
     #[command(flatten)]
-    place: Place,
+    namespace: NamespaceArgument,
 
     /// The stream's name
     name: String,
@@ -77,7 +77,7 @@ pub(crate) struct Name {
 
 impl Name {
     async fn open(&self, context: &Context) -> Result<LogStream> {
-        Ok(self.place.open(context).await?.stream(&self.name)?)
+        Ok(self.namespace.open(context).await?.stream(&self.name)?)
     }
 
     async fn info(&self, context: &Context) -> Result {
@@ -122,7 +122,7 @@ impl Read {
         let (stream, out) = (self.name.open(context).await?, &context.out);
         let start = self.from.map(Start::At).or(self.from_txid.map(Start::Txid));
         let start = start.unwrap_or(Start::Oldest);
-        out.while_read(async {
+        out.until_stdout_closes(async {
             if self.follow && !stream.exists().await? {
                 out.note(format_args!("there is no stream {}; waiting for it", stream.name()));
                 stream.created().await?;

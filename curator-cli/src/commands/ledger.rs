@@ -9,9 +9,9 @@ use ledger_client::{EntryId, Error, LedgerId, LedgerMetadata, LedgerState, Ledge
 use serde_json::{Value, json};
 
 use super::admin::safety;
+use crate::append::{Appender, append_lines};
 use crate::context::Context;
-use crate::failure::Result;
-use crate::input::{Appender, append_lines, unfinished};
+use crate::failure::{Result, fail_on_closed_pipe};
 use crate::output::{bytes_json, time_json};
 use crate::parse;
 
@@ -71,7 +71,7 @@ impl LedgerCommand {
                 if let Err(failure) = print_id(context, writer.id()).and_then(|()| out.flush()) {
                     // Nobody knows of the ledger, so nobody would ever delete it.
                     bk.delete_ledger(writer.id()).await?;
-                    return Err(unfinished(failure));
+                    return Err(fail_on_closed_pipe(failure));
                 }
                 let progress =
                     (!io::stdin().is_terminal()).then(|| out.progress("entries written", None));
@@ -90,7 +90,7 @@ impl LedgerCommand {
                 }
                 let mut entries = if follow { reader.tail(from) } else { reader.read(from..) };
                 let tally = out.tally("entries read");
-                out.while_read(async {
+                out.until_stdout_closes(async {
                     while let Some(entry) = entries.try_next().await? {
                         let data = entry.payload();
                         out.line(

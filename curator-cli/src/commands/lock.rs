@@ -32,7 +32,7 @@ pub(crate) struct Lock {
     write: bool,
 
     #[command(flatten)]
-    turn: Turn,
+    turn: WaitingCommand,
 }
 
 impl Lock {
@@ -53,14 +53,14 @@ impl Lock {
             let guard = turn.wait(context, &zk, lock.try_lock(), lock.lock()).await?;
             (Some(guard.fencing_token()), guard.into())
         };
-        turn.take(context, &zk, token, guard).await
+        turn.run(context, &zk, token, guard).await
     }
 }
 
 #[derive(Args)]
 pub(crate) struct Elect {
     #[command(flatten)]
-    turn: Turn,
+    turn: WaitingCommand,
 }
 
 impl Elect {
@@ -68,13 +68,13 @@ impl Elect {
         let (zk, turn) = (self.turn.holder.connect(context).await?, &self.turn);
         let latch = LeaderLatch::new(&zk, &turn.holder.path)?;
         let leadership = turn.wait(context, &zk, latch.try_lead(), latch.lead()).await?;
-        turn.take(context, &zk, Some(leadership.fencing_token()), leadership.into()).await
+        turn.run(context, &zk, Some(leadership.fencing_token()), leadership.into()).await
     }
 }
 
 /// What all commands have in common that run a program under a lock.
 #[derive(Args)]
-pub(super) struct Holder {
+pub(super) struct LockedCommand {
     /// What `who` shows, in place of PID@HOST
     #[arg(long, value_name = "TEXT")]
     id: Option<String>,
@@ -91,7 +91,7 @@ pub(super) struct Holder {
     command: Vec<OsString>,
 }
 
-impl Holder {
+impl LockedCommand {
     /// A contender says its client's default data about itself.
     pub(super) async fn connect(&self, context: &Context) -> Result<Curator> {
         context
@@ -117,16 +117,16 @@ impl Holder {
 
 /// What `lock` and `elect` have in common.
 #[derive(Args)]
-struct Turn {
+struct WaitingCommand {
     /// Exit with 124 if it is not our turn by then; 0 does not wait
     #[arg(long, value_name = "D", value_parser = parse::duration)]
     timeout: Option<Duration>,
 
     #[command(flatten)]
-    holder: Holder,
+    holder: LockedCommand,
 }
 
-impl Turn {
+impl WaitingCommand {
     async fn wait<G>(
         &self,
         context: &Context,
@@ -156,7 +156,7 @@ impl Turn {
     }
 
     /// Runs the command. Dropping the guard then releases it, and the end of the session waits for that.
-    async fn take(
+    async fn run(
         &self,
         context: &Context,
         zk: &Curator,

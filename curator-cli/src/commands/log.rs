@@ -14,9 +14,9 @@ use ledger_client::{Bytes, Error, LedgerClient};
 use serde_json::{Value, json};
 
 use super::ledger::Replication;
+use crate::append::{Appender, append_lines};
 use crate::context::Context;
-use crate::failure::{Exit, Failure, Result};
-use crate::input::{Appender, append_lines, unfinished};
+use crate::failure::{Exit, Failure, Result, fail_on_closed_pipe};
 use crate::output::{bytes_json, time_json};
 use crate::parse;
 
@@ -88,7 +88,7 @@ impl LogCommand {
                     ))?;
                     log.recover_accepting_loss().await?
                 } else {
-                    log.recover().await.map_err(stuck)?
+                    log.recover().await.map_err(with_recovery_hint)?
                 };
                 context.out.print(end, json!({ "end": end.0 }))
             }
@@ -122,7 +122,7 @@ async fn list(context: &Context, path: &ZPath) -> Result {
 }
 
 /// Names the way on for a writer that has met lost records.
-fn stuck(error: Error) -> Failure {
+fn with_recovery_hint(error: Error) -> Failure {
     with_hint(error, "`curatorctl log recover --accept-loss` gives up the lost records")
 }
 
@@ -184,14 +184,14 @@ impl Name {
         let (mut file, tally) =
             (self.open(context).await?.export(), context.out.tally("bytes written"));
         while let Some(piece) = file.try_next().await? {
-            context.out.document(&piece, || Value::Null).map_err(unfinished)?;
+            context.out.document(&piece, || Value::Null).map_err(fail_on_closed_pipe)?;
             tally.inc(piece.len() as u64);
         }
-        context.out.flush().map_err(unfinished)
+        context.out.flush().map_err(fail_on_closed_pipe)
     }
 
     fn confirm_loss(&self, context: &Context, records: u64) -> Result {
-        if records <= context.few() as u64 {
+        if records <= context.confirmation_threshold() as u64 {
             return Ok(());
         }
         context.confirm(format_args!("delete up to {records} records of {}", self.path))
@@ -247,7 +247,7 @@ impl Append {
 
     async fn run(self, context: &Context) -> Result {
         let (writer, tally) = (
-            self.writer(context).await?.await.map_err(stuck)?,
+            self.writer(context).await?.await.map_err(with_recovery_hint)?,
             context.out.tally("records written"),
         );
         append_lines(context, &writer, |position| {
@@ -301,7 +301,7 @@ impl Read {
         let ((log, client), out) = (self.name.open_with_client(context).await?, &context.out);
         let bound = |position: Option<Position>| position.map_or(Bound::Unbounded, Bound::Included);
         let range = (bound(self.from), bound(self.to));
-        out.while_read(async {
+        out.until_stdout_closes(async {
             let is_missing = async || matches!(log.info().await, Err(Error::NoSuchLog { .. }));
             if self.follow && is_missing().await {
                 out.note(format_args!("there is no log at {}; waiting for it", self.name.path));
@@ -360,7 +360,7 @@ impl Read {
             _ = context.out.json_only(json);
         }
         if self.skip_lost {
-            stuck(error)
+            with_recovery_hint(error)
         } else {
             with_hint(error, "--skip-lost reads what is left")
         }

@@ -5,7 +5,7 @@ use curator_recipes::ZPath;
 use curator_recipes::servers::{self, Limits, Quota};
 use serde_json::{Value, json};
 
-use super::read::Place;
+use super::read::OptionalPath;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::parse;
@@ -36,7 +36,7 @@ pub(crate) enum QuotaCommand {
 #[derive(Args)]
 pub(crate) struct Listing {
     #[command(flatten)]
-    place: Place,
+    target: OptionalPath,
 }
 
 #[derive(Args)]
@@ -65,8 +65,8 @@ impl QuotaCommand {
                 let quota = servers::quota_of(&zk, &path).await?;
                 context.out.fields(fields(quota.ok_or_else(|| none(path, "no quota covers it"))?))
             }
-            Self::List(Listing { place }) => {
-                servers::quotas(&zk, place.path()).await?.into_iter().try_for_each(|quota| {
+            Self::List(Listing { target }) => {
+                servers::quotas(&zk, target.path()).await?.into_iter().try_for_each(|quota| {
                     let fields = fields(quota);
                     let columns = fields.each_ref().map(|(name, _)| *name);
                     context.out.row(&columns, fields.into_iter().collect())

@@ -9,19 +9,20 @@ use futures::TryStreamExt;
 use serde_json::{Value, json};
 
 use crate::context::Context;
-use crate::failure::{Refusals, Result};
+use crate::failure::Result;
 use crate::output::{bytes_json, time_json};
 use crate::parse;
+use crate::refusals::Refusals;
 
 /// The path of a command that can do without one.
 #[derive(Args)]
-pub(crate) struct Place {
+pub(crate) struct OptionalPath {
     /// [default: /, or the current path of the shell]
     #[arg(value_parser = parse::path)]
     path: Option<ZPath>,
 }
 
-impl Place {
+impl OptionalPath {
     pub(super) fn path(&self) -> ZPath {
         self.path.clone().unwrap_or_else(parse::here)
     }
@@ -30,7 +31,7 @@ impl Place {
 #[derive(Args)]
 pub(crate) struct Ls {
     #[command(flatten)]
-    place: Place,
+    target: OptionalPath,
 
     /// Show each child's bytes, children, version, last change and session too
     #[arg(long, short)]
@@ -39,7 +40,7 @@ pub(crate) struct Ls {
 
 impl Ls {
     pub(crate) async fn run(self, context: &Context) -> Result {
-        let (zk, path) = (context.zookeeper().await?, self.place.path());
+        let (zk, path) = (context.zookeeper().await?, self.target.path());
         if self.long {
             let (mut nodes, mut refusals) = (tree::find(&zk, &path, 1), Refusals::default());
             while let Some(node) = nodes.try_next().await? {
@@ -69,7 +70,7 @@ pub(super) fn print_long(context: &Context, node: &Found, label: &str) -> Result
 #[derive(Args)]
 pub(crate) struct Tree {
     #[command(flatten)]
-    place: Place,
+    target: OptionalPath,
 
     /// Go no more than N levels down
     #[arg(long, value_name = "N")]
@@ -78,7 +79,7 @@ pub(crate) struct Tree {
 
 impl Tree {
     pub(crate) async fn run(self, context: &Context) -> Result {
-        let walk = context.zookeeper().await?.walk(self.place.path());
+        let walk = context.zookeeper().await?.walk(self.target.path());
         let mut visits = walk.max_depth(self.depth.unwrap_or(usize::MAX)).into_stream();
         let (tally, mut refusals) = (context.out.tally("nodes listed"), Refusals::default());
         while let Some(visit) = visits.try_next().await? {

@@ -38,7 +38,7 @@ impl Rm {
             return Err(Failure::usage("the root cannot be deleted; name the nodes below it"));
         }
         let zk = context.zookeeper().await?;
-        self.spare_ledgers(&zk).await?;
+        self.refuse_if_ledgers_depend(&zk).await?;
         let deleted = if self.recursive {
             confirm_large(context, &zk, &self.path, "delete").await?;
             self.delete_tree(context, &zk).await
@@ -55,7 +55,7 @@ impl Rm {
         context.out.json_only(json!({ "path": *self.path, "deleted": deleted }))
     }
 
-    async fn spare_ledgers(&self, zk: &Curator) -> Result {
+    async fn refuse_if_ledgers_depend(&self, zk: &Curator) -> Result {
         let owner = match self.recursive {
             _ if self.despite_ledgers => None,
             true => LedgerOwner::touching(zk, &self.path).await?,
@@ -86,16 +86,16 @@ pub(super) async fn confirm_large(
     if context.options.yes {
         return Ok(());
     }
-    let few = context.few();
+    let threshold = context.confirmation_threshold();
     let mut visits = zk.walk(path).into_stream();
-    for _ in 0..=few {
+    for _ in 0..=threshold {
         match visits.try_next().await {
             Ok(Some(_)) => {}
             Err(error) if error.kind() != ErrorKind::NoNode => return Err(error.into()),
             Ok(None) | Err(_) => return Ok(()),
         }
     }
-    context.confirm(format_args!("{act} more than {few} nodes at {path}"))
+    context.confirm(format_args!("{act} more than {threshold} nodes at {path}"))
 }
 
 /// What `owner` is, and how to remove it without losing or leaking ledgers.

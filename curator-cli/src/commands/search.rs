@@ -9,15 +9,16 @@ use futures::TryStreamExt;
 use glob::Pattern;
 use serde_json::json;
 
-use super::read::{Place, print_long, time};
+use super::read::{OptionalPath, print_long, time};
 use crate::context::Context;
-use crate::failure::{Refusals, Result};
+use crate::failure::Result;
 use crate::parse;
+use crate::refusals::Refusals;
 
 #[derive(Args)]
 pub(crate) struct Find {
     #[command(flatten)]
-    place: Place,
+    target: OptionalPath,
 
     /// Only names that match, with *, ? and [a-z] as in a shell
     #[arg(long, value_name = "PATTERN")]
@@ -59,7 +60,7 @@ pub(crate) struct Find {
 impl Find {
     pub(crate) async fn run(self, context: &Context) -> Result {
         let depth = self.depth.unwrap_or(usize::MAX);
-        let mut nodes = tree::find(&context.zookeeper().await?, self.place.path(), depth);
+        let mut nodes = tree::find(&context.zookeeper().await?, self.target.path(), depth);
         let (tally, mut refusals) = (context.out.tally("nodes searched"), Refusals::default());
         while let Some(node) = nodes.try_next().await? {
             tally.inc(1);
@@ -95,7 +96,7 @@ impl Find {
 #[derive(Args)]
 pub(crate) struct Du {
     #[command(flatten)]
-    place: Place,
+    target: OptionalPath,
 
     /// Print the sums of nodes down to N levels; 0 prints only the total
     #[arg(long, value_name = "N", default_value_t = 1)]
@@ -104,7 +105,7 @@ pub(crate) struct Du {
 
 impl Du {
     pub(crate) async fn run(self, context: &Context) -> Result {
-        let mut sums = tree::usage(&context.zookeeper().await?, self.place.path());
+        let mut sums = tree::usage(&context.zookeeper().await?, self.target.path());
         let (progress, mut refusals) =
             (context.out.progress("nodes counted", None), Refusals::default());
         while let Some(sum) = sums.try_next().await? {

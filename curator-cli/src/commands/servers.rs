@@ -5,11 +5,12 @@ use curator_recipes::servers::{self, Member, Membership, ServerStatus};
 use curator_recipes::{ConnectString, ErrorKind, Identity, Reconfig};
 use serde_json::{Value, json};
 
-use super::read::Place;
+use super::read::OptionalPath;
 use crate::context::Context;
-use crate::failure::{Exit, Failure, Refusals, Result};
+use crate::failure::{Exit, Failure, Result};
 use crate::output::plain;
 use crate::parse;
+use crate::refusals::Refusals;
 
 #[derive(Args)]
 pub(crate) struct Status {
@@ -70,7 +71,7 @@ impl Status {
 #[derive(Args)]
 pub(crate) struct Ephemerals {
     #[command(flatten)]
-    place: Place,
+    target: OptionalPath,
 
     /// Only those of this session
     #[arg(long, value_name = "ID", value_parser = parse::hexadecimal)]
@@ -79,7 +80,7 @@ pub(crate) struct Ephemerals {
 
 impl Ephemerals {
     pub(crate) async fn run(self, context: &Context) -> Result {
-        let found = servers::ephemerals(&context.zookeeper().await?, self.place.path()).await?;
+        let found = servers::ephemerals(&context.zookeeper().await?, self.target.path()).await?;
         for (session, paths) in &found.sessions {
             for path in paths.iter().filter(|_| self.session.is_none_or(|id| id == session.0)) {
                 let json = json!({ "session": session.to_string(), "path": **path });

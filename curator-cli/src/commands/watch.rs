@@ -29,7 +29,7 @@ impl Watch {
         } else {
             Cache::node(&zk, &self.path)
         };
-        context.out.while_read(follow(cache.await?, &context.out)).await
+        context.out.until_stdout_closes(follow(cache.await?, &context.out)).await
     }
 }
 

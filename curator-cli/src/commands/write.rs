@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::acl;
 use crate::context::{Context, Origin};
+use crate::data::Data;
 use crate::failure::{Failure, Result};
-use crate::input::Data;
 use crate::parse;
 
 #[derive(Args)]

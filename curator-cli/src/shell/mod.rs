@@ -6,7 +6,7 @@
 mod completion;
 mod editor;
 
-use std::io::{self, BufRead, IsTerminal, Read};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::path::PathBuf;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -15,11 +15,11 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use self::editor::Editor;
+use crate::arguments::explain;
 use crate::commands::Command;
 use crate::context::{Context, Origin};
-use crate::failure::{Exit, Failure, Result};
-use crate::input::unfinished;
-use crate::options::{Options, explain};
+use crate::failure::{Exit, Failure, Result, fail_on_closed_pipe};
+use crate::options::Options;
 use crate::{parse, zkcli};
 
 /// Room for a node's data with every byte quoted.
@@ -91,17 +91,18 @@ impl Shell {
         let zk = context.zookeeper().await?;
         parse::enter(ZPath::root());
         if io::stdin().is_terminal() {
-            converse(context, Editor::new(context, zk, self.history)?).await
+            run_interactively(context, Editor::new(context, zk, self.history)?).await
         } else {
-            follow_script(context).await
+            run_script(context).await
         }
     }
 }
 
 /// Goes on after a command that fails or is interrupted.
-async fn converse(context: &Context, mut editor: Editor) -> Result {
+async fn run_interactively(context: &Context, mut editor: Editor) -> Result {
     // A paste can hold several lines.
     while let Some(typed) = editor.read(context).await? {
+        context.note_new_input();
         for text in typed.lines() {
             let result = match Parsed::from_text(text) {
                 Ok(None) => continue,
@@ -131,14 +132,20 @@ async fn converse(context: &Context, mut editor: Editor) -> Result {
 }
 
 /// Stops at the first command that fails, with its exit code.
-async fn follow_script(context: &Context) -> Result {
+async fn run_script(context: &Context) -> Result {
+    let mut script = BufReader::new(io::stdin());
     for number in 1_u64.. {
-        let result = match next_line()
+        if !script.buffer().contains(&b'\n') {
+            context.note_new_input();
+        }
+        let result = match next_line(&mut script)
             .and_then(|text| text.as_deref().map(Parsed::from_text).transpose())
         {
             Ok(None) => break,
             Ok(Some(Some(Parsed { line: Line { action: Action::Exit, .. }, .. }))) => break,
-            Ok(Some(Some(parsed))) => parsed.run(context, Origin::Script).await.map_err(unfinished),
+            Ok(Some(Some(parsed))) => {
+                parsed.run(context, Origin::Script).await.map_err(fail_on_closed_pipe)
+            }
             Ok(Some(None)) => Ok(()),
             Err(failure) => Err(failure),
         };
@@ -151,9 +158,9 @@ async fn follow_script(context: &Context) -> Result {
     Ok(())
 }
 
-fn next_line() -> Result<Option<String>> {
+fn next_line(script: &mut impl BufRead) -> Result<Option<String>> {
     let mut line = Vec::new();
-    if io::stdin().lock().take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+    if script.take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
         return Ok(None);
     }
     if line.len() > MAX_LINE_BYTES {

@@ -6,13 +6,13 @@
 //!    └─ launcher, then command   leads a process group
 //! ```
 //!
-//! The supervisor signals the command's [`Family`] when the lease runs short or the command ends, and
-//! keeps the guard until the whole family is gone. If the supervisor is killed or stands still, the
-//! [`watchdog`] kills the family. If the watchdog is killed, the supervisor adopts the family and
+//! The supervisor signals the command's [`ProcessTree`] when the lease runs short or the command ends, and
+//! keeps the guard until the whole process tree is gone. If the supervisor is killed or stands still, the
+//! [`watchdog`] kills the process tree. If the watchdog is killed, the supervisor adopts the process tree and
 //! stops it. The [`launcher`] holds the command back until the watchdog has its first deadline.
 
-mod family;
 mod launcher;
+mod process_tree;
 mod terminal;
 mod watchdog;
 
@@ -28,9 +28,9 @@ use rustix::process::{
 };
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::family::Family;
+use self::process_tree::ProcessTree;
 use self::terminal::Terminal;
-use self::watchdog::{News, Watchdog};
+use self::watchdog::{CommandEvent, Watchdog};
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::signals::Claim;
@@ -53,7 +53,7 @@ pub(crate) struct Job<'a> {
 pub(crate) fn run_as_helper() -> Option<Result> {
     let mut arguments = std::env::args_os();
     let name = arguments.next()?;
-    let parent = family::parse_pid(arguments.next()?.to_str()?)?;
+    let parent = process_tree::parse_pid(arguments.next()?.to_str()?)?;
     match name.to_str()? {
         launcher::NAME => Some(launcher::run(parent, arguments)),
         watchdog::NAME => Some(watchdog::run()),
@@ -72,7 +72,7 @@ fn helper(name: &str) -> io::Result<Command> {
     Ok(command)
 }
 
-/// Runs the job, and returns its status once its whole family is gone. It passes `signals` on.
+/// Runs the job, and returns its status once its whole process tree is gone. It passes `signals` on.
 pub(crate) async fn supervise(
     context: &Context,
     guard: &Guard,
@@ -84,18 +84,18 @@ pub(crate) async fn supervise(
     let catch = |number: Signal| signal(SignalKind::from_raw(number.as_raw()));
     let mut suspensions = catch(Signal::TSTP)?;
     let (mut reads, mut writes) = (catch(Signal::TTIN)?, catch(Signal::TTOU)?);
-    family::become_subreaper()?;
+    process_tree::become_subreaper()?;
 
-    let strangers = family::own_children();
+    let unrelated = process_tree::own_children();
     let watchdog = Watchdog::spawn(&job)?;
     let tick = (job.session_timeout / (4 * KILL_AT)).min(Duration::from_millis(100));
     let mut supervisor = Supervisor {
         context,
         job,
-        family: Family::new(watchdog.command, watchdog.pid),
+        tree: ProcessTree::new(watchdog.command, watchdog.pid),
         terminal: Terminal::open(watchdog.command),
         watchdog,
-        duty: Duty::Watching { strangers },
+        watchdog_state: WatchdogState::Watching { unrelated },
         phase: Phase::Launching,
         peers_want_terminal: false,
         was_interrupted: false,
@@ -120,9 +120,9 @@ pub(crate) async fn supervise(
 struct Supervisor<'a> {
     context: &'a Context,
     job: Job<'a>,
-    family: Family,
+    tree: ProcessTree,
     watchdog: Watchdog,
-    duty: Duty,
+    watchdog_state: WatchdogState,
     terminal: Option<Terminal>,
     phase: Phase,
     /// The rest of our own group, such as a pager, is stopped until it gets the terminal.
@@ -132,13 +132,13 @@ struct Supervisor<'a> {
 }
 
 /// How the watchdog is doing.
-enum Duty {
-    /// `strangers` are the children that this process had before the watchdog.
-    Watching { strangers: Vec<Pid> },
-    /// It has seen the whole family end.
+enum WatchdogState {
+    /// `unrelated` are the children that this process had before the watchdog.
+    Watching { unrelated: Vec<Pid> },
+    /// It has seen the whole process tree end.
     Done,
-    /// It has died early, and this process has adopted the family.
-    Deserted,
+    /// It has died early, and this process has adopted the process tree.
+    Died,
 }
 
 enum Phase {
@@ -146,7 +146,7 @@ enum Phase {
     Running,
     /// The command has touched the terminal, and is stopped until it gets it.
     WantsTerminal,
-    /// The result is settled, and the family got SIGTERM at `since`.
+    /// The result is settled, and the process tree got SIGTERM at `since`.
     Ending {
         result: Result<Exit>,
         since: Instant,
@@ -154,10 +154,10 @@ enum Phase {
 }
 
 impl Supervisor<'_> {
-    /// Reacts to whatever has happened, and gives the result once the family is gone.
+    /// Reacts to whatever has happened, and gives the result once the process tree is gone.
     fn step(&mut self, guard: &Guard) -> Option<Result<Exit>> {
         // The lease is read last, so a status counts only if the command ended within it.
-        let news = self.reap();
+        let event = self.reap();
         let kill_margin = self.job.session_timeout / KILL_AT;
         let is_covered = self
             .watchdog
@@ -173,9 +173,9 @@ impl Supervisor<'_> {
             Ok(_) if !is_covered => {
                 self.end(lost("its watchdog was not told in time to let it run".into()))
             }
-            Ok(_) => news.into_iter().for_each(|news| self.hear(news)),
+            Ok(_) => event.into_iter().for_each(|event| self.handle(event)),
         }
-        if !matches!(self.duty, Duty::Watching { .. }) {
+        if !matches!(self.watchdog_state, WatchdogState::Watching { .. }) {
             self.end(lost("its watchdog has ended".into()));
         }
         if self.peers_want_terminal && self.terminal.as_ref().is_some_and(Terminal::take_back) {
@@ -184,11 +184,11 @@ impl Supervisor<'_> {
         }
         match &self.phase {
             Phase::WantsTerminal if self.lend_terminal() => self.resume(),
-            Phase::Ending { result, .. } if self.is_family_gone() => return Some(result.clone()),
+            Phase::Ending { result, .. } if self.is_tree_gone() => return Some(result.clone()),
             Phase::Ending { since, .. } => {
                 if since.elapsed() >= self.job.kill_after || left.unwrap_or_default() <= kill_margin
                 {
-                    self.family.kill();
+                    self.tree.kill();
                 }
             }
             Phase::Launching | Phase::Running | Phase::WantsTerminal => {}
@@ -207,34 +207,39 @@ impl Supervisor<'_> {
     }
 
     /// Reaps all children, and gives the latest news of the command.
-    fn reap(&mut self) -> Option<News> {
+    fn reap(&mut self) -> Option<CommandEvent> {
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
-            match &mut self.duty {
-                Duty::Watching { .. } if pid != self.watchdog.pid => {}
-                Duty::Watching { .. } if status.stopped() => _ = kill_process(pid, Signal::CONT),
-                Duty::Watching { .. } if status.exit_status() == Some(0) => self.duty = Duty::Done,
-                Duty::Watching { strangers } => {
-                    self.family.adopt(std::mem::take(strangers));
-                    self.duty = Duty::Deserted;
+            match &mut self.watchdog_state {
+                WatchdogState::Watching { .. } if pid != self.watchdog.pid => {}
+                WatchdogState::Watching { .. } if status.stopped() => {
+                    _ = kill_process(pid, Signal::CONT)
                 }
-                Duty::Done | Duty::Deserted => {}
+                WatchdogState::Watching { .. } if status.exit_status() == Some(0) => {
+                    self.watchdog_state = WatchdogState::Done
+                }
+                WatchdogState::Watching { unrelated } => {
+                    self.tree.adopt(std::mem::take(unrelated));
+                    self.watchdog_state = WatchdogState::Died;
+                }
+                WatchdogState::Done | WatchdogState::Died => {}
             }
         }
         // This is read second, so that the last words of a watchdog that has exited are there.
-        let news = self.watchdog.news();
+        let event = self.watchdog.latest_event();
         if let Some(terminal) = &self.terminal
-            && (matches!(news, Some(News::Killed(_))) || matches!(self.duty, Duty::Deserted))
+            && (matches!(event, Some(CommandEvent::Killed(_)))
+                || matches!(self.watchdog_state, WatchdogState::Died))
         {
             terminal.restore_modes();
         }
-        news
+        event
     }
 
-    fn is_family_gone(&self) -> bool {
-        match self.duty {
-            Duty::Watching { .. } => false,
-            Duty::Done => true,
-            Duty::Deserted => self.family.is_gone(),
+    fn is_tree_gone(&self) -> bool {
+        match self.watchdog_state {
+            WatchdogState::Watching { .. } => false,
+            WatchdogState::Done => true,
+            WatchdogState::Died => self.tree.is_gone(),
         }
     }
 
@@ -244,22 +249,22 @@ impl Supervisor<'_> {
         if signal == Signal::TERM {
             return self.terminate();
         }
-        self.family.signal_group(signal);
+        self.tree.signal_group(signal);
         // A stopped process would not get the signal otherwise.
-        self.family.signal_group(Signal::CONT);
+        self.tree.signal_group(Signal::CONT);
     }
 
     fn terminate(&self) {
-        if !matches!(self.duty, Duty::Done) {
-            self.family.terminate();
+        if !matches!(self.watchdog_state, WatchdogState::Done) {
+            self.tree.terminate();
         }
     }
 
-    fn hear(&mut self, news: News) {
-        let signal = match news {
-            News::Exited(code) => return self.end(Ok(Exit::Status(code))),
-            News::Killed(signal) => return self.end(Ok(Exit::Signal(signal))),
-            News::Stopped(signal) => Signal::from_named_raw(signal),
+    fn handle(&mut self, event: CommandEvent) {
+        let signal = match event {
+            CommandEvent::Exited(code) => return self.end(Ok(Exit::Status(code))),
+            CommandEvent::Killed(signal) => return self.end(Ok(Exit::Signal(signal))),
+            CommandEvent::Stopped(signal) => Signal::from_named_raw(signal),
         };
         match (&self.phase, signal) {
             (Phase::Launching, _) => {
@@ -286,12 +291,12 @@ impl Supervisor<'_> {
 
     fn resume(&mut self) {
         self.phase = Phase::Running;
-        self.family.signal_group(Signal::CONT);
+        self.tree.signal_group(Signal::CONT);
     }
 
     fn refuse_suspension(&self) {
         if matches!(self.phase, Phase::Running) {
-            self.family.signal_group(Signal::CONT);
+            self.tree.signal_group(Signal::CONT);
         }
         self.context.out.note("a command that holds a lock cannot be suspended");
     }

@@ -1,4 +1,4 @@
-//! The command's parent. It kills the command's [`Family`] when the supervisor dies, or stops
+//! The command's parent. It kills the command's [`ProcessTree`] when the supervisor dies, or stops
 //! renewing a deadline.
 //!
 //! It has to be the parent, because only an ancestor can adopt the command's orphans. It exits with
@@ -9,7 +9,7 @@
 //! | In, first | One byte that carries the real stdin, then the command's words |
 //! | In | A line for each deadline, in milliseconds on the system's clock |
 //! | Out, first | A line with the command's process id |
-//! | Out | A line for each [`News`], followed by a SIGCHLD that wakes the supervisor |
+//! | Out | A line for each [`CommandEvent`], followed by a SIGCHLD that wakes the supervisor |
 //!
 //! The command is not among the watchdog's arguments, so `pkill -f` for it spares the watchdog.
 
@@ -31,15 +31,15 @@ use rustix::net::{
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, getppid, kill_process, wait};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::family::{self, Family};
+use super::process_tree::{self, ProcessTree};
 use super::{Job, launcher};
 use crate::failure::{Exit, Failure, Result};
 
 pub(super) const NAME: &str = "lock-watchdog";
 
-const SHORTEST_NAP: Duration = Duration::from_millis(1);
+const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
 /// Timers stand still while the machine sleeps, so the clock is read at least this often.
-const LONGEST_NAP: Duration = Duration::from_millis(100);
+const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
 /// A clock that all processes share, and that runs on while the machine sleeps, as a lease's does.
 fn now() -> Duration {
@@ -52,13 +52,13 @@ fn now() -> Duration {
 
 /// What has become of the command's own process.
 #[derive(Clone, Copy)]
-pub(super) enum News {
+pub(super) enum CommandEvent {
     Exited(u8),
     Killed(i32),
     Stopped(i32),
 }
 
-impl News {
+impl CommandEvent {
     fn line(status: WaitStatus) -> Option<String> {
         let exited = status.exit_status().map(|code| format!("exited {code}\n"));
         let killed = status.terminating_signal().map(|signal| format!("killed {signal}\n"));
@@ -75,7 +75,7 @@ impl News {
     }
 }
 
-/// The supervisor's end. Dropping it kills whatever is left of the family.
+/// The supervisor's end. Dropping it kills whatever is left of the process tree.
 pub(super) struct Watchdog {
     pub(super) pid: Pid,
     /// The command's process id, which is its group's too.
@@ -103,14 +103,14 @@ impl Watchdog {
 
         let (mut socket, mut line) = (BufReader::new(socket), String::new());
         socket.read_line(&mut line)?;
-        let command = family::parse_pid(line.trim_end())
+        let command = process_tree::parse_pid(line.trim_end())
             .ok_or_else(|| Failure::new(Exit::CannotRun, "the command could not be started"))?;
         // A watchdog that does not read must not hold up the supervisor as well.
         socket.get_ref().set_nonblocking(true)?;
         Ok(Self { pid, command, socket, line: String::new(), deadline: None })
     }
 
-    /// Lets the family live for `time` more, and says whether the watchdog was told so in time.
+    /// Lets the process tree live for `time` more, and says whether the watchdog was told so in time.
     ///
     /// The clock is read before `time`, so a pause in between cannot push the deadline out.
     pub(super) fn allow(&mut self, time: impl FnOnce() -> Duration) -> bool {
@@ -123,12 +123,12 @@ impl Watchdog {
     }
 
     /// The latest news that has come since the last call.
-    pub(super) fn news(&mut self) -> Option<News> {
-        let mut news = None;
+    pub(super) fn latest_event(&mut self) -> Option<CommandEvent> {
+        let mut event = None;
         while let Ok(1..) = self.socket.read_line(&mut self.line) {
-            news = News::parse(&std::mem::take(&mut self.line));
+            event = CommandEvent::parse(&std::mem::take(&mut self.line));
         }
-        news
+        event
     }
 }
 
@@ -164,30 +164,30 @@ pub(super) fn run() -> Result {
     let mut reports = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut orders = BufReader::new(reports.try_clone()?);
     let (stdin, words) = receive_job(&mut orders).ok_or(Failure::silent(Exit::Lost))?;
-    family::become_subreaper()?;
+    process_tree::become_subreaper()?;
     let command = launcher::spawn(&words, stdin)?;
     // A service manager sends SIGTERM to every process of a service. The launcher has started by
     // now, and does not inherit this.
     SigSet::all().thread_block().map_err(io::Error::from)?;
     thread::Builder::new().spawn(move || {
         await_deadline(orders);
-        let family = Family::new(command, getpid());
+        let tree = ProcessTree::new(command, getpid());
         // The main thread ends the process once nothing is left. What survives many rounds is
         // another user's, or is stuck in the kernel.
         for round in 0.. {
-            family.kill();
-            thread::sleep(if round < 1000 { SHORTEST_NAP } else { LONGEST_NAP });
+            tree.kill();
+            thread::sleep(if round < 1000 { SHORTEST_SLEEP } else { LONGEST_SLEEP });
         }
     })?;
 
-    // A supervisor that is gone needs no reports, but the family must still be reaped.
+    // A supervisor that is gone needs no reports, but the process tree must still be reaped.
     _ = reports.write_all(format!("{}\n", command.as_raw_nonzero()).as_bytes());
     let mut has_ended = false;
     loop {
         match wait(WaitOptions::UNTRACED) {
             Ok(Some((pid, status))) if pid == command && !has_ended => {
                 has_ended = !status.stopped();
-                _ = reports.write_all(News::line(status).unwrap_or_default().as_bytes());
+                _ = reports.write_all(CommandEvent::line(status).unwrap_or_default().as_bytes());
                 _ = getppid().map(|supervisor| kill_process(supervisor, Signal::CHILD));
             }
             Ok(_) | Err(Errno::INTR) => {}
@@ -197,9 +197,9 @@ pub(super) fn run() -> Result {
         }
     }
     // Where there are no subreapers, the rest of the group are not our children.
-    let family = Family::new(command, getpid());
-    while !family.group_is_gone() {
-        thread::sleep(10 * SHORTEST_NAP);
+    let tree = ProcessTree::new(command, getpid());
+    while !tree.group_is_gone() {
+        thread::sleep(10 * SHORTEST_SLEEP);
     }
     Ok(())
 }
@@ -211,7 +211,8 @@ fn await_deadline(mut orders: BufReader<UnixStream>) {
     loop {
         // The clock is read before the socket, so a renewal that was sent in time always counts.
         let left = deadline.saturating_sub(now());
-        let timed = orders.get_ref().set_read_timeout(Some(left.clamp(SHORTEST_NAP, LONGEST_NAP)));
+        let timed =
+            orders.get_ref().set_read_timeout(Some(left.clamp(SHORTEST_SLEEP, LONGEST_SLEEP)));
         match timed.and_then(|()| orders.read_line(&mut line)).map_err(|error| error.kind()) {
             Ok(1..) => {
                 let millis = std::mem::take(&mut line).trim_end().parse();

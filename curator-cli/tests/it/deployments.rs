@@ -138,7 +138,7 @@ async fn an_option_raises_the_frame_limit_and_the_errors_name_it() {
 
     stock.feed(&write, line.clone()).await.fails(1, "--max-frame-size");
     let id = raised.feed(&write, line.clone()).await.ok().text();
-    stock.run(&["ledger", "read", id.trim()]).await.fails(5, "--max-frame-size");
+    stock.run(&["ledger", "read", id.trim()]).await.fails(1, "--max-frame-size");
     assert!(raised.ok(&["ledger", "read", id.trim()]).await == line);
 }
 

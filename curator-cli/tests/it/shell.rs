@@ -27,6 +27,25 @@ async fn a_script_runs_in_one_session_with_a_current_path() {
 }
 
 #[tokio::test]
+async fn a_script_syncs_once_for_the_lines_that_arrive_together() {
+    let proxy = ZooKeeper::shared().await.proxy();
+    let ctl = Ctl::chrooted(&proxy.connect_string()).await;
+    ctl.ok(&["create", "/a", "value\n"]).await;
+    let mut shell = ctl.spawn(&["shell"]);
+    shell.write("get /a\n");
+    shell.line().await;
+    for lines in [20, 1] {
+        proxy.clear_frames();
+        shell.write("get /a\n".repeat(lines));
+        for _ in 0..lines {
+            assert_eq!(shell.line().await, "value");
+        }
+        assert_eq!(proxy.count(Match::request(Op::Multi)), 1);
+    }
+    shell.finish().await.ok();
+}
+
+#[tokio::test]
 async fn a_script_stops_at_its_first_failure() {
     let ctl = Ctl::zookeeper().await;
     for (line, code, cause) in [

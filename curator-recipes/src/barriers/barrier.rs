@@ -69,7 +69,7 @@ impl Barrier {
 
     /// Whether the barrier is set.
     pub async fn is_set(&self) -> Result<bool> {
-        Ok(self.stat().await?.is_some())
+        Ok(self.fresh_stat().await?.is_some())
     }
 
     /// Waits until the barrier is not set.
@@ -84,8 +84,8 @@ impl Barrier {
     /// As [`wait`](Self::wait), but fails with [`ErrorKind::Timeout`] at `deadline`.
     pub async fn wait_until(&self, deadline: impl Into<Deadline>) -> Result<()> {
         until(deadline.into(), &self.path, async {
-            let (mut set_at, mut outage) = (None, self.zk.outage());
-            while let Err(error) = self.removal(&mut set_at).await {
+            let (mut created_at, mut outage) = (None, self.zk.outage());
+            while let Err(error) = self.wait_for_removal(&mut created_at).await {
                 outage.wait(error).await?;
             }
             Ok(())
@@ -94,18 +94,17 @@ impl Barrier {
     }
 
     /// A server that lags must not let us through a barrier that was set before we asked.
-    async fn stat(&self) -> Result<Option<Stat>> {
-        self.zk.sync(&self.path).await?;
-        self.zk.exists(&self.path).await
+    async fn fresh_stat(&self) -> Result<Option<Stat>> {
+        self.zk.after_sync(|| self.zk.exists(&self.path)).await
     }
 
-    /// Waits for the end of the node that was created at `set_at`, or else of the present one.
-    async fn removal(&self, set_at: &mut Option<Zxid>) -> Result<()> {
-        let mut now = self.stat().await?;
-        while now.is_some_and(|stat| stat.czxid == *set_at.get_or_insert(stat.czxid)) {
+    /// Waits for the end of the node that was created at `created_at`, or else of the present one.
+    async fn wait_for_removal(&self, created_at: &mut Option<Zxid>) -> Result<()> {
+        let mut now = self.fresh_stat().await?;
+        while now.is_some_and(|stat| stat.czxid == *created_at.get_or_insert(stat.czxid)) {
             let (stat, change) = self.zk.exists(&self.path).watched().await?;
             now = stat;
-            if stat.map(|stat| stat.czxid) == *set_at
+            if stat.map(|stat| stat.czxid) == *created_at
                 && next_event(&self.zk, change).await == Some(EventKind::Deleted)
             {
                 break;

@@ -76,7 +76,7 @@ impl CountDownLatch {
     /// # Cancel safety
     /// It may still count, once.
     pub async fn count_down(&self) -> Result<()> {
-        self.step(None).await
+        self.add_count(None).await
     }
 
     /// Counts down by one, unless any process has done so for `job`, and says whether it did. So a
@@ -85,7 +85,7 @@ impl CountDownLatch {
     /// # Cancel safety
     /// It may still count.
     pub async fn count_down_for(&self, job: impl AsRef<[u8]>) -> Result<bool> {
-        match self.step(Some(self.jobs.child(escape_key(job))?)).await {
+        match self.add_count(Some(self.jobs.child(escape_key(job))?)).await {
             Err(error) if error.kind() == ErrorKind::NodeExists && !error.may_have_written() => {
                 Ok(false)
             }
@@ -97,8 +97,7 @@ impl CountDownLatch {
     #[doc(alias = "getCount")]
     pub async fn remaining(&self) -> Result<u32> {
         let deadline = self.zk.default_deadline();
-        self.zk.sync(&self.path).deadline(deadline).await?;
-        let counts = self.zk.exists(&self.counts).deadline(deadline).await?;
+        let counts = self.zk.after_sync(|| self.zk.exists(&self.counts).deadline(deadline)).await?;
         Ok(self.count.saturating_sub(counts.map_or(0, |stat| stat.num_children)))
     }
 
@@ -117,7 +116,7 @@ impl CountDownLatch {
         let last = self.counts.child(format!("{PREFIX}{number:010}"))?;
         until(deadline.into(), &self.path, async {
             let mut outage = self.zk.outage();
-            while let Err(error) = self.creation(&last).await {
+            while let Err(error) = self.wait_for_creation(&last).await {
                 outage.wait(error).await?;
             }
             Ok(())
@@ -141,7 +140,7 @@ impl CountDownLatch {
         Ok(())
     }
 
-    async fn step(&self, job: Option<ZPath>) -> Result<()> {
+    async fn add_count(&self, job: Option<ZPath>) -> Result<()> {
         let deadline = self.zk.default_deadline();
         let mut step = self.zk.transaction().deadline(deadline);
         let mut folders = vec![&self.counts];
@@ -163,13 +162,14 @@ impl CountDownLatch {
         }
     }
 
-    async fn creation(&self, last: &ZPath) -> Result<()> {
+    async fn wait_for_creation(&self, last: &ZPath) -> Result<()> {
         // A server that lags could still show the counts of a round that has been removed.
-        self.zk.sync(&self.path).await?;
-        while let (None, created) = self.zk.exists(last).watched().await? {
+        let mut read = self.zk.after_sync(|| self.zk.exists(last).watched()).await?;
+        while let (None, created) = read {
             if next_event(&self.zk, created).await == Some(EventKind::Created) {
                 break;
             }
+            read = self.zk.exists(last).watched().await?;
         }
         Ok(())
     }

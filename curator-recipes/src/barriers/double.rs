@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use futures::future::try_join;
+
 use crate::guard::next_event;
 use crate::ops::is_temporary;
 use crate::outage::until;
@@ -93,10 +95,10 @@ impl DoubleBarrier {
 
     async fn arrive(&self, node: &ZPath) -> Result<()> {
         let (zk, ready) = (self.zk.pinned(), self.path.child(READY)?);
-        zk.sync(&self.path).await?;
+        let earlier_node = zk.after_sync(|| zk.exists(node)).await?;
         // A slot within the path would count as a member.
         let (session, receipts) = (zk.session().id(), Receipts::near(&self.path)?);
-        match zk.exists(node).await? {
+        match earlier_node {
             Some(stat) if stat.ephemeral_owner == session => {}
             // A session that we gave up may live on for a while, and must not be counted.
             Some(_) => zk.delete(node).quiet().receipts(&receipts).await?,
@@ -105,11 +107,14 @@ impl DoubleBarrier {
         let create = zk.create(node).mode(CreateMode::Ephemeral).with_temporary_parents();
         create.idempotent().receipts(&receipts).await?;
         loop {
-            let (flag, change) = zk.exists(&ready).watched().await?;
+            // The path's metadata gives the number of members, so a large round needs no listing.
+            // That number includes `ready` only if the barrier has just opened anyway.
+            let (flag, folder) = (zk.exists(&ready).watched().send(), zk.exists(&self.path).send());
+            let ((flag, change), folder) = try_join(flag, folder).await?;
             if flag.is_some() {
                 return Ok(());
             }
-            if members(&zk, &self.path).await?.0.len() >= self.quota {
+            if folder.is_some_and(|folder| folder.num_children as usize >= self.quota) {
                 let created = zk.create(&ready).idempotent().receipts(&receipts).await;
                 return unless(ErrorKind::NodeExists, created).map(drop);
             }
@@ -147,7 +152,7 @@ impl Member {
         let DoubleBarrier { zk, path, .. } = &self.barrier;
         until(deadline.into(), path, async {
             let (mut round, mut outage) = (None, zk.outage());
-            while let Err(error) = self.outwait(&mut round).await {
+            while let Err(error) = self.wait_for_others(&mut round).await {
                 outage.wait(error).await?;
             }
             Ok(())
@@ -161,11 +166,10 @@ impl Member {
     /// they wait for that one. Only those in `round` count, so that nobody who is back for the next
     /// is waited for. The first listing sets it, while our node still keeps everybody in. Later ones
     /// add to it for as long as its flag stands.
-    async fn outwait(&self, round: &mut Option<Round>) -> Result<()> {
+    async fn wait_for_others(&self, round: &mut Option<Round>) -> Result<()> {
         let (DoubleBarrier { zk, path, .. }, name) = (&self.barrier, self.node.name());
-        zk.sync(path).await?;
+        let (mut present, mut listed) = zk.after_sync(|| members(zk, path)).await?;
         loop {
-            let (mut present, listed) = members(zk, path).await?;
             if round.is_none() && !present.contains(name) {
                 let lost = Error::new(ErrorKind::GuardLost, Outcome::NotSent);
                 return Err(lost.with_path(self.node.clone()));
@@ -200,6 +204,7 @@ impl Member {
                 (Some(_), change) => _ = next_event(zk, change).await,
                 (None, _) => {}
             }
+            (present, listed) = members(zk, path).await?;
         }
     }
 }

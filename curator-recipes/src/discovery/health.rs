@@ -24,13 +24,13 @@ impl Default for DownPolicy {
 }
 
 /// An instance's path and the time at which it started, so that a restart clears its record.
-pub(super) type Key = (ZPath, i64);
+pub(super) type InstanceKey = (ZPath, i64);
 
 #[derive(Debug)]
 pub(super) struct Health {
     policy: DownPolicy,
     /// The times of each instance's latest errors, oldest first.
-    errors: HashMap<Key, VecDeque<Instant>>,
+    errors: HashMap<InstanceKey, VecDeque<Instant>>,
 }
 
 impl Health {
@@ -42,7 +42,7 @@ impl Health {
     }
 
     /// Says whether this error has brought the instance down.
-    pub(super) fn note_error(&mut self, key: Key, now: Instant) -> bool {
+    pub(super) fn note_error(&mut self, key: InstanceKey, now: Instant) -> bool {
         let was_down = self.down_for(&key, now).is_some();
         let DownPolicy { errors, window } = self.policy;
         if self.errors.len() == self.errors.capacity() {
@@ -57,7 +57,7 @@ impl Health {
     }
 
     /// How much longer the instance is down if it has no more errors; `None` if it is up.
-    pub(super) fn down_for(&self, key: &Key, now: Instant) -> Option<Duration> {
+    pub(super) fn down_for(&self, key: &InstanceKey, now: Instant) -> Option<Duration> {
         let DownPolicy { errors, window } = self.policy;
         let times = self.errors.get(key).filter(|times| times.len() == errors)?;
         window.checked_sub(now - times[0]).filter(|left| !left.is_zero())

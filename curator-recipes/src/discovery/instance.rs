@@ -1,11 +1,8 @@
 //! One instance of a service, in Java Curator's JSON.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::json;
 
-use super::{Payload, UriSpec, spring};
+use super::{Payload, UriSpec};
 use crate::CreateMode;
 
 /// Where one instance of a service can be reached.
@@ -85,16 +82,6 @@ impl ServiceInstance {
         }
     }
 
-    /// Adds the payload that Spring Cloud Zookeeper expects and, unless there is one, a URI spec for
-    /// the present ports: Java makes no URI without it.
-    #[must_use]
-    pub fn for_spring(mut self, metadata: &BTreeMap<String, String>) -> Self {
-        let class = Some(spring::CLASS.into());
-        let value = json!({ "id": self.id, "name": self.name, "metadata": metadata });
-        self.uri_spec = self.uri_spec.take().or_else(|| Some(UriSpec::plain(&self)));
-        Self { payload: Some(Payload { class, value }), ..self }
-    }
-
     /// What its URI spec makes of it. With none, its scheme, its address and the port of that scheme.
     #[doc(alias = "buildUriSpec")]
     pub fn uri(&self) -> String {
@@ -140,6 +127,8 @@ fn null_as_default<'de, D: Deserializer<'de>>(json: D) -> Result<ServiceType, D:
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

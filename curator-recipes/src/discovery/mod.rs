@@ -27,7 +27,7 @@
 //! last saw, and catch up after the outage.
 
 #[cfg(feature = "tower")]
-mod balance;
+mod discover;
 mod health;
 mod instance;
 mod payload;
@@ -38,7 +38,7 @@ mod strategy;
 mod uri_spec;
 
 #[cfg(feature = "tower")]
-pub use balance::Discover;
+pub use discover::Discover;
 pub use health::DownPolicy;
 pub use instance::{ServiceInstance, ServiceType};
 pub use payload::Payload;
@@ -103,8 +103,8 @@ impl ServiceDiscovery {
     /// # Errors
     /// Those of [`Curator::children`], except that a missing service has no instances.
     #[doc(alias = "queryForInstances")]
-    pub async fn instances(&self, name: &str) -> Result<Vec<ServiceInstance>> {
-        let service = self.service_path(name)?;
+    pub async fn instances(&self, name: impl AsRef<str>) -> Result<Vec<ServiceInstance>> {
+        let service = self.service_path(name.as_ref())?;
         let ids = self.sorted_children(&service).await?;
         let paths = ids.iter().map(|id| service.child(id)).collect::<Result<Vec<_>>>()?;
         let nodes = self.zk.get_many(&paths).await?;
@@ -119,8 +119,12 @@ impl ServiceDiscovery {
     /// # Errors
     /// Those of [`Curator::get`] but a missing node, or [`ErrorKind::InvalidData`].
     #[doc(alias = "queryForInstance")]
-    pub async fn instance(&self, name: &str, id: &str) -> Result<Option<ServiceInstance>> {
-        let path = self.service_path(name)?.child(id)?;
+    pub async fn instance(
+        &self,
+        name: impl AsRef<str>,
+        id: impl AsRef<str>,
+    ) -> Result<Option<ServiceInstance>> {
+        let path = self.service_path(name.as_ref())?.child(id.as_ref())?;
         parse(&path, self.zk.get(&path).await)
     }
 
@@ -129,14 +133,14 @@ impl ServiceDiscovery {
     /// # Errors
     /// Those of [`Cache::ready`].
     #[doc(alias = "serviceCacheBuilder")]
-    pub async fn cache(&self, name: &str) -> Result<ServiceCache> {
-        self.cache_builder(name)?.await
+    pub async fn cache(&self, name: impl AsRef<str>) -> Result<ServiceCache> {
+        self.cache_builder(name.as_ref())?.await
     }
 
     /// A builder for a provider, which chooses among a service's instances.
     #[doc(alias = "serviceProviderBuilder")]
-    pub fn provider(&self, name: &str) -> ServiceProviderBuilder {
-        ServiceProviderBuilder::new(self.cache_builder(name))
+    pub fn provider(&self, name: impl AsRef<str>) -> ServiceProviderBuilder {
+        ServiceProviderBuilder::new(self.cache_builder(name.as_ref()))
     }
 
     /// The service's own node holds no instance, and is not parsed (CURATOR-574).

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::health::{Health, Key};
+use super::health::{Health, InstanceKey};
 use super::{DownPolicy, RoundRobin, ServiceCache, ServiceInstance, Strategy};
 use crate::cache::{CacheBuilder, Entry, Snapshot};
 use crate::{Deadline, Result};
@@ -23,11 +23,11 @@ use crate::{Deadline, Result};
 #[derive(Clone)]
 pub struct ServiceProvider {
     cache: ServiceCache,
-    choice: Arc<Choice>,
+    chooser: Arc<Chooser>,
 }
 
-struct Choice {
-    strategy: Box<dyn Strategy>,
+struct Chooser {
+    strategy: Arc<dyn Strategy>,
     filters: Vec<Filter>,
     /// Locked after `usable`, and never while a filter runs.
     health: Mutex<Health>,
@@ -43,20 +43,25 @@ struct Usable {
     until: Deadline,
 }
 
-type Filter = Box<dyn Fn(&ServiceInstance) -> bool + Send + Sync>;
+type Filter = Arc<dyn Fn(&ServiceInstance) -> bool + Send + Sync>;
 
 /// A [`ServiceProvider`] that has not started. Awaiting it starts it and loads the instances.
+///
+/// Providers that start from clones of one builder share its strategy.
+#[derive(Clone)]
 #[must_use = "a builder does nothing until it is awaited or started"]
 pub struct ServiceProviderBuilder {
     cache: Result<CacheBuilder<ServiceInstance>>,
-    choice: Choice,
+    strategy: Arc<dyn Strategy>,
+    filters: Vec<Filter>,
+    down_policy: DownPolicy,
 }
 
 impl ServiceProvider {
     /// One of the [`instances`](Self::instances), if there is any.
     pub fn instance(&self) -> Option<Entry<ServiceInstance>> {
         let usable = &self.usable().instances;
-        (!usable.is_empty()).then(|| self.choice.strategy.choose(usable).clone())
+        (!usable.is_empty()).then(|| self.chooser.strategy.choose(usable).clone())
     }
 
     /// The instances that are enabled, pass the filters and are not down.
@@ -67,17 +72,17 @@ impl ServiceProvider {
 
     /// Notes that a call to `instance` failed. See [`DownPolicy`].
     pub fn note_error(&self, instance: &Entry<ServiceInstance>) {
-        let has_gone_down = self.choice.health.lock().note_error(key(instance), Instant::now());
+        let has_gone_down = self.chooser.health.lock().note_error(key(instance), Instant::now());
         if has_gone_down {
-            *self.choice.usable.lock() = None;
+            *self.chooser.usable.lock() = None;
         }
     }
 
     fn usable(&self) -> Arc<Usable> {
-        let mut kept = self.choice.usable.lock();
+        let mut kept = self.chooser.usable.lock();
         let source = self.cache.snapshot();
         kept.take_if(|kept| kept.until.has_passed() || !kept.source.has_same_nodes(&source));
-        kept.get_or_insert_with(|| Arc::new(self.choice.pick_usable(source))).clone()
+        kept.get_or_insert_with(|| Arc::new(self.chooser.pick_usable(source))).clone()
     }
 
     /// The cache of all instances, for its events and its status.
@@ -86,7 +91,7 @@ impl ServiceProvider {
     }
 }
 
-impl Choice {
+impl Chooser {
     fn pick_usable(&self, source: Snapshot<ServiceInstance>) -> Usable {
         let is_wanted =
             |it: &ServiceInstance| it.enabled && self.filters.iter().all(|filter| filter(it));
@@ -102,25 +107,19 @@ impl Choice {
     }
 }
 
-fn key(instance: &Entry<ServiceInstance>) -> Key {
+fn key(instance: &Entry<ServiceInstance>) -> InstanceKey {
     (instance.path().clone(), instance.value().registration_time_utc)
 }
 
 impl ServiceProviderBuilder {
     pub(super) fn new(cache: Result<CacheBuilder<ServiceInstance>>) -> Self {
-        let (strategy, health) = (RoundRobin::default(), Health::new(DownPolicy::default()));
-        let choice = Choice {
-            strategy: Box::new(strategy),
-            filters: vec![],
-            health: health.into(),
-            usable: Mutex::default(),
-        };
-        Self { cache, choice }
+        let strategy = Arc::new(RoundRobin::default());
+        Self { cache, strategy, filters: Vec::new(), down_policy: DownPolicy::default() }
     }
 
     /// How to choose, in place of [`RoundRobin`].
     pub fn strategy(mut self, strategy: impl Strategy) -> Self {
-        self.choice.strategy = Box::new(strategy);
+        self.strategy = Arc::new(strategy);
         self
     }
 
@@ -131,13 +130,13 @@ impl ServiceProviderBuilder {
         mut self,
         filter: impl Fn(&ServiceInstance) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.choice.filters.push(Box::new(filter));
+        self.filters.push(Arc::new(filter));
         self
     }
 
     /// When to pass over an instance that has been failing.
     pub fn down_policy(mut self, policy: DownPolicy) -> Self {
-        self.choice.health = Health::new(policy).into();
+        self.down_policy = policy;
         self
     }
 
@@ -146,7 +145,14 @@ impl ServiceProviderBuilder {
     /// # Errors
     /// [`ErrorKind::InvalidPath`](crate::ErrorKind::InvalidPath) for a name that no node can have.
     pub fn start(self) -> Result<ServiceProvider> {
-        Ok(ServiceProvider { cache: self.cache?.start()?, choice: Arc::new(self.choice) })
+        let (cache, chooser) = self.into_parts()?;
+        Ok(ServiceProvider { cache: cache.start()?, chooser })
+    }
+
+    fn into_parts(self) -> Result<(CacheBuilder<ServiceInstance>, Arc<Chooser>)> {
+        let Self { cache, strategy, filters, down_policy } = self;
+        let (health, usable) = (Health::new(down_policy).into(), Mutex::default());
+        Ok((cache?, Arc::new(Chooser { strategy, filters, health, usable })))
     }
 }
 
@@ -155,9 +161,11 @@ impl IntoFuture for ServiceProviderBuilder {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { cache, choice } = self;
-        async move { Ok(ServiceProvider { cache: cache?.await?, choice: Arc::new(choice) }) }
-            .boxed()
+        async move {
+            let (cache, chooser) = self.into_parts()?;
+            Ok(ServiceProvider { cache: cache.await?, chooser })
+        }
+        .boxed()
     }
 }
 

@@ -1,15 +1,29 @@
 //! Spring Cloud Zookeeper's way to drain an instance, which is a status in the payload.
 
-use serde_json::{Map, Value};
+use std::collections::BTreeMap;
 
-use super::ServiceInstance;
+use serde_json::{Map, Value, json};
+
+use super::{Payload, ServiceInstance, UriSpec};
 
 /// The class of the payload that Spring reads and writes.
-pub(super) const CLASS: &str = "org.springframework.cloud.zookeeper.discovery.ZookeeperInstance";
+const CLASS: &str = "org.springframework.cloud.zookeeper.discovery.ZookeeperInstance";
 
 const STATUS: &str = "instance_status";
 const UP: &str = "UP";
 const OUT_OF_SERVICE: &str = "OUT_OF_SERVICE";
+
+impl ServiceInstance {
+    /// Adds the payload that Spring Cloud Zookeeper expects and, unless there is one, a URI spec for
+    /// the present ports: Java makes no URI without it.
+    #[must_use]
+    pub fn for_spring(mut self, metadata: &BTreeMap<String, String>) -> Self {
+        let class = Some(CLASS.into());
+        let value = json!({ "id": self.id, "name": self.name, "metadata": metadata });
+        self.uri_spec = self.uri_spec.take().or_else(|| Some(UriSpec::plain(&self)));
+        Self { payload: Some(Payload { class, value }), ..self }
+    }
+}
 
 /// Whether Spring's balancer would call the instance, as it does if the status is blank or `UP`.
 /// An instance with another kind of payload has no status.

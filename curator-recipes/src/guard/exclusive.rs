@@ -40,7 +40,9 @@ impl fmt::Display for FencingToken {
 macro_rules! guard_wrapper {
     (exclusive $wrapper:ty) => {
         $crate::guard::guard_wrapper!($wrapper);
-
+        $crate::guard::guard_wrapper!(fencing_token $wrapper);
+    };
+    (fencing_token $wrapper:ty) => {
         impl $wrapper {
             /// A number that is higher than that of every earlier exclusive holder of the path.
             pub fn fencing_token(&self) -> $crate::guard::FencingToken {
@@ -48,14 +50,7 @@ macro_rules! guard_wrapper {
             }
         }
     };
-    ($wrapper:ty) => {
-        impl $wrapper {
-            /// See [`Guard::release`](crate::guard::Guard::release).
-            pub async fn release(self) -> $crate::Result<()> {
-                self.0.release().await
-            }
-        }
-
+    (conversions $wrapper:ty) => {
         impl std::ops::Deref for $wrapper {
             type Target = $crate::guard::Guard;
 
@@ -69,6 +64,16 @@ macro_rules! guard_wrapper {
                 wrapper.0
             }
         }
+    };
+    ($wrapper:ty) => {
+        impl $wrapper {
+            /// See [`Guard::release`](crate::guard::Guard::release).
+            pub async fn release(self) -> $crate::Result<()> {
+                self.0.release().await
+            }
+        }
+
+        $crate::guard::guard_wrapper!(conversions $wrapper);
     };
 }
 

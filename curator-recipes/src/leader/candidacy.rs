@@ -24,7 +24,7 @@ use crate::{Curator, Deadline, Error, ErrorKind, Outcome, Result};
 /// # }
 /// ```
 ///
-/// To hand over and stand again at the back, [`resign`](Leadership::resign) the present term.
+/// To hand over and stand again at the back, [`release`](Leadership::release) the present term.
 /// Dropping the candidacy ends the term and withdraws.
 #[derive(Debug)]
 #[must_use = "dropping a candidacy withdraws it"]

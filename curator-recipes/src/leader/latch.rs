@@ -13,7 +13,7 @@ use crate::{Curator, Deadline, IntoData, Result};
 /// let latch = LeaderLatch::new(&zk, "/leaders/scheduler")?.id("10.0.0.7:8080");
 /// let leadership = latch.lead().await?;
 /// leadership.run_fallible(schedule_jobs()).await?;
-/// leadership.resign().await
+/// leadership.release().await
 /// # }
 /// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```

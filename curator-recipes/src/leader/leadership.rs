@@ -8,14 +8,15 @@ use crate::{Error, ErrorKind, IntoData, Result};
 
 /// The [`Guard`] of one term as leader.
 #[derive(Debug)]
-#[must_use = "dropping a leadership resigns it"]
+#[must_use = "dropping a leadership releases it"]
 pub struct Leadership(
     Guard,
     /// Makes calls to `publish` take turns. `None` if the candidate does not publish.
     Option<tokio::sync::Mutex<()>>,
 );
 
-guard_wrapper!(exclusive Leadership);
+guard_wrapper!(conversions Leadership);
+guard_wrapper!(fencing_token Leadership);
 
 impl Leadership {
     pub(super) fn new(guard: Guard, candidate: &Contender) -> Self {
@@ -54,7 +55,8 @@ impl Leadership {
     }
 
     /// Ends the term for everyone who shares it, and waits as [`Guard::release`] does.
-    pub async fn resign(&self) -> Result<()> {
+    #[doc(alias = "resign")]
+    pub async fn release(&self) -> Result<()> {
         self.0.release_shared().await
     }
 }

@@ -5,8 +5,8 @@ use futures::stream::{self, BoxStream};
 
 use super::Participant;
 use crate::guard::next_event;
-use crate::locks::{Contender, Roll, participants};
-use crate::{Curator, ErrorKind, Result, Watch, ZPath, unless};
+use crate::locks::{Contender, NodeKind, Roll, participants};
+use crate::{Curator, ErrorKind, Node, Result, Watch, ZPath, unless};
 
 /// Tells who leads a [`LeaderLatch`](super::LeaderLatch) or a
 /// [`LeaderSelector`](super::LeaderSelector), be that a Rust or a Java process.
@@ -56,7 +56,15 @@ impl LeaderObserver {
     /// # Errors
     /// Those of any read.
     pub async fn leader(&self) -> Result<Option<Participant>> {
-        Ok(self.participants().await?.into_iter().next())
+        let (zk, deadline) = (&self.zk, self.zk.default_deadline());
+        let listing = zk.after_sync(|| Roll::call(zk, &self.path, deadline)).await?;
+        for (node, kind) in listing.in_order()? {
+            let read = unless(ErrorKind::NoNode, zk.get(&node).deadline(deadline).await)?;
+            if let Some(leader) = read.and_then(|read| as_leader(node, kind, read)) {
+                return Ok(Some(leader));
+            }
+        }
+        Ok(None)
     }
 
     /// The leader, and then the other candidates in the order in which they would succeed it.
@@ -83,11 +91,11 @@ impl LeaderObserver {
         changes.boxed()
     }
 
-    async fn next(&self, seen: Option<Sighting>) -> Result<Sighting> {
-        let Some(Sighting { leader, mut changed }) = seen else { return self.look().await };
+    async fn next(&self, seen: Option<Observation>) -> Result<Observation> {
+        let Some(Observation { leader, mut changed }) = seen else { return self.observe().await };
         loop {
             next_event(&self.zk, changed).await;
-            let now = self.look().await?;
+            let now = self.observe().await?;
             if now.leader != leader {
                 return Ok(now);
             }
@@ -95,11 +103,11 @@ impl LeaderObserver {
         }
     }
 
-    async fn look(&self) -> Result<Sighting> {
+    async fn observe(&self) -> Result<Observation> {
         let mut outage = self.zk.outage();
         loop {
-            match self.look_in(&self.zk.pinned()).await {
-                Ok(Some(sighting)) => return Ok(sighting),
+            match self.try_observe(&self.zk.pinned()).await {
+                Ok(Some(observation)) => return Ok(observation),
                 Ok(None) => {}
                 Err(error) => outage.wait(error).await?,
             }
@@ -107,27 +115,31 @@ impl LeaderObserver {
     }
 
     /// `None` if the election changed under our eyes.
-    async fn look_in(&self, zk: &Curator) -> Result<Option<Sighting>> {
+    async fn try_observe(&self, zk: &Curator) -> Result<Option<Observation>> {
         let listed = unless(ErrorKind::NoNode, zk.children(&self.path).watched().patient().await)?;
         let Some((listed, joined)) = listed else {
             let (stat, changed) = zk.exists(&self.path).watched().patient().await?;
-            return Ok(stat.is_none().then_some(Sighting { leader: None, changed }));
+            return Ok(stat.is_none().then_some(Observation { leader: None, changed }));
         };
         for (node, kind) in (Roll { path: self.path.clone(), names: listed.names }).in_order()? {
             let read = unless(ErrorKind::NoNode, zk.get(&node).watched().patient().await)?;
             let Some((read, changed)) = read else { return Ok(None) };
-            if kind.contends(read.stat) {
-                let leader =
-                    Participant { node, kind, is_holder: true, data: read.data, stat: read.stat };
-                return Ok(Some(Sighting { leader: Some(leader), changed }));
+            if let Some(leader) = as_leader(node, kind, read) {
+                return Ok(Some(Observation { leader: Some(leader), changed }));
             }
         }
-        Ok(Some(Sighting { leader: None, changed: joined }))
+        Ok(Some(Observation { leader: None, changed: joined }))
     }
 }
 
+/// Describes the first node in the queue as the leader, unless that node is not a candidate's.
+fn as_leader(node: ZPath, kind: NodeKind, read: Node) -> Option<Participant> {
+    let Node { data, stat } = read;
+    kind.contends(stat).then_some(Participant { node, kind, is_holder: true, data, stat })
+}
+
 /// Who led, and a watch that fires before that can have changed.
-struct Sighting {
+struct Observation {
     leader: Option<Participant>,
     changed: Watch,
 }

@@ -73,7 +73,7 @@ impl LeaderSelector {
         F: Future<Output = ControlFlow<T>>,
     {
         loop {
-            if let Ok(ControlFlow::Break(output)) = self.serve(&mut lead).await? {
+            if let Ok(ControlFlow::Break(output)) = self.run_one_term(&mut lead).await? {
                 return Ok(output);
             }
         }
@@ -88,7 +88,7 @@ impl LeaderSelector {
         &self,
         lead: impl FnOnce(Arc<Leadership>) -> F,
     ) -> Result<F::Output> {
-        Ok(self.serve(lead).await??)
+        Ok(self.run_one_term(lead).await??)
     }
 
     /// As [`run_once`](Self::run_once), for work that can fail. The result is `Ok` only if `lead`
@@ -103,7 +103,7 @@ impl LeaderSelector {
         self.run_once(lead).await?
     }
 
-    async fn serve<F: Future>(
+    async fn run_one_term<F: Future>(
         &self,
         lead: impl FnOnce(Arc<Leadership>) -> F,
     ) -> Result<Result<F::Output, Lost>> {

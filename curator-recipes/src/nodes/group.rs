@@ -49,11 +49,11 @@ impl GroupMember {
     pub async fn join(
         zk: &Curator,
         path: impl AsRef<str>,
-        id: &str,
+        id: impl AsRef<str>,
         data: impl IntoData,
     ) -> Result<Self> {
         let group = ZPath::new(path.as_ref())?;
-        let path = group.child(id)?;
+        let path = group.child(id.as_ref())?;
         let node = PersistentNode::builder(zk, &path).data(data).await?;
         let cache = Cache::children(zk, group).skip_undecodable().await?;
         Ok(Self { path, node, cache })

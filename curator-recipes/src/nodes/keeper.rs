@@ -14,7 +14,7 @@ use crate::{
     Receipts, Result, Session, SessionId, Stat, ZPath, unless,
 };
 
-pub(super) struct Spec {
+pub(super) struct NodeSpec {
     /// The path as it was given, and the mode.
     pub(super) node: NewNode,
     /// Slots stay out of the node's parent, whose children peers may list.
@@ -25,11 +25,11 @@ pub(super) struct Spec {
 }
 
 /// What the handle and the job share.
-pub(super) struct Wishes {
+pub(super) struct DesiredState {
     /// The data that the node is made with.
     pub(super) data: Bytes,
     /// Whether the node is left in place in the end.
-    pub(super) stays: bool,
+    pub(super) outlives_handle: bool,
 }
 
 pub(super) struct Update {
@@ -44,8 +44,8 @@ pub(super) struct Update {
 /// create that is under way is kept in a field, where the final deletion finds it.
 pub(super) struct Keeper {
     zk: Curator,
-    spec: Spec,
-    wishes: Arc<Mutex<Wishes>>,
+    spec: NodeSpec,
+    desired: Arc<Mutex<DesiredState>>,
     state: watch::Sender<NodeState>,
     /// Where the node belongs. It is `None` until the node has its number and its protection.
     path: Option<ZPath>,
@@ -54,6 +54,10 @@ pub(super) struct Keeper {
     creating: Option<Shared<Pending<Created>>>,
     /// Whether a create ended with an unknown outcome, so that the node at `path` may be ours.
     may_own: bool,
+    /// Whether the next round creates the node without reading it first, which saves a round trip.
+    /// This is set for the first round of an ephemeral node. A persistent node may have to be taken
+    /// over instead, by a client that has no permission to create it.
+    expects_no_node: bool,
     /// A write of data that has begun.
     update: Option<Update>,
 }
@@ -61,14 +65,15 @@ pub(super) struct Keeper {
 impl Keeper {
     pub(super) fn new(
         zk: Curator,
-        spec: Spec,
-        wishes: Arc<Mutex<Wishes>>,
+        spec: NodeSpec,
+        desired: Arc<Mutex<DesiredState>>,
         state: watch::Sender<NodeState>,
     ) -> Self {
         let is_named = !spec.node.mode().is_sequential() && !spec.is_protected;
         let path = is_named.then(|| spec.node.path().clone());
         let (claim, creating, update) = (None, None, None);
-        Self { zk, spec, wishes, state, path, claim, creating, may_own: false, update }
+        let (may_own, expects_no_node) = (false, is_named && spec.node.mode().is_ephemeral());
+        Self { zk, spec, desired, state, path, claim, creating, may_own, expects_no_node, update }
     }
 
     pub(super) async fn run(
@@ -84,8 +89,8 @@ impl Keeper {
             _ = self.keep(updates) => {}
         }
         self.update = None;
-        let stays = self.wishes.lock().stays;
-        let result = if stays { Ok(()) } else { self.remove().await };
+        let outlives_handle = self.desired.lock().outlives_handle;
+        let result = if outlives_handle { Ok(()) } else { self.remove().await };
         self.state.send_replace(NodeState::Closed(result.clone()));
         result
     }
@@ -116,11 +121,19 @@ impl Keeper {
     async fn round(&mut self, updates: &mut mpsc::Receiver<Update>) -> Result<()> {
         let zk = self.zk.pinned();
         let Some(path) = self.path.clone() else { return self.create(&zk).await };
+        if std::mem::take(&mut self.expects_no_node) {
+            return self.create(&zk).await;
+        }
         let (stat, watch) = zk.exists(&path).watched().await?;
         let is_foreign = |stat: Stat| stat.ephemeral_owner != self.owner(&zk.session());
         match stat {
             Some(stat) if self.is_claimed(stat) && !is_foreign(stat) && self.update.is_none() => {
-                self.publish(NodeState::Present(path));
+                self.publish(NodeState::Present(path.clone()));
+                // An update that arrived during the read can use the version that was just read.
+                self.update = updates.try_recv().ok().filter(|update| !update.done.is_closed());
+                if self.update.is_some() {
+                    return self.write(&zk, &path, stat).await;
+                }
                 tokio::select! {
                     biased;
                     event = zk.watch_deadline().run(watch) => return event.transpose().map(drop),
@@ -155,7 +168,7 @@ impl Keeper {
     }
 
     fn data(&self) -> Bytes {
-        self.wishes.lock().data.clone()
+        self.desired.lock().data.clone()
     }
 
     fn owner(&self, session: &Session) -> Option<SessionId> {
@@ -187,7 +200,7 @@ impl Keeper {
     }
 
     async fn create(&mut self, zk: &Curator) -> Result<()> {
-        let Spec { node, receipts, acl, is_protected, makes_parents } = &self.spec;
+        let NodeSpec { node, receipts, acl, is_protected, makes_parents } = &self.spec;
         let mut create = match &self.path {
             Some(path) => zk.create(path).mode(unnumbered(node.mode())).deadline(self.deadline()),
             None if *is_protected => zk.create(node.path_text()).mode(node.mode()).protected(),
@@ -227,7 +240,7 @@ impl Keeper {
         let result = match set.deadline(self.deadline()).await {
             Ok(stat) => {
                 (self.claim, self.may_own) = (Some(stat), false);
-                self.wishes.lock().data = data;
+                self.desired.lock().data = data;
                 Ok(())
             }
             Err(error) if error.may_have_written() => Err(error),

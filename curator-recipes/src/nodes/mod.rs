@@ -3,8 +3,10 @@
 mod group;
 mod keeper;
 mod persistent;
+mod state;
 mod ttl;
 
 pub use group::GroupMember;
-pub use persistent::{NodeState, PersistentNode, PersistentNodeBuilder};
+pub use persistent::{PersistentNode, PersistentNodeBuilder};
+pub use state::NodeState;
 pub use ttl::{TtlNode, TtlNodeBuilder};

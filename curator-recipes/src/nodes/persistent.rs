@@ -9,11 +9,12 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::keeper::{Keeper, Spec, Update, Wishes};
+use super::NodeState;
+use super::keeper::{DesiredState, Keeper, NodeSpec, Update};
 use crate::outage::until;
 use crate::{
     Acl, Bytes, CreateMode, Curator, Deadline, Error, ErrorKind, IntoData, NewNode, Outcome,
-    Receipts, Result, SessionId, ZPath,
+    Receipts, Result, ZPath,
 };
 
 /// A node that is made again whenever it is deleted or its session ends. Dropping the handle, or
@@ -50,28 +51,13 @@ pub struct PersistentNode {
     path: ZPath,
     pub(super) state: watch::Receiver<NodeState>,
     updates: mpsc::Sender<Update>,
-    wishes: Arc<Mutex<Wishes>>,
+    desired: Arc<Mutex<DesiredState>>,
     stop: DropGuard,
-}
-
-/// What was last seen of a [`PersistentNode`].
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum NodeState {
-    /// It is being made, for the first time or again.
-    Absent,
-    /// It is at this path.
-    Present(ZPath),
-    /// Another node is in its place, with this ephemeral owner. It is made once that has gone.
-    Blocked(Option<SessionId>),
-    /// It could not be made or checked, which is tried again after a pause.
-    Failed(Error),
-    /// It is no longer kept. An error says why it could not be deleted.
-    Closed(Result<()>),
 }
 
 /// A [`PersistentNode`] that has not started. Awaiting it starts the node and waits until it is
 /// [present](PersistentNode::wait_until_present). If that fails or is dropped, no node is left.
+#[derive(Clone)]
 #[must_use = "a builder does nothing until it is awaited or started"]
 pub struct PersistentNodeBuilder {
     zk: Curator,
@@ -81,7 +67,7 @@ pub struct PersistentNodeBuilder {
     acl: Option<Vec<Acl>>,
     protected: Option<bool>,
     makes_parents: bool,
-    pub(crate) stays: bool,
+    pub(crate) outlives_handle: bool,
 }
 
 impl PersistentNode {
@@ -95,7 +81,7 @@ impl PersistentNode {
             acl: None,
             protected: None,
             makes_parents: true,
-            stays: false,
+            outlives_handle: false,
         }
     }
 
@@ -124,7 +110,7 @@ impl PersistentNode {
     /// The data that the node is made with: the builder's, or that of the last
     /// [`set_data`](Self::set_data).
     pub fn data(&self) -> Bytes {
-        self.wishes.lock().data.clone()
+        self.desired.lock().data.clone()
     }
 
     /// Waits until the node is present, and returns its path.
@@ -197,7 +183,7 @@ impl PersistentNode {
 
     /// Stops keeping the node, and leaves it where it is.
     pub fn detach(self) {
-        self.wishes.lock().stays = true;
+        self.desired.lock().outlives_handle = true;
     }
 
     async fn wait<T>(
@@ -256,22 +242,24 @@ impl PersistentNodeBuilder {
     /// # Errors
     /// [`ErrorKind::InvalidPath`], or [`ErrorKind::InvalidArgument`] for a TTL out of range.
     pub fn start(self) -> Result<PersistentNode> {
-        let Self { zk, path, data, mode, acl, protected, makes_parents, stays } = self;
+        let Self { zk, path, data, mode, acl, protected, makes_parents, outlives_handle } = self;
         let node = NewNode::new(&path, mode)?;
         let path = node.path().clone();
         let no_name = || Error::not_sent(ErrorKind::InvalidPath, "the root cannot be kept");
         let receipts = Receipts::near(&node.parent().ok_or_else(no_name)?)?;
         let is_protected = protected.unwrap_or(mode.is_sequential());
-        let spec = Spec { node, receipts, acl, is_protected, makes_parents };
+        let spec = NodeSpec { node, receipts, acl, is_protected, makes_parents };
         let (publisher, state) = watch::channel(NodeState::Absent);
         let (updates, inbox) = mpsc::channel(1);
-        let (stop, wishes) =
-            (CancellationToken::new(), Arc::new(Mutex::new(Wishes { data, stays })));
+        let (stop, desired) = (
+            CancellationToken::new(),
+            Arc::new(Mutex::new(DesiredState { data, outlives_handle })),
+        );
         // As background work, the deletion is finished before the client closes.
         drop(zk.in_background(|zk| {
-            Keeper::new(zk, spec, wishes.clone(), publisher).run(inbox, stop.clone())
+            Keeper::new(zk, spec, desired.clone(), publisher).run(inbox, stop.clone())
         }));
-        Ok(PersistentNode { zk, path, state, updates, wishes, stop: stop.drop_guard() })
+        Ok(PersistentNode { zk, path, state, updates, desired, stop: stop.drop_guard() })
     }
 }
 

@@ -39,7 +39,7 @@ use crate::{Bytes, CreateMode, Curator, Deadline, ErrorKind, IntoData, Receipts,
 pub struct TtlNode(PersistentNode);
 
 /// A [`TtlNode`] that has not started. Awaiting it starts the node and waits until it is present.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until it is awaited or started"]
 pub struct TtlNodeBuilder {
     zk: Curator,
@@ -53,7 +53,7 @@ impl TtlNode {
     /// A builder for an empty node, whose missing parents are made as temporary ones.
     pub fn builder(zk: &Curator, path: impl AsRef<str>, ttl: Duration) -> TtlNodeBuilder {
         let mut node = PersistentNode::builder(zk, path).mode(CreateMode::PersistentWithTtl(ttl));
-        node.stays = true;
+        node.outlives_handle = true;
         TtlNodeBuilder { zk: zk.unpinned(), node, child: "touch".into(), ttl, touches_per_ttl: 2 }
     }
 

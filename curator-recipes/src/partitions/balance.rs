@@ -24,15 +24,15 @@ pub(super) fn balance(partitions: &Share, weights: &BTreeMap<String, u32>, old: 
                 name,
                 held: held.collect(),
                 quota: (exact / total) as usize,
-                rest: exact % total,
+                remainder: exact % total,
             }
         })
         .collect();
 
     // Rounding down leaves some over. They go first to workers that would otherwise have to give one up.
-    let over = partitions.len() - workers.iter().map(|worker| worker.quota).sum::<usize>();
-    workers.sort_by_key(|it| (it.rest == 0, it.held.len() <= it.quota, Reverse(it.rest)));
-    workers[..over].iter_mut().for_each(|worker| worker.quota += 1);
+    let left_over = partitions.len() - workers.iter().map(|worker| worker.quota).sum::<usize>();
+    workers.sort_by_key(|it| (it.remainder == 0, it.held.len() <= it.quota, Reverse(it.remainder)));
+    workers[..left_over].iter_mut().for_each(|worker| worker.quota += 1);
 
     for worker in &mut workers {
         free.extend(worker.held.drain(worker.quota.min(worker.held.len())..));
@@ -50,7 +50,7 @@ struct Worker<'a> {
     held: Vec<&'a String>,
     quota: usize,
     /// What rounding the quota down has cut off, times the sum of all weights.
-    rest: u64,
+    remainder: u64,
 }
 
 #[cfg(test)]

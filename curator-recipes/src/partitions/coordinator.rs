@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::Partitioner;
 use super::balance::{Plan, balance};
-use super::layout::{self, KEPT, LIVE, Member, Set, Share};
+use super::layout::{self, KEPT, LIVE, Member, PartitionSet, Share};
 use crate::cache::{Cache, Snapshot, Status};
 use crate::leader::{LeaderLatch, Leadership};
 use crate::locks::escape_key;
@@ -22,7 +22,7 @@ use crate::{Deadline, ErrorKind, Result, Zxid, unless};
 const BATCH_BYTES: usize = 128 << 10;
 
 /// Stands for election, and coordinates whenever elected, until the client closes.
-pub(super) async fn stand(partitioner: &Partitioner) -> Result<Infallible> {
+pub(super) async fn stand_for_election(partitioner: &Partitioner) -> Result<Infallible> {
     let Partitioner { zk, layout } = partitioner;
     let (latch, mut outage) =
         (LeaderLatch::new(zk, layout.root.child("coordinator")?)?, zk.outage());
@@ -85,7 +85,7 @@ impl<'a> Coordinator<'a> {
     async fn adjust(&mut self, group: &Snapshot) -> Result<()> {
         let weights = self.weights(group);
         let stored = group.get(&self.partitioner.layout.group);
-        let set = Set::read(stored.map_or(&[][..], |it| it.value()))?;
+        let set = PartitionSet::read(stored.map_or(&[][..], |it| it.value()))?;
         let partitions: Share = set.into_names().iter().map(escape_key).collect();
         let plan = balance(&partitions, &weights, &self.plan);
         self.store(plan).await

@@ -52,12 +52,12 @@ pub(super) fn to_json(value: &impl Serialize) -> Bytes {
 /// Which partitions there are.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Set {
+pub(super) enum PartitionSet {
     Count(u32),
     Names(BTreeSet<String>),
 }
 
-impl Set {
+impl PartitionSet {
     pub(super) fn read(data: &[u8]) -> Result<Self> {
         if data.is_empty() {
             return Ok(Self::Count(0));

@@ -5,7 +5,7 @@
 //! # async fn run(zk: Curator) -> Result<()> {
 //! let shards = Partitioner::new(&zk, "/shards/orders")?;
 //! shards.set_count(16).await?;
-//! let mut worker = shards.worker("worker-1").join().await?;
+//! let mut worker = shards.worker("worker-1").await?;
 //! while let Some(partition) = worker.next().await {
 //!     tokio::spawn(async move {
 //!         let from = partition.checkpoint().await?;
@@ -16,7 +16,7 @@
 //!     });
 //! #   break;
 //! }
-//! worker.leave().await
+//! worker.close().await
 //! # }
 //! # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 //! ```
@@ -46,7 +46,7 @@ mod layout;
 mod partition;
 mod worker;
 
-use layout::{Layout, Set};
+use layout::{Layout, PartitionSet};
 pub use partition::Partition;
 pub use worker::{Worker, WorkerBuilder};
 
@@ -78,7 +78,7 @@ impl Partitioner {
     /// # Errors
     /// [`ErrorKind::InvalidArgument`] past the limit, or those of any write.
     pub async fn set_count(&self, count: u32) -> Result<()> {
-        self.store(Set::Count(count)).await
+        self.store(PartitionSet::Count(count)).await
     }
 
     /// Makes the partitions those with these names, which can be any text.
@@ -86,10 +86,10 @@ impl Partitioner {
     /// # Errors
     /// [`ErrorKind::InvalidArgument`] past the limits, or those of any write.
     pub async fn set_names(&self, names: impl IntoIterator<Item: Into<String>>) -> Result<()> {
-        self.store(Set::Names(names.into_iter().map(Into::into).collect())).await
+        self.store(PartitionSet::Names(names.into_iter().map(Into::into).collect())).await
     }
 
-    async fn store(&self, set: Set) -> Result<()> {
+    async fn store(&self, set: PartitionSet) -> Result<()> {
         set.check()?;
         let write = self.zk.transaction().create_or_set(&self.layout.group, layout::to_json(&set));
         self.layout.receipts.commit(write).await
@@ -101,15 +101,15 @@ impl Partitioner {
     /// Those of any read.
     pub async fn names(&self) -> Result<Vec<String>> {
         let group = unless(ErrorKind::NoNode, self.zk.get(&self.layout.group).await)?;
-        Ok(Set::read(&group.map(|node| node.data).unwrap_or_default())?.into_names())
+        Ok(PartitionSet::read(&group.map(|node| node.data).unwrap_or_default())?.into_names())
     }
 
     /// The checkpoint that an owner of `partition` wrote last, for anyone to look at.
     ///
     /// # Errors
     /// Those of any read.
-    pub async fn checkpoint(&self, partition: &str) -> Result<Option<Bytes>> {
-        let read = self.zk.get(self.layout.checkpoint(&escape_key(partition))?).await;
+    pub async fn checkpoint(&self, partition: impl AsRef<str>) -> Result<Option<Bytes>> {
+        let read = self.zk.get(self.layout.checkpoint(&escape_key(partition.as_ref()))?).await;
         Ok(unless(ErrorKind::NoNode, read)?.map(|node| node.data))
     }
 

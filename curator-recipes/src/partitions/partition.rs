@@ -123,7 +123,7 @@ impl Owner {
         let (mut outage, mut reported) = (zk.outage(), None);
         while let Some(locked) = handover.run_until_cancelled(lock()).await {
             match locked {
-                Ok(guard) => self.lend(key, Arc::new(guard), &handover).await,
+                Ok(guard) => self.give_to_user(key, Arc::new(guard), &handover).await,
                 Err(error) if error.kind() == ErrorKind::Closed => break,
                 Err(error) if error.kind().is_outage() => {}
                 Err(error) if reported.replace(error.kind()) == Some(error.kind()) => {}
@@ -135,7 +135,12 @@ impl Owner {
     }
 
     /// Gives the partition to the user, and takes it back by force if it is not let go in time.
-    async fn lend(&self, key: &str, guard: Arc<ExclusiveGuard>, handover: &CancellationToken) {
+    async fn give_to_user(
+        &self,
+        key: &str,
+        guard: Arc<ExclusiveGuard>,
+        handover: &CancellationToken,
+    ) {
         let (name, dropped) = (layout::unescape(key), CancellationToken::new());
         let partition = Partition {
             partitioner: self.partitioner.clone(),
@@ -145,7 +150,8 @@ impl Owner {
             dropped: dropped.clone(),
         };
         let path = self.partitioner.layout.root.to_string();
-        let _counted = Counted::new(metrics::gauge!("curator_partitions_owned", "path" => path));
+        let _counted =
+            GaugeIncrement::new(metrics::gauge!("curator_partitions_owned", "path" => path));
         handover.run_until_cancelled(self.gained.send(partition)).await;
         let overdue = async {
             handover.cancelled().await;
@@ -165,16 +171,16 @@ impl Owner {
 }
 
 /// Adds one to a gauge for as long as it lives.
-struct Counted(metrics::Gauge);
+struct GaugeIncrement(metrics::Gauge);
 
-impl Counted {
+impl GaugeIncrement {
     fn new(gauge: metrics::Gauge) -> Self {
         gauge.increment(1);
         Self(gauge)
     }
 }
 
-impl Drop for Counted {
+impl Drop for GaugeIncrement {
     fn drop(&mut self) {
         self.0.decrement(1);
     }

@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -18,9 +19,16 @@ use crate::locks::escape_key;
 use crate::nodes::PersistentNode;
 use crate::{CreateMode, Deadline, Result, ZPath};
 
-/// A [`Worker`] that has not joined yet.
+/// A [`Worker`] that has not joined yet. Awaiting it joins the other workers. If a session still has this worker's name, as after a crash, it first
+/// waits for that session to expire.
+///
+/// # Errors
+/// Those of starting a [`PersistentNode`] or a [`Cache`].
+///
+/// # Cancel safety
+/// Dropping the future leaves the group, as a crash would.
 #[derive(Clone, Debug)]
-#[must_use = "a builder does nothing until `join`"]
+#[must_use = "a builder does nothing until it is awaited"]
 pub struct WorkerBuilder {
     partitioner: Partitioner,
     name: String,
@@ -41,7 +49,7 @@ impl WorkerBuilder {
     }
 
     /// For how long this worker's partitions wait for it after a crash or
-    /// [`leave_for_restart`](Worker::leave_for_restart). Nobody owns them meanwhile. By default they
+    /// [`close_for_restart`](Worker::close_for_restart). Nobody owns them meanwhile. By default they
     /// move at once.
     pub fn restart_grace(self, grace: Duration) -> Self {
         Self { grace, ..self }
@@ -53,15 +61,7 @@ impl WorkerBuilder {
         Self { handover_timeout, ..self }
     }
 
-    /// Joins the other workers. If a session still has this worker's name, as after a crash, it first
-    /// waits for that session to expire.
-    ///
-    /// # Errors
-    /// Those of starting a [`PersistentNode`] or a [`Cache`].
-    ///
-    /// # Cancel safety
-    /// Dropping the future leaves the group, as a crash would.
-    pub async fn join(self) -> Result<Worker> {
+    async fn join(self) -> Result<Worker> {
         let Self { partitioner, name, weight, grace, handover_timeout } = self;
         let (Partitioner { zk, layout }, key) = (&partitioner, escape_key(&name));
         let grace = u64::try_from(grace.as_millis()).unwrap_or(u64::MAX);
@@ -73,7 +73,7 @@ impl WorkerBuilder {
         if grace > 0 {
             // The coordinator deletes it during an outage that outlasts the grace, so it must come back.
             let mut node = PersistentNode::builder(zk, &path).mode(CreateMode::Persistent);
-            node.stays = true;
+            node.outlives_handle = true;
             kept = Some((node.data(member).await?, path));
         } else if zk.exists(&path).await?.is_some() {
             zk.delete(&path).quiet().receipts(&layout.receipts).await?;
@@ -88,9 +88,18 @@ impl WorkerBuilder {
     }
 }
 
+impl IntoFuture for WorkerBuilder {
+    type Output = Result<Worker>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.join())
+    }
+}
+
 /// A member of a [`Partitioner`], which yields each partition that it gains.
 ///
-/// Dropping it is like [`leave_for_restart`](Self::leave_for_restart), without the wait.
+/// Dropping it is like [`close_for_restart`](Self::close_for_restart), without the wait.
 ///
 /// # Suspension and expiry
 /// Its partitions are guards, so they are lost before its session can expire. It joins again in the
@@ -128,7 +137,8 @@ impl Worker {
     ///
     /// # Cancel safety
     /// The handovers go on in the background.
-    pub async fn leave(mut self) -> Result<()> {
+    #[doc(alias = "leave")]
+    pub async fn close(mut self) -> Result<()> {
         let Partitioner { zk, layout } = self.partitioner.clone();
         let kept = self.kept.take();
         let forget = async {
@@ -137,13 +147,13 @@ impl Worker {
             node.close().await?;
             zk.delete(path).quiet().receipts(&layout.receipts).deadline(zk.brief_deadline()).await
         };
-        let (forgotten, left) = tokio::join!(biased; forget, self.leave_for_restart());
+        let (forgotten, left) = tokio::join!(biased; forget, self.close_for_restart());
         forgotten.and(left)
     }
 
-    /// As [`leave`](Self::leave), but the partitions wait for a worker of this name for the
+    /// As [`close`](Self::close), but the partitions wait for a worker of this name for the
     /// [`restart_grace`](WorkerBuilder::restart_grace).
-    pub async fn leave_for_restart(self) -> Result<()> {
+    pub async fn close_for_restart(self) -> Result<()> {
         let Self { live, kept, inbox, task, leaving, .. } = self;
         drop((leaving, inbox, kept));
         let left = live.close().await;
@@ -164,7 +174,7 @@ async fn work(owner: Owner, share: Cache, leaving: CancellationToken) {
         biased;
         () = owner.partitioner.zk.closing() => {}
         () = follow(&owner, &share, &leaving) => {}
-        _ = coordinator::stand(&owner.partitioner) => {}
+        _ = coordinator::stand_for_election(&owner.partitioner) => {}
     }
 }
 

@@ -34,11 +34,12 @@ use std::time::Duration;
 pub use run::Run;
 use state::State;
 pub use state::{LastRun, RunOutcome};
+pub use timetable::Missed;
 use timetable::{Millis, Timetable};
 
 use crate::guard::ExclusiveGuard;
 use crate::locks::Mutex;
-use crate::{Curator, Error, ErrorKind, OpResult, Result, ZPath, unless};
+use crate::{Curator, Error, ErrorKind, OpResult, Result, ZPath};
 
 /// A job's times, and what to do when a run is missed or cut short.
 ///
@@ -52,18 +53,6 @@ pub struct Schedule {
     timetable: Timetable,
     missed: Missed,
     after_crash: AfterCrash,
-}
-
-/// What becomes of slots that passed while no process was ready, or while a run took too long.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Missed {
-    /// The latest of them runs at once, and the others never do.
-    #[default]
-    RunLatest,
-    /// Each of them runs, in order.
-    RunAll,
-    /// None of them runs.
-    Skip,
 }
 
 /// What becomes of a slot whose run never finished, because its process died or lost its guard.
@@ -95,8 +84,13 @@ impl Schedule {
     /// # Errors
     /// [`ErrorKind::InvalidPath`], or [`ErrorKind::InvalidArgument`] with the cause.
     #[cfg(feature = "cron")]
-    pub fn cron(zk: &Curator, path: impl AsRef<str>, expression: &str, zone: &str) -> Result<Self> {
-        Self::new(zk, path.as_ref(), Timetable::cron(expression, zone)?)
+    pub fn cron(
+        zk: &Curator,
+        path: impl AsRef<str>,
+        expression: impl AsRef<str>,
+        zone: impl AsRef<str>,
+    ) -> Result<Self> {
+        Self::new(zk, path.as_ref(), Timetable::cron(expression.as_ref(), zone.as_ref())?)
     }
 
     fn new(zk: &Curator, path: &str, timetable: Timetable) -> Result<Self> {
@@ -176,18 +170,13 @@ impl Schedule {
         last_run(&self.zk, &self.path).await
     }
 
-    async fn store(&self, guard: &ExclusiveGuard, state: &State) -> Result<()> {
-        let write = guard.transaction().create_or_set(self.path.child("state")?, state.to_json());
-        write.commit_once().await.map(drop)
-    }
-
     /// Returns with the lock once a slot is due. Dropping it takes no slot.
     async fn wait_for_slot(&self) -> Result<Due> {
         let (lock, mut outage) =
             (Mutex::new(&self.zk, self.path.child("lock")?)?, self.zk.outage());
         loop {
             let guard = lock.lock().await?;
-            let waited = guard.run_fallible(self.wait_under(&guard)).await;
+            let waited = guard.run_fallible(self.wait_until_due(&guard)).await;
             match waited {
                 Ok((slot, attempt, now)) => return Ok(Due { guard, slot, attempt, now }),
                 Err(error) if error.kind() == ErrorKind::GuardLost => drop(guard),
@@ -200,15 +189,15 @@ impl Schedule {
     }
 
     /// The slot that is due, which attempt at it this is, and the time.
-    async fn wait_under(&self, guard: &ExclusiveGuard) -> Result<(Millis, u32, Millis)> {
+    async fn wait_until_due(&self, guard: &ExclusiveGuard) -> Result<(Millis, u32, Millis)> {
         /// Our own clock may stand still or drift, and the leader's may be set.
         const LONGEST_SLEEP: Millis = 60_000;
         let mut now = self.now(guard).await?;
-        let state = match state(&self.zk, &self.path).await? {
+        let state = match State::load(&self.zk, &self.path).await? {
             Some(state) => state,
             None => {
                 let state = State { handled: now, last: None };
-                self.store(guard, &state).await.map(|()| state)?
+                state.store(guard, &self.path).await.map(|()| state)?
             }
         };
         if let (Some(last), AfterCrash::Repeat) = (&state.last, self.after_crash)
@@ -236,11 +225,11 @@ impl Schedule {
 
     /// Records that the slot is taken. `None` means that the lock was lost first.
     async fn claim(&self, Due { guard, slot, attempt, now }: Due) -> Result<Option<Run>> {
-        let run = Run::new(self.clone(), guard, slot, attempt, now);
-        let is_passing = |it: &Error| it.kind() == ErrorKind::GuardLost || it.kind().is_outage();
+        let run = Run::new(self.path.clone(), guard, slot, attempt, now);
+        let is_temporary = |it: &Error| it.kind() == ErrorKind::GuardLost || it.kind().is_outage();
         match run.store(RunOutcome::Running).await {
             Ok(()) => Ok(Some(run)),
-            Err(error) if is_passing(&error) => Ok(None),
+            Err(error) if is_temporary(&error) => Ok(None),
             Err(error) => Err(error),
         }
     }
@@ -252,12 +241,12 @@ impl Schedule {
 /// Those of any read, or [`ErrorKind::InvalidData`].
 pub async fn last_run(zk: &Curator, path: impl AsRef<str>) -> Result<Option<LastRun>> {
     let path = ZPath::new(path.as_ref())?;
-    let mut last = state(zk, &path).await?.and_then(|state| state.last);
+    let mut last = State::load(zk, &path).await?.and_then(|state| state.last);
     // The runner records its outcome before it releases the lock, so the record is read again.
     while let Some(run) = last.as_mut().filter(|run| run.outcome == RunOutcome::Running)
         && zk.exists(path.child("lock")?.child(&run.node)?).await?.is_none()
     {
-        let now = state(zk, &path).await?.and_then(|state| state.last);
+        let now = State::load(zk, &path).await?.and_then(|state| state.last);
         if now.as_ref() == Some(run) {
             run.outcome = RunOutcome::Interrupted;
         } else {
@@ -265,12 +254,6 @@ pub async fn last_run(zk: &Curator, path: impl AsRef<str>) -> Result<Option<Last
         }
     }
     Ok(last)
-}
-
-async fn state(zk: &Curator, schedule: &ZPath) -> Result<Option<State>> {
-    let path = schedule.child("state")?;
-    let node = unless(ErrorKind::NoNode, zk.get(&path).await)?;
-    node.map(|node| State::read(&node.data).map_err(|it| it.with_path(path))).transpose()
 }
 
 /// A slot that is due, and the lock under which it can be taken.

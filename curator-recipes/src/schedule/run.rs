@@ -8,9 +8,9 @@ use tokio::time::Instant;
 
 use super::state::State;
 use super::timetable::Millis;
-use super::{LastRun, RunOutcome, Schedule};
-use crate::Result;
+use super::{LastRun, RunOutcome};
 use crate::guard::ExclusiveGuard;
+use crate::{Result, ZPath};
 
 /// The right to run the job for one slot. It is an [`ExclusiveGuard`] too, with a fencing token.
 ///
@@ -18,7 +18,8 @@ use crate::guard::ExclusiveGuard;
 #[derive(Debug)]
 #[must_use = "dropping a run counts as a crash"]
 pub struct Run {
-    schedule: Schedule,
+    /// The schedule's path.
+    path: ZPath,
     guard: ExclusiveGuard,
     record: LastRun,
     since: Instant,
@@ -26,7 +27,7 @@ pub struct Run {
 
 impl Run {
     pub(super) fn new(
-        schedule: Schedule,
+        path: ZPath,
         guard: ExclusiveGuard,
         slot: Millis,
         attempt: u32,
@@ -35,7 +36,7 @@ impl Run {
         let node = guard.nodes().next().map(|node| node.name().to_owned()).unwrap_or_default();
         let record =
             LastRun { slot, attempt, started, took: None, outcome: RunOutcome::Running, node };
-        Self { schedule, guard, record, since: Instant::now() }
+        Self { path, guard, record, since: Instant::now() }
     }
 
     /// The time at which the job was due. Use it, not the clock, to say which period a run covers.
@@ -67,7 +68,7 @@ impl Run {
         let took = u64::try_from(self.since.elapsed().as_millis()).ok();
         let took = took.filter(|_| outcome != RunOutcome::Running);
         let last = LastRun { outcome, took, ..self.record.clone() };
-        self.schedule.store(&self.guard, &State { handled: last.slot, last: Some(last) }).await
+        State { handled: last.slot, last: Some(last) }.store(&self.guard, &self.path).await
     }
 
     /// Releases the guard when the result is dropped, even if the run is still referred to.

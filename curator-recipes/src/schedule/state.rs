@@ -5,7 +5,11 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::timetable::Millis;
-use crate::{Error, ErrorKind, Result};
+use crate::guard::ExclusiveGuard;
+use crate::{Curator, Error, ErrorKind, Result, ZPath, unless};
+
+/// The name of the node, below the schedule's path, that holds the state.
+const NODE: &str = "state";
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct State {
@@ -15,14 +19,20 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn read(data: &[u8]) -> Result<Self> {
-        serde_json::from_slice(data).map_err(|cause| {
-            Error::not_sent(ErrorKind::InvalidData, format!("not the state of a schedule: {cause}"))
+    /// Reads the state of the schedule at `schedule`. `None` if no process has waited there yet.
+    pub(super) async fn load(zk: &Curator, schedule: &ZPath) -> Result<Option<Self>> {
+        let path = schedule.child(NODE)?;
+        let Some(node) = unless(ErrorKind::NoNode, zk.get(&path).await)? else { return Ok(None) };
+        serde_json::from_slice(&node.data).map(Some).map_err(|cause| {
+            let detail = format!("not the state of a schedule: {cause}");
+            Error::not_sent(ErrorKind::InvalidData, detail).with_path(path)
         })
     }
 
-    pub(super) fn to_json(&self) -> Vec<u8> {
-        serde_json::to_vec(self).expect("the state has only text as keys")
+    /// Writes the state, provided that `guard` still holds the schedule's lock.
+    pub(super) async fn store(&self, guard: &ExclusiveGuard, schedule: &ZPath) -> Result<()> {
+        let json = serde_json::to_vec(self).expect("the state has only text as keys");
+        guard.transaction().create_or_set(schedule.child(NODE)?, json).commit_once().await.map(drop)
     }
 }
 

@@ -2,11 +2,22 @@
 
 use std::time::Duration;
 
-use super::Missed;
 use crate::{Error, ErrorKind, Result};
 
 /// Milliseconds since 1970, or between two moments.
 pub(super) type Millis = u64;
+
+/// What becomes of slots that passed while no process was ready, or while a run took too long.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Missed {
+    /// The latest of them runs at once, and the others never do.
+    #[default]
+    RunLatest,
+    /// Each of them runs, in order.
+    RunAll,
+    /// None of them runs.
+    Skip,
+}
 
 #[derive(Clone, Debug)]
 pub(super) enum Timetable {

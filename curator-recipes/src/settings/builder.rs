@@ -7,7 +7,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde::de::DeserializeOwned;
 
-use super::{Settings, tree};
+use super::{Settings, deserializer};
 use crate::cache::{Cache, CacheBuilder, Snapshot};
 use crate::{BoxError, Codec, Curator, Error, ErrorKind, Outcome, Result, ZPath};
 
@@ -32,13 +32,13 @@ pub(super) struct Reader<T> {
 }
 
 /// Gets the nodes and their root, which exists.
-type Decode<T> = Box<dyn Fn(&Snapshot, &ZPath) -> Result<T> + Send + Sync>;
-type Check<T> = Box<dyn Fn(&T) -> Result<(), BoxError> + Send + Sync>;
+type Decode<T> = Arc<dyn Fn(&Snapshot, &ZPath) -> Result<T> + Send + Sync>;
+type Check<T> = Arc<dyn Fn(&T) -> Result<(), BoxError> + Send + Sync>;
 
 impl<T: DeserializeOwned + 'static> Settings<T> {
     /// Settings from the JSON in one node.
     pub fn node(zk: &Curator, path: impl AsRef<str>) -> SettingsBuilder<T> {
-        SettingsBuilder::new(zk, Cache::node(zk, path), Box::new(tree::decode))
+        SettingsBuilder::new(zk, Cache::node(zk, path), Arc::new(deserializer::decode))
     }
 
     /// Settings from a tree, in which each child is a field, or an entry of a map.
@@ -47,7 +47,7 @@ impl<T: DeserializeOwned + 'static> Settings<T> {
     /// around it does not count. An empty one stands for `None`, or for a struct or map with no
     /// fields. The data of a node with children is ignored.
     pub fn tree(zk: &Curator, path: impl AsRef<str>) -> SettingsBuilder<T> {
-        SettingsBuilder::new(zk, Cache::tree(zk, path), Box::new(tree::decode))
+        SettingsBuilder::new(zk, Cache::tree(zk, path), Arc::new(deserializer::decode))
     }
 }
 
@@ -62,7 +62,7 @@ impl<T: 'static> Settings<T> {
             let data = nodes.get(root).map_or(&[][..], |node| node.value());
             codec.decode(data).map_err(|cause| invalid(root, cause))
         };
-        SettingsBuilder::new(zk, Cache::node(zk, path), Box::new(decode))
+        SettingsBuilder::new(zk, Cache::node(zk, path), Arc::new(decode))
     }
 }
 
@@ -76,7 +76,7 @@ impl<T> SettingsBuilder<T> {
         mut self,
         check: impl Fn(&T) -> Result<(), E> + Send + Sync + 'static,
     ) -> Self {
-        self.reader.checks.push(Box::new(move |value| check(value).map_err(Into::into)));
+        self.reader.checks.push(Arc::new(move |value| check(value).map_err(Into::into)));
         self
     }
 
@@ -116,6 +116,15 @@ impl<T: Send + Sync + 'static> IntoFuture for SettingsBuilder<T> {
 
     fn into_future(self) -> Self::IntoFuture {
         async move { Settings::start(self.zk, self.cache.await?, self.reader).await }.boxed()
+    }
+}
+
+impl<T> Clone for SettingsBuilder<T> {
+    fn clone(&self) -> Self {
+        let Reader { decode, default, checks } = &self.reader;
+        let reader =
+            Reader { decode: decode.clone(), default: default.clone(), checks: checks.clone() };
+        Self { zk: self.zk.clone(), cache: self.cache.clone(), reader }
     }
 }
 

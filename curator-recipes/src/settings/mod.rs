@@ -23,7 +23,7 @@
 //! ```
 
 mod builder;
-mod tree;
+mod deserializer;
 
 use std::fmt;
 use std::sync::Arc;
@@ -63,7 +63,7 @@ struct Follower<T> {
     cache: Cache,
     reader: Reader<T>,
     /// What the latest state was made from. It is locked while the next one is made.
-    source: Mutex<Source>,
+    fingerprint: Mutex<Fingerprint>,
     latest: watch::Sender<State<T>>,
 }
 
@@ -75,9 +75,9 @@ struct State<T> {
 
 /// Tells the states of the nodes apart: each one's path and last write, and the first fault.
 #[derive(PartialEq)]
-struct Source(Vec<(ZPath, Zxid, i64)>, Option<(Option<ZPath>, ErrorKind)>);
+struct Fingerprint(Vec<(ZPath, Zxid, i64)>, Option<(Option<ZPath>, ErrorKind)>);
 
-impl Source {
+impl Fingerprint {
     fn of(nodes: &Snapshot) -> Self {
         let writes = nodes.iter().map(|it| (it.path().clone(), it.stat().mzxid, it.stat().mtime));
         Self(writes.collect(), nodes.faults().next().map(|it| (it.path().cloned(), it.kind())))
@@ -88,8 +88,8 @@ impl<T: Send + Sync + 'static> Settings<T> {
     async fn start(zk: Curator, cache: Cache, reader: Reader<T>) -> Result<Self> {
         let first = cache.wait_until(zk.default_deadline(), Snapshot::is_point_in_time).await?;
         let latest = watch::Sender::new(State { value: reader.read(&first)?, refusal: None });
-        let source = Mutex::new(Source::of(&first));
-        let follower = Arc::new(Follower { zk, cache, reader, source, latest });
+        let fingerprint = Mutex::new(Fingerprint::of(&first));
+        let follower = Arc::new(Follower { zk, cache, reader, fingerprint, latest });
         let task = AbortOnDropHandle::new(tokio::spawn(follower.clone().follow()));
         Ok(Self { follower, _task: Arc::new(task) })
     }
@@ -152,20 +152,20 @@ impl<T> Follower<T> {
 
     /// Goes on to the cache's present nodes, unless they may show a part of a transaction.
     fn update(&self) -> bool {
-        let mut source = self.source.lock();
+        let mut fingerprint = self.fingerprint.lock();
         let nodes = self.cache.snapshot();
         if !nodes.is_point_in_time() {
             return false;
         }
-        let present = Source::of(&nodes);
-        if *source != present {
-            *source = present;
+        let present = Fingerprint::of(&nodes);
+        if *fingerprint != present {
+            *fingerprint = present;
             match self.reader.read(&nodes) {
                 Ok(value) => _ = self.latest.send_replace(State { value, refusal: None }),
                 Err(error) => {
                     self.latest.send_modify(|state| state.refusal = Some(error.clone()));
                     // The cache has reported its own faults.
-                    if source.1.is_none() {
+                    if fingerprint.1.is_none() {
                         self.zk.report_background_error(error);
                     }
                 }

@@ -1,7 +1,7 @@
 //! The blocking facade, on threads that have no runtime.
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use curator_recipes::blocking::{Cache, Curator, LeaderLatch, Mutex};
 use curator_recipes::cache::CacheEvent;
@@ -79,8 +79,12 @@ fn a_busy_holder_keeps_its_lease() {
     let site = site();
     let zk = builder(&site).session_timeout(TIMEOUT).connect_blocking().unwrap();
     let guard = Mutex::new(&zk, "/lock").unwrap().lock().unwrap();
-    // The thread does nothing for the client for longer than one lease lasts.
-    thread::sleep(guard.time_left().unwrap() + Duration::from_millis(100));
+    // Reading the lease's end does no work for the client, so only its own thread can renew it.
+    let end = || Instant::now() + guard.time_left().unwrap();
+    let first_end = end();
+    while end() < first_end + TIMEOUT / 20 {
+        thread::sleep(Duration::from_millis(10));
+    }
     assert!(guard.is_held());
     assert_eq!(guard.lost_until(Duration::ZERO), None);
 }

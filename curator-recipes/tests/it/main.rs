@@ -5,6 +5,7 @@
 mod barriers;
 #[cfg(feature = "blocking")]
 mod blocking;
+mod builders;
 mod cache;
 mod discovery;
 #[cfg(feature = "zookeeper-async")]

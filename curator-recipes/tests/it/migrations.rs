@@ -1,5 +1,6 @@
 //! Migrations that are applied once and in order.
 
+use curator_recipes::locks::SemaphoreMutex;
 use curator_recipes::migrations::Migrations;
 use curator_recipes::{Curator, ErrorKind};
 use curator_test::Match;
@@ -51,4 +52,12 @@ async fn a_migration_that_compresses_its_data_is_recognised_later() {
     let list = list(&zk, 1).then(|tree| tree.set("/a", "long").compressed());
     assert_eq!(list.apply().await.unwrap(), 2);
     assert_eq!(list.apply().await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn a_process_with_nothing_to_apply_does_not_wait_for_the_lock() {
+    let zk = Site::new().await.client().await;
+    assert_eq!(list(&zk, 2).apply().await.unwrap(), 2);
+    let _held = SemaphoreMutex::new(&zk, "/locks/app").unwrap().lock().await.unwrap();
+    assert_eq!(list(&zk, 2).apply().await.unwrap(), 0);
 }

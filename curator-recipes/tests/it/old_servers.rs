@@ -28,7 +28,7 @@ async fn waiters_survive_a_reconnect(server: &ZooKeeper) {
         .await;
 
     guard.release().await.unwrap();
-    term.resign().await.unwrap();
+    term.release().await.unwrap();
     let (guard, term) = within("both are granted", waiters).await.unwrap().unwrap();
     assert!(guard.is_held() && term.is_held() && zk.session().id() == session);
 }

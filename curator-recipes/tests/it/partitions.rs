@@ -40,8 +40,7 @@ impl Running {
 impl Board {
     async fn start(&self, name: &str, builder: WorkerBuilder) -> Running {
         let (stop, mut stopped) = oneshot::channel();
-        let (board, name, mut worker) =
-            (self.clone(), name.to_owned(), builder.join().await.unwrap());
+        let (board, name, mut worker) = (self.clone(), name.to_owned(), builder.await.unwrap());
         let task = tokio::spawn(async move {
             let mut tasks = tokio::task::JoinSet::new();
             let restarts = loop {
@@ -50,7 +49,7 @@ impl Board {
                     Some(it) = worker.next() => drop(tasks.spawn(board.clone().own(name.clone(), it))),
                 }
             };
-            if restarts { worker.leave_for_restart().await } else { worker.leave().await }.unwrap();
+            if restarts { worker.close_for_restart().await } else { worker.close().await }.unwrap();
             tasks.join_all().await;
         });
         Running { stop, task }
@@ -186,9 +185,9 @@ async fn a_worker_keeps_its_partitions_through_a_short_restart_only() {
 async fn a_worker_that_was_cut_off_for_longer_than_its_grace_has_it_again_afterwards() {
     let site = Site::new().await;
     let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
-    let _stayer = shards(&other).worker("a").join().await.unwrap();
+    let _stayer = shards(&other).worker("a").await.unwrap();
     let unlucky = shards(&zk).worker("b").restart_grace(Duration::from_millis(100));
-    let unlucky = unlucky.join().await.unwrap();
+    let unlucky = unlucky.await.unwrap();
     let group_is = async |expected: &[&str]| {
         let mut names = other.children("/shards/group").await.unwrap().names;
         names.sort();
@@ -199,7 +198,7 @@ async fn a_worker_that_was_cut_off_for_longer_than_its_grace_has_it_again_afterw
     eventually("its grace runs out", async || group_is(&["live-a"]).await).await;
     proxy.accept();
     eventually("it is back", async || group_is(&["kept-b", "live-a", "live-b"]).await).await;
-    unlucky.leave().await.unwrap();
+    unlucky.close().await.unwrap();
     assert!(group_is(&["live-a"]).await);
 }
 
@@ -212,12 +211,12 @@ async fn an_owner_that_ignores_the_request_loses_the_partition_and_its_checkpoin
     let zk = Site::new().await.client().await;
     shards(&zk).set_count(2).await.unwrap();
     let stubborn = shards(&zk).worker("a").handover_timeout(Duration::from_millis(200));
-    let mut stubborn = stubborn.join().await.unwrap();
+    let mut stubborn = stubborn.await.unwrap();
     let held = [gain(&mut stubborn).await, gain(&mut stubborn).await];
     for partition in &held {
         partition.set_checkpoint("first").await.unwrap();
     }
-    let mut newcomer = shards(&zk).worker("b").join().await.unwrap();
+    let mut newcomer = shards(&zk).worker("b").await.unwrap();
     let taken = gain(&mut newcomer).await;
     let (gone, kept): (Vec<_>, Vec<_>) = held.iter().partition(|it| it.number() == taken.number());
     assert_eq!(gone[0].time_left(), Err(Lost::Released));
@@ -247,6 +246,7 @@ async fn the_partitions_of_an_expired_worker_move_and_it_joins_again() {
     session.ended().await;
     let lucky = board.start("b", shards(&other).worker("b")).await;
     board.settle(&[3, 3]).await;
+    proxy.clear_frames();
 
     // What stays costs nothing, however many partitions there are.
     shards(&other).set_count(200).await.unwrap();

@@ -246,11 +246,10 @@ impl<'a> Connection<'a> {
         while let Ok(len) = (&self.inbox[..]).try_get_u32() {
             let (len, limit) = (len as usize, self.link.settings.max_frame_size);
             if len > self.link.settings.max_reply_size() {
-                let excess = format!(
-                    "a reply of {len} bytes exceeds the frame limit of {limit}; set \
-                     `max_frame_size` to the bookies' `nettyMaxFrameSizeBytes`"
-                );
-                return Poll::Ready(Err(disconnected(excess)));
+                let excess = BookieError::ReplyTooLarge { size: len, limit };
+                // After a batch read has lost its connection, the entries are read one by one.
+                let is_batch = self.link.lane == Lane::Batches;
+                return Poll::Ready(Err(if is_batch { disconnected(excess) } else { excess }));
             }
             if self.inbox.len() < 4 + len {
                 self.inbox.reserve(4 + len - self.inbox.len() + READ_SIZE / 16);

@@ -75,7 +75,8 @@ impl Health {
             | BookieError::Timeout
             | BookieError::Unreachable(_)
             | BookieError::Handshake(_)
-            | BookieError::Disconnected(_) => {}
+            | BookieError::Disconnected(_)
+            | BookieError::ReplyTooLarge { .. } => {}
         }
         metrics::counter!("ledger_bookie_failures_total", "bookie" => self.bookie.to_string())
             .increment(1);

@@ -49,6 +49,18 @@ pub enum BookieError {
     /// The connection broke before the reply came.
     #[error("the connection was lost: {0}")]
     Disconnected(Arc<str>),
+    /// The client closed the connection before the reply came, because the bookie had started to send
+    /// a frame that is over the client's limit. That frame may have answered another request.
+    #[error(
+        "a reply of {size} bytes exceeds the frame limit of {limit}; set `max_frame_size` to the \
+         bookies' `nettyMaxFrameSizeBytes`"
+    )]
+    ReplyTooLarge {
+        /// The frame's size in bytes.
+        size: usize,
+        /// The client's `max_frame_size`.
+        limit: usize,
+    },
 }
 
 impl BookieError {
@@ -66,7 +78,11 @@ impl BookieError {
     pub(crate) fn is_outage(&self) -> bool {
         matches!(
             self,
-            Self::Overloaded | Self::Timeout | Self::Unreachable(_) | Self::Disconnected(_)
+            Self::Overloaded
+                | Self::Timeout
+                | Self::Unreachable(_)
+                | Self::Disconnected(_)
+                | Self::ReplyTooLarge { .. }
         )
     }
 }

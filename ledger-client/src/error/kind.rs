@@ -23,7 +23,8 @@ use crate::Exclusion;
 pub enum ErrorKind {
     /// An argument or a setting cannot be used. Correct it.
     InvalidArgument,
-    /// An entry, a record or the backlog of appends is over its limit. Send less at a time.
+    /// An entry, a record, a reply or the backlog of appends is over its limit. Send less at a time,
+    /// or raise the limit.
     TooLarge,
     /// The cluster, ledger, log, entry or position does not exist. Create it, or check its name.
     NotFound,
@@ -73,14 +74,14 @@ impl Error {
                 if !failures.is_empty() && failures.iter().all(|(_, why)| why.is_loss()) {
                     return Kind::DataLost;
                 }
-                denied_or_unavailable(failures.iter().map(|(_, why)| why))
+                kind_of_failures(failures.iter().map(|(_, why)| why))
             }
             Self::NotEnoughBookies(shortage) => {
-                denied_or_unavailable(shortage.left_out.iter().filter_map(|(_, why)| {
+                kind_of_failures(shortage.left_out.iter().filter_map(|(_, why)| {
                     if let Exclusion::Failed(error) = why { Some(error) } else { None }
                 }))
             }
-            Self::Bookie { source, .. } => denied_or_unavailable([source].into_iter()),
+            Self::Bookie { source, .. } => kind_of_failures([source].into_iter()),
             Self::Timeout { .. } | Self::Unconfirmed { .. } => Kind::Unavailable,
             Self::Fenced { .. } => Kind::Fenced,
             Self::WriterClosed { .. } | Self::LogWriterClosed { .. } | Self::Shutdown => {
@@ -171,8 +172,14 @@ impl Error {
     }
 }
 
-fn denied_or_unavailable<'a>(mut failures: impl Iterator<Item = &'a BookieError>) -> ErrorKind {
-    if failures.any(BookieError::is_denial) { ErrorKind::Denied } else { ErrorKind::Unavailable }
+fn kind_of_failures<'a>(mut failures: impl Iterator<Item = &'a BookieError> + Clone) -> ErrorKind {
+    if failures.clone().any(BookieError::is_denial) {
+        ErrorKind::Denied
+    } else if failures.any(|why| matches!(why, BookieError::ReplyTooLarge { .. })) {
+        ErrorKind::TooLarge
+    } else {
+        ErrorKind::Unavailable
+    }
 }
 
 #[expect(clippy::wildcard_enum_match_arm, reason = "the enum is non-exhaustive, in another crate")]

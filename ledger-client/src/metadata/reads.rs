@@ -1,9 +1,6 @@
 //! Reads of nodes that need not exist, and reads that must not be stale.
 
-use curator_framework::retry::NTimes;
 use curator_framework::{Curator, ErrorKind, Node, unless};
-use futures::FutureExt;
-use futures::future::try_join;
 
 use crate::Result;
 
@@ -25,21 +22,9 @@ pub(crate) async fn get_fresh(zk: &Curator, path: &str) -> Result<Option<Node>> 
 
 /// Runs `read` after a quorum sync, because this client's server may lag behind the server that
 /// another client has written through.
-///
-/// The sync and the read are sent together, to save a round trip. If the sync had to be retried,
-/// the read could overtake it. So after a failure they are sent one after the other.
 pub(crate) async fn fresh<T, F>(zk: &Curator, read: impl Fn() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {
-    let deadline = zk.default_deadline();
-    let sync = zk.sync("/").retry_policy(NTimes::never()).send();
-    match try_join(sync, read().map(Ok)).await {
-        Ok(((), found)) => found,
-        Err(error) => {
-            zk.outage().deadline(deadline).wait(error).await?;
-            zk.sync("/").deadline(deadline).await?;
-            read().await
-        }
-    }
+    zk.after_sync(read).await
 }

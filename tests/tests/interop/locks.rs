@@ -285,7 +285,7 @@ async fn a_java_latch_misses_its_turn_after_a_leader_has_published() {
     let both_watch = async || server.watches_under(&pair.path).await.len() == 2;
     eventually("both watch the leader", both_watch).await;
     term.publish("ready").await.unwrap();
-    term.resign().await.unwrap();
+    term.release().await.unwrap();
     assert_eq!(latch.leader().await.unwrap().unwrap().id(), "java");
     assert_eq!(pair.java.call(&["leads"]).await, "false");
     pair.java.call(&["release"]).await;

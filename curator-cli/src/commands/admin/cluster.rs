@@ -28,9 +28,9 @@ pub(crate) enum Cluster {
     /// Make a new cluster, with the layout of the URI's scheme, and print its instance id
     Init,
     /// Delete all ledgers and cookies, and print the new instance id
-    Format(Guard),
+    Format(InstanceCheck),
     /// Remove the cluster and its root
-    Nuke(Guard),
+    Nuke(InstanceCheck),
     /// Print the instance id
     #[command(alias = "instance-id")]
     Id,
@@ -102,7 +102,7 @@ pub(crate) enum Cluster {
 }
 
 #[derive(Args)]
-pub(crate) struct Guard {
+pub(crate) struct InstanceCheck {
     /// Refuse unless the cluster has this instance id
     #[arg(long, value_name = "ID")]
     instance_id: Option<String>,
@@ -131,14 +131,14 @@ impl Cluster {
                 let layout = context.ledger_uri()?.layout.unwrap_or_default();
                 print_id(root(context).await?.init(layout).await?)
             }
-            Self::Format(guard) => {
+            Self::Format(check) => {
                 let (root, id) =
-                    guard.confirm(context, "delete every ledger and cookie of").await?;
+                    check.confirm(context, "delete every ledger and cookie of").await?;
                 let id = root.format(id.as_deref(), context.ledger_uri()?.layout).await?;
                 print_id(id)
             }
-            Self::Nuke(guard) => {
-                let (root, id) = guard.confirm(context, "remove, with every ledger,").await?;
+            Self::Nuke(check) => {
+                let (root, id) = check.confirm(context, "remove, with every ledger,").await?;
                 root.nuke(id.as_deref()).await?;
                 context.out.json_only(json!({ "removed": root.path() }))
             }
@@ -230,7 +230,7 @@ impl Cluster {
     }
 }
 
-impl Guard {
+impl InstanceCheck {
     /// The root with a bar, and the instance id that the user has agreed to.
     async fn confirm(self, context: &Context, act: &str) -> Result<(Root, Option<String>)> {
         let root = root(context).await?;

@@ -30,14 +30,14 @@ enum Call {
     Gc {
         /// Run only this compaction, even if it is suspended
         #[arg(long, ignore_case = true, value_name = "KIND")]
-        compact: Option<Depth>,
+        compact: Option<CompactionKind>,
     },
     /// Show what each of its garbage collectors is doing
     GcStatus,
     /// Suspend a kind of compaction
-    Suspend { kind: Depth },
+    Suspend { kind: CompactionKind },
     /// Let a kind of compaction run again
-    Resume { kind: Depth },
+    Resume { kind: CompactionKind },
     /// Print the settings that it was given
     Config,
     /// Change a setting until it restarts; most are read only at the start
@@ -55,16 +55,16 @@ enum Call {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Depth {
+enum CompactionKind {
     Minor,
     Major,
 }
 
-impl From<Depth> for Compaction {
-    fn from(depth: Depth) -> Self {
-        match depth {
-            Depth::Minor => Self::Minor,
-            Depth::Major => Self::Major,
+impl From<CompactionKind> for Compaction {
+    fn from(kind: CompactionKind) -> Self {
+        match kind {
+            CompactionKind::Minor => Self::Minor,
+            CompactionKind::Major => Self::Major,
         }
     }
 }

@@ -1,10 +1,11 @@
+use std::time::Duration;
+
 use curator_recipes::barriers::CountDownLatch;
 use curator_recipes::{Curator, ErrorKind};
-use curator_test::{Match, Op, eventually, within};
+use curator_test::{Match, Op, eventually, pending_until, within};
 use futures::future::{join_all, try_join_all};
 
 use super::watched_by;
-use crate::locks::BRIEFLY;
 use crate::support::{Site, commit_to};
 
 fn latch(zk: &Curator, count: u32) -> CountDownLatch {
@@ -24,7 +25,13 @@ async fn it_opens_at_the_last_count_stays_open_and_leaves_nothing_once_removed()
         assert!(!ours.count_down_for("acme/eu").await.unwrap());
         ours.count_down().await.unwrap();
         assert_eq!(ours.remaining().await.unwrap(), 1);
-        assert_eq!(ours.wait_until(BRIEFLY).await.unwrap_err().kind(), ErrorKind::Timeout);
+        site.assert_no_watches().await;
+        let has_had_its_reply = async {
+            watched_by(&site, "/rounds", 1).await;
+            zk.exists("/").await.unwrap();
+        };
+        pending_until("the waiter watches the last count", ours.wait(), has_had_its_reply).await;
+        assert_eq!(ours.wait_until(Duration::ZERO).await.unwrap_err().kind(), ErrorKind::Timeout);
         for job in ["acme", "one too many"] {
             assert!(ours.count_down_for(job).await.unwrap());
             within("it is open", ours.wait()).await.unwrap();

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use curator_recipes::barriers::{DoubleBarrier, Member};
 use curator_recipes::{Acl, Curator, ErrorKind, Permissions, Result};
-use curator_test::{Match, Op, eventually, within};
+use curator_test::{Frame, Match, Op, eventually, pending_until, within};
 use futures::future::join_all;
 use tokio::task::JoinHandle;
 
@@ -170,15 +170,22 @@ async fn a_round_that_is_dropped_at_any_await_leaves_nothing() {
 
 #[tokio::test]
 async fn one_who_is_leaving_already_waits_for_a_late_arrival() {
-    let zk = Site::new().await.client().await;
+    let site = Site::new().await;
+    let zk = site.client().await;
+    let names = async || zk.children("/round").await.unwrap().names;
     // Who waits for whom depends on the members' random names.
     for _ in 0..6 {
         let (early, other) = (arrival(&zk, 2), barrier(&zk, 2).enter().await.unwrap());
         let mut early = Box::pin(early.await.unwrap().unwrap().leave());
-        assert!(tokio::time::timeout(BRIEFLY / 4, &mut early).await.is_err());
+        site.assert_no_watches().await;
+        pending_until("it watches the other", &mut early, watched_by(&site, "/round", 1)).await;
+        let before = names().await;
         let late = barrier(&zk, 2).enter().await.unwrap();
+        let name = names().await.into_iter().find(|name| !before.contains(name)).unwrap();
+        let late_node = format!("/round/{name}");
         drop(other);
-        assert!(tokio::time::timeout(BRIEFLY / 2, &mut early).await.is_err());
+        pending_until("it watches the late one", &mut early, watched_by(&site, &late_node, 1))
+            .await;
         let (early, late) = within("both leave", async { tokio::join!(early, late.leave()) }).await;
         early.and(late).unwrap();
     }
@@ -209,4 +216,21 @@ async fn one_who_is_back_for_the_next_round_under_its_old_name_is_not_waited_for
     let comes_back = zk.transaction().delete("/round/0").delete("/round/ready");
     comes_back.create("/round/0", "").commit().await.unwrap();
     within("we leave", leaving).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn arrivals_do_not_list_the_members() {
+    let site = Site::new().await;
+    let (zk, proxy) = site.proxied_client().await;
+    zk.ensure_path("/round").await.unwrap();
+    let arrivals = [arrival(&site.client().await, 5), arrival(&site.client().await, 5)];
+    watched_by(&site, "/round/ready", 2).await;
+    let barrier = barrier(&zk, 5);
+    let ours = within("all enter", join_all((0..3).map(|_| barrier.enter()))).await;
+    assert!(ours.iter().all(Result::is_ok));
+    let lists_round = |frame: &Frame| frame.path().is_some_and(|path| path.ends_with("/round"));
+    assert_eq!(proxy.count(Match::request(Op::GetChildren).when(lists_round)), 0);
+    for arrival in arrivals {
+        drop(within("the others enter", arrival).await.unwrap().unwrap());
+    }
 }

@@ -30,7 +30,7 @@ async fn one_candidate_leads_until_it_resigns() {
     until_line_up(&zk, &["*first", "second"]).await;
     assert_eq!(first.leader().await.unwrap().unwrap().id(), "first");
 
-    leadership.resign().await.unwrap();
+    leadership.release().await.unwrap();
     assert_eq!(leadership.time_left(), Err(Lost::Released));
     let successor = granted(waiter).await;
     assert!(successor.fencing_token() > leadership.fencing_token());
@@ -42,7 +42,7 @@ async fn a_candidacy_stands_again_after_each_term_until_it_is_closed_or_dropped(
     let site = Site::new().await;
     let zk = site.client().await;
     let (a, b, c) = (stand(&zk, "a", 1).await, stand(&zk, "b", 2).await, stand(&zk, "c", 3).await);
-    within("a leads", a.elected()).await.unwrap().resign().await.unwrap();
+    within("a leads", a.elected()).await.unwrap().release().await.unwrap();
     let term = within("b leads", b.elected()).await.unwrap();
     assert!(!a.is_leader() && b.is_leader());
     until_line_up(&zk, &["*b", "c", "a"]).await;
@@ -143,7 +143,7 @@ async fn a_predecessor_that_goes_between_listing_and_watching_costs_no_new_node(
     let watch = proxy.on(Match::request(Op::GetData)).hold();
     let candidacy = latch(&zk, "b").start();
     watch.fired().await;
-    leader.resign().await.unwrap();
+    leader.release().await.unwrap();
     watch.release();
     within("b leads", candidacy.elected()).await.unwrap();
     assert_eq!(proxy.count(Match::request(Op::Create)), 1);
@@ -200,7 +200,7 @@ async fn a_leader_whose_node_is_deleted_steps_down_and_stands_again() {
 async fn a_resignation_that_is_dropped_goes_on_while_the_term_is_kept() {
     let zk = Site::new().await.client().await;
     let leadership = latch(&zk, "first").lead().await.unwrap();
-    assert!(futures::FutureExt::now_or_never(leadership.resign()).is_none());
+    assert!(futures::FutureExt::now_or_never(leadership.release()).is_none());
     until_line_up(&zk, &[]).await;
     assert!(!leadership.is_held());
 }

@@ -2,7 +2,7 @@
 
 use curator_recipes::leader::{LeaderObserver, Participant};
 use curator_recipes::{Acl, ErrorKind, Permissions, Result};
-use curator_test::{Match, Op, within};
+use curator_test::{Match, Op, eventually, pending_until, within};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 
@@ -29,8 +29,19 @@ async fn an_observer_hears_of_leaders_alone_and_outlives_its_session() {
     let second = latch(&zk, "b").start();
     until_queued(&zk, PATH, 2).await;
     assert_eq!(events(&watching).await, before);
+    let expired = watching.0.session();
     site.expire(&watching.0).await;
-    assert!(tokio::time::timeout(BRIEFLY, leaders.next()).await.is_err());
+    let watches_again = async || {
+        let session = watching.0.session();
+        let Some(id) = session.id().filter(|_| !session.is_same(&expired)) else { return false };
+        let watches = site.server.watches_of(id.0).await;
+        watches.iter().any(|(_, path)| path.contains("latch-"))
+    };
+    let has_had_its_reply = async {
+        eventually("it watches the leader again", watches_again).await;
+        watching.0.exists("/").await.unwrap();
+    };
+    pending_until("it has seen the same leader", leaders.next(), has_had_its_reply).await;
     drop(first);
     assert_eq!(next_id(&mut leaders).await.unwrap(), "b");
     drop(second);
@@ -70,9 +81,21 @@ async fn asking_for_the_leader_before_there_is_one_or_while_it_leaves_is_no_erro
     let listing = proxy.on(Match::reply(Op::GetChildren)).hold();
     let (leader, ()) = tokio::join!(observer.leader(), async {
         listing.fired().await;
-        first.resign().await.unwrap();
+        first.release().await.unwrap();
         listing.release();
     });
     let leader = leader.unwrap().unwrap();
     assert!(leader.is_holder && leader.id() == "b");
+}
+
+#[tokio::test]
+async fn asking_for_the_leader_reads_one_node_however_many_candidates_stand() {
+    let site = Site::new().await;
+    let ((watching, proxy), zk) = (site.proxied_client().await, site.client().await);
+    let _first = latch(&zk, "a").lead().await.unwrap();
+    let _others: Vec<_> = (0..5).map(|_| latch(&zk, "b").start()).collect();
+    until_queued(&zk, PATH, 6).await;
+    let leader = LeaderObserver::new(&watching, PATH).unwrap().leader().await.unwrap();
+    assert_eq!(leader.unwrap().id(), "a");
+    assert_eq!(proxy.count(Match::request(Op::GetData).path_contains(PATH)), 1);
 }

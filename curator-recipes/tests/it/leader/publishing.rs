@@ -26,7 +26,7 @@ async fn observers_see_each_value_of_one_term_and_the_next_candidate_still_follo
         assert_eq!((&*leader.id(), leader.stat.czxid.0), (value, term.fencing_token().get()));
     }
     assert!(term.is_held() && !next.is_finished());
-    term.resign().await.unwrap();
+    term.release().await.unwrap();
     let late = term.publish("late").await.unwrap_err();
     assert!(late.kind() == ErrorKind::GuardLost && !late.may_have_written(), "{late}");
     let next = granted(next).await;

@@ -67,7 +67,7 @@ async fn a_lost_term_drops_its_future_and_is_followed_by_another() {
         match fault {
             0 => zk.delete(node_of(&term)).await.unwrap(),
             1 => site.expire(&zk).await,
-            _ => term.resign().await.unwrap(),
+            _ => term.release().await.unwrap(),
         }
         within("the work is dropped", work).await.unwrap_err();
     }

@@ -108,7 +108,7 @@ async fn a_rolling_restart_changes_no_leader() {
         assert!(leadership.is_held() && !rival.is_leader());
     }
     assert_eq!(participants(&second, PATH).await.unwrap(), before);
-    leadership.resign().await.unwrap();
+    leadership.release().await.unwrap();
     let next = within("the observer hears", leaders.next()).await;
     assert_eq!(next.unwrap().unwrap().unwrap().id(), "second");
 }

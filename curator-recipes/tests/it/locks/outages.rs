@@ -48,7 +48,7 @@ async fn every_try_release_and_close_gives_up_in_an_outage() {
         call(multi.try_lock()),
         call(latch.try_lead()),
         call(guard.release()),
-        call(leadership.resign()),
+        call(leadership.release()),
         call(candidacy.close()),
         call(member.leave()),
     ];

@@ -3,7 +3,7 @@ use std::time::Duration;
 use curator_recipes::nodes::{NodeState, PersistentNode, PersistentNodeBuilder};
 use curator_recipes::ops::unprotected_name;
 use curator_recipes::{Acl, CreateMode, Curator, ErrorKind, Identity, Node, Permissions, ZPath};
-use curator_test::{Direction, Match, PATIENCE, eventually, eventually_some, within};
+use curator_test::{Direction, Match, Op, PATIENCE, eventually, eventually_some, within};
 use futures::StreamExt;
 
 use super::children;
@@ -205,4 +205,18 @@ async fn a_failure_is_told_and_tried_again() {
     let refusal = site.server.hides_unreadable_nodes().await.then_some(ErrorKind::NoAuth);
     assert_eq!(blind.err().map(|error| error.kind()), refusal);
     eventually("it leaves nothing", async || children(&zk, "/p").await == ["n"]).await;
+}
+
+#[tokio::test]
+async fn the_create_and_each_update_cost_one_read() {
+    let (zk, proxy) = Site::new().await.proxied_client().await;
+    let reads = || proxy.count(Match::request(Op::Exists).path_contains("/p/n"));
+    let node = PersistentNode::builder(&zk, "/p/n").await.unwrap();
+    assert_eq!(reads(), 1);
+    for round in 0..10 {
+        node.set_data(round.to_string()).await.unwrap();
+    }
+    // The read after the last write may have been sent too.
+    assert!(reads() <= 12, "{} reads", reads());
+    assert_eq!(zk.get("/p/n").await.unwrap().data, "9");
 }

@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::last_stored;
 use crate::ledger::cluster::Cluster;
-use crate::{BookieError, Entries, Entry, EntryId, Error, LedgerReader, Result};
+use crate::{Entries, Entry, EntryId, Error, LedgerReader, Result};
 
 /// How long a read waits for the writer to confirm entries that are already on the bookies. A live
 /// writer does that within milliseconds.
@@ -267,11 +267,10 @@ fn read_confirmed(ledger: &LedgerReader, first: i64, last: i64) -> Entries {
 
 /// Whether the error can come from servers that are out of reach for a while.
 fn is_outage(error: &Error) -> bool {
-    use BookieError::{Disconnected, Overloaded, Timeout, Unreachable};
     match error.reason() {
-        Error::Unreadable { failures, .. } | Error::TooFewAnswers { failures, .. } => (failures
-            .iter())
-        .any(|(_, why)| matches!(why, Timeout | Unreachable(_) | Disconnected(_) | Overloaded)),
+        Error::Unreadable { failures, .. } | Error::TooFewAnswers { failures, .. } => {
+            (failures.iter()).any(|(_, why)| why.is_outage())
+        }
         other => other.is_transient(),
     }
 }

@@ -103,7 +103,7 @@ async fn work(
     mut stopped: oneshot::Receiver<()>,
 ) -> curator_recipes::Result<()> {
     let zk = Curator::builder(servers).connect().await?;
-    let mut worker = Partitioner::new(&zk, path)?.worker(format!("w{index}")).join().await?;
+    let mut worker = Partitioner::new(&zk, path)?.worker(format!("w{index}")).await?;
     loop {
         let partition = tokio::select! {
             _ = &mut stopped => break,
@@ -117,7 +117,7 @@ async fn work(
             shares.send_modify(|it| it.owned[index] -= 1);
         });
     }
-    worker.leave().await?;
+    worker.close().await?;
     zk.close().await;
     Ok(())
 }

@@ -44,7 +44,7 @@ impl Workload for Partitions {
         let builder = builder.handover_timeout(about(1000));
         let builder = builder.restart_grace(about(2000) * fastrand::u32(..2));
         let mut member = loop {
-            match builder.clone().join().await {
+            match builder.clone().await {
                 Ok(member) => break member,
                 Err(_) => sleep_about(500).await,
             }

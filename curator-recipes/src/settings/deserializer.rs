@@ -11,25 +11,25 @@ use crate::cache::Snapshot;
 use crate::{Error, ErrorKind, Result, ZPath};
 
 /// How deep a value may be nested, which bounds the stack.
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 pub(super) fn decode<T: DeserializeOwned>(nodes: &Snapshot, root: &ZPath) -> Result<T> {
     let data = nodes.get(root).map_or(&[][..], |node| node.value());
-    T::deserialize(Part { nodes: Some(nodes), path: root, data, depth: 0 }).map_err(|flaw| {
-        let path = flaw.path.unwrap_or_else(|| root.clone());
-        Error::not_sent(ErrorKind::InvalidData, flaw.message).with_path(path)
+    T::deserialize(Subtree { nodes: Some(nodes), path: root, data, depth: 0 }).map_err(|error| {
+        let path = error.path.unwrap_or_else(|| root.clone());
+        Error::not_sent(ErrorKind::InvalidData, error.message).with_path(path)
     })
 }
 
 /// What is wrong, and the deepest node that is known to be the cause.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-struct Flaw {
+struct DecodeError {
     path: Option<ZPath>,
     message: String,
 }
 
-impl de::Error for Flaw {
+impl de::Error for DecodeError {
     fn custom<T: fmt::Display>(message: T) -> Self {
         Self { path: None, message: message.to_string() }
     }
@@ -37,7 +37,7 @@ impl de::Error for Flaw {
 
 /// A node with all that is below it, or a node's name as the key of a map.
 #[derive(Clone, Copy)]
-struct Part<'a> {
+struct Subtree<'a> {
     /// `None` for a name.
     nodes: Option<&'a Snapshot>,
     path: &'a ZPath,
@@ -47,7 +47,7 @@ struct Part<'a> {
 
 type Json<'a> = serde_json::Deserializer<serde_json::de::StrRead<'a>>;
 
-impl<'a> Part<'a> {
+impl<'a> Subtree<'a> {
     /// The name and the contents of each child.
     fn fields(self) -> impl Iterator<Item = (Self, Self)> {
         let children = self.nodes.into_iter().flat_map(move |nodes| nodes.children(self.path));
@@ -62,29 +62,31 @@ impl<'a> Part<'a> {
         self.fields().next().is_some()
     }
 
-    fn text(self) -> Result<&'a str, Flaw> {
-        let text = str::from_utf8(self.data).map_err(|_| self.flaw("the data is not UTF-8"))?;
+    fn text(self) -> Result<&'a str, DecodeError> {
+        let text = str::from_utf8(self.data).map_err(|_| self.error("the data is not UTF-8"))?;
         // Editors on Windows put a byte order mark first.
         Ok(text.trim_start_matches('\u{feff}').trim())
     }
 
     /// The text, less its quotes if it is a JSON string.
-    fn string(self) -> Result<String, Flaw> {
+    fn string(self) -> Result<String, DecodeError> {
         let text = self.text()?;
         Ok(serde_json::from_str(text).unwrap_or_else(|_| text.into()))
     }
 
-    fn flaw(self, message: impl fmt::Display) -> Flaw {
-        Flaw { path: Some(self.path.clone()), message: message.to_string() }
+    fn error(self, message: impl fmt::Display) -> DecodeError {
+        DecodeError { path: Some(self.path.clone()), message: message.to_string() }
     }
 
-    fn locate<T>(self, result: Result<T, Flaw>) -> Result<T, Flaw> {
-        result.map_err(|flaw| if flaw.path.is_some() { flaw } else { self.flaw(flaw.message) })
+    fn locate<T>(self, result: Result<T, DecodeError>) -> Result<T, DecodeError> {
+        result.map_err(|error| if error.path.is_some() { error } else { self.error(error.message) })
     }
 
-    fn as_map<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Flaw> {
-        if self.depth >= DEEPEST {
-            return Err(self.flaw(format!("settings are nested more than {DEEPEST} levels deep")));
+    fn as_map<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, DecodeError> {
+        if self.depth >= MAX_DEPTH {
+            return Err(
+                self.error(format!("settings are nested more than {MAX_DEPTH} levels deep"))
+            );
         }
         self.locate(MapDeserializer::new(self.fields()).deserialize_any(visitor))
     }
@@ -92,9 +94,9 @@ impl<'a> Part<'a> {
     fn as_json<T>(
         self,
         read: impl FnOnce(&mut Json<'a>) -> serde_json::Result<T>,
-    ) -> Result<T, Flaw> {
+    ) -> Result<T, DecodeError> {
         let mut json = Json::from_str(self.text()?);
-        read(&mut json).and_then(|value| json.end().map(|()| value)).map_err(|it| self.flaw(it))
+        read(&mut json).and_then(|value| json.end().map(|()| value)).map_err(|it| self.error(it))
     }
 
     fn is_json(self) -> bool {
@@ -102,7 +104,7 @@ impl<'a> Part<'a> {
     }
 }
 
-impl<'a> IntoDeserializer<'a, Flaw> for Part<'a> {
+impl<'a> IntoDeserializer<'a, DecodeError> for Subtree<'a> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -113,7 +115,7 @@ impl<'a> IntoDeserializer<'a, Flaw> for Part<'a> {
 /// Methods for which a node with no children must hold JSON.
 macro_rules! from_json {
     ($($method:ident($($argument:ident: $type:ty),*)),*) => {$(
-        fn $method<V: Visitor<'a>>(self, $($argument: $type,)* visitor: V) -> Result<V::Value, Flaw> {
+        fn $method<V: Visitor<'a>>(self, $($argument: $type,)* visitor: V) -> Result<V::Value, DecodeError> {
             match self.is_parent() {
                 true => self.as_map(visitor),
                 false => self.as_json(|json| json.$method($($argument,)* visitor)),
@@ -125,7 +127,7 @@ macro_rules! from_json {
 /// Methods for which any text will do.
 macro_rules! from_text {
     ($($method:ident),*) => {$(
-        fn $method<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        fn $method<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, DecodeError> {
             match self.is_parent() {
                 true => self.as_map(visitor),
                 false => self.locate(visitor.visit_string(self.string()?)),
@@ -134,8 +136,8 @@ macro_rules! from_text {
     )*};
 }
 
-impl<'a> Deserializer<'a> for Part<'a> {
-    type Error = Flaw;
+impl<'a> Deserializer<'a> for Subtree<'a> {
+    type Error = DecodeError;
 
     from_text!(deserialize_char, deserialize_str, deserialize_string, deserialize_identifier);
     from_json!(
@@ -159,22 +161,22 @@ impl<'a> Deserializer<'a> for Part<'a> {
         deserialize_tuple_struct(name: &'static str, len: usize)
     );
 
-    fn deserialize_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Flaw> {
+    fn deserialize_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         match self.nodes.is_some() && !self.is_parent() && self.is_json() {
             true => self.as_json(|json| json.deserialize_any(visitor)),
             false => self.deserialize_string(visitor),
         }
     }
 
-    fn deserialize_bytes<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Flaw> {
+    fn deserialize_bytes<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         self.locate(visitor.visit_borrowed_bytes(self.data))
     }
 
-    fn deserialize_byte_buf<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Flaw> {
+    fn deserialize_byte_buf<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         self.deserialize_bytes(visitor)
     }
 
-    fn deserialize_option<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Flaw> {
+    fn deserialize_option<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         let is_none = !self.is_parent() && matches!(self.text(), Ok("" | "null"));
         self.locate(if is_none { visitor.visit_none() } else { visitor.visit_some(self) })
     }
@@ -183,11 +185,11 @@ impl<'a> Deserializer<'a> for Part<'a> {
         self,
         _: &'static str,
         visitor: V,
-    ) -> Result<V::Value, Flaw> {
+    ) -> Result<V::Value, DecodeError> {
         self.locate(visitor.visit_newtype_struct(self))
     }
 
-    fn deserialize_map<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Flaw> {
+    fn deserialize_map<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         match self.is_parent() || self.text()?.is_empty() {
             true => self.as_map(visitor),
             false => self.as_json(|json| json.deserialize_map(visitor)),
@@ -199,7 +201,7 @@ impl<'a> Deserializer<'a> for Part<'a> {
         _: &'static str,
         _: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Flaw> {
+    ) -> Result<V::Value, DecodeError> {
         self.deserialize_map(visitor)
     }
 
@@ -208,21 +210,21 @@ impl<'a> Deserializer<'a> for Part<'a> {
         name: &'static str,
         variants: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Flaw> {
+    ) -> Result<V::Value, DecodeError> {
         match self.fields().count() {
             0 if self.text()?.starts_with('{') => {
                 self.as_json(|json| json.deserialize_enum(name, variants, visitor))
             }
             0 => self.locate(visitor.visit_enum(self.string()?.into_deserializer())),
-            1 if self.depth < DEEPEST => {
+            1 if self.depth < MAX_DEPTH => {
                 let variant = MapAccessDeserializer::new(MapDeserializer::new(self.fields()));
                 self.locate(visitor.visit_enum(variant))
             }
-            _ => Err(self.flaw(format!("expected one child, named for a variant of {name}"))),
+            _ => Err(self.error(format!("expected one child, named for a variant of {name}"))),
         }
     }
 
-    fn deserialize_ignored_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Flaw> {
+    fn deserialize_ignored_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         visitor.visit_unit()
     }
 }

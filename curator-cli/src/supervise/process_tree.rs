@@ -13,23 +13,23 @@ use rustix::process::{
 ///
 /// That ancestor is a subreaper: it adopts each orphan below it. So no `setsid` or double fork takes
 /// a process out of its tree, and `/proc` shows the whole tree. Other systems have only the group.
-pub(super) struct Family {
+pub(super) struct ProcessTree {
     group: Pid,
     /// Once the group is empty its id may become somebody else's, so it is never signalled again.
     group_is_gone: Cell<bool>,
     ancestor: Pid,
     /// Children of the ancestor that have nothing to do with the command.
-    strangers: Vec<Pid>,
+    unrelated: Vec<Pid>,
 }
 
-impl Family {
+impl ProcessTree {
     pub(super) fn new(group: Pid, ancestor: Pid) -> Self {
-        Self { group, group_is_gone: Cell::new(false), ancestor, strangers: Vec::new() }
+        Self { group, group_is_gone: Cell::new(false), ancestor, unrelated: Vec::new() }
     }
 
     /// Says that the ancestor has died, so that its children are now those of this process.
-    pub(super) fn adopt(&mut self, strangers: Vec<Pid>) {
-        (self.ancestor, self.strangers) = (getpid(), strangers);
+    pub(super) fn adopt(&mut self, unrelated: Vec<Pid>) {
+        (self.ancestor, self.unrelated) = (getpid(), unrelated);
     }
 
     /// Signals the command's group alone, as a terminal would.
@@ -78,11 +78,11 @@ impl Family {
 
     /// Reads each process just before it is given out, so that its id is still its own.
     fn members(&self) -> impl Iterator<Item = Process> {
-        let mut known: HashMap<_, _> = self.strangers.iter().map(|&pid| (pid, false)).collect();
+        let mut known: HashMap<_, _> = self.unrelated.iter().map(|&pid| (pid, false)).collect();
         known.insert(self.ancestor, true);
         processes().filter(move |process| {
             process.pid != self.ancestor
-                && !self.strangers.contains(&process.pid)
+                && !self.unrelated.contains(&process.pid)
                 && leads_to_ancestor(process.parent, &mut known)
         })
     }

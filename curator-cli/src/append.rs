@@ -1,74 +1,15 @@
-//! What users give to be stored: a node's data, or lines on stdin.
+//! Appends the lines of stdin to a ledger, a log or a DistributedLog stream.
 
-use std::ffi::OsString;
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Stdin};
-use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
 use std::pin::pin;
 
-use clap::Args;
 use futures::stream::{self, Stream, StreamExt};
-use rustix::process::Signal;
 
 use crate::context::Context;
-use crate::failure::{Exit, Failure, Result};
+use crate::failure::{Exit, Failure, Result, fail_on_closed_pipe};
 
 /// How many appends may be under way. The writers also limit their bytes.
 const APPENDS_AT_ONCE: usize = 8192;
-
-#[derive(Args)]
-#[group(multiple = false)]
-pub(crate) struct Data {
-    /// The data, or - for stdin. After `--` it is always taken as it is
-    #[arg(allow_hyphen_values = true)]
-    data: Option<OsString>,
-
-    /// Take the data from this file, or from stdin if it is -
-    #[arg(long)]
-    file: Option<PathBuf>,
-}
-
-impl Data {
-    pub(crate) fn is_argument(&self) -> bool {
-        self.data.is_some()
-    }
-
-    pub(crate) fn read(self, context: &Context) -> Result<Option<Vec<u8>>> {
-        let read_file = |file: &Path| read_file(context, file);
-        let Some(data) = self.data else {
-            return self.file.as_deref().map(read_file).transpose();
-        };
-        let is_literal = context.has_double_dash;
-        match data.as_encoded_bytes() {
-            b"-" if !is_literal => read_file(data.as_ref()).map(Some),
-            [b'-', b'-', b'a'..=b'z', ..] if !is_literal => Err(Failure::usage(format!(
-                "there is no option {}; if that is the data, put `--` before it",
-                data.display()
-            ))),
-            _ => Ok(Some(data.into_vec())),
-        }
-    }
-}
-
-fn read_file(context: &Context, file: &Path) -> Result<Vec<u8>> {
-    let limit = context.options.max_request_bytes;
-    let (mut data, most) = (Vec::new(), (limit as u64).saturating_add(1));
-    let read = if file == "-" {
-        context.claim_stdin()?;
-        io::stdin().take(most).read_to_end(&mut data)
-    } else {
-        File::open(file).and_then(|file| file.take(most).read_to_end(&mut data))
-    };
-    if read.map_err(|error| Failure::usage(error).about(file.display()))? > limit {
-        let message = format!(
-            "the data is over a node's limit of {limit} bytes; raise --max-request-bytes only \
-             together with the servers' jute.maxbuffer"
-        );
-        return Err(Failure::new(Exit::Failed, message));
-    }
-    Ok(data)
-}
 
 /// The writer of a ledger or of a log.
 pub(crate) trait Appender {
@@ -110,7 +51,7 @@ pub(crate) async fn append_lines<W: Appender>(
         let receipts = sent.map(|sent| async { Ok::<_, Failure>(sent?.await?) });
         let mut receipts = pin!(receipts.buffered(APPENDS_AT_ONCE));
         while let Some(receipt) = receipts.next().await {
-            durable(receipt?).map_err(unfinished)?;
+            durable(receipt?).map_err(fail_on_closed_pipe)?;
         }
         Ok(())
     }
@@ -119,11 +60,6 @@ pub(crate) async fn append_lines<W: Appender>(
     let closed = writer.close().await;
     appended.and(closed.map_err(Failure::from))?;
     signal.or(interrupted.try_recv().ok()).map_or(Ok(()), |signal| Err(Failure::signalled(signal)))
-}
-
-/// A closed pipe ends a writer quietly too, but with input left over that is no success.
-pub(crate) fn unfinished(failure: Failure) -> Failure {
-    if failure.exit == Exit::Success { Failure::signalled(Signal::PIPE) } else { failure }
 }
 
 /// The lines of stdin, less their `\n` and nothing else. The stream ends after an error.
