@@ -19,17 +19,18 @@ pub(crate) trait Appender {
 
     async fn ready(&self) -> ledger_client::Result<()>;
 
-    /// Sends `line` at the call.
+    /// Queues `line` as soon as this is called, so lines are written in the order of the calls.
     fn append(&self, line: Vec<u8>) -> impl Future<Output = ledger_client::Result<Self::Receipt>>;
 
-    /// Resolves if the writer hears by itself that it has to stop.
+    /// Resolves if the writer stops with no append failing, as when another writer takes over its
+    /// log.
     async fn stopped(&self);
 
     async fn close(&self) -> ledger_client::Result<()>;
 }
 
-/// Appends each line of stdin, calls `durable` for each in turn, and closes the writer whatever
-/// happens. It succeeds only if all input is durable.
+/// Appends each line of stdin, and calls `durable` for each line, in order, once it is durable. It
+/// always closes the writer. It succeeds only if all the input is durable.
 pub(crate) async fn append_lines<W: Appender>(
     context: &Context,
     writer: &W,
@@ -56,13 +57,15 @@ pub(crate) async fn append_lines<W: Appender>(
         Ok(())
     }
     .await;
-    // The claim lasts through the close: Ctrl-C ends a pipeline's input as it signals us.
+    // The signal stays claimed while the writer closes. Ctrl-C also ends the program that feeds our
+    // stdin, so the input may end just before the signal arrives.
     let closed = writer.close().await;
     appended.and(closed.map_err(Failure::from))?;
     signal.or(interrupted.try_recv().ok()).map_or(Ok(()), |signal| Err(Failure::signalled(signal)))
 }
 
-/// The lines of stdin, less their `\n` and nothing else. The stream ends after an error.
+/// The lines of stdin. Only the final `\n` is removed, so a `\r` stays. The stream ends after an
+/// error.
 fn lines(limit: usize) -> impl Stream<Item = Result<Vec<u8>>> {
     let reader = Lines { stdin: BufReader::with_capacity(64 << 10, io::stdin()), limit, count: 0 };
     stream::unfold(Some(reader), |reader| async {
@@ -80,7 +83,8 @@ struct Lines {
 }
 
 impl Lines {
-    /// Waits for one line, and adds those that need no waiting. Returns itself if more may follow.
+    /// Waits for one line, and also takes every further line that is already buffered. Returns the
+    /// reader too, unless the input has ended or failed.
     fn batch(mut self) -> (Vec<Result<Vec<u8>>>, Option<Self>) {
         let mut batch = Vec::new();
         while let Some(line) = self.line().transpose() {

@@ -41,12 +41,12 @@ pub(crate) fn explain(error: clap::Error) -> Failure {
     {
         return Failure::usage(advice);
     }
-    // The message quotes the arguments.
+    // The message quotes the user's arguments, so it is escaped.
     _ = write!(io::stderr(), "{}", escape::text(error.to_string().as_bytes()));
     Failure::silent(Exit::Usage)
 }
 
-/// A blank variable counts as not set.
+/// Makes options ignore environment variables that are empty or hold only white space.
 fn without_blank_variables(command: clap::Command) -> clap::Command {
     let unset_if_blank = |argument: Arg| match argument.get_env().and_then(env::var_os) {
         Some(value) if value.as_encoded_bytes().trim_ascii().is_empty() => argument.env(None),

@@ -23,7 +23,7 @@ pub(crate) struct Context {
     pub(crate) out: Output,
     pub(crate) signals: Arc<Signals>,
     pub(crate) origin: Origin,
-    /// Whether the command had a `--`, after which data is never taken for an option.
+    /// Whether the arguments included `--`. If so, data that starts with a dash is taken literally.
     pub(crate) has_double_dash: bool,
     resources: Arc<Resources>,
 }
@@ -32,21 +32,22 @@ pub(crate) struct Context {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Origin {
     Arguments,
-    /// The shell, on a terminal.
+    /// The command was typed into the shell on a terminal.
     Prompt,
-    /// The shell, which reads it from stdin.
+    /// The shell read the command from a script on stdin.
     Script,
 }
 
-/// What the commands of one shell have in common.
+/// What must be cleaned up at exit. All the commands of one shell share it.
 #[derive(Default)]
 struct Resources {
-    /// Each client, with the connect string under which later commands may use it again. They are
-    /// closed on every exit, so that no ephemeral node waits for a timeout.
+    /// Every open client. If later commands may reuse a client, its connect string is stored with
+    /// it. All are closed at exit, so that their ephemeral nodes are deleted at once instead of
+    /// after the session timeout.
     sessions: Mutex<Vec<(Option<String>, Curator)>>,
     /// Whether a quorum sync has succeeded since the shell last read its input.
     has_synced: AtomicBool,
-    /// The terminal's modes, while the line editor has changed them.
+    /// The terminal's original modes, saved while the line editor is running.
     terminal_modes: Mutex<Option<Termios>>,
 }
 
@@ -85,7 +86,9 @@ impl Context {
         Ok(self.connect(hosts).await?.with_namespace(&namespace)?)
     }
 
-    /// As [`zookeeper`](Self::zookeeper), with further settings and a session of its own.
+    /// As [`zookeeper`](Self::zookeeper), but always opens a new session, with the settings of
+    /// `adjust`. It does not sync, because it is used for locks, which read nothing before they
+    /// have written.
     pub(crate) async fn zookeeper_with(
         &self,
         adjust: impl FnOnce(CuratorBuilder) -> CuratorBuilder,
@@ -100,7 +103,7 @@ impl Context {
         self.options.connect.as_deref().ok_or_else(missing)
     }
 
-    /// Refuses to let a command read stdin if that holds the shell's next commands.
+    /// Fails if stdin holds the shell's next commands, which a command must not consume.
     pub(crate) fn claim_stdin(&self) -> Result {
         match self.origin {
             Origin::Script => Err(Failure::usage("stdin holds the script; give --file FILE")),
@@ -108,7 +111,8 @@ impl Context {
         }
     }
 
-    /// Runs the line editor. If a signal ends the program meanwhile, the terminal is put back.
+    /// Runs the line editor. If a signal ends the program meanwhile, [`close`](Self::close)
+    /// restores the terminal's modes.
     pub(crate) async fn editing<F: Future>(&self, start: impl FnOnce() -> F) -> F::Output {
         *self.resources.terminal_modes.lock() = tcgetattr(io::stdin()).ok();
         let result = start().await;
@@ -143,7 +147,8 @@ impl Context {
         self.resources.has_synced.store(false, Relaxed);
     }
 
-    /// A client of `--connect` that may never get a connection, as when there is no quorum.
+    /// A client of `--connect`, without waiting for a connection. It may never get one, as when the
+    /// servers have no quorum.
     pub(crate) fn unconnected(&self) -> Result<Curator> {
         let hosts = self.hosts()?;
         if let Some(zk) = self.open_client_of(hosts) {
@@ -204,17 +209,18 @@ impl Context {
         Ok(builder.build_for(&self.connect(&uri.hosts).await?, uri).await?)
     }
 
-    /// Whether there is somebody to ask.
+    /// Whether a user at a terminal can answer a question.
     fn is_attended(&self) -> bool {
         io::stdin().is_terminal() && io::stderr().is_terminal()
     }
 
-    /// How many things may be destroyed with no question. A script cannot answer, so it gets more.
+    /// How many nodes or records a command may destroy without asking for confirmation. The limit
+    /// is higher for a script, which cannot answer.
     pub(crate) fn confirmation_threshold(&self) -> usize {
         if self.is_attended() { 100 } else { 1000 }
     }
 
-    /// Goes on only with `--yes`, or if the user agrees to `act`, such as "delete 5 ledgers".
+    /// Succeeds only with `--yes`, or if the user agrees to `act`, such as "delete 5 ledgers".
     pub(crate) fn confirm(&self, act: impl Display) -> Result {
         if self.options.yes {
             return Ok(());

@@ -14,7 +14,7 @@ use crate::failure::{Exit, Failure, Result};
 #[derive(Args)]
 #[group(multiple = false)]
 pub(crate) struct Data {
-    /// The data, or - for stdin. After `--` it is always taken as it is
+    /// The data, or - to read it from stdin. After `--` it is always taken literally
     #[arg(allow_hyphen_values = true)]
     data: Option<OsString>,
 

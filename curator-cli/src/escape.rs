@@ -1,19 +1,19 @@
-//! Keeps other people's bytes from acting on a terminal.
+//! Escapes data from the servers, so that it cannot control the user's terminal.
 
 use std::fmt::Write;
 
-/// Whether a terminal would act on `c`, or reorder text because of it.
+/// Whether `c` controls a terminal, or changes the direction of the text around it.
 fn is_active(c: char) -> bool {
     let is_bidi = matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     c.is_control() || is_bidi || matches!(c, '\u{2028}' | '\u{2029}')
 }
 
-/// `bytes` as one harmless line.
+/// Escapes control characters and invalid UTF-8, except tabs. The result is one line.
 pub(crate) fn line(bytes: &[u8]) -> String {
     escape(bytes, &['\t'])
 }
 
-/// `bytes` as harmless text that keeps its line breaks.
+/// As [`line()`], but keeps line breaks.
 pub(crate) fn text(bytes: &[u8]) -> String {
     escape(bytes, &['\t', '\n'])
 }
@@ -33,7 +33,7 @@ fn escape(bytes: &[u8], kept: &[char]) -> String {
     escaped
 }
 
-/// `value` on one line, with the active characters that JSON allows in strings escaped too.
+/// Prints `value` on one line. It also escapes the control characters that JSON allows in strings.
 pub(crate) fn json(value: &serde_json::Value) -> String {
     let mut escaped = String::new();
     for c in value.to_string().chars() {

@@ -116,7 +116,7 @@ impl Failure {
         Self::new(Exit::Usage, message)
     }
 
-    /// An end about which there is nothing more to say.
+    /// A failure with no message, for when the cause has already been printed.
     pub(crate) fn silent(exit: Exit) -> Self {
         Self { exit, message: None }
     }
@@ -138,15 +138,17 @@ impl Failure {
     }
 }
 
-/// A closed pipe ends a writer quietly too, but with input left over that is no success.
+/// Turns the silent success of a closed stdout into the exit code of SIGPIPE. Commands use this
+/// when they have work left undone, such as input that is not yet written.
 pub(crate) fn fail_on_closed_pipe(failure: Failure) -> Failure {
     if failure.exit == Exit::Success { Failure::signalled(Signal::PIPE) } else { failure }
 }
 
-/// Writes a line to stderr. It is always escaped, as logs are read on terminals too.
+/// Writes a line to stderr. It is escaped even if stderr is a file, because people read log files
+/// on terminals too.
 pub(crate) fn print_to_stderr(message: impl Display) {
     let mut message = message.to_string();
-    // The libraries name their settings, which are options here.
+    // The libraries' messages name their own settings, so add the option that sets each of them.
     for setting in ["max_frame_size", "max_request_bytes", "max_reply_bytes"] {
         if message.contains(setting) {
             message += &format!(" (the option is --{})", setting.replace('_', "-"));

@@ -1,7 +1,8 @@
 //! curatorctl, a command line for ZooKeeper, its locks and BookKeeper ledgers.
 //!
-//! The main thread drives the session and listens for signals. The command runs on a thread of its
-//! own, so it may block on its output or on a question without starving the session.
+//! The main thread drives the ZooKeeper session and listens for signals. The command runs on
+//! another thread, so the session stays alive even while the command is blocked on its output or on
+//! a question to the user.
 
 mod append;
 mod arguments;
@@ -48,7 +49,9 @@ fn start(Arguments { options, command }: Arguments) -> Result {
     if result.as_ref().is_err_and(|failure| failure.exit == Exit::INTERRUPTED) {
         signals::die_of_ctrl_c();
     }
-    // The supervisor catches SIGTTOU, so under `stty tostop` a message would be retried for ever.
+    // With `stty tostop`, writing to the terminal from the background raises SIGTTOU. The
+    // supervisor has a handler for that signal, so the write of an error message would be retried
+    // for ever. Blocking the signal lets the write through.
     _ = SigSet::from(Signal::SIGTTOU).thread_block();
     result
 }

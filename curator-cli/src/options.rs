@@ -20,7 +20,7 @@ pub(crate) struct Options {
     #[arg(value_name = "URI")]
     pub(crate) ledger_uri: Option<String>,
 
-    /// Put every path below this one
+    /// Treat every path as relative to this one
     #[arg(long, global = true, value_name = "NS")]
     pub(crate) namespace: Option<String>,
 
@@ -34,26 +34,26 @@ pub(crate) struct Options {
     #[arg(default_value = "10s", value_parser = parse::duration)]
     pub(crate) connection_timeout: Duration,
 
-    /// The bookies' nettyMaxFrameSizeBytes [default: 5M]
+    /// The largest frame to exchange with bookies; match their nettyMaxFrameSizeBytes [default: 5M]
     #[arg(long, global = true, env = "CURATOR_MAX_FRAME_SIZE", value_name = "SIZE")]
     #[arg(value_parser = parse::size)]
     pub(crate) max_frame_size: Option<usize>,
 
-    /// The ZooKeeper servers' jute.maxbuffer
+    /// The largest request to send to ZooKeeper; match the servers' jute.maxbuffer
     #[arg(long, global = true, env = "CURATOR_MAX_REQUEST_BYTES", value_name = "SIZE")]
     #[arg(default_value = "0xfffff", value_parser = parse::size)]
     pub(crate) max_request_bytes: usize,
 
-    /// The largest reply to take from ZooKeeper [default: 64M]
+    /// The largest reply to accept from ZooKeeper [default: 64M]
     #[arg(long, global = true, env = "CURATOR_MAX_REPLY_BYTES", value_name = "SIZE")]
     #[arg(value_parser = parse::size)]
     pub(crate) max_reply_bytes: Option<usize>,
 
-    /// Print one JSON object a line
+    /// Print one JSON object on each line
     #[arg(long, global = true)]
     pub(crate) json: bool,
 
-    /// Do not ask before destroying many things
+    /// Do not ask for confirmation before a destructive action
     #[arg(long, short, global = true)]
     pub(crate) yes: bool,
 

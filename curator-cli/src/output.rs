@@ -1,4 +1,7 @@
-//! Results on stdout, in the form that a pipe, a terminal or `--json` calls for; the rest on stderr.
+//! Prints results on stdout, and notes and progress on stderr.
+//!
+//! Results have three forms: exact bytes for a pipe or a file, escaped text for a terminal, and one
+//! object on each line with `--json`.
 
 use std::fmt::Display;
 use std::future::poll_fn;
@@ -93,7 +96,7 @@ impl Output {
         self.print(cells.join("\t"), json)
     }
 
-    /// Prints a line that is the same in every form, and that no terminal acts on.
+    /// Prints `line` unchanged in every form. The caller must have escaped it.
     pub(crate) fn verbatim(&self, line: &str) -> Result {
         self.write(&[line.as_bytes(), b"\n"])
     }
@@ -103,13 +106,14 @@ impl Output {
         if self.form == Form::Json { self.line(b"", || json) } else { Ok(()) }
     }
 
-    /// Says something on stderr.
+    /// Prints a message on stderr.
     pub(crate) fn note(&self, message: impl Display) {
         self.without_bar(|| print_to_stderr(message));
     }
 
-    /// A bar on stderr, if that is a terminal, which is cleared when dropped. Without a total it
-    /// only counts. `what` names the things counted, such as "nodes deleted".
+    /// Shows a progress bar if stderr is a terminal, and clears it when the result is dropped.
+    /// Without a total it shows only a count. `what` names the things counted, such as "nodes
+    /// deleted".
     pub(crate) fn progress(&self, what: &'static str, total: Option<u64>) -> ProgressBar {
         let (bar, template) = match total {
             Some(total) => {
@@ -126,8 +130,8 @@ impl Output {
         bar
     }
 
-    /// A count of results as they are printed. It shows only while they go to a file: on a terminal
-    /// or through a pager they would mix with it.
+    /// Shows a count of the results printed so far, but only if stdout is a file. On a terminal or
+    /// in a pager, the count would get mixed up with the results.
     pub(crate) fn tally(&self, what: &'static str) -> ProgressBar {
         let kind = fstat(io::stdout()).map(|stat| FileType::from_raw_mode(stat.st_mode));
         if kind == Ok(FileType::RegularFile) {
@@ -141,8 +145,8 @@ impl Output {
         self.bar.lock().upgrade().inspect(|bar| bar.finish_and_clear());
     }
 
-    /// Runs `command`, and flushes whenever it waits. So no line is ever held back, and a flood of
-    /// lines still shares its system calls.
+    /// Runs `command`, and flushes stdout whenever the command waits. So every line appears
+    /// promptly, and many lines in a row still share one system call.
     pub(crate) async fn flushing(&self, command: impl Future<Output = Result>) -> Result {
         let mut command = pin!(command);
         poll_fn(|cx| {
@@ -152,8 +156,8 @@ impl Output {
         .await
     }
 
-    /// Runs `printing` until nobody reads any more. Otherwise only the next line would show that,
-    /// and it may never come.
+    /// Runs `printing`, and stops it when the reader of stdout closes the pipe. Otherwise we would
+    /// notice that only at the next write, which may never come.
     pub(crate) async fn until_stdout_closes(
         &self,
         printing: impl Future<Output = Result>,
@@ -180,7 +184,8 @@ impl Output {
         if self.is_terminal { self.without_bar(|| write().and(self.flush())) } else { write() }
     }
 
-    /// The first failure is final, so that one in the background reaches the command.
+    /// Runs `act` on stdout. After one failure every later call fails too, so the command learns of
+    /// a failure that happened in a flush.
     fn attempt(&self, act: impl FnOnce(&mut BufWriter<Stdout>) -> io::Result<()>) -> Result {
         let mut stdout = self.stdout.lock();
         let result = act(stdout.as_mut().map_err(|failure| failure.clone())?).map_err(unwritable);
@@ -196,7 +201,7 @@ impl Output {
     }
 }
 
-/// A value as it stands in a line of text.
+/// Formats a value for a line of text: strings without quotes, and null as `-`.
 pub(crate) fn plain(value: &Value) -> String {
     match value {
         Value::Null => "-".into(),

@@ -1,4 +1,4 @@
-//! Arguments as people type them.
+//! Parses durations, sizes, paths and other arguments in the forms that people type.
 
 use std::time::Duration;
 
@@ -46,12 +46,12 @@ pub(crate) fn enter(current: ZPath) {
     *CURRENT_PATH.lock() = Some(current);
 }
 
-/// The path of a command that is given none.
+/// The default path for a command: the shell's current path, or else the root.
 pub(crate) fn here() -> ZPath {
     CURRENT_PATH.lock().clone().unwrap_or_else(ZPath::root)
 }
 
-/// A znode path. Doubled and trailing slashes do not count; white space is part of a name.
+/// A znode path. Doubled and trailing slashes are ignored. White space is part of a name.
 pub(crate) fn path(text: &str) -> Result<ZPath, Error> {
     let current = CURRENT_PATH.lock().clone();
     let start = match &current {

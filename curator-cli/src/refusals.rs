@@ -3,7 +3,8 @@
 use crate::failure::{Exit, Failure, Result};
 use crate::output::Output;
 
-/// Notes each node that the server refuses to show or change, and fails once the work is over.
+/// Reports each node that the server refuses to show or change. The command carries on, and fails
+/// at the end if there was any.
 #[derive(Default)]
 pub(crate) struct Refusals(bool);
 

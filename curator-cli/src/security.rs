@@ -1,4 +1,4 @@
-//! Credentials and TLS. No secret is ever an argument, where `ps` would show it.
+//! Credentials and TLS. Secrets are never passed as arguments, because `ps` would show them.
 
 use std::env::{self, VarError};
 use std::fs::File;
@@ -15,8 +15,9 @@ use crate::failure::{Failure, Result};
 
 const MAX_SECRET_BYTES: u64 = 4096;
 
-/// A variable gets one from a file with CRLF, or from a secret that was stored with `echo`. Servers
-/// take any digest login, so it would silently make another identity.
+/// A variable can end in a line break by accident, if it comes from a file with CRLF or was stored
+/// with `echo`. Servers accept any digest login, so such a value would silently log in as another
+/// identity. It is refused instead.
 const LINE_BREAKS: [char; 2] = ['\r', '\n'];
 
 #[derive(Args, Clone)]
@@ -35,7 +36,7 @@ pub(crate) struct Security {
     #[arg(value_name = "KIND")]
     auth: Option<Mechanism>,
 
-    /// Which servers get SASL or Kerberos
+    /// Which servers to use SASL or Kerberos with
     #[arg(long, global = true, env = "CURATOR_SASL_FOR", ignore_case = true)]
     #[arg(value_name = "SERVERS", default_value = "all")]
     sasl_for: Servers,
@@ -53,11 +54,11 @@ pub(crate) struct Security {
     #[arg(value_name = "FILE")]
     tls_key: Option<PathBuf>,
 
-    /// The name to expect in certificates, in place of the host's
+    /// The name to expect in the servers' certificates, instead of their host names
     #[arg(long, global = true, env = "CURATOR_TLS_SERVER_NAME", value_name = "NAME")]
     tls_server_name: Option<String>,
 
-    /// Which servers get TLS
+    /// Which servers to use TLS with
     #[arg(long, global = true, env = "CURATOR_TLS_FOR", ignore_case = true)]
     #[arg(value_name = "SERVERS", default_value = "all")]
     tls_for: Servers,
@@ -66,7 +67,7 @@ pub(crate) struct Security {
     #[arg(long, global = true, env = "CURATOR_LEDGER_PASSWORD_FILE", value_name = "FILE")]
     ledger_password_file: Option<PathBuf>,
 
-    /// The files are read once for all servers, as they may be pipes.
+    /// The files are read only once for all servers, because a pipe cannot be read twice.
     #[arg(skip)]
     loaded: OnceLock<Result<(Option<Tls>, Login)>>,
 }
@@ -204,7 +205,7 @@ fn secret(file: Option<&Path>, variable: &str) -> Result<Option<String>> {
     }
 }
 
-/// The one line of a file, without what editors put around it.
+/// Reads the only line of a file, ignoring a byte order mark and blank lines.
 fn read_secret(file: &Path) -> io::Result<String> {
     let text = io::read_to_string(File::open(file)?.take(MAX_SECRET_BYTES + 1))?;
     let lines = text.trim_start_matches('\u{feff}').split(LINE_BREAKS);

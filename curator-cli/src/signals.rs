@@ -1,4 +1,8 @@
-//! Signals end the program in good order, unless the command has claimed them.
+//! Handles the signals that ask the program to end.
+//!
+//! By default such a signal stops the command, closes the sessions and exits. A command that must
+//! finish some work first can *claim* the next signal, or all signals, and then receives them
+//! itself.
 
 use std::fs::{self, File};
 use std::future::{pending, poll_fn};
@@ -22,12 +26,14 @@ pub(crate) struct Signals {
     claimant: Mutex<Claimant>,
 }
 
+/// Who receives the next signal.
 #[derive(Default)]
 enum Claimant {
     #[default]
     Nobody,
     All(mpsc::Sender<Signal>),
     Next(oneshot::Sender<Signal>),
+    /// This signal was not claimed, so the program is already ending.
     TooLate(Signal),
 }
 
@@ -52,13 +58,14 @@ impl Signals {
         }))
     }
 
-    /// Takes all signals for as long as the claim lives. It fails if one has come already.
+    /// Claims all signals for as long as the result lives. Fails if an unclaimed signal has already
+    /// arrived.
     pub(crate) fn claim_all(&self) -> Result<Claim> {
         let (sender, receiver) = mpsc::channel(FATAL.len());
         self.claim(Claimant::All(sender)).map(|()| Claim { receiver, first: None })
     }
 
-    /// Takes one signal, so that a second still ends the program.
+    /// Claims only the next signal, so that a second signal still ends the program.
     pub(crate) fn claim_next(&self) -> Result<oneshot::Receiver<Signal>> {
         let (sender, receiver) = oneshot::channel();
         self.claim(Claimant::Next(sender)).map(|()| receiver)
@@ -73,7 +80,7 @@ impl Signals {
         Ok(())
     }
 
-    /// Whether somebody has taken the signal.
+    /// Gives the signal to the command, if the command has claimed it. Returns whether it had.
     fn offer(&self, signal: Signal) -> bool {
         let mut claimant = self.claimant.lock();
         *claimant = match std::mem::replace(&mut *claimant, Claimant::TooLate(signal)) {
@@ -105,12 +112,12 @@ impl Claim {
         signal
     }
 
-    /// Counts a signal that was meant for this process, but has reached another.
+    /// Records a signal as received, although it was delivered to the child process instead.
     pub(crate) fn note(&mut self, signal: Signal) {
         self.first.get_or_insert(signal);
     }
 
-    /// The first signal, which may have come long ago.
+    /// Returns the first signal that was received, or waits for one.
     pub(crate) async fn first(&mut self) -> Signal {
         match self.first {
             Some(signal) => signal,
@@ -123,16 +130,19 @@ impl Claim {
     }
 }
 
-/// Dies of SIGINT if that can have come from Ctrl-C. Bash goes on with a script whose command
-/// exits instead, whatever the code.
+/// Ends this process with SIGINT if it is in the terminal's foreground, where the signal may have
+/// come from Ctrl-C. Bash stops a script only if its command was killed by SIGINT, and not if the
+/// command exits with code 130.
 pub(crate) fn die_of_ctrl_c() {
     if File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp())) {
-        // Safe code can remove a handler only by exec. Process 1 survives its own signal.
+        // Without `unsafe`, only exec can remove our signal handler. The `exit` is for process 1 of
+        // a container, which its own signal does not kill.
         _ = Command::new("/bin/sh").args(["-c", "kill -INT $$; exit 130"]).exec();
     }
 }
 
-/// Whether SIGHUP was ignored from the start. A handler would undo that, for children too.
+/// Whether SIGHUP was ignored when this process started, as under `nohup`. Installing a handler
+/// would undo that, both here and in child processes.
 fn under_nohup() -> bool {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));

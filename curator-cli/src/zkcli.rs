@@ -1,4 +1,4 @@
-//! The names of ZooKeeper's own shell, `zkCli.sh`, and what they are here.
+//! Maps the commands of ZooKeeper's own shell, `zkCli.sh`, to ours.
 
 /// Commands that take the same arguments as ours.
 const SAME: [(&str, &str); 8] = [
@@ -12,7 +12,7 @@ const SAME: [(&str, &str); 8] = [
     ("close", "exit"),
 ];
 
-/// Options that are spelt otherwise here: our command, their option, and ours.
+/// Options that are spelt differently here, as (command, zkCli's option, our option).
 const OPTIONS: [(&str, &str, &str); 5] = [
     ("create", "-e", "--ephemeral"),
     ("create", "-c", "--container"),
@@ -21,6 +21,7 @@ const OPTIONS: [(&str, &str, &str); 5] = [
     ("setAcl", "-v", "--if-version"),
 ];
 
+/// Commands with no direct equivalent, each with advice on what to do instead.
 const OTHERS: [(&str, &str); 12] = [
     ("setquota", "use `quota set`"),
     ("delquota", "use `quota rm`"),
@@ -47,7 +48,7 @@ pub(crate) fn advice(name: &str) -> Option<String> {
     Some(format!("{name} is a command of zkCli; {advice}"))
 }
 
-/// Rewrites a line of zkCli's as ours, where ours does the same.
+/// Rewrites a zkCli command as our equivalent. Any other line is returned unchanged.
 pub(crate) fn translate(mut words: Vec<String>) -> Vec<String> {
     let Some((name, rest)) = words.split_first_mut() else { return words };
     // After the path, a word with a dash may be data.

@@ -14,7 +14,8 @@ const PREFIX: &str = "meta-";
 
 type Migration = Arc<dyn Fn(Transaction) -> Transaction + Send + Sync>;
 
-/// A list of transactions that only ever grows. Each is applied once, in order.
+/// A list of transactions, each of which is applied once and in order. Later releases of a program
+/// may add to the end of the list, but must not change the earlier entries.
 ///
 /// ```
 /// # use curator_recipes::{Curator, Result, migrations::Migrations};
@@ -30,10 +31,10 @@ type Migration = Arc<dyn Fn(Transaction) -> Transaction + Send + Sync>;
 /// ```
 ///
 /// # Layout
-/// As with Java's `MigrationManager`, the lock is a [`SemaphoreMutex`] at `<locks>/<id>`, and each
-/// applied migration leaves `<done>/<id>/meta-<number>` with a SHA-256 of its operations. So a Java
-/// and a Rust program with the same list can take turns, unless they compress the data. The hash covers
-/// paths with their namespace, data, modes and ACLs.
+/// The layout is that of Java's `MigrationManager`. The lock is a [`SemaphoreMutex`] at
+/// `<locks>/<id>`. Each applied migration leaves a record, `<done>/<id>/meta-<number>`, that holds
+/// a SHA-256 hash of its operations: their paths (with the namespace), data, modes and ACLs. So a
+/// Java and a Rust program can share a list, unless they compress the data.
 #[doc(alias = "MigrationManager", alias = "MigrationSet")]
 #[derive(Clone)]
 #[must_use = "migrations do nothing until `apply`"]
@@ -70,12 +71,13 @@ impl Migrations {
         self
     }
 
-    /// Applies the migrations that no process has applied yet, and says how many those were. It waits
-    /// for the lock for as long as the client's operation timeout.
+    /// Applies the migrations that no process has applied yet, and returns how many it applied. If
+    /// any is due, it first waits for the lock, up to the client's operation timeout.
     ///
     /// # Errors
-    /// [`ErrorKind::InvalidData`] if an applied migration differs from this list's, or this list is
-    /// shorter. Otherwise that of the migration that failed; those before it stay applied.
+    /// [`ErrorKind::InvalidData`] if an applied migration differs from the one in this list, or if
+    /// more were applied than this list has. If a migration fails, its error is returned, and the
+    /// migrations before it stay applied.
     ///
     /// # Cancel safety
     /// Each migration is applied together with its record, or not at all.
@@ -103,7 +105,8 @@ impl Migrations {
         Ok(hashes.len() - applied)
     }
 
-    /// How many migrations have been applied, provided that they are the first of `hashes`.
+    /// Returns how many migrations have been applied. Fails unless their records match the start of
+    /// `hashes`.
     async fn check_applied(&self, hashes: &[Vec<u8>]) -> Result<usize> {
         let listed = unless(ErrorKind::NoNode, self.zk.children(&self.done).await)?;
         let mut names = listed.map(|listed| listed.names).unwrap_or_default();
@@ -111,7 +114,8 @@ impl Migrations {
         let paths = names.iter().map(|name| self.done.child(name)).collect::<Result<Vec<_>>>()?;
         let records = self.zk.get_many(&paths).uncompressed().await?;
         for (index, (path, record)) in paths.iter().zip(records).enumerate() {
-            // A record is compressed if its migration's data is, which each migration can choose.
+            // A migration that compresses its data compresses its record too, so a record may be in
+            // either form.
             let record = record?;
             let record = self.zk.decompress(path, record.clone()).unwrap_or(record);
             let problem = match hashes.get(index) {
@@ -128,7 +132,8 @@ impl Migrations {
         Ok(names.len())
     }
 
-    /// Java hashes each operation's path, its opcode, and its request as ZooKeeper prints that.
+    /// Computes the hash that Java does. For each operation it covers the path, the opcode, and the
+    /// text that ZooKeeper's Java classes print for the request.
     fn hash(&self, ops: &[Op]) -> Vec<u8> {
         let mut digest = Sha256::new();
         for op in ops {
@@ -173,6 +178,8 @@ fn opcode_and_flags(mode: CreateMode) -> (i32, i32) {
     }
 }
 
+/// Prints a string as ZooKeeper's Java classes do: a quote, then the text with some characters
+/// percent-encoded.
 fn text(text: &str) -> String {
     text.chars().fold("'".to_owned(), |mut out, letter| {
         match letter {

@@ -1,8 +1,9 @@
-//! Waits that outlive outages and expiries.
+//! Puts a deadline on a wait that would otherwise continue through any outage.
 
 use crate::{Deadline, Error, ErrorKind, Outcome, Result, ZPath};
 
-/// Ends `wait`, which leaves nothing behind when dropped, at `deadline`.
+/// Runs `wait`, and fails with [`ErrorKind::Timeout`] at `deadline`. The error says that nothing
+/// was sent, so `wait` must undo its own effects when it is dropped.
 pub(crate) async fn until<T>(
     deadline: Deadline,
     path: &ZPath,

@@ -15,19 +15,19 @@ use crate::refusals::Refusals;
 
 #[derive(Subcommand)]
 pub(crate) enum AclCommand {
-    /// Print the entries, one a line
+    /// Print a node's ACL entries, one on each line
     Get {
         #[arg(value_parser = crate::parse::path)]
         path: ZPath,
     },
-    /// Replace the entries
+    /// Replace a node's ACL entries
     Set {
         #[arg(value_parser = crate::parse::path)]
         path: ZPath,
         /// SCHEME:ID:PERMISSIONS, such as world:anyone:r, or auth::cdrwa for yourself
         #[arg(required = true, value_name = "ENTRY")]
         entries: Vec<String>,
-        /// Replace those of every node below it too
+        /// Also replace the ACL of every node below it
         #[arg(long, short, short_alias = 'R', conflicts_with = "if_version")]
         recursive: bool,
         #[command(flatten)]
@@ -70,8 +70,8 @@ impl AclCommand {
     }
 }
 
-/// Reads entries, of which each argument may hold several with commas between. No message quotes
-/// one, as it may hold a password by mistake.
+/// Parses ACL entries. One argument may hold several, separated by commas. Error messages never
+/// quote an entry, because the user may have put a password in it by mistake.
 pub(super) fn parse(arguments: &[String]) -> Result<Vec<Acl>> {
     let mut acl = Vec::new();
     for argument in arguments {
@@ -101,7 +101,8 @@ pub(super) fn parse(arguments: &[String]) -> Result<Vec<Acl>> {
     Ok(acl)
 }
 
-/// Whether `id` ends in a digest of SHA-1, SHA-256 or SHA3-256, which are what servers can use.
+/// Whether `id` ends in a hash of the length of SHA-1, SHA-256 or SHA3-256. Servers support only
+/// those algorithms.
 fn is_hashed(id: &str) -> bool {
     let hash = id.split_once(':').and_then(|(_, hash)| BASE64_STANDARD.decode(hash).ok());
     hash.is_some_and(|hash| matches!(hash.len(), 20 | 32))

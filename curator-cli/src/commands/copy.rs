@@ -22,7 +22,8 @@ pub(crate) struct Export {
     #[arg(value_parser = parse::path)]
     path: ZPath,
 
-    /// Write to this file, which only its owner can read, and replace it only once all is written
+    /// Write to this file instead of stdout. Only its owner can read it. An existing file is
+    /// replaced only once the export is complete
     #[arg(long)]
     file: Option<PathBuf>,
 }
@@ -39,9 +40,9 @@ impl Export {
             return Ok(());
         };
         let failed = |error: io::Error| Failure::from(error).about(file.display());
-        // Replacing a device, a pipe or a link is not what anybody means.
+        // The export is renamed over the file, which would destroy a device, a pipe or a link.
         if file.symlink_metadata().is_ok_and(|found| !found.is_file()) {
-            return Err(Failure::usage("it is no plain file; redirect stdout instead")
+            return Err(Failure::usage("it is not a regular file; redirect stdout instead")
                 .about(file.display()));
         }
         let folder = file.parent().unwrap_or(Path::new("."));
@@ -64,7 +65,7 @@ struct WriteOptions {
     #[arg(long, short = 'n')]
     dry_run: bool,
 
-    /// Replace the data and ACLs of nodes that differ. No ACL is ever widened
+    /// Replace the data and ACLs of nodes that differ. An ACL is never made more permissive
     #[arg(long)]
     overwrite: bool,
 
@@ -84,7 +85,8 @@ impl WriteOptions {
         Ok(import.overwrite())
     }
 
-    /// Refuses a tree that ledgers depend on. `harm` is completed by the name of their owner.
+    /// Fails if the tree at `path` holds the metadata of ledgers. `harm` says what would go wrong,
+    /// and the message adds the name of the cluster or log after it.
     async fn refuse_if_ledgers_depend(&self, zk: &Curator, path: &ZPath, harm: &str) -> Result {
         if !self.despite_ledgers
             && let Some(owner) = LedgerOwner::touching(zk, path).await?
@@ -168,7 +170,8 @@ impl Import {
     }
 }
 
-/// A private copy of `file`, or of stdin for `-`. It can be read again, and nobody can change it.
+/// Copies `file`, or stdin for `-`, to a temporary file. An import reads its input several times,
+/// and no other process can change the copy in between.
 fn private_copy(context: &Context, file: &Path) -> Result<File> {
     let mut copy = unnamed_file()?;
     let copied = if file != "-" {
@@ -187,12 +190,12 @@ fn private_copy(context: &Context, file: &Path) -> Result<File> {
     Ok(copy)
 }
 
-/// A file with no name, which ends with the process.
+/// A temporary file that is deleted when it is closed, even if the process is killed.
 fn unnamed_file() -> Result<File> {
     tempfile::tempfile().map_err(|error| Failure::from(error).about("cannot make a file in TMPDIR"))
 }
 
-/// The client of the second path.
+/// The client for the second path of `cp` or `diff`: that of `--to`, or else that of `--connect`.
 async fn other_side(context: &Context, hosts: Option<&str>) -> Result<Curator> {
     context.zookeeper_at(hosts.map_or_else(|| context.hosts(), Ok)?).await
 }
@@ -210,7 +213,8 @@ pub(crate) struct Cp {
     #[arg(long, short, short_alias = 'R')]
     recursive: bool,
 
-    /// The ensemble of DESTINATION, if it is another. It gets the same credentials
+    /// The ZooKeeper servers of DESTINATION, if they differ from --connect. The same credentials
+    /// are used
     #[arg(long, value_name = "HOSTS")]
     to: Option<String>,
 
@@ -238,11 +242,12 @@ pub(crate) struct Diff {
     #[arg(value_parser = parse::path)]
     first: ZPath,
 
-    /// [default with --to: the same path]
+    /// The second tree [default with --to: the same path as FIRST]
     #[arg(value_parser = parse::path, required_unless_present_any = ["to", "file"])]
     second: Option<ZPath>,
 
-    /// The ensemble of SECOND, if it is another. It gets the same credentials
+    /// The ZooKeeper servers of SECOND, if they differ from --connect. The same credentials are
+    /// used
     #[arg(long, value_name = "HOSTS")]
     to: Option<String>,
 
@@ -269,7 +274,7 @@ impl Diff {
                 Difference::HiddenAcl => ("acl-hidden", &self.first),
             };
             let json = json!({ "difference": kind, "path": *top.join(&path) });
-            // A closed pipe must not make trees that differ pass for equal.
+            // A closed pipe must not give exit code 0, which would say that the trees are equal.
             context.out.row(&["difference", "path"], json).map_err(fail_on_closed_pipe)?;
             result = Err(Failure::silent(Exit::Conflict));
         }

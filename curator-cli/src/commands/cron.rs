@@ -30,7 +30,8 @@ pub(crate) struct Cron {
     #[arg(long, default_value = "UTC", conflicts_with = "every")]
     zone: String,
 
-    /// Which of the times to make up for that passed during a run, or while no host was ready
+    /// Which missed times to run late. A time is missed if it passes during a run, or while no host
+    /// is waiting
     #[arg(long, value_name = "WHICH", default_value = "latest")]
     missed: CatchUp,
 
@@ -53,7 +54,8 @@ impl Cron {
     pub(crate) async fn run(self, context: &Context) -> Result {
         let zk = self.holder.connect(context).await?;
         let schedule = self.schedule(&zk)?;
-        // The claim lasts across runs, so that no signal comes between a run and its record.
+        // Signals stay claimed between runs too, so that a signal cannot end the program after a
+        // run but before its outcome is recorded.
         let mut signals = context.signals.claim_all()?;
         loop {
             let run = tokio::select! {
@@ -81,7 +83,8 @@ impl Cron {
         Ok(schedule.missed(missed).after_crash(after_crash))
     }
 
-    /// Runs the command for one slot. A `run` that is dropped unfinished counts as interrupted.
+    /// Runs the command for one time slot. Returning without `run.finish` records the run as
+    /// interrupted.
     async fn perform(
         &self,
         context: &Context,

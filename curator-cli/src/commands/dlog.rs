@@ -18,15 +18,16 @@ use crate::parse;
 
 #[derive(Subcommand)]
 pub(crate) enum DlogCommand {
-    /// Make a namespace whose ledgers go to the cluster of --ledger-uri
+    /// Create a namespace that stores its ledgers in the cluster of --ledger-uri
     Init(NamespaceArgument),
     /// List the streams of a namespace
     List(NamespaceArgument),
     /// Show where a stream starts and ends, its writer and its subscribers
     Info(Name),
-    /// Print the records, one a line. A writer is not disturbed
+    /// Print the records, one on each line. This does not disturb a writer
     Read(Read),
-    /// Wait for the stream's lock, append each line of stdin, and print each DLSN once it is durable
+    /// Wait for the stream's lock, append each line of stdin, and print each record's position
+    /// (DLSN) once it is durable
     Append(Append),
 }
 
@@ -48,7 +49,7 @@ impl DlogCommand {
 #[derive(Args)]
 pub(crate) struct NamespaceArgument {
     /// The namespace, as distributedlog://HOST:PORT/PATH
-    // Clap would quote a URI that it cannot parse, with any password in it.
+    // This is parsed later, because clap's error would quote the URI and any password in it.
     uri: String,
 }
 
@@ -185,7 +186,8 @@ impl Append {
             context.out.note(format_args!("waiting for the lock, which {holder} holds"));
         }
         let writer = open.await?;
-        // Lines are sent ahead of their answers, so the later ones would get past a refusal.
+        // The first id is checked here. Lines are sent without waiting for replies, so if only the
+        // first line were refused, the later lines would still be written.
         if let Some(Err(refusal)) = self.txid.map(|txid| writer.check_txid(txid)) {
             writer.close().await?;
             return Err(refusal.into());

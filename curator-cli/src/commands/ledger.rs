@@ -19,7 +19,7 @@ use crate::parse;
 pub(crate) enum LedgerCommand {
     /// Create a ledger, print its id, and append each line of stdin
     Write(Replication),
-    /// Print the confirmed entries, one a line. A writer is not disturbed
+    /// Print the confirmed entries, one on each line. This does not disturb a writer
     Read {
         id: LedgerId,
         /// Start at this entry
@@ -29,16 +29,17 @@ pub(crate) enum LedgerCommand {
         #[arg(long, short)]
         follow: bool,
     },
-    /// Print all ids in rising order
+    /// Print the ids of all ledgers, in rising order
     List,
     /// Show a ledger's state, quorum and bookies
     Metadata { id: LedgerId },
-    /// Fence a ledger's writer, and settle where the ledger ends
+    /// Fence a ledger's writer so that it can add no more, and close the ledger at its last entry
     Recover { id: LedgerId },
     /// Fence a ledger's writer, and delete the ledger, unless it is part of a log
     Delete {
         id: LedgerId,
-        /// Do not fence, which needs the bookies, and succeed if there is no such ledger
+        /// Delete without fencing, so that no bookie is needed, and succeed if there is no such
+        /// ledger
         #[arg(long, short)]
         force: bool,
     },
@@ -46,7 +47,8 @@ pub(crate) enum LedgerCommand {
 
 #[derive(Args)]
 pub(crate) struct Replication {
-    /// Stripe over E bookies, send each entry to W, and wait for A
+    /// Spread entries over E bookies, send each entry to W of them, and wait for A to acknowledge
+    /// it
     #[arg(long, env = "CURATOR_QUORUM", value_name = "E,W,A")]
     #[arg(default_value = "3,2,2", value_parser = parse::quorum)]
     quorum: Quorum,
@@ -69,7 +71,7 @@ impl LedgerCommand {
                 let writer =
                     bk.create_ledger().quorum(ensemble, write, ack).password(&password).await?;
                 if let Err(failure) = print_id(context, writer.id()).and_then(|()| out.flush()) {
-                    // Nobody knows of the ledger, so nobody would ever delete it.
+                    // The id could not be printed, so the user could never delete this ledger.
                     bk.delete_ledger(writer.id()).await?;
                     return Err(fail_on_closed_pipe(failure));
                 }
@@ -125,7 +127,7 @@ fn print_id(context: &Context, id: LedgerId) -> Result {
     context.out.print(id, json!({ "ledger": id.0 }))
 }
 
-/// Everything but the password.
+/// The fields to print for a ledger: all its metadata except the password.
 fn describe(metadata: &LedgerMetadata) -> [(&'static str, Value); 11] {
     let state = match metadata.state() {
         LedgerState::Open => "open",

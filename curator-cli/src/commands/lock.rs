@@ -27,7 +27,8 @@ pub(crate) struct Lock {
     #[arg(long, group = "kind", value_name = "N")]
     permits: Option<NonZeroUsize>,
 
-    /// Be the writer of a read-write lock that Java programs use too
+    /// Take the write lock of a read-write lock. Use this if Java programs use the path as a
+    /// read-write lock
     #[arg(long, group = "kind")]
     write: bool,
 
@@ -72,27 +73,27 @@ impl Elect {
     }
 }
 
-/// What all commands have in common that run a program under a lock.
+/// The arguments of `lock`, `elect` and `cron`, which all run a program under a lock.
 #[derive(Args)]
 pub(super) struct LockedCommand {
-    /// What `who` shows, in place of PID@HOST
+    /// The name that `who` shows for this process [default: PID@HOST]
     #[arg(long, value_name = "TEXT")]
     id: Option<String>,
 
-    /// The longest time from SIGTERM to SIGKILL, for processes that must be stopped
+    /// When processes must be stopped, wait at most this long between SIGTERM and SIGKILL
     #[arg(long, value_name = "D", value_parser = parse::duration, default_value = "2s")]
     kill_after: Duration,
 
     #[arg(value_parser = parse::path)]
     pub(super) path: ZPath,
 
-    /// The program and its arguments. No shell reads them
+    /// The program and its arguments. They are not passed through a shell
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<OsString>,
 }
 
 impl LockedCommand {
-    /// A contender says its client's default data about itself.
+    /// Connects with `--id` as the client's default data, which a lock writes into its node.
     pub(super) async fn connect(&self, context: &Context) -> Result<Curator> {
         context
             .zookeeper_with(|builder| builder.default_data(self.id.as_deref().unwrap_or_default()))
@@ -107,7 +108,8 @@ impl LockedCommand {
     ) -> Job<'_> {
         Job {
             command: &self.command,
-            // With no token the variable is unset: that of an outer lock must not pass for ours.
+            // Without a token the variable is unset. Otherwise the command could inherit the token
+            // of an outer `curatorctl lock`, and mistake it for this lock's.
             variables: vec![("CURATOR_FENCING_TOKEN", token.map(|token| token.to_string()))],
             kill_after: self.kill_after,
             session_timeout: zk.session().timeout().unwrap_or(context.options.session_timeout),
@@ -118,7 +120,7 @@ impl LockedCommand {
 /// What `lock` and `elect` have in common.
 #[derive(Args)]
 struct WaitingCommand {
-    /// Exit with 124 if it is not our turn by then; 0 does not wait
+    /// Exit with 124 if the lock or leadership is not ours within this time; 0 does not wait
     #[arg(long, value_name = "D", value_parser = parse::duration)]
     timeout: Option<Duration>,
 
@@ -136,7 +138,8 @@ impl WaitingCommand {
     ) -> Result<G> {
         let Some(timeout) = self.timeout else { return Ok(patiently.await?) };
         let deadline = Deadline::after(timeout);
-        // However short the timeout is, a free lock is taken.
+        // The first attempt gets at least the connection timeout, so that a free lock is taken
+        // however short `--timeout` is.
         let answer = Deadline::after(timeout.max(context.options.connection_timeout)).run(at_once);
         if let Some(guard) = answer.await.transpose()?.flatten() {
             return Ok(guard);
@@ -155,7 +158,8 @@ impl WaitingCommand {
         Err(failure.about(&self.holder.path))
     }
 
-    /// Runs the command. Dropping the guard then releases it, and the end of the session waits for that.
+    /// Runs the command, and then drops the guard. That starts the release, and closing the session
+    /// waits for it.
     async fn run(
         &self,
         context: &Context,

@@ -22,9 +22,10 @@ use crate::parse;
 
 #[derive(Subcommand)]
 pub(crate) enum LogCommand {
-    /// Take the log over, append each line of stdin, and print each position once it is durable
+    /// Become the log's writer, append each line of stdin, and print each position once it is
+    /// durable
     Append(Append),
-    /// Print the records, one a line. A writer is not disturbed
+    /// Print the records, one on each line. This does not disturb a writer
     Read(Read),
     /// List this cluster's logs
     List {
@@ -36,17 +37,19 @@ pub(crate) enum LogCommand {
     Ledgers(Name),
     /// Show where the log starts and ends
     Info(Name),
-    /// Delete old records, a ledger at a time, and print the position that the log then starts at
+    /// Delete old records, in whole ledgers, and print the log's new first position
     Truncate(Truncate),
     /// Write the log's records, with their positions and times, to stdout as a binary file
     Export(Name),
-    /// Make a new log from an export on stdin. A file that is cut or damaged makes none
+    /// Create a log from an export on stdin. If the export is incomplete or damaged, no log is
+    /// created
     Import(Append),
     /// Fence the log's writer even if it is alive, and print the position after its last record
     Recover {
         #[command(flatten)]
         name: Name,
-        /// If the log's last records are lost for good, give them up so that a writer can go on
+        /// If the log's last records are permanently lost, give them up so that the log can be
+        /// written to again
         #[arg(long)]
         accept_loss: bool,
     },
@@ -94,7 +97,8 @@ impl LogCommand {
             }
             Self::Delete(name) => {
                 let log = name.open(context).await?;
-                // A delete that was interrupted has ended the log, and only another finishes it.
+                // After an interrupted delete the log looks missing, but some ledgers remain. So
+                // `delete` runs even for a missing log, and the error is reported afterwards.
                 let missing = match log.info().await {
                     Err(error @ Error::NoSuchLog { .. }) => Some(error),
                     Err(Error::Log(LogError::Importing { .. })) => None,
@@ -121,7 +125,7 @@ async fn list(context: &Context, path: &ZPath) -> Result {
     paths.try_for_each(|path| context.out.print(&path, json!({ "path": *path })))
 }
 
-/// Names the way on for a writer that has met lost records.
+/// If the error is about lost records, adds how to make the log writable again.
 fn with_recovery_hint(error: Error) -> Failure {
     with_hint(error, "`curatorctl log recover --accept-loss` gives up the lost records")
 }
@@ -233,7 +237,8 @@ impl Append {
         }
         let (open, progress) =
             (self.writer(context).await?, context.out.progress("bytes read", None));
-        // A signal cuts the input short, so that the import removes what it has written.
+        // A signal ends the input early. The import then fails as for a truncated file, and removes
+        // what it has written.
         let (interrupted, mut signal) = (context.signals.claim_next()?, None);
         let file = stdin().take_until(async { signal = interrupted.await.ok() });
         let imported = open.import(file.inspect_ok(|piece| progress.inc(piece.len() as u64))).await;
@@ -280,11 +285,12 @@ pub(crate) struct Read {
     #[arg(long, value_name = "POS")]
     to: Option<Position>,
 
-    /// Go on after records that are lost for good, and say which they are
+    /// Skip records that are permanently lost, and report their positions
     #[arg(long, conflicts_with_all = ["follow", "provisional"])]
     skip_lost: bool,
 
-    /// Wait for more records, across writers, and for the log if there is none yet
+    /// Keep waiting for new records, even when the writer changes. If the log does not exist, wait
+    /// for it
     #[arg(long, short)]
     follow: bool,
 
@@ -356,7 +362,7 @@ impl Read {
             let (message, lost) = (error.to_string(), error.is_lost());
             let json =
                 json!({ "error": message, "log": path, "position": position.0, "lost": lost });
-            // The read's own failure matters more than one to print it.
+            // If this cannot be printed, the read's error is still the one to report.
             _ = context.out.json_only(json);
         }
         if self.skip_lost {
@@ -390,7 +396,7 @@ impl Truncate {
         let log = self.name.open(context).await?;
         let info = log.info().await?;
         let end = self.position.unwrap_or(info.end);
-        // Nobody should be asked to confirm what the library is going to refuse.
+        // The library would refuse this position, so fail before asking the user to confirm.
         if end > info.end && !info.has_unconfirmed {
             let path = log.path().to_string();
             return Err(Error::from(LogError::PastEnd { path, end: info.end, wanted: end }).into());

@@ -1,4 +1,4 @@
-//! The commands. Each module holds the arguments of some, and runs them.
+//! The commands. Each module defines the arguments of a few related commands, and runs them.
 
 mod acl;
 mod admin;
@@ -50,7 +50,7 @@ pub(crate) enum Command {
     Export(copy::Export),
     /// Recreate a tree from what `export` printed
     Import(copy::Import),
-    /// Copy a node or a tree, within an ensemble or to another
+    /// Copy a node or a tree, within a ZooKeeper cluster or to another
     Cp(copy::Cp),
     /// Compare a tree with another, or with an export
     Diff(copy::Diff),
@@ -60,7 +60,8 @@ pub(crate) enum Command {
     Lock(lock::Lock),
     /// Run a command once elected leader
     Elect(lock::Elect),
-    /// Run a command once for each interval or cron time, on one of the hosts that share a path
+    /// Run a command at intervals or cron times, each time on only one of the hosts that use the
+    /// path
     Cron(cron::Cron),
     /// Show when a schedule last ran, and how that ended
     LastRun(cron::LastRun),
@@ -75,9 +76,9 @@ pub(crate) enum Command {
     /// Show, set or remove the limits on a tree's size
     #[command(subcommand)]
     Quota(quota::QuotaCommand),
-    /// Show the ensemble's members
+    /// Show the members of the ZooKeeper cluster
     Config,
-    /// Add, change or remove members of the ensemble
+    /// Add, change or remove members of the ZooKeeper cluster
     Reconfig(servers::Reconfigure),
     /// Run commands in one session, typed or from stdin
     Shell(crate::shell::Shell),
@@ -93,7 +94,7 @@ pub(crate) enum Command {
     /// Examine, test, recover and retire bookies
     #[command(subcommand)]
     Bookie(admin::Bookie),
-    /// Make, examine and remove a BookKeeper cluster, and steer its autorecovery
+    /// Create, examine and remove a BookKeeper cluster, and control its autorecovery
     #[command(subcommand)]
     Cluster(admin::Cluster),
     /// Read the files of a bookie on this host, and prepare its directories

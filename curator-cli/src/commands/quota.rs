@@ -19,7 +19,8 @@ pub(crate) enum QuotaCommand {
     },
     /// List the quotas in a tree
     List(Listing),
-    /// Set some limits of a tree, and keep its others. Servers need enforceQuota=true
+    /// Set the given limits of a tree, and keep its other limits. The servers need
+    /// enforceQuota=true
     Set {
         #[arg(value_parser = parse::path)]
         path: ZPath,

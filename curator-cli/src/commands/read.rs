@@ -14,10 +14,10 @@ use crate::output::{bytes_json, time_json};
 use crate::parse;
 use crate::refusals::Refusals;
 
-/// The path of a command that can do without one.
+/// A path argument that may be left out.
 #[derive(Args)]
 pub(crate) struct OptionalPath {
-    /// [default: /, or the current path of the shell]
+    /// The node [default: /, or the current path of the shell]
     #[arg(value_parser = parse::path)]
     path: Option<ZPath>,
 }
@@ -107,7 +107,7 @@ impl Stat {
     }
 }
 
-/// A time of a node's metadata, unless it lies before 1970.
+/// Converts a time from a node's metadata. `None` if it lies before 1970.
 pub(super) fn time(millis: i64) -> Option<SystemTime> {
     Some(UNIX_EPOCH + Duration::from_millis(millis.try_into().ok()?))
 }

@@ -76,7 +76,8 @@ impl Rm {
     }
 }
 
-/// Asks before `act`, such as "delete", is done to more than a few nodes.
+/// Asks for confirmation if the tree at `path` is large. `act` says what would be done to it, such
+/// as "delete".
 pub(super) async fn confirm_large(
     context: &Context,
     zk: &Curator,

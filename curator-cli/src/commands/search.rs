@@ -76,7 +76,8 @@ impl Find {
         refusals.finish()
     }
 
-    /// A node whose metadata is hidden meets no condition on that.
+    /// Whether the node meets every condition. If an ACL hides its metadata, it fails all
+    /// conditions on metadata.
     fn matches(&self, Found { path, stat, .. }: &Found) -> bool {
         let meets = |condition: &dyn Fn(&Stat) -> bool| stat.as_ref().is_some_and(condition);
         let age =

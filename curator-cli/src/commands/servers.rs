@@ -14,7 +14,7 @@ use crate::refusals::Refusals;
 
 #[derive(Args)]
 pub(crate) struct Status {
-    /// Ask the members that the ensemble publishes, in place of the servers of --connect
+    /// Ask the members that the ZooKeeper cluster lists, instead of the servers of --connect
     #[arg(long)]
     members: bool,
 }
@@ -73,7 +73,7 @@ pub(crate) struct Ephemerals {
     #[command(flatten)]
     target: OptionalPath,
 
-    /// Only those of this session
+    /// Only the nodes of this session
     #[arg(long, value_name = "ID", value_parser = parse::hexadecimal)]
     session: Option<i64>,
 }

@@ -47,7 +47,9 @@ async fn follow(cache: Cache, out: &Output) -> Result {
             CacheEvent::Changed { new, .. } => print(out, "changed", &new, Some(new.value()))?,
             CacheEvent::Deleted(entry) => print(out, "deleted", &entry, None)?,
             CacheEvent::Failed(error) => out.note(error),
-            CacheEvent::Status(Status::Stale) => out.note("out of touch with the servers"),
+            CacheEvent::Status(Status::Stale) => {
+                out.note("not in contact with the servers; the output may be out of date")
+            }
             CacheEvent::Status(Status::InSync) => out.note("up to date again"),
             CacheEvent::Lagged => {
                 out.note("the output is read too slowly; some changes are merged")

@@ -59,7 +59,7 @@ pub(crate) struct Create {
     #[arg(long, conflicts_with = "sequential")]
     or_set: bool,
 
-    /// Append a rising number to the name. After a trailing slash it is the whole name
+    /// Append a sequence number to the name. If PATH ends in a slash, the number is the whole name
     #[arg(long, short)]
     sequential: bool,
 

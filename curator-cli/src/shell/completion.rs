@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 
 use crate::{parse, zkcli};
 
-/// The keyboard is dead while the server is asked.
+/// The time limit of a request for completion. It is short, because typing is blocked meanwhile.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Completion {
@@ -51,7 +51,8 @@ impl Completion {
         let parent = if folder.is_empty() { parse::here() } else { parse::path(folder).ok()? };
         Handle::current().block_on(async {
             let mut names = self.zk.children(&parent).timeout(PATIENCE).await.ok()?.names;
-            // A name that would act on the terminal is not put on it.
+            // Names with control characters are not offered, because the editor would print them
+            // unescaped.
             names.retain(|name| {
                 name.starts_with(start) && crate::escape::line(name.as_bytes()) == *name
             });

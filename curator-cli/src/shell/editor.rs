@@ -15,7 +15,8 @@ use crate::{escape, parse};
 
 const HISTORY_LINES: usize = 1000;
 
-/// The arrow keys recall every line of this run. Only lines that are [saved](Self::save) reach the file.
+/// The line editor. The arrow keys recall every line of this run, but only the lines passed to
+/// [`save`](Self::save) are written to the history file.
 pub(super) struct Editor {
     /// `None` while another thread edits a line.
     inner: Option<rustyline::Editor<Completion, FileHistory>>,
@@ -35,7 +36,7 @@ impl Editor {
         let mut inner = rustyline::Editor::with_config(config).map_err(failed)?;
         inner.set_helper(Some(Completion::new(zk)));
         let file = file.or_else(|| Some(std::env::home_dir()?.join(".curatorctl_history")));
-        // Saving sets a file's mode, which must not happen to /dev/null.
+        // Saving changes the file's permissions, so a device such as /dev/null is not used at all.
         let file = file.filter(|file| !file.exists() || file.is_file());
         if let Some(file) = file.as_ref().filter(|file| file.exists())
             && let Err(error) = inner.load_history(file).and_then(|()| saved.load(file))
@@ -49,7 +50,8 @@ impl Editor {
     pub(super) async fn read(&mut self, context: &Context) -> Result<Option<String>> {
         let Some(mut inner) = self.inner.take() else { return Ok(None) };
         let prompt = format!("{}> ", escape::line(parse::here().as_bytes()));
-        // Completion waits for the server, which it cannot do on a thread that runs a future.
+        // Completion blocks while it asks the server. Tokio does not allow that on a thread that is
+        // running a future, so the editor gets another thread.
         let editing = || tokio::task::spawn_blocking(move || (inner.readline(&prompt), inner));
         let (typed, inner) = context.editing(editing).await.map_err(failed)?;
         self.inner = Some(inner);

@@ -22,10 +22,10 @@ use crate::failure::{Exit, Failure, Result, fail_on_closed_pipe};
 use crate::options::Options;
 use crate::{parse, zkcli};
 
-/// Room for a node's data with every byte quoted.
+/// The longest line of a script. It has room for a node's data with every byte quoted.
 const MAX_LINE_BYTES: usize = 4 << 20;
 
-/// These take over the process, or its stdin.
+/// Commands that cannot run in the shell, because they need the whole process or its stdin.
 const NOT_IN_SHELL: &[&str] = &[
     "lock",
     "elect",
@@ -53,11 +53,11 @@ struct Line {
     #[command(subcommand)]
     action: Action,
 
-    /// Print one JSON object a line
+    /// Print one JSON object on each line
     #[arg(long, global = true)]
     json: bool,
 
-    /// Do not ask before destroying many things
+    /// Do not ask for confirmation before a destructive action
     #[arg(long, short, global = true)]
     yes: bool,
 }
@@ -98,7 +98,7 @@ impl Shell {
     }
 }
 
-/// Goes on after a command that fails or is interrupted.
+/// Runs commands from the terminal. A command that fails or is interrupted does not end the shell.
 async fn run_interactively(context: &Context, mut editor: Editor) -> Result {
     // A paste can hold several lines.
     while let Some(typed) = editor.read(context).await? {
@@ -131,7 +131,8 @@ async fn run_interactively(context: &Context, mut editor: Editor) -> Result {
     Ok(())
 }
 
-/// Stops at the first command that fails, with its exit code.
+/// Runs commands from stdin. It stops at the first command that fails, with that command's exit
+/// code.
 async fn run_script(context: &Context) -> Result {
     let mut script = BufReader::new(io::stdin());
     for number in 1_u64.. {
@@ -195,7 +196,8 @@ impl Parsed {
         Ok(Some(Self { line: Line::from_arg_matches(&matches).map_err(explain)?, words }))
     }
 
-    /// Whether it has a node's data, a password's hash, or an address with credentials.
+    /// Whether the line may hold a secret: a node's data, a password's hash, or an address with
+    /// credentials. Such lines are not saved in the history file.
     fn may_hold_secret(&self) -> bool {
         matches!(&self.line.action, Action::Other(command) if command.has_data())
             || self
@@ -221,7 +223,8 @@ impl Parsed {
 }
 
 async fn change_path(context: &Context, path: ZPath) -> Result {
-    // Only a node that exists can forbid reading, and its children may allow it.
+    // A refusal shows that the node exists. Entering it is allowed, because its children may be
+    // readable.
     let stat = unless(ErrorKind::NoAuth, context.zookeeper().await?.exists(&path).await)?;
     if stat == Some(None) {
         return Err(Error::new(ErrorKind::NoNode, Outcome::Refused).with_path(path).into());

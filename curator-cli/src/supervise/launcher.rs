@@ -30,7 +30,8 @@ pub(super) fn run(parent: Pid, mut command: impl Iterator<Item = OsString>) -> R
     kill_process(getpid(), Signal::STOP)?;
     check_parent()?;
 
-    // The supervisor has blocked this if it has lent the terminal to an earlier command.
+    // If the supervisor has lent the terminal to an earlier command, it has blocked SIGTTOU. The
+    // command must not inherit that.
     SigSet::from(SIGTTOU).thread_unblock().map_err(io::Error::from)?;
     let program = command.next().unwrap_or_default();
     let error = Command::new(&program).args(command).exec();

@@ -1,4 +1,6 @@
-//! Runs a command for no longer than a guard is held.
+//! Runs a command, and stops it before the guard that protects it is lost.
+//!
+//! Three processes are involved:
 //!
 //! ```text
 //! curatorctl, the supervisor     holds the guard, and lends the terminal
@@ -6,10 +8,22 @@
 //!    └─ launcher, then command   leads a process group
 //! ```
 //!
-//! The supervisor signals the command's [`ProcessTree`] when the lease runs short or the command ends, and
-//! keeps the guard until the whole process tree is gone. If the supervisor is killed or stands still, the
-//! [`watchdog`] kills the process tree. If the watchdog is killed, the supervisor adopts the process tree and
-//! stops it. The [`launcher`] holds the command back until the watchdog has its first deadline.
+//! # How it works
+//! The command and all its descendants are the [`ProcessTree`]. The supervisor keeps telling the
+//! [`watchdog`] how much longer the tree may live. It moves through these phases:
+//!
+//! | [`Phase`] | Meaning |
+//! |---|---|
+//! | `Launching` | The [`launcher`] is stopped until the watchdog has its first deadline |
+//! | `Running` | The command runs, and signals are passed on to it |
+//! | `WantsTerminal` | The command is stopped until it can have the terminal |
+//! | `Ending` | The command has ended or the lease is nearly over. The tree gets SIGTERM, then SIGKILL |
+//!
+//! # Invariants
+//! - The supervisor keeps the guard until the whole tree is gone.
+//! - If the supervisor is killed or paused, the watchdog kills the tree before the lease ends.
+//! - If the watchdog is killed, the supervisor adopts the tree and stops it.
+//! - The command's exit status is reported only if the command ended while the lease was valid.
 
 mod launcher;
 mod process_tree;
@@ -35,9 +49,9 @@ use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::signals::Claim;
 
-/// The parts of the session timeout that are left of the lease at SIGTERM and at SIGKILL. On a sound
-/// link at least a third is left, and the server waits well beyond the lease before it lets another
-/// holder in.
+/// The command gets SIGTERM when the lease has `1 / TERM_AT` of the session timeout left, and
+/// SIGKILL when it has `1 / KILL_AT` left. On a healthy connection the lease never gets that short.
+/// After the lease ends, the server still waits a good while before it lets another holder in.
 const TERM_AT: u32 = 8;
 const KILL_AT: u32 = 32;
 
@@ -49,7 +63,7 @@ pub(crate) struct Job<'a> {
     pub(crate) session_timeout: Duration,
 }
 
-/// Plays the launcher or the watchdog, if this process was started under one of their names.
+/// Runs the launcher or the watchdog, if this process was started under the name of either.
 pub(crate) fn run_as_helper() -> Option<Result> {
     let mut arguments = std::env::args_os();
     let name = arguments.next()?;
@@ -61,10 +75,10 @@ pub(crate) fn run_as_helper() -> Option<Result> {
     }
 }
 
-/// This program under another name, in a process group of its own. Killing every `curatorctl` by
-/// name therefore spares the watchdog.
+/// A command that starts this program under the name `name`, in a process group of its own. Because
+/// of the other name, killing every `curatorctl` by name does not kill the watchdog.
 fn helper(name: &str) -> io::Result<Command> {
-    // The link in /proc outlives an upgrade of the file.
+    // The link in /proc still works after an upgrade has replaced the program's file.
     let program =
         if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
     let mut command = Command::new(program);
@@ -80,7 +94,8 @@ pub(crate) async fn supervise(
     signals: &mut Claim,
 ) -> Result<Exit> {
     let mut children = signal(SignalKind::child())?;
-    // These three would stop this process, and the watchdog would then kill the command.
+    // By default these three signals would pause this process, and the watchdog would then kill the
+    // command.
     let catch = |number: Signal| signal(SignalKind::from_raw(number.as_raw()));
     let mut suspensions = catch(Signal::TSTP)?;
     let (mut reads, mut writes) = (catch(Signal::TTIN)?, catch(Signal::TTOU)?);
@@ -125,15 +140,17 @@ struct Supervisor<'a> {
     watchdog_state: WatchdogState,
     terminal: Option<Terminal>,
     phase: Phase,
-    /// The rest of our own group, such as a pager, is stopped until it gets the terminal.
+    /// Whether another process in our own group, such as a pager, is stopped until it gets the
+    /// terminal back.
     peers_want_terminal: bool,
-    /// Whether a SIGINT has come by way of this process.
+    /// Whether this process has received a SIGINT and passed it on.
     was_interrupted: bool,
 }
 
-/// How the watchdog is doing.
+/// Whether the watchdog is still running, and if not, how it ended.
 enum WatchdogState {
-    /// `unrelated` are the children that this process had before the watchdog.
+    /// It is running. `unrelated` are the children that this process had before it started the
+    /// watchdog.
     Watching { unrelated: Vec<Pid> },
     /// It has seen the whole process tree end.
     Done,
@@ -144,7 +161,8 @@ enum WatchdogState {
 enum Phase {
     Launching,
     Running,
-    /// The command has touched the terminal, and is stopped until it gets it.
+    /// The command tried to use the terminal from the background, and is stopped until it gets the
+    /// terminal.
     WantsTerminal,
     /// The result is settled, and the process tree got SIGTERM at `since`.
     Ending {
@@ -156,7 +174,8 @@ enum Phase {
 impl Supervisor<'_> {
     /// Reacts to whatever has happened, and gives the result once the process tree is gone.
     fn step(&mut self, guard: &Guard) -> Option<Result<Exit>> {
-        // The lease is read last, so a status counts only if the command ended within it.
+        // The command's status is read before the lease. So the status is used only if the command
+        // ended while the lease was valid.
         let event = self.reap();
         let kill_margin = self.job.session_timeout / KILL_AT;
         let is_covered = self
@@ -171,7 +190,7 @@ impl Supervisor<'_> {
                 self.end(lost("the lock was about to be lost, as the quorum did not confirm the session in time".into()));
             }
             Ok(_) if !is_covered => {
-                self.end(lost("its watchdog was not told in time to let it run".into()))
+                self.end(lost("curatorctl did not renew its watchdog's deadline in time".into()))
             }
             Ok(_) => event.into_iter().for_each(|event| self.handle(event)),
         }
@@ -199,14 +218,15 @@ impl Supervisor<'_> {
     fn finish(self, result: &Result<Exit>, signals: &mut Claim) {
         let Some(terminal) = self.terminal.filter(Terminal::is_lent) else { return };
         terminal.take_back();
-        // Ctrl-C has reached only the command, but is meant for the script that runs us too.
+        // The command had the terminal, so Ctrl-C reached only the command. The script that runs us
+        // should be interrupted too.
         if matches!(result, Ok(Exit::INTERRUPTED)) && !self.was_interrupted {
             signals.note(Signal::INT);
             _ = kill_current_process_group(Signal::INT);
         }
     }
 
-    /// Reaps all children, and gives the latest news of the command.
+    /// Reaps all children, and returns the latest event of the command.
     fn reap(&mut self) -> Option<CommandEvent> {
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
             match &mut self.watchdog_state {
@@ -224,7 +244,8 @@ impl Supervisor<'_> {
                 WatchdogState::Done | WatchdogState::Died => {}
             }
         }
-        // This is read second, so that the last words of a watchdog that has exited are there.
+        // The socket is read after the reaping. So if the watchdog has exited, its last report is
+        // included.
         let event = self.watchdog.latest_event();
         if let Some(terminal) = &self.terminal
             && (matches!(event, Some(CommandEvent::Killed(_)))
@@ -243,7 +264,8 @@ impl Supervisor<'_> {
         }
     }
 
-    /// SIGTERM asks the whole job to end. The other signals mean what the command makes of them.
+    /// Passes a signal on. SIGTERM goes to the whole process tree, because it asks the job to end.
+    /// Other signals go only to the command's group, and the command decides what they mean.
     fn pass_on(&mut self, signal: Signal) {
         self.was_interrupted |= signal == Signal::INT;
         if signal == Signal::TERM {
@@ -277,7 +299,8 @@ impl Supervisor<'_> {
                 self.phase = Phase::WantsTerminal
             }
             (Phase::Running, Some(Signal::TSTP)) => self.refuse_suspension(),
-            // Some editors answer Ctrl-Z with SIGSTOP, and no key would work after that.
+            // Some editors handle Ctrl-Z by sending themselves SIGSTOP. They would then keep the
+            // terminal while stopped, and no key would work.
             (Phase::Running, _) if self.terminal.as_ref().is_some_and(Terminal::is_lent) => {
                 self.refuse_suspension();
             }

@@ -11,11 +11,13 @@ use rustix::process::{
 
 /// The command's process group and, on Linux, every other process below an ancestor of the command.
 ///
-/// That ancestor is a subreaper: it adopts each orphan below it. So no `setsid` or double fork takes
-/// a process out of its tree, and `/proc` shows the whole tree. Other systems have only the group.
+/// That ancestor is a *subreaper*, which means that it adopts every orphan below it. So a process
+/// cannot leave the tree by `setsid` or a double fork, and `/proc` shows the whole tree. On other
+/// systems only the process group can be found.
 pub(super) struct ProcessTree {
     group: Pid,
-    /// Once the group is empty its id may become somebody else's, so it is never signalled again.
+    /// Whether the group has been seen empty. Its id may then be reused, so it is never signalled
+    /// again.
     group_is_gone: Cell<bool>,
     ancestor: Pid,
     /// Children of the ancestor that have nothing to do with the command.
@@ -27,7 +29,7 @@ impl ProcessTree {
         Self { group, group_is_gone: Cell::new(false), ancestor, unrelated: Vec::new() }
     }
 
-    /// Says that the ancestor has died, so that its children are now those of this process.
+    /// Records that the ancestor has died, and that this process has adopted its children.
     pub(super) fn adopt(&mut self, unrelated: Vec<Pid>) {
         (self.ancestor, self.unrelated) = (getpid(), unrelated);
     }
@@ -35,7 +37,7 @@ impl ProcessTree {
     /// Signals the command's group alone, as a terminal would.
     pub(super) fn signal_group(&self, signal: Signal) {
         if !self.group_is_gone() {
-            // What belongs to another user cannot be signalled, and can only be waited for.
+            // Signalling fails for another user's processes. We can only wait for those to end.
             _ = kill_process_group(self.group, signal);
         }
     }
@@ -55,16 +57,19 @@ impl ProcessTree {
         let session = Process::read(getpid()).map(|this| this.session);
         for member in self.members() {
             _ = kill_process(member.pid, Signal::KILL);
-            // No fork outruns a signal to a group. A session that a member has made holds only
-            // members, whereas a group in our own session may hold the script that runs us.
+            // A signal to a group also reaches a child that is being forked, so signal the member's
+            // group too. That is safe only in a session that a member has started, which holds only
+            // members. A group in our own session may include the script that runs us.
             if session.is_some_and(|session| session != member.session) {
                 _ = kill_process_group(member.group, Signal::KILL);
             }
         }
     }
 
-    /// Whether all have ended and been reaped. Only the ancestor may ask: while it does not reap,
-    /// each of its children stays in `/proc`, so a chain of quick forks cannot slip past the search.
+    /// Whether every process in the tree has ended and been reaped.
+    ///
+    /// Only the ancestor may call this. Its children stay in `/proc` until it reaps them, and it
+    /// does not reap during the search. So even a process that keeps forking and exiting is found.
     pub(super) fn is_gone(&self) -> bool {
         self.group_is_gone() && self.members().next().is_none()
     }
@@ -76,7 +81,8 @@ impl ProcessTree {
         self.group_is_gone.get()
     }
 
-    /// Reads each process just before it is given out, so that its id is still its own.
+    /// The processes in the tree. Each is read just before it is yielded, which leaves the least
+    /// time for its id to be reused.
     fn members(&self) -> impl Iterator<Item = Process> {
         let mut known: HashMap<_, _> = self.unrelated.iter().map(|&pid| (pid, false)).collect();
         known.insert(self.ancestor, true);
@@ -88,7 +94,8 @@ impl ProcessTree {
     }
 }
 
-/// Follows parents from `next` to a process whose answer is `known`, and records it for all on the way.
+/// Whether `next` is the ancestor or one of its descendants. It follows parents until it reaches a
+/// process whose answer is in `known`, and then stores that answer for every process on the way.
 fn leads_to_ancestor(mut next: Option<Pid>, known: &mut HashMap<Pid, bool>) -> bool {
     let mut chain = Vec::new();
     let answer = loop {
@@ -112,7 +119,8 @@ pub(super) fn become_subreaper() -> rustix::io::Result<()> {
     Ok(())
 }
 
-/// The children of this process. A shell may have left it some, as for `> >(tee log)`.
+/// The children of this process. It can have some from the start, because a shell starts
+/// `> >(tee log)` before it executes us.
 pub(super) fn own_children() -> Vec<Pid> {
     processes().filter(|process| process.parent == Some(getpid())).map(|child| child.pid).collect()
 }
@@ -121,7 +129,7 @@ struct Process {
     pid: Pid,
     parent: Option<Pid>,
     group: Pid,
-    /// `None` if its leader is outside our container.
+    /// The process's session. `None` if the session's leader is outside our container.
     session: Option<Pid>,
 }
 
@@ -144,7 +152,8 @@ pub(super) fn parse_pid(text: &str) -> Option<Pid> {
     Pid::from_raw(text.parse().ok().filter(|&id| id > 0)?)
 }
 
-/// All processes, newest first: one that forks and exits at once has to be caught in between.
+/// All processes, newest first. A process that forks and exits at once lives only briefly, so the
+/// newest must be read soonest.
 fn processes() -> impl Iterator<Item = Process> {
     // The ids in a `/proc` that belongs to another PID namespace would name the wrong processes.
     let is_ours = cfg!(target_os = "linux")
@@ -153,7 +162,8 @@ fn processes() -> impl Iterator<Item = Process> {
     let entries = is_ours.then(|| fs::read_dir("/proc").ok()).flatten().into_iter().flatten();
     let mut pids: Vec<_> =
         entries.filter_map(|entry| parse_pid(entry.ok()?.file_name().to_str()?)).collect();
-    // Ids wrap around. The last field of this file is the newest one.
+    // Process ids wrap around, so the highest is not always the newest. The last field of this file
+    // is the newest id.
     let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
     let newest = Pid::as_raw(load.split_whitespace().last().and_then(parse_pid));
     pids.sort_by_key(|pid| (newest - pid.as_raw_nonzero().get()).cast_unsigned());

@@ -1,4 +1,5 @@
-//! Only the foreground process group can use a terminal, so the command's must become that.
+//! Lends the terminal to the command. Only the foreground process group can use a terminal, and the
+//! command has a group of its own.
 
 use std::cell::OnceCell;
 use std::fs::File;
@@ -9,8 +10,8 @@ use rustix::io::Errno;
 use rustix::process::{Pid, getpgrp, test_kill_process_group};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr, tcsetpgrp};
 
-/// Whether the command should get the terminal from the start. In a pipeline, a pager may need it
-/// more, so there the command gets it only when it tries to use it.
+/// Whether the command should get the terminal from the start. In a pipeline a pager may need the
+/// terminal, so there the command gets it only when it tries to use it.
 pub(super) fn is_interactive() -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal()
 }
@@ -43,8 +44,9 @@ impl Terminal {
         tcsetpgrp(&self.device, self.borrower).is_ok()
     }
 
-    /// Whether the command still has the terminal, or has passed it to a group that is gone. A shell
-    /// may have taken it meanwhile, and would exit if it lost it.
+    /// Whether the command still has the terminal, or has passed it to a group that no longer
+    /// exists. If the user's shell has taken the terminal meanwhile, we must leave it there,
+    /// because the shell would exit if it lost the terminal.
     pub(super) fn is_lent(&self) -> bool {
         self.modes.get().is_some()
             && tcgetpgrp(&self.device).is_ok_and(|owner| {
@@ -52,7 +54,8 @@ impl Terminal {
             })
     }
 
-    /// Ends the loan, and says whether our own group is in the foreground now.
+    /// Takes the terminal back from the command. Returns whether our own group is in the foreground
+    /// now.
     pub(super) fn take_back(&self) -> bool {
         if self.is_lent() {
             _ = tcsetpgrp(&self.device, getpgrp());
@@ -60,7 +63,8 @@ impl Terminal {
         self.is_ours()
     }
 
-    /// Cleans up after a command that was killed, perhaps with echo turned off.
+    /// Restores the terminal's modes after a command that was killed, which may have left echo
+    /// turned off.
     pub(super) fn restore_modes(&self) {
         if let Some(modes) = self.modes.get().filter(|_| self.is_lent()) {
             _ = tcsetattr(&self.device, OptionalActions::Now, modes);

@@ -38,10 +38,11 @@ use crate::failure::{Exit, Failure, Result};
 pub(super) const NAME: &str = "lock-watchdog";
 
 const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
-/// Timers stand still while the machine sleeps, so the clock is read at least this often.
+/// Timers stop while the machine sleeps, so the clock is read at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
-/// A clock that all processes share, and that runs on while the machine sleeps, as a lease's does.
+/// Reads a clock that all processes share. Like the clock of a lease, it keeps running while the
+/// machine sleeps.
 fn now() -> Duration {
     #[cfg(target_os = "linux")]
     const CLOCK: ClockId = ClockId::Boottime;
@@ -75,7 +76,8 @@ impl CommandEvent {
     }
 }
 
-/// The supervisor's end. Dropping it kills whatever is left of the process tree.
+/// The supervisor's handle to the watchdog. Dropping it makes the watchdog kill whatever is left of
+/// the process tree.
 pub(super) struct Watchdog {
     pub(super) pid: Pid,
     /// The command's process id, which is its group's too.
@@ -97,7 +99,8 @@ impl Watchdog {
             };
         }
         let pid = Pid::from_child(&helper.stdin(OwnedFd::from(theirs)).spawn()?);
-        // It holds a copy of the other end, which would hide the watchdog's death.
+        // `helper` holds a copy of the watchdog's end of the socket. While that is open, we would
+        // not see the socket close when the watchdog dies.
         drop(helper);
         send_job(&socket, job.command)?;
 
@@ -110,9 +113,11 @@ impl Watchdog {
         Ok(Self { pid, command, socket, line: String::new(), deadline: None })
     }
 
-    /// Lets the process tree live for `time` more, and says whether the watchdog was told so in time.
+    /// Sets the watchdog's deadline to `time()` from now. Returns whether the new deadline was sent
+    /// before the previous one passed.
     ///
-    /// The clock is read before `time`, so a pause in between cannot push the deadline out.
+    /// The clock is read before `time` is called. So if this process is paused between the two, the
+    /// deadline gets earlier and never later.
     pub(super) fn allow(&mut self, time: impl FnOnce() -> Duration) -> bool {
         let deadline = now() + time();
         let sent =
@@ -122,7 +127,7 @@ impl Watchdog {
         self.deadline.replace(deadline).is_none_or(|earlier| now() < earlier) && !is_stuck
     }
 
-    /// The latest news that has come since the last call.
+    /// The latest event that has been reported since the last call.
     pub(super) fn latest_event(&mut self) -> Option<CommandEvent> {
         let mut event = None;
         while let Ok(1..) = self.socket.read_line(&mut self.line) {
@@ -132,7 +137,8 @@ impl Watchdog {
     }
 }
 
-/// Sends our stdin, the number of words, and the words. Each of the last two ends in a zero byte.
+/// Sends our stdin, the number of words in the command, and the words. The number and each word end
+/// in a zero byte.
 fn send_job(mut socket: &UnixStream, command: &[OsString]) -> io::Result<()> {
     let stdin = io::stdin();
     let descriptors = [stdin.as_fd()];
@@ -166,14 +172,14 @@ pub(super) fn run() -> Result {
     let (stdin, words) = receive_job(&mut orders).ok_or(Failure::silent(Exit::Lost))?;
     process_tree::become_subreaper()?;
     let command = launcher::spawn(&words, stdin)?;
-    // A service manager sends SIGTERM to every process of a service. The launcher has started by
-    // now, and does not inherit this.
+    // A service manager sends SIGTERM to every process of a service, and the watchdog must survive
+    // that. Signals are blocked only now, so that the launcher does not inherit the mask.
     SigSet::all().thread_block().map_err(io::Error::from)?;
     thread::Builder::new().spawn(move || {
         await_deadline(orders);
         let tree = ProcessTree::new(command, getpid());
-        // The main thread ends the process once nothing is left. What survives many rounds is
-        // another user's, or is stuck in the kernel.
+        // The main thread ends the process once the tree is gone. A process that survives many
+        // rounds belongs to another user or is stuck in the kernel, so later rounds are slower.
         for round in 0.. {
             tree.kill();
             thread::sleep(if round < 1000 { SHORTEST_SLEEP } else { LONGEST_SLEEP });
@@ -196,7 +202,8 @@ pub(super) fn run() -> Result {
             Err(error) => return Err(error.into()),
         }
     }
-    // Where there are no subreapers, the rest of the group are not our children.
+    // On systems without subreapers, the rest of the group are not our children, so `wait` does not
+    // cover them.
     let tree = ProcessTree::new(command, getpid());
     while !tree.group_is_gone() {
         thread::sleep(10 * SHORTEST_SLEEP);

@@ -1,10 +1,10 @@
-//! A gate that is shut while its node exists.
+//! A barrier that makes processes wait while its node exists.
 
 use crate::guard::next_event;
 use crate::outage::until;
 use crate::{Curator, Deadline, ErrorKind, EventKind, Result, Stat, ZPath, Zxid, unless};
 
-/// Holds back any number of processes until one of them, or any other, removes it.
+/// Makes any number of processes wait while it is set. Any process can set it or remove it.
 ///
 /// ```
 /// use curator_recipes::barriers::Barrier;
@@ -26,8 +26,9 @@ use crate::{Curator, Deadline, ErrorKind, EventKind, Result, Stat, ZPath, Zxid, 
 /// The barrier is set while its path exists: a persistent node under temporary parents.
 ///
 /// # Suspension and expiry
-/// The barrier belongs to no session: it stays set if whoever set it dies. A wait goes on through
-/// outages and expiries. It ends at a removal even if the barrier is set again at once.
+/// The barrier belongs to no session, so it stays set if the process that set it dies. A wait
+/// continues through outages and expiries. A removal ends the wait even if the barrier is set again
+/// at once.
 #[doc(alias = "DistributedBarrier")]
 #[derive(Clone, Debug)]
 pub struct Barrier {
@@ -44,10 +45,10 @@ impl Barrier {
         Ok(Self { zk: zk.clone(), path: ZPath::new(path.as_ref())? })
     }
 
-    /// Sets the barrier, unless it is set.
+    /// Sets the barrier. It is no error if the barrier is already set.
     ///
     /// # Cancel safety
-    /// It may still be set.
+    /// If the future is dropped, the barrier may still be set.
     #[doc(alias = "setBarrier")]
     pub async fn set(&self) -> Result<()> {
         let create = self.zk.create(&self.path).with_temporary_parents().idempotent();
@@ -57,7 +58,7 @@ impl Barrier {
     /// Removes the barrier, if it is set.
     ///
     /// # Cancel safety
-    /// It may still be removed.
+    /// If the future is dropped, the barrier may still be removed.
     #[doc(alias = "removeBarrier")]
     pub async fn remove(&self) -> Result<()> {
         self.zk.delete(&self.path).quiet().await?;
@@ -93,12 +94,16 @@ impl Barrier {
         .await
     }
 
-    /// A server that lags must not let us through a barrier that was set before we asked.
+    /// Reads the node after a quorum sync. Otherwise a server that lags could let us pass a barrier
+    /// that was set before this call.
     async fn fresh_stat(&self) -> Result<Option<Stat>> {
         self.zk.after_sync(|| self.zk.exists(&self.path)).await
     }
 
-    /// Waits for the end of the node that was created at `created_at`, or else of the present one.
+    /// Waits until the barrier's node is deleted.
+    ///
+    /// `created_at` remembers, across retries, the zxid that created the node. A node with another
+    /// zxid means that the barrier was removed and set again, which also ends the wait.
     async fn wait_for_removal(&self, created_at: &mut Option<Zxid>) -> Result<()> {
         let mut now = self.fresh_stat().await?;
         while now.is_some_and(|stat| stat.czxid == *created_at.get_or_insert(stat.czxid)) {

@@ -1,14 +1,14 @@
-//! A gate that opens once it has been counted down often enough.
+//! A barrier that opens after it has been counted down a set number of times.
 
 use crate::guard::next_event;
 use crate::locks::escape_key;
 use crate::outage::until;
 use crate::{CreateMode, Curator, Deadline, Error, ErrorKind, EventKind, Receipts, Result, ZPath};
 
-/// What goes before the sequence number of a count.
+/// The name of a count's node, before its sequence number.
 const PREFIX: &str = "count-";
 
-/// Holds back any number of processes until a number of jobs are done.
+/// Makes any number of processes wait until a number of jobs are done.
 ///
 /// ```
 /// use curator_recipes::barriers::CountDownLatch;
@@ -26,19 +26,19 @@ const PREFIX: &str = "count-";
 /// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
-/// Nobody has to set it up, so waiting and counting can start in any order. The count is stored
-/// nowhere: give every handle the same. An open latch stays open until it is
-/// [removed](Self::remove), so use a new path for each round.
+/// The latch needs no setup, so waiting and counting can start in any order. The count is not
+/// stored in ZooKeeper, so give every handle the same count. An open latch stays open until it is
+/// [removed](Self::remove). Use a new path for each round.
 ///
 /// # Layout
-/// Each count is a persistent node `<path>/counts/count-<sequence number>`. The transaction that
-/// creates it also creates `<path>/jobs/<job>`, if it is for a named job. The server numbers the
-/// counts from 0, so a waiter watches for one node and is woken once. A count is one commit, and
-/// never conflicts with another. Java Curator has no such recipe.
+/// Each count is a persistent node `<path>/counts/count-<sequence number>`. For a named job, the
+/// same transaction also creates `<path>/jobs/<job>`. The server numbers the counts from 0, so a
+/// waiter knows the name of the last one, watches only for that node, and is woken once. A count is
+/// one commit, and never conflicts with another count. Java Curator has no such recipe.
 ///
 /// # Suspension and expiry
-/// Counts belong to no session: they stay if whoever made them dies. A wait goes on through outages
-/// and expiries.
+/// Counts belong to no session, so they stay if the process that made them dies. A wait continues
+/// through outages and expiries.
 #[derive(Clone, Debug)]
 pub struct CountDownLatch {
     zk: Curator,
@@ -50,10 +50,11 @@ pub struct CountDownLatch {
 }
 
 impl CountDownLatch {
-    /// The highest count. Each step down is a node, and the servers must be able to list them all.
+    /// The highest count. Each count down adds a node, and the servers must be able to list them
+    /// all.
     pub const MAX_COUNT: u32 = 100_000;
 
-    /// The latch at `path`, which opens after `count` steps down. Nothing is sent yet.
+    /// The latch at `path`, which opens after `count` counts down. Nothing is sent yet.
     ///
     /// # Errors
     /// [`ErrorKind::InvalidPath`], or [`ErrorKind::InvalidArgument`] above [`Self::MAX_COUNT`].
@@ -74,16 +75,17 @@ impl CountDownLatch {
     /// may count twice. [`count_down_for`](Self::count_down_for) is always safe to repeat.
     ///
     /// # Cancel safety
-    /// It may still count, once.
+    /// If the future is dropped, the latch may still be counted down, at most once.
     pub async fn count_down(&self) -> Result<()> {
         self.add_count(None).await
     }
 
-    /// Counts down by one, unless any process has done so for `job`, and says whether it did. So a
-    /// job that is run again after a crash counts once. Its name may be any string or bytes.
+    /// Counts down by one and returns `true`, unless any process has already counted down for
+    /// `job`. So a job that runs again after a crash counts only once. The job's name may be any
+    /// string or bytes.
     ///
     /// # Cancel safety
-    /// It may still count.
+    /// If the future is dropped, the latch may still be counted down.
     pub async fn count_down_for(&self, job: impl AsRef<[u8]>) -> Result<bool> {
         match self.add_count(Some(self.jobs.child(escape_key(job))?)).await {
             Err(error) if error.kind() == ErrorKind::NodeExists && !error.may_have_written() => {
@@ -93,7 +95,8 @@ impl CountDownLatch {
         }
     }
 
-    /// How many steps are left. It includes every count that had ended when this was called.
+    /// How many counts are still needed. The result includes every count that had completed before
+    /// this call.
     #[doc(alias = "getCount")]
     pub async fn remaining(&self) -> Result<u32> {
         let deadline = self.zk.default_deadline();
@@ -101,7 +104,7 @@ impl CountDownLatch {
         Ok(self.count.saturating_sub(counts.map_or(0, |stat| stat.num_children)))
     }
 
-    /// Waits until no step is left.
+    /// Waits until the count has reached zero.
     ///
     /// # Cancel safety
     /// Dropping the future leaves nothing behind.
@@ -124,8 +127,8 @@ impl CountDownLatch {
         .await
     }
 
-    /// Deletes the counts, which shuts the latch again. Call it once every waiter has passed: one
-    /// that comes later, or is cut off just now, waits for a new round.
+    /// Deletes the counts, which closes the latch again. Call it only when every waiter has passed.
+    /// A waiter that starts later, or that is disconnected at that moment, waits for a new round.
     ///
     /// # Cancel safety
     /// If the future fails or is dropped, some counts may be left. Call it again before the path is
@@ -140,6 +143,8 @@ impl CountDownLatch {
         Ok(())
     }
 
+    /// Creates the node of one count, together with the node `job` if there is one. Missing folders
+    /// are created when the server reports them.
     async fn add_count(&self, job: Option<ZPath>) -> Result<()> {
         let deadline = self.zk.default_deadline();
         let mut step = self.zk.transaction().deadline(deadline);
@@ -175,7 +180,8 @@ impl CountDownLatch {
     }
 }
 
-/// Has the folders of a latch deleted if the count that they were made for has come to nothing.
+/// When dropped, asks for the latch's folders to be deleted if they are empty. They are empty if
+/// they were created for a count that then failed or was cancelled.
 struct TidyOnDrop<'a>(&'a CountDownLatch);
 
 impl Drop for TidyOnDrop<'_> {

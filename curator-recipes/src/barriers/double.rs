@@ -1,4 +1,19 @@
 //! A barrier at both ends of a computation.
+//!
+//! # How it works
+//! A round has two halves. Both follow Java's protocol, so Rust and Java members can share a round.
+//!
+//! 1. **Entering.** A member creates its ephemeral node and counts the members. If the quota is
+//!    met, it creates the flag `ready`. Otherwise it waits for the flag to appear.
+//! 2. **Leaving.** The member with the lowest name keeps its node and waits for the other nodes to
+//!    go. Every other member deletes its node and waits for the lowest. The last to leave deletes
+//!    the flag.
+//!
+//! # Invariants
+//! - The flag is deleted only while there is no member, so every waiter gets to see it.
+//! - A member keeps one name for a round, even across sessions, so it is never counted twice.
+//! - A member that is leaving waits only for the members of its own round, and not for those that
+//!   have already come back for the next.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +27,8 @@ use crate::{
     Zxid, unless,
 };
 
-/// The flag that Java's waiters watch. Every other child is a member.
+/// The name of the flag that opens the barrier, which Java's waiters watch too. Every other child
+/// is a member.
 const READY: &str = "ready";
 
 /// Lets a group of processes start together, once enough have arrived, and finish together.
@@ -35,19 +51,21 @@ const READY: &str = "ready";
 /// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
 /// ```
 ///
-/// The quota is stored nowhere, so all must agree on it. Whoever arrives while a round is under way
-/// joins it at once. The path can be used for one round after another.
+/// The quota is the number of members that opens the barrier. It is not stored in ZooKeeper, so all
+/// processes must give the same number. A process that arrives while a round is under way joins
+/// that round at once. The path can be used for one round after another.
 ///
 /// # Layout
-/// Each member is an ephemeral `<path>/<uuid>` under temporary parents. The arrival that fills the
-/// quota creates the persistent `<path>/ready`, and the last to leave deletes it. With it, it
-/// deletes `<path>` if that is temporary, and else steps its version. A `ready` that outlived all
-/// members is cleared by the next to arrive, where Java would let it through.
+/// Each member is an ephemeral `<path>/<uuid>` under temporary parents. The member that fills the
+/// quota creates the persistent `<path>/ready`, and the last member to leave deletes it. The same
+/// transaction deletes `<path>` if that is a temporary parent, and otherwise increments its
+/// version. If all members die and leave `ready` behind, the next process to arrive deletes it and
+/// waits. Java would let that process through.
 ///
 /// # Suspension and expiry
-/// Waits go on through outages (GH-1290). One who waits to enter and whose session expires arrives
-/// again, and is counted once. A member whose session expires while it works counts as having left,
-/// and its [`leave`](Member::leave) says so.
+/// Waits continue through outages (GH-1290). If a process's session expires while it waits to
+/// enter, it arrives again in the next session and is counted once. If a member's session expires
+/// while it works, it counts as having left, and its [`leave`](Member::leave) fails.
 #[doc(alias = "DistributedDoubleBarrier")]
 #[derive(Clone, Debug)]
 pub struct DoubleBarrier {
@@ -71,7 +89,7 @@ impl DoubleBarrier {
         Ok(Self { zk: zk.clone(), path: ZPath::new(path.as_ref())?, quota })
     }
 
-    /// Arrives, and waits until the quota is met.
+    /// Joins the round, and waits until the quota is met.
     ///
     /// # Cancel safety
     /// Dropping the future withdraws the arrival.
@@ -96,11 +114,12 @@ impl DoubleBarrier {
     async fn arrive(&self, node: &ZPath) -> Result<()> {
         let (zk, ready) = (self.zk.pinned(), self.path.child(READY)?);
         let earlier_node = zk.after_sync(|| zk.exists(node)).await?;
-        // A slot within the path would count as a member.
+        // The write slots stay outside the path, where they would be counted as members.
         let (session, receipts) = (zk.session().id(), Receipts::near(&self.path)?);
         match earlier_node {
             Some(stat) if stat.ephemeral_owner == session => {}
-            // A session that we gave up may live on for a while, and must not be counted.
+            // This is our node from a session that the client has given up. The server may keep
+            // that session alive for a while, and its node must not be counted.
             Some(_) => zk.delete(node).quiet().receipts(&receipts).await?,
             None => clear_finished_round(&zk, &self.path).await?,
         }
@@ -135,7 +154,7 @@ pub struct Member {
 }
 
 impl Member {
-    /// Says that this member has finished, and waits until all have.
+    /// Marks this member as finished, and waits until all members have finished.
     ///
     /// # Errors
     /// [`ErrorKind::GuardLost`] if the member's node was gone before this call, as after an expiry.
@@ -162,10 +181,12 @@ impl Member {
         Ok(())
     }
 
-    /// Java's protocol: the lowest name keeps its node until the others have deleted theirs, and
-    /// they wait for that one. Only those in `round` count, so that nobody who is back for the next
-    /// is waited for. The first listing sets it, while our node still keeps everybody in. Later ones
-    /// add to it for as long as its flag stands.
+    /// Waits until the other members have left, by the protocol in the module's comment.
+    ///
+    /// `round` holds the members to wait for, and is kept across retries. The first listing fills
+    /// it. Our node still exists then, so nobody can have left for the next round. Later listings
+    /// add late arrivals, but only while the same `ready` node exists, because a new `ready`
+    /// belongs to the next round.
     async fn wait_for_others(&self, round: &mut Option<Round>) -> Result<()> {
         let (DoubleBarrier { zk, path, .. }, name) = (&self.barrier, self.node.name());
         let (mut present, mut listed) = zk.after_sync(|| members(zk, path)).await?;
@@ -199,7 +220,8 @@ impl Member {
             }
             let awaited = if is_lowest { highest } else { lowest };
             match zk.exists(path.child(awaited)?).watched().await? {
-                // A Java member comes back under the same name.
+                // A Java member keeps its name from round to round. A node that is newer than our
+                // listing belongs to the next round.
                 (Some(stat), _) if stat.czxid > round.listed => _ = round.members.remove(awaited),
                 (Some(_), change) => _ = next_event(zk, change).await,
                 (None, _) => {}
@@ -209,12 +231,13 @@ impl Member {
     }
 }
 
-/// Those whom a member that is leaving waits for.
+/// The members that a leaving member waits for.
 struct Round {
-    /// When its `ready` was made.
+    /// The zxid that created the round's `ready` node.
     flag: Option<Zxid>,
     members: BTreeSet<String>,
-    /// No member's node is newer.
+    /// The zxid of the last change to the listing that `members` came from. No member's node is
+    /// newer.
     listed: Zxid,
 }
 
@@ -222,7 +245,8 @@ impl Drop for Member {
     fn drop(&mut self) {
         if !self.has_left {
             let (path, node) = (self.barrier.path.clone(), self.node.clone());
-            // The node may be that of an earlier session, and `ready` belongs to none.
+            // The clean-up must work in any session, because the node may belong to an earlier
+            // session and `ready` belongs to none.
             let zk = self.barrier.zk.unpinned();
             drop(zk.in_background(|zk| async move { withdraw(&zk, &path, &node).await }));
         }
@@ -236,12 +260,15 @@ async fn withdraw(zk: &Curator, path: &ZPath, node: &ZPath) -> Result<()> {
     Ok(())
 }
 
-/// Deletes the flag if no member is left. Members who wait have been told of it already.
+/// Deletes the flag if no member is left. Any member that was waiting for the flag has already seen
+/// it.
 ///
-/// Several may do so at once, and a slow one must not delete the next round's flag: a waiter that
-/// had not seen it yet would wait for ever. Stepping the path's version lets just one succeed.
-/// That would make a temporary path permanent, so such a path is deleted instead, which the server
-/// refuses while it has a member.
+/// Several processes may try this at once. A slow one must not delete the next round's flag,
+/// because a waiter that had not seen that flag yet would wait for ever. So the transaction also
+/// increments the path's version, which lets only one process succeed.
+///
+/// Writing to a temporary parent would make it permanent, so such a path is deleted instead. The
+/// server refuses that deletion while the path has a member.
 async fn clear_finished_round(zk: &Curator, path: &ZPath) -> Result<()> {
     let (ready, mut outage) = (path.child(READY)?, zk.outage());
     loop {
@@ -261,7 +288,8 @@ async fn clear_finished_round(zk: &Curator, path: &ZPath) -> Result<()> {
         let Err(error) = clear.commit().await else { return Ok(()) };
         match error.kind() {
             ErrorKind::BadVersion | ErrorKind::NoNode | ErrorKind::NotEmpty => {}
-            // Java's protocol does not need the permission to write the path.
+            // Java's protocol works without permission to write the path. Where we lack that
+            // permission, we delete only the flag, as Java does.
             ErrorKind::NoAuth => {
                 return zk.delete(ready).quiet().receipts(&Receipts::near(path)?).await;
             }
@@ -275,7 +303,7 @@ async fn members(zk: &Curator, path: &ZPath) -> Result<(BTreeSet<String>, Zxid)>
     Ok((names.into_iter().filter(|name| name != READY).collect(), listed))
 }
 
-/// The children, and when the last came or went.
+/// The names of the children, and the zxid at which a child was last created or deleted.
 async fn names(zk: &Curator, path: &ZPath) -> Result<(Vec<String>, Zxid)> {
     let listed = unless(ErrorKind::NoNode, zk.children(path).await)?;
     Ok(listed.map(|children| (children.names, children.stat.pzxid)).unwrap_or_default())

@@ -1,5 +1,10 @@
-//! Barriers that hold processes back until they are lifted, enough have arrived, or enough jobs are
-//! done.
+//! Barriers, which make processes wait until a condition is met.
+//!
+//! | Recipe | Processes wait until |
+//! |---|---|
+//! | [`Barrier`] | any process removes the barrier |
+//! | [`CountDownLatch`] | a number of jobs are done |
+//! | [`DoubleBarrier`] | enough of them have arrived, and again until all have finished |
 
 mod barrier;
 mod countdown;

@@ -45,7 +45,7 @@ impl Mutex {
     }
 }
 
-/// A [`LeaderLatch`](leader::LeaderLatch) whose calls block. Releasing its guard resigns.
+/// A [`LeaderLatch`](leader::LeaderLatch) whose calls block. Releasing its guard ends the term.
 #[derive(Clone, Debug)]
 pub struct LeaderLatch(leader::LeaderLatch, Curator);
 
@@ -67,7 +67,7 @@ impl LeaderLatch {
         Self(self.0.publishing(), self.1)
     }
 
-    /// Stands, and waits to lead for as long as it takes.
+    /// Joins the election, and waits without a time limit until this candidate leads.
     pub fn lead(&self) -> Result<Guard<Leadership>> {
         self.lead_until(Deadline::Never)
     }
@@ -93,8 +93,9 @@ impl LeaderLatch {
     }
 }
 
-/// A [`Guard`](guard::Guard) whose waits block. It derefs to the async guard for what does not wait:
-/// `is_held`, `time_left`, `fencing_token`, and `transaction`, which [`Curator::commit`] commits.
+/// A [`Guard`](guard::Guard) whose waits block. It derefs to the async guard for the methods that
+/// do not wait: `is_held`, `time_left`, `fencing_token` and `transaction`. Commit such a
+/// transaction with [`Curator::commit`].
 #[derive(Debug)]
 #[must_use = "dropping a guard releases it"]
 pub struct Guard<G = ExclusiveGuard>(G, Curator);

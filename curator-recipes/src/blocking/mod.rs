@@ -1,7 +1,7 @@
 //! A mutex, a leader latch and a cache for programs that have no async runtime.
 //!
-//! Each is a thin layer over the async recipe of the same name, and keeps its promises. The client's
-//! own thread renews the lease while the holder is busy.
+//! Each is a thin layer over the async recipe of the same name, and gives the same guarantees. The
+//! client has a thread of its own, which renews the lease while the holder's thread is busy.
 //!
 //! ```
 //! use curator_recipes::blocking::{Curator, Mutex};
@@ -13,7 +13,7 @@
 //! let zk = Curator::connect(connect_string)?;
 //! let guard = Mutex::new(&zk, "/locks/invoice")?.lock()?;
 //! for invoice in 0..100 {
-//!     // Nothing can stop a thread from outside, so it asks before each step.
+//!     // A thread cannot be stopped from outside, so check the guard before each step.
 //!     guard.time_left()?;
 //!     send_invoice(invoice);
 //! }

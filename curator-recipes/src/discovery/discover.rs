@@ -1,4 +1,4 @@
-//! A service's instances, as tower's balancers take them.
+//! Feeds a service's instances to tower's load balancers.
 
 use std::convert::Infallible;
 use std::fmt;
@@ -12,7 +12,8 @@ use super::{ServiceCache, ServiceInstance};
 use crate::ZPath;
 use crate::cache::{CacheEvent, CacheEvents};
 
-/// A [`tower::discover::Discover`] of one service for each enabled instance, keyed by its path.
+/// A [`tower::discover::Discover`] that yields one tower service for each enabled instance. The key
+/// is the instance's path.
 ///
 /// During an outage of ZooKeeper it removes nothing. It keeps its cache running.
 #[must_use = "a stream does nothing unless it is polled"]
@@ -26,8 +27,8 @@ type Connect<S> = Box<dyn FnMut(&ServiceInstance) -> Option<S> + Send>;
 impl ServiceCache {
     /// The present instances and every change to them, for a tower balancer.
     ///
-    /// `connect` makes the service for an instance that is new or was updated, or passes over it with
-    /// `None`. It cannot wait, so the service should connect on first use.
+    /// `connect` makes the tower service for a new or updated instance, or returns `None` to skip
+    /// the instance. It is not async, so the service should connect on first use.
     ///
     /// ```
     /// # use std::convert::Infallible;
@@ -70,8 +71,8 @@ impl<S> Stream for Discover<S> {
                 CacheEvent::Failed(_) | CacheEvent::Status(_) | CacheEvent::Lagged => continue,
             };
             let instance = Some(node.value()).filter(|instance| exists && instance.enabled);
-            // A balancer replaces the service of a key that it has, and ignores the removal of one
-            // that it has not.
+            // We need not track which keys the balancer has. It replaces the service of a known
+            // key, and ignores the removal of an unknown key.
             return Poll::Ready(Some(Ok(match instance.and_then(&mut self.connect) {
                 Some(service) => Change::Insert(node.path().clone(), service),
                 None => Change::Remove(node.path().clone()),

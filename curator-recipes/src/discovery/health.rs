@@ -7,7 +7,8 @@ use tokio::time::Instant;
 
 use crate::ZPath;
 
-/// When a provider passes over an instance: while it has `errors` errors within the last `window`.
+/// Says when an instance is *down*: while it has had `errors` errors within the last `window`. A
+/// provider does not choose an instance that is down.
 #[doc(alias = "DownInstancePolicy")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DownPolicy {
@@ -23,7 +24,8 @@ impl Default for DownPolicy {
     }
 }
 
-/// An instance's path and the time at which it started, so that a restart clears its record.
+/// An instance's path and registration time. An instance that restarts gets a new key, and so
+/// starts with no errors.
 pub(super) type InstanceKey = (ZPath, i64);
 
 #[derive(Debug)]
@@ -41,10 +43,12 @@ impl Health {
         }
     }
 
-    /// Says whether this error has brought the instance down.
+    /// Records an error, and returns whether the instance has gone down because of it.
     pub(super) fn note_error(&mut self, key: InstanceKey, now: Instant) -> bool {
         let was_down = self.down_for(&key, now).is_some();
         let DownPolicy { errors, window } = self.policy;
+        // Old entries are removed only when the map would have to grow, which keeps the average
+        // cost constant.
         if self.errors.len() == self.errors.capacity() {
             self.errors.retain(|_, times| times.back().is_some_and(|&last| now - last < window));
         }

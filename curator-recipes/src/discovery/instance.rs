@@ -23,10 +23,11 @@ pub struct ServiceInstance {
     pub id: String,
     /// A host name or an IP address.
     pub address: Option<String>,
-    /// The port without TLS. A negative number, which Druid writes for a port that is off, is none.
+    /// The port without TLS. A negative number in the JSON is read as `None`, because Druid writes
+    /// one for a port that is switched off.
     #[serde(default, deserialize_with = "negative_as_none")]
     pub port: Option<u16>,
-    /// The port with TLS. A negative number is none here too.
+    /// The port with TLS. A negative number is read as `None` here too.
     #[serde(default, deserialize_with = "negative_as_none")]
     pub ssl_port: Option<u16>,
     /// Anything else that its clients should know.
@@ -39,12 +40,12 @@ pub struct ServiceInstance {
     pub service_type: ServiceType,
     /// How its [`uri`](Self::uri) is made.
     pub uri_spec: Option<UriSpec>,
-    /// Whether providers may choose it. It is written only when false, as Java's readers before
-    /// Curator 2.12 refuse the field (CURATOR-275).
+    /// Whether providers may choose this instance. The field is written only when it is false,
+    /// because Java Curator before 2.12 cannot parse it (CURATOR-275).
     ///
-    /// Spring Cloud ignores it, and goes by `instance_status` in its payload's metadata. Discovery
-    /// keeps the two in step: a status other than `UP` is read as disabled, and a disabled instance
-    /// with Spring's payload is written as `OUT_OF_SERVICE`.
+    /// Spring Cloud ignores this field, and uses `instance_status` in the payload's metadata
+    /// instead. Discovery keeps the two consistent. A status other than `UP` is read as disabled,
+    /// and a disabled instance with Spring's payload is written with the status `OUT_OF_SERVICE`.
     #[serde(default = "is_enabled_by_default", skip_serializing_if = "Clone::clone")]
     pub enabled: bool,
 }
@@ -53,19 +54,19 @@ pub struct ServiceInstance {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum ServiceType {
-    /// It ends with its session.
+    /// The node is deleted when its session ends.
     #[default]
     Dynamic,
-    /// It ends with its session, and its name is the id and a number.
+    /// Like `Dynamic`, but the node's name is the id followed by a sequence number.
     DynamicSequential,
-    /// It stays, though Java's REST server removes it once it is old.
+    /// The node outlives its session. Java's discovery REST server deletes it once it is old.
     Static,
-    /// It stays.
+    /// The node outlives its session, and nothing deletes it.
     Permanent,
 }
 
 impl ServiceInstance {
-    /// A dynamic instance with a random id, which starts now.
+    /// A dynamic instance with a random id, and the present time as its registration time.
     pub fn new(name: impl Into<String>, address: impl Into<String>, port: u16) -> Self {
         let now = curator_framework::host::unix_time();
         Self {
@@ -82,7 +83,9 @@ impl ServiceInstance {
         }
     }
 
-    /// What its URI spec makes of it. With none, its scheme, its address and the port of that scheme.
+    /// The instance's URI, built from its [`uri_spec`](Self::uri_spec). Without a spec it is
+    /// `https://<address>:<ssl_port>` if there is a TLS port, and otherwise
+    /// `http://<address>:<port>`.
     #[doc(alias = "buildUriSpec")]
     pub fn uri(&self) -> String {
         match &self.uri_spec {

@@ -22,9 +22,9 @@
 //! Its [`ServiceType`] says whether the node is ephemeral.
 //!
 //! # Suspension and expiry
-//! An instance stays as it is while its session lives. A dynamic one goes at an expiry, and is
-//! registered again in the next session. Caches and providers go on with the instances that they
-//! last saw, and catch up after the outage.
+//! A registered instance does not change while its session lives. A dynamic instance disappears
+//! when its session expires, and is registered again in the next session. During an outage, caches
+//! and providers keep the instances that they last saw. They catch up afterwards.
 
 #[cfg(feature = "tower")]
 mod discover;
@@ -69,10 +69,10 @@ impl ServiceDiscovery {
         Ok(Self { zk: zk.unpinned(), base: ZPath::from_setting(base.as_ref())? })
     }
 
-    /// Announces an instance for as long as the result is kept.
+    /// Registers an instance for as long as the returned [`Registration`] is kept.
     ///
-    /// If another session has a dynamic instance with the same id, as this process's own may after a
-    /// restart, it waits for that to end.
+    /// If another session has a dynamic instance with the same id, this waits for that session to
+    /// end. That happens when a process restarts before its old session has expired.
     ///
     /// # Errors
     /// Those of
@@ -87,8 +87,8 @@ impl ServiceDiscovery {
         Registration::start(&self.zk, path, instance).await
     }
 
-    /// The names of all services, sorted. One that has lost its last instance stays until the server
-    /// reaps its node.
+    /// The names of all services, sorted. A service that has lost its last instance is listed until
+    /// its empty node is deleted.
     ///
     /// # Errors
     /// Those of [`Curator::children`], except that a missing base has no services.
@@ -97,8 +97,8 @@ impl ServiceDiscovery {
         self.sorted_children(&self.base).await
     }
 
-    /// All instances of a service, disabled ones included. One that cannot be read or parsed is left
-    /// out, and reported to [`Curator::background_errors`].
+    /// All instances of a service, including disabled ones. An instance that cannot be read or
+    /// parsed is left out, and reported to [`Curator::background_errors`].
     ///
     /// # Errors
     /// Those of [`Curator::children`], except that a missing service has no instances.
@@ -114,10 +114,11 @@ impl ServiceDiscovery {
         Ok(parsed.collect())
     }
 
-    /// One instance, by the name of its node: its id, and for a sequential one its number too.
+    /// One instance, or `None` if it does not exist. For a sequential instance, `id` must include
+    /// the sequence number.
     ///
     /// # Errors
-    /// Those of [`Curator::get`] but a missing node, or [`ErrorKind::InvalidData`].
+    /// Those of [`Curator::get`], or [`ErrorKind::InvalidData`] if the node holds no instance.
     #[doc(alias = "queryForInstance")]
     pub async fn instance(
         &self,
@@ -174,7 +175,8 @@ fn parse(path: &ZPath, read: Result<Node>) -> Result<Option<ServiceInstance>> {
     })
 }
 
-/// `None` for a node that was made only as a parent, as for a service with a slash in its name.
+/// Parses an instance. Returns `None` for an empty node that exists only as a parent, which happens
+/// when a service has a slash in its name.
 fn decode(node: &Node) -> Result<Option<ServiceInstance>, BoxError> {
     if node.data.is_empty() && (node.stat.version == 0 || crate::ops::is_temporary(&node.stat)) {
         return Ok(None);

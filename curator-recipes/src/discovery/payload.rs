@@ -1,4 +1,4 @@
-//! An instance's payload, and the ways in which Jackson names its class.
+//! An instance's payload, and how Java's JSON library, Jackson, records the payload's class.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 
 const CLASS_FIELD: &str = "@class";
 
-/// Any JSON value, and the Java class that stands for it.
+/// Any JSON value, and the Java class that Java programs read it as.
 ///
-/// A Java reader refuses an instance whose payload is not of the class that it expects, so name that
-/// class wherever Java reads. Rust readers need none, and never act on it.
+/// A Java program refuses an instance whose payload does not name the class that it expects. So
+/// name that class if any Java program reads the instance. Rust programs need no class, and ignore
+/// it.
 ///
 /// ```
 /// # use curator_recipes::discovery::Payload;
@@ -49,13 +50,14 @@ impl Payload {
     /// The value as a `T`.
     ///
     /// # Errors
-    /// If it is none.
+    /// If the value does not have the shape of a `T`.
     pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         T::deserialize(&self.value)
     }
 }
 
-/// An object has its class in a field. Any other value that has one is the pair `[class, value]`.
+/// Jackson stores an object's class in the field `@class`. It stores any other value that has a
+/// class as the pair `[class, value]`.
 impl From<Value> for Payload {
     fn from(mut value: Value) -> Self {
         let class = match &mut value {

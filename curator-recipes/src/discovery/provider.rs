@@ -15,11 +15,12 @@ use crate::{Deadline, Result};
 
 /// Chooses among the instances of one service, from a cache. Clones share their state.
 ///
-/// Ask it for an instance before each call, and tell it of failures. During an outage of ZooKeeper it
-/// goes on with the instances that it last saw.
+/// Ask it for an instance before each call, and report failed calls with
+/// [`note_error`](Self::note_error). During an outage of ZooKeeper it keeps using the instances
+/// that it last saw.
 ///
-/// It keeps a list of the usable instances, so a choice takes the same time among any number. The
-/// list is made again by the first choice after an instance has changed, gone down or come back up.
+/// It keeps a list of the usable instances, so a choice takes the same time however many there are.
+/// After an instance has changed, gone down or come back up, the next choice rebuilds that list.
 #[derive(Clone)]
 pub struct ServiceProvider {
     cache: ServiceCache,
@@ -29,7 +30,8 @@ pub struct ServiceProvider {
 struct Chooser {
     strategy: Arc<dyn Strategy>,
     filters: Vec<Filter>,
-    /// Locked after `usable`, and never while a filter runs.
+    /// Code that needs both locks takes `usable` first. This lock is never held while a filter
+    /// runs.
     health: Mutex<Health>,
     usable: Mutex<Option<Arc<Usable>>>,
 }
@@ -37,9 +39,9 @@ struct Chooser {
 /// The instances to choose from.
 struct Usable {
     instances: Vec<Entry<ServiceInstance>>,
-    /// What the cache held when they were picked.
+    /// The snapshot of the cache that `instances` was selected from.
     source: Snapshot<ServiceInstance>,
-    /// When the first instance that is down may come back up.
+    /// When the list must be rebuilt, because an instance that is down may be up again by then.
     until: Deadline,
 }
 
@@ -117,14 +119,14 @@ impl ServiceProviderBuilder {
         Self { cache, strategy, filters: Vec::new(), down_policy: DownPolicy::default() }
     }
 
-    /// How to choose, in place of [`RoundRobin`].
+    /// How to choose an instance. The default is [`RoundRobin`].
     pub fn strategy(mut self, strategy: impl Strategy) -> Self {
         self.strategy = Arc::new(strategy);
         self
     }
 
-    /// Passes over the instances that `filter` rejects. Its answers are remembered, so it must go by
-    /// the instance alone. What varies from call to call belongs in a [`Strategy`].
+    /// Skips the instances that `filter` rejects. The provider remembers the answers, so they must
+    /// depend only on the instance. Use a [`Strategy`] for anything that varies from call to call.
     #[doc(alias = "additionalFilter")]
     pub fn filter(
         mut self,
@@ -134,7 +136,7 @@ impl ServiceProviderBuilder {
         self
     }
 
-    /// When to pass over an instance that has been failing.
+    /// When to skip an instance whose calls have been failing.
     pub fn down_policy(mut self, policy: DownPolicy) -> Self {
         self.down_policy = policy;
         self

@@ -1,15 +1,15 @@
-//! An instance's announcement of itself.
+//! Keeps one instance of a service registered.
 
 use super::{ServiceInstance, spring};
 use crate::nodes::{NodeState, PersistentNode};
 use crate::{Curator, Error, ErrorKind, Result, ZPath};
 
-/// Keeps one instance announced. Dropping it, or closing the client, withdraws the instance.
+/// Keeps one instance registered. Dropping it, or closing the client, unregisters the instance.
 ///
-/// The node is made again if it is deleted or its session ends. Unlike in Java, a reconnect in the
-/// same session leaves it alone, so the instance's clients see nothing.
+/// The node is created again if it is deleted or its session ends. Unlike in Java, a reconnect in
+/// the same session does not rewrite the node, so the instance's clients see no change.
 #[derive(Debug)]
-#[must_use = "dropping it withdraws the instance"]
+#[must_use = "dropping it unregisters the instance"]
 pub struct Registration {
     node: PersistentNode,
 }
@@ -21,7 +21,7 @@ impl Registration {
         mut instance: ServiceInstance,
     ) -> Result<Self> {
         spring::reconcile(&mut instance, true);
-        // The id is unique, so a sequential node can be found by it after a lost reply.
+        // Java names the node after the id alone, so it gets no protection prefix.
         let node =
             PersistentNode::builder(zk, path).mode(instance.service_type.mode()).unprotected();
         Ok(Self { node: node.data(encode(&instance)?).await? })
@@ -32,7 +32,7 @@ impl Registration {
         serde_json::from_slice(&self.node.data()).expect("only JSON that parses is written")
     }
 
-    /// What was last seen of the instance's node.
+    /// The last known state of the instance's node.
     pub fn state(&self) -> NodeState {
         self.node.state()
     }
@@ -48,14 +48,15 @@ impl Registration {
         let mut new = old.clone();
         change(&mut new);
         if (&new.name, &new.id, new.service_type) != (&old.name, &old.id, old.service_type) {
-            let detail = "another name, id or type makes another instance; register that";
+            let detail = "an update cannot change the name, id or type; register a new instance";
             return Err(Error::not_sent(ErrorKind::InvalidArgument, detail));
         }
         spring::reconcile(&mut new, old.enabled);
         self.node.set_data(encode(&new)?).await
     }
 
-    /// Withdraws the instance. Nothing brings it back, not even a reconnect at that moment (CURATOR-164).
+    /// Unregisters the instance. It stays unregistered even if the client reconnects at that moment
+    /// (CURATOR-164).
     ///
     /// # Errors
     /// Those of [`PersistentNode::close`].
@@ -64,14 +65,15 @@ impl Registration {
         self.node.close().await
     }
 
-    /// Stops keeping the instance and leaves its node, which is how a static one outlives the program
-    /// that registered it.
+    /// Stops keeping the instance, and leaves its node in place. Use this to let a static instance
+    /// outlive the program that registered it.
     pub fn detach(self) {
         self.node.detach();
     }
 }
 
-/// Refuses what no reader could parse, such as a payload that is nested too deeply.
+/// Encodes the instance. Fails if the JSON cannot be parsed back, as when a payload is nested too
+/// deeply.
 fn encode(instance: &ServiceInstance) -> Result<Vec<u8>> {
     let json = serde_json::to_vec(instance)
         .and_then(|json| serde_json::from_slice::<ServiceInstance>(&json).map(|_| json));

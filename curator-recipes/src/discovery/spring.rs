@@ -1,4 +1,5 @@
-//! Spring Cloud Zookeeper's way to drain an instance, which is a status in the payload.
+//! Works with Spring Cloud Zookeeper, which expects its own payload, and disables an instance
+//! through a status in that payload.
 
 use std::collections::BTreeMap;
 
@@ -14,8 +15,8 @@ const UP: &str = "UP";
 const OUT_OF_SERVICE: &str = "OUT_OF_SERVICE";
 
 impl ServiceInstance {
-    /// Adds the payload that Spring Cloud Zookeeper expects and, unless there is one, a URI spec for
-    /// the present ports: Java makes no URI without it.
+    /// Adds the payload that Spring Cloud Zookeeper expects. If the instance has no URI spec, this
+    /// also adds one for its present ports, because Java cannot build a URI without a spec.
     #[must_use]
     pub fn for_spring(mut self, metadata: &BTreeMap<String, String>) -> Self {
         let class = Some(CLASS.into());
@@ -25,20 +26,22 @@ impl ServiceInstance {
     }
 }
 
-/// Whether Spring's balancer would call the instance, as it does if the status is blank or `UP`.
-/// An instance with another kind of payload has no status.
+/// Whether Spring's load balancer would use the instance. It does if the status is missing, blank
+/// or `UP`. An instance with another kind of payload has no status.
 pub(super) fn is_up(instance: &ServiceInstance) -> bool {
     let payload = instance.payload.as_ref().filter(|it| it.class.as_deref() == Some(CLASS));
     let status = payload.and_then(|payload| payload.value["metadata"][STATUS].as_str());
     status.is_none_or(|status| status.trim().is_empty() || status.eq_ignore_ascii_case(UP))
 }
 
-/// Makes `enabled` and the status agree before an instance is written. They agreed on `was_enabled`,
-/// so the one that differs from it now is what the caller has changed.
+/// Makes `enabled` and the status agree before an instance is written.
+///
+/// Before the caller's change, both said `was_enabled`. If they disagree now, the one that differs
+/// from `was_enabled` is the one that the caller changed, and the other is set to match it.
 pub(super) fn reconcile(instance: &mut ServiceInstance, was_enabled: bool) {
     let (is_up, enabled) = (is_up(instance), instance.enabled);
     let Some(metadata) = metadata(instance).filter(|_| is_up != enabled) else { return };
-    // A new payload with no status says nothing about draining.
+    // If the caller has put in a new payload with no status, `enabled` decides.
     if enabled != was_enabled || !metadata.contains_key(STATUS) {
         metadata.insert(STATUS.into(), if enabled { UP } else { OUT_OF_SERVICE }.into());
     } else {
@@ -46,7 +49,7 @@ pub(super) fn reconcile(instance: &mut ServiceInstance, was_enabled: bool) {
     }
 }
 
-/// The metadata of a payload of Spring's, which is added if it is missing.
+/// The metadata in Spring's payload, which is added if it is missing. `None` for any other payload.
 fn metadata(instance: &mut ServiceInstance) -> Option<&mut Map<String, Value>> {
     let payload = instance.payload.as_mut().filter(|it| it.class.as_deref() == Some(CLASS))?;
     let metadata = payload.value.as_object_mut()?.entry("metadata").or_insert(Value::Null);

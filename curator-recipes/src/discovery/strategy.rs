@@ -11,11 +11,12 @@ use crate::cache::Entry;
 /// How a provider chooses among the instances that are usable.
 #[doc(alias = "ProviderStrategy")]
 pub trait Strategy: Send + Sync + 'static {
-    /// One of `instances`, which are in the order of their paths and are never none.
+    /// Returns one of `instances`. The slice is sorted by path, and is never empty.
     fn choose<'a>(&self, instances: &'a [Entry<ServiceInstance>]) -> &'a Entry<ServiceInstance>;
 }
 
-/// Each instance in turn. It starts anywhere, so that short-lived clients do not all call the first.
+/// Chooses each instance in turn. It starts at a random position, so that short-lived clients do
+/// not all call the first instance.
 #[derive(Debug)]
 pub struct RoundRobin(AtomicUsize);
 
@@ -31,7 +32,7 @@ impl Strategy for RoundRobin {
     }
 }
 
-/// Any instance, with equal chances.
+/// Chooses an instance at random, with equal chances.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Random;
 
@@ -41,11 +42,12 @@ impl Strategy for Random {
     }
 }
 
-/// The same instance for as long as it is usable, updated or not. Another strategy chooses the next.
+/// Keeps choosing the same instance for as long as it is usable, even if it is updated. Then the
+/// strategy `S` chooses the next one.
 #[derive(Debug)]
 pub struct Sticky<S = Random> {
     next: S,
-    /// The instance, and where it last stood in the list.
+    /// The chosen instance's path, and its last index in the list, which saves a search.
     current: Mutex<Option<(ZPath, usize)>>,
 }
 

@@ -17,9 +17,9 @@ use crate::{Error, ErrorKind, Result};
 /// # curator_recipes::Result::<()>::Ok(())
 /// ```
 ///
-/// The variables are `scheme` (`https` if there is a TLS port, else `http`), `name`, `id`, `address`,
-/// `port`, `ssl-port`, `registration-time-utc` and `service-type`. `{[}` and `{]}` are braces. One that
-/// is unknown or has no value gives nothing.
+/// The variables are `scheme` (`https` if there is a TLS port, else `http`), `name`, `id`,
+/// `address`, `port`, `ssl-port`, `registration-time-utc` and `service-type`. Write `{[}` and `{]}`
+/// for literal braces. A variable that is unknown or has no value is replaced by nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UriSpec {
     #[serde(default)]
@@ -34,7 +34,7 @@ struct Part {
 }
 
 impl UriSpec {
-    /// The spec of an instance that has none.
+    /// The default spec, for an instance that has no spec of its own.
     pub(super) fn plain(instance: &ServiceInstance) -> Self {
         let spec = match (instance.ssl_port, instance.port) {
             (Some(_), _) => "https://{address}:{ssl-port}",
@@ -109,7 +109,7 @@ impl FromStr for UriSpec {
     }
 }
 
-/// The spec is not quoted, as it may hold a password.
+/// The message does not quote the spec, because the spec may hold a password.
 fn unmatched() -> Error {
     let detail = "the braces of the URI spec do not match; write `{[}` and `{]}` for literal ones";
     Error::not_sent(ErrorKind::InvalidArgument, detail)

@@ -1,4 +1,4 @@
-//! Standing for election in the background.
+//! Runs for election in the background.
 
 use std::sync::Arc;
 
@@ -10,7 +10,8 @@ use crate::guard::Lost;
 use crate::locks::{Contender, NodeKind};
 use crate::{Curator, Deadline, Error, ErrorKind, Outcome, Result};
 
-/// A [`LeaderLatch`](super::LeaderLatch) that stands by itself, term after term.
+/// A [`LeaderLatch`](super::LeaderLatch) that runs for election in the background, and joins the
+/// queue again after each term.
 ///
 /// ```no_run
 /// # use curator_recipes::{Curator, Result, leader::LeaderLatch};
@@ -24,13 +25,14 @@ use crate::{Curator, Deadline, Error, ErrorKind, Outcome, Result};
 /// # }
 /// ```
 ///
-/// To hand over and stand again at the back, [`release`](Leadership::release) the present term.
-/// Dropping the candidacy ends the term and withdraws.
+/// To let the next candidate lead, [`release`](Leadership::release) the present term. This
+/// candidate then joins the back of the queue. Dropping the candidacy ends its term and leaves the
+/// election.
 #[derive(Debug)]
 #[must_use = "dropping a candidacy withdraws it"]
 pub struct Candidacy {
     zk: Curator,
-    /// The latest term, which may be over, or why there will be no more.
+    /// The latest term, which may already be over. An error means that the candidacy has ended.
     latest: watch::Receiver<Result<Option<Arc<Leadership>>>>,
     task: AbortOnDropHandle<()>,
 }
@@ -49,7 +51,8 @@ impl Candidacy {
                 let lost = term.0.lost().await;
                 _ = sender.send_replace(Ok(None));
                 if lost == Lost::Lapsed {
-                    // The node may still be there, and the work of this term still under way.
+                    // The lease has run out, but our node may still exist. The work of this term
+                    // gets time to stop before the node is deleted and a successor starts.
                     term.0.time_to_stop().await;
                 }
             };
@@ -75,7 +78,7 @@ impl Candidacy {
     /// Waits until this candidate leads, and returns the term.
     ///
     /// # Errors
-    /// What has ended the candidacy, such as [`ErrorKind::Closed`] or [`ErrorKind::NoAuth`].
+    /// The error that ended the candidacy, such as [`ErrorKind::Closed`] or [`ErrorKind::NoAuth`].
     ///
     /// # Cancel safety
     /// Dropping the future has no effect: the candidate keeps its place.
@@ -91,16 +94,18 @@ impl Candidacy {
         }
     }
 
-    /// Ends any term and withdraws, and waits until the candidate's node is deleted. A node that
-    /// is just being created is deleted in the background.
+    /// Ends the present term, if there is one, and leaves the election. It waits until the
+    /// candidate's node is deleted. If the node's create is still unanswered, the node is deleted
+    /// in the background instead.
     ///
     /// # Errors
-    /// If the connection breaks, or no server answers within [five seconds](Curator::brief_deadline).
-    /// The deletion goes on.
+    /// If the connection breaks, or no server answers within [five
+    /// seconds](Curator::brief_deadline). The deletion then continues in the background.
     pub async fn close(mut self) -> Result<()> {
         self.task.abort();
         _ = (&mut self.task).await;
-        // Dropping the task has queued the deletion, and a write is answered after earlier ones.
+        // Dropping the task has queued the deletion. The server answers a session's requests in
+        // order, so the reply to this quorum sync shows that the deletion is done.
         match self.zk.session().barrier().until(self.zk.brief_deadline()).await {
             Err(error) if !matches!(error.kind(), ErrorKind::SessionLost | ErrorKind::Closed) => {
                 Err(error)
@@ -112,7 +117,8 @@ impl Candidacy {
 
 impl Drop for Candidacy {
     fn drop(&mut self) {
-        // The task is dropped only when the runtime gets to it.
+        // The runtime drops an aborted task only later, so the term is ended here to end it at
+        // once.
         if let Some(term) = self.leadership() {
             term.abandon();
         }

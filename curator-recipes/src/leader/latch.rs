@@ -1,10 +1,10 @@
-//! An election whose winner leads until it resigns.
+//! An election whose winner leads until it releases its leadership.
 
 use super::{Candidacy, LeaderObserver, Leadership, Participant};
 use crate::locks::{Contender, NodeKind, Role};
 use crate::{Curator, Deadline, IntoData, Result};
 
-/// An election whose winner leads until it resigns or loses its guard.
+/// An election whose winner leads until it releases or loses its [`Leadership`].
 ///
 /// ```
 /// # use curator_recipes::{Curator, Result, leader::LeaderLatch};
@@ -24,9 +24,10 @@ use crate::{Curator, Deadline, IntoData, Result};
 /// candidate watches the node before its own.
 ///
 /// # Suspension and expiry
-/// The leader stays through a short outage, such as a rolling restart of the servers, where Java's
-/// steps down. It [loses](crate::guard::Guard::lost) its leadership before its session can expire,
-/// and when its node is deleted. A candidate whose session expires stands again, with a new node.
+/// The leader keeps leading through a short outage, such as a rolling restart of the servers.
+/// Java's latch steps down in that case. The leader [loses](crate::guard::Guard::lost) its
+/// leadership before its session can expire, and when its node is deleted. A waiting candidate
+/// whose session expires joins the queue again, with a new node.
 #[derive(Clone, Debug)]
 pub struct LeaderLatch(Contender);
 
@@ -39,7 +40,8 @@ impl LeaderLatch {
         Ok(Self(Contender::new(zk, path.as_ref())?.with_role(Role::Candidate)))
     }
 
-    /// What others see of this candidate, in place of `<process id>@<host>`. Java reads it as UTF-8.
+    /// Sets the id that others see for this candidate. The default is `<process id>@<host>`. Java
+    /// reads the id as UTF-8.
     #[must_use]
     pub fn id(self, id: impl IntoData) -> Self {
         Self(self.0.with_data(id))
@@ -47,15 +49,16 @@ impl LeaderLatch {
 
     /// Lets this candidate [publish](Leadership::publish) a new id while it leads.
     ///
-    /// **No Java `LeaderLatch` may stand in the same election.** It stops watching a leader whose id
-    /// changes, and so misses its own turn. To publish among Java candidates, use a
-    /// [`LeaderSelector`](super::LeaderSelector::publishing) on both sides.
+    /// **No Java `LeaderLatch` may take part in the same election.** When the leader's id changes,
+    /// Java's latch stops watching the leader, and so misses its own turn. To publish among Java
+    /// candidates, use a [`LeaderSelector`](super::LeaderSelector::publishing) on both sides.
     #[must_use]
     pub fn publishing(self) -> Self {
         Self(self.0.with_role(Role::Publisher))
     }
 
-    /// Stands, and waits to lead for as long as it takes. Dropping the future withdraws.
+    /// Joins the election, and waits without a time limit until this candidate leads. Dropping the
+    /// future leaves the election.
     #[doc(alias = "await")]
     pub async fn lead(&self) -> Result<Leadership> {
         self.lead_until(Deadline::Never).await
@@ -74,7 +77,8 @@ impl LeaderLatch {
         Ok(self.0.try_lock(NodeKind::Latch).await?.map(|guard| Leadership::new(guard, &self.0)))
     }
 
-    /// Stands in the background, and again after every term, until the candidacy is dropped.
+    /// Joins the election in the background, and again after every term, until the [`Candidacy`] is
+    /// dropped.
     ///
     /// # Panics
     /// Outside a tokio runtime.

@@ -11,7 +11,8 @@ use crate::{Error, ErrorKind, IntoData, Result};
 #[must_use = "dropping a leadership releases it"]
 pub struct Leadership(
     Guard,
-    /// Makes calls to `publish` take turns. `None` if the candidate does not publish.
+    /// Lets only one call to `publish` run at a time. `None` if the candidate was not made with
+    /// `publishing`.
     Option<tokio::sync::Mutex<()>>,
 );
 
@@ -25,22 +26,24 @@ impl Leadership {
 
     /// Replaces the id that others see of this leader, without a new election.
     ///
-    /// The term and its fencing token stay. A [`LeaderObserver`](super::LeaderObserver) reports the
-    /// change, and so does Java's `getLeader`. The next term starts with the candidate's id again.
+    /// The term and its fencing token do not change. A [`LeaderObserver`](super::LeaderObserver)
+    /// reports the new id, and so does Java's `getLeader`. The next term starts with the
+    /// candidate's original id again.
     ///
-    /// It takes two round trips, and goes on through an outage for as long as the term does.
+    /// It takes two round trips. During an outage it keeps trying for as long as the term lasts.
     ///
     /// # Errors
     /// [`ErrorKind::GuardLost`], the server's refusal, or [`ErrorKind::InvalidArgument`] unless the
     /// candidate was made with [`publishing`](super::LeaderLatch::publishing).
     ///
     /// # Cancel safety
-    /// The value may still be published, but never over that of a later call.
+    /// If the future is dropped, the value may still be published. It never overwrites the value of
+    /// a later call.
     #[doc(alias = "proclaim")]
     pub async fn publish(&self, value: impl IntoData) -> Result<()> {
         let (node, value) = (&self.0.owned_nodes()[0], value.into_data());
         let Some(turn) = &self.1 else {
-            let detail = "to publish, stand with `publishing()`";
+            let detail = "to publish, make the candidate with `publishing()`";
             let error = Error::not_sent(ErrorKind::InvalidArgument, detail);
             return Err(error.with_path(node.path().clone()));
         };
@@ -54,14 +57,15 @@ impl Leadership {
         self.0.run_fallible(publish).await
     }
 
-    /// Ends the term for everyone who shares it, and waits as [`Guard::release`] does.
+    /// Ends the term, and waits as [`Guard::release`] does. It takes `&self` so that a term in an
+    /// `Arc` can be released. The term then ends for every holder of that `Arc`.
     #[doc(alias = "resign")]
     pub async fn release(&self) -> Result<()> {
         self.0.release_shared().await
     }
 }
 
-/// A leadership that ends when this is dropped, whoever else has kept a reference to it.
+/// Ends a shared leadership when dropped, even if the user still holds a clone of the `Arc`.
 pub(super) struct Term(pub(super) Arc<Leadership>);
 
 impl Term {

@@ -2,13 +2,14 @@
 //!
 //! | Recipe | Use it to |
 //! |---|---|
-//! | [`LeaderLatch`] | wait for a [`Leadership`], or stand in the background as a [`Candidacy`] |
+//! | [`LeaderLatch`] | wait for a [`Leadership`], or run for election in the background as a [`Candidacy`] |
 //! | [`LeaderSelector`] | run a future while leading, and queue again afterwards |
-//! | [`LeaderObserver`] | follow who leads, without standing |
+//! | [`LeaderObserver`] | follow who leads, without being a candidate |
 //!
-//! Candidates lead in the order in which they came. An election is a queue as under a
-//! [`Mutex`](crate::locks::Mutex), and what [`locks`](crate::locks) says of suspension, expiry,
-//! errors and dropped futures holds here too.
+//! Candidates lead in the order in which they joined. A *term* is the time for which one candidate
+//! leads. An election uses the same queue as a [`Mutex`](crate::locks::Mutex), so what
+//! [`locks`](crate::locks) says about suspension, expiry, errors and dropped futures applies here
+//! too.
 
 mod candidacy;
 mod latch;

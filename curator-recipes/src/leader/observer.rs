@@ -1,4 +1,4 @@
-//! Following an election without standing in it.
+//! Follows an election without being a candidate.
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
@@ -8,8 +8,8 @@ use crate::guard::next_event;
 use crate::locks::{Contender, NodeKind, Roll, participants};
 use crate::{Curator, ErrorKind, Node, Result, Watch, ZPath, unless};
 
-/// Tells who leads a [`LeaderLatch`](super::LeaderLatch) or a
-/// [`LeaderSelector`](super::LeaderSelector), be that a Rust or a Java process.
+/// Reports who leads a [`LeaderLatch`](super::LeaderLatch) or a
+/// [`LeaderSelector`](super::LeaderSelector). The leader may be a Rust or a Java process.
 ///
 /// ```no_run
 /// # use curator_recipes::{Curator, Result, leader::LeaderObserver};
@@ -27,11 +27,12 @@ use crate::{Curator, ErrorKind, Node, Result, Watch, ZPath, unless};
 /// ```
 ///
 /// # Layout
-/// It creates nothing, and watches the leader's node alone, so other candidates come and go unheard.
+/// It creates no node. It watches only the leader's node, so it gets no events when other
+/// candidates join or leave.
 ///
 /// # Suspension and expiry
-/// It says nothing during an outage and catches up afterwards, in a new session too. What it
-/// reports is the first node in the queue: that node's owner may have stopped leading already.
+/// It reports nothing during an outage, and catches up afterwards, even in a new session. It
+/// reports the first node in the queue, whose owner may already have stopped leading.
 #[derive(Clone, Debug)]
 pub struct LeaderObserver {
     zk: Curator,
@@ -51,7 +52,8 @@ impl LeaderObserver {
         Self { zk: candidate.zk.clone(), path: candidate.path.clone() }
     }
 
-    /// The leader, if there is any candidate.
+    /// The leader, or `None` if there is no candidate. It takes two round trips, however many
+    /// candidates there are.
     ///
     /// # Errors
     /// Those of any read.
@@ -75,11 +77,11 @@ impl LeaderObserver {
         participants(&self.zk, &self.path).await
     }
 
-    /// The leader now, and then whenever it or its id changes. A term that is over before it could
-    /// be read is skipped.
+    /// Yields the present leader, and yields again whenever the leader or its id changes. A term
+    /// that ends before it can be read is skipped.
     ///
-    /// The stream ends when the client closes, and after an error, which is never one that waiting
-    /// could mend. Dropping it removes its watch.
+    /// The stream waits through outages. It ends when the client closes, and after any other error.
+    /// Dropping it removes its watch.
     pub fn changes(&self) -> BoxStream<'static, Result<Option<Participant>>> {
         let changes = stream::try_unfold((self.clone(), None), async |(this, seen)| {
             match this.next(seen).await {
@@ -114,7 +116,8 @@ impl LeaderObserver {
         }
     }
 
-    /// `None` if the election changed under our eyes.
+    /// Reads the leader and sets a watch. `None` means that the election changed between two reads,
+    /// so the caller must try again.
     async fn try_observe(&self, zk: &Curator) -> Result<Option<Observation>> {
         let listed = unless(ErrorKind::NoNode, zk.children(&self.path).watched().patient().await)?;
         let Some((listed, joined)) = listed else {
@@ -138,7 +141,7 @@ fn as_leader(node: ZPath, kind: NodeKind, read: Node) -> Option<Participant> {
     kind.contends(stat).then_some(Participant { node, kind, is_holder: true, data, stat })
 }
 
-/// Who led, and a watch that fires before that can have changed.
+/// The leader that was read, and a watch that fires when the leader may have changed.
 struct Observation {
     leader: Option<Participant>,
     changed: Watch,

@@ -27,15 +27,17 @@ use crate::{Curator, Deadline, Error, IntoData, Result};
 /// ```
 ///
 /// # Layout
-/// That of a [`Mutex`](crate::locks::Mutex) whose nodes hold the candidates' ids, as with Java's
-/// `LeaderSelector`.
+/// The layout is that of a [`Mutex`](crate::locks::Mutex) whose nodes hold the candidates' ids, as
+/// with Java's `LeaderSelector`.
 ///
 /// # Suspension and expiry
-/// The future goes on through a short outage. It is dropped before the session can expire, and when
-/// the leader's node is deleted or the term is resigned. A candidate whose session expires stands again.
+/// The future keeps running through a short outage. It is dropped before the session can expire,
+/// when the leader's node is deleted, and when the term is released. A waiting candidate whose
+/// session expires joins the queue again.
 ///
 /// # Cancel safety
-/// Dropping a call ends its term or withdraws, as does a panic. The selector can be used again.
+/// If a call is dropped or panics, its term ends or its candidate leaves the queue. The selector
+/// can be used again.
 #[derive(Clone, Debug)]
 pub struct LeaderSelector(Contender);
 
@@ -48,7 +50,8 @@ impl LeaderSelector {
         Ok(Self(Contender::new(zk, path.as_ref())?.with_role(Role::Candidate)))
     }
 
-    /// What others see of this candidate, in place of `<process id>@<host>`. Java reads it as UTF-8.
+    /// Sets the id that others see for this candidate. The default is `<process id>@<host>`. Java
+    /// reads the id as UTF-8.
     #[doc(alias = "setId")]
     #[must_use]
     pub fn id(self, id: impl IntoData) -> Self {
@@ -62,8 +65,9 @@ impl LeaderSelector {
         Self(self.0.with_role(Role::Publisher))
     }
 
-    /// Runs `lead` in each term, until it breaks. After a term that continues, or is lost or
-    /// resigned, this candidate queues again at the back.
+    /// Runs `lead` once in each term, until it returns [`ControlFlow::Break`]. If it returns
+    /// [`ControlFlow::Continue`], or the term is lost or released first, this candidate joins the
+    /// back of the queue again.
     ///
     /// # Errors
     /// Those of [`locks`](crate::locks).
@@ -79,7 +83,7 @@ impl LeaderSelector {
         }
     }
 
-    /// Waits to lead, runs `lead`, and resigns.
+    /// Waits to lead, runs `lead`, and ends the term.
     ///
     /// # Errors
     /// [`GuardLost`](crate::ErrorKind::GuardLost) if the term ended before `lead` did, and those of
@@ -95,7 +99,7 @@ impl LeaderSelector {
     /// has succeeded within its term.
     ///
     /// # Errors
-    /// That of `lead`, and those of `run_once`.
+    /// The error of `lead`, and the errors of `run_once`.
     pub async fn run_once_fallible<T, E: From<Error>, F: Future<Output = Result<T, E>>>(
         &self,
         lead: impl FnOnce(Arc<Leadership>) -> F,
@@ -108,7 +112,8 @@ impl LeaderSelector {
         lead: impl FnOnce(Arc<Leadership>) -> F,
     ) -> Result<Result<F::Output, Lost>> {
         let term = Term::new(self.0.lock(NodeKind::Mutex, Deadline::Never).await?, &self.0);
-        // Dropping the term queues the deletion of its node ahead of the next create.
+        // Dropping the term queues the deletion of its node, so that deletion is sent before the
+        // create of the next term's node.
         Ok(term.0.run(async { lead(term.0.clone()).await }).await)
     }
 

@@ -28,8 +28,8 @@ use crate::{Bytes, Curator, IntoData, Result, ZPath};
 /// Each member is an ephemeral `<path>/<id>` that holds its data, under temporary parents.
 ///
 /// # Suspension and expiry
-/// During an outage the list of members stays as it was. After an expiry the others see this member
-/// leave, and join again when it has a new session.
+/// During an outage the list of members stays as it was. If this member's session expires, the
+/// others see it leave. It joins again in its next session.
 #[must_use = "dropping it leaves the group"]
 pub struct GroupMember {
     path: ZPath,
@@ -38,8 +38,9 @@ pub struct GroupMember {
 }
 
 impl GroupMember {
-    /// Joins the group at `path`, and loads its members. If another session has the id, as this
-    /// process's own may after a restart, it waits for that to end.
+    /// Joins the group at `path`, and loads its members. If another session already uses `id`, this
+    /// waits for that session to end. That happens when a process restarts before its old session
+    /// has expired.
     ///
     /// # Errors
     /// Those of [`PersistentNode::wait_until_present`] and [`Cache::ready`].
@@ -80,7 +81,7 @@ impl GroupMember {
         &self.cache
     }
 
-    /// What was last seen of this member's node.
+    /// The last known state of this member's node.
     pub fn state(&self) -> NodeState {
         self.node.state()
     }

@@ -14,24 +14,27 @@ use crate::{
     Receipts, Result, Session, SessionId, Stat, ZPath, unless,
 };
 
+/// The settings of the builder, which never change.
 pub(super) struct NodeSpec {
     /// The path as it was given, and the mode.
     pub(super) node: NewNode,
-    /// Slots stay out of the node's parent, whose children peers may list.
+    /// Where the write slots go. They stay outside the node's parent, because other programs may
+    /// list its children.
     pub(super) receipts: Receipts,
     pub(super) acl: Option<Vec<Acl>>,
     pub(super) is_protected: bool,
     pub(super) makes_parents: bool,
 }
 
-/// What the handle and the job share.
+/// What the handle wants the node to be. The handle and the keeper share it.
 pub(super) struct DesiredState {
-    /// The data that the node is made with.
+    /// The data that the node gets whenever it is created.
     pub(super) data: Bytes,
-    /// Whether the node is left in place in the end.
+    /// Whether the node is left in place, instead of deleted, when the keeper stops.
     pub(super) outlives_handle: bool,
 }
 
+/// A call to `set_data`, with the channel for its result.
 pub(super) struct Update {
     pub(super) data: Bytes,
     pub(super) done: oneshot::Sender<Result<()>>,
@@ -39,17 +42,36 @@ pub(super) struct Update {
 
 /// Keeps one node in place.
 ///
-/// Each round reads the node and takes one step: it creates the node, takes it over, writes new data,
-/// or waits for a change. Every write is exactly-once. The rounds can be dropped at any await, so a
-/// create that is under way is kept in a field, where the final deletion finds it.
+/// # How it works
+/// The keeper runs as a background job of the client, in rounds. A round reads the node with a
+/// watch, and then takes one step:
+///
+/// | The read shows | Step | [`NodeState`] |
+/// |---|---|---|
+/// | no node | Create it | `Absent` |
+/// | our node | Write an [`Update`], or wait for one or for the watch | `Present` |
+/// | a node of another session, or with the wrong lifetime | Wait for the watch | `Blocked` |
+/// | any other node | Take it over by writing our data | unchanged |
+///
+/// After a failed round the keeper pauses and starts another. When the handle is dropped or the
+/// client closes, the present round is dropped, and the keeper deletes the node.
+///
+/// # Invariants
+/// - Every write is applied at most once, even if its reply is lost.
+/// - An ephemeral node of another session is never written to or deleted.
+/// - Our node is recognised by its `czxid` and `ctime`, because another client can create a node
+///   under the same name.
+/// - A round can be dropped at any await. So a create that is under way is kept in `creating`,
+///   where the final deletion can wait for its result.
 pub(super) struct Keeper {
     zk: Curator,
     spec: NodeSpec,
     desired: Arc<Mutex<DesiredState>>,
     state: watch::Sender<NodeState>,
-    /// Where the node belongs. It is `None` until the node has its number and its protection.
+    /// The node's full path. For a sequential or protected node it is `None` until the first create
+    /// has given the node its name.
     path: Option<ZPath>,
-    /// The node that we made or took over.
+    /// The metadata of the node that we created or took over.
     claim: Option<Stat>,
     creating: Option<Shared<Pending<Created>>>,
     /// Whether a create ended with an unknown outcome, so that the node at `path` may be ours.
@@ -58,7 +80,7 @@ pub(super) struct Keeper {
     /// This is set for the first round of an ephemeral node. A persistent node may have to be taken
     /// over instead, by a client that has no permission to create it.
     expects_no_node: bool,
-    /// A write of data that has begun.
+    /// The update that is being written. It stays here until its write has a result.
     update: Option<Update>,
 }
 
@@ -95,7 +117,7 @@ impl Keeper {
         result
     }
 
-    /// Runs until the client is closed.
+    /// Runs rounds until the client is closed.
     async fn keep(&mut self, mut updates: mpsc::Receiver<Update>) -> Result<Infallible> {
         let mut outage = self.zk.outage();
         loop {
@@ -117,7 +139,7 @@ impl Keeper {
         }
     }
 
-    /// Looks at the node, and then takes one step or waits for a reason to look again.
+    /// Reads the node, and takes the one step that the result calls for.
     async fn round(&mut self, updates: &mut mpsc::Receiver<Update>) -> Result<()> {
         let zk = self.zk.pinned();
         let Some(path) = self.path.clone() else { return self.create(&zk).await };
@@ -143,7 +165,8 @@ impl Keeper {
                 }
                 Ok(())
             }
-            // The number of an unprotected node is anybody's once the node is gone.
+            // Once an unprotected sequential node is gone, the server may give its number to
+            // another client's node. So our node comes back under a new number.
             _ if self.spec.node.mode().is_sequential()
                 && !self.spec.is_protected
                 && !stat.is_some_and(|stat| self.is_claimed(stat)) =>
@@ -152,7 +175,8 @@ impl Keeper {
                 self.publish(NodeState::Absent);
                 Ok(())
             }
-            // Its owner may be a session of our own that the server has yet to expire (CURATOR-258).
+            // The owner may be an earlier session of this process, which the server has not expired
+            // yet (CURATOR-258).
             Some(stat) if is_foreign(stat) => {
                 self.publish(NodeState::Blocked(stat.ephemeral_owner));
                 watch.await.map(drop)
@@ -171,6 +195,7 @@ impl Keeper {
         self.desired.lock().data.clone()
     }
 
+    /// The ephemeral owner that our node has in `session`. `None` for a persistent node.
     fn owner(&self, session: &Session) -> Option<SessionId> {
         session.id().filter(|_| self.spec.node.mode().is_ephemeral())
     }
@@ -179,7 +204,7 @@ impl Keeper {
         self.claim.is_some_and(|claim| (claim.czxid, claim.ctime) == (stat.czxid, stat.ctime))
     }
 
-    /// Sets the state, and says whether that was news.
+    /// Sets the state, and returns whether it changed.
     fn publish(&self, new: NodeState) -> bool {
         self.state.send_if_modified(|state| {
             let is_same = match (&*state, &new) {
@@ -194,7 +219,8 @@ impl Keeper {
         })
     }
 
-    /// How long a write may take before the next round looks again. Its slot is kept for that long.
+    /// The deadline of one write, after which the next round reads the node again. The write
+    /// occupies a write slot until then.
     fn deadline(&self) -> Deadline {
         Deadline::after(self.zk.client().settings().session_timeout)
     }
@@ -204,7 +230,8 @@ impl Keeper {
         let mut create = match &self.path {
             Some(path) => zk.create(path).mode(unnumbered(node.mode())).deadline(self.deadline()),
             None if *is_protected => zk.create(node.path_text()).mode(node.mode()).protected(),
-            // Nothing but the slot can tell which number it got, so this waits out any outage.
+            // Only the write slot can tell which number the node got, so this create is not cut
+            // short by [`Self::deadline`].
             None => zk.create(node.path_text()).mode(node.mode()),
         };
         if let Some(acl) = acl {
@@ -222,7 +249,8 @@ impl Keeper {
         let result = creating.await;
         self.creating = None;
         self.may_own |= result.as_ref().is_err_and(Error::may_have_written);
-        // A numbered name can be taken too, and then trying again at once would change nothing.
+        // If a known path is taken, the next round finds out by whom. If a new sequential name is
+        // taken, trying again at once would fail in the same way, so that is an error.
         let created = match self.path {
             Some(_) => unless(ErrorKind::NodeExists, result)?,
             None => Some(result?),
@@ -244,7 +272,7 @@ impl Keeper {
                 Ok(())
             }
             Err(error) if error.may_have_written() => Err(error),
-            // The update is still to be written, which the next round does.
+            // The node has changed since it was read. The next round writes the update again.
             Err(error) if matches!(error.kind(), ErrorKind::BadVersion | ErrorKind::NoNode) => {
                 return Ok(());
             }
@@ -261,7 +289,8 @@ impl Keeper {
     async fn remove(&mut self) -> Result<()> {
         // A protected create deletes its own node when it is dropped.
         self.creating.take_if(|_| self.path.is_none() && self.spec.is_protected);
-        // If the create has failed, there is only something to delete if it may have written.
+        // A failed create leaves a node to delete only if its outcome is unknown, which `may_own`
+        // records.
         _ = self.finish_creating().await;
         let mut outage = self.zk.outage();
         while let Err(error) = self.try_remove().await {
@@ -279,7 +308,7 @@ impl Keeper {
             return Ok(());
         };
         if self.may_own {
-            // The create may have gone to a server that is ahead of our present one.
+            // The create may have gone to a server that is ahead of the one that we read from now.
             zk.sync(path).await?;
         }
         let found = unless(ErrorKind::NoAuth, zk.exists(path).await)?;
@@ -297,6 +326,7 @@ impl Keeper {
     }
 }
 
+/// The mode for creating a sequential node again under the name that it already had.
 fn unnumbered(mode: CreateMode) -> CreateMode {
     match mode {
         CreateMode::EphemeralSequential => CreateMode::Ephemeral,

@@ -1,4 +1,4 @@
-//! A node that comes back.
+//! A node that is created again whenever it disappears.
 
 use std::fmt;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::{
     Receipts, Result, ZPath,
 };
 
-/// A node that is made again whenever it is deleted or its session ends. Dropping the handle, or
+/// A node that is created again whenever it is deleted or its session ends. Dropping the handle, or
 /// closing the client, deletes it.
 ///
 /// ```
@@ -33,16 +33,17 @@ use crate::{
 /// ```
 ///
 /// # Layout
-/// One node at the path, under temporary parents; a [protected](PersistentNodeBuilder::protected)
-/// one has `_c_<uuid>-` before its name. A node in a persistent mode takes over a persistent one that
-/// is there, and overwrites its data. What others write to the node later is left alone.
+/// One node at the path, under temporary parents. A [protected](PersistentNodeBuilder::protected)
+/// node has `_c_<uuid>-` before its name. If the mode is persistent and a persistent node already
+/// has the path, this handle takes that node over and overwrites its data. Data that others write
+/// to the node later is left alone.
 ///
 /// # Suspension and expiry
-/// A reconnect in the same session changes nothing. After an expiry an ephemeral node is made again.
-/// One of another session at the path, such as that of this process before a restart, is waited for
-/// and never taken over.
+/// A reconnect in the same session changes nothing. After an expiry an ephemeral node is created
+/// again. If another session has a node at the path, the handle waits for that node to go, and
+/// never takes it over. That session may be this process's own from before a restart.
 ///
-/// It is no lock: during an outage the node can be gone before its owner knows.
+/// Do not use it as a lock. During an outage the node can be gone before its owner knows.
 #[doc(alias = "PersistentEphemeralNode")]
 #[must_use = "dropping it deletes the node"]
 pub struct PersistentNode {
@@ -71,7 +72,7 @@ pub struct PersistentNodeBuilder {
 }
 
 impl PersistentNode {
-    /// A builder for an empty ephemeral node, whose missing parents are made as temporary ones.
+    /// A builder for an empty ephemeral node. Missing parents are created as temporary parents.
     pub fn builder(zk: &Curator, path: impl AsRef<str>) -> PersistentNodeBuilder {
         PersistentNodeBuilder {
             zk: zk.unpinned(),
@@ -85,12 +86,12 @@ impl PersistentNode {
         }
     }
 
-    /// What was last seen of the node.
+    /// The last known state of the node.
     pub fn state(&self) -> NodeState {
         self.state.borrow().clone()
     }
 
-    /// The present state, and then the latest one whenever it has changed.
+    /// Yields the present state, and then the latest state after each change.
     pub fn states(&self) -> impl Stream<Item = NodeState> + Send + Unpin + use<> {
         let mut states = self.state.clone();
         states.mark_changed();
@@ -101,14 +102,15 @@ impl PersistentNode {
         }))
     }
 
-    /// The node's path, with its protection and its number, while it is present.
+    /// The node's full path, including any protection prefix and sequence number. `None` unless the
+    /// node is present.
     #[doc(alias = "getActualPath")]
     pub fn path(&self) -> Option<ZPath> {
         if let NodeState::Present(path) = self.state() { Some(path) } else { None }
     }
 
-    /// The data that the node is made with: the builder's, or that of the last
-    /// [`set_data`](Self::set_data).
+    /// The data that the node gets when it is created again: that of the last
+    /// [`set_data`](Self::set_data), or else the builder's.
     pub fn data(&self) -> Bytes {
         self.desired.lock().data.clone()
     }
@@ -116,8 +118,9 @@ impl PersistentNode {
     /// Waits until the node is present, and returns its path.
     ///
     /// # Errors
-    /// Why it cannot be made, such as [`ErrorKind::NoAuth`]; [`ErrorKind::Timeout`];
-    /// [`ErrorKind::Closed`]. After the first two the attempts go on.
+    /// The reason why the node cannot be created, such as [`ErrorKind::NoAuth`], or
+    /// [`ErrorKind::Timeout`]. In both cases the attempts continue in the background.
+    /// [`ErrorKind::Closed`] if the node is no longer kept.
     #[doc(alias = "waitForInitialCreate")]
     pub async fn wait_until_present(&self, deadline: impl Into<Deadline>) -> Result<ZPath> {
         let outcome = self.wait(deadline.into(), |state| match state {
@@ -135,7 +138,8 @@ impl PersistentNode {
         })
     }
 
-    /// Waits long enough for the node of a process that has just died to expire.
+    /// Waits for the node to be present for the first time. It waits one session timeout longer
+    /// than a normal call, so that the node of a process that has just died has time to expire.
     pub(super) async fn first_present(&self) -> Result<()> {
         let session_timeout = self.zk.client().settings().session_timeout;
         let deadline = match self.zk.default_deadline() {
@@ -147,14 +151,15 @@ impl PersistentNode {
         self.wait_until_present(deadline).await.map(drop)
     }
 
-    /// Writes the node's data, once it is present. From then on it comes back with that data.
+    /// Writes the node's data as soon as the node is present. From then on the node is created with
+    /// this data whenever it comes back.
     ///
     /// # Errors
-    /// If the write is refused, the node keeps its data. After [`ErrorKind::Timeout`] it may have
-    /// either.
+    /// If the write is refused, the node keeps its old data. After [`ErrorKind::Timeout`] it may
+    /// have the old or the new data.
     ///
     /// # Cancel safety
-    /// A write that has begun is carried through.
+    /// If the write has already started, it continues in the background.
     pub async fn set_data(&self, data: impl IntoData) -> Result<()> {
         let (done, outcome) = oneshot::channel();
         let update = Update { data: data.into_data(), done };
@@ -215,7 +220,8 @@ impl PersistentNodeBuilder {
         Self { mode, ..self }
     }
 
-    /// The node's ACL, in place of the provider's. It must let this client read.
+    /// The node's ACL, instead of the one from the client's ACL provider. It must allow this client
+    /// to read.
     pub fn acl(self, acl: Vec<Acl>) -> Self {
         Self { acl: Some(acl), ..self }
     }
@@ -226,13 +232,13 @@ impl PersistentNodeBuilder {
         Self { protected: Some(true), ..self }
     }
 
-    /// Puts nothing before the name of a sequential node. It comes back under a new number, since the
-    /// server may yet give the old one to somebody else.
+    /// Leaves out the protection prefix of a sequential node. The node then comes back under a new
+    /// number, because the server may give the old number to another node.
     pub fn unprotected(self) -> Self {
         Self { protected: Some(false), ..self }
     }
 
-    /// Makes no parents. While they are missing the node has [failed](NodeState::Failed).
+    /// Does not create missing parents. While they are missing, the state is [`NodeState::Failed`].
     pub fn without_parents(self) -> Self {
         Self { makes_parents: false, ..self }
     }
@@ -255,7 +261,8 @@ impl PersistentNodeBuilder {
             CancellationToken::new(),
             Arc::new(Mutex::new(DesiredState { data, outlives_handle })),
         );
-        // As background work, the deletion is finished before the client closes.
+        // The keeper runs as background work, so that closing the client waits for it to delete the
+        // node.
         drop(zk.in_background(|zk| {
             Keeper::new(zk, spec, desired.clone(), publisher).run(inbox, stop.clone())
         }));

@@ -2,18 +2,19 @@
 
 use crate::{Error, Result, SessionId, ZPath};
 
-/// What was last seen of a [`PersistentNode`](super::PersistentNode).
+/// The last known state of a [`PersistentNode`](super::PersistentNode).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum NodeState {
-    /// It is being made, for the first time or again.
+    /// The node is being created, for the first time or again.
     Absent,
-    /// It is at this path.
+    /// The node exists at this path.
     Present(ZPath),
-    /// Another node is in its place, with this ephemeral owner. It is made once that has gone.
+    /// Another node has the path. This is the session that owns it, or `None` if it is persistent.
+    /// Our node is created once that node has gone.
     Blocked(Option<SessionId>),
-    /// It could not be made or checked, which is tried again after a pause.
+    /// The node could not be created or read. Another attempt follows after a pause.
     Failed(Error),
-    /// It is no longer kept. An error says why it could not be deleted.
+    /// The node is no longer kept in place. An error says why it could not be deleted.
     Closed(Result<()>),
 }

@@ -9,8 +9,9 @@ use tokio::sync::watch;
 use super::{NodeState, PersistentNode, PersistentNodeBuilder};
 use crate::{Bytes, CreateMode, Curator, Deadline, ErrorKind, IntoData, Receipts, Result, ZPath};
 
-/// A node that stays while its owner can reach the ensemble, in any session, and that the server
-/// deletes when the owner has been silent for the time to live. Servers need `extendedTypesEnabled`.
+/// A node that stays for as long as its owner can reach ZooKeeper, in any session. The server
+/// deletes it once the owner has been silent for the time to live (TTL). The servers need
+/// `extendedTypesEnabled`.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -27,12 +28,13 @@ use crate::{Bytes, CreateMode, Curator, Deadline, ErrorKind, IntoData, Receipts,
 /// Dropping the handle deletes nothing: a process that restarts in time takes the node over.
 ///
 /// # Layout
-/// The owner keeps writing to a child, `touch`, so that watches on the node itself stay quiet. Both
-/// have the TTL, so the node expires even if its owner dies before the first touch.
+/// The owner keeps the node alive by writing to its child, `touch`, so that watches on the node
+/// itself do not fire. Both nodes have the TTL, so the node expires even if its owner dies before
+/// the first write.
 ///
 /// # Suspension and expiry
-/// Neither node belongs to a session, and the touches go on in the next. If an outage lets the node
-/// expire, it is made again afterwards.
+/// Neither node belongs to a session, and the writes continue in the next session. If the node
+/// expires during an outage, it is created again afterwards.
 #[doc(alias = "PersistentTtlNode")]
 #[derive(Debug)]
 #[must_use = "dropping it lets the node expire"]
@@ -50,7 +52,7 @@ pub struct TtlNodeBuilder {
 }
 
 impl TtlNode {
-    /// A builder for an empty node, whose missing parents are made as temporary ones.
+    /// A builder for an empty node. Missing parents are created as temporary parents.
     pub fn builder(zk: &Curator, path: impl AsRef<str>, ttl: Duration) -> TtlNodeBuilder {
         let mut node = PersistentNode::builder(zk, path).mode(CreateMode::PersistentWithTtl(ttl));
         node.outlives_handle = true;
@@ -65,7 +67,7 @@ impl TtlNode {
     /// See [`PersistentNode::wait_until_present`].
     ///
     /// # Errors
-    /// The same, or [`ErrorKind::Unsupported`] if the servers have no TTL nodes.
+    /// As for that method, or [`ErrorKind::Unsupported`] if the servers do not allow TTL nodes.
     pub async fn wait_until_present(&self, deadline: impl Into<Deadline>) -> Result<ZPath> {
         self.0.wait_until_present(deadline).await
     }
@@ -73,7 +75,7 @@ impl TtlNode {
     /// See [`PersistentNode::set_data`].
     ///
     /// # Errors
-    /// The same.
+    /// As for that method.
     pub async fn set_data(&self, data: impl IntoData) -> Result<()> {
         self.0.set_data(data).await
     }
@@ -90,7 +92,7 @@ impl TtlNodeBuilder {
         Self { child: name.into(), ..self }
     }
 
-    /// How often the child is written to within one TTL: twice by default, and at least.
+    /// How many times the child is written to within one TTL. The default and the minimum are 2.
     #[doc(alias = "touchScheduleFactor")]
     pub fn touches_per_ttl(self, touches: u32) -> Self {
         Self { touches_per_ttl: touches.max(2), ..self }
@@ -123,7 +125,8 @@ impl IntoFuture for TtlNodeBuilder {
     }
 }
 
-/// Runs until the node is no longer kept.
+/// Writes to the child once in each `period` while the node is present. Ends when the node is no
+/// longer kept.
 async fn keep_touching(
     zk: Curator,
     mut states: watch::Receiver<NodeState>,
@@ -161,8 +164,11 @@ async fn keep_touching(
     }
 }
 
-/// A missing parent is no error: its keeper is about to make it again. Nor is a conflict, since the
-/// other write is a touch too. The version keeps a late copy from passing for a sign of life.
+/// Creates the child, or writes to it.
+///
+/// A missing parent is no error, because the keeper is about to create it again. A conflict is no
+/// error either, because the other write has renewed the TTL too. The write names a version, so
+/// that a delayed copy cannot renew the TTL after this process has died.
 async fn touch(zk: &Curator, child: &ZPath, ttl: Duration) -> Result<()> {
     let touched = match zk.exists(child).await? {
         Some(stat) => zk.set(child, Bytes::new()).version(stat.version).await.map(drop),

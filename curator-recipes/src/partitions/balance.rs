@@ -1,20 +1,23 @@
-//! Who should own what. It does no I/O.
+//! Computes which worker should own which partitions. It does no I/O.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::layout::Share;
 
+/// Each worker's share, by the worker's escaped name.
 pub(super) type Plan = BTreeMap<String, Share>;
 
-/// The plan in which each worker's share follows its weight to within one partition, and which takes
-/// the fewest partitions away from their owners in `old`.
+/// Computes a plan in which each worker's share is proportional to its weight, to within one
+/// partition. Among such plans it picks one that takes the fewest partitions away from their owners
+/// in `old`.
 pub(super) fn balance(partitions: &Share, weights: &BTreeMap<String, u32>, old: &Plan) -> Plan {
     let total: u64 = weights.values().copied().map(u64::from).sum();
     if total == 0 {
         return Plan::new();
     }
-    // A coordinator that died between two writes can leave a partition in two shares.
+    // If a coordinator died between two writes, `old` can have a partition in two shares. Taking
+    // partitions out of `free` leaves each with only the first of its workers.
     let mut free: BTreeSet<_> = partitions.iter().collect();
     let mut workers: Vec<_> = (weights.iter())
         .map(|(name, &weight)| {
@@ -29,7 +32,8 @@ pub(super) fn balance(partitions: &Share, weights: &BTreeMap<String, u32>, old: 
         })
         .collect();
 
-    // Rounding down leaves some over. They go first to workers that would otherwise have to give one up.
+    // Rounding the quotas down leaves some partitions over. They go first to the workers that would
+    // otherwise have to give up a partition.
     let left_over = partitions.len() - workers.iter().map(|worker| worker.quota).sum::<usize>();
     workers.sort_by_key(|it| (it.remainder == 0, it.held.len() <= it.quota, Reverse(it.remainder)));
     workers[..left_over].iter_mut().for_each(|worker| worker.quota += 1);
@@ -49,7 +53,8 @@ struct Worker<'a> {
     name: &'a String,
     held: Vec<&'a String>,
     quota: usize,
-    /// What rounding the quota down has cut off, times the sum of all weights.
+    /// The fraction that was cut off when the quota was rounded down, multiplied by the sum of all
+    /// weights.
     remainder: u64,
 }
 

@@ -1,8 +1,19 @@
-//! The task, in one elected worker, that keeps the plan balanced.
+//! The coordinator: a task that runs in one elected worker and keeps the plan balanced.
 //!
-//! The plan is only advice: locks decide who owns a partition. So it need not change in one step, and a
-//! coordinator that is replaced halfway does no harm. Its writes are guarded, so that none can land
-//! after its successor has read the plan.
+//! # How it works
+//! The coordinator caches the `group` node and its children. Whenever they change, it computes a
+//! new plan from the stored one, and writes the shares that differ.
+//!
+//! A worker with a restart grace has a persistent `kept-` node as well as its ephemeral `live-`
+//! node. While only the `kept-` node exists, the worker keeps its share. When the grace has passed,
+//! the coordinator deletes that node, and the share goes to the other workers. The grace is timed
+//! from when this coordinator first saw the worker missing.
+//!
+//! # Invariants
+//! - The plan is only advice, because locks decide who owns a partition. So the plan may be written
+//!   in several transactions, and a coordinator that is replaced halfway does no harm.
+//! - Every write is guarded by the coordinator's leadership, so none can be applied after its
+//!   successor has read the plan.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -21,7 +32,7 @@ use crate::{Deadline, ErrorKind, Result, Zxid, unless};
 /// How many bytes of the plan one transaction writes, unless a single share is larger.
 const BATCH_BYTES: usize = 128 << 10;
 
-/// Stands for election, and coordinates whenever elected, until the client closes.
+/// Runs for election, and coordinates whenever elected, until the client closes.
 pub(super) async fn stand_for_election(partitioner: &Partitioner) -> Result<Infallible> {
     let Partitioner { zk, layout } = partitioner;
     let (latch, mut outage) =
@@ -91,7 +102,8 @@ impl<'a> Coordinator<'a> {
         self.store(plan).await
     }
 
-    /// The workers that should have a share: the live ones, and those that we still wait for.
+    /// The weight of each worker that should have a share: the live workers, and those that are
+    /// still within their restart grace. It also brings `awaited` up to date.
     fn weights(&mut self, group: &Snapshot) -> BTreeMap<String, u32> {
         const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
         let members = |kind| {
@@ -114,14 +126,16 @@ impl<'a> Coordinator<'a> {
         weights
     }
 
-    /// Stops waiting for the workers whose time is up, and says whether there were any.
+    /// Deletes the `kept-` nodes of the workers whose restart grace has passed. Returns whether
+    /// there were any such workers.
     async fn forget_expired(&mut self, group: &Snapshot) -> Result<bool> {
         let (layout, now) = (&self.partitioner.layout, Instant::now());
         let expired: Vec<_> = self.awaited.extract_if(.., |_, until| *until <= now).collect();
         for (name, _) in &expired {
             let is_back = group.get(layout.member(LIVE, name)?).is_some();
             if let Some(kept) = group.get(layout.member(KEPT, name)?).filter(|_| !is_back) {
-                // The version spares the node of a worker that is just coming back.
+                // A worker that comes back writes to its node. The version check then makes this
+                // deletion fail.
                 let forget = self.term.transaction().delete_if(kept.path(), kept.stat().version);
                 unless(ErrorKind::BadVersion, unless(ErrorKind::NoNode, forget.commit().await))?;
             }
@@ -157,7 +171,8 @@ impl<'a> Coordinator<'a> {
     }
 }
 
-/// Differs between two snapshots if any node has come, gone or been set.
+/// The zxid of each node's last write. The result changes whenever a node is created, deleted or
+/// written to.
 fn versions(group: &Snapshot) -> Vec<Zxid> {
     group.iter().map(|node| node.stat().mzxid).collect()
 }

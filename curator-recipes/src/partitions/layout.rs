@@ -7,10 +7,13 @@ use serde::{Deserialize, Serialize};
 use crate::locks::{escape_key, unescape_key};
 use crate::{Bytes, Error, ErrorKind, Receipts, Result, ZPath};
 
+/// The prefix of a worker's ephemeral node.
 pub(super) const LIVE: &str = "live-";
+/// The prefix of the persistent node of a worker that has a restart grace.
 pub(super) const KEPT: &str = "kept-";
 
-/// One worker may have to own them all, so they must fit one node and, with short paths, one session.
+/// A single worker may have to own every partition. So all the names must fit in one node, and all
+/// the lock nodes must fit in one session, provided that the paths are short.
 const MAX_PARTITIONS: usize = 20_000;
 const MAX_NAME_BYTES: usize = 512 << 10;
 
@@ -95,7 +98,7 @@ impl PartitionSet {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Member {
     pub(super) weight: u32,
-    /// For how many milliseconds its partitions wait for it once it is gone.
+    /// The restart grace in milliseconds: how long the worker keeps its share after it has gone.
     pub(super) grace: u64,
 }
 

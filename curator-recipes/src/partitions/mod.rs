@@ -22,10 +22,14 @@
 //! ```
 //!
 //! # How it works
-//! Each partition has a [`Mutex`](crate::locks::Mutex), and its owner is whoever holds that. So there
-//! are never two owners, whatever else goes wrong. One worker is elected to write a *plan*, which says
-//! who should own what. Each worker watches only its own part of the plan. It queues for the locks of
-//! the partitions that it gains, and hands over those that it loses. A partition that stays costs nothing.
+//! Each partition has a [`Mutex`](crate::locks::Mutex), and the worker that holds it is the
+//! partition's owner. So a partition never has two owners, whatever else goes wrong.
+//!
+//! One worker is elected as the *coordinator*. It writes a *plan*, which says which worker should
+//! own which partitions. A worker's part of the plan is its *share*, and each worker watches only
+//! its own share. When a partition is added to its share, the worker queues for that partition's
+//! lock. When a partition is removed, the worker asks the program to hand it over. A partition that
+//! does not move costs no requests.
 //!
 //! # Layout
 //! | Node below the path | Holds |
@@ -73,7 +77,7 @@ impl Partitioner {
         Ok(Self { zk: zk.unpinned(), layout: Layout::new(ZPath::new(path.as_ref())?)? })
     }
 
-    /// Makes the partitions those numbered from 0 to `count - 1`.
+    /// Replaces the set with partitions that are numbered from 0 to `count - 1`.
     ///
     /// # Errors
     /// [`ErrorKind::InvalidArgument`] past the limit, or those of any write.
@@ -81,7 +85,7 @@ impl Partitioner {
         self.store(PartitionSet::Count(count)).await
     }
 
-    /// Makes the partitions those with these names, which can be any text.
+    /// Replaces the set with partitions of these names. A name can be any text.
     ///
     /// # Errors
     /// [`ErrorKind::InvalidArgument`] past the limits, or those of any write.
@@ -104,7 +108,7 @@ impl Partitioner {
         Ok(PartitionSet::read(&group.map(|node| node.data).unwrap_or_default())?.into_names())
     }
 
-    /// The checkpoint that an owner of `partition` wrote last, for anyone to look at.
+    /// The last checkpoint that any owner of `partition` wrote. Any process can read it.
     ///
     /// # Errors
     /// Those of any read.
@@ -113,7 +117,7 @@ impl Partitioner {
         Ok(unless(ErrorKind::NoNode, read)?.map(|node| node.data))
     }
 
-    /// Prepares a worker. No two workers may have the same `name` at a time.
+    /// Returns a builder for a worker. Workers that run at the same time must have different names.
     pub fn worker(&self, name: impl Into<String>) -> WorkerBuilder {
         WorkerBuilder::new(self.clone(), name.into())
     }

@@ -13,11 +13,12 @@ use crate::guard::{ExclusiveGuard, Lost};
 use crate::locks::{Mutex, escape_key};
 use crate::{Bytes, Deadline, ErrorKind, IntoData, Result};
 
-/// A partition that this worker owns. It is an [`ExclusiveGuard`] too, with a fencing token.
+/// A partition that this worker owns. It derefs to an [`ExclusiveGuard`], which has a fencing
+/// token.
 ///
-/// Release it, or drop it, once a [handover is requested](Self::handover_requested) or it is lost. If
-/// you let go of it sooner, the worker takes it again and gives it to you anew.
-#[must_use = "dropping a partition lets go of it"]
+/// Release or drop it when a [handover is requested](Self::handover_requested) or when it is lost.
+/// If you release it sooner, the worker locks it again and yields a new `Partition` for it.
+#[must_use = "dropping a partition releases it"]
 pub struct Partition {
     partitioner: Partitioner,
     name: String,
@@ -27,18 +28,19 @@ pub struct Partition {
 }
 
 impl Partition {
-    /// The partition's name. That of a numbered one is its number.
+    /// The partition's name. For a numbered partition this is the number as text.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The partition's number, if its name is one.
+    /// The partition's number, or `None` if its name is not a number.
     pub fn number(&self) -> Option<u32> {
         self.name.parse().ok()
     }
 
-    /// Waits until the partition should go to another worker. The owner then has the
-    /// [handover timeout](super::WorkerBuilder::handover_timeout) to write its checkpoint and let go.
+    /// Waits until the partition should go to another worker. The owner then has the [handover
+    /// timeout](super::WorkerBuilder::handover_timeout) to write its checkpoint and release the
+    /// partition.
     ///
     /// # Errors
     /// The reason, if the partition is lost first.
@@ -49,7 +51,8 @@ impl Partition {
         self.guard.run(self.handover.cancelled()).await
     }
 
-    /// Whether the owner should stop working on the partition, as it is lost or asked for.
+    /// Whether the owner should stop working on the partition, because it is lost or a handover is
+    /// requested.
     pub fn should_stop(&self) -> bool {
         self.handover.is_cancelled() || !self.guard.is_held()
     }
@@ -59,7 +62,8 @@ impl Partition {
     /// # Errors
     /// Those of any read.
     pub async fn checkpoint(&self) -> Result<Option<Bytes>> {
-        // This client has seen the last owner's lock go, so it sees all that was written under it.
+        // No sync is needed. This client has seen the previous owner's lock disappear, so it also
+        // sees everything that was written under that lock.
         self.partitioner.checkpoint(&self.name).await
     }
 
@@ -73,7 +77,7 @@ impl Partition {
         layout.receipts.commit(self.guard.transaction().create_or_set(path, data)).await
     }
 
-    /// Lets go of the partition. See [`Guard::release`](crate::guard::Guard::release).
+    /// Releases the partition. See [`Guard::release`](crate::guard::Guard::release).
     pub async fn release(self) -> Result<()> {
         self.guard.release_shared().await
     }
@@ -109,14 +113,16 @@ pub(super) struct Owner {
 }
 
 impl Owner {
-    /// Takes the partition with the escaped name `key`, again after each loss, until `handover`.
+    /// Locks the partition whose escaped name is `key`, and gives it to the user. Repeats that
+    /// after each loss or release, until `handover` is cancelled.
     pub(super) async fn keep(&self, key: &str, handover: CancellationToken) -> Result<()> {
         let Partitioner { zk, layout } = &self.partitioner;
         let path = layout.lock(key)?;
         let mutex = Mutex::new(zk, &path)?.data(self.worker.clone());
         let lock = || async {
-            // A lock that makes its own folder also sweeps all the others, which would make a move
-            // cost more in a larger set. The server deletes a container, and it holds no data.
+            // If the lock had to create its folder, it would also check every sibling folder for
+            // leftovers. Moving a partition would then cost more in a larger set. So the folder is
+            // created here, as a container, which the server deletes once it is empty.
             zk.ensure_path(&path).containers().await?;
             mutex.lock().await
         };
@@ -134,7 +140,8 @@ impl Owner {
         Ok(())
     }
 
-    /// Gives the partition to the user, and takes it back by force if it is not let go in time.
+    /// Gives the partition to the user, and waits until it is released or lost. If the user ignores
+    /// a handover for longer than the timeout, this releases the guard.
     async fn give_to_user(
         &self,
         key: &str,
@@ -160,7 +167,7 @@ impl Owner {
         tokio::select! {
             biased;
             () = dropped.cancelled() => {}
-            // The lost guard makes way for others by itself, once its holder has had time to stop.
+            // A lost guard deletes its own node, once its holder has had time to stop.
             _ = guard.lost() => {}
             () = overdue => {
                 tracing::warn!(partition = key, "a partition was not handed over in time");

@@ -19,8 +19,8 @@ use crate::locks::escape_key;
 use crate::nodes::PersistentNode;
 use crate::{CreateMode, Deadline, Result, ZPath};
 
-/// A [`Worker`] that has not joined yet. Awaiting it joins the other workers. If a session still has this worker's name, as after a crash, it first
-/// waits for that session to expire.
+/// A [`Worker`] that has not joined yet. Awaiting it joins the other workers. If another session
+/// still uses this worker's name, as after a crash, it first waits for that session to expire.
 ///
 /// # Errors
 /// Those of starting a [`PersistentNode`] or a [`Cache`].
@@ -43,20 +43,21 @@ impl WorkerBuilder {
         Self { partitioner, name, weight: 1, grace: Duration::ZERO, handover_timeout }
     }
 
-    /// The size of this worker's share beside the others'; 1 by default. With 0 it gets nothing.
+    /// The size of this worker's share, relative to the weights of the others. The default is 1. A
+    /// worker with weight 0 gets no partitions.
     pub fn weight(self, weight: u32) -> Self {
         Self { weight, ..self }
     }
 
-    /// For how long this worker's partitions wait for it after a crash or
-    /// [`close_for_restart`](Worker::close_for_restart). Nobody owns them meanwhile. By default they
-    /// move at once.
+    /// How long this worker's partitions stay reserved for it after a crash or
+    /// [`close_for_restart`](Worker::close_for_restart). Nobody owns them during that time. By
+    /// default they move to other workers at once.
     pub fn restart_grace(self, grace: Duration) -> Self {
         Self { grace, ..self }
     }
 
-    /// How long an owner has to let go of a partition once it is asked to; 30 s by default. Then the
-    /// partition's guard is released, whatever the owner does.
+    /// How long an owner has to release a partition after a handover is requested. The default is
+    /// 30 s. After that time the worker releases the partition's guard itself.
     pub fn handover_timeout(self, handover_timeout: Duration) -> Self {
         Self { handover_timeout, ..self }
     }
@@ -71,7 +72,8 @@ impl WorkerBuilder {
         let live = live.data(member.clone()).await?;
         let (path, mut kept) = (layout.member(KEPT, &key)?, None);
         if grace > 0 {
-            // The coordinator deletes it during an outage that outlasts the grace, so it must come back.
+            // If an outage outlasts the grace, the coordinator deletes this node. The worker needs
+            // it again afterwards, so it is kept by a `PersistentNode`.
             let mut node = PersistentNode::builder(zk, &path).mode(CreateMode::Persistent);
             node.outlives_handle = true;
             kept = Some((node.data(member).await?, path));
@@ -102,8 +104,8 @@ impl IntoFuture for WorkerBuilder {
 /// Dropping it is like [`close_for_restart`](Self::close_for_restart), without the wait.
 ///
 /// # Suspension and expiry
-/// Its partitions are guards, so they are lost before its session can expire. It joins again in the
-/// next session, and yields anew whatever it then owns.
+/// Its partitions are guards, so they are lost before its session can expire. The worker joins
+/// again in the next session, and yields a new [`Partition`] for each partition that it then owns.
 #[must_use = "dropping a worker hands its partitions over"]
 pub struct Worker {
     partitioner: Partitioner,
@@ -128,12 +130,12 @@ impl Worker {
         }
     }
 
-    /// Leaves the group. It asks for every partition to be handed over, and waits until each is let go
-    /// or its [time](WorkerBuilder::handover_timeout) is up.
+    /// Leaves the group. It requests the handover of every partition, and waits until each is
+    /// released or its [handover timeout](WorkerBuilder::handover_timeout) has passed.
     ///
     /// # Errors
-    /// If the others cannot be told within [5 s](crate::Curator::brief_deadline). The partitions are
-    /// let go all the same.
+    /// If the worker's nodes cannot be deleted within [5 s](crate::Curator::brief_deadline). The
+    /// partitions are still released.
     ///
     /// # Cancel safety
     /// The handovers go on in the background.
@@ -143,7 +145,7 @@ impl Worker {
         let kept = self.kept.take();
         let forget = async {
             let Some((node, path)) = kept else { return Ok(()) };
-            // This only stops it from coming back.
+            // The node outlives its handle, so closing only stops it from being created again.
             node.close().await?;
             zk.delete(path).quiet().receipts(&layout.receipts).deadline(zk.brief_deadline()).await
         };
@@ -151,8 +153,8 @@ impl Worker {
         forgotten.and(left)
     }
 
-    /// As [`close`](Self::close), but the partitions wait for a worker of this name for the
-    /// [`restart_grace`](WorkerBuilder::restart_grace).
+    /// As [`close`](Self::close), but the partitions stay reserved for a worker of the same name
+    /// during the [`restart_grace`](WorkerBuilder::restart_grace).
     pub async fn close_for_restart(self) -> Result<()> {
         let Self { live, kept, inbox, task, leaving, .. } = self;
         drop((leaving, inbox, kept));
@@ -178,7 +180,8 @@ async fn work(owner: Owner, share: Cache, leaving: CancellationToken) {
     }
 }
 
-/// Keeps each partition of the worker's share, and starts the handover of each that leaves it.
+/// Follows the worker's share. It runs one task for each partition in the share, and requests the
+/// handover of each partition that is removed from the share.
 async fn follow(owner: &Owner, share: &Cache, leaving: &CancellationToken) {
     let version = |it: &Snapshot| it.get(share.path()).map(|node| node.stat().mzxid);
     let (mut handovers, mut tasks) = (BTreeMap::new(), FuturesUnordered::new());

@@ -13,10 +13,17 @@
 //! ```
 //!
 //! # How it works
-//! Each time at which the job is due is a *slot*. The processes queue for a lock. Its holder waits until
-//! the next slot by the clock of ZooKeeper's leader, records under the lock that it has taken the slot,
-//! and runs the job. The record only moves forward, so no clock can make a slot run twice. Runs never
-//! overlap, and the processes take turns.
+//! Each time at which the job is due is a *time slot*, or *slot* for short. The processes queue for
+//! a lock, and its holder takes these steps:
+//!
+//! 1. It waits until the next slot. It uses the clock of ZooKeeper's leader, so the clocks of the
+//!    processes do not matter.
+//! 2. It records that it has taken the slot, in a write that the lock guards.
+//! 3. It runs the job, records the outcome, and releases the lock.
+//!
+//! The record only moves forward, so a clock that is set back cannot make a slot run twice. The
+//! lock is held during the job, so runs never overlap. The processes take turns in the order of the
+//! lock's queue.
 //!
 //! # Layout
 //! `<path>/lock` is a [`Mutex`], `<path>/state` holds the record as JSON, and `<path>/clock` is written
@@ -43,8 +50,9 @@ use crate::{Curator, Error, ErrorKind, OpResult, Result, ZPath};
 
 /// A job's times, and what to do when a run is missed or cut short.
 ///
-/// The first slot is the first one after any process has started to wait on the path. All processes
-/// should have the same settings; if they differ, those of whoever has the next turn apply.
+/// The schedule starts when the first process waits on its path, and earlier slots never run. All
+/// processes should have the same settings. If they differ, the settings of the process that holds
+/// the lock apply.
 #[doc(alias = "ShedLock")]
 #[derive(Clone, Debug)]
 pub struct Schedule {
@@ -110,8 +118,9 @@ impl Schedule {
         Self { after_crash, ..self }
     }
 
-    /// Runs `job` for each slot that falls to this process, until `shutdown` ends. A run that has
-    /// begun is finished first. A job that fails is recorded as failed, and not run again for its slot.
+    /// Runs `job` for each slot that this process takes, until `shutdown` completes. A run that has
+    /// started is finished first. A job that fails is recorded as failed, and is not run again for
+    /// its slot.
     ///
     /// The job is dropped if its guard is lost.
     ///
@@ -134,7 +143,8 @@ impl Schedule {
                 due = self.wait_for_slot() => due?,
             };
             let Some(run) = self.claim(due).await?.map(Arc::new) else { continue };
-            // A job may leave a task behind that keeps the run, which must not block the next.
+            // The job may spawn a task that keeps the `Arc<Run>`. The lock is released at the end
+            // of this iteration anyway, so that such a task cannot block the next run.
             let _ends = run.end_on_drop();
             let Ok(outcome) = run.run(job(run.clone())).await.map(run::outcome_of) else {
                 continue;
@@ -145,15 +155,16 @@ impl Schedule {
         }
     }
 
-    /// Waits until a slot falls to this process, through any outage. [Finish](Run::finish) the run when
-    /// the job has ended.
+    /// Waits, through any outage, until this process has taken a slot. [Finish](Run::finish) the
+    /// run when the job has ended.
     ///
     /// # Errors
     /// [`ErrorKind::Closed`], a refusal such as [`ErrorKind::NoAuth`], or [`ErrorKind::InvalidData`] if
     /// the path holds something else.
     ///
     /// # Cancel safety
-    /// Dropping the future in the moment in which it takes a slot counts as a crash of that run.
+    /// If the future is dropped just as it records that it has taken a slot, that run counts as
+    /// crashed.
     pub async fn next(&self) -> Result<Run> {
         loop {
             if let Some(run) = self.claim(self.wait_for_slot().await?).await? {
@@ -170,7 +181,8 @@ impl Schedule {
         last_run(&self.zk, &self.path).await
     }
 
-    /// Returns with the lock once a slot is due. Dropping it takes no slot.
+    /// Takes the lock, and waits until a slot is due. It does not record the slot as taken, so it
+    /// is safe to drop.
     async fn wait_for_slot(&self) -> Result<Due> {
         let (lock, mut outage) =
             (Mutex::new(&self.zk, self.path.child("lock")?)?, self.zk.outage());
@@ -188,9 +200,11 @@ impl Schedule {
         }
     }
 
-    /// The slot that is due, which attempt at it this is, and the time.
+    /// Waits until a slot is due. Returns the slot, the number of this attempt at it, and the time
+    /// on the clock of ZooKeeper's leader.
     async fn wait_until_due(&self, guard: &ExclusiveGuard) -> Result<(Millis, u32, Millis)> {
-        /// Our own clock may stand still or drift, and the leader's may be set.
+        /// The leader's clock is read at least this often, because it may be adjusted, and our own
+        /// clock may drift or stop while the machine sleeps.
         const LONGEST_SLEEP: Millis = 60_000;
         let mut now = self.now(guard).await?;
         let state = match State::load(&self.zk, &self.path).await? {
@@ -213,7 +227,8 @@ impl Schedule {
         Ok((slot, 1, now))
     }
 
-    /// The time by the clock of ZooKeeper's leader, which stamps each write.
+    /// Reads the clock of ZooKeeper's leader, by writing to a node and reading the write's `mtime`.
+    /// The first write creates the node instead, and is followed by a second.
     async fn now(&self, guard: &ExclusiveGuard) -> Result<Millis> {
         loop {
             let write = guard.transaction().create_or_set(self.path.child("clock")?, "");
@@ -235,14 +250,16 @@ impl Schedule {
     }
 }
 
-/// As [`Schedule::last_run`], for a process that knows the job's path and not its times.
+/// As [`Schedule::last_run`], for a process that knows the job's path but not its timetable.
 ///
 /// # Errors
 /// Those of any read, or [`ErrorKind::InvalidData`].
 pub async fn last_run(zk: &Curator, path: impl AsRef<str>) -> Result<Option<LastRun>> {
     let path = ZPath::new(path.as_ref())?;
     let mut last = State::load(zk, &path).await?.and_then(|state| state.last);
-    // The runner records its outcome before it releases the lock, so the record is read again.
+    // A record that says "running" may be left from a runner that died, so we check its lock node.
+    // If that is gone, the runner may just have finished. It records its outcome before it releases
+    // the lock, so the run was interrupted only if a second read shows the same record.
     while let Some(run) = last.as_mut().filter(|run| run.outcome == RunOutcome::Running)
         && zk.exists(path.child("lock")?.child(&run.node)?).await?.is_none()
     {

@@ -12,7 +12,8 @@ use super::{LastRun, RunOutcome};
 use crate::guard::ExclusiveGuard;
 use crate::{Result, ZPath};
 
-/// The right to run the job for one slot. It is an [`ExclusiveGuard`] too, with a fencing token.
+/// The right to run the job for one time slot. It derefs to an [`ExclusiveGuard`], which has a
+/// fencing token.
 ///
 /// Dropping it without [`finish`](Self::finish) counts as a crash.
 #[derive(Debug)]
@@ -49,7 +50,8 @@ impl Run {
         self.record.attempt
     }
 
-    /// Records how the job ended, and passes the turn on. An error's text is kept up to 1,000 characters.
+    /// Records how the job ended, and releases the lock to the next process. Only the first 1,000
+    /// characters of an error are stored.
     ///
     /// # Errors
     /// [`GuardLost`](crate::ErrorKind::GuardLost), or those of any write. The run then counts as a crash.
@@ -59,7 +61,8 @@ impl Run {
 
     pub(super) async fn record(&self, outcome: RunOutcome) -> Result<()> {
         self.store(outcome).await?;
-        // The outcome is stored, and a release that fails goes on in the background.
+        // The outcome is stored, so the run has succeeded. If the release fails, it continues in
+        // the background.
         _ = self.guard.release_shared().await;
         Ok(())
     }
@@ -71,7 +74,8 @@ impl Run {
         State { handled: last.slot, last: Some(last) }.store(&self.guard, &self.path).await
     }
 
-    /// Releases the guard when the result is dropped, even if the run is still referred to.
+    /// Returns a value that releases the guard when dropped, even if other references to the run
+    /// remain.
     pub(super) fn end_on_drop(&self) -> impl Send {
         struct End<'a>(&'a Run);
         impl Drop for End<'_> {

@@ -13,7 +13,8 @@ const NODE: &str = "state";
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct State {
-    /// No slot up to this time is started any more, except to repeat a crashed run.
+    /// Every time slot up to this time has been taken or skipped. Such a slot starts again only to
+    /// repeat a crashed run.
     pub(super) handled: Millis,
     pub(super) last: Option<LastRun>,
 }

@@ -1,4 +1,4 @@
-//! When a job is due. It does no I/O.
+//! Computes the time slots at which a job is due. It does no I/O.
 
 use std::time::Duration;
 
@@ -75,7 +75,8 @@ impl Timetable {
         }
     }
 
-    /// The slot to run next, given that all up to `handled` are done with. It may lie in the future.
+    /// The slot to run next, given that every slot up to `handled` has been taken or skipped. The
+    /// result may lie in the future.
     pub(super) fn choose(&self, handled: Millis, now: Millis, missed: Missed) -> Result<Millis> {
         let slot = match missed {
             Missed::RunAll => self.after(handled),

@@ -1,4 +1,4 @@
-//! Where settings come from, and which are good.
+//! Chooses the nodes that settings come from, and the checks that they must pass.
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,8 +15,8 @@ use crate::{BoxError, Codec, Curator, Error, ErrorKind, Outcome, Result, ZPath};
 ///
 /// # Errors
 /// [`ErrorKind::InvalidData`], with the node's path and the cause, if the value does not decode or
-/// is not valid. [`ErrorKind::NoNode`] if there is no value and no default. Why a node cannot be
-/// read, and the other errors of [`Cache::ready`].
+/// is not valid. [`ErrorKind::NoNode`] if there is no value and no default. The server's error if a
+/// node cannot be read. The other errors of [`Cache::ready`].
 #[must_use = "a builder does nothing until it is awaited"]
 pub struct SettingsBuilder<T> {
     zk: Curator,
@@ -24,14 +24,15 @@ pub struct SettingsBuilder<T> {
     reader: Reader<T>,
 }
 
-/// Makes a value of a cache's nodes.
+/// Decodes and validates a value from a cache's nodes.
 pub(super) struct Reader<T> {
     decode: Decode<T>,
     default: Option<Arc<T>>,
     checks: Vec<Check<T>>,
 }
 
-/// Gets the nodes and their root, which exists.
+/// Decodes a value from the cached nodes, given the path of their root. It is called only while the
+/// root exists.
 type Decode<T> = Arc<dyn Fn(&Snapshot, &ZPath) -> Result<T> + Send + Sync>;
 type Check<T> = Arc<dyn Fn(&T) -> Result<(), BoxError> + Send + Sync>;
 
@@ -43,8 +44,8 @@ impl<T: DeserializeOwned + 'static> Settings<T> {
 
     /// Settings from a tree, in which each child is a field, or an entry of a map.
     ///
-    /// A node without children holds its value as JSON, but text needs no quotes, and white space
-    /// around it does not count. An empty one stands for `None`, or for a struct or map with no
+    /// A node without children holds its value as JSON. Text needs no quotes, and white space
+    /// around a value is ignored. An empty node stands for `None`, or for a struct or map with no
     /// fields. The data of a node with children is ignored.
     pub fn tree(zk: &Curator, path: impl AsRef<str>) -> SettingsBuilder<T> {
         SettingsBuilder::new(zk, Cache::tree(zk, path), Arc::new(deserializer::decode))
@@ -80,7 +81,8 @@ impl<T> SettingsBuilder<T> {
         self
     }
 
-    /// The value while the node is missing. Without one, a missing node is a bad edit.
+    /// The value to use while the node is missing. Without this, a missing node is refused like a
+    /// bad edit.
     pub fn if_missing(mut self, value: T) -> Self {
         self.reader.default = Some(Arc::new(value));
         self

@@ -21,7 +21,7 @@ pub(super) fn decode<T: DeserializeOwned>(nodes: &Snapshot, root: &ZPath) -> Res
     })
 }
 
-/// What is wrong, and the deepest node that is known to be the cause.
+/// Why a value does not decode, and the deepest node that is known to be the cause.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 struct DecodeError {
@@ -35,10 +35,11 @@ impl de::Error for DecodeError {
     }
 }
 
-/// A node with all that is below it, or a node's name as the key of a map.
+/// The input of one value: a node with everything below it. A node's name is also decoded through
+/// this type, as the key of a map.
 #[derive(Clone, Copy)]
 struct Subtree<'a> {
-    /// `None` for a name.
+    /// `None` if this is only a node's name.
     nodes: Option<&'a Snapshot>,
     path: &'a ZPath,
     data: &'a [u8],
@@ -68,7 +69,7 @@ impl<'a> Subtree<'a> {
         Ok(text.trim_start_matches('\u{feff}').trim())
     }
 
-    /// The text, less its quotes if it is a JSON string.
+    /// The text, without its quotes if it is a JSON string.
     fn string(self) -> Result<String, DecodeError> {
         let text = self.text()?;
         Ok(serde_json::from_str(text).unwrap_or_else(|_| text.into()))
@@ -78,6 +79,7 @@ impl<'a> Subtree<'a> {
         DecodeError { path: Some(self.path.clone()), message: message.to_string() }
     }
 
+    /// Gives an error this node's path, unless it already names a deeper node.
     fn locate<T>(self, result: Result<T, DecodeError>) -> Result<T, DecodeError> {
         result.map_err(|error| if error.path.is_some() { error } else { self.error(error.message) })
     }
@@ -112,7 +114,7 @@ impl<'a> IntoDeserializer<'a, DecodeError> for Subtree<'a> {
     }
 }
 
-/// Methods for which a node with no children must hold JSON.
+/// Defines the methods for types that a node without children must hold as JSON.
 macro_rules! from_json {
     ($($method:ident($($argument:ident: $type:ty),*)),*) => {$(
         fn $method<V: Visitor<'a>>(self, $($argument: $type,)* visitor: V) -> Result<V::Value, DecodeError> {
@@ -124,7 +126,7 @@ macro_rules! from_json {
     )*};
 }
 
-/// Methods for which any text will do.
+/// Defines the methods for types that accept any text, with or without quotes.
 macro_rules! from_text {
     ($($method:ident),*) => {$(
         fn $method<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, DecodeError> {

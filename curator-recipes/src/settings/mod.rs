@@ -40,19 +40,22 @@ use crate::{Curator, Deadline, Error, ErrorKind, Result, ZPath, Zxid};
 
 /// A value that changes while the program runs, and that a bad edit cannot break.
 ///
-/// [The module](self) has an example. A [`Cache`] follows the nodes, and a task makes a new value of
-/// each state that they reach. Clones share both, and the last one stops them.
+/// [The module](self) has an example. A [`Cache`] follows the nodes, and a task decodes and
+/// validates a new value after each change. Clones share the cache and the task, which stop when
+/// the last clone is dropped.
 ///
-/// - There is always a value: starting fails without a good one, and a bad edit keeps the last.
-/// - A value comes from a state that the server really had, so a transaction shows whole or not at
-///   all. Edits that belong together must therefore be one transaction.
-/// - The value never goes back to an earlier state. Quick edits may be merged into the last.
+/// - There is always a value. Starting fails if there is no valid value, and after a bad edit the
+///   last valid value stays.
+/// - A value comes from a state that the server really had, so it shows all of a transaction or
+///   none of it. Make edits that belong together in one transaction.
+/// - The value never goes back to an earlier state. If edits come quickly, only the last may be
+///   seen.
 ///
 /// # Layout
 /// It creates no node. [`node`](Self::node) and [`tree`](Self::tree) say what it reads.
 ///
 /// # Suspension and expiry
-/// It keeps its value through both, and catches up afterwards.
+/// It keeps its value through outages and expiries, and catches up afterwards.
 pub struct Settings<T> {
     follower: Arc<Follower<T>>,
     _task: Arc<AbortOnDropHandle<()>>,
@@ -62,7 +65,8 @@ struct Follower<T> {
     zk: Curator,
     cache: Cache,
     reader: Reader<T>,
-    /// What the latest state was made from. It is locked while the next one is made.
+    /// The fingerprint of the nodes that `latest` was decoded from. It stays locked during an
+    /// update, so updates run one at a time.
     fingerprint: Mutex<Fingerprint>,
     latest: watch::Sender<State<T>>,
 }
@@ -73,7 +77,8 @@ struct State<T> {
     refusal: Option<Error>,
 }
 
-/// Tells the states of the nodes apart: each one's path and last write, and the first fault.
+/// Identifies one state of the nodes, so that each state is decoded only once. It holds each node's
+/// path, `mzxid` and `mtime`, and the first error that the cache has for any node.
 #[derive(PartialEq)]
 struct Fingerprint(Vec<(ZPath, Zxid, i64)>, Option<(Option<ZPath>, ErrorKind)>);
 
@@ -99,18 +104,19 @@ impl<T: Send + Sync + 'static> Settings<T> {
         self.follower.latest.borrow().value.clone()
     }
 
-    /// Why [`get`](Self::get) does not show what the nodes hold, for as long as an edit is refused.
+    /// The reason why the latest edit was refused. While this is `Some`, [`get`](Self::get) returns
+    /// an older value than the nodes hold.
     pub fn refusal(&self) -> Option<Error> {
         self.follower.latest.borrow().refusal.clone()
     }
 
-    /// Whether the nodes are being followed.
+    /// Whether the cache of the nodes is up to date.
     pub fn status(&self) -> Status {
         self.follower.cache.status()
     }
 
-    /// Each new value from now on, or the reason why an edit was refused. It ends when the client
-    /// closes, and keeps the settings running until then.
+    /// Yields each new value from now on, or the reason why an edit was refused. The stream keeps
+    /// the settings running, and ends when the client closes.
     pub fn changes(&self) -> BoxStream<'static, Result<Arc<T>>> {
         let start = (self.clone(), self.follower.latest.subscribe());
         let changes = stream::unfold(start, async |(this, mut latest)| {
@@ -121,8 +127,8 @@ impl<T: Send + Sync + 'static> Settings<T> {
         changes.take_until(self.follower.zk.closing()).boxed()
     }
 
-    /// The value after every edit that any client has completed. That costs one request that the
-    /// quorum commits.
+    /// Returns the value once it includes every edit that any client has completed. That costs one
+    /// quorum sync.
     ///
     /// # Errors
     /// The [`refusal`](Self::refusal), or those of [`Cache::sync`].
@@ -150,7 +156,8 @@ impl<T> Follower<T> {
         _ = self.cache.wait_until(Deadline::Never, for_ever).await;
     }
 
-    /// Goes on to the cache's present nodes, unless they may show a part of a transaction.
+    /// Decodes the cache's present nodes, if they have changed. Returns `false` and does nothing if
+    /// they may show only part of a transaction.
     fn update(&self) -> bool {
         let mut fingerprint = self.fingerprint.lock();
         let nodes = self.cache.snapshot();
@@ -164,7 +171,8 @@ impl<T> Follower<T> {
                 Ok(value) => _ = self.latest.send_replace(State { value, refusal: None }),
                 Err(error) => {
                     self.latest.send_modify(|state| state.refusal = Some(error.clone()));
-                    // The cache has reported its own faults.
+                    // If the cause is a node that the cache could not read, the cache has already
+                    // reported it.
                     if fingerprint.1.is_none() {
                         self.zk.report_background_error(error);
                     }

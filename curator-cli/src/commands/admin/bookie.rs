@@ -53,7 +53,8 @@ pub(crate) enum Bookie {
         #[arg(long, value_name = "N", default_value = "10")]
         entries: NonZeroU64,
     },
-    /// Copy what these bookies hold to others, and take them out of all ledgers
+    /// Copy the entries of these bookies to other bookies, and remove these bookies from all
+    /// ledgers
     #[command(alias = "rereplicate")]
     Recover {
         #[arg(required = true, value_name = "BOOKIE")]
@@ -61,32 +62,35 @@ pub(crate) enum Bookie {
         /// Repair this ledger alone
         #[arg(long, value_name = "ID")]
         ledger: Option<LedgerId>,
-        /// Fence no writer, and leave what it is writing to as it is
+        /// Do not fence writers. The part of a ledger that is still being written is left
+        /// unrepaired
         #[arg(long)]
         skip_open: bool,
-        /// Copy so many bytes a second at most
+        /// Copy at most this many bytes a second
         #[arg(long, value_name = "BYTES")]
         rate: Option<NonZeroU64>,
     },
     /// Recover a stopped bookie, and then delete its cookie
     Decommission {
         bookie: BookieId,
-        /// Copy so many bytes a second at most
+        /// Copy at most this many bytes a second
         #[arg(long, value_name = "BYTES")]
         rate: Option<NonZeroU64>,
-        /// Leave the copying to autorecovery, and wait so long for any one ledger
+        /// Let autorecovery do the copying, and wait at most this long for each ledger
         #[arg(long, value_name = "D", value_parser = parse::duration, conflicts_with = "rate")]
         by_autorecovery: Option<Duration>,
     },
-    /// Give all ledgers the new id of a bookie that has kept its disks
+    /// Replace a bookie's old id with its new id in all ledgers. The bookie must have kept its
+    /// disks
     Rename {
         from: BookieId,
         to: BookieId,
-        /// Do not check that the new id runs and has the entries. This can lose data
+        /// Do not check that the bookie runs under the new id and has the entries. This can lose
+        /// data
         #[arg(long)]
         force: bool,
     },
-    /// Read and change cookies
+    /// Read and change cookies, the records that tie a bookie's id to its directories
     #[command(subcommand)]
     Cookie(Cookie),
 }
@@ -149,8 +153,9 @@ impl Bookie {
             }
             Self::Rename { from, to, force } => {
                 let admin = connect().await?;
-                context
-                    .confirm(format_args!("put {to} for {from} in all ledgers, moving no data"))?;
+                context.confirm(format_args!(
+                    "replace {from} with {to} in all ledgers, without moving any data"
+                ))?;
                 let report =
                     with_bar(admin, context).rename_bookie(&from, &to, safety(force)).await;
                 print_report(context, report)

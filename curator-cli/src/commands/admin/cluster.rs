@@ -25,7 +25,8 @@ const MAX_RECORD_BYTES: u64 = 1 << 20;
 
 #[derive(Subcommand)]
 pub(crate) enum Cluster {
-    /// Make a new cluster, with the layout of the URI's scheme, and print its instance id
+    /// Create a cluster, with the ledger layout that the URI's scheme names, and print its instance
+    /// id
     Init,
     /// Delete all ledgers and cookies, and print the new instance id
     Format(InstanceCheck),
@@ -34,17 +35,18 @@ pub(crate) enum Cluster {
     /// Print the instance id
     #[command(alias = "instance-id")]
     Id,
-    /// Count the bookies, and show how autorecovery stands
+    /// Count the bookies, and show the state of autorecovery
     Info,
     /// Write a ledger, read it back and delete it
     Test {
-        /// The bookies that the entries are spread over
+        /// How many bookies the entries are spread over
         #[arg(long, value_name = "N", default_value_t = 3)]
         ensemble: usize,
-        /// The copies of each entry [default: 2, or the ensemble if that is smaller]
+        /// How many copies of each entry are written [default: 2, or the ensemble if that is
+        /// smaller]
         #[arg(long, value_name = "N")]
         write_quorum: Option<usize>,
-        /// The copies that an append waits for [default: the write quorum]
+        /// How many copies an append waits for [default: the write quorum]
         #[arg(long, value_name = "N")]
         ack_quorum: Option<usize>,
         /// How many entries
@@ -53,17 +55,20 @@ pub(crate) enum Cluster {
     },
     /// List all ledgers, each with its state, quorum and bookies
     Ledgers,
-    /// Say which entries and log positions are short of copies or lost. It changes nothing
+    /// Report the entries and log positions that have too few copies or are lost. This changes
+    /// nothing
     Verify(Verify),
     /// Copy the entries that are missing from a bookie, from the bookies that have them
     Repair(Repair),
-    /// List the nodes of the cluster and its logs that are more open than the node above them
+    /// List the nodes of the cluster and its logs whose ACL allows more than that of the node above
+    /// them
     OpenNodes,
-    /// Take from those nodes what they allow to anyone, and give them the ACL of the node above
+    /// Restrict the nodes that `open-nodes` lists: remove their permissions for anyone, and give
+    /// them the ACL of the node above
     CloseNodes,
     /// Save a ledger's metadata, password included, to a new file
     ExportLedger { ledger: LedgerId, file: PathBuf },
-    /// Store saved metadata under the id that it had
+    /// Restore a ledger's metadata from a file that `export-ledger` saved
     RestoreLedger {
         ledger: LedgerId,
         file: PathBuf,
@@ -71,7 +76,8 @@ pub(crate) enum Cluster {
         #[arg(long)]
         force: bool,
     },
-    /// List the ledgers that the auditor has marked, with their missing bookies and their worker
+    /// List the ledgers that the auditor has marked for repair, with their missing bookies and the
+    /// worker that is repairing them
     UnderReplicated {
         /// Only those that miss this bookie
         #[arg(long, value_name = "BOOKIE")]
@@ -162,7 +168,9 @@ impl Cluster {
             Self::OpenNodes => open_nodes(context, connect().await?).await,
             Self::CloseNodes => {
                 let admin = connect().await?;
-                context.confirm("shut out of the open nodes whoever may not use the node above")?;
+                context.confirm(
+                    "restrict each open node to the users who may use the node above it",
+                )?;
                 let closed = with_bar(admin, context).close_nodes().await?;
                 context.out.fields([("closed", closed.into())])
             }
@@ -231,7 +239,8 @@ impl Cluster {
 }
 
 impl InstanceCheck {
-    /// The root with a bar, and the instance id that the user has agreed to.
+    /// Asks the user to confirm `act`. Returns the cluster's root, set up to show progress, and the
+    /// instance id that the user has agreed to.
     async fn confirm(self, context: &Context, act: &str) -> Result<(Root, Option<String>)> {
         let root = root(context).await?;
         let present = root.instance_id().await?;

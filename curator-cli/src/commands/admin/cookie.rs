@@ -28,7 +28,7 @@ pub(crate) enum Cookie {
         /// The bookie's indexDirectories
         #[arg(long, value_delimiter = ',', value_name = "DIRS")]
         index_dirs: Vec<String>,
-        /// [default: the cluster's]
+        /// The instance id to put in the cookie [default: the cluster's]
         #[arg(long, value_name = "ID")]
         instance_id: Option<String>,
     },
@@ -39,7 +39,7 @@ pub(crate) enum Cookie {
     /// Delete the cookie of a stopped bookie that no ledger names
     Delete {
         bookie: BookieId,
-        /// Delete it regardless. This can lose data
+        /// Delete it without those checks. This can lose data
         #[arg(long)]
         force: bool,
     },
@@ -87,7 +87,7 @@ impl Cookie {
                 let admin = connect().await?;
                 if force {
                     context.confirm(format_args!(
-                        "let {bookie} return empty, whatever ledgers name it"
+                        "let {bookie} start again with no data, even if ledgers still name it"
                     ))?;
                 }
                 with_bar(admin, context).delete_cookie(&bookie, safety(force)).await?;

@@ -24,7 +24,7 @@ pub(crate) struct Verify {
     /// Only the ledgers of this log
     #[arg(long, group = "scope", value_name = "PATH", value_parser = parse::path)]
     log: Option<ZPath>,
-    /// Read every copy and check its digest, which alone finds corrupt copies
+    /// Read every copy and check its digest. Only this finds corrupt copies
     #[arg(long)]
     digests: bool,
 }
@@ -43,7 +43,7 @@ impl Verify {
         let admin = with_bar(context.ledgers().await?.admin(), context);
         let verify = admin.verify(self.scope(context)?);
         let verify = if self.digests { verify.digests() } else { verify };
-        // A failure to print is final, so the summary meets it too.
+        // A failure to print can be ignored here, because printing the summary then fails too.
         let summary = verify.run(|damage| _ = print_damage(context, &damage)).await?;
         let printed = print_summary(context, &summary);
         match summary {
@@ -78,7 +78,9 @@ fn print_summary(context: &Context, summary: &Verification) -> Result {
     let unlisted: Vec<_> = summary.unlisted.iter().map(BookieId::as_str).collect();
     if !unlisted.is_empty() {
         let bookies = unlisted.join(", ");
-        context.out.note(format_args!("copies were read for lack of a list from {bookies}"));
+        context.out.note(format_args!(
+            "no list of entries came from {bookies}, so the copies were read instead"
+        ));
     }
     context.out.print(
         format_args!(
@@ -101,10 +103,10 @@ fn print_summary(context: &Context, summary: &Verification) -> Result {
 pub(crate) struct Repair {
     #[command(flatten)]
     verify: Verify,
-    /// Copy so many bytes a second at most [default: 32 MiB]
+    /// Copy at most this many bytes a second [default: 32 MiB]
     #[arg(long, value_name = "BYTES")]
     rate: Option<NonZeroU64>,
-    /// Replace a bookie that no longer exists even where it had the only copy
+    /// Replace a bookie that no longer exists, even if it had the only copy of some entries
     #[arg(long)]
     accept_loss: bool,
 }

@@ -38,7 +38,7 @@ pub(crate) enum Disk {
     Log(Scan),
     /// Show how many bytes each ledger has in an entry log
     LogMetadata { file: PathBuf },
-    /// Print where a ledger's entries lie: entry, entry log, position
+    /// Print where each entry of a ledger is stored: entry, entry log, position
     Index {
         /// An .idx file, or with --ledger an index or ledger directory
         path: PathBuf,
@@ -53,7 +53,8 @@ pub(crate) enum Disk {
     Format {
         #[command(flatten)]
         bookie: Local,
-        /// Erase it even if ledgers name it, or its directories are another's. This can lose data
+        /// Erase it even if ledgers name it, or its directories belong to another bookie. This can
+        /// lose data
         #[arg(long)]
         force: bool,
     },
@@ -63,7 +64,8 @@ pub(crate) enum Disk {
     UpdateCookie {
         #[command(flatten)]
         bookie: Local,
-        /// Change the id although ledgers name it. Then start it and run `bookie rename` at once
+        /// Change the id even if ledgers name the old one. Then start the bookie and run
+        /// `bookie rename` at once
         #[arg(long)]
         force: bool,
     },
@@ -103,7 +105,7 @@ pub(crate) struct Scan {
     /// Only this entry
     #[arg(long, value_name = "ENTRY", requires = "ledger")]
     entry: Option<EntryId>,
-    /// Only the records that reach this byte, or lie after it
+    /// Only the records that include this byte, or come after it
     #[arg(long, value_name = "OFFSET", default_value_t = 0)]
     from: u64,
     /// Stop at the first record that starts after this byte
@@ -117,7 +119,7 @@ pub(crate) struct Scan {
 /// A bookie on this host.
 #[derive(Args)]
 pub(crate) struct Local {
-    /// The bookie's configuration file. A cluster that it names is used instead of --ledger-uri
+    /// The bookie's configuration file. If it names a cluster, that is used instead of --ledger-uri
     #[arg(long, value_name = "FILE")]
     conf: PathBuf,
     /// The bookie's id, if the file has neither bookieId nor advertisedAddress
@@ -161,7 +163,8 @@ impl Local {
 async fn format(context: &Context, bookie: Local, force: bool) -> Result {
     let (config, admin) = bookie.connect(context).await?;
     let places: Vec<_> = config.directories().map(|path| path.display().to_string()).collect();
-    let (bookie, regardless) = (config.bookie(), if force { ", needed or not" } else { "" });
+    let (bookie, regardless) =
+        (config.bookie(), if force { ", even if ledgers still need it" } else { "" });
     context
         .confirm(format_args!("erase the data of {bookie} in {}{regardless}", places.join(", ")))?;
     let formatted = with_bar(admin, context).format_bookie(&config, safety(force)).await?;
@@ -179,8 +182,9 @@ async fn update_cookie(context: &Context, bookie: Local, force: bool) -> Result 
     let (config, admin) = bookie.connect(context).await?;
     let bookie = config.bookie();
     if force {
-        context
-            .confirm(format_args!("give the bookie the id {bookie}, whatever ledgers name it"))?;
+        context.confirm(format_args!(
+            "give the bookie the id {bookie}, even if ledgers name its old id"
+        ))?;
     }
     let old = with_bar(admin, context).update_bookie_cookies(&config, safety(force)).await?;
     if let Some(old) = old.as_ref().map(|old| &old.bookie).filter(|old| force && *old != bookie) {

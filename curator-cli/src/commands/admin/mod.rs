@@ -24,7 +24,8 @@ pub(crate) use self::rest::Rest;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 
-/// Shows a bar for as long as the result lives.
+/// Returns a callback that shows progress in a bar. The bar is cleared when the callback is
+/// dropped.
 fn bar(context: &Context) -> impl Fn(Progress) + Send + Sync + use<> {
     let bar = context.out.progress("", Some(0));
     move |progress| {
@@ -90,7 +91,8 @@ fn print_report(context: &Context, outcome: Result<Report, Error>) -> Result {
     }
 }
 
-/// Prints a line for each ledger. One that cannot be read fails the command, but not the list.
+/// Prints a line for each ledger. If a ledger's metadata is damaged, the listing continues, and the
+/// command fails at the end.
 async fn print_ledgers(
     context: &Context,
     mut ledgers: impl Stream<Item = ledger_client::Result<LedgerMetadata>> + Unpin,

@@ -18,37 +18,38 @@ pub(crate) struct Rest {
 
 #[derive(Subcommand)]
 enum Call {
-    /// Show whether it is running, read-only or stopping
+    /// Show whether the bookie is running, read-only or stopping
     State,
-    /// Exit with 0 if it has started and is not stopping
+    /// Exit with 0 if the bookie has started and is not stopping
     Ready,
-    /// Make it refuse new entries
+    /// Make the bookie refuse new entries
     ReadOnly,
-    /// Make it take new entries again
+    /// Make the bookie accept new entries again
     Writable,
-    /// Have it drop deleted ledgers and compact now; does not wait
+    /// Start the bookie's garbage collection and compaction now, without waiting for them to end
     Gc {
         /// Run only this compaction, even if it is suspended
         #[arg(long, ignore_case = true, value_name = "KIND")]
         compact: Option<CompactionKind>,
     },
-    /// Show what each of its garbage collectors is doing
+    /// Show what each of the bookie's garbage collectors is doing
     GcStatus,
     /// Suspend a kind of compaction
     Suspend { kind: CompactionKind },
     /// Let a kind of compaction run again
     Resume { kind: CompactionKind },
-    /// Print the settings that it was given
+    /// Print the settings that the bookie was given
     Config,
-    /// Change a setting until it restarts; most are read only at the start
+    /// Change a setting until the bookie restarts. This has no effect on most settings, which are
+    /// read only at startup
     SetConfig {
         key: String,
         #[arg(allow_hyphen_values = true)]
         value: String,
     },
-    /// Print its metrics in Prometheus's text format
+    /// Print the bookie's metrics in Prometheus's text format
     Metrics,
-    /// List its journals, entry logs and index files
+    /// List the bookie's journals, entry logs and index files
     Files,
     /// Show how far each journal is flushed: journal file, offset
     LastMark,
