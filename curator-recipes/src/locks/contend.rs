@@ -4,9 +4,9 @@
 //! node is deleted.
 
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
+use super::pace::Pace;
 use crate::guard::{Guard, OwnedNode, Purpose};
 use crate::outage::until;
 use crate::{
@@ -22,8 +22,7 @@ pub(crate) struct Contender {
     /// What its nodes say about it.
     pub(crate) data: Bytes,
     pub(crate) role: Role,
-    /// Whether the last wait of this handle or of a clone was short. It is only a hint.
-    is_busy: Arc<AtomicBool>,
+    pub(super) pace: Arc<Pace>,
 }
 
 /// What a contender queues for.
@@ -84,7 +83,7 @@ impl Contender {
             path,
             data: data.unwrap_or(&THIS_PROCESS).clone(),
             role: Role::Locker,
-            is_busy: Arc::default(),
+            pace: Arc::default(),
         }
     }
 
@@ -99,14 +98,6 @@ impl Contender {
     /// The same contender, at another path.
     pub(super) fn at(&self, path: ZPath) -> Self {
         Self { path, ..self.clone() }
-    }
-
-    pub(super) fn is_busy(&self) -> bool {
-        self.is_busy.load(Ordering::Relaxed)
-    }
-
-    pub(super) fn set_busy(&self, is_busy: bool) {
-        self.is_busy.store(is_busy, Ordering::Relaxed);
     }
 
     /// Makes attempts that wait, each on a copy of `self` that is pinned to a session.

@@ -22,11 +22,13 @@
 //! is available without a request. In every other case it goes on as an ordinary waiter.
 //!
 //! # When it is used
-//! It costs two more requests a turn, and each release wakes two waiters instead of one. So a handle
-//! looks ahead only if its last wait was short, and only if it is its session's one contender.
+//! It costs two more requests a turn, and each release wakes two waiters instead of one. So a
+//! contender looks ahead only if it is its session's only one at the path, and if its handle's
+//! [`Pace`](super::pace::Pace) shows a busy lock behind a real network.
 
 use futures::future::OptionFuture;
 use futures::{FutureExt, StreamExt};
+use tokio::time::Instant;
 
 use super::ticket::Ticket;
 use crate::crowd::QueueNode;
@@ -40,7 +42,7 @@ impl Ticket {
     pub(super) async fn look_ahead(&mut self) -> Result<bool> {
         let (crowd, own) = (&self.membership.crowd, &self.membership.node);
         let is_suitable = own.kind == NodeKind::Mutex && self.is_fresh && crowd.has_one_member();
-        if !is_suitable || !self.contender.is_busy() {
+        if !is_suitable || !self.contender.pace.favours_looking_ahead() {
             return Ok(false);
         }
         let ahead = crowd.line().nearest_ahead(own, 3);
@@ -62,7 +64,9 @@ impl Ticket {
         let own_node = zk.exists(self.node.path()).watched().patient().send();
         let listing = OptionFuture::from(lists.then(|| self.contender.read_path(true)));
 
+        let sent = Instant::now();
         let ahead = unless(ErrorKind::NoNode, ahead.await)?;
+        self.contender.pace.note_read(sent.elapsed());
         let (own_stat, mut own_watch) = own_node.await?;
         if let Some(listed) = listing.await.transpose()?.flatten() {
             self.membership.crowd.line().list(&listed);

@@ -36,6 +36,7 @@ mod keyed;
 mod look_ahead;
 mod multi;
 mod mutex;
+mod pace;
 mod participants;
 mod queue;
 mod rwlock;

@@ -1,7 +1,5 @@
 //! A contender's place in a queue, and its wait for its turn.
 
-use std::time::Duration;
-
 use futures::FutureExt;
 use futures::future::{OptionFuture, try_join_all};
 use tokio::time::Instant;
@@ -11,9 +9,6 @@ use crate::crowd::names::NodeKind;
 use crate::crowd::{Membership, QueueNode};
 use crate::guard::{OwnedNode, next_event};
 use crate::{ErrorKind, EventKind, Lease, Result, Stat, unless};
-
-/// A lock counts as busy if a contender had to wait for it, but for less than this.
-const SHORT_WAIT: Duration = Duration::from_secs(1);
 
 /// A node in the queue, which may not hold yet.
 pub(super) struct Ticket {
@@ -75,7 +70,7 @@ impl Ticket {
         loop {
             if let Some(lease) = self.lease_if_clear()? {
                 if has_waited {
-                    self.contender.set_busy(start.elapsed() < SHORT_WAIT);
+                    self.contender.pace.note_wait(start.elapsed());
                 }
                 return Ok(Some(lease));
             }
@@ -148,7 +143,9 @@ impl Ticket {
             // Waiters that came together also renew their watches together, so this is limited like
             // their creates.
             let room = self.membership.crowd.room().await;
+            let sent = Instant::now();
             let read = zk.get(&node).uncompressed().watched().patient().await;
+            self.contender.pace.note_read(sent.elapsed());
             drop(room);
             let Some((_, watch)) = unless(ErrorKind::NoNode, read)? else { break };
             if next_event(zk, watch).await == Some(EventKind::Deleted) {

@@ -29,6 +29,7 @@ impl NextInLine {
     async fn attempt(count: usize) -> Option<Self> {
         let site = Site::new().await;
         let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
+        proxy.delay(Duration::from_millis(1));
         let mutex = Mutex::new(&zk, PATH).unwrap();
         let queue_behind = async |count| {
             let mut ahead = Vec::new();
