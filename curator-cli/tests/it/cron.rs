@@ -69,7 +69,8 @@ async fn a_failure_is_recorded_and_the_next_cron_time_runs_all_the_same() {
     assert_eq!(millis(&first) % 1000, 0);
     assert_eq!(last_run(&ctl).await["outcome"], "running");
 
-    // This host has the next turn, and keeps it.
+    // This host is next in the lock's queue, and then holds the lock while it waits for a time
+    // slot.
     let rare = start(&ctl, &["cron", "--at", "0 0 29 2 *"], "true");
     until_hosts_are(&ctl, 2).await;
     host.write("\n");

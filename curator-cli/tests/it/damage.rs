@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::support::Ctl;
 
-/// Embedded bookies of the test's own.
+/// Embedded bookies that no other test uses.
 struct Site {
     zk: ZooKeeper,
     cluster: BookKeeper,

@@ -75,7 +75,8 @@ async fn an_endless_line_ends_the_ledger_after_the_lines_before_it() {
 async fn readers_leave_an_open_ledger_alone() {
     let ctl = Ctl::bookkeeper().await;
     let (mut writer, id, mut follower) = open_ledger(&ctl).await;
-    // A follower needs the news from one bookie, and a query may be answered by the others.
+    // The follower hears of the entry from a single bookie. A later query may be answered by the
+    // other bookies, which may not know of it yet.
     let read = async || ctl.run(&["ledger", "read", &id]).await.fails(0, "still open").text();
     eventually("the entry is read", async || read().await == "first\n").await;
     assert!(ctl.ok(&["ledger", "metadata", &id]).await.contains("\nstate: open\n"));

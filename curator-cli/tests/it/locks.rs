@@ -204,7 +204,8 @@ async fn no_zombie_is_left_for_an_init_that_does_not_reap() {
 #[tokio::test]
 async fn a_script_saved_with_crlf_is_not_called_missing() {
     let (ctl, folder) = (Ctl::zookeeper().await, ScratchDir::new().unwrap());
-    // A shell writes it, since a file that a forked test holds open cannot be run.
+    // A shell writes the file. If this process wrote it, a child forked by another test could
+    // inherit the open file, and Linux refuses to run a file that is open for writing.
     let script = r#"cd "$DIR"; printf '#!/bin/sh\r\n' > job; chmod +x job; "$0" lock /l -- ./job"#;
     ctl.env("DIR", folder.path()).shell(script).finish().await.fails(126, "CRLF");
 }

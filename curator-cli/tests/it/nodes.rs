@@ -142,7 +142,7 @@ async fn a_person_is_asked_and_sees_progress() {
     for (answer, code, left) in [("\n", 8, "big\n"), ("Y\n", 0, "")] {
         let mut rm = ctl.on_terminal(BINARY, &["rm", "-r", "/big"]);
         assert!(rm.until("[y/N]").await.contains("more than 100 nodes at /big"));
-        // A thread of its own draws the count, and may get no turn during so short a job.
+        // Another thread draws the count, and it may never be scheduled during such a short job.
         let deleting = proxy.on(Match::request(Op::Multi).path_contains("/big")).hold();
         rm.write(answer);
         if code == 0 {

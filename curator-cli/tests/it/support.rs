@@ -154,8 +154,9 @@ impl Ctl {
     }
 }
 
-/// Children inherit the signals that are ignored here, as SIGHUP is under `nohup` and SIGINT after
-/// `&` in a script. A signal that is caught and dropped instead is back to its default in a child.
+/// Keeps child processes from inheriting ignored signals. SIGHUP is ignored under `nohup`, and
+/// SIGINT after `&` in a script, and children would ignore them too. So this catches those signals
+/// and discards them, because a caught signal returns to its default in a child.
 fn stop_passing_on_ignored_signals() {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let Some(mask) = status.lines().find_map(|line| line.strip_prefix("SigIgn:")) else { return };

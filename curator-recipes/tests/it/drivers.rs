@@ -13,7 +13,8 @@ async fn locks_elections_and_caches_are_refused_before_anything_is_written() {
     let (proxy, path) = (server.proxy(), server.unique_path());
     let builder = Curator::builder(proxy.connect_string()).connection_timeout(PATIENCE);
     let zk = builder.driver(ZooKeeperAsyncDriver::default()).connect().await.unwrap();
-    // With the parents in place, nothing but the want of a lease stops a create.
+    // The parents exist, so the only thing that can stop a create is that the driver gives no
+    // lease.
     for child in ["locks", "leases"] {
         zk.ensure_path(format!("{path}/{child}")).await.unwrap();
     }

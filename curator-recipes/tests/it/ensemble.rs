@@ -19,11 +19,13 @@ async fn a_deposed_leader_does_not_pass_its_old_state_off_as_fresh() {
     let barrier = |zk| Barrier::new(zk, "/barrier").unwrap();
     let behind = Curator::builder(leader.connect_string()).namespace(&turn.namespace);
     let behind = behind.operation_timeout(PATIENCE).connect().await.unwrap();
-    // Not through the recipe: a leader answers no `sync` while it tries to delete a receipt.
+    // The recipe is not used for this write. It would delete its write slot later, and a ZooKeeper
+    // leader answers no `sync` while it waits to commit that deletion.
     let first = behind.create("/counter").data(1_i64.to_be_bytes().to_vec());
     first.with_parents().idempotent().await.unwrap();
 
-    // The others would otherwise wait for the leader as long as it waits for them.
+    // The followers are restarted so that they elect a new leader at once. Otherwise they would
+    // notice the cut only when the old leader does.
     leader.isolate();
     join_all(turn.servers.servers().filter(|it| *it != leader).map(Server::restart)).await;
     let ahead = turn.client_avoiding(leader).await;

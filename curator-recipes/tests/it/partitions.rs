@@ -224,7 +224,7 @@ async fn an_owner_that_ignores_the_request_loses_the_partition_and_its_checkpoin
     assert_eq!(taken.checkpoint().await.unwrap().unwrap(), "first");
     assert!(!kept[0].should_stop());
 
-    // A partition that is let go unasked comes back.
+    // A partition that is released without a handover request is given to the same worker again.
     let (number, token) = (taken.number(), taken.fencing_token());
     drop(taken);
     let again = gain(&mut newcomer).await;
@@ -248,7 +248,7 @@ async fn the_partitions_of_an_expired_worker_move_and_it_joins_again() {
     board.settle(&[3, 3]).await;
     proxy.clear_frames();
 
-    // What stays costs nothing, however many partitions there are.
+    // Partitions that do not move cost no requests, however many there are.
     shards(&other).set_count(200).await.unwrap();
     board.settle(&[100, 100]).await;
     let is_work = |frame: &curator_test::Frame| matches!(frame.op, Op::Create | Op::Delete);

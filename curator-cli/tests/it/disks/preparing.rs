@@ -30,7 +30,7 @@ pub(super) async fn running_bookies_are_refused(rig: &Rig) {
     const COMMANDS: [&str; 3] = ["format --force -y", "init", "update-cookie --force -y"];
     for command in COMMANDS {
         disk(&rig.bookie, command, &[]).await.fails(4, "still registered");
-        // The cookies in its directories give it away.
+        // The cookies in the directories show which bookie they belong to.
         disk(&rig.bookie, command, &[("bookieId", "other")]).await.fails(4, "still registered");
     }
     rig.db_bookie.unregister().await;
@@ -92,7 +92,7 @@ pub(super) async fn rename_and_expand_then_format(rig: &Rig) {
     let cookie = journals.join("current/VERSION");
     let before = fs::read(&cookie).unwrap();
     for _ in 0..2 {
-        // The second time, it is as if the first had been cut short.
+        // The second run finds the state that an interrupted first run would leave.
         fs::write(&cookie, &before).unwrap();
         assert!(disk(old, "update-cookie", &expanded).await.ok().text().contains("changed: true"));
     }

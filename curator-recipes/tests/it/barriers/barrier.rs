@@ -49,7 +49,7 @@ async fn a_removal_counts_even_if_the_barrier_is_set_again_unseen() {
     barrier.set().await.unwrap();
     let waiting = waiter(&zk);
     watched_by(&site, "/a/gate", 1).await;
-    // Replies keep their order, so the waiter has its own once this has arrived.
+    // Replies arrive in order, so the waiter has had its reply once this reply has arrived.
     zk.exists("/").await.unwrap();
     proxy.sever();
     barrier.remove().await.unwrap();
