@@ -1,5 +1,6 @@
 //! Replacing a lost bookie in all ledgers, and copying its entries to the replacements.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroU64;
 
 use futures::FutureExt;
@@ -95,7 +96,7 @@ impl Rereplicate {
         let mut ledger = store.load(id).await?;
         let (mut has_changed, mut failed) = (false, Vec::new());
         // If one place cannot be repaired, still repair the ledger's other places.
-        let (mut hopeless, mut first_error) = (Vec::new(), None);
+        let (mut hopeless, mut first_error) = (BTreeSet::new(), None);
         loop {
             if !skip_open && first_error.is_none() && is_written_to_lost(&ledger.metadata) {
                 match open::recover(&admin.cluster, ledger.clone()).await {
@@ -103,14 +104,16 @@ impl Rereplicate {
                     Err(error) => first_error = Some(error),
                 }
             }
-            let is_due = |place: &Place| place.end.is_some() && !hopeless.contains(place);
+            let is_due = |place: &Place| {
+                place.end.is_some() && !hopeless.contains(&(place.start, place.position))
+            };
             let Some(place) = ledger.metadata.places_of(lost).into_iter().find(is_due) else {
                 break;
             };
             match copier.replace((&store, &ledger), place, lost, &mut failed, None).await {
                 Ok(changed) => (ledger, has_changed) = (changed, true),
                 Err(error) => {
-                    hopeless.push(place);
+                    hopeless.insert((place.start, place.position));
                     first_error.get_or_insert(error);
                 }
             }

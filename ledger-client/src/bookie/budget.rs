@@ -74,16 +74,16 @@ pub(super) struct Charge {
 /// The limits on one connection's open requests, and the requests that wait for them.
 ///
 /// Every writer, reader and recovery of a client sends through the same connections, so they all
-/// share this budget. Each class of request has a *window*: the number of requests that may be
-/// open.
+/// share this budget. Each [`Class`] of request (write, read, batch read and long poll) has a
+/// *window*: the number of requests that may be unanswered.
 ///
 /// A window starts at the ceiling of its class. It halves when the bookie refuses a request, loses
 /// one, or is slow to serve a read, but at most once for each round trip. After a refusal, nothing
 /// of that class is sent for a while. Whenever as many requests have been answered as the window
 /// holds, it grows by a 32nd of the ceiling.
 ///
-/// Requests that do not fit wait in one queue for each operation, and the queues take turns. The
-/// queues need no bound, as each operation limits the requests that it has open.
+/// Requests that do not fit wait in one queue for each *operation*, such as a writer or a reader,
+/// and the queues take turns. The queues need no bound, as each operation limits its own requests.
 pub(super) struct Budget {
     windows: [Window; 4],
     /// A read that takes longer than this shows that the bookie is overloaded.

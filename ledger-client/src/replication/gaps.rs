@@ -15,13 +15,20 @@
 //!   copied. One edge is enough, however long the gap is.
 //! - An *uncertain* entry was sent, but the bookie has not said that it stored it. The bookie may
 //!   have any subset of these, because an overloaded bookie can refuse one entry and take the next.
-//!   If no unsent entry follows in the same fragment, each uncertain entry must itself be the first
+//!   Unless its fragment ends with an unsent entry, each uncertain entry must itself be the first
 //!   or the last of a fragment. That takes one edge for every two entries.
 //!
-//! The second kind is costly, so a writer avoids it. It stores no edge for a gap that has only
-//! uncertain entries, unless a close or another new fragment forces that. Until then the gap is in
-//! the last fragment, and the writer's entries carry a last add confirmed that lies before the gap,
-//! so any recovery writes the copies again. The `Replicator` also keeps such gaps short.
+//! The second kind is costly, so a writer puts those edges off until it closes the ledger or starts
+//! a fragment for another reason. That is safe if the writer dies meanwhile. A recovery writes back
+//! every entry after the last add confirmed that it finds in the ledger's entries, and the writer
+//! keeps that value before the gap. The `Replicator` also keeps such gaps short.
+//!
+//! A writer puts new edges only into the last fragment. An edge in an earlier one could land among
+//! entries that the `Mender` is sending, and part them from the unsent entry that ends their
+//! fragment.
+//!
+//! Edges are never removed, and ZooKeeper limits the size of the metadata. So a ledger with
+//! thousands of them gets no more, and its later gaps are only filled, not shown to the auditor.
 
 use std::collections::BTreeSet;
 
@@ -31,7 +38,10 @@ use crate::{BookieId, EntryId, Fragment, LedgerMetadata, Quorum};
 const MAX_GAPS: usize = 32;
 /// Edges between uncertain entries may grow a ledger's metadata to this size, which is half of what
 /// a stock ZooKeeper accepts. If more would be needed, the edges are spaced further apart.
-const MAX_METADATA_BYTES: usize = 512 << 10;
+const MAX_BYTES_WITH_SPLITS: usize = 512 << 10;
+/// No edge grows a ledger's metadata beyond this size. The rest of what ZooKeeper accepts is kept
+/// for changes of ensemble and for the close.
+pub(super) const MAX_METADATA_BYTES: usize = 768 << 10;
 
 /// A run of acknowledged entries that one bookie should have, and has not said that it stored.
 /// It consists of uncertain entries followed by unsent ones. Either part may be empty.
@@ -62,7 +72,7 @@ impl Gap {
     }
 
     /// Whether the auditor can find the gap. Only its last fragment needs a look, because
-    /// [`with_splits`] has dealt with each earlier one when the next fragment was stored.
+    /// [`complete`] has dealt with each earlier one when the next fragment was stored.
     fn is_visible(&self, metadata: &LedgerMetadata) -> bool {
         self.ends_fragment(self.last, metadata) || {
             let mut starts = metadata.fragments.iter().rev().map(|it| it.first_entry.wire());
@@ -111,7 +121,7 @@ pub(super) fn edges<'a>(
     metadata: &LedgerMetadata,
 ) -> Vec<i64> {
     let hidden = gaps.clone().filter(|gap| gap.needs_edge(metadata, false));
-    with_splits(hidden.map(|gap| gap.last + 1).collect(), gaps, metadata)
+    complete(hidden.map(|gap| gap.last + 1).collect(), gaps, metadata)
 }
 
 /// The edges that a writer should store now, while it goes on writing.
@@ -127,15 +137,32 @@ pub(super) fn due_edges<'a>(
     if needy.clone().all(Gap::is_all_uncertain) {
         return Vec::new();
     }
-    with_splits(needy.map(|gap| gap.last + 1).collect(), gaps, metadata)
+    complete(needy.map(|gap| gap.last + 1).collect(), gaps, metadata)
 }
 
-/// Adds to `edges` the edges that the uncertain entries of `gaps` then need, and sorts them.
-fn with_splits<'a>(
+/// Completes `edges`, as far as the metadata has room, and sorts them.
+///
+/// Each gap that ends before the new last fragment gets an edge at its end, so that it will never
+/// need one later. The uncertain entries of all gaps then get the edges that they need.
+fn complete<'a>(
     mut edges: Vec<i64>,
     gaps: impl Iterator<Item = &'a Gap> + Clone,
     metadata: &LedgerMetadata,
 ) -> Vec<i64> {
+    if gaps.clone().next().is_none() {
+        return edges;
+    }
+    let last_start =
+        edges.iter().copied().fold(metadata.last_fragment().first_entry.wire(), i64::max);
+    let passed = gaps.clone().filter(|gap| {
+        metadata.quorum.first_at(gap.position, gap.last + 1) < last_start
+            && !gap.ends_fragment(gap.last, metadata)
+    });
+    edges.extend(passed.map(|gap| gap.last + 1));
+    edges.sort_unstable();
+    edges.dedup();
+    edges.truncate(room_for_fragments(metadata, MAX_METADATA_BYTES));
+
     let stored = metadata.fragments.iter().map(|fragment| fragment.first_entry.wire());
     let end = metadata.end().map(|end| end + 1);
     let given: BTreeSet<_> = stored.chain(end).chain(edges.iter().copied()).collect();
@@ -146,7 +173,8 @@ fn with_splits<'a>(
         gaps.clone().for_each(|gap| gap.split(metadata.quorum, &mut starts));
     }
     if given.len() < count
-        && let room @ 1.. = room_for_fragments(metadata)
+        && let room @ 1.. =
+            room_for_fragments(metadata, MAX_BYTES_WITH_SPLITS).saturating_sub(edges.len())
     {
         edges.extend(starts.difference(&given).step_by((count - given.len()).div_ceil(room)));
     }
@@ -154,12 +182,17 @@ fn with_splits<'a>(
     edges
 }
 
-/// How many more fragments fit within [`MAX_METADATA_BYTES`].
-fn room_for_fragments(metadata: &LedgerMetadata) -> usize {
+/// Whether the metadata is too large for any further edge.
+pub(super) fn is_full(metadata: &LedgerMetadata) -> bool {
+    room_for_fragments(metadata, MAX_METADATA_BYTES) == 0
+}
+
+/// How many more fragments the metadata can have without growing beyond `max_bytes`.
+fn room_for_fragments(metadata: &LedgerMetadata, max_bytes: usize) -> usize {
     let mut larger = metadata.clone();
     insert_edges(&mut larger, &[i64::from(u32::MAX) << 16]);
     let size = metadata.encode().len();
-    MAX_METADATA_BYTES.saturating_sub(size) / (larger.encode().len() - size).max(1)
+    max_bytes.saturating_sub(size) / (larger.encode().len() - size).max(1)
 }
 
 /// The gaps that have been recorded and not yet handed to the mender.
@@ -194,14 +227,17 @@ impl Gaps {
     /// Takes the gaps that have stopped growing and are safe to fill from the front.
     ///
     /// A gap that ends a fragment stays visible while it is filled. A gap with no unsent entry
-    /// needs no edge first, because a recovery would still write its entries again.
+    /// needs no edge first, because a recovery would still write its entries again. If the
+    /// metadata `is_full`, no edge will come, so no gap waits for one.
     pub(super) fn take_ready(
         &mut self,
         metadata: &LedgerMetadata,
+        is_full: bool,
         is_over: impl Fn(&Gap) -> bool,
     ) -> impl Iterator<Item = Gap> {
         self.0.extract_if(.., move |gap| {
-            is_over(gap) && (gap.is_all_uncertain() || gap.ends_fragment(gap.last, metadata))
+            is_over(gap)
+                && (is_full || gap.is_all_uncertain() || gap.ends_fragment(gap.last, metadata))
         })
     }
 
@@ -237,6 +273,7 @@ mod tests {
         (0..20_000).for_each(|entry| gaps.record(quorum, (0, &bookies[0]), entry, true));
         let edges = edges(gaps.iter(), &metadata);
         insert_edges(&mut metadata, &edges);
-        assert!((MAX_METADATA_BYTES / 2..=MAX_METADATA_BYTES).contains(&metadata.encode().len()));
+        let size = metadata.encode().len();
+        assert!((MAX_BYTES_WITH_SPLITS / 2..=MAX_BYTES_WITH_SPLITS).contains(&size));
     }
 }

@@ -6,12 +6,16 @@
 //!
 //! Some words are used throughout:
 //!
-//! - An entry's *write set* is the bookies that should store it. A *position* is an index into the
-//!   ensemble.
+//! - A *fragment* is a run of entries that is spread over one list of bookies, its *ensemble*. A
+//!   *position* is an index into the ensemble.
+//! - An entry's *write set* is the bookies that should store it. A *gap* is a run of acknowledged
+//!   entries that one of them lacks. An *edge* starts a new fragment with the same ensemble, so that
+//!   Java's autorecovery finds a gap. `gaps.rs` explains both.
 //! - The *last add confirmed* is the highest entry that the writer has acknowledged to its caller.
 //!   Entries are acknowledged in order, so all earlier ones are safe too.
 //! - Entry ids are `i64` as on the wire, with -1 for "no entry".
-//! - The *patience* is `Settings::patience`: 1 s by default.
+//! - The *patience* is how long we wait for something that we can do without, such as a copy beyond
+//!   the ack quorum. It is `Settings::patience`, 1 s by default.
 
 mod fetcher;
 mod gaps;

@@ -23,20 +23,21 @@ const BLIND_READS: i64 = 4;
 ///
 /// # How it works
 ///
-/// Each step is a [`Phase`]. A *veto* is `write quorum - ack quorum + 1` bookies of a write set:
-/// without them, the rest cannot make an ack quorum.
+/// Each step is a [`Phase`]. *Enough* bookies of a write set means `write quorum - ack quorum + 1`
+/// ([`Quorum::veto`](crate::Quorum::veto)), as the rest then cannot make an ack quorum.
 ///
 /// 1. Mark the ledger as in recovery in its metadata, which stops changes of ensemble.
-/// 2. Fence the last ensemble, until a veto of every write set has answered. The writer can then get
-///    no further entry acknowledged. The answers also give the last add confirmed.
-/// 3. Read the entries after that one. One sound copy keeps an entry, and denials from a veto end
-///    the ledger before it. Errors and timeouts count as neither.
+/// 2. Fence the last ensemble, until enough bookies of every write set have answered. The writer can
+///    then get no further entry acknowledged. The answers also give the last add confirmed.
+/// 3. Read the entries after that one. An entry is kept if any bookie has a sound copy. The ledger
+///    ends before the first entry that enough bookies say they lack. Errors and timeouts count as
+///    neither.
 /// 4. Write the kept entries back to their bookies, replacing bookies that fail.
-/// 5. Store the end, those replacements and the edges for missing copies in one update.
+/// 5. Store the end, those replacements and the [edges](gaps) for missing copies in one update.
 ///
 /// # Invariants
 ///
-/// - An entry is left out only if a veto has denied it after being fenced.
+/// - An entry is left out only if enough bookies have said that they lack it, after being fenced.
 /// - Nothing but the mark is stored before the last step. So several clients may recover at once,
 ///   and one that fails or crashes loses nothing. The first to store an end decides for all.
 pub(crate) struct Recovery {

@@ -17,7 +17,7 @@ use crate::{Result, Shortage};
 
 /// Limits the queue when entries are so small that `max_pending_bytes` would allow too many.
 const MAX_PENDING_ENTRIES: usize = 8192;
-/// A bookie with this many open adds is not sent its newest entry. See [`Replicator`].
+/// A bookie with this many unanswered adds is not sent the newest entry. See [`Replicator`].
 const MAX_UNCERTAIN: usize = 256;
 /// How long a bookie that failed is not taken as a spare, unless there is no other spare.
 const FAILURE_MEMORY: Duration = Duration::from_secs(60);
@@ -25,10 +25,10 @@ const FAILURE_MEMORY: Duration = Duration::from_secs(60);
 /// Sends each entry to its whole write set, and acknowledges entries in order once an ack quorum
 /// has them.
 ///
-/// An entry stays in the queue until every replica has stored it, so the slowest bookie sets the
-/// pace. Each bookie of the ensemble is *up* or *out*. It goes out when it fails an add, or when it
-/// is silent for [`Settings::patience`] while the queue is full. It is then sent no new entries,
-/// and any of three things can follow:
+/// Each bookie of the ensemble is *up* or *out*. An entry stays in the queue until all of its
+/// bookies that are up have stored it, so the slowest of them sets the pace. A bookie goes out when
+/// it fails an add, or when it is silent for [`Settings::patience`] while the queue is full. It is
+/// then sent no new entries, and any of three things can follow:
 ///
 /// - A spare takes its place, from the first entry that is not acknowledged.
 /// - It stores the *probe*, which is one entry that we keep sending to it, with pauses. It is then
@@ -42,10 +42,15 @@ const FAILURE_MEMORY: Duration = Duration::from_secs(60);
 ///   gap.
 /// - Only the bookie that has a position now counts for it. An answer from a replaced bookie is
 ///   ignored.
-/// - If the quorum allows gaps, a writer's bookie either has at most [`MAX_UNCERTAIN`] open adds,
-///   or has not been sent its newest entry. That entry is *withheld* until an answer or a newer
-///   entry comes. So if the bookie falls silent, its gap is short or ends with an entry that it
-///   certainly lacks, and few edges make the gap visible (see [`super::gaps`]).
+///
+/// # The withheld entry
+///
+/// If a bookie falls silent, it may have stored any subset of the entries that it was sent. Showing
+/// such a gap to the auditor takes many edges, unless it ends with an entry that the bookie
+/// certainly lacks (see [`super::gaps`]). So while a bookie has [`MAX_UNCERTAIN`] unanswered adds, a
+/// writer *withholds* the newest entry for that bookie. The entry is sent as soon as there is a newer
+/// one to withhold, or the bookie has fewer unanswered adds. If the ack quorum is the whole write
+/// quorum, there are no gaps and nothing is withheld.
 pub(super) struct Replicator {
     ledger: LedgerId,
     quorum: Quorum,

@@ -27,7 +27,8 @@ use crate::{Error, LedgerWriter, Result};
 ///
 /// - *Open*: appends are accepted.
 /// - *Ending* (`ending` is set): new appends are refused, and the earlier ones are still written. A
-///   close leads here. So do a refusal that the caller has ignored, and too large a backlog.
+///   close leads here, and so does too large a backlog. So does going on after an append was
+///   refused, for example as too large, without having awaited its error.
 /// - *Ended* (`outcome` is set): every append has its result, and the task is gone. The writer
 ///   comes here straight from *open* if it loses the log, meets a failure that retrying cannot
 ///   cure, or makes no progress in time.

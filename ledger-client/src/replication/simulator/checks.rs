@@ -44,6 +44,8 @@ impl Sim {
         assert_eq!(LedgerMetadata::decode(LEDGER, &next.encode()).as_ref(), Ok(next));
         let known = &self.store.metadata.fragments;
         for fragment in next.fragments.iter().filter(|it| !known.contains(it)) {
+            let is_late = fragment.first_entry < self.store.metadata.last_fragment().first_entry;
+            assert!(!is_late, "{fragment:?} starts before the last of {known:?}");
             let members = &fragment.ensemble;
             assert!((1..members.len()).all(|at| !members[..at].contains(&members[at])), "{next:?}");
         }

@@ -9,6 +9,7 @@ use proptest::prelude::*;
 use super::{Fate, MS, SECOND, Sim, WRITER, bookie_id, bookie_index};
 use crate::bookie::{AddKind, Request, Tag};
 use crate::model::settings::Settings;
+use crate::replication::gaps::MAX_METADATA_BYTES;
 use crate::replication::{Durability, Until};
 use crate::{BookieError, Quorum};
 
@@ -257,11 +258,85 @@ fn recovery_shows_whatever_an_overloaded_bookie_has_refused() {
 
 #[test]
 fn a_writer_that_dies_as_a_silent_bookie_stores_its_last_entry_hides_no_hole() {
-    let outages = [
-        Outage { server: Some(2), from: 1841, length: 40, is_silent: false, arrives_for: 40 },
-        Outage { server: Some(2), from: 1481, length: 440, is_silent: true, arrives_for: 0 },
-    ];
-    run(Quorum::new(3, 3, 2).unwrap(), 0, 500, &outages, Some(1911));
+    let outage = |from, length, is_silent, takes| Outage {
+        server: Some(2),
+        from,
+        length,
+        is_silent,
+        arrives_for: length,
+        takes,
+        answers: false,
+    };
+    let outages = vec![outage(1841, 40, false, 100), outage(1481, 440, true, 0)];
+    let ending = Some((1911, Ending::Crash));
+    run(
+        Quorum::new(3, 3, 2).unwrap(),
+        &Plan { spares: 0, room: 500, outages, bursts: Vec::new(), ending },
+    );
+}
+
+/// Sets the fates of adds to bookies 0 and 1 and of all reads, and the delay of the metadata store.
+fn two_laggards(sim: &mut Sim, fates: [fn(i64) -> Fate; 2], reads: Fate, store: Duration) {
+    sim.weather = Box::new(move |message| match message.to.map(|(to, it)| (to, it.tag())) {
+        Some((bookie @ 0..2, Tag::Add(entry))) => fates[bookie](entry),
+        Some((_, Tag::Read(0..) | Tag::Batch(_))) => reads.clone(),
+        Some(_) => Fate::PROMPT,
+        None => Fate::Served(store, MS),
+    });
+}
+
+#[test]
+fn no_late_edge_lands_among_the_entries_that_are_being_mended() {
+    let [up, down]: [fn(i64) -> Fate; 2] = [|_| Fate::PROMPT, |_| Fate::REFUSED];
+    let mut sim = Sim::with(3, 3, 1, 0);
+    two_laggards(&mut sim, [down, down], Fate::PROMPT, MS);
+    sim.trickle(300, 10 * MS);
+    // Bookie 1 ends its gap and fails again, all during one slow reading of the metadata.
+    two_laggards(&mut sim, [down, down], Fate::PROMPT, 8 * SECOND);
+    sim.with_writer(|writer, world| writer.lost_time(world));
+    sim.run_for(MS);
+    sim.trickle(1, 10 * MS);
+    two_laggards(
+        &mut sim,
+        [down, |it| if it > 300 { Fate::REFUSED } else { Fate::PROMPT }],
+        Fate::REFUSED,
+        MS,
+    );
+    sim.run_for(6 * SECOND);
+    assert!(sim.bookies[1].has_synced(300));
+    sim.trickle(500, 10 * MS);
+    // Both bookies come back, and mending begins while the edges for bookie 1 are being stored.
+    two_laggards(&mut sim, [up, down], Fate::REFUSED, MS);
+    sim.run_for(6 * SECOND);
+    two_laggards(&mut sim, [up, up], Fate::REFUSED, 12 * SECOND);
+    sim.run_for(6 * SECOND);
+    two_laggards(
+        &mut sim,
+        [|it| if it == 200 { Fate::IGNORED } else { Fate::PROMPT }, up],
+        Fate::PROMPT,
+        MS,
+    );
+    sim.run_for(15 * SECOND);
+    assert!(sim.bookies[0].has_synced(201));
+    sim.crash(WRITER);
+    let end = sim.settle();
+    sim.audit(end);
+}
+
+#[test]
+fn a_bookie_that_keeps_failing_is_still_mended_when_the_metadata_is_full() {
+    let mut sim = Sim::with(3, 3, 2, 0);
+    let padding = vec![0; MAX_METADATA_BYTES - 200].into();
+    std::sync::Arc::make_mut(&mut sim.store.metadata).custom.insert("padding".into(), padding);
+    sim.store.version.number += 1;
+    for _ in 0..10 {
+        sim.afflict(&[0], Fate::REFUSED);
+        sim.trickle(20, 100 * MS);
+        sim.afflict(&[], Fate::REFUSED);
+        sim.trickle(50, 100 * MS);
+    }
+    assert_eq!(sim.close_and_audit(), 0);
+    assert!(sim.store.metadata.encode().len() <= MAX_METADATA_BYTES);
 }
 
 #[test]
@@ -324,7 +399,7 @@ fn a_ledger_that_names_a_bookie_twice_is_recovered_whole() {
     }
 }
 
-/// A server that fails all that is sent to it for a while, as over one broken connection.
+/// A server that is down or overloaded for a while.
 #[derive(Clone, Debug)]
 struct Outage {
     /// A bookie, or `None` for the metadata store.
@@ -332,8 +407,33 @@ struct Outage {
     from: u32,
     length: u32,
     is_silent: bool,
-    /// What is sent in its first milliseconds still arrives.
+    /// Only what is sent in its first milliseconds can arrive.
     arrives_for: u32,
+    /// How many in a hundred of those requests it carries out, at random.
+    takes: u32,
+    /// Whether it answers the requests that it carries out.
+    answers: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Ending {
+    Close,
+    /// The writer dies, and the ledger is recovered after all outages.
+    Crash,
+    /// Another client recovers the ledger at once, while the writer goes on.
+    Takeover,
+}
+
+/// What happens to a writer that appends an entry every 40 ms for 4 s. Times are in milliseconds.
+#[derive(Clone, Debug)]
+struct Plan {
+    spares: usize,
+    /// The writer's `max_pending_bytes`.
+    room: usize,
+    outages: Vec<Outage>,
+    /// When the writer appends many more entries at once, and how many.
+    bursts: Vec<(u32, usize)>,
+    ending: Option<(u32, Ending)>,
 }
 
 prop_compose! {
@@ -342,16 +442,39 @@ prop_compose! {
         from in 0..3000u32,
         length in prop_oneof![1..100u32, 1..4000u32],
         is_silent: bool,
-        arrives_for in 0..100u32,
+        arrives_for in prop_oneof![1 => 0..100u32, 2 => Just(4000)],
+        takes in prop_oneof![1 => Just(100), 3 => 50..95u32],
+        answers in prop::bool::weighted(0.25),
     ) -> Outage {
-        Outage { server, from, length, is_silent, arrives_for }
+        Outage { server, from, length, is_silent, arrives_for, takes, answers }
     }
 }
 
-fn run(quorum: Quorum, spares: usize, room: usize, outages: &[Outage], crash: Option<u32>) {
-    let settings = Settings { max_pending_bytes: room, ..Settings::default() };
-    let mut sim = Sim::new(quorum, spares, Durability::Synced, settings);
-    let outages = outages.to_vec();
+prop_compose! {
+    fn plan()(
+        spares in 0..3usize,
+        room in prop_oneof![Just(500), Just(1 << 20)],
+        outages in vec(outage(), 1..6),
+        bursts in vec((0..4000u32, prop_oneof![2..30usize, 250..450usize]), 0..3),
+        ending in option::weighted(0.8, (
+            0..5000u32,
+            prop_oneof![Just(Ending::Close), Just(Ending::Crash), Just(Ending::Takeover)],
+        )),
+        is_aimed in prop::bool::weighted(0.7),
+    ) -> Plan {
+        // Most of the trouble comes from bursts and endings that fall into an outage.
+        let Outage { from, length, .. } = outages[0];
+        let aim = |at| if is_aimed { from + at % length } else { at };
+        let bursts = bursts.into_iter().map(|(at, entries)| (aim(at), entries)).collect();
+        let ending = ending.map(|(at, ending)| (aim(at), ending));
+        Plan { spares, room, outages, bursts, ending }
+    }
+}
+
+fn run(quorum: Quorum, plan: &Plan) {
+    let settings = Settings { max_pending_bytes: plan.room, ..Settings::default() };
+    let mut sim = Sim::new(quorum, plan.spares, Durability::Synced, settings);
+    let (outages, mut rng) = (plan.outages.clone(), fastrand::Rng::with_seed(1));
     sim.weather = Box::new(move |message| {
         let server = message.to.map(|(bookie, _)| bookie);
         let hits = |it: &&Outage| {
@@ -359,16 +482,33 @@ fn run(quorum: Quorum, spares: usize, room: usize, outages: &[Outage], crash: Op
         };
         let latency = (1 + 7 * server.unwrap_or(0) as u32) * MS;
         let Some(outage) = outages.iter().find(hits) else { return Fate::Served(latency, latency) };
+        let arrives =
+            message.at < (outage.from + outage.arrives_for) * MS && rng.u32(..100) < outage.takes;
+        if arrives && outage.answers {
+            return Fate::Served(latency, latency);
+        }
         let fails = if outage.is_silent { 10 * SECOND } else { 2 * latency };
-        let arrives = (message.at < (outage.from + outage.arrives_for) * MS).then_some(latency);
-        Fate::Failed { error: BookieError::Timeout, fails, arrives }
+        Fate::Failed { error: BookieError::Timeout, fails, arrives: arrives.then_some(latency) }
     });
-    crash.iter().for_each(|&at| sim.after(at * MS, |sim| sim.crash(WRITER)));
-    sim.trickle(100, 40 * MS);
+    for &(at, entries) in &plan.bursts {
+        sim.after(at * MS, move |sim| (0..entries).for_each(|_| sim.append(None, 10)));
+    }
+    if let Some((at, ending)) = plan.ending {
+        sim.after(at * MS, move |sim| match ending {
+            Ending::Close => sim.close(),
+            Ending::Crash => sim.crash(WRITER),
+            Ending::Takeover => _ = sim.recover(),
+        });
+    }
+    for _ in 0..20 {
+        sim.trickle(5, 40 * MS);
+        // The writer could die now, and no recovery would look before the last fragment.
+        sim.audit(sim.store.metadata.confirmed());
+    }
     sim.run_for(60 * SECOND);
-    let is_writing = crash.is_none() && sim.acknowledged.len() == 100;
-    if is_writing && spares == 0 {
-        assert_eq!(sim.audit(99), 0, "the bookies are back, so every gap is filled");
+    let is_writing = plan.ending.is_none() && sim.acknowledged.len() == sim.payloads.len();
+    if is_writing && plan.spares == 0 {
+        assert_eq!(sim.audit(sim.confirmed), 0, "the bookies are back, so every gap is filled");
     }
     let end = sim.settle();
     sim.audit(end);
@@ -378,15 +518,10 @@ proptest! {
     #![proptest_config(curator_test::proptest_config(60))]
 
     #[test]
-    fn no_outage_or_crash_leaves_a_hidden_hole(
-        spares in 0..2usize,
-        room in prop_oneof![Just(500), Just(1 << 20)],
-        outages in vec(outage(), 1..4),
-        crash in option::of(0..6000u32),
-    ) {
+    fn no_outage_or_crash_leaves_a_hidden_hole(plan in plan()) {
         for (ensemble, write, ack) in [(2, 2, 1), (3, 3, 2), (4, 3, 2), (4, 4, 2), (5, 3, 1)] {
             let quorum = Quorum::new(ensemble, write, ack).unwrap();
-            let outcome = std::panic::catch_unwind(|| run(quorum, spares, room, &outages, crash));
+            let outcome = std::panic::catch_unwind(|| run(quorum, &plan));
             prop_assert!(outcome.is_ok(), "failed on {quorum}");
         }
     }

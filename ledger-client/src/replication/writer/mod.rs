@@ -64,8 +64,9 @@ impl Durability {
 ///
 /// # States
 ///
-/// A writer goes through the [`Phase`]s open, draining, closing and closed. It can also end early
-/// in two ways, and its close then returns the cause:
+/// A writer goes through the [`Phase`]s *open*, *draining* (a close waits for appends and copies),
+/// *closing* (the ledger's end is being stored) and *closed*. It can also end early in two ways,
+/// and its close then returns the cause:
 ///
 /// - A *stopped* writer takes no more appends, but still writes those that it has taken.
 /// - A *failed* writer sends no more entries. The outcome of those that were on their way is
@@ -74,11 +75,11 @@ impl Durability {
 /// # Invariants
 ///
 /// - An append that was taken is written, or the writer fails. No entry is ever skipped.
-/// - One update of the metadata runs at a time. Only a change of ensemble holds up
-///   acknowledgements.
-/// - The last add confirmed in an entry never lies beyond a missing copy that the auditor cannot
-///   find. Any recovery, Java's too, writes back all entries after that point, and so restores the
-///   copy.
+/// - One update of the metadata runs at a time. Acknowledgements wait for it if it replaces a
+///   bookie, or if [`Trust`] needs it to believe enough bookies.
+/// - If a copy is missing and Java's auditor cannot find that yet (see [`gaps`]), new entries carry
+///   a last add confirmed that lies before the copy. Any recovery, Java's too, writes back all
+///   entries after that point, and so sends the copy again.
 pub(crate) struct Writer<T> {
     ledger: Versioned,
     seal: Seal,
@@ -109,6 +110,8 @@ pub(crate) struct Writer<T> {
     publisher: Publisher,
     mender: Mender,
     update: Option<Update>,
+    /// Whether the metadata is too large for any further edge.
+    is_metadata_full: bool,
     /// Set while a change of ensemble waits for the entries that are on their way. No new entry is
     /// sent meanwhile.
     settling_until: Option<Instant>,
@@ -139,6 +142,7 @@ impl<T> Writer<T> {
             trust: Trust::new(quorum.ensemble_size(), open_at, &settings),
             publisher: Publisher::new(quorum, settings.publish_delay),
             mender: Mender::new(seal.clone(), settings),
+            is_metadata_full: gaps::is_full(&ledger.metadata),
             ledger,
             seal,
             settings,
@@ -209,7 +213,9 @@ impl<T> Writer<T> {
             self.ask_bookies(world);
         }
         self.sent_length += append.payload.len() as u64;
+        // If no edge will come, waiting for one would hold up Java's tails for the whole outage.
         let hidden = gaps::hidden_from(self.gaps(), &self.ledger.metadata);
+        let hidden = hidden.filter(|_| !self.is_metadata_full);
         let settled = hidden.unwrap_or(i64::MAX).min(self.replicator.first_queued()) - 1;
         self.carried = self.carried.max(self.confirmed.entry.min(settled));
         let id = self.replicator.next();
@@ -338,7 +344,8 @@ impl<T> Writer<T> {
         let (metadata, mut gaps) =
             (&self.ledger.metadata, std::mem::take(&mut self.replicator.gaps));
         let place = |gap: &Gap| self.replicator.place(gap);
-        self.mender.extend(gaps.take_ready(metadata, |gap| place(gap) != Place::Out));
+        let is_over = |gap: &Gap| place(gap) != Place::Out;
+        self.mender.extend(gaps.take_ready(metadata, self.is_metadata_full, is_over));
         self.mender.progress(metadata, place, world);
         self.replicator.gaps = gaps;
     }

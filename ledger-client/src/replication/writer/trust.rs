@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use crate::BookieError;
 use crate::model::settings::Settings;
 
+/// Tracks which bookies' answers count towards the ack quorum.
+///
 /// A recovery stops a writer by fencing its bookies, which then refuse its adds. So a writer takes
 /// a stored add as proof that no recovery has closed the ledger. That is sound only if bookies keep
 /// their fences, and a bookie can lose one in two ways:
@@ -16,10 +18,11 @@ use crate::model::settings::Settings;
 ///   (BookKeeper #4462). That happens some time after a recovery and a delete. A busy writer runs
 ///   into the fence before then, but a writer that was idle or paused may not.
 ///
-/// So a bookie becomes *doubted* in two cases. It answers on a connection that is newer than our
-/// last reading of the metadata, or it answers long after the last sign that the ledger was still
-/// open. A doubted bookie's answers do not count towards the ack quorum until a later reading shows
-/// the ledger open. The other bookies carry on meanwhile.
+/// So a bookie becomes *doubted* in two cases. Either it answers on a connection that is newer than
+/// our last reading of the metadata. Or it answers more than the patience plus a request timeout
+/// after the last sign that the ledger was still open, which is a reading of the metadata or an
+/// acknowledged entry. A doubted bookie's answers do not count until a later reading shows the
+/// ledger open. The other bookies carry on meanwhile.
 ///
 /// An idle writer can often avoid that reading. A bookie that has removed a ledger has none of its
 /// entries. So the writer asks each bookie for an entry before it sends the next add, and trusts a

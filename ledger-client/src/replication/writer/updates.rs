@@ -24,6 +24,7 @@ impl<T> Writer<T> {
             (Err(_), Intent::Announce) => return Ok(false),
             (outcome, _) => outcome?,
         };
+        self.is_metadata_full = gaps::is_full(&self.ledger.metadata);
         match update.intent() {
             Intent::ConfirmOpen => self.trust.confirm(update.started()),
             Intent::ChangeEnsemble(..) => {
@@ -76,10 +77,12 @@ impl<T> Writer<T> {
         if will_write && self.trust.needs_metadata() {
             return Some(Intent::ConfirmOpen);
         }
-        let is_over = |gap: &Gap| self.replicator.place(gap) != Place::Out;
-        let edges = gaps::due_edges(self.gaps(), &self.ledger.metadata, is_over);
-        if !edges.is_empty() {
-            return Some(Intent::AddEdges(edges));
+        if !self.is_metadata_full {
+            let is_over = |gap: &Gap| self.replicator.place(gap) != Place::Out;
+            let edges = gaps::due_edges(self.gaps(), &self.ledger.metadata, is_over);
+            if !edges.is_empty() {
+                return Some(Intent::AddEdges(edges));
+            }
         }
         let is_late = self.announce_after.take_if(|_| self.replicator.acked() >= 0).is_some();
         (is_late && matches!(self.phase, Phase::Open)).then_some(Intent::Announce)
