@@ -54,7 +54,7 @@ async fn append(harness: &mut Harness, bk: &LedgerClient, ledgers: usize) -> Res
         let id = writer.append(ENTRY_DATA);
         async move { expect_eq("entry", id.await?, due) }
     };
-    harness.run(async |meter| meter.pipeline(APPENDS_IN_FLIGHT, append).await).await?;
+    harness.run(async |meter| meter.pipeline_in_order(APPENDS_IN_FLIGHT, append).await).await?;
     try_join_all(writers.iter().map(|writer| writer.close())).await?;
     Ok(())
 }
@@ -118,7 +118,7 @@ async fn append_to_log(harness: &mut Harness, bk: &LedgerClient, path: &str) -> 
         let (position, due) = (writer.append(NODE_DATA), positions.next());
         async move { expect_eq("position", Some(position.await?), due) }
     };
-    harness.run(async |meter| meter.pipeline(RECORDS_IN_FLIGHT, append).await).await?;
+    harness.run(async |meter| meter.pipeline_in_order(RECORDS_IN_FLIGHT, append).await).await?;
     Ok(writer.close().await?)
 }
 

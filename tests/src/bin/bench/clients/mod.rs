@@ -6,6 +6,7 @@ mod ledgers;
 mod recipes;
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::iter;
 use std::time::{Duration, Instant};
 
@@ -129,6 +130,24 @@ impl Meter {
         let mut results = stream::iter(self.starts().map(timed)).buffered(depth);
         while results.next().await.transpose()?.is_some() {}
         Ok(())
+    }
+
+    /// As [`pipeline`](Self::pipeline), for operations that are sent at the call and end in order.
+    /// Only the oldest has to be polled, which saves `buffered` its allocation for each of them.
+    async fn pipeline_in_order<F: Future<Output = Result>>(
+        &self,
+        depth: usize,
+        mut send: impl FnMut() -> F,
+    ) -> Result {
+        let (mut starts, mut in_flight) = (self.starts().fuse(), VecDeque::with_capacity(depth));
+        loop {
+            for start in starts.by_ref().take(depth - in_flight.len()) {
+                in_flight.push_back((start, send()));
+            }
+            let Some((start, oldest)) = in_flight.pop_front() else { return Ok(()) };
+            oldest.await?;
+            self.record(start);
+        }
     }
 
     /// Has each contender take turns until the round ends.
