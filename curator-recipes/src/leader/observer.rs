@@ -5,7 +5,7 @@ use futures::stream::{self, BoxStream};
 
 use super::Participant;
 use crate::guard::next_event;
-use crate::locks::{Contender, NodeKind, Roll, participants};
+use crate::locks::{Contender, NodeKind, QueueListing, participants};
 use crate::{Curator, ErrorKind, Node, Result, Watch, ZPath, unless};
 
 /// Reports who leads a [`LeaderLatch`](super::LeaderLatch) or a
@@ -59,7 +59,7 @@ impl LeaderObserver {
     /// Those of any read.
     pub async fn leader(&self) -> Result<Option<Participant>> {
         let (zk, deadline) = (&self.zk, self.zk.default_deadline());
-        let listing = zk.after_sync(|| Roll::call(zk, &self.path, deadline)).await?;
+        let listing = zk.after_sync(|| QueueListing::fetch(zk, &self.path, deadline)).await?;
         for (node, kind) in listing.in_order()? {
             let read = unless(ErrorKind::NoNode, zk.get(&node).deadline(deadline).await)?;
             if let Some(leader) = read.and_then(|read| as_leader(node, kind, read)) {
@@ -124,7 +124,9 @@ impl LeaderObserver {
             let (stat, changed) = zk.exists(&self.path).watched().patient().await?;
             return Ok(stat.is_none().then_some(Observation { leader: None, changed }));
         };
-        for (node, kind) in (Roll { path: self.path.clone(), names: listed.names }).in_order()? {
+        for (node, kind) in
+            (QueueListing { path: self.path.clone(), names: listed.names }).in_order()?
+        {
             let read = unless(ErrorKind::NoNode, zk.get(&node).watched().patient().await)?;
             let Some((read, changed)) = read else { return Ok(None) };
             if let Some(leader) = as_leader(node, kind, read) {

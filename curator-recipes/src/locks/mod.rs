@@ -49,7 +49,7 @@ pub use key::{escape_key, unescape_key};
 pub use keyed::KeyedLocks;
 pub use multi::{MultiGuard, MultiLock};
 pub use mutex::Mutex;
-pub(crate) use participants::Roll;
+pub(crate) use participants::QueueListing;
 pub use participants::{Participant, participants, revoke};
 pub use rwlock::{RwLock, WriteGuard};
 pub(crate) use semaphore::ChangingLimit;

@@ -48,10 +48,9 @@ impl Participant {
 /// Those of any read, within the client's operation timeout.
 pub async fn participants(zk: &Curator, path: impl AsRef<str>) -> Result<Vec<Participant>> {
     let (path, deadline) = (ZPath::new(path.as_ref())?, zk.default_deadline());
-    zk.sync(&path).deadline(deadline).await?;
-    let roll = Roll::call(zk, &path, deadline).await?;
-    let is_semaphore = roll.names.iter().any(|name| name == PERMITS);
-    let mut found = roll.read(zk, deadline).await?;
+    let listing = zk.after_sync(|| QueueListing::fetch(zk, &path, deadline)).await?;
+    let is_semaphore = listing.names.iter().any(|name| name == PERMITS);
+    let mut found = listing.read(zk, deadline).await?;
     if is_semaphore {
         found.extend(of_semaphore(zk, &path, deadline).await?);
     }
@@ -67,8 +66,9 @@ pub async fn participants(zk: &Curator, path: impl AsRef<str>) -> Result<Vec<Par
 /// same session may have created permits in that time too, so only the newest group counts as
 /// waiting.
 async fn of_semaphore(zk: &Curator, path: &ZPath, deadline: Deadline) -> Result<Vec<Participant>> {
-    let read =
-        async |name| Roll::call(zk, &path.child(name)?, deadline).await?.read(zk, deadline).await;
+    let read = async |name| {
+        QueueListing::fetch(zk, &path.child(name)?, deadline).await?.read(zk, deadline).await
+    };
     let (mut found, at_gate) = (read(PERMITS).await?, read(GATE).await?);
     let waits = |permit: &Participant| {
         at_gate.first().is_some_and(|first| {
@@ -108,13 +108,13 @@ pub(super) fn receipts_outside_queue(node: &ZPath) -> Result<Receipts> {
 }
 
 /// One listing of a queue.
-pub(crate) struct Roll {
+pub(crate) struct QueueListing {
     pub(crate) path: ZPath,
     pub(crate) names: Vec<String>,
 }
 
-impl Roll {
-    pub(crate) async fn call(zk: &Curator, path: &ZPath, deadline: Deadline) -> Result<Self> {
+impl QueueListing {
+    pub(crate) async fn fetch(zk: &Curator, path: &ZPath, deadline: Deadline) -> Result<Self> {
         let listed = unless(ErrorKind::NoNode, zk.children(path).deadline(deadline).await)?;
         Ok(Self {
             path: path.clone(),
