@@ -209,16 +209,6 @@ impl Line {
         self.nearest(own, |entry| !entry.is_doubtful)
     }
 
-    /// Up to `count` of the entries that must go before `own` holds, nearest first.
-    pub(crate) fn nearest_ahead(&self, own: &QueueNode, count: usize) -> Vec<QueueNode> {
-        let sides = self.ahead(own).into_iter();
-        let mut nodes: Vec<_> = sides.flat_map(|side| side.take(count)).collect();
-        nodes.sort_by(|(one, _), (other, _)| other.cmp(one));
-        // A doubtful node may never go, or may have no name to watch.
-        let certain = nodes.into_iter().take_while(|(_, entry)| !entry.is_doubtful);
-        certain.take(count).map(|(node, _)| node.clone()).collect()
-    }
-
     /// The nodes to read in order to learn whether `own` holds; `None` if that needs a listing, or
     /// if a listing is cheaper.
     pub(crate) fn to_read(&self, own: &QueueNode) -> Option<Vec<QueueNode>> {

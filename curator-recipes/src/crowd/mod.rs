@@ -3,7 +3,8 @@
 //! A *contender* is a task that holds or waits for a lock, a permit or a leadership. All contenders
 //! of one session at one path form a [`Crowd`]. If each of them listed the queue at every turn, a
 //! turn among a thousand waiters would cost a thousand names. So they pool what they learn, in a
-//! [`Line`].
+//! [`Line`]. The line may still show nodes that have gone, which costs a read. It never grants a
+//! lock wrongly, because it knows up to which sequence number it has missed no node.
 
 mod line;
 pub(crate) mod names;
@@ -22,7 +23,7 @@ use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use self::line::Line;
 pub(crate) use self::line::QueueNode;
 use self::names::NodeKind;
-use crate::{Children, Curator, Deadline, ErrorKind, Result, Session, Watch, ZPath, unless};
+use crate::{Children, Curator, Deadline, ErrorKind, Result, Session, ZPath, unless};
 
 /// How many contenders of a crowd may be creating their nodes or setting their watches at once. The
 /// others wait in this process, where they do not delay the client's other calls.
@@ -93,11 +94,6 @@ impl Crowd {
         *count += 1;
         self.arrivals.lock().push_back(*count);
         (Arrival { crowd: self, number: *count, _room: room }, send())
-    }
-
-    /// Whether the caller is the crowd's only member.
-    pub(crate) fn has_one_member(self: &Arc<Self>) -> bool {
-        Arc::strong_count(self) == 1
     }
 
     /// Whether a contender should send a listing together with its create, which saves a round trip
@@ -176,9 +172,6 @@ impl Drop for Arrival<'_> {
 pub(crate) struct Membership {
     pub(crate) crowd: Arc<Crowd>,
     pub(crate) node: QueueNode,
-    /// A watch that the contender has set on its own node while it waited. Dropping it early would
-    /// cost a request, whereas the deletion of the node uses it up.
-    pub(crate) own_watch: Option<Box<Watch>>,
 }
 
 impl Membership {

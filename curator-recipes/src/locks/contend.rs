@@ -4,9 +4,8 @@
 //! node is deleted.
 
 use std::pin::pin;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use super::pace::Pace;
 use crate::guard::{Guard, OwnedNode, Purpose};
 use crate::outage::until;
 use crate::{
@@ -22,7 +21,6 @@ pub(crate) struct Contender {
     /// What its nodes say about it.
     pub(crate) data: Bytes,
     pub(crate) role: Role,
-    pub(super) pace: Arc<Pace>,
 }
 
 /// What a contender queues for.
@@ -83,7 +81,6 @@ impl Contender {
             path,
             data: data.unwrap_or(&THIS_PROCESS).clone(),
             role: Role::Locker,
-            pace: Arc::default(),
         }
     }
 

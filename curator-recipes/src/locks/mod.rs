@@ -33,10 +33,8 @@
 mod contend;
 mod key;
 mod keyed;
-mod look_ahead;
 mod multi;
 mod mutex;
-mod pace;
 mod participants;
 mod queue;
 mod rwlock;

@@ -21,10 +21,8 @@ use crate::{Curator, Deadline, IntoData, Result};
 /// parents, as with Java's `InterProcessMutex`. The lowest number holds, and each waiter watches
 /// the node before its own. A free lock costs one round trip, and so does a release.
 ///
-/// Handing the lock to a waiter takes two round trips. It takes only one if the last wait through
-/// this `Mutex` or a clone was shorter than a second, and a round trip takes 0.3 ms or more. The
-/// waiter then reads the queue one turn earlier. So keep the `Mutex` of a busy lock instead of
-/// making a new one for each turn.
+/// Handing the lock to a waiter takes two round trips: the release, and a read by which the waiter
+/// checks that its own node still exists and is first.
 ///
 /// # Suspension and expiry
 /// A holder keeps the lock through a short outage, and [loses](super::Guard::lost) it before its

@@ -5,14 +5,13 @@
 //! number. The contender holds once every earlier node that excludes it has gone. Only readers do
 //! not exclude each other. To release, it deletes its node.
 //!
-//! What is known of the other nodes is kept in a line, which all contenders of the session
-//! [share](crate::crowd). So a turn reads only the nodes that are new since the turn before.
+//! The contenders of one session [share](crate::crowd) a local copy of the queue, called the
+//! *line*. So a turn reads only the nodes that are new since the turn before.
 //!
 //! # States of a contender
 //! 1. **Joining** ([`Contender::join`]). It sends its create and a read of the path together.
 //! 2. **Waiting** ([`Ticket`]). It watches the nearest node in its way. When that node goes, it
-//!    takes a lease and reads again. On a busy mutex it [reads earlier](super::look_ahead). A free
-//!    lock skips this state, and so costs one round trip.
+//!    takes a lease and reads again. A free lock skips this state, and so costs one round trip.
 //! 3. **Holding** ([`Guard`]). It has its node and a lease.
 //!
 //! If its node is deleted or its session ends before it holds, it starts again at the back.
@@ -21,9 +20,14 @@
 //! All three of these must be true:
 //!
 //! - The line shows no node in the way.
-//! - We have a valid [`Lease`].
-//! - Our node was created or seen after the write that proved the lease. The read then came from a
-//!   server that had just shown that it is part of the quorum, so it was not out of date.
+//! - We have a valid [`Lease`]. A lease is proved by a write of ours that the quorum has committed.
+//! - Our node was created by that write, or a read sent after that write has shown the node. Our
+//!   server had then just shown that it is part of the quorum, so its answer was not out of date.
+//!
+//! A waiter reads its own node *after* the node ahead has gone, although that costs a round trip.
+//! A watch on its own node cannot replace the read, because silence proves nothing. If one
+//! transaction deletes both nodes, the event for ours may still be on its way. And if an ACL hides
+//! our node, the server sends no event at all.
 //!
 //! # Invariants
 //! - No new contender appears ahead of a node that exists. So a grant stays true while our node
@@ -105,7 +109,7 @@ impl Contender {
             }
             line.covers(&queued)
         };
-        let membership = Membership { crowd: crowd.clone(), node: queued, own_watch: None };
+        let membership = Membership { crowd: crowd.clone(), node: queued };
         match is_covered {
             true => drop(arrival),
             false => Box::pin(arrival.end_after_earlier_ones()).await,

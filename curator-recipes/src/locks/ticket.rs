@@ -2,7 +2,6 @@
 
 use futures::FutureExt;
 use futures::future::{OptionFuture, try_join_all};
-use tokio::time::Instant;
 
 use super::contend::{Contender, Grant, IfBusy, Miss, Role};
 use crate::crowd::names::NodeKind;
@@ -65,13 +64,8 @@ impl Ticket {
     }
 
     async fn wait_for_turn(&mut self, if_busy: IfBusy) -> Result<Option<Lease>, Miss> {
-        let start = Instant::now();
-        let mut has_waited = if_busy == IfBusy::Wait && self.look_ahead().await?;
         loop {
             if let Some(lease) = self.lease_if_clear()? {
-                if has_waited {
-                    self.contender.pace.note_wait(start.elapsed());
-                }
                 return Ok(Some(lease));
             }
             let obstacle = {
@@ -80,10 +74,7 @@ impl Ticket {
             };
             match (obstacle, if_busy) {
                 (None, _) => self.refresh().await?,
-                (Some(obstacle), IfBusy::Wait) => {
-                    self.until_gone(&obstacle).await?;
-                    has_waited = true;
-                }
+                (Some(obstacle), IfBusy::Wait) => self.until_gone(&obstacle).await?,
                 (Some(obstacle), IfBusy::GiveUp) => {
                     if self.has_listed || self.read(&obstacle)?.await? {
                         return Ok(None);
@@ -130,22 +121,20 @@ impl Ticket {
         Ok(read.map(move |stat| stat.map(|stat| self.note(&node, stat))))
     }
 
-    pub(super) fn note(&self, node: &QueueNode, stat: Option<Stat>) -> bool {
+    fn note(&self, node: &QueueNode, stat: Option<Stat>) -> bool {
         self.membership.crowd.line().read(node, stat);
         stat.is_some()
     }
 
     /// Waits until the node `obstacle` is deleted. It watches with `get`, because `exists` would
     /// leave a watch on the server if the node has just gone.
-    pub(super) async fn until_gone(&mut self, obstacle: &QueueNode) -> Result<()> {
+    async fn until_gone(&mut self, obstacle: &QueueNode) -> Result<()> {
         let (zk, node) = (&self.contender.zk, self.contender.path.child(&obstacle.name)?);
         loop {
             // Waiters that came together also renew their watches together, so this is limited like
             // their creates.
             let room = self.membership.crowd.room().await;
-            let sent = Instant::now();
             let read = zk.get(&node).uncompressed().watched().patient().await;
-            self.contender.pace.note_read(sent.elapsed());
             drop(room);
             let Some((_, watch)) = unless(ErrorKind::NoNode, read)? else { break };
             if next_event(zk, watch).await == Some(EventKind::Deleted) {

@@ -1,7 +1,7 @@
 //! Locks and semaphores.
 
-mod busy;
 mod crowds;
+mod displaced;
 mod ensemble;
 mod faults;
 mod guards;
@@ -20,7 +20,7 @@ use std::time::Duration;
 use curator_recipes::guard::Guard;
 use curator_recipes::locks::participants;
 use curator_recipes::{Curator, ZPath};
-use curator_test::{Match, Op, Proxy, eventually, eventually_some, pending_until, within};
+use curator_test::{Match, Op, Proxy, eventually, pending_until, within};
 use tokio::task::JoinHandle;
 
 use crate::support::Site;
