@@ -2,6 +2,8 @@
 //!
 //! [`proof`] uses the replies on one connection to work out a time before which the session cannot
 //! expire. The [`LeaseClock`] keeps that time across connections, and each [`Lease`] reads it.
+//! The connection sends the requests that the proof needs by itself. A lease that has run out stays
+//! lost, even if the proof resumes.
 
 mod proof;
 

@@ -2,9 +2,10 @@
 //!
 //! Only the leader expires a session. It does so no sooner than one timeout `T` after it last
 //! *heard of* the client. A write that our server forwards to the leader does not count as hearing.
-//! Instead, each server notes which of its clients are active, and sends that *report* towards the
-//! leader when the server above pings it. The server above queues a ping every half tick, which is
-//! at least every `T/4`. But any link between servers may delay a message for `syncLimit` ticks.
+//! Instead, each server notes which of its clients are active. It sends that *report* when it is
+//! pinged by the *server above*, which is the next server on its way to the leader, or the leader
+//! itself. The server above queues a ping every half tick, which is at least every `T/4`. But any
+//! link between servers may delay a message for `syncLimit` ticks.
 //!
 //! So the proof makes no assumption about how fast the links are. It relies on two facts. Each link
 //! keeps its messages in order. And a sync or a commit is a *round trip*: it goes up to the leader,
@@ -30,7 +31,8 @@
 //! connections when the leader changes, so all round trips of one proof go to the same leader.
 //!
 //! The lease then lasts until `0.9 T` after R was sent, or until `T/2` after the commit was sent if
-//! that is sooner.
+//! that is sooner. Safety needs only the first limit. The second tells holders early when the
+//! quorum is lost.
 //!
 //! # Assumptions
 //! - `T` is at least two ticks, which is the servers' default minimum, and all servers have the

@@ -1,4 +1,8 @@
-//! When a connection pings, syncs, sends a heartbeat, or is given up.
+//! Times the requests that a connection sends by itself, and decides when a silent server is given
+//! up.
+//!
+//! A *ping* keeps the session alive. A *sync* and a *heartbeat* (an empty write) go all the way to
+//! the leader, and supply the round trips that prove a lease. [`HeartbeatTimer`] has the details.
 
 use std::time::Duration;
 

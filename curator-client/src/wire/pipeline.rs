@@ -1,4 +1,7 @@
 //! Matches the replies on one connection with its requests. It does no I/O.
+//!
+//! The server answers in order, so the requests in flight wait in queues. Watch events arrive
+//! between the replies, and are passed on in the same order. [`Pipeline`] has the details.
 
 use std::collections::VecDeque;
 use std::io;

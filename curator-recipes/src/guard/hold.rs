@@ -1,4 +1,7 @@
 //! Whether a guard is still valid, and the background job that watches its lease and its nodes.
+//!
+//! The job starts up to 10 ms after the guard, so that a short hold needs no watch. [`Hold`]
+//! describes the states.
 
 use std::pin::pin;
 use std::sync::Arc;

@@ -54,7 +54,8 @@ use crate::{Bytes, Error, ErrorKind, Lease, Result, Transaction, ZPath};
 /// # If somebody deletes its node
 /// A guard watches its nodes, and is lost when the server reports that one was deleted. The watch
 /// is set when the holder first waits on the guard, as [`run`](Self::run) and [`lost`](Self::lost)
-/// do, and otherwise within 10 ms. So a shorter hold needs no request for it.
+/// do, and otherwise within 10 ms. So a shorter hold needs no request for it. A deletion
+/// before then is noticed only once the watch is set, and the next holder may have started by then.
 ///
 /// # Suspension and expiry
 /// A broken connection changes nothing if it is restored before the guard's [`Lease`] runs out,
