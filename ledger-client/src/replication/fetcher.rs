@@ -20,6 +20,9 @@ const BATCH_BYTES: usize = 512 << 10;
 /// Shorter runs are read one entry at a time. A batch costs a bookie about as much as ten single
 /// reads, plus a third of a single read for each entry.
 const MIN_BATCH: usize = 16;
+/// A run of this many bytes is read as a batch however few entries it has. To answer a single read,
+/// a bookie copies the entry to its heap, which doubles its work for a large entry.
+const MIN_BATCH_BYTES: usize = 32 << 10;
 /// What an entry costs to hold, beyond its bytes.
 const ENTRY_OVERHEAD: usize = 64;
 
@@ -309,33 +312,35 @@ impl Fetcher {
     ) -> Option<i64> {
         let count = (wanted.last - first + 1) as usize;
         let copies = metadata.quorum.write_quorum();
-        let (_, Reverse(count), _, bookie) = (metadata.bookies_of(EntryId::at(first)).enumerate())
+        let (_, Reverse(batch), _, bookie) = (metadata.bookies_of(EntryId::at(first)).enumerate())
             .filter(|(_, bookie)| !wanted.asked.contains(bookie))
             .map(|(replica, bookie)| {
                 let batches = self.batch_reads && !self.without_batches.contains(bookie);
                 let run = count.min(metadata.quorum.run(replica));
-                let count = if batches && run >= MIN_BATCH { run } else { 1 };
+                let is_worth_it = run >= MIN_BATCH || run * self.entry_size >= MIN_BATCH_BYTES;
+                let batch = (batches && is_worth_it).then_some(run);
                 // Batches rotate among equally good bookies. Single reads go to the first replica,
                 // which the striping already rotates.
                 let position = first as usize + replica;
                 let turn =
-                    if count > 1 { (position + self.batches_sent) % copies } else { replica };
+                    if batch.is_some() { (position + self.batches_sent) % copies } else { replica };
                 (
                     (self.last_resort.as_ref() == Some(bookie), world.read_rank(bookie)),
-                    Reverse(count),
+                    Reverse(batch),
                     turn,
                     bookie,
                 )
             })
             .min()?;
         wanted.asked.push(bookie.clone());
-        let request = if count == 1 {
-            Request::Read { entry: first }
-        } else {
-            self.batches_sent += 1;
-            Request::BatchRead { first, count, max_bytes: self.max_batch_bytes }
+        let request = match batch {
+            None => Request::Read { entry: first },
+            Some(count) => {
+                self.batches_sent += 1;
+                Request::BatchRead { first, count, max_bytes: self.max_batch_bytes }
+            }
         };
         world.send(bookie, request);
-        Some(first + count as i64 - 1)
+        Some(first + batch.unwrap_or(1) as i64 - 1)
     }
 }

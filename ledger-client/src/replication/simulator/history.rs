@@ -310,6 +310,21 @@ fn short_runs_are_read_an_entry_at_a_time() {
 }
 
 #[test]
+fn large_entries_are_read_in_batches_however_short_their_runs() {
+    let mut sim = Sim::with(3, 2, 2, 0);
+    (0..100).for_each(|_| sim.append(None, 64 << 10));
+    sim.run_for(100 * MS);
+    sim.script(|_, _, request| {
+        // The first few are requested before their size is known.
+        assert!(matches!(request.tag(), Tag::Batch(_) | Tag::Read(..4)));
+        Fate::PROMPT
+    });
+    let reader = sim.read(Until::Entry(99));
+    sim.run_for(20 * MS);
+    assert_eq!(sim.clients[reader].read.len(), 100);
+}
+
+#[test]
 fn a_reader_turns_from_a_silent_bookie_long_before_the_timeout() {
     let mut sim = Sim::with(3, 2, 2, 0);
     sim.burst(200);
