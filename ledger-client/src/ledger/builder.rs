@@ -143,9 +143,9 @@ impl LedgerClientBuilder {
     }
 
     /// Like [`LedgerClient::new`], with these settings.
-    pub async fn build(self, zk: &Curator, root: &str) -> Result<LedgerClient> {
+    pub async fn build(self, zk: &Curator, root: impl AsRef<str>) -> Result<LedgerClient> {
         self.settings.check()?;
-        let (zk, root) = (zk.unpinned(), tidy_root(root)?);
+        let (zk, root) = (zk.unpinned(), tidy_root(root.as_ref())?);
         let store = ZooKeeperStore::open(zk.clone(), root.clone()).await?;
         let registry = Arc::new(Registry::start(zk.clone(), root.clone()).await?);
         let cluster = Cluster {
@@ -171,7 +171,7 @@ impl LedgerClientBuilder {
     /// # Errors
     ///
     /// [`Error::InvalidArgument`] if TLS or SASL is set for bookies, as this session has neither.
-    pub async fn connect(self, uri: &str) -> Result<LedgerClient> {
+    pub async fn connect(self, uri: impl AsRef<str>) -> Result<LedgerClient> {
         if self.security.is_set() {
             return Err(Error::InvalidArgument(
                 "tls and sasl secure only the bookies, and connect would send ledger passwords \
@@ -179,7 +179,7 @@ impl LedgerClientBuilder {
                     .into(),
             ));
         }
-        let uri: MetadataUri = uri.parse()?;
+        let uri: MetadataUri = uri.as_ref().parse()?;
         let zk = Curator::builder(uri.hosts.as_str()).connect().await?;
         Ok(LedgerClient { owns_session: true, ..self.build_for(&zk, &uri).await? })
     }

@@ -28,13 +28,13 @@ impl LedgerClient {
     /// # Errors
     ///
     /// [`Error::Unformatted`](crate::Error::Unformatted) if there is no cluster there.
-    pub async fn new(zk: &Curator, root: &str) -> Result<Self> {
+    pub async fn new(zk: &Curator, root: impl AsRef<str>) -> Result<Self> {
         Self::builder().build(zk, root).await
     }
 
     /// Uses the cluster at a URI such as `zk://zk1:2181;zk2:2181/ledgers`, through a ZooKeeper
     /// session of its own.
-    pub async fn connect(uri: &str) -> Result<Self> {
+    pub async fn connect(uri: impl AsRef<str>) -> Result<Self> {
         Self::builder().connect(uri).await
     }
 

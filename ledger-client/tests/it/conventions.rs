@@ -3,7 +3,7 @@
 use ledger_client::admin::{Decommission, Doctor, Repair, Rereplicate, Root, Verify};
 use ledger_client::dlog::{Dlsn, LogStream, Namespace, OpenStreamWriter};
 use ledger_client::log::{Bookmark, Log, LogWriter, OpenLogWriter, Position};
-use ledger_client::{BookieId, Curator, EntryId, LedgerId};
+use ledger_client::{BookieId, CreateLedger, Curator, EntryId, LedgerClient, LedgerId, OpenLedger};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
@@ -11,6 +11,8 @@ use tokio::time::Instant;
 /// Builders can be cloned and awaited, in any task.
 const _: () = {
     const fn builder<T: Clone + IntoFuture<IntoFuture: Send + 'static>>() {}
+    builder::<CreateLedger>();
+    builder::<OpenLedger>();
     builder::<OpenLogWriter>();
     builder::<OpenStreamWriter>();
     builder::<Decommission>();
@@ -24,6 +26,7 @@ const _: () = {
 const _: fn(&Curator, &Log, &LogWriter, &Namespace, &LogStream) =
     |zk, log, writer, namespace, stream| {
         let (text, limit) = (String::new, Instant::now());
+        drop((LedgerClient::connect(text()), LedgerClient::new(zk, text())));
         drop((Root::new(zk, text()), log.cursor(text()), log.delete_cursor(text())));
         drop((writer.append_once(text(), 0, ""), writer.next_sequence(text())));
         drop((Namespace::connect(text()), namespace.stream(text())));
