@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use futures::future::try_join_all;
+use futures::future::{join, try_join_all};
 use futures::stream::{self, BoxStream};
 
 use super::contend::{Contender, Grant, IfBusy, Miss};
@@ -203,24 +203,14 @@ pub(super) async fn take(
     }
     let (gate, permits) =
         (pinned.at(pinned.path.child(GATE)?), pinned.at(pinned.path.child(PERMITS)?));
-    let is_full = |taken: &[String], limit| taken.len() + count > limit;
-    let passed = match gate.clone().queue(NodeKind::Mutex, if_busy).await {
-        // A try has found the gate taken. Its holder may be about to leave it, may be waiting
-        // because the semaphore is full, or may have crashed. So we wait until we get the gate, see
-        // that the semaphore is full, or run out of patience.
-        Err(Miss::Busy) => tokio::select! {
-            biased;
-            passed = gate.queue(NodeKind::Mutex, IfBusy::Wait) => passed?,
-            () = tokio::time::sleep(patience_at_the_gate(&pinned.zk)) => return Err(Miss::Busy),
-            full = until(&pinned.zk, &permits.path, limit, is_full) => {
-                return Err(full.map_or_else(Miss::Failed, |()| Miss::Busy));
-            }
-        },
-        passed => passed?,
+    let (at_gate, created) = match if_busy {
+        IfBusy::Wait => wait_at_gate(gate, &permits, count).await?,
+        IfBusy::GiveUp => (try_gate(gate, &permits, limit, count).await?.nodes, None),
     };
-    let Grant { nodes: at_gate, lease } = passed;
-    drop(lease);
-    let (nodes, mut listing) = create(&permits, count).await?;
+    let (nodes, mut listing) = match created {
+        Some(created) => created,
+        None => create(&permits, count).await?,
+    };
     let is_displaced = |taken: &[String], limit| limit < count || !are_listed(&nodes, taken);
     loop {
         let Listing { names, lease } = listing;
@@ -247,6 +237,56 @@ pub(super) async fn take(
             }
         }
         listing = list(&permits).await?;
+    }
+}
+
+/// Waits for the gate, and returns our node there. It may also return the result of [`create`].
+///
+/// When the node ahead of ours goes, we are almost always first, but must read the queue to be sure.
+/// A single permit is created together with that read, which shortens each turn at a busy gate from
+/// three round trips to two. If we are not first after all, the permit's node is deleted unused.
+/// Until then it can only make others count one permit too many, which is safe.
+async fn wait_at_gate(
+    gate: Contender,
+    permits: &Contender,
+    count: usize,
+) -> Result<(Vec<OwnedNode>, Option<(Vec<OwnedNode>, Listing)>), Miss> {
+    let mut ticket = gate.join(NodeKind::Mutex).await?;
+    if count == 1 && ticket.wait_for_known_nodes().await? {
+        let (is_first, created) = join(ticket.is_first(), create(permits, count)).await;
+        let created = created?;
+        if is_first? {
+            return Ok((vec![ticket.into_node()], Some(created)));
+        }
+        let (unused, listing) = created;
+        drop(listing);
+        try_join_all(unused.iter().map(OwnedNode::delete)).await?;
+    }
+    Ok((ticket.into_grant(IfBusy::Wait).await?.nodes, None))
+}
+
+/// Takes the gate for a try.
+///
+/// If the gate is taken, its holder may be about to leave it, may be waiting because the semaphore is
+/// full, or may have crashed. So we wait until we get the gate, see that the semaphore is full, or
+/// run out of patience.
+async fn try_gate(
+    gate: Contender,
+    permits: &Contender,
+    limit: &Limit,
+    count: usize,
+) -> Result<Grant, Miss> {
+    let is_full = |taken: &[String], limit| taken.len() + count > limit;
+    match gate.clone().queue(NodeKind::Mutex, IfBusy::GiveUp).await {
+        Err(Miss::Busy) => tokio::select! {
+            biased;
+            passed = gate.queue(NodeKind::Mutex, IfBusy::Wait) => passed,
+            () = tokio::time::sleep(patience_at_the_gate(&permits.zk)) => Err(Miss::Busy),
+            full = until(&permits.zk, &permits.path, limit, is_full) => {
+                Err(full.map_or_else(Miss::Failed, |()| Miss::Busy))
+            }
+        },
+        passed => passed,
     }
 }
 

@@ -68,11 +68,7 @@ impl Ticket {
             if let Some(lease) = self.lease_if_clear()? {
                 return Ok(Some(lease));
             }
-            let obstacle = {
-                let (line, own) = (self.membership.crowd.line(), &self.membership.node);
-                if self.is_fresh { line.obstacle(own) } else { line.neighbour(own) }
-            };
-            match (obstacle, if_busy) {
+            match (self.obstacle(), if_busy) {
                 (None, _) => self.refresh().await?,
                 (Some(obstacle), IfBusy::Wait) => self.until_gone(&obstacle).await?,
                 (Some(obstacle), IfBusy::GiveUp) => {
@@ -82,6 +78,29 @@ impl Ticket {
                 }
             }
         }
+    }
+
+    /// The node to wait for. `None` means that only a read can tell whether one is in the way.
+    fn obstacle(&self) -> Option<QueueNode> {
+        let (line, own) = (self.membership.crowd.line(), &self.membership.node);
+        if self.is_fresh { line.obstacle(own) } else { line.neighbour(own) }
+    }
+
+    /// Waits for the nodes that are known to be in the way, and returns whether there were any. The
+    /// contender is then probably first, which [`is_first`](Self::is_first) finds out.
+    pub(super) async fn wait_for_known_nodes(&mut self) -> Result<bool> {
+        let mut has_waited = false;
+        while let Some(obstacle) = self.obstacle() {
+            (self.lease, has_waited) = (None, true);
+            self.until_gone(&obstacle).await?;
+        }
+        Ok(has_waited)
+    }
+
+    /// Reads the queue, and returns whether nobody is in the way.
+    pub(super) async fn is_first(&mut self) -> Result<bool, Miss> {
+        self.refresh().await?;
+        Ok(self.lease_if_clear()?.is_some())
     }
 
     /// Takes a lease, and reads our own node and whichever nodes may be in its way.

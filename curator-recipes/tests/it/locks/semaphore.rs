@@ -51,6 +51,50 @@ async fn holders_are_told_from_a_waiter_of_their_session_that_queued_with_them()
     until_line_up(&zk, &["*a", "*a", "*b", "c", "c"]).await;
 }
 
+/// Starts a waiter for one permit behind a proxy, and returns once it watches the node ahead of it.
+async fn at_the_gate(site: &Site) -> (Proxy, JoinHandle<Result<Guard>>) {
+    let (zk, proxy) = site.proxied_client().await;
+    zk.ensure_path("/lock/leases").await.unwrap();
+    let watch = proxy.on(Match::reply(Op::GetData)).observe();
+    let waiter = tokio::spawn(acquire(semaphore(&zk, 4), "waiter", 1));
+    watch.fired().await;
+    (proxy, waiter)
+}
+
+#[tokio::test]
+async fn a_waiter_creates_its_permit_together_with_its_last_read_of_the_gate() {
+    let site = Site::new().await;
+    let zk = site.client().await;
+    let gate = Mutex::new(&zk, "/lock/locks").unwrap().lock().await.unwrap();
+    let (proxy, mut waiter) = at_the_gate(&site).await;
+    let read = proxy.on(Match::reply(Op::Exists)).hold();
+    gate.release().await.unwrap();
+    read.fired().await;
+    let has_permit = async || zk.children("/lock/leases").await.unwrap().names.len() == 1;
+    let created = eventually("the permit's node exists", has_permit);
+    curator_test::pending_until("the waiter", &mut waiter, created).await;
+    drop(read);
+    granted(waiter).await.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_waiter_that_is_not_first_at_the_gate_gives_its_permit_back() {
+    let site = Site::new().await;
+    let zk = site.client().await;
+    let gate = Mutex::new(&zk, "/lock/locks").unwrap().lock().await.unwrap();
+    let ((_first_proxy, leaver), (proxy, mut waiter)) =
+        (at_the_gate(&site).await, at_the_gate(&site).await);
+    let created = proxy.on(Match::requests().path_contains("lease-")).observe();
+    let waits_again = proxy.on(Match::reply(Op::GetData)).observe();
+    leaver.abort();
+    let both = async { tokio::join!(created.fired(), waits_again.fired()) };
+    curator_test::pending_until("the waiter", &mut waiter, both).await;
+    assert!(zk.children("/lock/leases").await.unwrap().names.is_empty());
+    gate.release().await.unwrap();
+    granted(waiter).await.release().await.unwrap();
+    assert_clean(&site).await;
+}
+
 #[tokio::test]
 async fn callers_that_each_want_most_of_the_permits_do_not_deadlock() {
     let site = Site::new().await;
