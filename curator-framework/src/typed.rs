@@ -42,6 +42,7 @@ impl Curator {
             codec: Arc::new(codec),
             compressed: false,
             timeout: None,
+            turn: Arc::default(),
         })
     }
 }
@@ -79,6 +80,8 @@ pub struct TypedNode<T> {
     compressed: bool,
     timeout: Option<Duration>,
     receipts: Receipts,
+    /// Held during an update. Clones share it, so that their updates do not conflict.
+    turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// Applies the node's deadline to a builder. If the node is compressed, it also calls the builder's
@@ -122,7 +125,7 @@ impl<T: 'static> TypedNode<T> {
     /// # Errors
     /// [`ErrorKind::InvalidPath`] unless `name` is one valid segment.
     pub fn child(&self, name: impl AsRef<str>) -> Result<Self> {
-        Ok(Self { path: self.path.child(name)?, ..self.clone() })
+        Ok(Self { path: self.path.child(name)?, turn: Arc::default(), ..self.clone() })
     }
 
     /// Reads the value.
@@ -158,6 +161,9 @@ impl<T: 'static> TypedNode<T> {
     /// If another writer changes the node first, `change` runs again on the new value. The write is
     /// a [`commit_once`](crate::Transaction::commit_once), so a lost reply never applies it twice.
     ///
+    /// Updates through this handle and its clones take turns instead of racing each other. The wait
+    /// for a turn counts towards the [timeout](Self::operation_timeout).
+    ///
     /// ZooKeeper compares only versions. If the node is deleted and created again in between, and
     /// reaches the same version, the update does not notice.
     ///
@@ -184,6 +190,10 @@ impl<T: 'static> TypedNode<T> {
         mut change: impl FnMut(Option<T>) -> Result<T, E>,
     ) -> Result<T, E> {
         let (deadline, mut conflicts) = (self.deadline(), 0);
+        let _turn = deadline.run(self.turn.lock()).await.ok_or_else(|| {
+            Error::not_sent(ErrorKind::Timeout, "earlier updates of this node have not finished")
+                .with_path(self.path.clone())
+        })?;
         loop {
             let found = unless(ErrorKind::NoNode, self.read().deadline(deadline).await)?;
             let version = found.as_ref().map(|node| node.stat.version);
@@ -250,6 +260,7 @@ impl<T> Clone for TypedNode<T> {
             path: self.path.clone(),
             codec: self.codec.clone(),
             receipts: self.receipts.clone(),
+            turn: self.turn.clone(),
             ..*self
         }
     }

@@ -112,6 +112,39 @@ async fn updates_that_race_and_lose_replies_are_each_applied_once() {
 }
 
 #[tokio::test]
+async fn updates_through_clones_of_one_handle_read_once_each() {
+    let site = Site::new().await;
+    let node = site.client().await.typed::<u32>("/n").unwrap();
+    node.create(&0).unwrap().await.unwrap();
+    site.proxy.clear_frames();
+    let add = async |node: TypedNode<u32>| node.update(|n| *n += 1).await.unwrap();
+    let values = futures::future::join_all(vec![node; 40].into_iter().map(add)).await;
+    let requests = site.proxy.count(Match::requests());
+    let reads = Match::request(Frame::GetData).when(|it| it.path().unwrap().ends_with("/n"));
+    assert_eq!(site.proxy.count(reads), 40, "among {requests} requests");
+    assert!(requests < 100, "{requests} requests");
+    assert_eq!(values.into_iter().max(), Some(40));
+}
+
+#[tokio::test]
+async fn an_update_waits_for_its_turn_until_its_deadline_and_not_for_another_node() {
+    let site = Site::new().await;
+    let node = site.client().await.typed::<u32>("/n").unwrap();
+    let child = node.child("child").unwrap();
+    node.create(&0).unwrap().await.unwrap();
+    child.create(&0).unwrap().await.unwrap();
+    // This update gets the turn, and keeps it because it is not polled again.
+    let mut stalled = Box::pin(node.update(|n| *n += 100));
+    assert!(futures::poll!(&mut stalled).is_pending());
+
+    let hasty = node.clone().operation_timeout(Duration::from_millis(20));
+    not_sent(hasty.update(|n| *n += 10).await, ErrorKind::Timeout);
+    assert_eq!(child.update(|n| *n += 1).await.unwrap(), 1);
+    drop(stalled);
+    assert_eq!(node.update(|n| *n += 1).await.unwrap(), 1);
+}
+
+#[tokio::test]
 async fn an_update_keeps_the_fields_that_its_type_lacks() {
     let site = Site::new().await;
     let zk = site.client().await;
