@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use futures::TryStreamExt;
-use futures::future::join_all;
+use futures::future::{join_all, try_join5};
 
 use super::{Admin, AdminError};
 use crate::bookie::{DiskSpace, Request};
@@ -113,17 +113,25 @@ impl Admin {
     /// Counts the bookies, and says how autorecovery stands.
     #[doc(alias = "clusterinfo")]
     pub async fn info(&self) -> Result<ClusterInfo> {
-        let bookies = self.bookies().await?;
+        let (root, mut marked) = (self.root(), self.under_replicated());
+        let (bookies, instance_id, is_autorecovery_enabled, auditor, first_marked) = try_join5(
+            self.bookies(),
+            root.instance_id(),
+            self.is_autorecovery_enabled(),
+            self.auditor(),
+            marked.try_next(),
+        )
+        .await?;
         let count = |state| bookies.iter().filter(|bookie| bookie.state() == state).count();
         Ok(ClusterInfo {
-            instance_id: self.root().instance_id().await?,
+            instance_id,
             layout: self.cluster.layout,
             writable: count(BookieState::Writable),
             read_only: count(BookieState::ReadOnly),
             stopped: count(BookieState::Stopped),
-            is_autorecovery_enabled: self.is_autorecovery_enabled().await?,
-            auditor: self.auditor().await?,
-            is_under_replicated: self.under_replicated().try_next().await?.is_some(),
+            is_autorecovery_enabled,
+            auditor,
+            is_under_replicated: first_marked.is_some(),
         })
     }
 

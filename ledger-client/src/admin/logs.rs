@@ -5,12 +5,16 @@ use std::sync::Arc;
 
 use curator_framework::{ErrorKind, ZPath};
 use futures::TryStreamExt;
+use futures::future::join_all;
 use parking_lot::Mutex;
 
 use super::{Admin, AdminError, Safety};
 use crate::ledger::open;
 use crate::log::{Log, Span};
 use crate::{Error, LedgerId, LedgerMetadata, Result};
+
+/// How many logs are examined at a time.
+pub(super) const LOGS_AT_ONCE: usize = 16;
 
 type Spans = Arc<BTreeMap<LedgerId, Span>>;
 
@@ -88,11 +92,13 @@ impl Admin {
     /// The logs that these paths from ledger metadata refer to. Logs that this session may not read
     /// are left out.
     pub(super) async fn logs_named(&self, names: BTreeSet<ZPath>) -> Result<Vec<Log>> {
-        let mut logs = Vec::new();
-        for name in names {
-            match self.client().logs_named(&name).await {
-                Err(Error::ZooKeeper(error)) if error.kind() == ErrorKind::NoAuth => {}
-                found => logs.extend(found?),
+        let (client, mut logs) = (self.client(), Vec::new());
+        for names in Vec::from_iter(names).chunks(LOGS_AT_ONCE) {
+            for found in join_all(names.iter().map(|name| client.logs_named(name))).await {
+                match found {
+                    Err(Error::ZooKeeper(error)) if error.kind() == ErrorKind::NoAuth => {}
+                    found => logs.extend(found?),
+                }
             }
         }
         Ok(logs)

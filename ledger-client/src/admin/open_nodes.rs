@@ -1,6 +1,6 @@
 //! Finding the znodes whose ACL allows more than their parent's, and tightening those ACLs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use curator_framework::{Acl, Curator, ErrorKind, Identity, Permissions, ZPath, unless};
@@ -9,6 +9,7 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::Admin;
+use super::logs::LOGS_AT_ONCE;
 use crate::metadata::Folder;
 use crate::{Error, Result};
 
@@ -95,12 +96,16 @@ impl Admin {
             let (zk, root) = (admin.cluster.zk.clone(), ZPath::new(&admin.cluster.root)?);
             let root = Arc::new(NodeAcl { acl: zk.get_acl(&root).await?.0, path: root });
             let is_secured = root.allowed(&Identity::ANYONE) != Permissions::ALL;
-            let mut trees = vec![below(zk.clone(), root.path.clone(), root)];
+            let mut steps = vec![Step::List { path: root.path.clone(), limit: root }];
             let mut seen = BTreeSet::new();
-            for log in admin.named_logs().await? {
-                trees.push(around_log(&zk, log.path(), is_secured, &mut seen).await?);
+            for logs in admin.named_logs().await?.chunks(LOGS_AT_ONCE) {
+                let levels = try_join_all(logs.iter().map(|log| read_upwards(&zk, log.path())));
+                for (log, levels) in logs.iter().zip(levels.await?) {
+                    steps
+                        .extend(around_log(&zk, log.path(), &levels, is_secured, &mut seen).await?);
+                }
             }
-            Ok::<_, Error>(stream::iter(trees).flatten())
+            Ok::<_, Error>(walk(zk, steps))
         };
         stream::once(start).try_flatten().boxed()
     }
@@ -146,17 +151,22 @@ impl Admin {
     }
 }
 
-/// Finds the open nodes of a log. If the cluster's root is secured, it also checks the log's
-/// ancestors that are not in `seen`.
+/// The ACLs of `path` and of its ancestors, the root last.
+async fn read_upwards(zk: &Curator, path: &ZPath) -> Result<Vec<Arc<NodeAcl>>> {
+    let levels = std::iter::successors(Some(path.clone()), ZPath::parent);
+    let levels = try_join_all(levels.map(|level| NodeAcl::read(zk, level))).await?;
+    Ok(levels.into_iter().flatten().map(|(level, _)| Arc::new(level)).collect())
+}
+
+/// The steps that find the open nodes of a log, given its `levels` from [`read_upwards`]. If the
+/// cluster's root is secured, it also checks the log's ancestors that are not in `seen`.
 async fn around_log(
     zk: &Curator,
     log: &ZPath,
+    levels: &[Arc<NodeAcl>],
     is_secured: bool,
     seen: &mut BTreeSet<ZPath>,
-) -> Result<BoxStream<'static, Result<OpenNode>>> {
-    let levels = std::iter::successors(Some(log.clone()), ZPath::parent);
-    let levels = try_join_all(levels.map(|level| NodeAcl::read(zk, level))).await?;
-    let levels: Vec<_> = levels.into_iter().flatten().map(|(level, _)| Arc::new(level)).collect();
+) -> Result<Vec<Step>> {
     let mut open = Vec::new();
     // Other programs may rely on a folder's ACL, so a folder is only reported.
     for pair in levels.get(1..).unwrap_or_default().windows(2).rev() {
@@ -165,7 +175,7 @@ async fn around_log(
             open.extend(judged.map(|node| OpenNode { can_be_closed: false, ..node }));
         }
     }
-    let [own, parent, ..] = &levels[..] else { return Ok(stream::empty().boxed()) };
+    let [own, parent, ..] = levels else { return Ok(Vec::new()) };
     let mut limit = own;
     if let Some(node) = parent.judge(own) {
         let stat = zk.exists(log).await?;
@@ -173,40 +183,67 @@ async fn around_log(
         open.push(OpenNode { can_be_closed: node.can_be_closed && is_only_log, ..node });
         limit = parent;
     }
-    let head = among(zk.clone(), vec![log.child(crate::log::HEAD)?], limit.clone());
-    Ok(stream::iter(open).map(Ok).chain(head).boxed())
+    let head = Step::Judge { path: log.child(crate::log::HEAD)?, limit: limit.clone() };
+    Ok(open.into_iter().map(Step::Report).chain([head]).collect())
 }
 
-fn below(zk: Curator, path: ZPath, limit: Arc<NodeAcl>) -> BoxStream<'static, Result<OpenNode>> {
-    let list = async move {
-        let mut names = match zk.children(&path).await {
-            Err(error) if matches!(error.kind(), ErrorKind::NoNode | ErrorKind::NoAuth) => vec![],
-            children => children?.names,
-        };
-        names.sort_unstable();
-        let children = names.iter().map(|name| path.child(name)).collect::<Result<_, _>>()?;
-        Ok::<_, Error>(among(zk, children, limit))
-    };
-    stream::once(list).try_flatten().boxed()
+/// A piece of the search for open nodes. `limit` is the nearest ancestor that is not open itself.
+enum Step {
+    /// Compares a node's ACL with `limit`.
+    Judge { path: ZPath, limit: Arc<NodeAcl> },
+    /// Lists a node's children, which are then compared with `limit`.
+    List { path: ZPath, limit: Arc<NodeAcl> },
+    /// An open node, which is reported once all steps before it are done.
+    Report(OpenNode),
 }
 
-/// Finds the open nodes among `siblings` and their descendants.
-fn among(
-    zk: Curator,
-    siblings: Vec<ZPath>,
-    limit: Arc<NodeAcl>,
-) -> BoxStream<'static, Result<OpenNode>> {
-    let reader = zk.clone();
-    let read = move |path| {
-        let zk = reader.clone();
-        async move { NodeAcl::read(&zk, path).await }
+impl Step {
+    /// Sends this step's request, and returns the steps that take its place.
+    async fn take(self, zk: &Curator) -> Result<Vec<Self>> {
+        match self {
+            Self::Judge { path, limit } => {
+                let Some((node, has_children)) = NodeAcl::read(zk, path).await? else {
+                    return Ok(Vec::new());
+                };
+                let (open, path) = (limit.judge(&node), node.path.clone());
+                let limit = if open.is_some() { limit } else { Arc::new(node) };
+                let list = has_children.then_some(Self::List { path, limit });
+                Ok(open.map(Self::Report).into_iter().chain(list).collect())
+            }
+            Self::List { path, limit } => {
+                let mut names = match zk.children(&path).await {
+                    Err(error) if matches!(error.kind(), ErrorKind::NoNode | ErrorKind::NoAuth) => {
+                        Vec::new()
+                    }
+                    children => children?.names,
+                };
+                names.sort_unstable();
+                let judge =
+                    |name| Ok(Self::Judge { path: path.child(name)?, limit: limit.clone() });
+                names.into_iter().map(judge).collect()
+            }
+            Self::Report(_) => Ok(vec![self]),
+        }
+    }
+}
+
+/// The open nodes that `steps` lead to, parents before their children and siblings by name.
+///
+/// The first steps of the queue are taken together, even if they belong to different subtrees. So
+/// many small subtrees, such as the cursors of a log, share their round trips.
+fn walk(zk: Curator, steps: Vec<Step>) -> BoxStream<'static, Result<OpenNode>> {
+    let next = |(zk, mut steps): (Curator, VecDeque<Step>)| async move {
+        while let Some(first) = steps.pop_front() {
+            if let Step::Report(node) = first {
+                return Ok(Some((node, (zk, steps))));
+            }
+            let others = steps.drain(..steps.len().min(NODES_AT_ONCE - 1));
+            let taken = try_join_all([first].into_iter().chain(others).map(|step| step.take(&zk)));
+            for step in taken.await?.into_iter().flatten().rev() {
+                steps.push_front(step);
+            }
+        }
+        Ok(None)
     };
-    let judge = move |(node, has_children): (NodeAcl, bool)| {
-        let (open, path) = (limit.judge(&node), node.path.clone());
-        let limit = if open.is_some() { limit.clone() } else { Arc::new(node) };
-        let inner = has_children.then(|| below(zk.clone(), path, limit));
-        stream::iter(open).map(Ok).chain(stream::iter(inner).flatten())
-    };
-    let nodes = stream::iter(siblings).map(read).buffered(NODES_AT_ONCE).try_filter_map(ok);
-    nodes.map_ok(judge).try_flatten().boxed()
+    stream::try_unfold((zk, steps.into()), next).boxed()
 }

@@ -11,7 +11,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::census::{Census, Depth, Shortfall, ids};
 use super::ledgers::Scanned;
-use super::logs::Owners;
+use super::logs::{LOGS_AT_ONCE, Owners};
 use super::{Admin, Scope};
 use crate::log::{Log, Position, Span};
 use crate::{BookieError, BookieId, EntryId, Error, LedgerId, LedgerReader, Result};
@@ -107,6 +107,9 @@ pub enum Harm {
 
 impl Admin {
     /// Checks that every entry in `scope` is on each bookie that should have it.
+    ///
+    /// [`Scope::All`] also lists every znode that this client may read, because only that finds a
+    /// log whose ledgers have all been deleted. The other scopes do not.
     pub fn verify(&self, scope: Scope) -> Verify {
         Verify { admin: self.clone(), scope, depth: Depth::Lists }
     }
@@ -139,7 +142,7 @@ impl Verify {
             summary.add(&damage);
             damage.into_iter().for_each(&mut report);
         }
-        let mut logs = match &self.scope {
+        let logs = match &self.scope {
             Scope::All if self.depth == Depth::Glance => {
                 stream::iter(admin.logs_named(log_names).await?).map(Ok).boxed()
             }
@@ -149,13 +152,8 @@ impl Verify {
             Scope::Log(path) => stream::iter([admin.client().log(path)]).boxed(),
             Scope::Ledger(_) | Scope::Bookie(_) => stream::empty().boxed(),
         };
-        while let Some(log) = logs.try_next().await? {
-            let damage = match self.deleted_from(&log).await {
-                Err(error) if !error.is_transient() => {
-                    vec![Damage::new(Harm::Unchecked(error), None).in_log(&log, None)]
-                }
-                damage => damage?,
-            };
+        let mut checks = logs.map_ok(|log| self.check_log(log)).try_buffered(LOGS_AT_ONCE).boxed();
+        while let Some(damage) = checks.try_next().await? {
             for damage in damage {
                 summary.add(std::slice::from_ref(&damage));
                 report(damage);
@@ -232,6 +230,15 @@ impl Verify {
             placed.push(damage.in_log(&log, span));
         }
         placed
+    }
+
+    async fn check_log(&self, log: Log) -> Result<Vec<Damage>> {
+        match self.deleted_from(&log).await {
+            Err(error) if !error.is_transient() => {
+                Ok(vec![Damage::new(Harm::Unchecked(error), None).in_log(&log, None)])
+            }
+            damage => damage,
+        }
     }
 
     /// The ledgers that a log lists and that do not exist.

@@ -4,9 +4,10 @@
 
 use std::time::Duration;
 
-use curator_test::{BookKeeper, Direction, Op, Proxy, ZooKeeper, eventually};
+use curator_test::{BookKeeper, Direction, Op, PATIENCE, Proxy, ZooKeeper, eventually};
 use futures::TryStreamExt;
 use ledger_client::LedgerClient;
+use ledger_client::admin::Doctor;
 
 use crate::support::{client_behind_proxy, patient};
 
@@ -118,4 +119,29 @@ async fn a_log_of_50_ledgers_is_read_in_two_and_with_an_open_one_in_four() {
     assert_fewest([4], read).await;
     writer.close().await.unwrap();
     assert_fewest([2], read).await;
+}
+
+#[tokio::test]
+async fn the_doctor_examines_many_logs_and_cursors_at_once() {
+    const MOST: usize = 60;
+    let meter = Meter::new().await;
+    let other = patient().connect(&meter.cluster.uri()).await.unwrap();
+    for _ in 0..12 {
+        let log = other.log(ZooKeeper::shared().await.unique_path()).unwrap();
+        log.writer().await.unwrap().close().await.unwrap();
+        for name in ["a", "b", "c", "d"] {
+            log.cursor(name).await.unwrap();
+        }
+    }
+    let uri = format!("zk://{}{}", meter.proxy.connect_string(), meter.cluster.root());
+    let doctor = Doctor::new().ledger_uri(uri).request_timeout(PATIENCE);
+    // A slow machine splits bursts, so a count that is too high is measured again.
+    let mut counts = Vec::new();
+    while counts.last().is_none_or(|count| *count > MOST) {
+        assert!(counts.len() < 10, "{counts:?}");
+        let (diagnosis, count) = meter.count(doctor.run()).await;
+        let has_passed = |text: &str| diagnosis.passed.iter().any(|it| it.contains(text));
+        assert!(has_passed("all its copies: 13") && has_passed("more open"), "{diagnosis:?}");
+        counts.push(count);
+    }
 }

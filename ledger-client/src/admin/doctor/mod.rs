@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use curator_framework::{ConnectString, Curator, CuratorBuilder, ServerAddress};
 use futures::FutureExt;
-use futures::future::{BoxFuture, join_all};
+use futures::future::{BoxFuture, join, join_all};
 
 use self::cookies::Roster;
 pub use self::finding::{Finding, Severity};
@@ -260,8 +260,12 @@ impl Doctor {
         });
         diagnosis.findings.extend(info.is_under_replicated.then_some(Finding::UnderReplicated));
         if self.checks_ledgers {
-            diagnosis.check_copies(&admin).await?;
-            diagnosis.check_access(&admin).await?;
+            let mut of_access = Diagnosis::default();
+            let (copies, access) =
+                join(diagnosis.check_copies(&admin), of_access.check_access(&admin)).await;
+            diagnosis.findings.extend(of_access.findings);
+            diagnosis.passed.extend(of_access.passed);
+            copies.and(access)?;
         }
         Ok(())
     }
@@ -274,9 +278,10 @@ impl Doctor {
     ) -> Result<Roster> {
         let (bookies, mut disks) = (admin.bookies().await?, admin.disks().await?);
         let (mut roster, mut writable) = (Roster { instance_id, ..Roster::default() }, 0);
-        for known in bookies {
+        let cookies = join_all(bookies.iter().map(|known| admin.cookie(&known.id))).await;
+        for (known, cookie) in bookies.into_iter().zip(cookies) {
             let (state, bookie) = (known.state(), known.id);
-            match admin.cookie(&bookie).await {
+            match cookie {
                 Ok(cookie) => {
                     diagnosis.judge_registered(&bookie, &cookie, &roster);
                     roster.cookies.insert(bookie.clone(), cookie);
