@@ -11,6 +11,7 @@ use curator_test::{
 };
 use futures::FutureExt;
 
+use crate::sleeper::Sleeper;
 use crate::support::{Rig, builder, connect, ephemeral, path};
 
 /// A short session with a lease and a node, and the rival's watch for the end of that node.
@@ -209,7 +210,7 @@ async fn a_reconnect_keeps_the_lease_and_renews_it_ahead_of_the_watches() {
 
 #[tokio::test]
 async fn after_a_pause_the_lease_is_gone_for_good_and_the_connection_is_not() {
-    let timeout = Duration::from_secs(12);
+    let (machine, timeout) = (Sleeper::install(), Duration::from_secs(12));
     let rig @ Rig { session, proxy, .. } = &Rig::new().await;
     rig.shorten_timeout(timeout).await;
     let lease = session.lease().await.unwrap();
@@ -218,12 +219,17 @@ async fn after_a_pause_the_lease_is_gone_for_good_and_the_connection_is_not() {
     held.fired().await;
     held.release();
     // This stops the client's task and timers too: the runtime has one thread.
-    std::thread::sleep(timeout / 2);
+    machine.sleep_through_reply(timeout / 2);
     assert_eq!(lease.time_left(), Err(LeaseLoss::Lapsed));
 
     let next = session.barrier();
     write.await.unwrap();
     next.await.unwrap();
+    // A new proof takes round trips that are spread over more than half a timeout.
+    for _ in 0..16 {
+        machine.skip(timeout / 16);
+        session.barrier().await.unwrap();
+    }
     let _fresh = within("a new lease is granted", session.lease()).await.unwrap();
     assert_eq!(lease.lost().await, LeaseLoss::Lapsed);
 }

@@ -18,6 +18,7 @@ mod parsing;
 mod retries;
 #[cfg(any(feature = "tls", feature = "sasl"))]
 mod security;
+mod sleeper;
 mod states;
 mod support;
 mod telemetry;

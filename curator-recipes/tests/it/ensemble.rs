@@ -1,19 +1,16 @@
 //! Calls that promise a fresh answer, on a leader that has been replaced and does not know it.
 
-use std::time::Duration;
-
 use curator_recipes::Curator;
 use curator_recipes::barriers::Barrier;
 use curator_recipes::values::AtomicLong;
-use curator_test::{PATIENCE, Server, within};
+use curator_test::{PATIENCE, Probe, Server, within};
 use futures::future::join_all;
-use tokio::time::sleep;
 
 use crate::turn::Turn;
 
 #[tokio::test]
 async fn a_deposed_leader_does_not_pass_its_old_state_off_as_fresh() {
-    let turn = Turn::with_short_sessions().await;
+    let turn = Turn::with_patient_leader().await;
     let leader = turn.servers.leader().await;
     let counter = |zk| AtomicLong::new(zk, "/counter").unwrap().operation_timeout(PATIENCE);
     let barrier = |zk| Barrier::new(zk, "/barrier").unwrap();
@@ -23,6 +20,7 @@ async fn a_deposed_leader_does_not_pass_its_old_state_off_as_fresh() {
     // leader answers no `sync` while it waits to commit that deletion.
     let first = behind.create("/counter").data(1_i64.to_be_bytes().to_vec());
     first.with_parents().idempotent().await.unwrap();
+    let mut witness = Probe::connect(leader.address()).await.unwrap();
 
     // The followers are restarted so that they elect a new leader at once. Otherwise they would
     // notice the cut only when the old leader does.
@@ -38,7 +36,11 @@ async fn a_deposed_leader_does_not_pass_its_old_state_off_as_fresh() {
         behind.exists("/barrier").await
     };
     let heal = async {
-        sleep(Duration::from_millis(200)).await;
+        // These reads prove that the old leader still serves its old state while the calls wait.
+        for _ in 0..20 {
+            let stale = witness.data(format!("{}/counter", turn.namespace)).await.unwrap();
+            assert_eq!(stale.unwrap(), 1_i64.to_be_bytes());
+        }
         turn.servers.heal();
     };
     let calls = async {

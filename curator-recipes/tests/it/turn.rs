@@ -21,6 +21,12 @@ impl Turn {
         turn
     }
 
+    /// Servers whose leader answers for minutes once it is cut off.
+    pub(crate) async fn with_patient_leader() -> Self {
+        static SERVERS: OnceCell<Mutex<ZooKeeper>> = OnceCell::const_new();
+        Self::on(&SERVERS, ZooKeeper::builder().proxied_links().sync_limit(1000)).await
+    }
+
     /// Servers that grant the client's default of a minute, so that no lease lapses by chance.
     pub(crate) async fn with_long_sessions() -> Self {
         static SERVERS: OnceCell<Mutex<ZooKeeper>> = OnceCell::const_new();

@@ -2,12 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
-use curator_test::{Match, Op, eventually, within};
+use curator_test::{eventually, pending_until, within};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use ledger_client::Error;
 use ledger_client::log::{LogError, LogLedger, Position};
 
-use super::{Site, append, assert_next, assert_records, collect, fill};
+use super::{Site, append, assert_next, assert_records, collect, fill, sent_while_idle};
 use crate::support::client_behind_proxy;
 
 #[tokio::test]
@@ -161,9 +161,8 @@ async fn a_tail_follows_rolls_and_takeovers_and_is_told_of_them() {
     let quiet = async |tail: &mut ledger_client::log::Records| {
         // Whatever the reader still has to ask, it comes to rest for longer than any retry pause.
         eventually("the reader asks nothing", async || {
-            proxy.clear_frames();
-            assert!(tokio::time::timeout(Duration::from_millis(700), tail.next()).await.is_err());
-            proxy.count(Match::requests().when(|frame| frame.op != Op::Ping)) == 0
+            let sent = sent_while_idle(&far, &proxy);
+            pending_until("the client has been idle", tail.next(), sent).await.is_empty()
         })
         .await;
     };

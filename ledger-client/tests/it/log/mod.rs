@@ -16,8 +16,9 @@ mod scale;
 mod trimming;
 
 use std::ops::Range;
+use std::time::Duration;
 
-use curator_test::{ZooKeeper, within};
+use curator_test::{Frame, Match, Op, Proxy, ZooKeeper, within};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
 use ledger_client::log::{Log, LogWriter, Position, Record, Records};
@@ -126,6 +127,22 @@ async fn fill(log: &Log, count: u64) -> LogWriter {
         assert_eq!(writer.roll().await.unwrap(), Position(start + 10));
     }
     writer
+}
+
+/// What `bk` sends through `proxy`, apart from pings, while it is left alone for 700 ms or more.
+///
+/// The time passes in steps, and each ends with a round trip on the same connection. So however
+/// slow the machine is, the client's timers have fired, earlier replies have arrived, and the proxy
+/// has seen what was sent.
+async fn sent_while_idle(bk: &LedgerClient, proxy: &Proxy) -> Vec<Frame> {
+    const MARKER: &str = "/idle-marker";
+    proxy.clear_frames();
+    for _ in 0..7 {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        bk.zookeeper().exists(MARKER).await.unwrap();
+    }
+    let sent = Match::requests().when(|it| it.op != Op::Ping && it.path() != Some(MARKER));
+    proxy.frames().into_iter().filter(|frame| sent.matches(frame)).collect()
 }
 
 /// Checks that the next records of a stream are `expected`.

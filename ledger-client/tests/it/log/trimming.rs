@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use curator_test::{Match, Op, eventually, within};
+use curator_test::{Op, eventually, within};
 use futures::TryStreamExt;
 use ledger_client::Error;
 use ledger_client::log::{LogError, LogLedger, Position, Retention};
 
-use super::{Site, append, assert_next, assert_records, collect, fill};
+use super::{Site, append, assert_next, assert_records, collect, fill, sent_while_idle};
 use crate::support::client_behind_proxy;
 
 #[tokio::test]
@@ -94,9 +94,7 @@ async fn retention_by_age_costs_an_idle_writer_no_commits() {
     let open = site.through(&far).writer().retention(Retention::default().age(Duration::ZERO));
     let _writer = open.await.unwrap();
     eventually("it is quiet for five of its looks at the ledgers' ages", async || {
-        proxy.clear_frames();
-        tokio::time::sleep(Duration::from_millis(500)).await;
-        proxy.count(Match::request(Op::Multi)) == 0
+        sent_while_idle(&far, &proxy).await.iter().all(|frame| frame.op != Op::Multi)
     })
     .await;
 }
