@@ -9,7 +9,8 @@ use super::sums::Line;
 use super::updater::Updater;
 use super::{Change, Integer, Value};
 use crate::locks::Mutex;
-use crate::{Bytes, Curator, Deadline, Receipts, Result};
+use crate::outage::until;
+use crate::{Bytes, Curator, Deadline, ErrorKind, Receipts, Result};
 
 /// Atomic bytes.
 #[doc(alias = "DistributedAtomicValue")]
@@ -46,7 +47,7 @@ pub type AtomicLong = Atomic<i64>;
 /// A persistent node under temporary parents, with numbers in big-endian binary, as in Java. A node
 /// that is missing or empty holds `T::default()`.
 ///
-/// Writes fail with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the node is empty,
+/// Writes fail with [`InvalidArgument`](ErrorKind::InvalidArgument) if the node is empty,
 /// was never set and has had children. Such a node may be a container, which the server would
 /// delete together with the value.
 ///
@@ -70,7 +71,7 @@ impl<T: Value + Default> Atomic<T> {
     /// The value at `path`. Nothing is sent yet.
     ///
     /// # Errors
-    /// [`InvalidPath`](crate::ErrorKind::InvalidPath).
+    /// [`InvalidPath`](ErrorKind::InvalidPath).
     pub fn new(zk: &Curator, path: impl AsRef<str>) -> Result<Self> {
         Ok(Self::with(Updater::new(ValueNode::new(zk, path.as_ref())?)))
     }
@@ -85,7 +86,7 @@ impl<T: Value + Default> Atomic<T> {
     /// writers that do not use the lock are safe too.
     ///
     /// # Errors
-    /// [`InvalidPath`](crate::ErrorKind::InvalidPath).
+    /// [`InvalidPath`](ErrorKind::InvalidPath).
     #[doc(alias = "PromotedToLock")]
     pub fn promoted_to_lock(mut self, path: impl AsRef<str>) -> Result<Self> {
         self.updater.promotion = Some(Mutex::new(&self.updater.node.zk, path)?);
@@ -102,7 +103,7 @@ impl<T: Value + Default> Atomic<T> {
     /// Keeps this handle's [write slots](super#receipts) in `folder`.
     ///
     /// # Errors
-    /// [`InvalidPath`](crate::ErrorKind::InvalidPath).
+    /// [`InvalidPath`](ErrorKind::InvalidPath).
     pub fn receipts_in(mut self, folder: impl AsRef<str>) -> Result<Self> {
         self.updater.node.receipts = Receipts::in_folder(folder)?;
         Ok(Self::with(self.updater))
@@ -111,19 +112,17 @@ impl<T: Value + Default> Atomic<T> {
     /// The value. It includes every update, by any client, that had finished before this call.
     ///
     /// # Errors
-    /// [`InvalidData`](crate::ErrorKind::InvalidData) if the node holds no `T`, as for every call
+    /// [`InvalidData`](ErrorKind::InvalidData) if the node holds no `T`, as for every call
     /// that reads it.
     pub async fn get(&self) -> Result<T> {
         let (ValueNode { zk, path, .. }, deadline) = (&self.updater.node, self.updater.deadline());
-        let (barrier, read) = (zk.session().barrier(), zk.get(path).deadline(deadline).send());
-        if barrier.until(deadline).await.is_ok() {
-            return Ok(self.updater.decode(read.await)?.0);
+        loop {
+            match until(deadline, path, zk.after_sync(|| self.updater.read(deadline))).await {
+                // The sync has the client's operation timeout, and this handle's may be longer.
+                Err(error) if error.kind() == ErrorKind::Timeout && !deadline.has_passed() => {}
+                read => return Ok(read?.0),
+            }
         }
-        // The quorum sync failed. The read was sent before any repeat of it, so the read may be
-        // stale and is repeated too.
-        drop(read);
-        zk.sync(path).deadline(deadline).await?;
-        Ok(self.updater.read(deadline).await?.0)
     }
 
     /// Replaces the value without reading it.

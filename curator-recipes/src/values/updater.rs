@@ -7,7 +7,7 @@ use super::Value;
 use super::node::ValueNode;
 use crate::locks::Mutex;
 use crate::outage::until;
-use crate::{Deadline, ErrorKind, Node, Result, Stat, pause_after_conflict, unless};
+use crate::{Deadline, ErrorKind, Result, Stat, pause_after_conflict, unless};
 
 /// How many races an update loses before it takes the promotion lock.
 const OPTIMISTIC_TRIES: u32 = 3;
@@ -72,19 +72,12 @@ impl Updater {
         }
     }
 
-    /// The value and its node's stat, if there is a node.
+    /// The value and its node's stat, if there is a node. A missing or empty node holds the default.
     pub(super) async fn read<T: Value + Default>(
         &self,
         deadline: Deadline,
     ) -> Result<(T, Option<Stat>)> {
-        self.decode(self.node.zk.get(&self.node.path).deadline(deadline).await)
-    }
-
-    /// The value and the stat in the result of a read. A missing or empty node holds the default.
-    pub(super) fn decode<T: Value + Default>(
-        &self,
-        read: Result<Node>,
-    ) -> Result<(T, Option<Stat>)> {
+        let read = self.node.zk.get(&self.node.path).deadline(deadline).await;
         let node = unless(ErrorKind::NoNode, read)?;
         let stat = node.as_ref().map(|node| node.stat);
         match node.filter(|node| !node.data.is_empty()) {
