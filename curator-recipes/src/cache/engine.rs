@@ -5,7 +5,8 @@
 //! On each connection the task starts a new [`Mirror`], which sets a persistent watch and reads
 //! every node. The task then repeats three steps: the mirror reads the nodes that the watch has
 //! named, the [`Publisher`] hands the resulting [`Snapshot`] to the readers, and the task waits for
-//! more work. Work is a watch event, a request from a handle, or the timer of the periodic refresh.
+//! more work. Work is a watch event, the timer of the periodic refresh, or a request. A handle makes
+//! a request when its caller wants an up-to-date snapshot, as with `sync` or `refresh`.
 //!
 //! ZooKeeper does not replay the events that a persistent watch misses during an outage. So when
 //! the connection changes, the task drops its mirror, and the next one reads everything again.
@@ -21,8 +22,8 @@
 //! | `Closed` | When the task ends, for any reason. It is final | The last snapshot |
 //!
 //! After a failure the task pauses and starts a new mirror. A cache that fails during its first
-//! load stays `Loading`. `Unsupported` ends the task, and `TooLarge` makes it wait for the next
-//! refresh.
+//! load stays `Loading`. `Unsupported` ends the task, and after `TooLarge` the pause lasts until
+//! a refresh is due or asked for.
 //!
 //! # Invariants
 //!
@@ -30,8 +31,9 @@
 //! - A load is published whole or not at all. While it runs, readers keep the previous snapshot.
 //! - A read-only server may be behind what the cache has shown, so it is used only for a first
 //!   load.
-//! - The task notes the handles' [`Requests`] before it reads, and publishes them with the result.
-//!   So a snapshot that answers a request includes every event that had arrived before the request.
+//! - A snapshot that answers a request includes every event that had arrived before the request.
+//!   For this the handles count their [`Requests`]. The task copies the counts before it reads, and
+//!   publishes that copy with the snapshot, so a handle can tell whether its request is answered.
 
 use std::convert::Infallible;
 use std::sync::Arc;

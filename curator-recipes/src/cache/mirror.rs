@@ -5,11 +5,15 @@
 //! *draft* tree. If a node is new and has children, it lists and reads those too, level by level.
 //! The first update starts with only the root dirty, and so loads everything.
 //!
+//! Nodes can become dirty while others are read. So an update repeats this, up to [`ROUNDS`] times,
+//! and then publishes the draft. If nodes are still dirty, the snapshot says that it does not show
+//! one point in time, and the next update follows at once.
+//!
 //! All of this relies on one guarantee of ZooKeeper: the event for a change arrives before the
 //! reply to any read that shows the change. Two things follow:
 //!
-//! - If no event is waiting after a reply, the draft is exactly what the server held when it
-//!   replied.
+//! - If nothing is left to read after a reply, and no event is waiting, the draft is exactly what the
+//!   server held when it replied.
 //! - If a parent is deleted and created again, the deletion arrives before any new child can be
 //!   read. So a child of the new parent is never shown below the old one.
 

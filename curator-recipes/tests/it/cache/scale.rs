@@ -1,5 +1,6 @@
 //! Large trees and bursts.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -9,7 +10,7 @@ use curator_recipes::cache::{Cache, CacheEvent, Status};
 use curator_test::{Match, Op, ZooKeeper};
 use futures::future::try_join_all;
 
-use super::{put, waiting};
+use super::{put, text, waiting};
 use crate::support::Site;
 
 async fn add_children(zk: &Curator, numbers: Range<usize>) {
@@ -38,6 +39,38 @@ async fn more_than_65535_children_load_in_batches_and_are_in_sync_once() {
     assert_eq!(events.len(), CHILDREN + 1);
     assert!(events[..CHILDREN].iter().all(|event| matches!(event, CacheEvent::Created(_))));
     assert!(matches!(events[CHILDREN], CacheEvent::Status(Status::InSync)));
+}
+
+/// The first read of children is answered before the changes, and the later reads after them.
+#[tokio::test]
+async fn a_bulk_load_equals_the_tree_although_it_changes_meanwhile() {
+    let site = Site::new().await;
+    let ((zk, proxy), writer) = (site.proxied_client().await, site.client().await);
+    put(&writer, "/t", "").await;
+    add_children(&writer, 0..600).await;
+    let first_part = proxy.on(Match::reply(Op::MultiRead).path_contains("/t/0")).hold();
+    let cache = Cache::tree(&zk, "/t").start().unwrap();
+    first_part.fired().await;
+    let (mut changes, mut expected) = (writer.transaction(), BTreeMap::new());
+    expected.insert("/t".to_owned(), String::new());
+    for number in 0..600 {
+        let (path, child) = (format!("/t/{number}"), format!("/t/{number}/child"));
+        let nodes;
+        (changes, nodes) = match number % 5 {
+            0 => (changes.delete(&path), vec![]),
+            1 => (changes.set(&path, "set"), vec![(path, "set")]),
+            2 => (changes.delete(&path).create(&path, "new"), vec![(path, "new")]),
+            3 => (changes.create(&child, "new"), vec![(path, "x"), (child, "new")]),
+            _ => (changes, vec![(path, "x")]),
+        };
+        expected.extend(nodes.into_iter().map(|(path, data)| (path, data.to_owned())));
+    }
+    changes.commit().await.unwrap();
+    first_part.release();
+    let loaded = cache.ready().await.unwrap();
+    let found = loaded.iter().map(|entry| (entry.path().to_string(), text(entry)));
+    assert_eq!(BTreeMap::from_iter(found), expected);
+    assert_eq!(loaded.len(), expected.len());
 }
 
 #[tokio::test]
