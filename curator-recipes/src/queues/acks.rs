@@ -1,10 +1,19 @@
 //! Acknowledges several items in one transaction, while their consumer goes on.
 //!
-//! Each acknowledgement joins a list and starts a background job. The jobs of one consumer take
-//! turns. In its turn a job writes whatever is on the list, which may be nothing because an earlier
-//! job has written it all. So the first acknowledgement leaves at once, and those that are made
-//! during its round trip leave together. There are as many jobs as acknowledgements, and each job
-//! writes the oldest ones, so none is left on the list.
+//! Each acknowledgement joins its consumer's list. One background job, the *writer*, runs for as long
+//! as the list is not empty. It takes the oldest acknowledgements, up to [`MAX_BATCH`], and removes
+//! their items in one transaction. Those that are made during that round trip form the next batch.
+//!
+//! If a batch is refused, because one claim is lost or the request is too large, each of its items is
+//! tried alone. So one item's failure does not fail the others.
+//!
+//! Invariants:
+//!
+//! - An acknowledgement is answered as soon as its own result is known. It never waits for a later
+//!   batch.
+//! - An unanswered acknowledgement holds a claim. So the client's limit on ephemeral nodes bounds how
+//!   many there are: at that limit, takes fail.
+//! - An error goes to the [`PendingAck`] or, if that was dropped, to the client's background errors.
 
 use std::fmt;
 use std::pin::Pin;
@@ -32,10 +41,8 @@ pub struct PendingAck(BoxFuture<'static, Result<()>>);
 /// The background acknowledgements of one consumer in one session.
 #[derive(Default)]
 pub(super) struct Acks {
-    /// Oldest first. Each has a claim, so the client's limit on ephemeral nodes bounds the list.
-    unsent: Mutex<Vec<Ack>>,
-    /// Held by the job that is writing.
-    turn: tokio::sync::Mutex<()>,
+    /// Oldest first; `None` while there is no writer.
+    unsent: Mutex<Option<Vec<Ack>>>,
 }
 
 struct Ack {
@@ -47,35 +54,59 @@ struct Ack {
 impl Acks {
     /// Starts to remove the item of `claim`.
     pub(super) fn send(self: Arc<Self>, mut claim: Claim) -> PendingAck {
-        let deadline = claim.store.zk.default_deadline();
-        let acked = claim.store.zk.clone().in_background(move |zk| async move {
+        let (zk, (answer, answered)) = (claim.store.zk.clone(), oneshot::channel());
+        let deadline = zk.default_deadline();
+        drop(zk.in_background(move |zk| {
             claim.store.zk = zk;
-            let (answer, answered) = oneshot::channel();
-            self.unsent.lock().push(Ack { claim, deadline, answer });
-            self.write_in_turn().await;
-            // Only a job that is dropped in the middle of its write leaves no answer.
-            let stopped = |_| Err(Error::new(ErrorKind::Closed, Outcome::Unknown).in_doubt());
-            answered.await.unwrap_or_else(stopped)
-        });
-        PendingAck(acked.boxed())
+            let needs_writer = self.push(Ack { claim, deadline, answer });
+            async move {
+                if needs_writer {
+                    self.write_all().await;
+                }
+                Ok(())
+            }
+        }));
+        // There is no answer only if the writer was dropped, as when the runtime shuts down.
+        let stopped = |_| Err(Error::new(ErrorKind::Closed, Outcome::Unknown).in_doubt());
+        let answered = answered.map(move |answer| answer.unwrap_or_else(stopped));
+        // This job reports the error if the caller has gone. On a pinned view it would not report
+        // `Closed`, although the item will then be delivered again.
+        PendingAck(zk.unpinned().in_background(|_| answered).boxed())
     }
 
-    async fn write_in_turn(&self) {
-        let _turn = self.turn.lock().await;
-        let batch = {
-            let mut unsent = self.unsent.lock();
-            let count = unsent.len().min(MAX_BATCH);
-            Vec::from_iter(unsent.drain(..count))
-        };
-        let valid = join_all(batch.into_iter().map(Ack::check)).await;
-        write(valid.into_iter().flatten().collect()).await;
+    /// Adds `ack` to the list. Returns `true` if the caller must start the writer.
+    fn push(&self, ack: Ack) -> bool {
+        let mut unsent = self.unsent.lock();
+        let needs_writer = unsent.is_none();
+        unsent.get_or_insert_default().push(ack);
+        needs_writer
+    }
+
+    /// The oldest acknowledgements. `None` if there are none, and the writer must then end.
+    fn next_batch(&self) -> Option<Vec<Ack>> {
+        let mut unsent = self.unsent.lock();
+        unsent.take_if(|list| list.is_empty());
+        unsent.as_mut().map(|list| list.drain(..list.len().min(MAX_BATCH)).collect())
+    }
+
+    /// The writer.
+    async fn write_all(&self) {
+        // `in_background` polls this once on the caller's runtime. Yielding first keeps our timers
+        // off that runtime.
+        tokio::task::yield_now().await;
+        while let Some(batch) = self.next_batch() {
+            let valid = join_all(batch.into_iter().map(Ack::check)).await;
+            write(valid.into_iter().flatten().collect()).await;
+        }
     }
 }
 
 impl Ack {
-    /// Answers with an error, and returns `None`, if the claimed item is no longer there.
+    /// Answers with an error, and returns `None`, if the item or its claim is no longer ours.
     async fn check(mut self) -> Option<Self> {
-        let Err(error) = self.claim.check_item(self.deadline).await else { return Some(self) };
+        let Err(error) = self.claim.check_still_ours(self.deadline).await else {
+            return Some(self);
+        };
         _ = self.answer.send(Err(error));
         None
     }
@@ -94,8 +125,8 @@ async fn write(batch: Vec<Ack>) {
     let removals = batch.iter().fold(empty, |tx, ack| ack.claim.add_removal(tx));
     let result = store.receipts.commit(removals).await;
     if batch.len() > 1 && result.as_ref().is_err_and(|error| !error.may_have_written()) {
-        // Nothing was removed. One lost claim or one passed deadline fails the whole transaction,
-        // so each item is now tried alone.
+        // Nothing was removed. The cause may be one lost claim, one passed deadline or the size of
+        // the request, so each item is now tried alone.
         join_all(batch.into_iter().map(Ack::write_alone)).await;
         return;
     }

@@ -54,6 +54,9 @@ pub(super) struct Backlog {
     /// The items that are worth claiming. An item that somebody holds is taken out, and is put back
     /// when the watch reports that the claim has been deleted.
     free: BTreeSet<Place>,
+    /// The item that the deletion of a claim has made free most recently. An acknowledgement deletes
+    /// the claim and then the item, so the event for this item's own deletion may be on its way.
+    last_freed: Option<String>,
     unusable: BTreeSet<String>,
     spread: Spread,
     length: metrics::Gauge,
@@ -75,6 +78,7 @@ impl Backlog {
             next_listing: Deadline::Never,
             present: HashSet::new(),
             free: BTreeSet::new(),
+            last_freed: None,
             unusable: BTreeSet::new(),
             spread: Spread::new(),
         })
@@ -175,24 +179,32 @@ impl Backlog {
         self.spread.note_claim(true, round_trip);
     }
 
-    /// Passes over an item that turned out to be held or gone.
-    pub(super) async fn note_lost(&mut self, place: &Place, round_trip: Duration) -> Result<()> {
+    /// Passes over an item that turned out to be held or gone. Returns `false` if that is no sign of
+    /// a rival, because the item only looked free in the middle of an acknowledgement's events.
+    pub(super) async fn note_lost(&mut self, place: &Place, round_trip: Duration) -> Result<bool> {
         self.free.remove(place);
+        let was_just_freed = self.last_freed.as_ref() == Some(&place.name);
         // If a rival has just beaten us, the event for its claim arrived before the reply to ours.
         // Without such an event, the item was held before we listed the queue.
-        let mut was_race = false;
+        let (mut was_race, mut was_claimed) = (false, false);
         while let Some(notice) = self.waiting_notice() {
-            if let Some(Notice::Event(event)) = &notice {
-                was_race |= event.path.rsplit('/').take(2).any(|name| name == place.name);
+            if let Some(Notice::Event(event)) = &notice
+                && event.path.rsplit('/').take(2).any(|name| name == place.name)
+            {
+                was_race = true;
+                was_claimed |= event.kind == EventKind::Created;
             }
             self.note(notice);
+        }
+        if was_just_freed && !was_claimed {
+            return Ok(false);
         }
         if was_race {
             self.spread.note_claim(false, round_trip);
         } else if self.store.claims_with_child() {
             self.skip_held_items().await?;
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Checks the next free items for claims, with one batched read. A listing of the queue does
@@ -272,6 +284,9 @@ impl Backlog {
             }
             (false, _) => false,
         };
+        if is_free && !is_item {
+            self.last_freed = Some(name.into());
+        }
         match is_free {
             true => self.free.insert(place),
             false => self.free.remove(&place),

@@ -5,29 +5,40 @@
 //! A claim is one or two ephemeral nodes, created in one transaction. Their names are the same for
 //! every consumer, so the server lets only one consumer create them.
 //!
-//! - `<item>/claim`, in every queue but the simple one. A node with a child cannot be deleted, so
-//!   this also keeps out Java's consumers that have no lock path.
+//! - `<item>/claim`. A node with a child cannot be deleted, so this also keeps out Java's consumers
+//!   that have no lock path. A simple queue's items get no such child, because Java's simple queue
+//!   would throw an exception.
 //! - `<lock path>/<item's name>`, if the queue has a lock path. Java's consumers create the same
-//!   node.
+//!   node. A simple queue always has a lock path, but Java's simple queue ignores it.
 //!
 //! # States
 //!
 //! 1. *Being made.* The transaction and a read of the item are sent together.
-//! 2. *Held.* `nodes` is not empty.
+//! 2. *Held.* The claim's nodes exist, and hold a token that is unique to this claim.
 //! 3. *Over.* One transaction has deleted the item with the claim ([`Claim::finish`]), or the claim
 //!    alone has been given back ([`Claim::release`], or a drop). If the session ends first, the
 //!    server deletes the nodes, and `finish` fails with `GuardLost`.
 //!
 //! # Invariants
 //!
-//! - Each write is applied exactly once, if the client can make a write slot.
+//! - Each write is applied exactly once, with the help of a [write slot](crate::Receipts). If an ACL
+//!   or a quota allows no slot, a lost reply leaves the outcome unknown.
 //! - Making a claim and giving it back run to their end in the background, even if the caller has
 //!   gone. So somebody always learns whether there are nodes to delete.
 //! - The data that the consumer gets is what the item held while the claim existed.
+//!
+//! # If somebody deletes a claim
+//!
+//! An operator may delete the claim of a consumer that seems stuck, and another consumer then creates
+//! nodes of the same names. A transaction cannot tell those from ours. So we read the token before we
+//! give a claim back, and before we acknowledge an item that we have held for [`TRUSTED_FOR`].
+
+use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::join;
+use futures::future::{join, try_join, try_join_all};
 use tokio::sync::OwnedMutexGuard;
+use tokio::time::Instant;
 
 use super::envelope;
 use super::release::{give_back, give_back_if_it_arrives};
@@ -39,6 +50,10 @@ use crate::{
 
 /// How many nodes an envelope of several items is split into at a time.
 const MOST_PARTS: usize = 64;
+
+/// For this long after making a claim, we assume that nobody has replaced it with another. Reading its
+/// token costs a round trip, which matters only to a consumer that is quicker than this.
+const TRUSTED_FOR: Duration = Duration::from_secs(1);
 
 /// A claim on one node of the queue. Dropping it gives the item back.
 pub(super) struct Claim {
@@ -53,7 +68,9 @@ pub(super) struct Claim {
     pub(super) nodes: Vec<ZPath>,
     /// A unique value, stored in the nodes. It distinguishes them from the nodes of another
     /// consumer in the same session.
-    token: Bytes,
+    pub(super) token: Bytes,
+    /// When the nodes were created; `None` before that, and once the claim may be lost.
+    pub(super) made: Option<Instant>,
     /// The watch that the read of the item has set; `None` once it has fired.
     watch: Option<Watch>,
     /// If set, [`finish`](Self::finish) writes this to the item's node instead of deleting the
@@ -68,7 +85,17 @@ impl Claim {
     /// A claim that has not been made yet.
     pub(super) fn new(store: Store, item: ZPath) -> Self {
         let (token, stat) = (crate::host::unique_id().into(), Stat::default());
-        Self { store, item, stat, nodes: vec![], token, watch: None, remainder: None, turn: None }
+        Self {
+            store,
+            item,
+            stat,
+            nodes: vec![],
+            token,
+            made: None,
+            watch: None,
+            remainder: None,
+            turn: None,
+        }
     }
 
     /// Claims and reads the item `name`, in one round trip. `None` if it is held or gone.
@@ -129,7 +156,7 @@ impl Claim {
             let (made, read) =
                 join(store.receipts.commit(tx.clone()), get.clone().into_future()).await;
             let Err(error) = made else {
-                self.nodes = nodes;
+                (self.nodes, self.made) = (nodes, Some(Instant::now()));
                 // The read may have overtaken the claim, if the claim had to wait for a write slot
                 // or was sent again. If the item has changed since that read, it is read again.
                 return match self.note_read(read)? {
@@ -210,25 +237,44 @@ impl Claim {
         Ok(())
     }
 
-    /// Fails if the item is gone, or if its name now belongs to another item. A transaction cannot
-    /// check the second case.
+    /// Fails if the item or the claim is gone, or if its name now belongs to another. A transaction
+    /// cannot check the second case.
+    pub(super) async fn check_still_ours(&mut self, deadline: Deadline) -> Result<()> {
+        let is_recent = self.made.is_some_and(|made| made.elapsed() < TRUSTED_FOR);
+        // An item with our claim as its child can go only if the claim goes too. So it is enough
+        // that we are connected and that the item's watch has not fired.
+        if is_recent && self.store.claims_with_child() && self.is_current() {
+            return Ok(());
+        }
+        let doubted = self.nodes.iter().filter(|_| !is_recent);
+        let tokens = try_join_all(Vec::from_iter(doubted.map(|it| self.check_token(it, deadline))));
+        let checked = try_join(self.check_item(deadline), tokens).await;
+        checked.map(drop).map_err(|error| self.explain(error.with_path(self.item.clone())))
+    }
+
+    /// Fails with `NoNode` unless the item is the one that we have read.
     ///
     /// Names are reused because sequence numbers start again after the queue's path has been
     /// deleted. That can happen to a simple queue while we hold an item, because Java's consumers
-    /// delete items there without looking at claims. So for a simple queue this costs a read.
-    ///
-    /// In the other queues an item can go only if somebody deletes our claim too. There it is
-    /// enough that we are connected and that the item's watch has not fired.
-    pub(super) async fn check_item(&mut self, deadline: Deadline) -> Result<()> {
-        if self.store.claims_with_child() && self.is_current() {
-            return Ok(());
+    /// delete items there without looking at claims.
+    fn check_item(&self, deadline: Deadline) -> impl Future<Output = Result<()>> + use<> {
+        let exists = self.store.zk.exists(&self.item).patient().deadline(deadline);
+        let czxid = self.stat.czxid;
+        async move { no_node_unless(exists.await?.is_some_and(|stat| stat.czxid == czxid)) }
+    }
+
+    /// Fails with `NoNode` unless `node` holds our token.
+    fn check_token(
+        &self,
+        node: &ZPath,
+        deadline: Deadline,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let get = self.store.zk.get(node).uncompressed().patient().deadline(deadline);
+        let token = self.token.clone();
+        // If an ACL hides the token from us, the transaction alone decides.
+        async move {
+            no_node_unless(unless(ErrorKind::NoAuth, get.await)?.is_none_or(|it| it.data == token))
         }
-        let error = match self.store.zk.exists(&self.item).patient().deadline(deadline).await {
-            Ok(Some(stat)) if stat.czxid == self.stat.czxid => return Ok(()),
-            Ok(_) => Error::new(ErrorKind::NoNode, Outcome::NotSent),
-            Err(error) => error,
-        };
-        Err(self.explain(error.with_path(self.item.clone())))
     }
 
     /// Turns an error that shows the claim to be void into [`ErrorKind::GuardLost`].
@@ -291,6 +337,10 @@ impl Claim {
             unless(ErrorKind::SessionLost, released.await).map(drop)
         }
     }
+}
+
+fn no_node_unless(is_there: bool) -> Result<()> {
+    is_there.then_some(()).ok_or_else(|| Error::new(ErrorKind::NoNode, Outcome::NotSent))
 }
 
 impl Drop for Claim {

@@ -329,9 +329,8 @@ impl SessionState {
         if claimed.is_some() {
             self.backlog.note_won(round_trip);
             self.prefetch.pace.note_claim(round_trip, true);
-        } else {
+        } else if self.backlog.note_lost(place, round_trip).await? {
             self.prefetch.pace.start_over();
-            self.backlog.note_lost(place, round_trip).await?;
         }
         Ok(claimed)
     }

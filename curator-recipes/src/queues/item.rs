@@ -12,7 +12,8 @@ use super::store::{Store, explain_exhausted_numbers, is_name_taken};
 use crate::guard::{Lost, run_while_held};
 use crate::outage::until;
 use crate::{
-    Bytes, CreateMode, Curator, ErrorKind, EventKind, Lease, Result, Transaction, ZPath, Zxid,
+    Bytes, CreateMode, Curator, ErrorKind, EventKind, Lease, Result, Transaction, Watch, ZPath,
+    Zxid, unless,
 };
 
 /// An item that is ours to work on. It leaves the queue only when it is [acknowledged](Self::ack).
@@ -88,9 +89,9 @@ impl Item {
             return *lost;
         }
         let zk = &self.claim.store.zk;
-        let claims = self.claim.nodes.iter().map(|node| (node, None));
-        let nodes = claims.chain([(self.path(), Some(self.claim.stat.czxid))]);
-        let deletions = nodes.map(|(node, czxid)| Box::pin(deletion(zk, node, czxid)));
+        let claims = self.claim.nodes.iter().map(|node| (node, Mark::Token(&self.claim.token)));
+        let nodes = claims.chain([(self.path(), Mark::Czxid(self.claim.stat.czxid))]);
+        let deletions = nodes.map(|(node, mark)| Box::pin(deletion(zk, node, mark)));
         let lost = tokio::select! {
             biased;
             loss = self.lease.lost() => loss.into(),
@@ -129,6 +130,10 @@ impl Item {
     /// or has already had it. After any other error the item returns to the queue. If the error's
     /// [outcome](crate::Error::outcome) is unknown, the item may have been removed instead.
     ///
+    /// If somebody deletes the claim by hand and another consumer takes the item, this can miss
+    /// the change: in the claim's first second, or while the call is under way. It then removes the
+    /// item, and the other consumer gets `GuardLost`.
+    ///
     /// # Cancel safety
     /// The item is removed or returns to the queue.
     pub async fn ack(self) -> Result<()> {
@@ -149,7 +154,7 @@ impl Item {
     ///     println!("{:?}", item.data());
     ///     item.ack_in_background();
     /// }
-    /// zk.close().await; // waits for the acknowledgements
+    /// zk.close().await; // waits up to 5 s for the acknowledgements
     /// # Ok(())
     /// # }
     /// # curator_test::run_example(&[], async |at| run(Curator::builder(at).connect().await?).await);
@@ -160,7 +165,8 @@ impl Item {
     ///
     /// Await the result to know that the item is gone. If you drop the result instead, an error goes
     /// to the log and to [`background_errors`](Curator::background_errors).
-    pub fn ack_in_background(self) -> PendingAck {
+    pub fn ack_in_background(mut self) -> PendingAck {
+        self.distrust_if_lost();
         self.acks.send(self.claim)
     }
 
@@ -168,8 +174,16 @@ impl Item {
     /// the item is delivered, they are applied once.
     pub async fn ack_with(mut self, writes: impl FnOnce(Transaction) -> Transaction) -> Result<()> {
         let deadline = self.claim.store.zk.default_deadline();
-        self.claim.check_item(deadline).await?;
+        self.distrust_if_lost();
+        self.claim.check_still_ours(deadline).await?;
         self.claim.finish(|transaction| writes(transaction.deadline(deadline))).await
+    }
+
+    /// Makes the acknowledgement read the claim's token, if a loss has been noticed.
+    fn distrust_if_lost(&mut self) {
+        if self.lost.get().is_some() {
+            self.claim.made = None;
+        }
     }
 
     /// Moves the item to the back of the queue, or behind the items of the same priority or due
@@ -226,14 +240,31 @@ impl fmt::Debug for Item {
     }
 }
 
-/// Waits until `node` is deleted, or can no longer be watched in the session of `zk`. If `czxid` is
-/// given, a node that was created at another zxid counts as a deletion of ours.
-async fn deletion(zk: &Curator, node: &ZPath, czxid: Option<Zxid>) -> Lost {
-    let is_deleted = async || -> Result<bool> {
-        let (stat, change) = zk.exists(node).watched().await?;
-        if stat.is_none_or(|stat| czxid.is_some_and(|czxid| czxid != stat.czxid)) {
-            return Ok(true);
+/// What distinguishes our node from a later one of the same name.
+#[derive(Clone, Copy)]
+enum Mark<'a> {
+    Czxid(Zxid),
+    Token(&'a Bytes),
+}
+
+/// Sets a watch on `node`. `None` if the node is gone, or does not have `mark`.
+async fn watch_if_ours(zk: &Curator, node: &ZPath, mark: Mark<'_>) -> Result<Option<Watch>> {
+    Ok(match mark {
+        Mark::Czxid(czxid) => {
+            let (stat, watch) = zk.exists(node).watched().await?;
+            stat.filter(|stat| stat.czxid == czxid).map(|_| watch)
         }
+        Mark::Token(token) => {
+            let found = unless(ErrorKind::NoNode, zk.get(node).uncompressed().watched().await)?;
+            found.filter(|(found, _)| found.data == *token).map(|(_, watch)| watch)
+        }
+    })
+}
+
+/// Waits until `node` is deleted or replaced, or can no longer be watched in the session of `zk`.
+async fn deletion(zk: &Curator, node: &ZPath, mark: Mark<'_>) -> Lost {
+    let is_deleted = async || -> Result<bool> {
+        let Some(change) = watch_if_ours(zk, node, mark).await? else { return Ok(true) };
         let change = zk.watch_deadline().run(change).await.transpose()?;
         Ok(change.is_some_and(|change| change.kind == EventKind::Deleted))
     };

@@ -9,15 +9,15 @@
 //! 1. *Claiming.* If the claim fails for any reason, the job ends. The item is then either gone or
 //!    still free, and if it is free, the consumer's own attempt later reports the error.
 //! 2. *Offering.* The claim lies in an [`Offer`], from which the consumer can take it at once.
-//! 3. *Giving back.* If the claim is still in the offer when its time is up, or when the consumer is
-//!    dropped, the job releases it. The timer runs on the client's task, so it does not depend on the
-//!    consumer being polled.
+//! 3. *Giving back.* If the claim is still in the offer after its [`hold_limit`] (100 ms to 1 s), or
+//!    when the consumer is dropped, the job releases it. The job has its own timer, so this happens
+//!    even if nobody calls the consumer again.
 //!
 //! Invariants:
 //!
 //! - Either the consumer or the job takes the claim out of an offer, never both.
-//! - An item stays in [`Prefetch`] until the consumer has its claim or its job has ended. By then the
-//!   event for a release has arrived, so the item is seen as free again before a later one is taken.
+//! - Giving an item back does not change the order of takes. The consumer takes no later item until
+//!   the job has ended. By then the watch has reported the release, so the item counts as free again.
 //! - Nothing is written to the item itself, so an unused claim leaves no trace.
 
 use std::collections::BTreeMap;

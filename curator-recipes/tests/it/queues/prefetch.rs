@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use curator_recipes::queues::{Consumer, FifoQueue, PriorityQueue};
+use curator_recipes::queues::{Consumer, FifoQueue, Item, PriorityQueue};
 use curator_recipes::{Curator, ErrorKind};
-use curator_test::{Match, Op, Proxy, eventually, within};
-use futures::StreamExt;
+use curator_test::{Frame, Match, Op, Proxy, eventually, within};
 use futures::future::{join_all, try_join_all};
+use futures::{FutureExt, StreamExt};
 
 use super::{assert_no_claims, drain, fifo, take, text};
 use crate::support::{Site, commit_to};
@@ -52,6 +52,16 @@ async fn speed_up(consumer: &mut Consumer, proxy: &Proxy) -> usize {
         acks.push(take(consumer).await.ack_in_background());
     }
     try_join_all(acks).await.unwrap().len()
+}
+
+/// Puts `count` items, and takes them all with one consumer.
+async fn hold_all(queue: &FifoQueue, count: usize) -> Vec<Item> {
+    queue.put_all(numbers(0..count)).await.unwrap();
+    let (mut consumer, mut items) = (queue.consumer(), Vec::new());
+    for _ in 0..count {
+        items.push(take(&mut consumer).await);
+    }
+    items
 }
 
 /// Java's consumer with a lock path needs four round trips for each item.
@@ -189,12 +199,7 @@ async fn one_void_claim_fails_only_its_own_acknowledgement() {
 async fn background_acks_survive_a_lost_reply_and_closing_waits_for_them() {
     let site = Site::new().await;
     let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
-    fifo(&other).put_all(numbers(0..8)).await.unwrap();
-    let (mut consumer, mut items) = (fifo(&zk).consumer(), Vec::new());
-    for _ in 0..8 {
-        items.push(take(&mut consumer).await);
-    }
-    // The first acknowledgement travels alone, and the next three together.
+    let mut items = hold_all(&fifo(&zk), 8).await;
     let lost = proxy.on(commit_to("queue-0000000003")).cut();
     let acks = items.drain(..4).map(|item| item.ack_in_background());
     within("the acknowledgements", try_join_all(Vec::from_iter(acks))).await.unwrap();
@@ -203,4 +208,113 @@ async fn background_acks_survive_a_lost_reply_and_closing_waits_for_them() {
     items.into_iter().for_each(|item| drop(item.ack_in_background()));
     zk.close().await;
     assert!(fifo(&other).is_empty().await.unwrap());
+}
+
+/// Between the events for the claim's deletion and the item's, the item looks free. Failing to claim
+/// it must not count as a lost race, after which the consumer would choose items at random.
+#[tokio::test]
+async fn the_order_holds_if_the_events_of_an_acknowledgement_arrive_apart() {
+    let site = Site::new().await;
+    let (zk, proxy) = site.proxied_client().await;
+    fifo(&zk).put_all(numbers(0..40)).await.unwrap();
+    let mut consumer = fifo(&zk).consumer();
+    let mut item = take(&mut consumer).await;
+    for next in numbers(1..20) {
+        let name = item.path().name().to_owned();
+        let claim_tried = Match::request(Op::GetData).path_contains(&name);
+        let is_about_item = move |it: &Frame| it.path().is_some_and(|path| path.ends_with(&name));
+        let item_deleted = proxy.on(Match::reply(Op::WatchEvent).when(is_about_item)).hold();
+        let claim = zk.exists(format!("{}/claim", item.path())).watched();
+        let (claim_deleted, acked) = (claim.await.unwrap().1, item.ack_in_background());
+        claim_deleted.await.unwrap();
+        let claim_tried = proxy.on(claim_tried).observe();
+        let release = async {
+            within("a claim on the removed item", claim_tried.fired()).await;
+            item_deleted.release();
+        };
+        (item, ()) = tokio::join!(take(&mut consumer), release);
+        assert_eq!(text(&item), next);
+        acked.await.unwrap();
+    }
+}
+
+/// Otherwise a consumer that never pauses would pile up unanswered acknowledgements without limit.
+#[tokio::test]
+async fn a_background_ack_is_answered_without_waiting_for_later_ones() {
+    let site = Site::new().await;
+    let (zk, proxy) = site.proxied_client().await;
+    let mut items = hold_all(&fifo(&zk), 4).await;
+    let earlier = proxy.on(commit_to("queue-0000000001")).hold();
+    let acks = Vec::from_iter(items.drain(..3).map(Item::ack_in_background));
+    within("the earlier write", earlier.fired()).await;
+    let later = proxy.on(commit_to("queue-0000000003")).hold();
+    let mut last = items.remove(0).ack_in_background();
+    earlier.release();
+    within("the earlier acknowledgements", try_join_all(acks)).await.unwrap();
+    assert!((&mut last).now_or_never().is_none(), "they have waited for the later write");
+    within("the later write", later.fired()).await;
+    later.release();
+    last.await.unwrap();
+}
+
+#[tokio::test]
+async fn a_background_ack_that_closing_cuts_short_is_reported() {
+    let site = Site::new().await;
+    let (zk, proxy) = site.proxied_client().await;
+    let (mut items, mut errors) = (hold_all(&fifo(&zk), 1).await, zk.background_errors());
+    proxy.sever();
+    eventually("the outage", async || !zk.connection_state().unwrap().is_connected()).await;
+    drop(items.remove(0).ack_in_background());
+    // Closing the underlying client does not wait for the outage to end.
+    zk.client().close().await;
+    let report = within("the report", errors.next()).await.expect("the failure is reported");
+    assert_eq!(report.unwrap().kind(), ErrorKind::Closed);
+}
+
+#[tokio::test]
+async fn acks_that_do_not_fit_into_one_request_all_succeed() {
+    let site = Site::new().await;
+    let zk = site.client().await;
+    let queue = FifoQueue::new(&zk, format!("/{}", "q".repeat(20_000))).unwrap();
+    queue.put("first").await.unwrap();
+    let (mut consumer, mut items) = (queue.consumer(), Vec::new());
+    // The limit on ephemeral nodes ends this loop. It also bounds the pending acknowledgements.
+    loop {
+        match consumer.take().await {
+            Ok(item) => items.push(item),
+            Err(error) if matches!(error.kind(), ErrorKind::TooLarge { .. }) => break,
+            Err(error) => panic!("{error}"),
+        }
+        queue.put("next").await.unwrap();
+    }
+    // A removal names the path twice, and a request holds 1 MiB.
+    assert!(items.len() * 40_000 > 1 << 20, "{} items", items.len());
+    try_join_all(Vec::from_iter(items.into_iter().map(Item::ack_in_background))).await.unwrap();
+    assert_eq!(queue.len().await.unwrap(), 1);
+}
+
+/// An operator frees the items of a consumer that seems stuck, and then that consumer wakes up.
+#[tokio::test]
+async fn a_late_ack_leaves_the_item_to_the_consumer_that_has_claimed_it_since() {
+    let site = Site::new().await;
+    let (zk, other) = (site.client().await, site.client().await);
+    let mut stuck = hold_all(&fifo(&zk), 3).await;
+    let (mut consumer, mut successors) = (fifo(&other).consumer(), Vec::new());
+    for item in &stuck {
+        other.delete(format!("{}/claim", item.path())).await.unwrap();
+    }
+    for _ in 0..3 {
+        successors.push(take(&mut consumer).await);
+    }
+    let warned = stuck.remove(0);
+    within("the loss", warned.lost()).await;
+    assert_eq!(warned.ack().await.unwrap_err().kind(), ErrorKind::GuardLost);
+
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(1)).await;
+    tokio::time::resume();
+    for acked in [stuck.remove(0).ack().await, stuck.remove(0).ack_in_background().await] {
+        assert_eq!(acked.unwrap_err().kind(), ErrorKind::GuardLost);
+    }
+    try_join_all(successors.into_iter().map(Item::ack)).await.unwrap();
 }
