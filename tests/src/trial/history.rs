@@ -97,7 +97,7 @@ pub enum Event {
         error: Option<String>,
     },
     Held(Hold),
-    /// A Java consumer was handed this item.
+    /// A consumer was handed this item, and may remove it without writing it to the journal.
     Consumed(String),
     /// A reader saw `values` from position `first` on. With `is_whole`, it then reached the end of
     /// a closed ledger.

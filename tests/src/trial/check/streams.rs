@@ -11,14 +11,18 @@ pub(super) fn check(index: &Index<'_>, findings: &mut Findings) {
     let rule =
         |stream: &str| if stream.starts_with(&queue) { Rule::QUEUE } else { Rule::DURABILITY };
     let consumed = index.events().filter_map(|event| match event {
-        Event::Consumed(item) => Some((queue.as_str(), item.as_str(), None)),
+        Event::Consumed(item) => {
+            let put_to = index.operations.get(item.as_str()).and_then(|put| put.stream);
+            let stream = put_to.filter(|stream| stream.starts_with(&queue)).unwrap_or(&queue);
+            Some((stream, item.as_str(), None))
+        }
         _ => None,
     });
     let stored = index.stored.iter().flat_map(|(&stream, values)| {
         values.iter().zip(0..).map(move |(value, place)| (stream, value.as_str(), Some(place)))
     });
 
-    // Java's consumers may get an item more than once. So a value counts as repeated only if it is
+    // A consumer may get an item more than once. So a value counts as repeated only if it is
     // stored twice in a stream.
     let mut places = BTreeMap::new();
     let mut latest = BTreeMap::new();

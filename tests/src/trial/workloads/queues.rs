@@ -1,12 +1,19 @@
 //! Each kind of queue. Consumers move the items to a journal, in the transaction that acknowledges
 //! them, so the rules for streams see any item that is lost or acknowledged twice.
+//!
+//! Now and then a client puts or takes a burst of items, so that consumers claim ahead and
+//! acknowledge in the background.
 
 use curator_recipes::queues::{
-    DelayQueue, FifoQueue, IdQueue, PriorityQueue, Put, Queue, SimpleQueue,
+    Consumer, DelayQueue, FifoQueue, IdQueue, PriorityQueue, Put, Queue, SimpleQueue,
 };
 use curator_recipes::{CreateMode, host};
+use futures::future::join_all;
 
 use super::prelude::*;
+
+/// The items in a burst. A consumer starts to claim ahead after 8.
+const BURST: usize = 30;
 
 impl Work {
     pub const PUT: Self = Self("Put");
@@ -55,14 +62,22 @@ impl Queues {
         let produce = worker.until_rest(async {
             loop {
                 sleep_about(1200).await;
-                let operation = worker.begin_write(putting, Some(&journal), None);
-                operation.end(put(&queue, &operation.name).await);
+                let count = if fastrand::u8(..30) == 0 { BURST } else { 1 };
+                let puts = (0..count).map(|_| async {
+                    let operation = worker.begin_write(putting, Some(&journal), None);
+                    operation.end(put(&queue, &operation.name).await);
+                });
+                join_all(puts).await;
             }
         });
         let consume = async {
             let (mut consumer, entry) = (queue.consumer(), format!("{journal}/item-"));
             loop {
                 sleep_between_items(100).await;
+                if fastrand::u8(..6) == 0 {
+                    self.take_burst(worker, &mut consumer).await;
+                    continue;
+                }
                 let operation = worker.begin(consuming);
                 let consumed = async {
                     let item = consumer.take().await?;
@@ -79,6 +94,33 @@ impl Queues {
             }
         };
         try_join(produce, consume).await.map(|((), ())| ())
+    }
+
+    /// Takes items without a pause. It may stop early, which leaves items claimed ahead in vain.
+    ///
+    /// A background acknowledgement cannot write to the journal. So each item is recorded as
+    /// consumed first, which shows that it is not lost. It enters the journal after an `Ok`, so it
+    /// is there twice if that `Ok` has left it in the queue.
+    async fn take_burst(self, worker: &Worker, consumer: &mut Consumer) {
+        let (entry, mut acks) = (format!("{}/item-", self.journal()), Vec::new());
+        for _ in 0..fastrand::usize(BURST / 2..=BURST) {
+            let Ok(item) = consumer.take_until(about(300)).await else { break };
+            let (operation, value) =
+                (worker.begin(self.put_and_consume()[1]), value_of(item.data()));
+            worker.history.record(Event::Consumed(value.clone()));
+            acks.push((operation, value, item.ack_in_background()));
+        }
+        let mut entries =
+            worker.zk.transaction().receipts_in(paths::receipts(&worker.history.name));
+        for (operation, value, acked) in acks {
+            if operation.end(acked.await).is_some() {
+                entries = entries.create_as(&entry, value, CreateMode::PersistentSequential);
+            }
+        }
+        if entries.ops().is_ok_and(|ops| !ops.is_empty()) {
+            // A failure only leaves these items out of the check for repeats.
+            _ = entries.commit_once().await;
+        }
     }
 }
 
