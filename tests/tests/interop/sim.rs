@@ -23,6 +23,8 @@ const FAILED_ONCE: &[(&[u64], &str, u64)] = &[
     (&[20012], "Contend(Mutex)", 344),
     // The checker took a slot whose create had landed late for a leak.
     (&[2012], "Delay", 30),
+    // An overloaded bookie refused entries and stored a later one, which hid the gap.
+    (&[6070, 6090], "Flood", 12),
 ];
 
 async fn sim(arguments: &[&str]) -> Output {

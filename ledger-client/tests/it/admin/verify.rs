@@ -31,7 +31,8 @@ async fn damage(admin: &Admin) -> Vec<(&'static str, u64, u64, u64)> {
 #[tokio::test]
 async fn a_sound_ledger_costs_one_request_for_each_bookie_unless_digests_are_asked_for() {
     let rig = Rig::take().await;
-    let bk = rig.client().await;
+    // A late confirmation by the writer would be counted too.
+    let bk = rig.client_with(crate::support::patient().publish_delay(None)).await;
     let ledger = written(&bk, 3, 2, 300).await.close().await.unwrap().id();
     rig.bookies().iter().for_each(|bookie| bookie.proxy().clear_frames());
     let verify = || bk.admin().verify(Scope::Ledger(ledger));
