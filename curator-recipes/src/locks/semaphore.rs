@@ -133,6 +133,8 @@ impl Semaphore {
     }
 
     /// The permits that are held, and then the waiters. See [`participants`].
+    ///
+    /// Right after a waiter has given up, up to two other waiters can briefly be listed as holders.
     #[doc(alias = "getParticipantNodes")]
     pub async fn participants(&self) -> Result<Vec<Participant>> {
         participants(&self.contender.zk, &self.contender.path).await
@@ -240,11 +242,12 @@ pub(super) async fn take(
     }
 }
 
-/// Waits for the gate, and returns our node there. It may also return the result of [`create`].
+/// Waits for the gate, and returns our node there. If the permit has been created on the way, it also
+/// returns the result of [`create`].
 ///
-/// When the node ahead of ours goes, we are almost always first, but must read the queue to be sure.
-/// A single permit is created together with that read, which shortens each turn at a busy gate from
-/// three round trips to two. If we are not first after all, the permit's node is deleted unused.
+/// When the node directly ahead of ours goes, we are usually first, but must read the queue to be
+/// sure. A single permit is created together with that read, which shortens each turn at a busy gate
+/// from three round trips to two. If we are not first after all, the permit's node is deleted unused.
 /// Until then it can only make others count one permit too many, which is safe.
 async fn wait_at_gate(
     gate: Contender,
@@ -258,9 +261,6 @@ async fn wait_at_gate(
         if is_first? {
             return Ok((vec![ticket.into_node()], Some(created)));
         }
-        let (unused, listing) = created;
-        drop(listing);
-        try_join_all(unused.iter().map(OwnedNode::delete)).await?;
     }
     Ok((ticket.into_grant(IfBusy::Wait).await?.nodes, None))
 }

@@ -80,21 +80,26 @@ impl Ticket {
         }
     }
 
-    /// The node to wait for. `None` means that only a read can tell whether one is in the way.
+    /// The node to wait for. `None` means that the way is clear, or that only a read can tell.
     fn obstacle(&self) -> Option<QueueNode> {
         let (line, own) = (self.membership.crowd.line(), &self.membership.node);
         if self.is_fresh { line.obstacle(own) } else { line.neighbour(own) }
     }
 
-    /// Waits for the nodes that are known to be in the way, and returns whether there were any. The
-    /// contender is then probably first, which [`is_first`](Self::is_first) finds out.
+    /// Waits for the nodes that are known to be in the way. Returns whether the last of them was
+    /// directly ahead of ours. The contender is then first, unless that node's owner gave up its
+    /// wait; [`is_first`](Self::is_first) finds out which.
     pub(super) async fn wait_for_known_nodes(&mut self) -> Result<bool> {
-        let mut has_waited = false;
+        let mut was_directly_ahead = false;
         while let Some(obstacle) = self.obstacle() {
-            (self.lease, has_waited) = (None, true);
+            was_directly_ahead = {
+                let (line, own) = (self.membership.crowd.line(), &self.membership.node);
+                line.covers(own) && line.obstacle(own).as_ref() == Some(&obstacle)
+            };
+            self.lease = None;
             self.until_gone(&obstacle).await?;
         }
-        Ok(has_waited)
+        Ok(was_directly_ahead)
     }
 
     /// Reads the queue, and returns whether nobody is in the way.

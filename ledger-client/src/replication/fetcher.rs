@@ -318,7 +318,10 @@ impl Fetcher {
                 let batches = self.batch_reads && !self.without_batches.contains(bookie);
                 let run = count.min(metadata.quorum.run(replica));
                 let is_worth_it = run >= MIN_BATCH || run * self.entry_size >= MIN_BATCH_BYTES;
-                let batch = (batches && is_worth_it).then_some(run);
+                // Whole runs could always fall on the same bookies, such as two of four at a write
+                // quorum of 2. An occasional shorter run shifts the load to the others.
+                let shifts = (2..count).contains(&run) && self.batches_sent % 8 == 7;
+                let batch = (batches && is_worth_it).then_some(run - usize::from(shifts));
                 // Batches rotate among equally good bookies. Single reads go to the first replica,
                 // which the striping already rotates.
                 let position = first as usize + replica;

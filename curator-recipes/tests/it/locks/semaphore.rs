@@ -89,7 +89,9 @@ async fn a_waiter_that_is_not_first_at_the_gate_gives_its_permit_back() {
     leaver.abort();
     let both = async { tokio::join!(created.fired(), waits_again.fired()) };
     curator_test::pending_until("the waiter", &mut waiter, both).await;
-    assert!(zk.children("/lock/leases").await.unwrap().names.is_empty());
+    let is_deleted = async || zk.children("/lock/leases").await.unwrap().names.is_empty();
+    curator_test::pending_until("the waiter", &mut waiter, eventually("it is unused", is_deleted))
+        .await;
     gate.release().await.unwrap();
     granted(waiter).await.release().await.unwrap();
     assert_clean(&site).await;

@@ -310,18 +310,22 @@ fn short_runs_are_read_an_entry_at_a_time() {
 }
 
 #[test]
-fn large_entries_are_read_in_batches_however_short_their_runs() {
-    let mut sim = Sim::with(3, 2, 2, 0);
-    (0..100).for_each(|_| sim.append(None, 64 << 10));
+fn large_entries_are_read_in_batches_from_all_bookies_however_short_their_runs() {
+    let mut sim = Sim::with(4, 2, 2, 0);
+    (0..200).for_each(|_| sim.append(None, 32 << 10));
     sim.run_for(100 * MS);
-    sim.script(|_, _, request| {
+    let requests = Rc::new([const { Cell::new(0) }; 4]);
+    let counted = requests.clone();
+    sim.script(move |_, bookie, request| {
         // The first few are requested before their size is known.
         assert!(matches!(request.tag(), Tag::Batch(_) | Tag::Read(..4)));
+        counted[bookie].update(|count| count + 1);
         Fate::PROMPT
     });
-    let reader = sim.read(Until::Entry(99));
+    let reader = sim.read(Until::Entry(199));
     sim.run_for(20 * MS);
-    assert_eq!(sim.clients[reader].read.len(), 100);
+    assert_eq!(sim.clients[reader].read.len(), 200);
+    assert!(requests.iter().all(|count| count.get() >= 20), "{requests:?}");
 }
 
 #[test]
