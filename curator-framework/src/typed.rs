@@ -171,7 +171,8 @@ impl<T: 'static> TypedNode<T> {
     /// [`ErrorKind::NoNode`] if there is no value to change.
     ///
     /// # Cancel safety
-    /// A write that has been sent may still be applied.
+    /// A write that has been sent may still be applied. Dropping the future gives up its turn. A
+    /// future that is kept but no longer polled holds the turn, and makes other updates time out.
     pub async fn update(&self, mut change: impl FnMut(&mut T)) -> Result<T> {
         self.try_update(|value| {
             let no_node =
