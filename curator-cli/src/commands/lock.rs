@@ -76,7 +76,7 @@ impl Elect {
 /// The arguments of `lock`, `elect` and `cron`, which all run a program under a lock.
 #[derive(Args)]
 pub(super) struct LockedCommand {
-    /// The name that `who` shows for this process [default: PID@HOST]
+    /// The name that `who` shows for this process; by default `PID@HOST`
     #[arg(long, value_name = "TEXT")]
     id: Option<String>,
 

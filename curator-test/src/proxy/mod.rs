@@ -46,7 +46,7 @@ pub enum Framing {
 /// use curator_test::{Match, Op, ZooKeeper};
 ///
 /// # async fn test() {
-/// let proxy = ZooKeeper::state().await.proxy();
+/// let proxy = ZooKeeper::shared().await.proxy();
 /// let held = proxy.on(Match::reply(Op::GetChildren).path_contains("/locks")).hold();
 /// // Let a client of `proxy.connect_string()` list the locks.
 /// held.fired().await;
