@@ -18,6 +18,9 @@ use crate::{Error, LedgerId, Result};
 /// How many ledgers are being deleted at a time.
 const DELETE_WINDOW: usize = 32;
 
+/// How many cursors one transaction deletes, which keeps it far below ZooKeeper's limit of 1 MB.
+const CURSORS_PER_DELETE: usize = 50;
+
 /// The right to add ledgers to a log: a random token that is stored in the log's head. It ends when
 /// another writer stores its own token.
 #[derive(Clone)]
@@ -226,8 +229,9 @@ impl Index {
             head.recent.ledgers.push((ledger, head.end()));
         } else if head.first < head.closed() {
             (head.first, head.start) = (head.closed(), head.end());
-        } else if let Some(name) = head.cursors.keys().next() {
-            return self.propose_without_cursor(name).await;
+        } else if !head.cursors.is_empty() {
+            let names: Vec<_> = head.cursors.into_keys().take(CURSORS_PER_DELETE).collect();
+            return self.propose_without_cursors(&names).await;
         } else {
             self.sweep().await?;
             return self.propose_removal().await;

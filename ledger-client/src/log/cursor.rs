@@ -117,7 +117,7 @@ impl Log {
         let mut index = Index::open(self).await?;
         let Some(id) = index.head.cursors.get(name).cloned() else { return Ok(false) };
         while index.head.cursors.get(name) == Some(&id) {
-            index.propose_without_cursor(name).await?;
+            index.propose_without_cursors(&[name]).await?;
         }
         Ok(true)
     }
@@ -277,13 +277,17 @@ impl Index {
         self.propose_with(head, nodes).await
     }
 
-    /// As [`propose`](Self::propose), without one of the log's cursors.
-    pub(super) async fn propose_without_cursor(&mut self, name: &str) -> Result<()> {
-        let mut head = self.head.clone();
-        let Some(id) = head.cursors.remove(name) else { return Ok(()) };
-        let path = self.cursor_path(&id);
-        self.propose_with(head, self.log.zk().transaction().delete(owner_path(&path)).delete(path))
-            .await
+    /// As [`propose`](Self::propose), without the cursors that have these names.
+    pub(super) async fn propose_without_cursors(
+        &mut self,
+        names: &[impl AsRef<str>],
+    ) -> Result<()> {
+        let (mut head, mut deletes) = (self.head.clone(), self.log.zk().transaction());
+        for id in names.iter().filter_map(|name| head.cursors.remove(name.as_ref())) {
+            let path = self.cursor_path(&id);
+            deletes = deletes.delete(owner_path(&path)).delete(path);
+        }
+        self.propose_with(head, deletes).await
     }
 
     fn cursor_path(&self, id: &str) -> String {

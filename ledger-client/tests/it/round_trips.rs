@@ -122,6 +122,24 @@ async fn a_log_of_50_ledgers_is_read_in_two_and_with_an_open_one_in_four() {
 }
 
 #[tokio::test]
+async fn deleting_a_log_takes_one_more_for_each_fifty_cursors() {
+    let meter = Meter::new().await;
+    let other = patient().connect(&meter.cluster.uri()).await.unwrap();
+    let delete_with = async |cursors| {
+        let path = ZooKeeper::shared().await.unique_path();
+        let log = other.log(&path).unwrap();
+        log.writer().await.unwrap().close().await.unwrap();
+        for number in 0..cursors {
+            log.cursor(format!("cursor-{number}")).await.unwrap();
+        }
+        let (existed, count) = meter.count(meter.bk.log(&path).unwrap().delete()).await;
+        assert!(existed && other.zookeeper().exists(&path).await.unwrap().is_none());
+        count
+    };
+    assert_fewest([9, 11], async || [delete_with(0).await, delete_with(51).await]).await;
+}
+
+#[tokio::test]
 async fn the_doctor_examines_many_logs_and_cursors_at_once() {
     const MOST: usize = 60;
     let meter = Meter::new().await;
