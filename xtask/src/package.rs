@@ -59,6 +59,9 @@ pub(crate) async fn run() -> Result<ExitCode> {
         }
     }
 
+    eprintln!("A new project follows the tutorial.");
+    follow_tutorial(&root, scratch, in_scratch)?;
+
     // Optimising would take most of the time, and show nothing more.
     let install = ["--locked", "--debug", "--git", &url, "curator-cli", "--root"];
     check(in_scratch("install").args(install).arg(scratch).current_dir(scratch))?;
@@ -72,6 +75,32 @@ pub(crate) async fn run() -> Result<ExitCode> {
     }
     eprintln!("Every package works, and so does the installed curatorctl.");
     Ok(ExitCode::SUCCESS)
+}
+
+/// Builds the tutorial's project beside the checkout, and runs each of its programs. The doc tests
+/// run the same code, but with the workspace's dependencies in place of the tutorial's manifest.
+fn follow_tutorial(
+    root: &Path,
+    scratch: &Path,
+    cargo: impl Fn(&'static str) -> Command,
+) -> Result<()> {
+    let project = scratch.join("billing");
+    fs::create_dir_all(project.join("src"))?;
+    let tutorial = fs::read_to_string(root.join("docs/tutorial.md"))?;
+    for block in tutorial.split("```").skip(1).step_by(2) {
+        let (language, code) = block.split_once('\n').ok_or("a code block has only one line")?;
+        let (file, subcommand) = match language {
+            "toml" => ("Cargo.toml", None),
+            "rust,test_harness" => ("src/lib.rs", Some("test")),
+            "rust" => ("src/main.rs", Some("run")),
+            other => return Err(format!("the tutorial has a block of {other}").into()),
+        };
+        fs::write(project.join(file), code.replace("../curator", &root.display().to_string()))?;
+        if let Some(subcommand) = subcommand {
+            check(cargo(subcommand).arg("--quiet").current_dir(&project))?;
+        }
+    }
+    Ok(())
 }
 
 /// Makes `folder` a new project whose manifest ends in `dependency`.
