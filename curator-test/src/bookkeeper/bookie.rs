@@ -211,6 +211,9 @@ impl Bookie {
     /// The ids of the entries of `ledger` that this bookie holds, in order. The request bypasses
     /// the [proxy](Self::proxy).
     ///
+    /// A real bookie never frees the index pages that it reads for this, at least one for each
+    /// ledger. To list more than about 1,000 ledgers, raise its `pageLimit` setting.
+    ///
     /// # Panics
     ///
     /// If the bookie does not answer, as when it is down or demands a login.

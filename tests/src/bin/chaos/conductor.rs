@@ -41,6 +41,8 @@ pub(crate) async fn run(seed: u64, length: Duration, folder: &Path) -> Result<Hi
     let zk = zk.proxied_links().tick(TICK).sync_limit(SYNC_LIMIT.div_duration_f32(TICK) as u32);
     let zk = zk.try_start().await?;
     let bk = (BookKeeper::builder().bookies(4).proxied())
+        // Counting the copies uses up an index page for each ledger; see `Bookie::entries`.
+        .property("pageLimit", 20_000)
         .property("maxPendingAddRequestsPerThread", BOOKIE_QUEUE)
         .property("maxPendingReadRequestsPerThread", BOOKIE_QUEUE);
     let bk = bk.try_start(&zk).await?;
