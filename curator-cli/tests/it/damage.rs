@@ -112,7 +112,7 @@ async fn missing_copies_are_repaired_and_lost_entries_have_their_own_exit_code()
     let failure = &report["failures"][0];
     assert_eq!((failure["ledger"].to_string(), &failure["lost"]), (risky.clone(), &json!(true)));
     ctl.text(&format!("ledger delete {risky}")).await;
-    ctl.text(&format!("cluster verify --digests --bookie {}", bookie.id())).await;
+    ctl.text(&format!("cluster verify --bookie {}", bookie.id())).await;
     for line in ["bookie ledgers", "cluster verify --bookie", "cluster repair --bookie"] {
         ctl.words(&format!("{line} typo:1")).await.fails(3, "no bookie typo:1");
     }

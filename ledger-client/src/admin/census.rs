@@ -1,11 +1,15 @@
 //! Counting the copies of one ledger's entries.
 //!
-//! Each bookie is asked for a list of the entries that it has, or its entries are read one by one.
-//! The answers are compared with the ledger's metadata, and give two kinds of result. A [`Hole`] is
-//! a run of entries that one bookie lacks. A [`Void`] is a run of entries that no bookie gave.
+//! The copies are read from each bookie, and their digests are checked. The answers are compared
+//! with the ledger's metadata, and give two kinds of result. A [`Hole`] is a run of entries that one
+//! bookie lacks. A [`Void`] is a run of entries that no bookie gave.
+//!
+//! The protocol has a request for the list of a ledger's entries, but we must never send it. A bookie
+//! on `SortedLedgerStorage` never frees the index pages that it reads for that list, and hangs once
+//! it has no others. One on `DbLedgerStorage` does not answer the request at all.
 
+use std::collections::BTreeMap;
 use std::collections::btree_map::Entry as Slot;
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -16,11 +20,11 @@ use tokio::time::{Instant, sleep};
 
 use super::Admin;
 use super::place::Place;
-use crate::bookie::{Listing, Request};
+use crate::bookie::Request;
 use crate::metadata::Versioned;
 use crate::model::entry::Seal;
 use crate::model::ids::MAX_ENTRY_ID;
-use crate::{BookieError, BookieId, EntryId, Error, LedgerId, LedgerMetadata, Result};
+use crate::{BookieError, BookieId, EntryId, Error, LedgerMetadata, Result};
 
 /// How many entries are checked at a time.
 const CHUNK: i64 = 4096;
@@ -30,19 +34,25 @@ const READS_AT_ONCE: usize = 128;
 /// again.
 const SILENCE_MEMORY: Duration = Duration::from_secs(30);
 
+/// A glance reads whole ledgers for as long as their copies fit in this many bytes.
+const GLANCE_BYTES: u64 = 256 << 20;
+/// Against that limit, each copy counts for its size plus this, for the cost of its request.
+const COPY_COST: u64 = 4 << 10;
+/// The size assumed for an entry of an open ledger, whose length is not known.
+const OPEN_ENTRY_BYTES: u64 = 64 << 10;
+/// At how many evenly spaced points a ledger is sampled.
+const SAMPLES: i64 = 8;
+
 /// How thoroughly copies are checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Depth {
-    /// Trust the bookie's list of entries. If it gives none, read only the first and last entry of
-    /// each place.
+    /// Read every copy of the ledgers that fit in [`GLANCE_BYTES`], and a sample of the others.
     Glance,
-    /// Trust the bookie's list of entries. If it gives none, read every entry.
-    Lists,
-    /// Read every entry, and check its digest.
-    Digests,
+    /// Read every copy.
+    Full,
 }
 
-/// Counts copies. It remembers across ledgers which bookies do not answer, and which give no lists.
+/// Counts copies. It remembers across ledgers which bookies do not answer.
 pub(super) struct Census {
     admin: Admin,
     depth: Depth,
@@ -52,10 +62,10 @@ pub(super) struct Census {
 #[derive(Default)]
 struct Memory {
     silent: BTreeMap<BookieId, (Instant, BookieError)>,
-    /// Whether each bookie can send lists. A bookie is missing here until that is known.
-    lists: BTreeMap<BookieId, bool>,
-    /// The bookies that gave no list for some ledger.
-    unlisted: BTreeSet<BookieId>,
+    /// How much of [`GLANCE_BYTES`] is used.
+    glanced_bytes: u64,
+    /// How many ledgers were only sampled.
+    sampled: u64,
 }
 
 /// What one ledger lacks.
@@ -86,13 +96,6 @@ pub(super) struct Void {
     pub(super) is_lost: bool,
 }
 
-enum Source {
-    Listed(Listing),
-    Read,
-    Edges,
-    Failed(BookieError),
-}
-
 impl Shortfall {
     /// The error that a recovery would get, if too few bookies of an open ledger answer to find its
     /// end.
@@ -121,8 +124,9 @@ impl Census {
         Ok(Self { admin: admin.clone(), depth, memory: Mutex::default() })
     }
 
-    pub(super) fn unlisted(&self) -> Vec<BookieId> {
-        self.memory.lock().unlisted.iter().cloned().collect()
+    /// How many ledgers were only sampled.
+    pub(super) fn sampled(&self) -> u64 {
+        self.memory.lock().sampled
     }
 
     /// Returns the ledger's missing copies, or `None` if it has them all, and its number of
@@ -133,7 +137,8 @@ impl Census {
     pub(super) async fn take(&self, seen: &LedgerMetadata) -> Result<(Option<Shortfall>, u64)> {
         let cluster = &self.admin.cluster;
         let last = self.last_entry(seen).await;
-        let (mut holes, mut voids) = self.count(seen, last).await;
+        let stride = self.stride(seen, last);
+        let (mut holes, mut voids) = self.count(seen, last, stride).await;
         let (mut counted, mut may_be_early) = (seen.clone(), !seen.is_closed());
         let entries = (last + 1).cast_unsigned();
         while !holes.is_empty() {
@@ -150,7 +155,7 @@ impl Census {
                 return Ok((Some(Shortfall { ledger, last, holes, voids }), entries));
             }
             counted = LedgerMetadata::clone(&ledger.metadata);
-            (holes, voids) = self.count(&counted, last).await;
+            (holes, voids) = self.count(&counted, last, stride).await;
         }
         Ok((None, entries))
     }
@@ -176,12 +181,33 @@ impl Census {
         answers.into_iter().flatten().fold(ledger.confirmed(), i64::max)
     }
 
-    async fn count(&self, ledger: &LedgerMetadata, last: i64) -> (Vec<Hole>, Vec<Void>) {
-        let members = ledger.fragments.iter().flat_map(|fragment| &fragment.ensemble);
-        let bookies: BTreeSet<_> = members.collect();
-        let sources =
-            join_all(bookies.iter().map(|bookie| self.source(bookie, ledger, last))).await;
-        let sources: BTreeMap<_, _> = bookies.into_iter().zip(sources).collect();
+    /// The distance between the points at which a ledger is read. It is 1 if every entry is read.
+    fn stride(&self, ledger: &LedgerMetadata, last: i64) -> i64 {
+        let stride = (last + 1) / SAMPLES;
+        if self.depth == Depth::Full || stride <= ledger.quorum.ensemble_size() as i64 {
+            return 1;
+        }
+        let entries = (last + 1).cast_unsigned();
+        let length = ledger.length().unwrap_or(entries.saturating_mul(OPEN_ENTRY_BYTES));
+        let cost = (length.saturating_add(entries.saturating_mul(COPY_COST)))
+            .saturating_mul(ledger.quorum.write_quorum() as u64);
+        let mut memory = self.memory.lock();
+        if cost <= GLANCE_BYTES - memory.glanced_bytes {
+            memory.glanced_bytes += cost;
+            return 1;
+        }
+        memory.sampled += 1;
+        stride
+    }
+
+    async fn count(
+        &self,
+        ledger: &LedgerMetadata,
+        last: i64,
+        stride: i64,
+    ) -> (Vec<Hole>, Vec<Void>) {
+        // Each point has one entry for each write set, so that every bookie is asked.
+        let is_sampled = |entry| entry % stride < ledger.quorum.ensemble_size() as i64;
         let (seal, mut tally) = (ledger.seal(), Tally::default());
         for places in ledger.places().chunks(ledger.quorum.ensemble_size()) {
             let ensemble = &ledger.fragments[places[0].fragment].ensemble;
@@ -189,11 +215,11 @@ impl Census {
             let members = Vec::from_iter(places.iter().zip(ensemble).map(|(&place, bookie)| {
                 let mut entries = place.entries_up_to(end);
                 let edges = [entries.next(), entries.next_back()];
-                Member { place, bookie, source: &sources[bookie], edges }
+                Member { place, bookie, obstacle: self.obstacle(bookie), edges }
             }));
             for first in (places[0].start..=end).step_by(CHUNK as usize) {
                 let entries = first..=end.min(first + CHUNK - 1);
-                let read = self.read(ledger, &seal, &members, entries.clone()).await;
+                let read = self.read(ledger, &seal, &members, entries.clone(), &is_sampled).await;
                 entries.for_each(|entry| tally.add(ledger, &members, entry, &read));
                 tokio::task::yield_now().await;
             }
@@ -202,19 +228,24 @@ impl Census {
         (tally.holes, tally.voids)
     }
 
-    /// Reads the copies on bookies that gave no list. Returns the failures, by entry and by
-    /// position in the ensemble.
+    /// Reads the sampled copies, and the first and last of each place. Returns the failures, by entry
+    /// and by position in the ensemble.
     async fn read(
         &self,
         ledger: &LedgerMetadata,
         seal: &Seal,
         members: &[Member<'_>],
         entries: RangeInclusive<i64>,
+        is_sampled: &(impl Fn(i64) -> bool + Sync),
     ) -> BTreeMap<(i64, usize), BookieError> {
         let mut wanted = Vec::new();
         for entry in entries {
             let positions = ledger.quorum.write_set(entry);
-            wanted.extend(positions.filter(|at| members[*at].reads(entry)).map(|at| (entry, at)));
+            let reads = |member: &Member<'_>| {
+                member.obstacle.is_none()
+                    && (is_sampled(entry) || member.edges.contains(&Some(entry)))
+            };
+            wanted.extend(positions.filter(|at| reads(&members[*at])).map(|at| (entry, at)));
         }
         let read = |(entry, position): (i64, usize)| async move {
             let bookie = members[position].bookie;
@@ -227,54 +258,6 @@ impl Census {
         };
         let failures = stream::iter(wanted).map(read).buffer_unordered(READS_AT_ONCE);
         failures.filter_map(std::future::ready).collect().await
-    }
-
-    async fn source(&self, bookie: &BookieId, ledger: &LedgerMetadata, last: i64) -> Source {
-        if let Some(error) = self.obstacle(bookie) {
-            return Source::Failed(error);
-        }
-        if self.depth == Depth::Digests || last < 0 {
-            return Source::Read;
-        }
-        let (quorum, limit) = (ledger.quorum, self.admin.cluster.settings.max_entry_size());
-        let is_striped = quorum.write_quorum() < quorum.ensemble_size();
-        let runs =
-            if is_striped { last.cast_unsigned() / quorum.ensemble_size() as u64 } else { 1 };
-        // A reply that exceeds the frame limit would end the connection.
-        if Listing::size(runs) < limit as u64
-            && self.memory.lock().lists.get(bookie) != Some(&false)
-            && let Some(source) = self.list(bookie, ledger.id).await
-        {
-            return source;
-        }
-        self.memory.lock().unlisted.insert(bookie.clone());
-        if self.depth == Depth::Glance { Source::Edges } else { Source::Read }
-    }
-
-    /// Asks the bookie for its list of entries. `None` means that it gave none, but answers other
-    /// requests.
-    async fn list(&self, bookie: &BookieId, ledger: LedgerId) -> Option<Source> {
-        let answer = self.admin.cluster.ask(bookie, ledger, Request::List).await;
-        match answer.and_then(|answer| Listing::decode(&answer.into_entry()?)) {
-            Ok(listing) => {
-                self.memory.lock().lists.insert(bookie.clone(), true);
-                Some(Source::Listed(listing))
-            }
-            Err(BookieError::Absent) => Some(Source::Listed(Listing::default())),
-            // `DbLedgerStorage` fails on this request without a reply (BookKeeper #2078).
-            Err(error) => match self.admin.cluster.ask(bookie, ledger, Request::Disks).await {
-                Ok(_) => {
-                    if matches!(error, BookieError::Timeout | BookieError::Unsupported) {
-                        self.memory.lock().lists.entry(bookie.clone()).or_insert(false);
-                    }
-                    None
-                }
-                Err(error) => {
-                    self.note_silence(bookie, &error);
-                    Some(Source::Failed(error))
-                }
-            },
-        }
     }
 
     /// The error to assume without asking, if the bookie is gone, stopped, or has timed out
@@ -302,20 +285,13 @@ impl Census {
 struct Member<'a> {
     place: Place,
     bookie: &'a BookieId,
-    source: &'a Source,
+    /// Why the bookie is not asked at all.
+    obstacle: Option<BookieError>,
     /// The first and the last entry of the place.
     edges: [Option<i64>; 2],
 }
 
 impl Member<'_> {
-    fn reads(&self, entry: i64) -> bool {
-        match self.source {
-            Source::Read => true,
-            Source::Edges => self.edges.contains(&Some(entry)),
-            Source::Listed(_) | Source::Failed(_) => false,
-        }
-    }
-
     fn hole(&self, cause: &BookieError, entry: Option<i64>) -> Hole {
         let (place, bookie, cause) = (self.place, self.bookie.clone(), cause.clone());
         let (entries, count) = (entry.map(|entry| entry..=entry), entry.is_some().into());
@@ -343,11 +319,7 @@ impl Tally {
         let (mut has_copy, mut is_lost) = (false, true);
         for position in ledger.quorum.write_set(entry) {
             let member = &members[position];
-            let cause = match member.source {
-                Source::Listed(list) => (!list.contains(entry)).then_some(&BookieError::Absent),
-                Source::Failed(error) => Some(error),
-                Source::Read | Source::Edges => read.get(&(entry, position)),
-            };
+            let cause = member.obstacle.as_ref().or_else(|| read.get(&(entry, position)));
             has_copy |= cause.is_none();
             is_lost &= cause.is_some_and(BookieError::is_loss);
             match (self.growing.entry(position), cause) {
@@ -378,7 +350,7 @@ impl Tally {
     fn end_fragment(&mut self, members: &[Member<'_>]) {
         self.holes.extend(std::mem::take(&mut self.growing).into_values());
         for member in members.iter().filter(|member| member.edges[0].is_none()) {
-            if let Source::Failed(cause) = member.source
+            if let Some(cause) = &member.obstacle
                 && (*cause == BookieError::Gone || member.place.end.is_none())
             {
                 self.holes.push(member.hole(cause, None));

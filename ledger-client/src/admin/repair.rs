@@ -35,7 +35,6 @@ const DEFAULT_RATE: NonZeroU64 = NonZeroU64::new(32 << 20).expect("it is not zer
 pub struct Repair {
     admin: Admin,
     scope: Scope,
-    depth: Depth,
     rate: NonZeroU64,
     accepts_loss: bool,
 }
@@ -43,17 +42,11 @@ pub struct Repair {
 impl Admin {
     /// Gives every entry in `scope` all its copies again.
     pub fn repair(&self, scope: Scope) -> Repair {
-        let (admin, depth) = (self.clone(), Depth::Lists);
-        Repair { admin, scope, depth, rate: DEFAULT_RATE, accepts_loss: false }
+        Repair { admin: self.clone(), scope, rate: DEFAULT_RATE, accepts_loss: false }
     }
 }
 
 impl Repair {
-    /// Reads every copy and checks its digest, and so replaces corrupt copies too.
-    pub fn digests(self) -> Self {
-        Self { depth: Depth::Digests, ..self }
-    }
-
     /// Limits the copying to this many bytes a second. The default is 32 MiB.
     pub fn rate(self, bytes_per_second: NonZeroU64) -> Self {
         Self { rate: bytes_per_second, ..self }
@@ -69,7 +62,7 @@ impl Repair {
     async fn run(self) -> Result<Report> {
         let admin = &self.admin;
         let (ledgers, meter) = admin.scan_scope(&self.scope, "repairing ledgers").await?;
-        let census = Census::new(admin, self.depth).await?;
+        let census = Census::new(admin, Depth::Full).await?;
         let copier = Copier::new(admin, Some(self.rate), meter);
         let job = &Job { options: &self, census, copier };
         let repair = |ledger| job.repair(ledger);

@@ -21,9 +21,8 @@ const LEDGERS_AT_ONCE: usize = 16;
 /// A verification to be run. It changes nothing and fences no writer. Await it for a summary, or
 /// call [`run`](Self::run) to see each [`Damage`] too.
 ///
-/// It asks each bookie for a list of the entries that it has of each ledger. A bookie on
-/// `DbLedgerStorage` does not answer that request, so after one request timeout its entries are
-/// read one by one instead. An open ledger is checked up to its last confirmed entry.
+/// It reads every copy and checks its digest, so it takes as long as reading the data from each
+/// bookie. An open ledger is checked up to its last confirmed entry.
 ///
 /// ```no_run
 /// # async fn example(bk: ledger_client::LedgerClient) -> ledger_client::Result<()> {
@@ -57,8 +56,8 @@ pub struct Verification {
     pub lost: u64,
     /// Ledgers and logs with [`Harm::Unchecked`].
     pub unchecked: u64,
-    /// The bookies that gave no list of entries for some ledger.
-    pub unlisted: Vec<BookieId>,
+    /// The ledgers of which the doctor has read only a sample.
+    pub(super) sampled: u64,
 }
 
 /// One problem with a ledger or a log. It displays as a sentence.
@@ -111,16 +110,11 @@ impl Admin {
     /// [`Scope::All`] also lists every znode that this client may read, because only that finds a
     /// log whose ledgers have all been deleted. The other scopes do not.
     pub fn verify(&self, scope: Scope) -> Verify {
-        Verify { admin: self.clone(), scope, depth: Depth::Lists }
+        Verify { admin: self.clone(), scope, depth: Depth::Full }
     }
 }
 
 impl Verify {
-    /// Reads every copy and checks its digest. Only this finds corrupt copies.
-    pub fn digests(self) -> Self {
-        Self { depth: Depth::Digests, ..self }
-    }
-
     /// Tells `report` of each damage as it is found, ledger by ledger.
     ///
     /// # Errors
@@ -159,7 +153,7 @@ impl Verify {
                 report(damage);
             }
         }
-        Ok(Verification { unlisted: census.unlisted(), ..summary })
+        Ok(Verification { sampled: census.sampled(), ..summary })
     }
 
     /// `None` for a ledger that has been deleted since it was listed.

@@ -6,7 +6,6 @@ mod dial;
 #[cfg(any(feature = "tls", feature = "sasl"))]
 mod greeting;
 mod health;
-mod listing;
 mod losses;
 mod outbox;
 mod pool;
@@ -25,7 +24,6 @@ use bytes::Bytes;
 
 pub(crate) use self::dial::Security;
 pub use self::health::Quarantine;
-pub(crate) use self::listing::Listing;
 use self::outbox::Outbox;
 pub(crate) use self::pool::{Pool, ReplyTo};
 pub(crate) use self::racks::Racks;
@@ -82,9 +80,6 @@ pub(crate) enum Request {
     Force,
     /// Asks for the size of the bookie's disks. The request's ledger is ignored.
     Disks,
-    /// Asks for a [`Listing`], which is returned as if it were an entry. `DbLedgerStorage` never
-    /// answers.
-    List,
     /// Sends nothing to the bookie. It is answered once the connection for this kind of add is
     /// open.
     Connect(AddKind),
@@ -112,7 +107,6 @@ pub(crate) enum Tag {
     WriteLac(i64),
     Force,
     Disks,
-    List,
     Connect,
 }
 
@@ -142,7 +136,6 @@ impl Request {
             Self::WriteLac { confirmed, .. } => Tag::WriteLac(*confirmed),
             Self::Force => Tag::Force,
             Self::Disks => Tag::Disks,
-            Self::List => Tag::List,
             Self::Connect(_) => Tag::Connect,
         }
     }
@@ -175,7 +168,6 @@ impl Request {
             }
             Self::Force => v3::encode_force(id, ledger, out),
             Self::Disks => v3::encode_disks(id, out),
-            Self::List => v3::encode_list(id, ledger, out),
             Self::Connect(_) => {}
         }
     }
@@ -237,5 +229,4 @@ fn check_status(code: i32) -> Result<(), BookieError> {
 #[cfg(feature = "fuzzing")]
 pub(crate) fn decode_in_both_protocols(frame: &Bytes) {
     _ = (v2::decode(frame.clone()), v3::decode(frame.clone()));
-    _ = Listing::decode(frame).map(|listing| listing.contains(1 << 20));
 }

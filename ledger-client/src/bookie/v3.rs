@@ -25,7 +25,6 @@ const WRITE_LAC: i32 = 6;
 const READ_LAC: i32 = 7;
 const BOOKIE_INFO: i32 = 8;
 const FORCE: i32 = 10;
-const LIST: i32 = 11;
 
 const READ_FLAG_FENCE: i32 = 1;
 const READ_FLAG_PIGGYBACK: i32 = 2;
@@ -63,8 +62,6 @@ struct Request {
     info: Option<Info>,
     #[prost(message, optional, tag = "107")]
     force: Option<OfLedger>,
-    #[prost(message, optional, tag = "108")]
-    list: Option<OfLedger>,
 }
 
 #[derive(Message)]
@@ -130,14 +127,6 @@ struct Response {
     read_lac: Option<ReadLacResponse>,
     #[prost(message, optional, tag = "105")]
     info: Option<InfoResponse>,
-    #[prost(message, optional, tag = "108")]
-    list: Option<ListResponse>,
-}
-
-#[derive(Message)]
-struct ListResponse {
-    #[prost(bytes = "bytes", optional, tag = "3")]
-    listing: Option<Bytes>,
 }
 
 #[derive(Message)]
@@ -243,11 +232,6 @@ pub(super) fn encode_force(id: u64, ledger: LedgerId, out: &mut Outbox) {
     Request { force, ..Request::new(id, FORCE, None) }.frame(out);
 }
 
-pub(super) fn encode_list(id: u64, ledger: LedgerId, out: &mut Outbox) {
-    let list = Some(OfLedger { ledger: ledger.wire() });
-    Request { list, ..Request::new(id, LIST, None) }.frame(out);
-}
-
 pub(super) fn encode_disks(id: u64, out: &mut Outbox) {
     let info = Some(Info { requested: INFO_TOTAL_AND_FREE });
     Request { info, ..Request::new(id, BOOKIE_INFO, None) }.frame(out);
@@ -300,7 +284,6 @@ pub(super) fn decode(frame: Bytes) -> Decoded {
         }
         (read, _) => check_status(status).map(|()| {
             let ReadResponse { body, confirmed } = read.unwrap_or_default();
-            let body = body.or(response.list.and_then(|list| list.listing));
             let disks = response.info.map(|InfoResponse { total, free }| DiskSpace { total, free });
             Answer { entries: body.into_iter().collect(), confirmed, disks, ..Answer::default() }
         }),

@@ -24,9 +24,6 @@ pub(crate) struct Verify {
     /// Only the ledgers of this log
     #[arg(long, group = "scope", value_name = "PATH", value_parser = parse::path)]
     log: Option<ZPath>,
-    /// Read every copy and check its digest. Only this finds corrupt copies
-    #[arg(long)]
-    digests: bool,
 }
 
 impl Verify {
@@ -42,7 +39,6 @@ impl Verify {
     pub(super) async fn run(self, context: &Context) -> Result {
         let admin = with_bar(context.ledgers().await?.admin(), context);
         let verify = admin.verify(self.scope(context)?);
-        let verify = if self.digests { verify.digests() } else { verify };
         // A failure to print can be ignored here, because printing the summary then fails too.
         let summary = verify.run(|damage| _ = print_damage(context, &damage)).await?;
         let printed = print_summary(context, &summary);
@@ -75,13 +71,6 @@ fn print_damage(context: &Context, damage: &Damage) -> Result {
 
 fn print_summary(context: &Context, summary: &Verification) -> Result {
     let Verification { ledgers, entries, short, unavailable, lost, unchecked, .. } = summary;
-    let unlisted: Vec<_> = summary.unlisted.iter().map(BookieId::as_str).collect();
-    if !unlisted.is_empty() {
-        let bookies = unlisted.join(", ");
-        context.out.note(format_args!(
-            "no list of entries came from {bookies}, so the copies were read instead"
-        ));
-    }
     context.out.print(
         format_args!(
             "checked {ledgers} ledgers with {entries} entries: {short} short of copies, \
@@ -94,7 +83,6 @@ fn print_summary(context: &Context, summary: &Verification) -> Result {
             "unavailable": unavailable,
             "lost": lost,
             "unchecked": unchecked,
-            "unlisted": unlisted,
         }),
     )
 }
@@ -118,7 +106,6 @@ impl Repair {
             context.confirm("give up the entries that only bookies without a cookie had")?;
         }
         let mut job = with_bar(admin, context).repair(self.verify.scope(context)?);
-        job = if self.verify.digests { job.digests() } else { job };
         job = if self.accept_loss { job.accept_loss() } else { job };
         print_report(context, self.rate.into_iter().fold(job, |job, rate| job.rate(rate)).await)
     }

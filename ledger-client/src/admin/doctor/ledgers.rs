@@ -70,13 +70,12 @@ impl Diagnosis {
         ];
         self.findings.extend(findings.into_iter().flatten());
         if summary.is_sound() {
-            let unlisted = Vec::from_iter(summary.unlisted.iter().map(BookieId::as_str)).join(", ");
-            self.passed.push(match unlisted.is_empty() {
-                true => format!("every ledger has all its copies: {}", summary.ledgers),
-                false => format!(
-                    "no copy is missing as far as was checked; {unlisted} gave no list of entries, \
-                     so only the first and last entry of each fragment were read there, and \
-                     `curatorctl cluster verify` reads the rest"
+            self.passed.push(match summary.sampled {
+                0 => format!("every ledger has all its copies: {}", summary.ledgers),
+                sampled => format!(
+                    "no copy is missing as far as was checked; {sampled} of {} ledgers were only \
+                     sampled, and `curatorctl cluster verify` reads them whole",
+                    summary.ledgers
                 ),
             });
         }

@@ -79,7 +79,7 @@ impl Bookie {
             }
             Request::WriteLac { key, body, .. } => store.confirm(&key.0, body)?,
             Request::Force => store.force(ledger),
-            Request::Disks | Request::List | Request::Connect(_) => {
+            Request::Disks | Request::Connect(_) => {
                 return Err(Refusal::BadRequest);
             }
         }

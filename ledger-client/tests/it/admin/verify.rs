@@ -4,10 +4,10 @@
 use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
-use curator_test::{BookKeeper, BookieSettings, Match, ZooKeeper, eventually, eventually_some};
+use curator_test::{BookKeeper, BookieSettings, Match, ZooKeeper, eventually};
 use futures::TryStreamExt;
 use ledger_client::admin::{Admin, AdminError, Damage, Harm, Safety, Scope, Verify};
-use ledger_client::{BookieError, Error, LedgerClient, LedgerId, MetadataFormat};
+use ledger_client::{BookieError, Error, LedgerId, MetadataFormat};
 
 use super::{assert_refused, client_on, codes, doctor_of, id, written};
 use crate::support::{Rig, SHORT, V3_READ, Wreck, append, assert_entries, payload, v3};
@@ -29,19 +29,39 @@ async fn damage(admin: &Admin) -> Vec<(&'static str, u64, u64, u64)> {
 }
 
 #[tokio::test]
-async fn a_sound_ledger_costs_one_request_for_each_bookie_unless_digests_are_asked_for() {
+async fn a_sound_ledger_costs_one_read_for_each_copy_and_no_other_request() {
     let rig = Rig::take().await;
     // A late confirmation by the writer would be counted too.
     let bk = rig.client_with(crate::support::patient().publish_delay(None)).await;
     let ledger = written(&bk, 3, 2, 300).await.close().await.unwrap().id();
     rig.bookies().iter().for_each(|bookie| bookie.proxy().clear_frames());
-    let verify = || bk.admin().verify(Scope::Ledger(ledger));
 
-    let summary = verify().run(|damage| panic!("{damage}")).await.unwrap();
-    assert_eq!((summary.ledgers, summary.entries, summary.unlisted), (1, 300, vec![]));
-    assert_eq!(rig.count(&Match::requests()), 3);
-    assert_eq!(found(verify().digests()).await, []);
+    let summary =
+        bk.admin().verify(Scope::Ledger(ledger)).run(|damage| panic!("{damage}")).await.unwrap();
+    assert_eq!((summary.ledgers, summary.entries), (1, 300));
+    assert_eq!(rig.count(&Match::requests()), 600);
     assert_eq!(rig.count(&v3(Match::requests(), V3_READ)), 600);
+}
+
+#[tokio::test]
+async fn the_doctor_samples_a_large_ledger_and_says_so() {
+    let site = Wreck::new(2).await;
+    let bk = client_on(&site, &[0, 1]).await;
+    // The length of an open ledger is not known, so one with this many entries counts as large.
+    let writer = written(&bk, 2, 2, 2400).await;
+    let is_candid = async || {
+        let passed = doctor_of(&site).run().await.unwrap().passed;
+        passed.concat().contains("1 of 1 ledgers were only sampled")
+    };
+    eventually("the doctor says what it has not checked", is_candid).await;
+    site.bookie(0).proxy().clear_frames();
+    assert!(is_candid().await);
+    let reads = site.bookie(0).proxy().count(v3(Match::requests(), V3_READ));
+    assert!((16..32).contains(&reads), "two entries at each of eight points took {reads} reads");
+
+    site.return_empty(0).await;
+    assert_eq!(codes(&doctor_of(&site)).await, ["copies-missing"]);
+    drop(writer);
 }
 
 /// The scenario `holes`, with a hole that Java's auditor does not see.
@@ -165,7 +185,7 @@ async fn with_one_copy(cluster: &BookKeeper, on: usize) -> LedgerId {
 }
 
 #[tokio::test]
-async fn real_bookies_without_lists_with_corrupt_copies_and_with_no_room() {
+async fn real_bookies_on_both_storages_with_corrupt_copies_and_with_no_room() {
     let cluster = BookKeeper::builder().bookies(1).start(ZooKeeper::shared().await).await;
     let storage = "org.apache.bookkeeper.bookie.storage.ldb.DbLedgerStorage";
     let db = (BookieSettings::default().property("ledgerStorageClass", storage))
@@ -177,20 +197,8 @@ async fn real_bookies_without_lists_with_corrupt_copies_and_with_no_room() {
     let (admin, whole) = (bk.admin(), written(&bk, 2, 2, 9).await.close().await.unwrap().id());
     let short = with_one_copy(&cluster, 0).await;
 
-    // The wait for the list that never comes is short, so on a slow machine other answers miss it too.
-    let hasty = LedgerClient::builder().request_timeout(SHORT / 2).connect(&cluster.uri()).await;
-    let hasty = hasty.unwrap().admin();
-    let unlisted = eventually_some("the copies are read instead", async || {
-        let mut codes = Vec::new();
-        let summary =
-            hasty.verify(Scope::All).run(|it| codes.push((it.harm.code(), it.ledger))).await;
-        (codes == [("missing", Some(short))]).then_some(summary.unwrap().unlisted)
-    });
-    assert!(unlisted.await.contains(&id(&db)));
-    assert_eq!(admin.repair(Scope::Ledger(short)).digests().await.unwrap().entries, 3);
-    let doctor = doctor_of(&cluster).request_timeout(SHORT / 2);
-    let is_candid = async || doctor.run().await.unwrap().passed.concat().contains("gave no list");
-    eventually("the doctor says what it has not checked", is_candid).await;
+    assert_eq!(damage(&admin).await, [("missing", 0, 2, 3)]);
+    assert_eq!(admin.repair(Scope::Ledger(short)).await.unwrap().entries, 3);
 
     sorted.stop().await;
     // The journal is replayed at the start, so its copy is spoilt too.
@@ -205,14 +213,14 @@ async fn real_bookies_without_lists_with_corrupt_copies_and_with_no_room() {
         }
     }
     sorted.start().await;
-    let digests = || admin.verify(Scope::Ledger(whole)).digests();
-    assert_eq!(found(digests()).await, [("corrupt", 7, 7, 1)]);
+    let verify = || admin.verify(Scope::Ledger(whole));
+    assert_eq!(found(verify()).await, [("corrupt", 7, 7, 1)]);
     // This bookie serves the new copy only once it has flushed it, and there is no spare.
-    assert_refused!(admin.repair(Scope::Ledger(whole)).digests().await, AdminError::Incomplete(report) if report.entries == 1);
+    assert_refused!(admin.repair(Scope::Ledger(whole)).await, AdminError::Incomplete(report) if report.entries == 1);
     sorted.stop().await;
     sorted.set_property("forceReadOnlyBookie", true);
     sorted.start().await;
-    assert_eq!(found(digests()).await, []);
+    assert_eq!(found(verify()).await, []);
 
     // The scenario `readonly`. To the client, the bookie has turned read-only since it was chosen.
     let [read_only, writable] =
@@ -224,6 +232,32 @@ async fn real_bookies_without_lists_with_corrupt_copies_and_with_no_room() {
     assert_refused!(admin.rereplicate([id(&db)]).ledger(lone).await, AdminError::Incomplete(report) if report.failures[0].1.to_string().contains(&BookieError::ReadOnly.to_string()));
     assert_eq!(admin.read_from(&id(&sorted), lone, ..).try_next().await.unwrap(), None);
     assert_entries(admin.open_ledger(lone).await.unwrap().await.unwrap().read(..), 0..5).await;
+}
+
+/// A bookie never frees the index pages that it has read for a list of a ledger's entries, and hangs
+/// once it has no others. So nothing may ask for such lists.
+#[tokio::test]
+async fn a_real_bookie_still_works_after_more_ledgers_were_checked_than_it_has_index_pages() {
+    const PAGES: usize = 8;
+    let cluster = BookKeeper::builder().bookies(1).property("pageLimit", PAGES);
+    let cluster = cluster.start(ZooKeeper::shared().await).await;
+    let bk = client_on(&cluster, &[0]).await;
+    let mut ledgers = Vec::new();
+    for _ in 0..3 * PAGES {
+        ledgers.push(written(&bk, 1, 1, 3).await.close().await.unwrap().id());
+    }
+    // The bookie indexes its entries when it stops.
+    cluster.bookie(0).stop().await;
+    cluster.bookie(0).start().await;
+
+    let bk = client_on(&cluster, &[0]).await;
+    assert_eq!(damage(&bk.admin()).await, []);
+    assert_eq!(bk.admin().repair(Scope::All).await.unwrap().changed, 0);
+    assert!(!codes(&doctor_of(&cluster)).await.contains(&"check-failed"));
+    for ledger in ledgers {
+        let reader = bk.admin().open_ledger(ledger).await.unwrap().await.unwrap();
+        assert_entries(reader.read(..), 0..3).await;
+    }
 }
 
 #[tokio::test]
