@@ -172,6 +172,7 @@ impl Census {
                 .cluster
                 .ask(bookie, ledger.id, Request::Read { entry: -1 })
                 .await
+                .inspect_err(|error| self.note_silence(bookie, error))
                 .ok()?;
             let published = answer.confirmed.filter(|confirmed| *confirmed < MAX_ENTRY_ID);
             let newest = answer.into_entry().and_then(|stored| ledger.seal().verify_any(stored));

@@ -118,6 +118,23 @@ async fn an_open_ledger_is_repaired_beside_its_writer() {
 }
 
 #[tokio::test]
+async fn a_silent_bookie_of_an_open_ledger_is_reported_even_if_it_has_no_entry_to_read() {
+    let site = Wreck::new(3).await;
+    let bk = client_on(&site, &[0, 1, 2]).await;
+    let writer = written(&bk, 3, 2, 1).await;
+    let hasty = site.client_with(crate::support::patient().request_timeout(SHORT)).await.admin();
+    let _silence = site.bookie(2).proxy().on(v3(Match::requests(), V3_READ)).discard();
+    let mut silent = Vec::new();
+    let note = |damage: Damage| {
+        if let Harm::Short { bookie, cause: BookieError::Timeout } = damage.harm {
+            silent.push(bookie);
+        }
+    };
+    hasty.verify(Scope::Ledger(writer.id())).run(note).await.unwrap();
+    assert!(silent.contains(&id(&site.bookie(2))), "{silent:?}");
+}
+
+#[tokio::test]
 async fn entries_are_lost_only_once_their_bookie_is_gone_and_given_up_only_on_request() {
     let site = Wreck::new(4).await;
     let bk = client_on(&site, &[0, 1, 2, 3]).await;
@@ -198,6 +215,7 @@ async fn real_bookies_on_both_storages_with_corrupt_copies_and_with_no_room() {
     let short = with_one_copy(&cluster, 0).await;
 
     assert_eq!(damage(&admin).await, [("missing", 0, 2, 3)]);
+    admin.verify(Scope::All).run(|it| assert_eq!(it.ledger, Some(short))).await.unwrap();
     assert_eq!(admin.repair(Scope::Ledger(short)).await.unwrap().entries, 3);
 
     sorted.stop().await;
