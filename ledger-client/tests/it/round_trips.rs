@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use curator_test::{BookKeeper, Direction, Op, PATIENCE, Proxy, ZooKeeper, eventually};
+use curator_test::{BookKeeper, Direction, Match, Op, PATIENCE, Proxy, ZooKeeper, eventually};
 use futures::TryStreamExt;
 use ledger_client::LedgerClient;
 use ledger_client::admin::Doctor;
@@ -85,7 +85,7 @@ async fn a_ledger_is_created_in_two_and_closed_opened_and_deleted_in_one_each() 
 #[tokio::test]
 async fn a_new_log_takes_two_a_roll_two_and_a_takeover_five() {
     let meter = Meter::new().await;
-    let other = patient().connect(&meter.cluster.uri()).await.unwrap();
+    let (other, others_link) = client_behind_proxy(meter.cluster.root()).await;
     assert_fewest([2, 2, 5], async || {
         let path = format!("{}/with/new/levels", ZooKeeper::shared().await.unique_path());
         let log = meter.bk.log(&path).unwrap();
@@ -95,7 +95,35 @@ async fn a_new_log_takes_two_a_roll_two_and_a_takeover_five() {
         writer.close().await.unwrap();
         let rival = other.log(&path).unwrap().writer().await.unwrap();
         rival.append("record").await.unwrap();
-        [new, roll, meter.count(log.writer()).await.1]
+        // A rival that hears of the takeover closes its own ledger, which can shorten the takeover.
+        others_link.silence_only(Direction::ToClient);
+        let (_writer, takeover) = meter.count(log.writer()).await;
+        others_link.heal();
+        [new, roll, takeover]
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_takeover_takes_three_if_the_old_writer_closes_its_ledger_first() {
+    let meter = Meter::new().await;
+    let other = patient().connect(&meter.cluster.uri()).await.unwrap();
+    assert_fewest([3], async || {
+        let path = ZooKeeper::shared().await.unique_path();
+        let rival = other.log(&path).unwrap().writer().await.unwrap();
+        rival.append("record").await.unwrap();
+        // The read of the old ledger's metadata follows the claim without waiting for its reply.
+        let read = Match::request(Op::GetData).path_contains("/L");
+        let read = meter.proxy.on(read).hold();
+        let let_rival_close = async {
+            rival.closed().await.unwrap_err();
+            read.release();
+        };
+        let log = meter.bk.log(&path).unwrap();
+        let ((_writer, takeover), ()) = tokio::join!(meter.count(log.writer()), let_rival_close);
+        let records: Vec<_> = log.read(..).try_collect().await.unwrap();
+        assert_eq!(records.len(), 1);
+        [takeover]
     })
     .await;
 }
