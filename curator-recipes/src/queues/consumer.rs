@@ -63,6 +63,8 @@ pub struct Consumer {
     /// Locked while a take's claim is being made. That goes on in the background if the take is
     /// dropped, and the next take waits for it.
     turn: Arc<Mutex<()>>,
+    /// How many queues the caller takes from in turn, including this one.
+    pub(super) shards: usize,
 }
 
 /// The part of a consumer that belongs to one ZooKeeper session, and is replaced with it.
@@ -90,7 +92,7 @@ enum WhenEmpty {
 
 impl Consumer {
     pub(super) fn new(store: Store) -> Self {
-        Self { store, session: None, turn: Arc::default() }
+        Self { store, session: None, turn: Arc::default(), shards: 1 }
     }
 
     /// Waits for an item, through outages and expiries, and holds it until it is acknowledged.
@@ -172,7 +174,7 @@ impl Consumer {
     /// Waits until there is an item to try for, and claims nothing.
     pub(super) async fn wait(&mut self) -> Result<()> {
         let mut outage = self.store.zk.outage();
-        while let Err(error) = async { self.session().await?.backlog.wait().await }.await {
+        while let Err(error) = async { self.session().await?.wait().await }.await {
             outage.wait(error).await?;
         }
         Ok(())
@@ -213,9 +215,11 @@ impl Consumer {
         purpose: Purpose,
         mut when_empty: WhenEmpty,
     ) -> Result<Option<Item>> {
-        let turns = self.turn.clone();
+        let (turns, shards) = (self.turn.clone(), self.shards);
+        let claims_ahead = purpose == Purpose::Hold && when_empty != WhenEmpty::Sync;
         let session = self.session().await?;
         let store = session.backlog.store.clone();
+        session.prefetch.pace.set_shards(shards);
         session.prefetch.pace.note_call(Instant::now());
         loop {
             let turn = turns.clone().lock_owned().await;
@@ -233,7 +237,7 @@ impl Consumer {
             match session.open(&place, purpose, turn).await {
                 Ok(None) => {}
                 Ok(Some(item)) => {
-                    if (purpose, when_empty) == (Purpose::Hold, WhenEmpty::Wait) {
+                    if claims_ahead {
                         session.prefetch.fill(&store, session.backlog.prefetchable(&place));
                         session.prefetch.pace.note_return(Instant::now());
                     }
@@ -261,6 +265,15 @@ impl Consumer {
 }
 
 impl SessionState {
+    /// Waits until there is an item to [`choose`](Self::choose).
+    async fn wait(&mut self) -> Result<()> {
+        // To the backlog, an item that is claimed ahead looks held.
+        match self.prefetch.first() {
+            Some(_) => Ok(()),
+            None => self.backlog.wait().await,
+        }
+    }
+
     /// The item to try next, if there is any.
     async fn choose(&mut self, when_empty: WhenEmpty) -> Result<Option<Place>> {
         // This comes first, so that the backlog has heard of every release that is forgotten here.

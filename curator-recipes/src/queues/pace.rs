@@ -6,6 +6,9 @@
 //! The depth starts at zero. After eight quick takes in a row, it doubles whenever the consumer had
 //! to wait for a claim although the depth was fully used. So it stops growing as soon as the claims
 //! arrive in time. A slow take halves it. A claim that was made ahead in vain sets it back to zero.
+//!
+//! A sharded consumer has a pace for each shard. It takes from its `n` shards in turn, so each shard
+//! gets an `n`th of the greatest depth, and counts `n` round trips as one in its time limits.
 
 use std::time::Duration;
 
@@ -28,6 +31,8 @@ pub(super) fn hold_limit(round_trip: Duration) -> Duration {
 #[derive(Default)]
 pub(super) struct Pace {
     depth: usize,
+    /// How many other shards the caller takes from.
+    other_shards: u32,
     /// How many takes in a row were quick.
     quick_takes: u32,
     /// Whether `depth` items were claimed ahead when the last take returned.
@@ -44,10 +49,24 @@ impl Pace {
         self.depth
     }
 
+    /// How many shards the caller takes from in turn. It is 1 for a queue without shards.
+    pub(super) fn shards(&self) -> u32 {
+        self.other_shards + 1
+    }
+
+    pub(super) fn set_shards(&mut self, shards: usize) {
+        self.other_shards = (shards.clamp(1, MAX_DEPTH + 1) - 1) as u32;
+        self.depth = self.depth.min(self.max_depth());
+    }
+
+    fn max_depth(&self) -> usize {
+        MAX_DEPTH / self.shards() as usize
+    }
+
     /// Notes that the consumer asks for an item.
     pub(super) fn note_call(&mut self, now: Instant) {
         let Some(returned) = self.returned.take() else { return };
-        if now - returned <= quick_limit(self.round_trip) {
+        if now - returned <= quick_limit(self.round_trip * self.shards()) {
             self.quick_takes = self.quick_takes.saturating_add(1);
         } else {
             (self.depth, self.quick_takes) = (self.depth / 2, 0);
@@ -58,7 +77,7 @@ impl Pace {
     pub(super) fn note_claim(&mut self, round_trip: Duration, had_to_wait: bool) {
         self.round_trip = round_trip;
         if had_to_wait && self.was_full && self.quick_takes >= QUICK_TAKES_BEFORE_PREFETCH {
-            self.depth = (2 * self.depth).clamp(1, MAX_DEPTH);
+            self.depth = (2 * self.depth).max(1).min(self.max_depth());
         }
     }
 
@@ -116,6 +135,16 @@ mod tests {
         assert_eq!(depths(&mut pace, 20, Duration::ZERO, 99)[19], MAX_DEPTH);
         pace.start_over();
         assert_eq!(depths(&mut pace, 7, Duration::ZERO, 99), [0; 7]);
+    }
+
+    #[test]
+    fn shards_share_the_greatest_depth() {
+        let mut pace = Pace::default();
+        for (shards, most) in [(1, 32), (10, 3), (32, 1), (33, 0), (5000, 0), (2, 16)] {
+            pace.set_shards(shards);
+            assert!(pace.depth() <= most);
+            assert_eq!(depths(&mut pace, 20, Duration::ZERO, 99)[19], most);
+        }
     }
 
     #[test]

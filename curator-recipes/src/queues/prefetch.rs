@@ -76,7 +76,7 @@ impl Prefetch {
             if !self.jobs.contains_key(place)
                 && let Ok(item) = store.path.child(&place.name)
             {
-                self.jobs.insert(place.clone(), Job::start(store, item));
+                self.jobs.insert(place.clone(), Job::start(store, item, self.pace.shards()));
             }
         }
         self.pace.note_filled(self.jobs.len());
@@ -128,11 +128,13 @@ impl Offer {
 }
 
 impl Job {
-    fn start(store: &Store, item: ZPath) -> Self {
+    fn start(store: &Store, item: ZPath, shards: u32) -> Self {
         let ((sender, offer), deadline) = (oneshot::channel(), store.zk.default_deadline());
         let store = store.clone();
-        let ended =
-            store.zk.clone().in_background(move |zk| run(store.on(zk), item, deadline, sender));
+        let ended = store
+            .zk
+            .clone()
+            .in_background(move |zk| run(store.on(zk), item, shards, deadline, sender));
         Self { offer: Some(offer), ended: ended.boxed() }
     }
 }
@@ -140,6 +142,7 @@ impl Job {
 async fn run(
     store: Store,
     item: ZPath,
+    shards: u32,
     deadline: Deadline,
     consumer: oneshot::Sender<Offer>,
 ) -> Result<()> {
@@ -159,7 +162,7 @@ async fn run(
         biased;
         _ = offer_dropped => {}
         () = store.zk.closing() => {}
-        () = tokio::time::sleep(hold_limit(round_trip)) => {}
+        () = tokio::time::sleep(hold_limit(round_trip * shards)) => {}
     }
     let Some((mut unused, _)) = claimed.lock().take() else { return Ok(()) };
     if let Err(error) = unused.release().await

@@ -5,14 +5,20 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use futures::future::ok;
+use futures::{StreamExt, TryStreamExt, stream};
+
 use super::kind::{Delay, Fifo, Id, Priority, Simple};
-use super::layout::{Layout, delay_stem, id_stem, priority_stem};
+use super::layout::{Layout, Place, delay_stem, id_stem, priority_stem};
 use super::put::{Bound, Turn};
 use super::store::Store;
 use super::{Consumer, Put};
 use crate::{
     Bytes, CreateMode, Curator, Error, ErrorKind, IntoData, Receipts, Result, ZPath, unless,
 };
+
+/// How many items [`IdQueue::remove`] removes in one round trip. Each needs a write slot.
+const REMOVALS_AT_ONCE: usize = 64;
 
 /// First in, first out.
 ///
@@ -368,27 +374,29 @@ impl IdQueue {
         let (Store { zk, path, layout, lock_path, receipts, .. }, id) = (&self.store, id.as_ref());
         // An id that `put` would refuse is an error here too.
         id_stem(id)?;
-        let (deadline, mut removed) = (zk.default_deadline(), 0);
+        let deadline = zk.default_deadline();
         zk.sync(path).deadline(deadline).await?;
         if let Some(folder) = lock_path {
             self.store.make(folder).await?;
         }
-        let places = self.store.list().await?;
-        for place in places.iter().filter(|place| layout.id(&place.name) == Some(id)) {
+        let mut places = self.store.list().await?;
+        places.retain(|place| layout.id(&place.name) == Some(id));
+        let remove = |place: Place| async move {
             let mut tx = self.store.transaction(deadline).delete(path.child(&place.name)?);
             if let Some(lock) = self.store.lock(&place.name)? {
                 tx = tx.create_as(&lock, [], CreateMode::Ephemeral).delete(&lock);
             }
             match receipts.commit(tx).await {
-                Ok(()) => removed += 1,
-                Err(error) if error.may_have_written() => return Err(error),
+                Ok(()) => Ok(1),
+                Err(error) if error.may_have_written() => Err(error),
                 Err(error) => match error.kind() {
-                    ErrorKind::NoNode | ErrorKind::NotEmpty | ErrorKind::NodeExists => {}
-                    _ => return Err(error),
+                    ErrorKind::NoNode | ErrorKind::NotEmpty | ErrorKind::NodeExists => Ok(0),
+                    _ => Err(error),
                 },
             }
-        }
-        Ok(removed)
+        };
+        let removals = stream::iter(places).map(remove).buffer_unordered(REMOVALS_AT_ONCE);
+        removals.try_fold(0, |sum, removed| ok(sum + removed)).await
     }
 }
 

@@ -18,9 +18,12 @@ use crate::{Bytes, Deadline, Result, ZPath};
 
 /// Takes items from the shards of a [`ShardedQueue`](super::ShardedQueue), from each in turn.
 ///
-/// It has a [`Consumer`] for each shard. It waits until one of them sees a free item, and claims
-/// only that item. So an item costs the same with any number of shards. It claims nothing
-/// [ahead](Consumer#claiming-ahead).
+/// It has a [`Consumer`] for each shard. It waits until one of them sees a free item, and takes
+/// that item. So an item costs the same with any number of shards.
+///
+/// The 32 items that it may [claim ahead](Consumer#claiming-ahead) are divided evenly among the
+/// shards, so with more than 32 shards it claims none. It may keep them for four round trips for
+/// each shard, but never for over 1 s.
 pub struct ShardedConsumer {
     /// Its path is the parent of the shards.
     store: Store,
@@ -74,6 +77,7 @@ impl ShardedConsumer {
             };
             self.wait_for(OwnedMutexGuard::mutex(&consumer).clone());
             waited?;
+            consumer.shards = self.consumers.len();
             if let Some(item) = consumer.next_known(purpose).await? {
                 return Ok(item);
             }

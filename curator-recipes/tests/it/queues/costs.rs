@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use curator_recipes::queues::IdQueue;
 use curator_test::{Match, Op, eventually, within};
 use futures::future::{join_all, try_join_all};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::{fifo, requests, take, text};
+use super::{drain, fifo, requests, round_trips_in_sequence, take, text};
 use crate::support::{Site, commit_to, skip_a_pause};
 
 #[tokio::test]
@@ -59,6 +60,22 @@ async fn a_lost_connection_costs_a_few_requests_for_each_put_whatever_the_backlo
         assert_eq!(proxy.count(Match::request(Op::GetChildren).path_contains("/q")), 0);
         assert_eq!(queue.len().await.unwrap(), 2000 + PUTS);
     }
+}
+
+#[tokio::test]
+async fn the_items_with_an_id_are_removed_together() {
+    let (zk, proxy) = Site::new().await.proxied_client().await;
+    let queue = IdQueue::new(&zk, "/q").unwrap();
+    queue.put_all((0..200).map(|number| number.to_string()), "gone").await.unwrap();
+    queue.put("last", "kept").await.unwrap();
+    let held = take(&mut queue.consumer()).await;
+    proxy.delay(Duration::from_millis(10));
+    proxy.clear_frames();
+    assert_eq!(queue.remove("gone").await.unwrap(), 199);
+    let round_trips = round_trips_in_sequence(&proxy);
+    assert!(round_trips < 100, "{round_trips} round trips for 200 items");
+    held.release().await.unwrap();
+    assert_eq!(drain(&mut queue.consumer()).await, ["0", "last"]);
 }
 
 #[tokio::test]

@@ -1,15 +1,15 @@
 //! Consumers that claim items ahead, and acknowledgements in the background.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use curator_recipes::queues::{Consumer, FifoQueue, Item, PriorityQueue};
+use curator_recipes::queues::{Consumer, FifoQueue, Item, PriorityQueue, ShardedConsumer};
 use curator_recipes::{Curator, ErrorKind};
 use curator_test::{Frame, Match, Op, Proxy, eventually, within};
 use futures::future::{join_all, try_join_all};
 use futures::{FutureExt, StreamExt};
 
-use super::{assert_no_claims, drain, fifo, take, text};
+use super::{assert_no_claims, drain, fifo, round_trips_in_sequence, take, text};
 use crate::support::{Site, commit_to};
 
 /// Each way. It is long enough that a busy machine does not make a consumer look slow.
@@ -21,20 +21,6 @@ fn numbers(range: std::ops::Range<usize>) -> Vec<String> {
 
 fn locked(zk: &Curator) -> FifoQueue {
     fifo(zk).lock_path("/locks").unwrap()
-}
-
-/// The longest chain of requests in which each was sent after the reply to the one before.
-/// `Proxy::round_trips` counts bursts, which is too many when requests overlap.
-fn round_trips_in_sequence(proxy: &Proxy) -> usize {
-    let (mut depths, mut answered) = (HashMap::new(), 0);
-    for frame in proxy.frames().iter().filter(|it| !matches!(it.op, Op::Ping | Op::WatchEvent)) {
-        if Match::requests().matches(frame) {
-            depths.insert(frame.xid, answered + 1);
-        } else {
-            answered = answered.max(depths.get(&frame.xid).copied().unwrap_or(0));
-        }
-    }
-    answered
 }
 
 /// How many different items the client has tried to claim.
@@ -99,6 +85,64 @@ async fn a_busy_loop_takes_one_round_trip_for_an_item_and_far_less_with_backgrou
     assert_eq!(seen, numbers(0..700));
     assert!(locked(&zk).is_empty().await.unwrap());
     assert_no_claims(&site).await;
+}
+
+/// A consumer of `shards` shards, each of which has `each` items. They are numbered throughout.
+async fn full_shards(zk: &Curator, shards: usize, each: usize) -> ShardedConsumer {
+    for shard in 0..shards {
+        let path = format!("/q/queue-00000000-0000-4000-8000-{shard:012}");
+        let queue = FifoQueue::new(zk, path).unwrap();
+        queue.put_all(numbers(shard * each..(shard + 1) * each)).await.unwrap();
+    }
+    let queue = fifo(zk).sharded().await.unwrap();
+    assert_eq!(queue.shards().len(), shards);
+    queue.consumer()
+}
+
+#[tokio::test]
+async fn a_sharded_consumer_claims_ahead_and_keeps_the_order_of_each_shard() {
+    const EACH: usize = 100;
+    for shards in [1, 8] {
+        let site = Site::new().await;
+        let (zk, proxy) = site.proxied_client().await;
+        let mut consumer = full_shards(&zk, shards, EACH).await;
+        proxy.delay(DELAY);
+        let (mut seen, mut acks, mut most_ahead) = (vec![Vec::new(); shards], Vec::new(), 0);
+        while acks.len() < shards * EACH {
+            let item = within("an item", consumer.take()).await.unwrap();
+            let number: usize = text(&item).parse().unwrap();
+            seen[number / EACH].push(number % EACH);
+            acks.push(item.ack_in_background());
+            if acks.len() % 10 == 0 {
+                most_ahead = most_ahead.max(claimed(&proxy) - acks.len());
+            }
+        }
+        try_join_all(acks).await.unwrap();
+        assert!((4..=32).contains(&most_ahead), "{most_ahead} ahead in {shards} shards");
+        assert_eq!(seen, vec![Vec::from_iter(0..EACH); shards]);
+        assert_no_claims(&site).await;
+    }
+}
+
+#[tokio::test]
+async fn a_sharded_consumer_that_stalls_gives_back_what_it_claimed_ahead() {
+    let site = Site::new().await;
+    let (zk, proxy) = site.proxied_client().await;
+    let (mut consumer, mut acks) = (full_shards(&zk, 3, 100).await, Vec::new());
+    proxy.delay(DELAY);
+    while claimed(&proxy) < acks.len() + 4 {
+        acks.push(within("an item", consumer.take()).await.unwrap().ack_in_background());
+    }
+    let finished = try_join_all(acks).await.unwrap().len();
+    proxy.heal();
+    assert_no_claims(&site).await;
+    let mut rest = BTreeSet::new();
+    for _ in finished..300 {
+        assert!(rest.insert(within("an item", consumer.pop()).await.unwrap()));
+    }
+    for shard in fifo(&zk).sharded().await.unwrap().shards() {
+        assert!(shard.is_empty().await.unwrap());
+    }
 }
 
 #[tokio::test]
