@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use curator_test::{BookKeeper, Match, Op, ZooKeeper, eventually};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use ledger_client::admin::{AdminError, BookieState, Cookie, Safety};
 use ledger_client::curator_framework::retry::NTimes;
 use ledger_client::{BookieError, Curator, Error, LedgerId, Quorum};
@@ -11,7 +11,8 @@ use ledger_client::{BookieError, Curator, Error, LedgerId, Quorum};
 use super::lifecycle::invent_ledgers;
 use super::{assert_refused, client_on, empty_cluster, id, last_progress, ledger_requests};
 use super::{session, written};
-use crate::support::{Rig, assert_entries, client, client_behind_proxy, patient};
+use crate::support::{Rig, V3_READ, Wreck, assert_entries, client, client_behind_proxy};
+use crate::support::{patient, payload, v3};
 
 #[tokio::test]
 async fn bookies_tell_their_endpoints_disks_and_cookies() {
@@ -100,6 +101,27 @@ async fn exported_metadata_brings_a_deleted_ledger_back() {
     assert_entries(reader.read(..), 0..9).await;
     let odd = admin.read_from(&id(&cluster.bookie(1)), ledger, 2..=6).map_ok(|entry| entry.id().0);
     assert_eq!(odd.try_collect::<Vec<_>>().await.unwrap(), [3, 5]);
+}
+
+#[tokio::test]
+async fn one_bookie_is_asked_for_many_small_entries_at_once_and_for_few_large_ones() {
+    let site = Wreck::new(1).await;
+    let (bk, bookie) = (client_on(&site, &[0]).await, site.bookie(0));
+    let ledger = written(&bk, 1, 1, 1000).await.close().await.unwrap().id();
+    // How many entries have been read ahead when the caller gets entry 504, which begins a round.
+    // One more read asks for the bookie's newest entry.
+    let sent_with = async |read_ahead_bytes| {
+        let admin = site.client_with(patient().read_ahead_bytes(read_ahead_bytes)).await.admin();
+        bookie.proxy().clear_frames();
+        let mut entries = admin.read_from(&id(&bookie), ledger, ..);
+        let first: Vec<_> = entries.by_ref().take(505).try_collect().await.unwrap();
+        let sent = bookie.proxy().count(v3(Match::requests(), V3_READ));
+        let all = stream::iter(first).map(Ok).chain(entries);
+        let all: Vec<_> = all.map_ok(|entry| entry.into_payload()).try_collect().await.unwrap();
+        assert_eq!(all, Vec::from_iter((0..1000).map(payload)));
+        sent - 1 - 505
+    };
+    assert_eq!((sent_with(8 << 20).await, sent_with(1).await), (127, 7));
 }
 
 #[tokio::test]
