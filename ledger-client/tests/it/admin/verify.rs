@@ -64,6 +64,24 @@ async fn the_doctor_samples_a_large_ledger_and_says_so() {
     drop(writer);
 }
 
+#[tokio::test]
+async fn a_sample_finds_a_bad_copy_far_from_the_edges_of_its_fragment() {
+    let site = Wreck::new(2).await;
+    let (bk, bookie) = (client_on(&site, &[0, 1]).await, site.bookie(0));
+    let add = Match::requests().when(|frame| frame.body.ends_with(&payload(1200)));
+    let spoiled = bookie.proxy().on(add).rewrite(|body| *body.last_mut().unwrap() ^= 1);
+    let _writer = written(&bk, 2, 2, 2400).await;
+    assert!(spoiled.has_fired());
+    let confirmed = async || bk.admin().verify(Scope::All).run(drop).await.unwrap().entries;
+    eventually("all are confirmed", async || confirmed().await == 2400).await;
+    assert_eq!(damage(&bk.admin()).await, [("corrupt", 1200, 1200, 1)]);
+
+    bookie.proxy().clear_frames();
+    assert_eq!(codes(&doctor_of(&site)).await, ["copies-missing"]);
+    let reads = bookie.proxy().count(v3(Match::requests(), V3_READ));
+    assert!(reads < 100, "{reads} reads are more than a sample");
+}
+
 /// The scenario `holes`, with a hole that Java's auditor does not see.
 #[tokio::test]
 async fn a_repair_needs_no_spare_keeps_its_rate_and_resumes_where_it_was_cut_off() {
