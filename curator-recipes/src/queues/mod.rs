@@ -21,6 +21,7 @@ mod consumer;
 pub mod envelope;
 mod item;
 mod layout;
+mod line;
 mod pace;
 mod prefetch;
 mod put;

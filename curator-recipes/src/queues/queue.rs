@@ -10,7 +10,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::kind::{Delay, Fifo, Id, Priority, Simple};
 use super::layout::{Layout, Place, delay_stem, id_stem, priority_stem};
-use super::put::{Bound, Turn};
+use super::line::Line;
+use super::put::Bound;
 use super::store::Store;
 use super::{Consumer, Put};
 use crate::{
@@ -184,8 +185,8 @@ impl<K> Queue<K> {
     }
 
     /// The queue with the same settings at another path.
-    pub(super) fn at(&self, path: &ZPath, turn: &Turn) -> Self {
-        let bound = self.bound.as_ref().map(|bound| Bound { turn: turn.clone(), ..*bound });
+    pub(super) fn at(&self, path: &ZPath, line: &Arc<Line>) -> Self {
+        let bound = self.bound.as_ref().map(|bound| Bound { line: line.clone(), ..*bound });
         Self { store: self.store.at(path), bound, kind: PhantomData }
     }
 
@@ -214,7 +215,7 @@ impl<K> Queue<K> {
     #[doc(alias = "maxItems")]
     #[must_use]
     pub fn bounded(self, most: usize) -> Self {
-        Self { bound: Some(Bound { most, turn: Arc::default() }), ..self }
+        Self { bound: Some(Bound { most, line: Arc::default() }), ..self }
     }
 
     /// Keeps the [write slots](crate::values#receipts) of this handle in `folder`.

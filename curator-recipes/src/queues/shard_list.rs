@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::put::Turn;
+use super::line::Line;
 use super::store::Store;
 use crate::{Deadline, ErrorKind, Result, Watch, ZPath, unless};
 
@@ -27,9 +27,9 @@ pub(super) struct Shards {
 pub(super) struct Shard {
     /// Whether producers should use other shards, because this one is too long.
     pub(super) is_avoided: bool,
-    /// Makes the puts to a bounded shard take turns. It is kept here because each call of
-    /// `ShardedQueue::queue` returns a new handle.
-    pub(super) turn: Turn,
+    /// The puts that wait for their turn at a bounded shard. It is kept here because each call
+    /// of `ShardedQueue::queue` returns a new handle.
+    pub(super) line: Arc<Line>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -130,8 +130,8 @@ impl ShardKeeper {
                 let was_avoided = shards.get(path).is_some_and(|shard| shard.is_avoided);
                 let is_avoided = length >= self.policy.threshold
                     || (was_avoided && length > self.policy.threshold / 2);
-                let turn = shards.get(path).map(|shard| shard.turn.clone()).unwrap_or_default();
-                (path.clone(), Shard { is_avoided, turn })
+                let line = shards.get(path).map(|shard| shard.line.clone()).unwrap_or_default();
+                (path.clone(), Shard { is_avoided, line })
             };
             let new = lengths.iter().map(shard).collect();
             let old = std::mem::replace(shards, new);

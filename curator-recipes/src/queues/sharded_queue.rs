@@ -113,13 +113,13 @@ impl<K> ShardedQueue<K> {
         let open =
             Vec::from_iter(shards.iter().filter(|(_, it)| are_all_avoided || !it.is_avoided));
         let (path, shard) = fastrand::choice(open).expect("the list of shards is never empty");
-        self.model.at(path, &shard.turn)
+        self.model.at(path, &shard.line)
     }
 
     /// All shards, as last seen.
     #[doc(alias = "getQueuePaths", alias = "getShardQty")]
     pub fn shards(&self) -> Vec<Queue<K>> {
-        self.shards.latest.borrow().iter().map(|(path, it)| self.model.at(path, &it.turn)).collect()
+        self.shards.latest.borrow().iter().map(|(path, it)| self.model.at(path, &it.line)).collect()
     }
 
     /// A new consumer of all shards, those that are added later included.

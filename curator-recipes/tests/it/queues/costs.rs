@@ -8,7 +8,7 @@ use futures::future::{join_all, try_join_all};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::{drain, fifo, requests, round_trips_in_sequence, take, text};
+use super::{drain, fifo, numbers, requests, round_trips_in_sequence, take, text};
 use crate::support::{Site, commit_to, skip_a_pause};
 
 #[tokio::test]
@@ -66,7 +66,7 @@ async fn a_lost_connection_costs_a_few_requests_for_each_put_whatever_the_backlo
 async fn the_items_with_an_id_are_removed_together() {
     let (zk, proxy) = Site::new().await.proxied_client().await;
     let queue = IdQueue::new(&zk, "/q").unwrap();
-    queue.put_all((0..200).map(|number| number.to_string()), "gone").await.unwrap();
+    queue.put_all(numbers(0..200), "gone").await.unwrap();
     queue.put("last", "kept").await.unwrap();
     let held = take(&mut queue.consumer()).await;
     proxy.delay(Duration::from_millis(10));

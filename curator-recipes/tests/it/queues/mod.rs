@@ -20,6 +20,10 @@ fn fifo(zk: &Curator) -> FifoQueue {
     FifoQueue::new(zk, "/q").unwrap()
 }
 
+fn numbers(range: std::ops::Range<usize>) -> Vec<String> {
+    range.map(|number| number.to_string()).collect()
+}
+
 async fn take(consumer: &mut Consumer) -> Item {
     within("an item", consumer.take()).await.unwrap()
 }

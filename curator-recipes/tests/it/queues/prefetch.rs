@@ -9,15 +9,11 @@ use curator_test::{Frame, Match, Op, Proxy, eventually, within};
 use futures::future::{join_all, try_join_all};
 use futures::{FutureExt, StreamExt};
 
-use super::{assert_no_claims, drain, fifo, round_trips_in_sequence, take, text};
+use super::{assert_no_claims, drain, fifo, numbers, round_trips_in_sequence, take, text};
 use crate::support::{Site, commit_to};
 
 /// Each way. It is long enough that a busy machine does not make a consumer look slow.
 const DELAY: Duration = Duration::from_millis(10);
-
-fn numbers(range: std::ops::Range<usize>) -> Vec<String> {
-    range.map(|number| number.to_string()).collect()
-}
 
 fn locked(zk: &Curator) -> FifoQueue {
     fifo(zk).lock_path("/locks").unwrap()
