@@ -5,11 +5,8 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use futures::future::ok;
-use futures::{StreamExt, TryStreamExt, stream};
-
 use super::kind::{Delay, Fifo, Id, Priority, Simple};
-use super::layout::{Layout, Place, delay_stem, id_stem, priority_stem};
+use super::layout::{Layout, delay_stem, id_stem, priority_stem};
 use super::line::Line;
 use super::put::Bound;
 use super::store::Store;
@@ -18,7 +15,7 @@ use crate::{
     Bytes, CreateMode, Curator, Error, ErrorKind, IntoData, Receipts, Result, ZPath, unless,
 };
 
-/// How many items [`IdQueue::remove`] removes in one round trip. Each needs a write slot.
+/// How many items [`IdQueue::remove`] removes in one transaction.
 const REMOVALS_AT_ONCE: usize = 64;
 
 /// First in, first out.
@@ -382,22 +379,34 @@ impl IdQueue {
         }
         let mut places = self.store.list().await?;
         places.retain(|place| layout.id(&place.name) == Some(id));
-        let remove = |place: Place| async move {
-            let mut tx = self.store.transaction(deadline).delete(path.child(&place.name)?);
-            if let Some(lock) = self.store.lock(&place.name)? {
-                tx = tx.create_as(&lock, [], CreateMode::Ephemeral).delete(&lock);
+        let (mut removed, mut at_once) = (0, REMOVALS_AT_ONCE);
+        while !places.is_empty() {
+            let first = places.len().saturating_sub(at_once);
+            // For each operation of the transaction, the index of its item.
+            let (mut tx, mut items) = (self.store.transaction(deadline), Vec::new());
+            for (index, place) in places.iter().enumerate().skip(first) {
+                tx = tx.delete(path.child(&place.name)?);
+                items.push(index);
+                if let Some(lock) = self.store.lock(&place.name)? {
+                    tx = tx.create_as(&lock, [], CreateMode::Ephemeral).delete(&lock);
+                    items.extend([index; 2]);
+                }
             }
-            match receipts.commit(tx).await {
-                Ok(()) => Ok(1),
-                Err(error) if error.may_have_written() => Err(error),
-                Err(error) => match error.kind() {
-                    ErrorKind::NoNode | ErrorKind::NotEmpty | ErrorKind::NodeExists => Ok(0),
-                    _ => Err(error),
-                },
+            let Err(error) = receipts.commit(tx).await else {
+                removed += places.drain(first..).len();
+                continue;
+            };
+            match (error.kind(), error.operation().and_then(|operation| items.get(operation))) {
+                _ if error.may_have_written() => return Err(error),
+                // That item is held or gone. The others are tried again without it.
+                (ErrorKind::NoNode | ErrorKind::NotEmpty | ErrorKind::NodeExists, Some(&item)) => {
+                    places.remove(item);
+                }
+                (ErrorKind::TooLarge { .. }, _) if at_once > 1 => at_once /= 2,
+                _ => return Err(error.with_operation(None)),
             }
-        };
-        let removals = stream::iter(places).map(remove).buffer_unordered(REMOVALS_AT_ONCE);
-        removals.try_fold(0, |sum, removed| ok(sum + removed)).await
+        }
+        Ok(removed)
     }
 }
 

@@ -21,9 +21,9 @@ use crate::{Bytes, Deadline, Result, ZPath};
 /// It has a [`Consumer`] for each shard. It waits until one of them sees a free item, and takes
 /// that item. So an item costs the same with any number of shards.
 ///
-/// The 32 items that it may [claim ahead](Consumer#claiming-ahead) are divided evenly among the
-/// shards, so with more than 32 shards it claims none. It may keep them for four round trips for
-/// each shard, but never for over 1 s.
+/// Each shard's consumer [claims ahead](Consumer#claiming-ahead) by itself. With `n` shards it claims
+/// at most 32 / `n` items, and so none if there are more than 32 shards. It gives an unused item back
+/// after 100 ms or 4 × `n` round trips, whichever is longer, but always within 1 s.
 pub struct ShardedConsumer {
     /// Its path is the parent of the shards.
     store: Store,

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use curator_recipes::queues::IdQueue;
+use curator_recipes::queues::{IdQueue, Item};
 use curator_test::{Match, Op, eventually, within};
 use futures::future::{join_all, try_join_all};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::{drain, fifo, numbers, requests, round_trips_in_sequence, take, text};
+use super::{drain, fifo, numbers, requests, take, text};
 use crate::support::{Site, commit_to, skip_a_pause};
 
 #[tokio::test]
@@ -63,19 +63,35 @@ async fn a_lost_connection_costs_a_few_requests_for_each_put_whatever_the_backlo
 }
 
 #[tokio::test]
-async fn the_items_with_an_id_are_removed_together() {
-    let (zk, proxy) = Site::new().await.proxied_client().await;
-    let queue = IdQueue::new(&zk, "/q").unwrap();
-    queue.put_all(numbers(0..200), "gone").await.unwrap();
-    queue.put("last", "kept").await.unwrap();
-    let held = take(&mut queue.consumer()).await;
-    proxy.delay(Duration::from_millis(10));
-    proxy.clear_frames();
-    assert_eq!(queue.remove("gone").await.unwrap(), 199);
-    let round_trips = round_trips_in_sequence(&proxy);
-    assert!(round_trips < 100, "{round_trips} round trips for 200 items");
-    held.release().await.unwrap();
-    assert_eq!(drain(&mut queue.consumer()).await, ["0", "last"]);
+async fn the_items_with_an_id_are_removed_together_except_those_that_are_held() {
+    for has_lock_path in [false, true] {
+        let (zk, proxy) = Site::new().await.proxied_client().await;
+        let queue = IdQueue::new(&zk, "/q").unwrap();
+        let queue = if has_lock_path { queue.lock_path("/locks").unwrap() } else { queue };
+        queue.put_all(numbers(0..200), "gone").await.unwrap();
+        queue.put("last", "kept").await.unwrap();
+        let mut consumer = queue.consumer();
+        let held = [take(&mut consumer).await, take(&mut consumer).await];
+        let removal = || Match::request(Op::Multi).path_contains("|gone|");
+        proxy.clear_frames();
+        let _lost = proxy.on(removal()).skip(1).lose_reply();
+        assert_eq!(queue.remove("gone").await.unwrap(), 198);
+        // Four batches, and at most one more for each held item and for the lost reply.
+        let writes = proxy.count(removal());
+        assert!((4..=7).contains(&writes), "{writes} writes for 200 items");
+        try_join_all(held.map(Item::release)).await.unwrap();
+        assert_eq!(drain(&mut queue.consumer()).await, ["0", "1", "last"]);
+    }
+}
+
+#[tokio::test]
+async fn removals_that_do_not_fit_into_one_request_all_succeed() {
+    let zk = Site::new().await.client().await;
+    let queue = IdQueue::new(&zk, format!("/{}", "q".repeat(100_000))).unwrap();
+    for item in numbers(0..15) {
+        queue.put(item, "gone").await.unwrap();
+    }
+    assert_eq!((queue.remove("gone").await.unwrap(), queue.len().await.unwrap()), (15, 0));
 }
 
 #[tokio::test]

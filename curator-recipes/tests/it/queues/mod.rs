@@ -8,8 +8,6 @@ mod order;
 mod prefetch;
 mod shards;
 
-use std::collections::HashMap;
-
 use curator_recipes::Curator;
 use curator_recipes::queues::{Consumer, FifoQueue, Item};
 use curator_test::{Match, Op, Proxy, eventually, within};
@@ -51,20 +49,6 @@ async fn assert_no_claims(site: &Site) {
 /// The requests that a client has sent, apart from those that keep its session alive.
 fn requests(proxy: &Proxy) -> usize {
     proxy.count(Match::requests().when(|frame| frame.op != Op::Ping && !frame.paths.is_empty()))
-}
-
-/// The longest chain of requests in which each was sent after the reply to the one before.
-/// `Proxy::round_trips` counts bursts, which is too many when requests overlap.
-fn round_trips_in_sequence(proxy: &Proxy) -> usize {
-    let (mut depths, mut answered) = (HashMap::new(), 0);
-    for frame in proxy.frames().iter().filter(|it| !matches!(it.op, Op::Ping | Op::WatchEvent)) {
-        if Match::requests().matches(frame) {
-            depths.insert(frame.xid, answered + 1);
-        } else {
-            answered = answered.max(depths.get(&frame.xid).copied().unwrap_or(0));
-        }
-    }
-    answered
 }
 
 /// The compiler does the checking.

@@ -1,6 +1,6 @@
 //! Consumers that claim items ahead, and acknowledgements in the background.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use curator_recipes::queues::{Consumer, FifoQueue, Item, PriorityQueue, ShardedConsumer};
@@ -9,7 +9,7 @@ use curator_test::{Frame, Match, Op, Proxy, eventually, within};
 use futures::future::{join_all, try_join_all};
 use futures::{FutureExt, StreamExt};
 
-use super::{assert_no_claims, drain, fifo, numbers, round_trips_in_sequence, take, text};
+use super::{assert_no_claims, drain, fifo, numbers, take, text};
 use crate::support::{Site, commit_to};
 
 /// Each way. It is long enough that a busy machine does not make a consumer look slow.
@@ -17,6 +17,20 @@ const DELAY: Duration = Duration::from_millis(10);
 
 fn locked(zk: &Curator) -> FifoQueue {
     fifo(zk).lock_path("/locks").unwrap()
+}
+
+/// The longest chain of requests in which each was sent after the reply to the one before.
+/// `Proxy::round_trips` counts bursts, which is too many when requests overlap.
+fn round_trips_in_sequence(proxy: &Proxy) -> usize {
+    let (mut depths, mut answered) = (HashMap::new(), 0);
+    for frame in proxy.frames().iter().filter(|it| !matches!(it.op, Op::Ping | Op::WatchEvent)) {
+        if Match::requests().matches(frame) {
+            depths.insert(frame.xid, answered + 1);
+        } else {
+            answered = answered.max(depths.get(&frame.xid).copied().unwrap_or(0));
+        }
+    }
+    answered
 }
 
 /// How many different items the client has tried to claim.
@@ -132,9 +146,13 @@ async fn a_sharded_consumer_that_stalls_gives_back_what_it_claimed_ahead() {
     let finished = try_join_all(acks).await.unwrap().len();
     proxy.heal();
     assert_no_claims(&site).await;
+    proxy.clear_frames();
     let mut rest = BTreeSet::new();
     for _ in finished..300 {
         assert!(rest.insert(within("an item", consumer.pop()).await.unwrap()));
+        if rest.len() == 50 {
+            assert_eq!(claimed(&proxy), 50, "a pop claims nothing ahead");
+        }
     }
     for shard in fifo(&zk).sharded().await.unwrap().shards() {
         assert!(shard.is_empty().await.unwrap());
