@@ -20,7 +20,8 @@ const USAGE: &str = "zookeeper_stats";
 /// How large a tree may grow, counting its top node.
 ///
 /// A server acts on limits only if it has `enforceQuota=true`. It then refuses a write that would
-/// pass a hard limit, and logs a warning at a soft one.
+/// pass a hard limit, and logs a warning at a soft one. It compares each write only with what is
+/// already committed, so a transaction or several writes in flight can together pass the limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Limits {
     /// The soft limit on nodes.

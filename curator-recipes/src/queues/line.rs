@@ -6,28 +6,37 @@
 //!
 //! A put in the line is in one of two states:
 //!
-//! - *Waiting:* none of its items has been added, or is on its way.
+//! - *Waiting:* none of its items has been added or is being written.
 //! - *Riding:* it is part of a [`Ride`]. If that write is refused, the put waits again in its old
 //!   place. Otherwise it leaves the line, and gets the write's result.
 //!
 //! Invariants:
 //!
-//! - A ride keeps the turn until its result is known, even if the put that began it is dropped. So a
-//!   put that gets the turn is not riding, and no put is written twice.
-//! - The riders are the first puts in the line, so the items of a handle keep their order.
-//! - A put that times out while it rides reports an unknown outcome.
+//! - A ride keeps the turn until its result is known or all its puts have gone. So a put that gets the
+//!   turn is not riding, and no put is written twice.
+//! - Puts get the turn in their order of arrival, and the riders are the first in the line. So the
+//!   items of a handle keep their order.
+//! - A ride lasts until the latest deadline of its puts. One that times out before then reports an
+//!   unknown outcome. Only puts with similar deadlines share a ride, so that none is sent long after
+//!   its own.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::future::{Either, select};
 use parking_lot::Mutex;
-use tokio::sync::{OwnedMutexGuard, oneshot};
+use tokio::sync::{OwnedMutexGuard, oneshot, watch};
+use tokio::task::coop::unconstrained;
 
 use crate::{Bytes, Deadline, Error, ErrorKind, Outcome, Result, ZPath};
 
 /// A ride takes no put that would bring it above this many items, or this many bytes of data.
 const RIDE_ITEMS: usize = 256;
 const RIDE_BYTES: usize = 128 << 10;
+/// How far a rider's deadline may be from that of the put that has the turn.
+const RIDE_SLACK: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Line {
@@ -53,7 +62,8 @@ pub(super) struct Load {
 
 struct Waiter {
     load: Load,
-    is_riding: bool,
+    /// `Some` while the put is riding.
+    seat: Option<Seat>,
     answer: oneshot::Sender<Result<()>>,
 }
 
@@ -76,7 +86,11 @@ pub(super) struct Ride {
     turn: Turn,
     riders: Vec<u64>,
     pub(super) loads: Vec<Load>,
+    seats: watch::Sender<()>,
 }
+
+/// Each put of a [`Ride`] holds one for as long as it waits for the result.
+pub(super) type Seat = watch::Receiver<()>;
 
 /// A put's place in the line, which it leaves when this is dropped.
 struct Ticket<'a>(&'a Line, u64);
@@ -89,7 +103,7 @@ impl Line {
             let mut puts = self.puts.lock();
             puts.arrivals += 1;
             let number = puts.arrivals;
-            puts.waiting.insert(number, Waiter { load, is_riding: false, answer });
+            puts.waiting.insert(number, Waiter { load, seat: None, answer });
             Ticket(self, number)
         };
         let added = |answer: Option<Result<()>>| {
@@ -97,14 +111,16 @@ impl Line {
             let stopped = || Err(Error::new(ErrorKind::Closed, Outcome::Unknown).in_doubt());
             answer.unwrap_or_else(stopped).map(|()| Waited::Added)
         };
-        let guard = tokio::select! {
-            biased;
-            answer = &mut answered => return added(answer.ok()),
-            guard = deadline.run(self.turn.clone().lock_owned()) => guard,
+        // The put must queue for the turn in the same poll that gave it its number. So tokio must not
+        // make a busy task yield here.
+        let turn = pin!(deadline.run(self.turn.clone().lock_owned()));
+        let guard = match unconstrained(select(&mut answered, turn)).await {
+            Either::Left((answer, _)) => return added(answer.ok()),
+            Either::Right((guard, _)) => guard,
         };
         match (ticket.leave(), guard) {
             (None, _) => added(answered.try_recv().ok()),
-            (Some(Waiter { is_riding: true, .. }), _) => {
+            (Some(Waiter { seat: Some(_), .. }), _) => {
                 Err(Error::new(ErrorKind::Timeout, Outcome::Unknown).in_doubt())
             }
             (Some(_), None) => Err(Error::new(ErrorKind::Timeout, Outcome::NotSent)),
@@ -134,20 +150,30 @@ impl Turn {
     pub(super) fn ride(&self, own: &Load, room: usize) -> Option<Ride> {
         let (mut items, mut bytes) = (own.nodes.len(), own.bytes());
         let (mut riders, mut loads) = (Vec::new(), vec![own.clone()]);
+        let seats = watch::Sender::new(());
         for (number, waiter) in &mut self.line.puts.lock().waiting {
             (items, bytes) = (items + waiter.load.nodes.len(), bytes + waiter.load.bytes());
-            if items > room.min(RIDE_ITEMS) || bytes > RIDE_BYTES {
+            if items > room.min(RIDE_ITEMS) || bytes > RIDE_BYTES || !own.can_take(&waiter.load) {
                 break;
             }
-            waiter.is_riding = true;
+            waiter.seat = Some(seats.subscribe());
             riders.push(*number);
             loads.push(waiter.load.clone());
         }
-        (!riders.is_empty()).then(|| Ride { turn: self.clone(), riders, loads })
+        (!riders.is_empty()).then(|| Ride { turn: self.clone(), riders, loads, seats })
     }
 }
 
 impl Ride {
+    pub(super) fn seat(&self) -> Seat {
+        self.seats.subscribe()
+    }
+
+    /// Waits until every put of the ride has been dropped or has timed out.
+    pub(super) async fn abandoned(&self) {
+        self.seats.closed().await;
+    }
+
     /// Gives the riders the write's result or, if it was refused, lets them wait again.
     pub(super) fn end(mut self, result: &Result<()>) {
         let is_refused = result.as_ref().is_err_and(|error| !error.may_have_written());
@@ -155,7 +181,7 @@ impl Ride {
         let mut puts = self.turn.line.puts.lock();
         for number in self.riders.drain(..) {
             if is_refused {
-                puts.waiting.entry(number).and_modify(|waiter| waiter.is_riding = false);
+                puts.waiting.entry(number).and_modify(|waiter| waiter.seat = None);
             } else if let Some(waiter) = puts.waiting.remove(&number) {
                 _ = waiter.answer.send(result.clone());
             }
@@ -172,6 +198,17 @@ impl Drop for Ride {
 }
 
 impl Load {
+    /// Whether the deadlines allow `rider` to share this put's write.
+    fn can_take(&self, rider: &Self) -> bool {
+        let is_similar = match (self.deadline, rider.deadline) {
+            (Deadline::At(one), Deadline::At(other)) => {
+                one.max(other) - one.min(other) <= RIDE_SLACK
+            }
+            (one, other) => one == other,
+        };
+        is_similar && !self.deadline.min(rider.deadline).has_passed()
+    }
+
     fn bytes(&self) -> usize {
         self.nodes.iter().map(Bytes::len).sum()
     }
@@ -179,8 +216,6 @@ impl Load {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use futures::future::BoxFuture;
     use futures::{FutureExt, poll};
 
@@ -191,11 +226,15 @@ mod tests {
         Load { stem, nodes: vec![Bytes::new(); items].into(), deadline }
     }
 
+    fn in_a_second() -> Deadline {
+        Deadline::after(Duration::from_secs(1))
+    }
+
     /// The turn of a new line, and puts of these sizes that wait behind it for a second.
     async fn line_up<const N: usize>(
         sizes: [usize; N],
     ) -> (Turn, [BoxFuture<'static, Result<Waited>>; N]) {
-        let (line, deadline) = (Arc::<Line>::default(), Deadline::after(Duration::from_secs(1)));
+        let (line, deadline) = (Arc::<Line>::default(), in_a_second());
         let Ok(Waited::Turn(turn)) = line.wait(load(1, deadline)).await else { panic!("no turn") };
         let mut puts = sizes.map(|items| {
             let line = line.clone();
@@ -214,12 +253,22 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_timeout_is_in_doubt_only_for_a_rider_and_no_put_rides_past_another() {
         let (turn, [rider, large, small]) = line_up([2, 3, 1]).await;
-        let ride = turn.ride(&load(1, Deadline::Never), 5).unwrap();
+        let ride = turn.ride(&load(1, in_a_second()), 5).unwrap();
         assert_eq!(ride.loads.len(), 2);
         drop(turn);
         assert_eq!(failure(rider.await), Some((ErrorKind::Timeout, true)));
         assert_eq!(failure(large.await), Some((ErrorKind::Timeout, false)));
         assert_eq!(failure(small.await), Some((ErrorKind::Timeout, false)));
+        assert!(ride.abandoned().now_or_never().is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_put_does_not_ride_with_a_distant_deadline_or_after_its_own() {
+        let (turn, _puts) = line_up([1]).await;
+        assert!(turn.ride(&load(1, Deadline::Never), 2).is_none());
+        assert!(turn.ride(&load(1, Deadline::after(Duration::from_secs(2))), 2).is_none());
+        tokio::time::advance(Duration::from_millis(1001)).await;
+        assert!(turn.ride(&load(1, Deadline::after(Duration::from_millis(100))), 2).is_none());
     }
 
     #[tokio::test(start_paused = true)]
@@ -229,8 +278,7 @@ mod tests {
             [Some(Ok(())), Some(Err(refused.clone().in_doubt())), Some(Err(refused)), None]
         {
             let (turn, [mut rider]) = line_up([1]).await;
-            let (ride, line) =
-                (turn.ride(&load(1, Deadline::Never), 2).unwrap(), turn.line.clone());
+            let (ride, line) = (turn.ride(&load(1, in_a_second()), 2).unwrap(), turn.line.clone());
             drop(turn);
             assert!(poll!(&mut rider).is_pending());
             match &result {

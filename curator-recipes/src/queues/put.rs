@@ -26,10 +26,10 @@ pub(super) struct Bound {
 ///
 /// In a [bounded](super::Queue::bounded) queue it waits for room, through outages and expiries. In
 /// any other queue it gives up after the client's operation timeout. Bounded puts that wait at the
-/// same time, through one handle or its clones, keep their order and share a write.
+/// same time, through one handle or its clones, keep their order and may share a write.
 ///
 /// # Errors
-/// If no server can be reached between the write and the deadline, the error's
+/// If the write has begun and has no result by the deadline, the error's
 /// [outcome](Error::outcome) is unknown. After any other error nothing was added.
 /// [`ErrorKind::TooLarge`] means that the items do not fit one request, or one record of the
 /// servers' log.
@@ -211,13 +211,18 @@ impl Put {
         counted: Option<Node>,
         deadline: Deadline,
     ) -> Result<()> {
+        let _seat = ride.seat();
         let written = self.store.zk.in_background(|zk| {
             let store = self.store.on(zk);
             async move {
                 // `in_background` polls this once on the caller's runtime. Yielding first keeps our
                 // timers off that runtime.
                 tokio::task::yield_now().await;
-                let written = write(&store, &ride.loads, counted).await;
+                let written = tokio::select! {
+                    biased;
+                    () = ride.abandoned() => return Ok(Ok(())), // Nobody gets this result.
+                    written = write(&store, &ride.loads, counted) => written,
+                };
                 ride.end(&written);
                 // A refusal is no background error: each put that still waits tries again.
                 Ok(written)

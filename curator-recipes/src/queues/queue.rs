@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::kind::{Delay, Fifo, Id, Priority, Simple};
-use super::layout::{Layout, delay_stem, id_stem, priority_stem};
+use super::layout::{Layout, Place, delay_stem, id_stem, priority_stem};
 use super::line::Line;
 use super::put::Bound;
 use super::store::Store;
 use super::{Consumer, Put};
 use crate::{
-    Bytes, CreateMode, Curator, Error, ErrorKind, IntoData, Receipts, Result, ZPath, unless,
+    Bytes, CreateMode, Curator, Deadline, Error, ErrorKind, IntoData, Receipts, Result, ZPath,
+    unless,
 };
 
 /// How many items [`IdQueue::remove`] removes in one transaction.
@@ -221,6 +222,8 @@ impl<K> Queue<K> {
     /// [`ErrorKind::InvalidPath`].
     pub fn receipts_in(mut self, folder: impl AsRef<str>) -> Result<Self> {
         self.store.receipts = Receipts::in_folder(folder)?;
+        // Puts that share a write also share its slot, so this handle needs a line of its own.
+        self.bound = self.bound.map(|bound| Bound { line: Arc::default(), ..bound });
         Ok(self)
     }
 
@@ -398,15 +401,29 @@ impl IdQueue {
             };
             match (error.kind(), error.operation().and_then(|operation| items.get(operation))) {
                 _ if error.may_have_written() => return Err(error),
-                // That item is held or gone. The others are tried again without it.
+                // That item is held or gone. Others often are too, and one read finds them all.
                 (ErrorKind::NoNode | ErrorKind::NotEmpty | ErrorKind::NodeExists, Some(&item)) => {
                     places.remove(item);
+                    let batch = places.split_off(first);
+                    places.extend(self.unclaimed(batch, deadline).await?);
                 }
                 (ErrorKind::TooLarge { .. }, _) if at_once > 1 => at_once /= 2,
                 _ => return Err(error.with_operation(None)),
             }
         }
         Ok(removed)
+    }
+
+    /// Those of `places` that are not known to be gone or to have a claim.
+    async fn unclaimed(&self, places: Vec<Place>, deadline: Deadline) -> Result<Vec<Place>> {
+        let paths = places.iter().map(|place| self.store.path.child(&place.name));
+        let lists = self.store.zk.children_many(paths.collect::<Result<Vec<_>>>()?);
+        let lists = places.into_iter().zip(lists.deadline(deadline).await?);
+        let unclaimed = lists.filter(|(_, list)| match list {
+            Ok(names) => names.is_empty(),
+            Err(error) => error.kind() != ErrorKind::NoNode,
+        });
+        Ok(unclaimed.map(|(place, _)| place).collect())
     }
 }
 

@@ -5,7 +5,8 @@ use curator_recipes::queues::FifoQueue;
 use curator_test::{Match, Op, eventually, pending_until, within};
 use futures::future::{join_all, try_join_all};
 use futures::stream::FuturesOrdered;
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use tokio::task::coop::consume_budget;
 
 use super::{drain, fifo, numbers, take, text};
 use crate::support::{Site, on_simulated_time};
@@ -81,6 +82,9 @@ async fn puts_that_wait_together_share_a_write_and_keep_their_order_and_the_boun
     zk.ensure_path("/q").await.unwrap();
     let all = numbers(0..400).into_iter().map(|item| queue.put(item).into_future());
     let mut all = FuturesOrdered::from_iter(all);
+    // The order must hold even if tokio wants the task to yield just as the puts begin.
+    while consume_budget().now_or_never().is_some() {}
+    assert!(futures::poll!(all.next()).is_pending());
     let first: Vec<_> = within("300 puts", all.by_ref().take(300).try_collect()).await.unwrap();
     assert_eq!((first.len(), fifo(&other).len().await.unwrap()), (300, 300));
     let writes = proxy.count(puts());
@@ -130,6 +134,20 @@ async fn a_shared_write_outlasts_a_broken_link_and_the_put_that_began_it() {
         within("the other puts", try_join_all([second, third])).await.unwrap();
         assert_eq!(drain(&mut queue.consumer()).await, numbers(0..4), "{fault}");
     }
+}
+
+#[tokio::test]
+async fn a_shared_write_is_not_sent_again_once_all_its_puts_are_dropped() {
+    let site = Site::new().await;
+    let (zk, proxy) = site.proxied_client().await;
+    let queue = fifo(&zk).bounded(10);
+    queue.put("0").await.unwrap();
+    let held = proxy.on(puts()).hold();
+    let dropped = join_all(["a", "b"].map(|item| queue.put(item).into_future()));
+    pending_until("the write is sent", dropped, held.fired()).await;
+    proxy.cut();
+    within("the next put", queue.put("1")).await.unwrap();
+    assert_eq!(drain(&mut queue.consumer()).await, numbers(0..2));
 }
 
 #[tokio::test]

@@ -1,9 +1,10 @@
 //! What puts and takes cost, in requests and round trips.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use curator_recipes::queues::{IdQueue, Item};
-use curator_test::{Match, Op, eventually, within};
+use curator_test::{Match, Op, eventually, pending_until, within};
 use futures::future::{join_all, try_join_all};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -82,6 +83,22 @@ async fn the_items_with_an_id_are_removed_together_except_those_that_are_held() 
         try_join_all(held.map(Item::release)).await.unwrap();
         assert_eq!(drain(&mut queue.consumer()).await, ["0", "1", "last"]);
     }
+}
+
+#[tokio::test]
+async fn items_that_vanish_during_a_removal_cost_one_write_for_each_batch() {
+    let site = Site::new().await;
+    let ((zk, proxy), other) = (site.proxied_client().await, site.client().await);
+    let [queue, rival] = [&zk, &other].map(|zk| IdQueue::new(zk, "/q").unwrap());
+    queue.put_all(numbers(0..200), "gone").await.unwrap();
+    let removal = || Match::request(Op::Multi).path_contains("|gone|");
+    proxy.clear_frames();
+    let held = proxy.on(removal()).hold();
+    let mut remove = pin!(queue.remove("gone"));
+    pending_until("the first write", &mut remove, held.fired()).await;
+    assert_eq!(rival.remove("gone").await.unwrap(), 200);
+    held.release();
+    assert_eq!((remove.await.unwrap(), proxy.count(removal())), (0, 4));
 }
 
 #[tokio::test]
