@@ -212,8 +212,7 @@ impl Backlog {
     /// them together is cheaper than a failed claim on each.
     async fn skip_held_items(&mut self) -> Result<()> {
         let next = Vec::from_iter(self.free.iter().take(LOOK_AHEAD).cloned());
-        let paths = next.iter().map(|place| self.store.path.child(&place.name));
-        let lists = self.store.zk.children_many(paths.collect::<Result<Vec<_>>>()?).await?;
+        let lists = self.store.children_of(&next)?.await?;
         for (place, names) in next.iter().zip(lists) {
             if names.is_ok_and(|names| names.iter().any(|name| name == CLAIM_CHILD)) {
                 self.free.remove(place);

@@ -416,10 +416,8 @@ impl IdQueue {
 
     /// Those of `places` that are not known to be gone or to have a claim.
     async fn unclaimed(&self, places: Vec<Place>, deadline: Deadline) -> Result<Vec<Place>> {
-        let paths = places.iter().map(|place| self.store.path.child(&place.name));
-        let lists = self.store.zk.children_many(paths.collect::<Result<Vec<_>>>()?);
-        let lists = places.into_iter().zip(lists.deadline(deadline).await?);
-        let unclaimed = lists.filter(|(_, list)| match list {
+        let lists = self.store.children_of(&places)?.deadline(deadline).await?;
+        let unclaimed = places.into_iter().zip(lists).filter(|(_, list)| match list {
             Ok(names) => names.is_empty(),
             Err(error) => error.kind() != ErrorKind::NoNode,
         });

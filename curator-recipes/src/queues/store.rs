@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use curator_framework::ops::ChildrenMany;
 use tokio::sync::Semaphore;
 
 use super::layout::{Layout, Place};
@@ -92,6 +93,12 @@ impl Store {
         let places = Vec::from_iter(names.filter_map(|name| self.layout.place(name)));
         self.gauge().set(places.len() as f64);
         Ok(places)
+    }
+
+    /// One batched read of the children of each item. It shows which of them are claimed or gone.
+    pub(super) fn children_of(&self, places: &[Place]) -> Result<ChildrenMany> {
+        let paths = places.iter().map(|place| self.path.child(&place.name));
+        Ok(self.zk.children_many(paths.collect::<Result<Vec<_>>>()?))
     }
 
     /// A transaction that retries until `deadline` to learn its outcome, whatever the client's
