@@ -63,8 +63,6 @@ pub struct Consumer {
     /// Locked while a take's claim is being made. That goes on in the background if the take is
     /// dropped, and the next take waits for it.
     turn: Arc<Mutex<()>>,
-    /// How many queues the caller takes from in turn, including this one.
-    pub(super) shards: usize,
 }
 
 /// The part of a consumer that belongs to one ZooKeeper session, and is replaced with it.
@@ -92,7 +90,7 @@ enum WhenEmpty {
 
 impl Consumer {
     pub(super) fn new(store: Store) -> Self {
-        Self { store, session: None, turn: Arc::default(), shards: 1 }
+        Self { store, session: None, turn: Arc::default() }
     }
 
     /// Waits for an item, through outages and expiries, and holds it until it is acknowledged.
@@ -180,8 +178,17 @@ impl Consumer {
         Ok(())
     }
 
-    /// Takes one of the items that the consumer already knows of; `None` if there is none.
-    pub(super) async fn next_known(&mut self, purpose: Purpose) -> Result<Option<Item>> {
+    /// Takes one of the items that the consumer already knows of; `None` if there is none. The caller
+    /// takes from `shards` queues in turn.
+    pub(super) async fn next_known(
+        &mut self,
+        purpose: Purpose,
+        shards: usize,
+    ) -> Result<Option<Item>> {
+        // A new session claims nothing ahead at its first take, so it can learn this at the next.
+        if let Some(session) = &mut self.session {
+            session.prefetch.pace.set_shards(shards);
+        }
         self.next(purpose, WhenEmpty::Return).await
     }
 
@@ -215,11 +222,10 @@ impl Consumer {
         purpose: Purpose,
         mut when_empty: WhenEmpty,
     ) -> Result<Option<Item>> {
-        let (turns, shards) = (self.turn.clone(), self.shards);
+        let turns = self.turn.clone();
         let claims_ahead = purpose == Purpose::Hold && when_empty != WhenEmpty::Sync;
         let session = self.session().await?;
         let store = session.backlog.store.clone();
-        session.prefetch.pace.set_shards(shards);
         session.prefetch.pace.note_call(Instant::now());
         loop {
             let turn = turns.clone().lock_owned().await;

@@ -77,8 +77,7 @@ impl ShardedConsumer {
             };
             self.wait_for(OwnedMutexGuard::mutex(&consumer).clone());
             waited?;
-            consumer.shards = self.consumers.len();
-            if let Some(item) = consumer.next_known(purpose).await? {
+            if let Some(item) = consumer.next_known(purpose, self.consumers.len()).await? {
                 return Ok(item);
             }
         }
