@@ -75,8 +75,9 @@ async fn the_items_with_an_id_are_removed_together_except_those_that_are_held() 
         let held = [take(&mut consumer).await, take(&mut consumer).await];
         let removal = || Match::request(Op::Multi).path_contains("|gone|");
         proxy.clear_frames();
-        let _lost = proxy.on(removal()).skip(1).lose_reply();
+        let lost = proxy.on(removal()).skip(1).lose_reply();
         assert_eq!(queue.remove("gone").await.unwrap(), 198);
+        assert!(lost.has_fired());
         // Four batches, and at most one more for each held item and for the lost reply.
         let writes = proxy.count(removal());
         assert!((4..=7).contains(&writes), "{writes} writes for 200 items");
